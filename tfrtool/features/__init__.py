@@ -1,0 +1,1 @@
+"""What is inside Examples and SequenceExamples."""

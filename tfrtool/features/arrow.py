@@ -1,0 +1,126 @@
+"""The kernel's columns as Arrow arrays, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrtool import kernel
+from tfrtool.features.refusals import kind_clash, refusals
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Buffer, Column, Payload, Rows
+from tfrtool.records.chunk import Chunk
+
+TYPES = {NONE: pa.null(), BYTES: pa.large_binary(), FLOAT: pa.float32(), INT64: pa.int64()}
+_KINDS = {type_: kind for kind, type_ in TYPES.items()}
+
+
+def int64s(buffer: Buffer) -> Any:
+    return np.frombuffer(buffer, np.int64)
+
+
+def one_kind_columns(chunk: Chunk, names: Iterable[str] | None) -> dict[tuple[str, bool], list[Column]]:
+    """By name and whether it is a feature list: the column with a kind, if any, then the one without."""
+    with refusals(chunk):
+        decoded = kernel.decode(chunk.frames, chunk.payload, names)
+    found: dict[tuple[str, bool], list[Column]] = {}
+    for column in decoded:  # In the order of their first rows.
+        columns = found.setdefault((column.name, column.steps is not None), [])
+        if column.kind and columns and columns[0].kind:
+            row, earlier = (int(int64s(c.rows)[0]) for c in (column, columns[0]))
+            raise chunk.error(row, kind_clash(column.name, column.kind, columns[0].kind, chunk.place(earlier)))
+        columns.insert(0 if column.kind else len(columns), column)
+    return found
+
+
+def values_of(column: Column) -> Any:
+    count = int(int64s(column.offsets)[-1])
+    buffers = [column.ends, column.values] if column.kind == BYTES else [column.values] if column.kind else []
+    return pa.Array.from_buffers(TYPES[column.kind], count, [None, *map(pa.py_buffer, buffers)])
+
+
+def lists(offsets: Any, values: Any, valid: Any = None) -> Any:
+    """A large list array on NumPy offsets. It is null where `valid` is false."""
+    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.large_list(values.type), len(offsets) - 1, buffers, children=[values])
+
+
+def _spread(offsets: Any, rows: Any, values: Any, count: int) -> Any:
+    """Lists for all `count` rows, from the offsets of those that have one."""
+    if len(rows) == count:
+        return lists(offsets, values)
+    valid, ends = np.zeros(count, bool), np.zeros(count + 1, np.int64)
+    valid[rows], ends[rows + 1] = True, np.diff(offsets)
+    return lists(ends.cumsum(), values, valid)
+
+
+def to_array(columns: list[Column], count: int) -> Any:
+    """A list a record, or a list of steps. What is missing or has no kind is null."""
+    first = columns[0]
+    rows = int64s(first.rows)
+    if first.steps is None:
+        if not first.kind:
+            return pa.nulls(count, pa.large_list(pa.null()))
+        return _spread(int64s(first.offsets), rows, values_of(first), count)
+    steps = lists(int64s(first.offsets), values_of(first), np.frombuffer(first.kinded, bool))
+    array = _spread(int64s(first.steps), rows, steps, count)
+    for kindless in columns[1:]:
+        bounds = int64s(kindless.steps)
+        rest = _spread(bounds, int64s(kindless.rows), pa.nulls(int(bounds[-1]), steps.type), count)
+        array = pc.coalesce(array, rest)
+    return array
+
+
+def kind_of(array: Any) -> int:
+    type_ = array.type
+    while pa.types.is_large_list(type_):
+        type_ = type_.value_type
+    return _KINDS[type_]
+
+
+def is_feature_list(array: Any) -> bool:
+    return bool(pa.types.is_large_list(array.type.value_type))
+
+
+def _flatten(array: Any) -> tuple[Any, Any]:
+    """Offsets from 0, and the values."""
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    return np.concatenate([[0], lengths.cumsum()]), array.flatten()
+
+
+def to_column(name: str, array: Any) -> Column:
+    """The inverse of `to_array`."""
+    rows = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False))
+    offsets, values = _flatten(array.drop_null())
+    steps = kinded = ends = None
+    if is_feature_list(array):
+        steps, kinded = offsets, values.is_valid().to_numpy(zero_copy_only=False)
+        offsets, values = _flatten(values)
+    kind = kind_of(array)
+    if kind == BYTES:
+        _, bounds, data = values.buffers()
+        ends = int64s(bounds)[values.offset : values.offset + len(values) + 1] if len(values) else np.zeros(1, np.int64)
+    else:
+        data = values.to_numpy() if kind else None
+    return Column(name, kind, rows, offsets, b"" if data is None else data, ends, steps, kinded)
+
+
+def to_batch(chunk: Chunk) -> Any:
+    """A column for each feature, sorted. Feature lists that share a name with the context get a prefix."""
+    found = one_kind_columns(chunk, None)
+    arrays = {
+        f"feature_lists/{name}" if is_list and (name, False) in found else name: to_array(columns, len(chunk))
+        for (name, is_list), columns in sorted(found.items())
+    }
+    if not arrays:
+        return pa.record_batch({"": pa.nulls(len(chunk))}).select([])
+    return pa.record_batch(arrays)
+
+
+def to_frames(columns: Iterable[Column], count: int) -> Rows:
+    empty = kernel.frame(Rows(b"", np.zeros(count + 1, np.int64)))
+    return kernel.encode(empty, Payload.LIKELY_EXAMPLE, {}, True, list(columns), False)[0]

@@ -1,0 +1,58 @@
+"""The kernel's refusals, as errors that name the record."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tfrtool import kernel
+from tfrtool.errors import DataError, Place
+from tfrtool.kernel.values import KIND_NAMES, Payload, Refusal
+from tfrtool.records.chunk import Chunk
+
+_REASONS = {
+    "not-example": "not an Example or SequenceExample, so it has no features to work on; `tfrtool cat` shows it",
+    "not-sequence": "not a SequenceExample, so it has no steps to unbatch",
+    "unknown-fields": "writing this record anew would lose fields that {type} doesn't define",
+    "name-clash": "two features would be named {name!r}",
+    "nested": "a window or batch of SequenceExamples is no record; --unbatch them first, or use Python's .numpy()",
+    "too-large": "the result would be over the limit of 2 GiB for a record",
+    "changed": "{name!r} has more values than on the first pass; did the file change?",
+    "bad-record": "a record must be a dict of features, or bytes",
+    "bad-name": "a feature's name must be text",
+    "bad-value": "{name!r} must hold integers, floats, bytes or text",
+    "mixed-values": "{name!r} mixes numbers with bytes or text",
+    "out-of-range": "{name!r} holds an integer that doesn't fit in 64 bits",
+}
+
+
+def kind_clash(name: str, kind: int, earlier_kind: int, earlier: Place) -> str:
+    return (
+        f"{name!r} is {KIND_NAMES[kind]} here but {KIND_NAMES[earlier_kind]} in record {earlier.record} of "
+        f"{earlier.path}, and one column can't hold both; --drop it, or convert one side with --set"
+    )
+
+
+def reason_for(refusal: Refusal, payload: Payload) -> str:
+    if refusal.reason == "not-example" and payload in (Payload.EXAMPLE, Payload.SEQUENCE):
+        return "does not parse as the --type that was asked for"
+    message_type = "an Example (feature lists, say)" if payload == Payload.EXAMPLE else "its message type"
+    return _REASONS[refusal.reason].format(name=refusal.name, type=message_type)
+
+
+def _error(chunk: Chunk, refusal: Refusal) -> DataError:
+    if refusal.reason == "kind-clash":
+        kind, earlier_kind = (
+            kernel.decode(chunk.frames.slice(row, row + 1), chunk.payload, [refusal.name])[0].kind
+            for row in (refusal.row, refusal.other)
+        )
+        return chunk.error(refusal.row, kind_clash(refusal.name, kind, earlier_kind, chunk.place(refusal.other)))
+    # One stray payload among Examples is a bad record. A file of other messages is the wrong input.
+    stray = refusal.reason == "not-example" and chunk.payload not in (Payload.LIKELY_RAW, Payload.RAW)
+    return chunk.error(refusal.row, reason_for(refusal, chunk.payload), skippable=stray)
+
+
+@contextmanager
+def refusals(chunk: Chunk) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise _error(chunk, refusal) from None

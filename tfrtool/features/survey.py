@@ -1,0 +1,59 @@
+"""Which features a stream of records has, and of what kind and size."""
+
+from __future__ import annotations
+
+from tfrtool import kernel
+from tfrtool.errors import DataError, Place
+from tfrtool.features.refusals import kind_clash, refusals
+from tfrtool.kernel.values import NONE, Tally
+from tfrtool.records.chunk import Chunk
+
+MAX_NAMES = 100_000
+
+Key = tuple[str, bool]  # A name, and whether it is that of a feature list.
+
+
+class Survey:
+    """Partial surveys are merged in the order of their records."""
+
+    def __init__(self, chunk: Chunk | None = None) -> None:
+        self.records = self.sequences = 0
+        self.features: dict[Key, dict[int, tuple[Tally, Place]]] = {}  # By kind, with the first record of it.
+        if chunk is not None:
+            with refusals(chunk):
+                tallies, self.sequences = kernel.survey(chunk.frames, chunk.payload)
+            self.records = len(chunk.frames)
+            places = {row: chunk.place(row) for row in {tally.first for tally in tallies}}
+            for tally in tallies:
+                self.features.setdefault((tally.name, tally.is_list), {})[tally.kind] = tally, places[tally.first]
+
+    def merge(self, later: Survey) -> None:
+        self.records += later.records
+        self.sequences += later.sequences
+        for key, kinds in later.features.items():
+            known = self.features.setdefault(key, {})
+            for kind, (tally, place) in kinds.items():
+                known[kind] = (_sum(known[kind][0], tally), known[kind][1]) if kind in known else (tally, place)
+                if len(self.features) > MAX_NAMES:
+                    raise DataError(place, f"over the limit of {MAX_NAMES:,} feature names; --select fewer")
+
+    def column(self, key: Key) -> Tally:
+        """The feature's tally, for a caller that needs it to have one kind."""
+        found = [entry for kind, entry in self.features[key].items() if kind != NONE]
+        if len(found) > 1:
+            (earlier, earlier_place), (tally, place) = found[:2]
+            raise DataError(place, kind_clash(key[0], tally.kind, earlier.kind, earlier_place))
+        return (found[0] if found else self.features[key][NONE])[0]
+
+
+def _sum(a: Tally, b: Tally) -> Tally:
+    return Tally(
+        *(a.name, a.is_list, a.kind, a.first, a.records + b.records, a.values + b.values, a.size + b.size),
+        *(min(a.least, b.least), max(a.most, b.most)),
+        *(min(a.least_steps, b.least_steps), max(a.most_steps, b.most_steps), a.contents | b.contents),
+    )
+
+
+def names_in(chunk: Chunk) -> set[str]:
+    with refusals(chunk):
+        return {tally.name for tally in kernel.survey(chunk.frames, chunk.payload)[0]}

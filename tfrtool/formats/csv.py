@@ -1,0 +1,65 @@
+"""Which CSV columns a set of features makes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfrtool.errors import Error, UsageError
+from tfrtool.features.patterns import Patterns, is_glob
+from tfrtool.features.survey import MAX_NAMES, Key, Survey
+from tfrtool.kernel.values import Content
+
+
+class Field(NamedTuple):
+    """As `kernel.to_csv` takes it."""
+
+    name: str
+    is_list: bool
+    width: int  # Cells, or 0 for one JSON array.
+    base64: bool
+
+
+class Layout(NamedTuple):
+    header: list[str]
+    fields: list[Field]
+    numbered: bool
+
+
+def parse_delimiter(text: str) -> bytes:
+    text = "\t" if text.lower() in ("\\t", "tab") else text
+    if len(text) != 1 or not text.isascii() or text.isalnum() or text in "\"'\r\n.+-":
+        raise UsageError(f"{text!r} can't be a delimiter; give one character such as ',', ';', '|' or 'tab'")
+    return text.encode()
+
+
+def _ordered(survey: Survey, selected: Patterns | None) -> list[Key]:
+    if selected is None:
+        return sorted(survey.features)
+    names, keys = {name for name, _ in survey.features}, []
+    for pattern in selected.patterns:
+        # A name that no record has still gets its column, so that the columns are the ones asked for.
+        for name in selected.matches(pattern, names) or ([] if is_glob(pattern) else [pattern]):
+            keys += [key for key in ((name, False), (name, True)) if key in survey.features] or [(name, False)]
+    return list(dict.fromkeys(keys))
+
+
+def lay_out(survey: Survey, selected: Patterns | None, spread: bool) -> Layout:
+    """`spread` gives each value of a list a column, where otherwise the list is one JSON array."""
+    keys, fields = _ordered(survey, selected), []
+    for key in keys:
+        tally = survey.column(key) if key in survey.features else None
+        most, contents = (tally.most, tally.contents) if tally else (0, 0)
+        fields.append(Field(*key, 1 if most <= 1 else most if spread else 0, bool(contents & Content.NOT_UTF8)))
+    if (count := sum(field.width or 1 for field in fields)) > MAX_NAMES:
+        raise Error(f"{count:,} columns are over the limit of {MAX_NAMES:,}; use --lists json, or --select fewer")
+    titles = []
+    for name, is_list, width, _ in fields:
+        title = f"context/{name}" if not is_list and (name, True) in survey.features else name
+        titles += [f"{title}[{i}]" for i in range(width)] if width > 1 else [title]
+    if len(set(titles)) < len(titles):
+        twice = next(title for title in titles if titles.count(title) > 1)
+        raise Error(f"two columns would be named {twice!r}; --rename one of their features")
+    number = "record"
+    while number in titles:
+        number += "_"
+    return Layout([number, *titles] if survey.sequences else titles, fields, bool(survey.sequences))

@@ -1,0 +1,27 @@
+"""Records in protobuf's text format."""
+
+import json
+from base64 import b64encode
+
+from google.protobuf import text_format
+
+from tfrtool import kernel
+from tfrtool.kernel.messages import message_class
+from tfrtool.kernel.values import Payload
+from tfrtool.records.chunk import Chunk
+
+
+def render(chunk: Chunk) -> list[str]:
+    """Each record with a blank line after it. A raw one is a comment."""
+    texts = []
+    types = kernel.classify(chunk.frames, chunk.payload)[0]
+    for type_, payload in zip(types, kernel.unframe(chunk.frames, b""), strict=True):
+        if type_ == Payload.RAW:
+            texts.append(f"# {json.dumps({'base64': b64encode(payload).decode()})}\n\n")
+            continue
+        message = message_class("Example" if type_ == Payload.EXAMPLE else "SequenceExample").FromString(payload)
+        for _, section in message.ListFields():
+            for _, entries in section.ListFields():
+                entries.sort(key=lambda entry: entry.key)
+        texts.append(text_format.MessageToString(message, as_utf8=True) + "\n")
+    return texts

@@ -1,0 +1,79 @@
+"""What the parts of one run share: its options, its threads, and someone to tell."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from tfrtool.errors import DataWarning
+from tfrtool.job.threads import Threads
+
+
+class Reporter:
+    """Hears what a job has to say. This one speaks through `warnings`; the command line has its own."""
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+    def note(self, message: str) -> None:
+        self.warn(message)
+
+    def expect(self, size: int | None) -> None:
+        """So many more bytes will be read, or an unknown number."""
+
+    def advance(self, size: int) -> None:
+        """So many bytes were read. Called from any thread."""
+
+
+class Options(NamedTuple):
+    jobs: int | None = None
+    memory: int = 10**9
+    tmp_dir: str | None = None
+    seed: int = 0
+    verify: bool = True
+    skip_errors: bool = False
+    reshuffle: bool = True
+    rules: tuple[str, ...] | None = None  # The optimiser's; None is all of them.
+    reporter: Reporter = Reporter()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Job:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.threads = Threads(options.jobs or usable_cores())
+        self.chunk_bytes = int(os.environ.get("TFRTOOL_CHUNK_BYTES") or 1 << 20)
+        self.paths: list[str] = []  # The inputs, by the number that records' origins hold.
+        self.skipped_records = self.skipped_bytes = 0
+        self.first_skipped = ""
+        self._said: set[Hashable] = set()
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.threads.close()
+
+    def warn(self, message: str, topic: Hashable = None) -> None:
+        """Warn once for each topic, which is the message itself unless given."""
+        if self._is_new(topic or message):
+            self.options.reporter.warn(message)
+
+    def note(self, message: str, topic: Hashable = None) -> None:
+        if self._is_new(topic or message):
+            self.options.reporter.note(message)
+
+    def _is_new(self, topic: Hashable) -> bool:
+        known = topic in self._said
+        self._said.add(topic)
+        return not known
+
+    def skip(self, reason: str, records: int = 1, size: int = 0) -> None:
+        self.skipped_records += records
+        self.skipped_bytes += size
+        self.first_skipped = self.first_skipped or reason

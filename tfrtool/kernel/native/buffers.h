@@ -1,0 +1,150 @@
+// Memory that the kernel reads and writes. Nothing here needs the GIL.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The native kernel needs a little-endian processor."
+#endif
+
+#if defined(__GNUC__)
+#define INLINE inline __attribute__((always_inline))
+#define PREFETCH(address) __builtin_prefetch(address)
+#else
+#define INLINE inline
+#define PREFETCH(address)
+#endif
+
+using u8 = uint8_t;
+using u32 = uint32_t;
+using u64 = uint64_t;
+using i64 = int64_t;
+
+// Bytes that someone else owns.
+using Span = std::string_view;
+
+template <class T>
+INLINE T load(const char* from) {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+template <class T>
+INLINE char* store(char* to, T value) {
+    std::memcpy(to, &value, sizeof value);
+    return to + sizeof value;
+}
+
+// Most spans are a few bytes long, where two overlapping moves beat a call to memcpy.
+INLINE char* copy(char* to, Span from) {
+    const char* p = from.data();
+    size_t n = from.size();
+    if (n > 16) {
+        std::memcpy(to, p, n);
+    } else if (n >= 8) {
+        store(to, load<u64>(p)), store(to + n - 8, load<u64>(p + n - 8));
+    } else if (n >= 4) {
+        store(to, load<u32>(p)), store(to + n - 4, load<u32>(p + n - 4));
+    } else if (n) {
+        to[0] = p[0], to[n / 2] = p[n / 2], to[n - 1] = p[n - 1];
+    }
+    return to + n;
+}
+
+// A growing output. It owns its memory until release() hands that to a Python object.
+class Bytes {
+   public:
+    Bytes() = default;
+    Bytes(Bytes&& other) noexcept { *this = std::move(other); }
+    Bytes& operator=(Bytes&& other) noexcept {
+        std::swap(begin_, other.begin_), std::swap(end_, other.end_), std::swap(limit_, other.limit_);
+        return *this;
+    }
+    ~Bytes() { std::free(begin_); }
+
+    char* data() const { return begin_; }
+    size_t size() const { return end_ - begin_; }
+    Span from(size_t start) const { return {begin_ + start, size() - start}; }
+
+    // Returns the end, with at least n writable bytes after it. advance() takes in what was written.
+    INLINE char* room(size_t n) {
+        if (size_t(limit_ - end_) < n) grow(n);
+        return end_;
+    }
+    void advance(char* end) { end_ = end; }
+    char* extend(size_t n) { return (end_ = room(n) + n) - n; }
+    void cut(size_t size) { end_ = begin_ + size; }
+
+    INLINE void add(Span text) { end_ = copy(room(text.size()), text); }
+    template <class T>
+    INLINE void put(T value) {
+        end_ = store(room(sizeof value), value);
+    }
+    char* release() { return end_ = limit_ = nullptr, std::exchange(begin_, nullptr); }
+
+   private:
+    void grow(size_t n) {
+        size_t used = size(), capacity = std::max({used + n, used * 2, size_t(64)});
+        char* block = static_cast<char*>(std::realloc(begin_, capacity));
+        if (!block) throw std::bad_alloc();
+        begin_ = block, end_ = block + used, limit_ = block + capacity;
+    }
+    char *begin_ = nullptr, *end_ = nullptr, *limit_ = nullptr;
+};
+
+inline void require(bool holds, const char* what) {
+    if (!holds) throw std::invalid_argument(what);
+}
+
+// A borrowed array of int64, at any alignment.
+struct Ints {
+    Span bytes;
+    size_t size() const { return bytes.size() / 8; }
+    i64 operator[](size_t i) const { return load<i64>(bytes.data() + 8 * i); }  // The caller bounds i.
+    i64 at(size_t i) const { return require(i < size(), "index out of range"), (*this)[i]; }
+};
+
+// Borrowed byte strings: either `width` bytes each, or delimited by offsets.
+struct Rows {
+    Span data;
+    Ints offsets;
+    size_t width = 0, count = 0;
+
+    // Checks the index and both offsets, so no input can make a reader leave `data`.
+    INLINE Span operator[](size_t i) const {
+        require(i < count, "row out of range");
+        if (width) return {data.data() + i * width, width};
+        u64 start = offsets[i], end = offsets[i + 1];
+        require(start <= end && end <= data.size(), "offsets out of range");
+        return {data.data() + start, size_t(end - start)};
+    }
+    size_t bytes() const {
+        return width || !count ? data.size() : std::min<u64>(offsets[count] - offsets[0], data.size());
+    }
+};
+
+// Byte strings being written: append to `data`, then call end_row().
+struct RowWriter {
+    Bytes data, offsets;
+    RowWriter() { offsets.put<i64>(0); }
+    INLINE void end_row() { offsets.put<i64>(data.size()); }
+    size_t count() const { return offsets.size() / 8 - 1; }
+};
+
+// A record that a function can't handle. Becomes tfrtool.kernel.Refusal, which lists the reasons.
+struct Refusal {
+    const char* reason;
+    size_t row;
+    std::string name = {};
+    i64 other = -1;
+};

@@ -1,0 +1,123 @@
+#include "crc32c.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <nmmintrin.h>
+#define HARDWARE "SSE4.2"
+#define WITH_CRC __attribute__((target("sse4.2")))
+#define CRC_8 _mm_crc32_u64
+#define CRC_4 _mm_crc32_u32
+#define CRC_1 _mm_crc32_u8
+static bool has_hardware() { return __builtin_cpu_supports("sse4.2"); }
+#elif defined(__aarch64__) && (defined(__ARM_FEATURE_CRC32) || (defined(__linux__) && !defined(__clang__)))
+#include <arm_acle.h>
+#define HARDWARE "ARMv8"
+#define CRC_8 __crc32cd
+#define CRC_4 __crc32cw
+#define CRC_1 __crc32cb
+#if defined(__ARM_FEATURE_CRC32)
+#define WITH_CRC
+static bool has_hardware() { return true; }
+#else
+#include <sys/auxv.h>
+#define WITH_CRC __attribute__((target("+crc")))
+static bool has_hardware() { return getauxval(AT_HWCAP) & HWCAP_CRC32; }
+#endif
+#endif
+
+u32 (*crc_update)(u32, const char*, size_t);
+
+namespace {
+
+// Polynomials are reflected: bit 31 is the coefficient of x^0.
+constexpr u32 POLYNOMIAL = 0x82f63b78, ONE = 1u << 31;
+
+u32 multiply(u32 a, u32 b) {
+    u32 product = 0;
+    for (; a; a <<= 1) {
+        if (a & ONE) product ^= b;
+        b = b >> 1 ^ (b & 1 ? POLYNOMIAL : 0);
+    }
+    return product;
+}
+
+u32 powers[64];  // powers[k] is x^(8 * 2^k): what 2^k zero bytes do to the register.
+
+// crc_skip for one fixed count, as four look-ups.
+struct Skip {
+    u32 table[4][256];
+    void fill(u64 count) {
+        for (int byte = 0; byte < 4; byte++) {
+            table[byte][0] = 0;
+            for (u32 bit = 1; bit < 256; bit <<= 1) {
+                u32 image = crc_skip(bit << 8 * byte, count);
+                for (u32 low = 0; low < bit; low++) table[byte][bit | low] = image ^ table[byte][low];
+            }
+        }
+    }
+    INLINE u32 operator()(u32 s) const {
+        return table[0][s & 255] ^ table[1][s >> 8 & 255] ^ table[2][s >> 16 & 255] ^ table[3][s >> 24];
+    }
+};
+
+Skip skip_4, skip_8;
+
+u32 by_table(u32 state, const char* p, size_t n) {
+    for (; n >= 8; p += 8, n -= 8) state = skip_8(state ^ load<u32>(p)) ^ skip_4(load<u32>(p + 4));
+    for (; n; p++, n--) state = state >> 8 ^ skip_4.table[3][(state ^ u8(*p)) & 255];
+    return state;
+}
+
+#ifdef HARDWARE
+constexpr size_t LONG_LANE = 1024, SHORT_LANE = 64;
+Skip skip_long, skip_short;
+
+// The instruction takes three cycles and can start every cycle, so three lanes run side by side.
+template <size_t LANE>
+WITH_CRC INLINE u32 three_lanes(u32 state, const char*& p, size_t& n, const Skip& skip) {
+    for (; n >= 3 * LANE; p += 3 * LANE, n -= 3 * LANE) {
+        u64 a = state, b = 0, c = 0;
+        for (size_t i = 0; i < LANE; i += 8) {
+            a = CRC_8(a, load<u64>(p + i));
+            b = CRC_8(b, load<u64>(p + LANE + i));
+            c = CRC_8(c, load<u64>(p + 2 * LANE + i));
+        }
+        state = skip(skip(u32(a)) ^ u32(b)) ^ u32(c);
+    }
+    return state;
+}
+
+WITH_CRC u32 by_hardware(u32 state, const char* p, size_t n) {
+    if (n >= 3 * SHORT_LANE) {
+        state = three_lanes<LONG_LANE>(state, p, n, skip_long);
+        state = three_lanes<SHORT_LANE>(state, p, n, skip_short);
+    }
+    for (; n >= 8; p += 8, n -= 8) state = u32(CRC_8(state, load<u64>(p)));
+    if (n >= 4) state = CRC_4(state, load<u32>(p)), p += 4, n -= 4;
+    for (; n; p++, n--) state = CRC_1(state, u8(*p));
+    return state;
+}
+#endif
+
+}  // namespace
+
+u32 crc_skip(u32 state, u64 count) {
+    for (int k = 0; count; k++, count >>= 1)
+        if (count & 1) state = multiply(powers[k], state);
+    return state;
+}
+
+const char* choose_crc32c() {
+    powers[0] = ONE >> 8;
+    for (int k = 1; k < 64; k++) powers[k] = multiply(powers[k - 1], powers[k - 1]);
+#ifdef HARDWARE
+    const char* wanted = std::getenv("TFRTOOL_CRC");
+    if (has_hardware() && !(wanted && Span(wanted) == "table")) {
+        skip_long.fill(LONG_LANE), skip_short.fill(SHORT_LANE);
+        crc_update = by_hardware;
+        return HARDWARE;
+    }
+#endif
+    skip_4.fill(4), skip_8.fill(8);
+    crc_update = by_table;
+    return "table";
+}

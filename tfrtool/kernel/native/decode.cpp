@@ -1,0 +1,141 @@
+// Features to columns, and to keys that sort as their values do.
+#include <memory>
+
+#include "binding.h"
+#include "wire.h"
+
+namespace {
+
+struct Column {
+    u32 name;
+    bool list;
+    Kind kind;
+    Bytes rows = {}, offsets = {}, values = {}, ends = {}, steps = {}, kinded = {};
+    i64 value_count = 0;
+
+    INLINE void add(const Feature& feature) {
+        const char* p = feature.body.data();
+        if (kind == FLOAT) values.add(feature.body);
+        for (u32 i = 0; kind == INT64 && i < feature.count; i++) values.put(next_int(p));
+        for (u32 i = 0; kind == BYTES && i < feature.count; i++) values.add(next_string(p)), ends.put<i64>(values.size());
+        offsets.put<i64>(value_count += feature.count);
+    }
+};
+
+Object decode(Arguments& arguments) {
+    PyObject *object, *wanted;
+    int payload;
+    arguments.parse("OiO", &object, &payload, &wanted);
+    Rows frames = arguments.rows(object);
+    Parser record(frames, payload);
+    size_t limit = ~size_t(0);  // Wanted names are numbered first, so one comparison tells them.
+    if (wanted != Py_None) {
+        for_each(wanted, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
+        limit = record.names.size();
+    }
+    std::deque<Column> columns;
+    without_gil([&] {
+        std::vector<Column*> slots;
+        auto column_for = [&](u32 name, bool list, Kind kind) -> Column& {
+            Column*& slot = slots[8 * size_t(name) + 4 * list + kind];
+            if (!slot) {
+                slot = &columns.emplace_back(Column{name, list, kind});
+                slot->offsets.put<i64>(0), slot->ends.put<i64>(0), slot->steps.put<i64>(0);
+            }
+            return *slot;
+        };
+        for (size_t row = 0; row < frames.count; row++) {
+            record.read_features(row);
+            slots.resize(8 * record.names.size());
+            for (const Entry& entry : record.features) {
+                if (entry.name >= limit) continue;
+                Column& column = column_for(entry.name, false, entry.feature.kind);
+                column.rows.put<i64>(row), column.add(entry.feature);
+            }
+            for (const Entry& entry : record.lists) {
+                if (entry.name >= limit) continue;
+                const Feature* steps = record.steps.data() + entry.first;
+                bool has[4] = {};
+                for (u32 i = 0; i < entry.steps; i++) has[steps[i].kind] = true;
+                has[NONE] = !entry.feature.kind;
+                for (Kind kind : {NONE, BYTES, FLOAT, INT64}) {
+                    if (!has[kind]) continue;
+                    Column& column = column_for(entry.name, true, kind);
+                    for (u32 i = 0; i < entry.steps; i++) {
+                        bool matches = kind && steps[i].kind == kind;
+                        column.add(matches ? steps[i] : Feature()), column.kinded.put<u8>(matches);
+                    }
+                    column.rows.put<i64>(row), column.steps.put<i64>(column.kinded.size());
+                }
+            }
+        }
+    });
+    Object result = new_list();
+    for (Column& c : columns) {
+        auto view_if = [](bool used, Bytes& bytes) { return used ? to_view(bytes) : borrow(Py_None); };
+        append(result, make("Column", Py_BuildValue("OiOOOOOO", text(record.names[c.name]).get(), c.kind,
+                                                    to_view(c.rows).get(), to_view(c.offsets).get(), to_view(c.values).get(),
+                                                    view_if(c.kind == BYTES, c.ends).get(), view_if(c.list, c.steps).get(),
+                                                    view_if(c.list, c.kinded).get())));
+    }
+    return result;
+}
+
+void add_big_endian(Bytes& key, u64 value, int bytes) {
+    while (bytes--) key.put<u8>(u8(value >> 8 * bytes));
+}
+
+void add_to_key(Bytes& key, const Feature& feature) {
+    const char* p = feature.body.data();
+    for (u32 i = 0; i < feature.count; i++) {
+        key.put<u8>(feature.kind);
+        if (feature.kind == INT64) {
+            add_big_endian(key, u64(next_int(p)) ^ u64(1) << 63, 8);
+        } else if (feature.kind == FLOAT) {
+            u32 bits = load<u32>((p += 4) - 4), magnitude = bits & 0x7fffffff;
+            if (magnitude > 0x7f800000) bits = 0x7fc00000;
+            if (!magnitude) bits = 0;
+            add_big_endian(key, bits >> 31 ? ~bits : bits | 1u << 31, 4);
+        } else {
+            for (char byte : next_string(p)) {
+                key.put(byte);
+                if (!byte) key.put<u8>(1);
+            }
+            add_big_endian(key, 0, 2);
+        }
+    }
+}
+
+Object keys(Arguments& arguments) {
+    PyObject *object, *wanted;
+    int payload, descending;
+    arguments.parse("OiOp", &object, &payload, &wanted, &descending);
+    Rows frames = arguments.rows(object);
+    Parser record(frames, payload);
+    u32 name = record.names.add(arguments.utf8(wanted));
+    RowWriter out;
+    Py_ssize_t firsts[4] = {-1, -1, -1, -1};
+    without_gil([&] {
+        for (size_t row = 0; row < frames.count; row++) {
+            record.read_features(row);
+            size_t start = out.data.size();
+            auto add = [&](const Feature& feature) {
+                if (feature.count && firsts[feature.kind] < 0) firsts[feature.kind] = row;
+                add_to_key(out.data, feature);
+            };
+            if (const Entry* entry = record.find(name, false)) add(entry->feature);
+            else if ((entry = record.find(name, true)))
+                for (u32 i = 0; i < entry->steps; i++) add(record.steps[entry->first + i]);
+            bool missing = out.data.size() == start;
+            if (missing && firsts[NONE] < 0) firsts[NONE] = row;
+            out.data.put<u8>(missing ? 255 : 0);
+            for (size_t at = start; descending && !missing && at < out.data.size(); at++) out.data.data()[at] ^= char(255);
+            out.end_row();
+        }
+    });
+    return Object(Py_BuildValue("O[nnnn]", to_rows(out).get(), firsts[0], firsts[1], firsts[2], firsts[3]));
+}
+
+}  // namespace
+
+PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(keys), {}};

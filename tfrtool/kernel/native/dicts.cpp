@@ -1,0 +1,193 @@
+// Records to and from Python objects. These functions hold the GIL throughout.
+#include "binding.h"
+#include "record_writer.h"
+
+namespace {
+
+Object values_of(const Feature& feature) {
+    Object list(PyList_New(feature.count));
+    const char* p = feature.body.data();
+    for (u32 i = 0; i < feature.count; i++) {
+        Object value;
+        if (feature.kind == INT64) {
+            value = Object(PyLong_FromLongLong(next_int(p)));
+        } else if (feature.kind == FLOAT) {
+            value = Object(PyFloat_FromDouble(next_float(p)));
+        } else {
+            Span bytes = next_string(p);
+            value = Object(PyBytes_FromStringAndSize(bytes.data(), bytes.size()));
+        }
+        PyList_SetItem(list.get(), i, value.release());
+    }
+    return list;
+}
+
+Object to_dicts(Arguments& arguments) {
+    PyObject* object;
+    int payload;
+    arguments.parse("Oi", &object, &payload);
+    Rows frames = arguments.rows(object);
+    Parser record(frames, payload);
+    std::vector<Object> names;
+    auto section = [&](std::vector<Entry>& entries, bool list) {
+        record.sort(entries), names.resize(record.names.size());
+        Object dict(PyDict_New());
+        for (const Entry& entry : entries) {
+            if (!names[entry.name].get()) names[entry.name] = text(record.names[entry.name]);
+            Object value = list ? new_list() : values_of(entry.feature);
+            for (u32 i = 0; i < entry.steps; i++) append(value, values_of(record.steps[entry.first + i]));
+            check(PyDict_SetItem(dict.get(), names[entry.name].get(), value.get()));
+        }
+        return dict;
+    };
+    Object result = new_list();
+    for (size_t row = 0; row < frames.count; row++) {
+        Payload type = record.read(row);
+        if (type == RAW && record.is_forced()) throw Refusal{"not-example", row};
+        Span bytes = payload_of(frames[row]);
+        append(result, type == RAW       ? Object(PyBytes_FromStringAndSize(bytes.data(), bytes.size()))
+                       : type == EXAMPLE ? section(record.features, false)
+                                         : Object(Py_BuildValue("{sOsO}", "context", section(record.features, false).get(),
+                                                                "feature_lists", section(record.lists, true).get())));
+    }
+    return result;
+}
+
+class Builder {
+   public:
+    Builder(Arguments& arguments, Parser& record) : arguments_(arguments), record_(record) {}
+
+    // Turns the parser's record, whose kinds serve as hints, into the one that `item` describes.
+    bool build(PyObject* item, size_t row) {
+        row_ = row, name_ = {};
+        if (!PyDict_Check(item)) refuse("bad-record");
+        PyObject *context = PyDict_GetItemString(item, "context"), *lists = PyDict_GetItemString(item, "feature_lists");
+        if (context && !PyDict_Check(context)) context = nullptr;
+        if (lists && !PyDict_Check(lists)) lists = nullptr;
+        bool sequence = (context || lists) && PyDict_Size(item) == bool(context) + bool(lists);
+        std::vector<Entry> features, feature_lists;
+        std::vector<Feature> steps;
+        entries(sequence ? context : item, false, [&](u32 name, PyObject* value, Kind hint) {
+            values_.clear(), flatten(value, hint, 0);
+            features.push_back({feature(0, values_.size(), kind_of(hint)), name});
+        });
+        entries(sequence ? lists : nullptr, true, [&](u32 name, PyObject* value, Kind hint) {
+            Object items = plain(value, hint);
+            if (!is_list(items.get())) refuse("bad-value");
+            std::vector<size_t> ends;
+            values_.clear();
+            for_each(items.get(), [&](PyObject* step) {
+                if (step != Py_None) flatten(step, hint, 0);
+                ends.push_back(values_.size());
+            });
+            Kind kind = kind_of(hint);
+            feature_lists.push_back({{}, name, u32(steps.size()), u32(ends.size())});
+            for (size_t i = 0; i < ends.size(); i++) steps.push_back(feature(i ? ends[i - 1] : 0, ends[i], kind));
+        });
+        record_.features = features, record_.lists = feature_lists, record_.steps = steps;
+        return sequence;
+    }
+
+   private:
+    [[noreturn]] void refuse(const char* reason) {
+        PyErr_Clear();
+        throw Refusal{reason, row_, std::string(name_)};
+    }
+
+    static bool is_list(PyObject* value) { return PyList_Check(value) || PyTuple_Check(value); }
+
+    template <class Visit>
+    void entries(PyObject* dict, bool list, Visit visit) {
+        if (!dict) return;
+        // A copy, as tolist() runs code that could change the dict.
+        Object pairs(PyDict_Copy(dict));
+        PyObject *key, *value;
+        for (Py_ssize_t at = 0; PyDict_Next(pairs.get(), &at, &key, &value);) {
+            name_ = {};
+            if (!PyUnicode_Check(key) || !PyUnicode_AsUTF8AndSize(key, nullptr)) refuse("bad-name");
+            name_ = arguments_.utf8(key);
+            u32 name = record_.names.add(name_);
+            const Entry* before = record_.find(name, list);
+            if (!before) before = record_.find(name, !list);
+            if (value != Py_None) visit(name, value, before ? before->feature.kind : NONE);
+        }
+    }
+
+    // NumPy's values, and others like them, as Python's own. An empty array still tells its kind.
+    Object plain(PyObject* value, Kind& hint) {
+        if (is_list(value) || PyLong_Check(value) || PyFloat_Check(value) || PyBytes_Check(value) || PyUnicode_Check(value))
+            return borrow(value);
+        if (PyByteArray_Check(value)) return Object(PyBytes_FromObject(value));
+        if (!PyObject_HasAttrString(value, "tolist")) refuse("bad-value");
+        if (!hint && PyObject_HasAttrString(value, "dtype") && PyObject_HasAttrString(attribute(value, "dtype").get(), "kind")) {
+            Span letter = arguments_.utf8(attribute(attribute(value, "dtype").get(), "kind").get());
+            hint = letter == "f" ? FLOAT : letter == "i" || letter == "u" || letter == "b" ? INT64 : letter == "O" ? NONE : BYTES;
+        }
+        return Object(PyObject_CallMethod(value, "tolist", nullptr));
+    }
+
+    void flatten(PyObject* value, Kind& hint, int depth) {
+        if (depth > 100) refuse("bad-value");
+        Object item = plain(value, hint);
+        if (is_list(item.get())) for_each(item.get(), [&](PyObject* inner) { flatten(inner, hint, depth + 1); });
+        else values_.push_back(std::move(item));
+    }
+
+    Kind kind_of(Kind hint) {
+        size_t ints = 0, floats = 0, strings = 0;
+        for (const Object& value : values_) {
+            if (PyLong_Check(value.get())) ints++;
+            else if (PyBytes_Check(value.get()) || PyUnicode_Check(value.get())) strings++;
+            else if (PyFloat_Check(value.get())) floats++;
+            else refuse("bad-value");
+        }
+        if (strings && ints + floats) refuse("mixed-values");
+        return strings ? BYTES : floats || (ints && hint == FLOAT) ? FLOAT : ints ? INT64 : hint;
+    }
+
+    Feature feature(size_t start, size_t end, Kind kind) {
+        body_.cut(0);
+        for (size_t i = start; i < end; i++) {
+            PyObject* value = values_[i].get();
+            if (kind == INT64) {
+                add_int(body_, PyLong_AsLongLong(value));
+            } else if (kind == FLOAT) {
+                body_.put(float(PyFloat_AsDouble(value)));
+            } else if (PyBytes_Check(value)) {
+                add_string(body_, {PyBytes_AsString(value), size_t(PyBytes_Size(value))});
+            } else if (Py_ssize_t size; const char* data = PyUnicode_AsUTF8AndSize(value, &size)) {
+                add_string(body_, {data, size_t(size)});
+            }
+            if (PyErr_Occurred()) refuse(kind == BYTES ? "bad-value" : "out-of-range");
+        }
+        return {record_.arena.keep(body_), u32(end - start), kind};
+    }
+
+    Arguments& arguments_;
+    Parser& record_;
+    size_t row_ = 0;
+    Span name_;
+    std::vector<Object> values_;
+    Bytes body_;
+};
+
+Object from_dicts(Arguments& arguments) {
+    PyObject *items, *object;
+    int payload;
+    arguments.parse("OOi", &items, &object, &payload);
+    Rows hints = arguments.rows(object);
+    Parser record(hints, payload);
+    Builder builder(arguments, record);
+    RowWriter out;
+    for_each(items, [&](PyObject* item) {
+        size_t row = out.count();
+        if (PyBytes_Check(item)) return add_frame(out, {PyBytes_AsString(item), size_t(PyBytes_Size(item))});
+        if (record.read(row) == RAW) record.forget();
+        add_record(out, record, builder.build(item, row));
+    });
+    return to_rows(out);
+}
+
+}  // namespace
+
+PyMethodDef dict_functions[] = {EXPORT(to_dicts), EXPORT(from_dicts), {}};

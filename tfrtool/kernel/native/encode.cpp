@@ -1,0 +1,271 @@
+// Records made from other records and from columns.
+#include "binding.h"
+#include "record_writer.h"
+
+namespace {
+
+constexpr u32 DROPPED = ~0u;
+
+// Notes which names the records hold, as the table also has those that the caller gave.
+struct Seen {
+    std::vector<char> flags;
+    void note(const Parser& record) {
+        flags.resize(record.names.size());
+        for (const Entry& entry : record.features) flags[entry.name] = true;
+        for (const Entry& entry : record.lists) flags[entry.name] = true;
+    }
+    Object with(RowWriter& out, const Parser& record) const {
+        Object names = new_list();
+        for (u32 name = 0; name < flags.size(); name++)
+            if (flags[name]) append(names, text(record.names[name]));
+        return Object(PyTuple_Pack(2, to_rows(out).get(), names.get()));
+    }
+};
+
+// A caller's Column. Nothing in it is trusted: every index is checked where it is used.
+struct Column {
+    u32 name;
+    Kind kind;
+    bool list;
+    Ints rows, offsets, steps;
+    Span values, kinded;
+    Rows strings;
+    size_t next = 0;
+
+    Column(Arguments& arguments, PyObject* object, Names& names) {
+        auto buffer = [&](const char* field) {
+            Object value = attribute(object, field);
+            return value.get() == Py_None ? Span() : arguments.bytes(value.get());
+        };
+        name = names.add(arguments.utf8(attribute(object, "name").get()));
+        kind = Kind(integer(attribute(object, "kind").get()) & 3);
+        rows = {buffer("rows")}, offsets = {buffer("offsets")}, steps = {buffer("steps")};
+        values = buffer("values"), kinded = buffer("kinded"), list = steps.size();
+        Ints ends{buffer("ends")};
+        if (kind == BYTES) strings = {values, ends, 0, ends.size() ? ends.size() - 1 : 0};
+    }
+
+    // Appends the list's body to `bodies`. The span holds only its size, as `bodies` may yet move.
+    Feature feature(size_t i, Bytes& bodies) const {
+        u64 start = offsets.at(i), end = offsets.at(i + 1);
+        if (!kind || (!kinded.empty() && !kinded.at(i))) return {};
+        size_t limit = kind == BYTES ? strings.count : values.size() / (kind == FLOAT ? 4 : 8), before = bodies.size();
+        require(start <= end && end <= limit, "offsets out of range");
+        if (kind == FLOAT) bodies.add(values.substr(4 * start, 4 * (end - start)));
+        for (u64 at = start; kind == INT64 && at < end; at++) add_int(bodies, Ints{values}[at]);
+        for (u64 at = start; kind == BYTES && at < end; at++) add_string(bodies, strings[at]);
+        return {{"", bodies.size() - before}, u32(end - start), kind};
+    }
+};
+
+// Adds each column's values for one row to the record. Columns wait in a list for the row that they
+// hold next, so that sparse ones cost nothing elsewhere.
+class ColumnFeeder {
+   public:
+    ColumnFeeder(std::vector<Column>& columns, size_t count) : columns_(columns), heads_(count, -1), links_(columns.size()) {
+        for (size_t c = 0; c < columns.size(); c++) queue(c, 0);
+    }
+    void feed(size_t row, Parser& record) {
+        size_t first_feature = record.features.size(), first_step = record.steps.size();
+        bodies_[0].cut(0), bodies_[1].cut(0);
+        for (i64 c = heads_[row], following; c >= 0; c = following) {
+            Column& column = columns_[c];
+            size_t i = column.next++;
+            if (column.list) {
+                u32 first = u32(record.steps.size());
+                for (i64 step = column.steps.at(i); step < column.steps.at(i + 1); step++)
+                    record.steps.push_back(column.feature(step, bodies_[1]));
+                record.lists.push_back({{}, column.name, first, u32(record.steps.size()) - first});
+            } else {
+                record.features.push_back({column.feature(i, bodies_[0]), column.name});
+            }
+            following = links_[c], queue(c, row + 1);
+        }
+        auto place = [](Feature& f, const char*& p) { f.body = {p, f.body.size()}, p += f.body.size(); };
+        const char *p = bodies_[0].data(), *q = bodies_[1].data();
+        for (size_t i = first_feature; i < record.features.size(); i++) place(record.features[i].feature, p);
+        for (size_t i = first_step; i < record.steps.size(); i++) place(record.steps[i], q);
+    }
+
+   private:
+    void queue(size_t c, size_t earliest) {
+        const Column& column = columns_[c];
+        if (column.next == column.rows.size()) return;
+        u64 row = column.rows[column.next];
+        require(row >= earliest && row < heads_.size(), "a column's rows must rise and stay in range");
+        links_[c] = std::exchange(heads_[row], c);
+    }
+    std::vector<Column>& columns_;
+    std::vector<i64> heads_, links_;
+    Bytes bodies_[2];
+};
+
+Object encode(Arguments& arguments) {
+    PyObject *object, *renames, *added;
+    int payload, keep_rest, lossy;
+    arguments.parse("OiO!pOp", &object, &payload, &PyDict_Type, &renames, &keep_rest, &added, &lossy);
+    Rows frames = arguments.rows(object);
+    Parser record(frames, payload);
+    for_each(renames, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
+    std::vector<u32> targets;  // By name, for the names just numbered.
+    for_each(Object(PyDict_Values(renames)).get(), [&](PyObject* name) {
+        targets.push_back(name == Py_None ? DROPPED : record.names.add(arguments.utf8(name)));
+    });
+    std::vector<Column> columns;
+    for_each(added, [&](PyObject* column) { columns.emplace_back(arguments, column, record.names); });
+    RowWriter out;
+    Seen seen;
+    without_gil([&] {
+        ColumnFeeder feeder(columns, frames.count);
+        std::vector<size_t> used;  // By name and section: the row that last had it, plus one.
+        if (keep_rest) out.data.room(frames.bytes() + frames.bytes() / 8);
+        for (size_t row = 0; row < frames.count; row++) {
+            bool sequence = record.read_whole(row, lossy);
+            seen.note(record);
+            for (auto* entries : {&record.features, &record.lists}) {
+                size_t kept = 0;
+                for (Entry& entry : *entries) {
+                    u32 name = entry.name < targets.size() ? targets[entry.name] : keep_rest ? entry.name : DROPPED;
+                    if (name != DROPPED) ((*entries)[kept++] = entry).name = name;
+                }
+                entries->resize(kept);
+            }
+            feeder.feed(row, record);
+            used.resize(2 * record.names.size());
+            for (bool list : {false, true})
+                for (const Entry& entry : list ? record.lists : record.features)
+                    if (std::exchange(used[2 * size_t(entry.name) + list], row + 1) == row + 1)
+                        throw Refusal{"name-clash", row, std::string(record.names[entry.name])};
+            add_record(out, record, sequence || !record.lists.empty());
+        }
+    });
+    return seen.with(out, record);
+}
+
+Object canonical(Arguments& arguments) {
+    PyObject* object;
+    int payload;
+    arguments.parse("Oi", &object, &payload);
+    Rows frames = arguments.rows(object);
+    RowWriter out;
+    without_gil([&] {
+        Parser record(frames, payload);
+        out.data.room(frames.bytes());
+        for (size_t row = 0; row < frames.count; row++) {
+            if (record.read(row) == RAW || record.traits & UNKNOWN) add_frame(out, payload_of(frames[row]));
+            else add_record(out, record, !record.lists.empty());
+        }
+    });
+    return to_rows(out);
+}
+
+// One feature of one record of a group.
+struct Member {
+    Feature feature;
+    u32 slot, step;
+};
+
+Object join(Arguments& arguments) {
+    PyObject *object, *bounds, *context_names;
+    int payload, flat, lossy;
+    arguments.parse("OiOOpp", &object, &payload, &bounds, &context_names, &flat, &lossy);
+    Rows frames = arguments.rows(object);
+    Ints groups = arguments.ints(bounds);
+    Parser record(frames, payload);
+    for_each(context_names, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
+    size_t context_limit = record.names.size();
+    RowWriter out;
+    Seen seen;
+    without_gil([&] {
+        struct Use {
+            size_t group = ~size_t(0), kinded_row = 0;
+            u32 slot = 0;
+        };
+        std::vector<Use> uses;
+        std::vector<Member> members;
+        std::vector<Entry> context, joined;
+        Bytes body;
+        record.keep_arena = true;
+        for (size_t group = 0; group + 1 < groups.size(); group++) {
+            size_t start = groups[group], end = groups[group + 1];
+            require(start <= end, "groups must rise");
+            record.arena.clear(), members.clear(), context.clear(), joined.clear();
+            for (size_t row = start; row < end; row++) {
+                if (record.read_whole(row, lossy) && !record.lists.empty()) throw Refusal{"nested", row};
+                seen.note(record), uses.resize(record.names.size());
+                for (const Entry& entry : record.features) {
+                    if (entry.name < context_limit) {
+                        if (row == start) context.push_back(entry);
+                        continue;
+                    }
+                    Use& use = uses[entry.name];
+                    if (use.group != group) use = {group, 0, u32(joined.size())}, joined.push_back({{}, entry.name});
+                    Kind &kind = joined[use.slot].feature.kind, found = entry.feature.kind;
+                    if (found && !kind) kind = found, use.kinded_row = row;
+                    if (found && found != kind)
+                        throw Refusal{"kind-clash", row, std::string(record.names[entry.name]), i64(use.kinded_row)};
+                    members.push_back({entry.feature, use.slot, u32(row - start)});
+                }
+            }
+            size_t size = end - start;
+            if (joined.size() * size > MAX_RECORD / 2) throw Refusal{"too-large", start};
+            record.steps.assign(joined.size() * size, {});
+            for (const Member& member : members) record.steps[member.slot * size + member.step] = member.feature;
+            record.features = context, record.lists.clear();
+            for (size_t slot = 0; slot < joined.size(); slot++) {
+                Entry entry = joined[slot];
+                entry.first = u32(slot * size), entry.steps = u32(size);
+                if (flat) {
+                    body.cut(0);
+                    for (size_t i = entry.first; i < entry.first + size; i++)
+                        body.add(record.steps[i].body), entry.feature.count += record.steps[i].count;
+                    entry.feature.body = record.arena.keep(body);
+                }
+                (flat ? record.features : record.lists).push_back(entry);
+            }
+            try {
+                add_record(out, record, !flat);
+            } catch (Refusal& refusal) {
+                refusal.row = start;
+                throw;
+            }
+        }
+    });
+    return seen.with(out, record);
+}
+
+Object unjoin(Arguments& arguments) {
+    PyObject* object;
+    int payload, lossy;
+    Py_ssize_t first_step, enough;
+    arguments.parse("Oinnp", &object, &payload, &first_step, &enough, &lossy);
+    Rows frames = arguments.rows(object);
+    RowWriter out;
+    Bytes parents, steps;
+    without_gil([&] {
+        Parser record(frames, payload);
+        std::vector<Entry> context, lists;
+        for (size_t row = 0; row < frames.count; row++) {
+            if (!record.read_whole(row, lossy)) throw Refusal{"not-sequence", row};
+            u32 count = 0;
+            for (const Entry& list : record.lists) {
+                if (record.find(list.name, false)) throw Refusal{"name-clash", row, std::string(record.names[list.name])};
+                count = std::max(count, list.steps);
+            }
+            context = record.features, lists = record.lists, record.lists.clear();
+            for (u32 step = row ? 0 : u32(first_step); step < count; step++) {
+                record.features = context;
+                for (const Entry& list : lists)
+                    if (step < list.steps && record.steps[list.first + step].kind)
+                        record.features.push_back({record.steps[list.first + step], list.name});
+                add_record(out, record, false), parents.put<i64>(row), steps.put<i64>(step);
+                if (out.data.size() >= size_t(enough)) return;
+            }
+        }
+    });
+    return Object(PyTuple_Pack(3, to_rows(out).get(), to_view(parents, "q").get(), to_view(steps, "q").get()));
+}
+
+}  // namespace
+
+PyMethodDef encode_functions[] = {EXPORT(encode), EXPORT(canonical), EXPORT(join), EXPORT(unjoin), {}};

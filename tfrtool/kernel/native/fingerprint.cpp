@@ -1,0 +1,61 @@
+// BLAKE2b with a 16-byte digest, as RFC 7693 defines it, of each row.
+#include "binding.h"
+
+namespace {
+
+constexpr u64 IV[8] = {0x6a09e667f3bcc908, 0xbb67ae8584caa73b, 0x3c6ef372fe94f82b, 0xa54ff53a5f1d36f1,
+                       0x510e527fade682d1, 0x9b05688c2b3e6c1f, 0x1f83d9abfb41bd6b, 0x5be0cd19137e2179};
+
+// The order in which each round takes the message's words: a hex digit a word.
+constexpr u64 SCHEDULE[10] = {0x0123456789abcdef, 0xea489fd61c02b753, 0xb8c052fdae367194, 0x7931dcbe265a40f8,
+                              0x905724afe1bc683d, 0x2c6a0b834d75fe19, 0xc51fed4a0763928b, 0xdb7ec13950f4862a,
+                              0x6fe9b308c2d714a5, 0xa2847615fb9e3cd0};
+
+INLINE u64 rotate(u64 x, int by) { return x >> by | x << (64 - by); }
+
+template <size_t STEP>
+INLINE void stir(u64* v, const char* block) {
+    constexpr int lane = STEP % 4, slant = STEP / 4 % 2;  // Four columns, then four diagonals.
+    constexpr u64 words = SCHEDULE[STEP / 8 % 10] >> (56 - 8 * (STEP % 8));
+    u64 &a = v[lane], &b = v[4 + (lane + slant) % 4], &c = v[8 + (lane + 2 * slant) % 4],
+        &d = v[12 + (lane + 3 * slant) % 4];
+    a += b + load<u64>(block + 8 * (words >> 4 & 15)), d = rotate(d ^ a, 32), c += d, b = rotate(b ^ c, 24);
+    a += b + load<u64>(block + 8 * (words & 15)), d = rotate(d ^ a, 16), c += d, b = rotate(b ^ c, 63);
+}
+
+template <size_t... STEPS>
+void absorb(u64* state, const char* block, u64 fed, bool last, std::index_sequence<STEPS...>) {
+    u64 v[16];
+    for (int i = 0; i < 8; i++) v[i] = state[i], v[8 + i] = IV[i];
+    v[12] ^= fed;
+    if (last) v[14] = ~v[14];
+    (stir<STEPS>(v, block), ...);
+    for (int i = 0; i < 8; i++) state[i] ^= v[i] ^ v[8 + i];
+}
+
+Object fingerprint(Arguments& arguments) {
+    PyObject* object;
+    arguments.parse("O", &object);
+    Rows rows = arguments.rows(object);
+    Bytes out;
+    without_gil([&] {
+        constexpr std::make_index_sequence<12 * 8> steps;
+        for (size_t i = 0; i < rows.count; i++) {
+            Span row = rows[i];
+            u64 state[8];
+            std::copy(IV, IV + 8, state);
+            state[0] ^= 0x01010010;  // Sequential mode, no key, 16 bytes out.
+            size_t at = 0;
+            for (; row.size() - at > 128; at += 128) absorb(state, row.data() + at, at + 128, false, steps);
+            char tail[128] = {};
+            copy(tail, row.substr(at));
+            absorb(state, tail, row.size(), true, steps);
+            out.put(state[0]), out.put(state[1]);
+        }
+    });
+    return to_rows(out, 16);
+}
+
+}  // namespace
+
+PyMethodDef fingerprint_functions[] = {EXPORT(fingerprint), {}};

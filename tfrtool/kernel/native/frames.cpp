@@ -1,0 +1,143 @@
+// Finding, checking and making frames.
+#include "binding.h"
+#include "crc32c.h"
+
+namespace {
+
+// The caller guarantees HEADER readable bytes.
+INLINE bool sound_header(const char* p) {
+    return load<u64>(p) <= MAX_RECORD && masked_crc_of(p, 8) == load<u32>(p + 8);
+}
+
+Object allocate(Arguments& arguments) {
+    Py_ssize_t size;
+    arguments.parse("n", &size);
+    require(size >= 0, "negative size");
+    Bytes block;
+    block.extend(size);
+    return to_view(block);
+}
+
+Object masked_crc(Arguments& arguments) {
+    PyObject* buffer;
+    arguments.parse("O", &buffer);
+    Span data = arguments.bytes(buffer);
+    return Object(PyLong_FromUnsignedLong(masked_crc_of(data.data(), data.size())));
+}
+
+Object scan(Arguments& arguments) {
+    PyObject* buffer;
+    int verify;
+    arguments.parse("Op", &buffer, &verify);
+    Span data = arguments.bytes(buffer);
+    Bytes offsets;
+    without_gil([&] {
+        offsets.put<i64>(0);
+        u64 known_length = 0;  // Neighbours often have one length, and then one length CRC.
+        u32 known_crc = masked_crc_of("\0\0\0\0\0\0\0", 8);
+        for (size_t at = 0; data.size() - at >= OVERHEAD;) {
+            const char* p = data.data() + at;
+            u64 length = load<u64>(p);
+            if (length > std::min<u64>(data.size() - at - OVERHEAD, MAX_RECORD)) break;
+            if (length != known_length) known_length = length, known_crc = masked_crc_of(p, 8);
+            if (known_crc != load<u32>(p + 8)) break;
+            if (verify && masked_crc_of(p + HEADER, length) != load<u32>(p + HEADER + length)) break;
+            offsets.put<i64>(at += length + OVERHEAD);
+        }
+    });
+    return to_view(offsets, "q");
+}
+
+// The CRC of any range in near-constant time. Damaged data may hold a sound header every twelve
+// bytes, each claiming megabytes; checking each of those directly would take quadratic time.
+class RangeCrc {
+   public:
+    explicit RangeCrc(Span data) : data_(data) {}
+    u32 masked(size_t start, size_t size) {
+        if (size <= direct_budget_ || size <= 2 * STEP) {
+            direct_budget_ -= std::min(size, direct_budget_);
+            return masked_crc_of(data_.data() + start, size);
+        }
+        return mask(~(prefix(start + size) ^ crc_skip(~prefix(start), size)));
+    }
+
+   private:
+    static constexpr size_t STEP = 512;
+    u32 prefix(size_t end) {
+        while (marks_.size() <= end / STEP)
+            marks_.push_back(crc_update(marks_.back(), data_.data() + (marks_.size() - 1) * STEP, STEP));
+        return crc_update(marks_[end / STEP], data_.data() + end - end % STEP, end % STEP);
+    }
+    Span data_;
+    size_t direct_budget_ = data_.size();
+    std::vector<u32> marks_{0};
+};
+
+enum Verdict { GOOD, BAD, LOST };
+
+Object salvage(Arguments& arguments) {
+    PyObject* buffer;
+    int verify, final;
+    arguments.parse("Opp", &buffer, &verify, &final);
+    Span data = arguments.bytes(buffer);
+    struct Range {
+        Verdict verdict;
+        Py_ssize_t start, end;
+    };
+    std::vector<Range> ranges;
+    without_gil([&] {
+        RangeCrc crc(data);
+        size_t at = 0;
+        auto take = [&](Verdict verdict, size_t size) {
+            if (ranges.empty() || verdict == BAD || ranges.back().verdict != verdict)
+                ranges.push_back({verdict, Py_ssize_t(at), 0});
+            ranges.back().end = at += size;
+        };
+        while (size_t left = data.size() - at) {
+            const char* p = data.data() + at;
+            if (left < HEADER && !final) break;
+            if (left < HEADER || !sound_header(p)) {
+                take(LOST, 1);
+                continue;
+            }
+            size_t length = load<u64>(p), size = length + OVERHEAD;
+            if (size <= left && (!verify || crc.masked(at + HEADER, length) == load<u32>(p + size - 4))) take(GOOD, size);
+            else if (size + HEADER > left && !final) break;
+            else if (size == left || (size + HEADER <= left && sound_header(p + size))) take(BAD, size);
+            else take(LOST, 1);
+        }
+    });
+    Object result = new_list();
+    for (Range& r : ranges) append(result, Object(Py_BuildValue("inn", r.verdict, r.start, r.end)));
+    return result;
+}
+
+Object frame(Arguments& arguments) {
+    PyObject* object;
+    arguments.parse("O", &object);
+    Rows payloads = arguments.rows(object);
+    RowWriter out;
+    without_gil([&] {
+        out.data.room(payloads.bytes() + OVERHEAD * payloads.count);
+        for (size_t i = 0; i < payloads.count; i++) add_frame(out, payloads[i]);
+    });
+    return to_rows(out);
+}
+
+Object unframe(Arguments& arguments) {
+    PyObject *object, *ending;
+    arguments.parse("OO", &object, &ending);
+    Rows frames = arguments.rows(object);
+    Span end = arguments.bytes(ending);
+    RowWriter out;
+    without_gil([&] {
+        out.data.room(frames.bytes());
+        for (size_t i = 0; i < frames.count; i++) out.data.add(payload_of(frames[i])), out.data.add(end), out.end_row();
+    });
+    return to_rows(out);
+}
+
+}  // namespace
+
+PyMethodDef frame_functions[] = {EXPORT(allocate), EXPORT(masked_crc), EXPORT(scan), EXPORT(salvage),
+                                 EXPORT(frame),    EXPORT(unframe),    {}};

@@ -1,0 +1,115 @@
+// Records as JSON Lines.
+#include "binding.h"
+#include "text.h"
+
+namespace {
+
+enum Style { PLAIN, UNWRAPPED, PROTO };
+
+class JsonWriter {
+   public:
+    JsonWriter(Parser& record, Bytes& out, int style) : record_(record), out_(out), style_(style) {}
+
+    void write(bool sequence) {
+        if (style_ != PROTO) {
+            if (!sequence) return section<false>();
+            out_.add("{\"context\":"), section<false>(), out_.add(",\"feature_lists\":"), section<true>();
+            return out_.put('}');
+        }
+        out_.put('{');
+        if (record_.traits & CONTEXT) {
+            out_.add(sequence ? "\"context\":{" : "\"features\":{");
+            if (!record_.features.empty()) out_.add("\"feature\":"), section<false>();
+            out_.add(record_.traits & LISTS ? "}," : "}");
+        }
+        if (record_.traits & LISTS) {
+            out_.add("\"featureLists\":{");
+            if (!record_.lists.empty()) out_.add("\"featureList\":"), section<true>();
+            out_.put('}');
+        }
+        out_.put('}');
+    }
+
+   private:
+    INLINE void feature(const Feature& f) {
+        if (style_ == PROTO) return proto_feature(f);
+        bool bare = style_ == UNWRAPPED && f.count == 1;
+        if (!bare) out_.put('[');
+        add_json_values(out_, f, false, false);
+        if (!bare) out_.put(']');
+    }
+
+    void proto_feature(const Feature& f) {
+        if (!f.kind) return out_.add("{}");
+        out_.add(f.kind == BYTES ? "{\"bytesList\":{" : f.kind == FLOAT ? "{\"floatList\":{" : "{\"int64List\":{");
+        if (f.count) out_.add("\"value\":["), add_json_values(out_, f, true, true), out_.put(']');
+        out_.add("}}");
+    }
+
+    void list(const Entry& entry) {
+        if (style_ == PROTO && !entry.steps) return out_.add("{}");
+        out_.add(style_ == PROTO ? "{\"feature\":[" : "[");
+        for (u32 i = 0; i < entry.steps; i++) {
+            if (i) out_.put(',');
+            feature(record_.steps[entry.first + i]);
+        }
+        out_.add(style_ == PROTO ? "]}" : "]");
+    }
+
+    template <bool LIST>
+    void section() {
+        std::vector<Entry>& entries = LIST ? record_.lists : record_.features;
+        if (entries.empty()) return out_.add("{}");
+        record_.sort(entries);
+        keys_.resize(record_.names.size());
+        size_t start = out_.size();
+        for (const Entry& entry : entries) {
+            std::string& key = keys_[entry.name];
+            if (key.empty()) {
+                size_t at = out_.size();
+                out_.put(','), add_json_string(out_, record_.names[entry.name]), out_.put(':');
+                key = out_.from(at);
+            } else {
+                out_.add(key);
+            }
+            LIST ? list(entry) : feature(entry.feature);
+        }
+        out_.data()[start] = '{';  // In place of the first comma.
+        out_.put('}');
+    }
+
+    Parser& record_;
+    Bytes& out_;
+    int style_;
+    std::vector<std::string> keys_;  // By name: a comma, the quoted name and a colon.
+};
+
+Object to_json(Arguments& arguments) {
+    PyObject* object;
+    int payload, style;
+    arguments.parse("Oii", &object, &payload, &style);
+    Rows frames = arguments.rows(object);
+    RowWriter out;
+    Py_ssize_t first_raw = -1, first_unknown = -1;
+    without_gil([&] {
+        Parser record(frames, payload);
+        JsonWriter writer(record, out.data, style);
+        out.data.room(frames.bytes() + frames.bytes() / 2);
+        for (size_t row = 0; row < frames.count; row++) {
+            if (Payload type = record.read(row); type != RAW) {
+                if (record.traits & UNKNOWN && first_unknown < 0) first_unknown = row;
+                writer.write(type == SEQUENCE);
+            } else {
+                if (record.is_forced()) throw Refusal{"not-example", row};
+                if (first_raw < 0) first_raw = row;
+                add_json_bytes(out.data, payload_of(frames[row]));
+            }
+            out.data.put('\n'), out.end_row();
+        }
+    });
+    return Object(Py_BuildValue("Onn", to_rows(out).get(), first_raw, first_unknown));
+}
+
+}  // namespace
+
+PyMethodDef json_functions[] = {EXPORT(to_json), {}};

@@ -1,0 +1,62 @@
+// The one writer of Example and SequenceExample: keys sorted, key before value, one packed run.
+#pragma once
+
+#include "wire.h"
+
+namespace record_writer {
+
+INLINE size_t field_size(size_t body) { return 1 + varint_size(body) + body; }
+INLINE size_t list_size(const Feature& f) { return f.kind == BYTES || !f.count ? f.body.size() : field_size(f.body.size()); }
+INLINE size_t feature_size(const Feature& f) { return f.kind ? field_size(list_size(f)) : 0; }
+
+INLINE char* write_feature(char* to, const Feature& f) {
+    if (!f.kind) return to;
+    to = write_head(to, f.kind, list_size(f));
+    if (f.kind != BYTES && f.count) to = write_head(to, 1, f.body.size());
+    return copy(to, f.body);
+}
+
+template <bool LIST>
+INLINE size_t value_size(const Parser& record, const Entry& entry) {
+    if (!LIST) return feature_size(entry.feature);
+    size_t size = 0;
+    for (u32 i = 0; i < entry.steps; i++) size += field_size(feature_size(record.steps[entry.first + i]));
+    return size;
+}
+
+template <bool LIST>
+INLINE size_t section_size(const Parser& record, const std::vector<Entry>& entries) {
+    size_t size = 0;
+    for (const Entry& entry : entries)
+        size += field_size(field_size(record.names[entry.name].size()) + field_size(value_size<LIST>(record, entry)));
+    return size;
+}
+
+template <bool LIST>
+INLINE char* write_section(char* to, const Parser& record, const std::vector<Entry>& entries) {
+    for (const Entry& entry : entries) {
+        Span name = record.names[entry.name];
+        size_t value = value_size<LIST>(record, entry);
+        to = write_head(to, 1, field_size(name.size()) + field_size(value));
+        to = write_head(copy(write_head(to, 1, name.size()), name), 2, value);
+        if (!LIST) to = write_feature(to, entry.feature);
+        for (u32 i = 0; LIST && i < entry.steps; i++) {
+            const Feature& step = record.steps[entry.first + i];
+            to = write_feature(write_head(to, 1, feature_size(step)), step);
+        }
+    }
+    return to;
+}
+
+}  // namespace record_writer
+
+// Appends a frame holding the parser's features, and its lists if `sequence`.
+inline void add_record(RowWriter& out, Parser& record, bool sequence) {
+    using namespace record_writer;
+    record.sort(record.features), record.sort(record.lists);
+    size_t features = section_size<false>(record, record.features), lists = section_size<true>(record, record.lists);
+    add_frame(out, field_size(features) + (sequence ? field_size(lists) : 0), [&](char* to) {
+        to = write_section<false>(write_head(to, 1, features), record, record.features);
+        if (sequence) write_section<true>(write_head(to, 2, lists), record, record.lists);
+    });
+}

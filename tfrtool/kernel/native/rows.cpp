@@ -1,0 +1,218 @@
+// Picking, ordering and dealing out byte strings, whatever they hold.
+#include <memory>
+
+#include "binding.h"
+#include "names.h"
+
+namespace {
+
+std::vector<Rows> parts_of(Arguments& arguments, PyObject* list) {
+    std::vector<Rows> parts;
+    for_each(list, [&](PyObject* part) { parts.push_back(arguments.rows(part)); });
+    return parts;
+}
+
+// An index holds the part in its upper half and the row in its lower.
+INLINE Span row_at(const std::vector<Rows>& parts, u64 index) { return parts.at(index >> 32)[u32(index)]; }
+
+size_t shared_width(const std::vector<Rows>& parts) {
+    for (const Rows& part : parts)
+        if (part.width != parts[0].width) return 0;
+    return parts.empty() ? 0 : parts[0].width;
+}
+
+Object gather(Arguments& arguments) {
+    PyObject *list, *picks;
+    arguments.parse("OO", &list, &picks);
+    std::vector<Rows> parts = parts_of(arguments, list);
+    Ints indexes = arguments.ints(picks);
+    size_t width = shared_width(parts), count = indexes.size();
+    RowWriter out;
+    without_gil([&] {
+        // Two passes, so that the cache misses of each overlap and the output is allocated once.
+        std::vector<Span> spans(count);
+        size_t total = 0;
+        for (size_t i = 0; i < count; i++) total += (spans[i] = row_at(parts, indexes[i])).size();
+        char* to = out.data.extend(total);
+        if (!width) out.offsets.room(8 * count);
+        for (size_t i = 0; i < count; i++) {
+            if (i + 16 < count) PREFETCH(spans[i + 16].data()), PREFETCH(spans[i + 16].data() + spans[i + 16].size());
+            to = copy(to, spans[i]);
+            if (!width) out.offsets.put<i64>(to - out.data.data());
+        }
+    });
+    return width ? to_rows(out.data, width) : to_rows(out);
+}
+
+Object all_indexes(Arguments& arguments) {
+    PyObject* object;
+    arguments.parse("O", &object);
+    Ints counts = arguments.ints(object);
+    Bytes out;
+    for (u64 part = 0; part < counts.size(); part++)
+        for (u32 row = 0; row < u32(counts[part]); row++) out.put(part << 32 | row);
+    return to_view(out, "q");
+}
+
+struct Item {
+    u64 prefix, index;
+};
+
+// A radix sort on the range that the prefixes span, down to groups small enough to compare.
+template <class Less>
+void sort_items(Item* items, Item* spare, size_t count, Less less) {
+    u64 low = ~u64(0), high = 0;
+    if (count > 24)
+        for (size_t i = 0; i < count; i++) low = std::min(low, items[i].prefix), high = std::max(high, items[i].prefix);
+    if (low >= high) {
+        if (!std::is_sorted(items, items + count, less)) std::sort(items, items + count, less);
+        return;
+    }
+    size_t buckets = count > 16384 ? 1024 : count;
+    int shift = 0;
+    while ((high - low) >> shift >= buckets) shift++;
+    std::vector<size_t> ends(buckets + 1);
+    for (size_t i = 0; i < count; i++) ends[((items[i].prefix - low) >> shift) + 1]++;
+    for (size_t b = 0; b < buckets; b++) ends[b + 1] += ends[b];
+    for (size_t i = 0; i < count; i++) spare[ends[(items[i].prefix - low) >> shift]++] = items[i];
+    for (size_t b = 0, start = 0; b < buckets; start = ends[b++])
+        if (ends[b] - start > 1) sort_items(spare + start, items + start, ends[b] - start, less);
+    std::copy(spare, spare + count, items);
+}
+
+INLINE u64 big_endian_prefix(Span key) {
+    char padded[8] = {};
+    copy(padded, key.substr(0, 8));
+    u64 prefix = 0;
+    for (char byte : padded) prefix = prefix << 8 | u8(byte);
+    return prefix;
+}
+
+Object sort(Arguments& arguments) {
+    PyObject* list;
+    arguments.parse("O", &list);
+    std::vector<Rows> parts = parts_of(arguments, list);
+    Bytes order;
+    without_gil([&] {
+        size_t count = 0, width = shared_width(parts);
+        Span common;  // What every key starts with tells nothing, so prefixes are taken after it.
+        for (const Rows& part : parts) {
+            if (!count && part.count) common = part[0];
+            count += part.count;
+            for (size_t i = 0; i < part.count && !common.empty(); i++)
+                while (part[i].substr(0, common.size()) != common) common.remove_suffix(1);
+        }
+        std::unique_ptr<Item[]> items(new Item[count]), spare(new Item[count]);
+        Item* item = items.get();
+        for (u64 p = 0; p < parts.size(); p++)
+            for (size_t i = 0; i < parts[p].count; i++)
+                *item++ = {big_endian_prefix(parts[p][i].substr(common.size())), p << 32 | i};
+        bool prefix_is_all = width && width <= common.size() + 8;
+        sort_items(items.get(), spare.get(), count, [&](const Item& a, const Item& b) {
+            if (a.prefix != b.prefix) return a.prefix < b.prefix;
+            int sign = prefix_is_all ? 0 : row_at(parts, a.index).compare(row_at(parts, b.index));
+            return sign ? sign < 0 : a.index < b.index;
+        });
+        spare.reset();
+        order.room(8 * count);
+        for (size_t i = 0; i < count; i++) order.put(items[i].index);
+    });
+    return to_view(order, "q");
+}
+
+Object distinct(Arguments& arguments) {
+    PyObject* object;
+    arguments.parse("O", &object);
+    Rows rows = arguments.rows(object);
+    Bytes codes, firsts;
+    without_gil([&] {
+        Names seen;
+        for (size_t i = 0; i < rows.count; i++) {
+            u32 code = seen.add(rows[i]);
+            if (code == firsts.size() / 8) firsts.put<i64>(i);
+            codes.put<i64>(code);
+        }
+    });
+    return Object(PyTuple_Pack(2, to_view(codes, "q").get(), to_view(firsts, "q").get()));
+}
+
+Object bucket(Arguments& arguments) {
+    PyObject *object, *list;
+    arguments.parse("OO", &object, &list);
+    Ints values = arguments.ints(object);
+    std::vector<u64> bounds;
+    for_each(list, [&](PyObject* bound) { bounds.push_back(PyLong_AsUnsignedLongLong(bound)); });
+    Bytes codes;
+    without_gil([&] {
+        for (size_t i = 0; i < values.size(); i++)
+            codes.put<i64>(std::upper_bound(bounds.begin(), bounds.end(), u64(values[i])) - bounds.begin());
+    });
+    return to_view(codes, "q");
+}
+
+Object partition(Arguments& arguments) {
+    PyObject* object;
+    unsigned last;
+    arguments.parse("OI", &object, &last);
+    Ints codes = arguments.ints(object);
+    Bytes order, starts;
+    without_gil([&] {
+        std::vector<size_t> next(size_t(last) + 2);
+        for (size_t i = 0; i < codes.size(); i++) next[std::min<u64>(codes[i], last) + 1]++;
+        for (size_t code = 0; code <= last; code++) next[code + 1] += next[code];
+        for (size_t start : next) starts.put<i64>(start);
+        char* to = order.extend(8 * codes.size());
+        for (size_t i = 0; i < codes.size(); i++) store<i64>(to + 8 * next[std::min<u64>(codes[i], last)]++, i);
+    });
+    return Object(PyTuple_Pack(2, to_view(order, "q").get(), to_view(starts, "q").get()));
+}
+
+Object rebase(Arguments& arguments) {
+    PyObject* object;
+    arguments.parse("O", &object);
+    Ints offsets = arguments.ints(object);
+    Bytes out;
+    out.room(8 * offsets.size());
+    for (size_t i = 0; i < offsets.size(); i++) out.put(u64(offsets[i]) - u64(offsets[0]));
+    return to_view(out, "q");
+}
+
+Object origins(Arguments& arguments) {
+    PyObject* object;
+    unsigned long long place, shift;
+    arguments.parse("OKK", &object, &place, &shift);
+    Ints offsets = arguments.ints(object);
+    Bytes out;
+    without_gil([&] {
+        out.room(24 * offsets.size());
+        for (size_t i = 0; i + 1 < offsets.size(); i++)
+            out.put<u64>(place + i), out.put<u64>(place + i), out.put<u64>(offsets[i] + shift);
+    });
+    return to_rows(out, 24);
+}
+
+INLINE u64 mix(u64 x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+Object scramble(Arguments& arguments) {
+    PyObject* object;
+    unsigned long long salt;
+    arguments.parse("OK", &object, &salt);
+    Rows rows = arguments.rows(object);
+    require(rows.width >= 8, "rows are too narrow");
+    Bytes out;
+    without_gil([&] {
+        out.room(8 * rows.count);
+        for (size_t i = 0; i < rows.count; i++) out.put(mix(mix(load<u64>(rows[i].data()) ^ salt) + salt));
+    });
+    return to_rows(out, 8);
+}
+
+}  // namespace
+
+PyMethodDef row_functions[] = {EXPORT(gather),    EXPORT(sort),    EXPORT(distinct), EXPORT(bucket),
+                               EXPORT(partition), EXPORT(rebase),  EXPORT(origins),  EXPORT(scramble),
+                               EXPORT(all_indexes), {}};

@@ -1,0 +1,1 @@
+"""Files of framed records: finding, reading and writing them."""

@@ -1,0 +1,179 @@
+"""The uncompressed bytes of an input, in segments that end where its compression is damaged."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
+
+from tfrtool import kernel
+from tfrtool.kernel.values import GOOD, HEADER, Buffer
+from tfrtool.records.reader import Reader
+
+_WINDOW_BITS = {"gzip": 31, "zlib": 15}
+_MAGIC = {"gzip": rb"\x1f\x8b\x08", "zlib": rb"\x78[\x01\x5e\x9c\xda]"}
+_PIECE, _MOST_OUT = 1 << 17, 1 << 19
+
+
+def claimed_length(head: Buffer) -> int | None:
+    """The length in a frame's header, if its CRC holds."""
+    if len(head) >= HEADER and kernel.masked_crc(head[:8]) == int.from_bytes(head[8:HEADER], "little"):
+        return int.from_bytes(head[:8], "little")
+    return None
+
+
+def detect(head: bytes) -> str:
+    """The compression of a stream, from its first twelve bytes. A length can look like either magic."""
+    if claimed_length(head) is not None or len(head) < 2:
+        return "none"
+    if b"\x1f\x8b\x08".startswith(head[:3]):
+        return "gzip"
+    is_zlib = head[0] & 0x8F == 8 and not head[1] & 0x20 and (head[0] << 8 | head[1]) % 31 == 0
+    is_length_or_text = head[3:8] == bytes(5) or re.fullmatch(rb"[\t\r\n -~]*", head)
+    return "zlib" if is_zlib and not is_length_or_text else "none"
+
+
+class Fault(NamedTuple):
+    """Why a compressed stream ends: `cut`, `corrupt`, or `trailing` bytes, which start with `evidence`."""
+
+    reason: str
+    detail: str = ""
+    evidence: bytes = b""
+
+
+class Segment:
+    """Bytes that follow each other without a gap. `fault` is known once `readinto` has given 0."""
+
+    def __init__(self, reader: Reader, compression: str) -> None:
+        self.reader, self.compression = reader, compression
+        self.fault: Fault | None = None
+        self._ready = memoryview(b"")
+        self._pieces = self._members()
+
+    def readinto(self, view: memoryview) -> int:
+        if self.compression == "none":
+            return self.reader.readinto(view)
+        self._ready = self._ready or memoryview(next(self._pieces, b""))
+        count = min(len(view), len(self._ready))
+        view[:count], self._ready = self._ready[:count], self._ready[count:]
+        return count
+
+    def is_stalled(self) -> bool:
+        return not self._ready and self.reader.is_stalled()
+
+    def _members(self) -> Iterator[bytes]:
+        while True:
+            self.reader.input.members += 1
+            self.fault = yield from _Member(self.reader, self.compression).inflate()
+            if self.fault or not (head := self.reader.peek(HEADER)):
+                return
+            if detect(head) != self.compression:
+                self.fault = Fault("trailing", evidence=self.reader.peek(512))
+                return
+
+
+class _Member:
+    """One gzip member or zlib stream.
+
+    An inflate call that fails gives none of its output. zlib-ng can copy its state beforehand and replay the
+    call up to the damage; isal, which is faster, can't. So isal goes first wherever we can start over.
+    """
+
+    def __init__(self, reader: Reader, compression: str) -> None:
+        self.reader, self.bits = reader, _WINDOW_BITS[compression]
+        self.start, self.given = reader.position, 0
+        self.recent: deque[memoryview] = deque(maxlen=3)
+
+    def inflate(self) -> Generator[bytes, None, Fault | None]:
+        fault = yield from self._attempt(careful=not self.reader.seekable)
+        if fault and fault.reason == "corrupt" and self.reader.seekable:
+            self.reader.seek(self.start)
+            self.recent.clear()
+            fault = yield from self._attempt(careful=True)
+        if fault:  # Inflating may have run on into the next member, so the search for one starts further back.
+            self.reader.unread(b"".join(self.recent)[1:])
+        return fault
+
+    def _attempt(self, careful: bool) -> Generator[bytes, None, Fault | None]:
+        library: Any
+        if careful:
+            from zlib_ng import zlib_ng as library
+        else:
+            from isal import isal_zlib as library
+        state, made, size = library.decompressobj(self.bits), 0, 1 << 12
+        data: Buffer = b""
+        out, fault = b"", None
+        while not state.eof and not fault:
+            if not data and len(out) < _MOST_OUT:
+                if not (data := self.reader.read(size)):
+                    return Fault("cut")
+                size = min(4 * size, _PIECE)  # Small at first, as members may be small too.
+                self.recent.append(data)
+            before = careful and state.copy()
+            try:
+                out, data = state.decompress(data, _MOST_OUT), state.unconsumed_tail
+            except library.error as error:
+                fault = Fault("corrupt", str(error).rpartition(": ")[2])
+                out = _up_to_damage(before, data, library.error) if before else b""
+            if fresh := out[max(0, self.given - made) :]:
+                self.given += len(fresh)
+                yield fresh
+            made += len(out)
+        if not fault:
+            self.reader.unread(state.unused_data)
+        return fault
+
+
+def _up_to_damage(state: Any, data: Buffer, error: type[Exception]) -> bytes:
+    out, step = [], len(data)
+    while step and data:
+        before = state.copy()
+        try:
+            out.append(state.decompress(data[:step]))
+            data = data[step:]
+        except error:
+            state, step = before, step // 2
+    try:  # The last byte may hold the end of the data as well as the damage.
+        while more := state.decompress(data[:1], 1):
+            out.append(more)
+            data = state.unconsumed_tail
+    except error:
+        pass
+    return b"".join(out)
+
+
+def _opens_records(data: memoryview, compression: str) -> bool:
+    from zlib_ng import zlib_ng
+
+    try:
+        out = zlib_ng.decompressobj(_WINDOW_BITS[compression]).decompress(data, 1 << 18)
+    except zlib_ng.error:
+        return False
+    return claimed_length(out) is not None or any(r[0] == GOOD for r in kernel.salvage(out, True, True))
+
+
+def _find_member(reader: Reader, compression: str) -> bool:
+    trial = 1 << 16
+    while data := reader.peek(_PIECE + trial):
+        matches = (m.start() for m in re.finditer(_MAGIC[compression], data) if m.start() < _PIECE)
+        start = next((at for at in matches if _opens_records(memoryview(data)[at : at + trial], compression)), None)
+        reader.read(_PIECE if start is None else start)
+        if start is not None:
+            return True
+    return False
+
+
+def segments(reader: Reader) -> Iterator[Segment]:
+    """The next segment is looked for only when it is asked for, once the one before has ended."""
+    compression = reader.input.compression = detect(reader.peek(HEADER))
+    reader.input.members = 0
+    while True:
+        yield (segment := Segment(reader, compression))
+        if not segment.fault:
+            return
+        head = segment.fault.evidence[:HEADER]
+        if claimed_length(head) is not None or detect(head) != "none":
+            compression = detect(head)
+        elif not _find_member(reader, compression):
+            return

@@ -1,0 +1,67 @@
+"""The bytes of one input, as they are stored."""
+
+from __future__ import annotations
+
+import select
+from collections.abc import Callable
+
+from tfrtool.errors import file_errors
+from tfrtool.kernel.values import Buffer
+from tfrtool.records.inputs import Input
+
+STALL_SECONDS = 0.1
+
+
+class Reader:
+    def __init__(self, item: Input, advance: Callable[[int], None]) -> None:
+        self.input, self._advance = item, advance
+        self.seekable = item.size is not None
+        self.position = item.bytes_read = 0
+        self._unread = memoryview(b"")
+        with file_errors("read", item.path):
+            self._file = open(0 if item.path == "-" else item.path, "rb", 0, closefd=item.path != "-")  # noqa: SIM115
+
+    def close(self) -> None:
+        self._file.close()
+
+    def readinto(self, view: memoryview) -> int:
+        """Some bytes, or none at the end."""
+        if self._unread:
+            count = min(len(view), len(self._unread))
+            view[:count], self._unread = self._unread[:count], self._unread[count:]
+        else:
+            with file_errors("read", self.input.path):
+                while (got := self._file.readinto(view)) is None:  # Someone left the pipe non-blocking.
+                    select.select([self._file], [], [])
+            count = got
+            self._advance(max(0, self.position + count - self.input.bytes_read))
+        self.position += count
+        self.input.bytes_read = max(self.input.bytes_read, self.position)
+        return count
+
+    def read(self, size: int) -> memoryview:
+        view = memoryview(bytearray(size))
+        return view[: self.readinto(view)]
+
+    def peek(self, size: int) -> bytes:
+        """The next bytes, which stay to be read. Fewer only at the end."""
+        data = b""
+        while len(data) < size and (more := self.read(size - len(data))):
+            data += more
+        self.unread(data)
+        return data
+
+    def unread(self, data: Buffer) -> None:
+        self._unread = memoryview(b"".join([data, self._unread]))
+        self.position -= len(data)
+
+    def seek(self, position: int) -> None:
+        self.position, self._unread = self._file.seek(position), memoryview(b"")
+
+    def is_stalled(self) -> bool:
+        """Whether a pipe has nothing to give for now."""
+        if self.seekable or self._unread or not hasattr(select, "poll"):
+            return False
+        poll = select.poll()
+        poll.register(self._file, select.POLLIN)
+        return not poll.poll(1000 * STALL_SECONDS)

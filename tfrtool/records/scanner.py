@@ -1,0 +1,116 @@
+"""Cuts an input into chunks and damage. To stop, to report or to go on is up to whoever iterates."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+from tfrtool import kernel
+from tfrtool.errors import Place
+from tfrtool.job import Job
+from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD, Payload, Rows, Trait
+from tfrtool.records import damage
+from tfrtool.records.chunk import RECORD_BITS, Chunk, Run
+from tfrtool.records.damage import Damage
+from tfrtool.records.inflate import Segment, claimed_length, segments
+from tfrtool.records.inputs import Input
+from tfrtool.records.reader import Reader
+
+SAMPLE_BYTES, SAMPLE_RECORDS = 1 << 17, 100
+
+
+def likely_payload(frames: Rows) -> Payload:
+    """What a file holds, by its first records."""
+    count = min(max(1, frames.fitting(SAMPLE_BYTES)), SAMPLE_RECORDS)
+    types, traits = kernel.classify(frames.slice(0, count), Payload.LIKELY_EXAMPLE)
+    doubts = Trait.UNKNOWN | Trait.ODD_NAME
+    sure = [t for t, bits in zip(types, traits, strict=True) if bits & (Trait.KINDS | doubts) == Trait.KINDS]
+    if Payload.RAW in types and not sure:
+        return Payload.LIKELY_RAW
+    return Payload.LIKELY_SEQUENCE if Payload.SEQUENCE in (sure or types) else Payload.LIKELY_EXAMPLE
+
+
+def scan(item: Input, number: int, job: Job, payload: Payload | None = None) -> Generator[Chunk | Damage]:
+    """`number` is the input's among the job's paths. Each damaged range counts as one record."""
+    with closing(Reader(item, job.options.reporter.advance)) as reader:
+        scanner = _Scanner(item, number, job, payload)
+        for segment in segments(reader):
+            yield from scanner.read(segment)
+
+
+class _Scanner:
+    def __init__(self, item: Input, number: int, job: Job, payload: Payload | None) -> None:
+        self.input, self.number, self.job, self.payload = item, number, job, payload
+        self.record = self.offset = 0  # Of the next byte to judge.
+        self.searching: Damage | None = None  # Damage whose end has not been found yet.
+        self.stalled = False
+
+    def read(self, segment: Segment) -> Iterator[Chunk | Damage]:
+        window, final, told = memoryview(b""), False, False
+        while not final:
+            window, final = self._refill(segment, window)
+            if not self.searching:
+                offsets = kernel.scan(window, self.job.options.verify)
+                yield from self._chunks(window, offsets)
+                window = window[offsets[-1] :]
+                if not window or (not final and len(window) < _wanted(window)):
+                    continue
+            ranges = kernel.salvage(window, self.job.options.verify, final)
+            for verdict, start, end in ranges:
+                if verdict == GOOD:
+                    yield from self._chunks(window[start:end], kernel.scan(window[start:end], False))
+                    continue
+                found = self.searching if verdict == LOST else None
+                if not found:
+                    found = damage.of_frames(self._place(), window[start:], final)
+                    if segment.fault and found.kind == "truncated":
+                        found, told = damage.of_stream(self._place(), segment.fault, segment.compression), True
+                    self.record += 1
+                    yield found
+                found.size += end - start
+                self.offset += end - start
+                self.searching = None if verdict == BAD else found
+            window = window[ranges[-1][2] if ranges else 0 :]
+        if segment.fault and not told:
+            yield damage.of_stream(self._place(), segment.fault, segment.compression)
+        self.searching = None
+
+    def _refill(self, segment: Segment, rest: memoryview) -> tuple[memoryview, bool]:
+        """A new window that starts with `rest`, and whether it reaches the end.
+
+        It at most doubles, so a length field alone never makes us allocate.
+        """
+        wanted = _wanted(rest)
+        step = max(self.job.chunk_bytes, SAMPLE_BYTES)
+        extra = len(rest) if self.searching else min(wanted + HEADER - len(rest), len(rest))
+        window = kernel.allocate(len(rest) + max(step, extra))
+        window[: len(rest)] = rest
+        filled, self.stalled = len(rest), False
+        while filled < len(window) and not self.stalled:
+            if not (count := segment.readinto(window[filled:])):
+                if filled < len(window) // 2:  # A small file should not hold on to a large block.
+                    window = memoryview(bytes(window[:filled]))
+                return window[:filled], True
+            filled += count
+            self.stalled = filled >= wanted and not self.searching and segment.is_stalled()
+        return window[:filled], False
+
+    def _chunks(self, window: memoryview, offsets: memoryview) -> Iterator[Chunk]:
+        if len(offsets) == 1:
+            return
+        frames = Rows(window, offsets)
+        if self.payload is None:
+            self.payload = likely_payload(frames)
+        run = Run(self.number << RECORD_BITS | self.record, self.offset)
+        self.record, self.offset, self.searching = self.record + len(frames), self.offset + frames.size, None
+        chunk = Chunk(frames, run, self.job.paths, self.payload, stalled=self.stalled)
+        yield from chunk.pieces(2 * self.job.chunk_bytes)
+
+    def _place(self) -> Place:
+        return Place(self.input.path, self.record, self.offset)
+
+
+def _wanted(rest: memoryview) -> int:
+    """How many bytes it takes to judge the frame that `rest` starts with."""
+    length = claimed_length(rest)
+    return HEADER if length is None or length > MAX_RECORD else length + OVERHEAD
