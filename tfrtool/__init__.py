@@ -1,1 +1,32 @@
+"""Inspect and transform TFRecord files without TensorFlow. The API loads on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tfrtool.errors import DataError, DataWarning, Error, FileError, UsageError
+
+if TYPE_CHECKING:
+    from tfrtool.dataset import Dataset
+    from tfrtool.features.dense import Ragged
+    from tfrtool.features.spec import Feature
+    from tfrtool.sources import from_arrays, from_iterable, range, read, zip
+    from tfrtool.writer import Writer
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Ragged", "UsageError", "Writer",
+    "from_arrays", "from_iterable", "range", "read", "zip",
+]  # fmt: skip
+
+_MODULES = {"Dataset": "dataset", "Feature": "features.spec", "Ragged": "features.dense", "Writer": "writer"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'tfrtool' has no attribute {name!r}")
+    return getattr(import_module(f"tfrtool.{_MODULES.get(name, 'sources')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool import kernel
+from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.features.refusals import kind_clash, refusals
-from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Buffer, Column, Payload, Rows
+from tfrtool.features.survey import Key, Survey
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Buffer, Column
 from tfrtool.records.chunk import Chunk
 
 TYPES = {NONE: pa.null(), BYTES: pa.large_binary(), FLOAT: pa.float32(), INT64: pa.int64()}
@@ -86,10 +88,22 @@ def is_feature_list(array: Any) -> bool:
     return bool(pa.types.is_large_list(array.type.value_type))
 
 
+def lengths_of(array: Any) -> Any:
+    """0 for a null."""
+    return pc.list_value_length(array).fill_null(0).to_numpy()
+
+
 def _flatten(array: Any) -> tuple[Any, Any]:
     """Offsets from 0, and the values."""
-    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-    return np.concatenate([[0], lengths.cumsum()]), array.flatten()
+    return offsets_of(lengths_of(array)), array.flatten()
+
+
+def resized(array: Any, wanted: Any, filler: Any) -> Any:
+    """Each list clipped to its wanted length, or filled up to it with the one item of `filler`."""
+    values, lengths, offsets = array.flatten().cast(filler.type), lengths_of(array), offsets_of(wanted)
+    ranks, starts = ranks_in(offsets), np.repeat(offsets_of(lengths)[:-1], wanted)
+    picks = np.where(ranks < np.repeat(lengths, wanted), starts + ranks, len(values))
+    return lists(offsets, pa.concat_arrays([values, filler]).take(picks))
 
 
 def to_column(name: str, array: Any) -> Column:
@@ -109,18 +123,15 @@ def to_column(name: str, array: Any) -> Column:
     return Column(name, kind, rows, offsets, b"" if data is None else data, ends, steps, kinded)
 
 
-def to_batch(chunk: Chunk) -> Any:
-    """A column for each feature, sorted. Feature lists that share a name with the context get a prefix."""
-    found = one_kind_columns(chunk, None)
-    arrays = {
-        f"feature_lists/{name}" if is_list and (name, False) in found else name: to_array(columns, len(chunk))
-        for (name, is_list), columns in sorted(found.items())
-    }
-    if not arrays:
-        return pa.record_batch({"": pa.nulls(len(chunk))}).select([])
-    return pa.record_batch(arrays)
+def to_arrays(chunk: Chunk) -> dict[Key, Any]:
+    return {key: to_array(columns, len(chunk)) for key, columns in one_kind_columns(chunk, None).items()}
 
 
-def to_frames(columns: Iterable[Column], count: int) -> Rows:
-    empty = kernel.frame(Rows(b"", np.zeros(count + 1, np.int64)))
-    return kernel.encode(empty, Payload.LIKELY_EXAMPLE, {}, True, list(columns), False)[0]
+def to_table(survey: Survey, count: int, arrays: dict[Key, Any]) -> Any:
+    """A column for each feature of the survey, sorted. A context feature that a feature list hides gets a prefix."""
+    columns = {}
+    for name, is_list in sorted(survey.features):
+        type_ = pa.large_list(TYPES[survey.column((name, is_list)).kind])
+        array = arrays.get((name, is_list), pa.nulls(count)).cast(pa.large_list(type_) if is_list else type_)
+        columns[f"context/{name}" if not is_list and (name, True) in survey.features else name] = array
+    return pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])

@@ -27,7 +27,7 @@ _REASONS = {
 def kind_clash(name: str, kind: int, earlier_kind: int, earlier: Place) -> str:
     return (
         f"{name!r} is {KIND_NAMES[kind]} here but {KIND_NAMES[earlier_kind]} in record {earlier.record} of "
-        f"{earlier.path}, and one column can't hold both; --drop it, or convert one side with --set"
+        f"{earlier.path}, and one column can't hold both; --drop it, or convert it with --map-feature"
     )
 
 

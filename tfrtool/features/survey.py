@@ -25,7 +25,7 @@ class Survey:
             self.records = len(chunk.frames)
             places = {row: chunk.place(row) for row in {tally.first for tally in tallies}}
             for tally in tallies:
-                self.features.setdefault((tally.name, tally.is_list), {})[tally.kind] = tally, places[tally.first]
+                self.features.setdefault((tally.name, tally.is_list), {})[tally.kind] = (tally, places[tally.first])
 
     def merge(self, later: Survey) -> None:
         self.records += later.records

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tfrtool.errors import Error, UsageError
-from tfrtool.features.patterns import Patterns, is_glob
+from tfrtool.features.patterns import Patterns
 from tfrtool.features.survey import MAX_NAMES, Key, Survey
 from tfrtool.kernel.values import Content
 
@@ -32,20 +32,22 @@ def parse_delimiter(text: str) -> bytes:
     return text.encode()
 
 
-def _ordered(survey: Survey, selected: Patterns | None) -> list[Key]:
-    if selected is None:
-        return sorted(survey.features)
-    names, keys = {name for name, _ in survey.features}, []
-    for pattern in selected.patterns:
-        # A name that no record has still gets its column, so that the columns are the ones asked for.
-        for name in selected.matches(pattern, names) or ([] if is_glob(pattern) else [pattern]):
-            keys += [key for key in ((name, False), (name, True)) if key in survey.features] or [(name, False)]
-    return list(dict.fromkeys(keys))
+def _ordered(survey: Survey, order: list[str], expected: set[str]) -> list[Key]:
+    names, patterns = {name for name, _ in survey.features} | expected, Patterns(order)
+    first = [name for pattern in order for name in patterns.matches(pattern, names)]
+    return [
+        key
+        for name in dict.fromkeys(first + sorted(names))
+        for key in [key for key in ((name, False), (name, True)) if key in survey.features] or [(name, False)]
+    ]
 
 
-def lay_out(survey: Survey, selected: Patterns | None, spread: bool) -> Layout:
-    """`spread` gives each value of a list a column, where otherwise the list is one JSON array."""
-    keys, fields = _ordered(survey, selected), []
+def lay_out(survey: Survey, order: list[str], expected: set[str], spread: bool) -> Layout:
+    """Names that match the patterns of `order` come first. An `expected` one gets a column even if no record has it.
+
+    `spread` gives each value of a list a column, where otherwise the list is one JSON array.
+    """
+    keys, fields = _ordered(survey, order, expected), []
     for key in keys:
         tally = survey.column(key) if key in survey.features else None
         most, contents = (tally.most, tally.contents) if tally else (0, 0)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Hashable
-from typing import NamedTuple
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 from tfrtool.errors import DataWarning
 from tfrtool.job.threads import Threads
+from tfrtool.wording import counted, size_text
 
 
 class Reporter:
@@ -34,13 +36,19 @@ class Options(NamedTuple):
     seed: int = 0
     verify: bool = True
     skip_errors: bool = False
-    reshuffle: bool = True
     rules: tuple[str, ...] | None = None  # The optimiser's; None is all of them.
     reporter: Reporter = Reporter()
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def salt_of(*facts: int | str) -> int:
+    """64 bits fixed by the facts, the same on every machine and in every release."""
+    from hashlib import blake2b
+
+    return int.from_bytes(blake2b("/".join(map(str, facts)).encode(), digest_size=8).digest(), "little")
 
 
 class Job:
@@ -51,13 +59,17 @@ class Job:
         self.paths: list[str] = []  # The inputs, by the number that records' origins hold.
         self.skipped_records = self.skipped_bytes = 0
         self.first_skipped = ""
+        self.cleanup = ExitStack()  # Runs once the threads have stopped.
         self._said: set[Hashable] = set()
 
     def __enter__(self) -> Job:
         return self
 
-    def __exit__(self, *failure: object) -> None:
-        self.threads.close()
+    def __exit__(self, *failure: Any) -> None:
+        try:
+            self.threads.close()
+        finally:
+            self.cleanup.__exit__(*failure)
 
     def warn(self, message: str, topic: Hashable = None) -> None:
         """Warn once for each topic, which is the message itself unless given."""
@@ -77,3 +89,9 @@ class Job:
         self.skipped_records += records
         self.skipped_bytes += size
         self.first_skipped = self.first_skipped or reason
+
+    def tell_skipped(self) -> None:
+        if self.skipped_records:
+            size = f" ({size_text(self.skipped_bytes)} of damage)" if self.skipped_bytes else ""
+            first = self.first_skipped.partition("; ")[0]
+            self.warn(f"skipped {counted(self.skipped_records, 'bad record')}{size}, starting with {first}")

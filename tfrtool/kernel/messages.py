@@ -53,7 +53,7 @@ def _pool(dialect: str) -> Any:
         if message.field[0].HasField("oneof_index"):
             message.oneof_decl.add(name="kind")
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)  # type: ignore[no-untyped-call]
+    pool.Add(file)
     return pool
 
 

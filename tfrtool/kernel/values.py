@@ -67,7 +67,7 @@ def ints(values: Iterable[int]) -> memoryview:
 
 def _cast(buffer: Buffer, code: Any) -> memoryview:
     view = memoryview(buffer)
-    return (view if view.nbytes else memoryview(b"")).cast("B").cast(code)  # type: ignore[no-any-return]
+    return (view if view.nbytes else memoryview(b"")).cast("B").cast(code)
 
 
 class Rows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
@@ -29,9 +29,10 @@ class Chunk:
     keys      Bytes for each element, for a stage that orders or divides them.
     total     How many elements the whole stream has, where that is known.
     stalled   Whether its pipe had nothing more to give, so that nobody should wait for more.
+    made      What a plan's last stage made of it for Python: arrays, dicts, a partial result.
     """
 
-    __slots__ = ("frames", "groups", "keys", "origins", "paths", "payload", "stalled", "total")
+    __slots__ = ("frames", "groups", "keys", "made", "origins", "paths", "payload", "stalled", "total")
 
     def __init__(
         self,
@@ -43,9 +44,10 @@ class Chunk:
         keys: Rows | None = None,
         total: int | None = None,
         stalled: bool = False,
+        made: Any = None,
     ) -> None:
         self.frames, self.origins, self.paths, self.payload = frames, origins, paths, payload
-        self.groups, self.keys, self.total, self.stalled = groups, keys, total, stalled
+        self.groups, self.keys, self.total, self.stalled, self.made = groups, keys, total, stalled, made
 
     def __len__(self) -> int:
         return len(self.groups[0]) - 1 if self.groups else len(self.frames)
@@ -119,6 +121,24 @@ class Chunk:
     def take(self, indexes: Buffer) -> Chunk:
         return gather([self], indexes)
 
+    def grouped(self, offsets: Buffer) -> Chunk:
+        """Its elements as the members of groups."""
+        return self.but(groups=(offsets, *self.groups), keys=None, total=None)
+
+    def members(self) -> Chunk:
+        """The inverse of `grouped`."""
+        return self.but(groups=self.groups[1:], keys=None, total=None)
+
+    def varied(self, numbers: Buffer) -> Chunk:
+        """The same records under new identities, which depend on the old ones and on a number for each."""
+        import numpy as np
+
+        listed = self.listed_origins()
+        assert listed is not None, "origins were dropped before their last use"
+        origins = np.frombuffer(listed.joined, np.int64).reshape(-1, 3).copy()
+        origins[:, 0] = np.frombuffer(kernel.scramble(listed, 1).data, np.int64) + numbers
+        return self.but(origins=Rows(origins, 24))
+
 
 def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
     """Copy elements out of chunks of one shape. An index is `part << 32 | element`."""
@@ -140,6 +160,30 @@ def concat(parts: Sequence[Chunk]) -> Chunk:
     if len(parts) == 1:
         return parts[0]
     return gather(parts, kernel.all_indexes(ints(map(len, parts))))
+
+
+def coalesced(chunks: Iterable[Chunk], is_enough: Callable[[int, int], bool]) -> Generator[list[Chunk]]:
+    """Runs of chunks with enough elements or bytes. A stall, an error or the end cuts a run short."""
+    run: list[Chunk] = []
+    count = size = 0
+    try:
+        for chunk in chunks:
+            run.append(chunk)
+            count, size = count + len(chunk), size + chunk.frames.size
+            if is_enough(count, size) or chunk.stalled:
+                ready, run, count, size = run, [], 0, 0
+                yield ready
+    except Exception:
+        if run:
+            yield run
+        raise
+    if run:
+        yield run
+
+
+def equal_runs(keys: Rows) -> list[int]:
+    """The offsets of the runs of rows that are equal, where equal rows lie together."""
+    return [*kernel.distinct(keys)[1], len(keys)]
 
 
 def _members(levels: list[Buffer], indexes: Buffer) -> tuple[Buffer, Buffer]:

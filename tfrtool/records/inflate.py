@@ -148,7 +148,7 @@ def _opens_records(data: memoryview, compression: str) -> bool:
 
     try:
         out = zlib_ng.decompressobj(_WINDOW_BITS[compression]).decompress(data, 1 << 18)
-    except zlib_ng.error:
+    except zlib_ng.error:  # type: ignore[misc]
         return False
     return claimed_length(out) is not None or any(r[0] == GOOD for r in kernel.salvage(out, True, True))
 

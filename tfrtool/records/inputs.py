@@ -134,3 +134,8 @@ def doublings(inputs: Sequence[Input]) -> Iterator[str]:
     if twins := [paths for paths in spellings.values() if len(paths) > 1]:
         more = f", and so are {counted(len(twins) - 1, 'more pair')}" if len(twins) > 1 else ""
         yield f"both {twins[0][0]} and {twins[0][1]} are inputs{more}: records may be read twice"
+
+
+def total_size(inputs: Sequence[Input]) -> int | None:
+    """In bytes as stored, unless one of them is a pipe."""
+    return None if any(item.size is None for item in inputs) else sum(item.size or 0 for item in inputs)

@@ -64,7 +64,7 @@ class _Scanner:
                 if not found:
                     found = damage.of_frames(self._place(), window[start:], final)
                     if segment.fault and found.kind == "truncated":
-                        found, told = damage.of_stream(self._place(), segment.fault, segment.compression), True
+                        found, told = (damage.of_stream(self._place(), segment.fault, segment.compression), True)
                     self.record += 1
                     yield found
                 found.size += end - start

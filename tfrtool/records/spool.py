@@ -3,6 +3,8 @@
 import pickle
 import tempfile
 import threading
+from collections.abc import Generator
+from itertools import count
 from typing import IO
 
 from tfrtool.errors import file_errors
@@ -37,3 +39,22 @@ class Spool:
     def close(self) -> None:
         if self._file:
             self._file.raw.close()  # type: ignore[attr-defined]  # What a full disk refused is not tried again.
+
+
+class Replay:
+    """Lets a stream that can be read only once be read many times, each as far as its reader likes."""
+
+    def __init__(self, chunks: Generator[Chunk], job: Job) -> None:
+        self._chunks, self._spool = chunks, Spool(job)
+        self._positions: list[int] = []
+        job.cleanup.callback(self._spool.close)
+
+    def read(self) -> Generator[Chunk]:
+        for number in count():
+            if number < len(self._positions):
+                yield self._spool.load(self._positions[number]).but(stalled=False)
+            elif (chunk := next(self._chunks, None)) is None:
+                return
+            else:
+                self._positions.append(self._spool.add(chunk))
+                yield chunk

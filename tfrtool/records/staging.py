@@ -74,10 +74,14 @@ class Target:
 class Staging:
     """A context that removes what was not committed, and the folders made for it."""
 
-    def __init__(self, inputs: Collection[Inode | None] = (), why_not_in_place: str = "") -> None:
+    def __init__(self) -> None:
         self.targets: list[Target] = []
-        self._inputs, self._why_not_in_place = set(inputs) - {None}, why_not_in_place
         self._folders: list[str] = []
+        self.protect((), "")
+
+    def protect(self, inputs: Collection[Inode | None], why_not_in_place: str) -> None:
+        """Inputs are never appended to. With a reason, they are not replaced either."""
+        self._inputs, self._why_not_in_place = set(inputs) - {None}, why_not_in_place
 
     def __enter__(self) -> Staging:
         return self

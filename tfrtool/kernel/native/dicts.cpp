@@ -188,6 +188,18 @@ Object from_dicts(Arguments& arguments) {
     return to_rows(out);
 }
 
+Object to_bytes(Arguments& arguments) {
+    PyObject* object;
+    arguments.parse("O", &object);
+    Rows rows = arguments.rows(object);
+    Object list(PyList_New(rows.count));
+    for (size_t i = 0; i < rows.count; i++) {
+        Span row = rows[i];
+        check(PyList_SetItem(list.get(), i, Object(PyBytes_FromStringAndSize(row.data(), row.size())).release()));
+    }
+    return list;
+}
+
 }  // namespace
 
-PyMethodDef dict_functions[] = {EXPORT(to_dicts), EXPORT(from_dicts), {}};
+PyMethodDef dict_functions[] = {EXPORT(to_dicts), EXPORT(to_bytes), EXPORT(from_dicts), {}};

@@ -253,7 +253,7 @@ Object unjoin(Arguments& arguments) {
                 count = std::max(count, list.steps);
             }
             context = record.features, lists = record.lists, record.lists.clear();
-            for (u32 step = row ? 0 : u32(first_step); step < count; step++) {
+            for (u32 step = row ? 0 : u32(first_step); enough && step < count; step++) {
                 record.features = context;
                 for (const Entry& list : lists)
                     if (step < list.steps && record.steps[list.first + step].kind)

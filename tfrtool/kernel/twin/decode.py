@@ -7,9 +7,7 @@ from itertools import accumulate
 
 from tfrtool.kernel.messages import message_class
 from tfrtool.kernel.twin.wire import Feature, Record, list_kind, read, read_all
-from tfrtool.kernel.values import (
-    BYTES, FLOAT, HEADER, INT64, NONE, Column, Content, Payload, Rows, Tally, Trait, ints,
-)
+from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, Column, Content, Payload, Rows, Tally, Trait, ints
 
 
 def _quirks(record: Record) -> int:

@@ -25,6 +25,10 @@ def to_dicts(frames: Rows, expected: int) -> list[Any]:
     return result
 
 
+def to_bytes(rows: Rows) -> list[bytes]:
+    return list(rows)
+
+
 class _Builder:
     """Makes the Features of one name. `hint` is the kind to take where the values leave it open."""
 
@@ -111,6 +115,8 @@ def from_dicts(items: Iterable[Any], hints: Rows, expected: int) -> Rows:
     it comes as integers. None leaves a feature out.
     """
     return Rows.of(
-        framed(item if isinstance(item, bytes) else write(_record(item, read(hints[row][HEADER:-4], expected), row)), row)
+        framed(
+            item if isinstance(item, bytes) else write(_record(item, read(hints[row][HEADER:-4], expected), row)), row
+        )
         for row, item in enumerate(items)
     )

@@ -28,12 +28,7 @@ def _entries(column: Column) -> Iterator[tuple[int, Any]]:
 
 
 def encode(
-    frames: Rows,
-    expected: int,
-    renames: dict[str, str | None],
-    keep_rest: bool,
-    columns: Iterable[Column],
-    lossy: bool,
+    frames: Rows, expected: int, renames: dict[str, str | None], keep_rest: bool, columns: Iterable[Column], lossy: bool
 ) -> tuple[Rows, list[str]]:
     """Write records anew, with the columns added. Also returns the names that the records had.
 
@@ -118,7 +113,8 @@ def unjoin(
 ) -> tuple[Rows, memoryview, memoryview]:
     """An Example for each step of SequenceExamples, with the context; and the row and step that each came from.
 
-    It starts at `first_step` of the first row, and stops once it has written `enough` bytes.
+    It starts at `first_step` of the first row, and stops once it has written `enough` bytes. With 0, it
+    only checks the records.
     """
 
     def examples() -> Iterator[tuple[bytes, int, int]]:
@@ -128,7 +124,8 @@ def unjoin(
             for name in record.lists:
                 if name in record.features:
                     raise Refusal("name-clash", row, name)
-            for step in range(0 if row else first_step, max(map(len, record.lists.values()), default=0)):
+            count = max(map(len, record.lists.values()), default=0) if enough else 0
+            for step in range(0 if row else first_step, count):
                 present = {n: s[step] for n, s in record.lists.items() if step < len(s) and s[step].kind}
                 yield framed(write(Record(Payload.EXAMPLE, record.features | present)), row), row, step
 

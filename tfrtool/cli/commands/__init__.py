@@ -1,0 +1,1 @@
+"""One module a command. `main.COMMANDS` lists them."""

@@ -1,0 +1,61 @@
+from collections import Counter
+
+import click
+
+from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.options import FEATURE, Parsed, fraction, pairs
+from tfrtool.cli.terminal import report, report_counts
+from tfrtool.engine.sink import manifest_json
+from tfrtool.errors import UsageError
+from tfrtool.stages.parts import ByValue, Fractions, Parts
+from tfrtool.wording import counted, listed
+
+_FRACTIONS = Parsed("NAME=FRACTION,...", lambda text: {name: fraction(f) for name, f in pairs(text).items()})
+
+
+@command(Takes.WRITING)
+@click.option(
+    "--fractions", type=_FRACTIONS, help="Parts at random, as in train=0.8,val=0.1,test=0.1. --seed fixes them."
+)
+@click.option(
+    "--by", type=FEATURE, help="With --fractions: hash this feature, so that a value never lands in two parts."
+)
+@click.option("--partition-by", type=FEATURE, help="A part for each value of this feature.")
+@click.option("--json", "as_json", is_flag=True, help="List the files and their counts as JSON.")
+def split(
+    request: Request, fractions: dict[str, float] | None, by: str | None, partition_by: str | None, as_json: bool
+) -> None:
+    """Divide records into shards, fractions, or a file for each value.
+
+    Shards come from --shards, --shard-records or --shard-size, within each part if there are parts. With
+    -o out/data.tfrecord, a part is out/data-train.tfrecord. It streams; past 64 files at once, it spills.
+
+    \b
+    Examples:
+      tfrtool split train.tfrecord --shards 8 -o out/train.tfrecord.gz
+      tfrtool split train.tfrecord --fractions train=0.9,val=0.1 --by user \\
+          -o out/data.tfrecord
+    """
+    is_sharded = any(request.values[name] is not None for name in ("shards", "shard_records", "shard_size"))
+    if fractions and partition_by is not None:
+        raise UsageError("give either --fractions or --partition-by")
+    if by is not None and not fractions:
+        raise UsageError("--by needs --fractions; for a file for each value, use --partition-by")
+    if not (is_sharded or fractions or partition_by is not None):
+        raise UsageError("say how to split: --shards, --shard-records, --shard-size, --fractions or --partition-by")
+    if request.output is None:
+        raise UsageError("split needs a name to make its files' names from, as in -o out/data.tfrecord")
+    data = request.data()
+    parts: Parts | None = None if partition_by is None else ByValue(partition_by)
+    parts = Fractions(fractions, by, data.plan.options.seed) if fractions else parts
+    written = request.write(data, request.output, parts=parts)
+
+    totals: Counter[str] = Counter()
+    for file in written:
+        totals[file.part if file.part and is_sharded else file.path] += file.records
+    if empty := [name for name, records in totals.items() if not records]:
+        request.reporter.warn(f"{counted(len(empty), 'part' if parts else 'shard')} got no records: {listed(empty)}")
+    if as_json:
+        report(manifest_json(written).rstrip())
+    else:
+        report_counts([*((records, name) for name, records in totals.items()), (totals.total(), "total")])

@@ -1,0 +1,134 @@
+"""The list of commands, and the one place where errors become messages and exit codes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from tfrtool import __version__
+from tfrtool.cli.terminal import say
+from tfrtool.errors import Error, UsageError
+from tfrtool.wording import nearest
+
+COMMANDS = {
+    "Look": ("cat", "head", "count"),
+    "Check": ("verify",),
+    "Reorganise": ("split", "shuffle", "compress", "zip"),
+    "Group": ("window", "batch", "group"),
+    "Convert": ("to-csv",),
+    "Set up": ("completion",),
+}
+
+
+class _Commands(click.Group):
+    """Loads only the command that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in COMMANDS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.list_commands(ctx):
+            module = cmd_name.replace("-", "_")
+            return getattr(import_module(f"tfrtool.cli.commands.{module}"), module)  # type: ignore[no-any-return]
+        if ctx.resilient_parsing:
+            return None
+        hint = f"; to see a file, try `tfrtool head {cmd_name}`" if os.path.exists(cmd_name) else ""
+        raise UsageError(f"there is no command {cmd_name!r}{hint or nearest(cmd_name, self.list_commands(ctx))}")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for title, names in COMMANDS.items():
+            formatter.write(("\n" if title == "Look" else "") + f"{title}:\n")
+            for name in names:
+                command = self.get_command(ctx, name)
+                formatter.write(f"  {name:{width}}  {command and command.get_short_help_str(100)}\n")
+
+
+def _show_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        from tfrtool import kernel
+
+        click.echo(f"tfrtool {__version__} (kernel: {kernel.DESCRIPTION})")
+        ctx.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "--version",
+    is_flag=True,
+    expose_value=False,
+    is_eager=True,
+    callback=_show_version,
+    help="Show the version and the kernel in use.",
+)
+def tfrtool() -> None:
+    """Inspect and transform TFRecord files, without TensorFlow."""
+
+
+class _Terminated(BaseException):
+    """A signal that asks us to end, as an exception, so that temporary files are removed on the way out."""
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise _Terminated(number)
+
+
+def _run() -> int:
+    """Click's own `main` is not used: it has other ideas about closed pipes and Ctrl-C."""
+    if "_TFRTOOL_COMPLETE" in os.environ:
+        tfrtool.main(prog_name="tfrtool")
+    try:
+        with tfrtool.make_context("tfrtool", sys.argv[1:]) as ctx:
+            code = tfrtool.invoke(ctx) or 0
+    except click.exceptions.Exit as done:
+        code = done.exit_code
+    sys.stdout.flush()
+    return code
+
+
+def _exit_code() -> int:
+    try:
+        return _run()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        advice = f" (see `{error.ctx.command_path} --help`)" if error.ctx else ""
+        say("error", " ".join(error.format_message().split()).removesuffix(".") + advice)
+        return 2
+    except Error as error:
+        say("error", str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        return 0
+    except OSError as error:
+        say("error", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        return 1
+    except MemoryError:
+        say("error", "out of memory; try a smaller --memory or -j")
+        return 1
+    except KeyboardInterrupt:
+        say("error", "interrupted")
+        return 130
+    except _Terminated as request:
+        say("error", f"ended by {signal.Signals(request.args[0]).name}")
+        return 128 + int(request.args[0])
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
+            signal.signal(number, _terminate)
+    # Arrow imports pandas wherever it is installed, which takes longer than most jobs. Nothing here needs it.
+    sys.modules["pandas"] = None  # type: ignore[assignment]
+    code = _exit_code()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(OSError):  # What could not be written is not tried again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(code)

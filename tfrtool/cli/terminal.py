@@ -1,0 +1,136 @@
+"""Standard error: messages, and a progress bar for a job that takes a while."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from tfrtool.job import Reporter
+from tfrtool.wording import one_line, printable
+
+PROGRESS_AFTER_SECONDS = 1.0
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
+
+
+def has_colour(descriptor: int) -> bool:
+    return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say(sort: str, message: str) -> None:
+    label = click.style(f"{sort}:", _COLOURS[sort], bold=True) if has_colour(2) else f"{sort}:"
+    if sys.stderr:
+        with suppress(OSError):
+            print(f"tfrtool: {label} {printable(message)}", file=sys.stderr, flush=True)
+
+
+def report(text: str) -> None:
+    """A line of a command's result, on standard output."""
+    sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def report_json(value: object) -> None:
+    import json
+
+    report(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def report_counts(rows: Sequence[tuple[int, str]]) -> None:
+    """As `wc` lists them."""
+    width = max(len(str(count)) for count, _ in rows)
+    report("\n".join(f"{count:{width}}  {one_line(name)}" for count, name in rows))
+
+
+class TerminalReporter(Reporter):
+    """A context, which takes its bar off the screen when it ends."""
+
+    def __init__(self, quiet: bool) -> None:
+        self.quiet = quiet
+        self._done = 0
+        self._total: int | None = 0
+        self._lock = threading.Lock()
+        self._ended = threading.Event()
+        self._bar: Any = None
+        self._thread: threading.Thread | None = None
+
+    def warn(self, message: str) -> None:
+        self.aside(say, "warning", message)
+
+    def note(self, message: str) -> None:
+        if not self.quiet:
+            self.aside(say, "note", message)
+
+    def expect(self, size: int | None) -> None:
+        self._total = None if size is None or self._total is None else self._total + size
+
+    def advance(self, size: int) -> None:
+        self._done += size
+
+    def aside(self, show: Any, *arguments: str) -> None:
+        """Print something where the bar was."""
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+            show(*arguments)
+            if self._bar:
+                self._bar.start()
+
+    def watch(self, prints_data: bool) -> TerminalReporter:
+        """No bar is shown where data goes to the screen, or to a program that may be drawing there."""
+        is_in_the_way = prints_data and (os.isatty(1) or stat.S_ISFIFO(os.fstat(1).st_mode))
+        if os.isatty(2) and not self.quiet and not is_in_the_way:
+            self._thread = threading.Thread(target=self._draw, daemon=True)
+            self._thread.start()
+        return self
+
+    def __enter__(self) -> TerminalReporter:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._ended.set()
+        if self._thread:
+            self._thread.join()
+
+    def _draw(self) -> None:
+        if self._ended.wait(PROGRESS_AFTER_SECONDS):
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns = [
+            progress.BarColumn(),
+            progress.DownloadColumn(),
+            progress.TransferSpeedColumn(),
+            progress.TimeRemainingColumn(),
+        ]
+        bar = progress.Progress(
+            "{task.description}",
+            *columns,
+            console=Console(stderr=True),
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        task = bar.add_task("reading", total=self._total, completed=self._done)
+        with self._lock:
+            self._bar = bar
+            bar.start()
+        while not self._ended.wait(0.1):
+            is_read = self._total is not None and self._done >= self._total
+            with self._lock:
+                bar.update(
+                    task, description="finishing" if is_read else "reading", total=self._total, completed=self._done
+                )
+                bar.refresh()
+        with self._lock:
+            self._bar = None
+            bar.stop()

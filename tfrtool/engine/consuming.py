@@ -1,0 +1,89 @@
+"""Runs a plan into Python's own objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from tfrtool import kernel
+from tfrtool.engine.plan import Plan, require_end
+from tfrtool.engine.runner import results
+from tfrtool.errors import UsageError
+from tfrtool.features.refusals import refusals
+from tfrtool.features.survey import Survey
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.convert import Convert
+from tfrtool.stages.join import are_joinable, joined
+from tfrtool.stages.keys import KeyByFeature, key_values
+
+if TYPE_CHECKING:
+    from tfrtool.features.spec import Spec
+
+
+def _each(plan: Plan, stage: Convert) -> Iterator[Any]:
+    with closing(results(plan.then(stage))) as chunks:
+        for chunk in chunks:
+            yield from chunk.made
+
+
+def _dicts(chunk: Chunk) -> list[Any]:
+    """A group that can't be one record is a list of its members."""
+    if not chunk.groups:
+        with refusals(chunk):
+            return kernel.to_dicts(chunk.frames, chunk.payload)
+    joinable = are_joinable(chunk)
+    if joinable.all():
+        return _dicts(joined(chunk))
+    members = _dicts(chunk.members())
+    bounds = enumerate(pairwise(chunk.groups[0]))
+    return [_dicts(chunk.slice(at, at + 1))[0] if joinable[at] else members[a:b] for at, (a, b) in bounds]
+
+
+def dicts(plan: Plan) -> Iterator[Any]:
+    return _each(plan, Convert(_dicts, "to dicts").but(most_elements=1024))
+
+
+def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
+    from tfrtool.features.dense import Parser
+    from tfrtool.features.spec import features_of
+
+    features = features_of(spec)
+    if target is not None and target not in features:
+        raise UsageError(f"the target {target!r} is not in the spec")
+    stage = Convert(Parser(features), "to NumPy", frozenset(features))
+    # Padding can make a small record large.
+    is_padded = any(feature.is_padded for feature in features.values())
+    elements = _each(plan, stage.but(most_elements=(4 if plan.shape.depth else 256) if is_padded else None))
+    return elements if target is None else ((element, element.pop(target)) for element in elements)
+
+
+def table(plan: Plan) -> Any:
+    import pyarrow as pa
+
+    from tfrtool.features.arrow import to_arrays, to_table
+
+    require_end(plan.shape, "arrow()")
+    survey, parts = Survey(), []
+    for found, part in _each(plan, Convert(lambda chunk: [(Survey(chunk), (len(chunk), to_arrays(chunk)))])):
+        survey.merge(found)
+        parts.append(part)
+    return pa.concat_tables(to_table(survey, *part) for part in parts) if parts else pa.table({})
+
+
+def reduced(
+    plan: Plan, by: str, init: Callable[[Any], Any], step: Callable[[Any, Any], Any], finish: Callable[[Any], Any]
+) -> dict[Any, Any]:
+    """A key is one value, a tuple of several, or None where the feature has none."""
+
+    def plain(key: bytes) -> Any:
+        values = key_values(key)
+        return tuple(values) if len(values) > 1 else values[0] if values else None
+
+    require_end(plan.shape, "reduce()")
+    states: dict[bytes, Any] = {}
+    pairs = Convert(lambda chunk: list(zip(chunk.keys or (), _dicts(chunk), strict=True))).but(most_elements=1024)
+    for key, record in _each(plan.then(KeyByFeature(by)), pairs):
+        states[key] = step(states[key] if key in states else init(plain(key)), record)
+    return {plain(key): finish(states[key]) for key in sorted(states)}

@@ -1,0 +1,56 @@
+"""How many elements a plan gives, in all and from each input."""
+
+from collections import Counter
+from contextlib import closing
+from typing import NamedTuple
+
+from tfrtool.engine.files import FileReading
+from tfrtool.engine.plan import Plan, require_end
+from tfrtool.engine.runner import Run
+from tfrtool.job import Job
+from tfrtool.records import chunk as chunks
+from tfrtool.records.chunk import RECORD_BITS, Chunk
+
+
+class FileCount(NamedTuple):
+    path: str
+    compression: str | None  # None for a file that was never opened.
+    records: int
+    bytes: int  # As stored.
+
+
+class Counts(NamedTuple):
+    records: int
+    files: list[FileCount]
+
+
+def _by_file(chunk: Chunk) -> dict[int, int]:
+    """A group counts for the file of its first record."""
+    if isinstance(chunk.origins, chunks.Run):
+        return {chunk.file_of(0): len(chunk)}
+    import numpy as np
+
+    places = np.frombuffer(chunk.element_origins().joined, np.int64)[1::3]
+    files, counts = np.unique(places >> RECORD_BITS, return_counts=True)
+    return dict(zip(files.tolist(), counts.tolist(), strict=True))
+
+
+def count(plan: Plan) -> Counts:
+    require_end(plan.shape, "counting")
+    totals: Counter[int] = Counter()
+    with Job(plan.options) as job:
+        run = Run(plan, job, lossy=True)
+        if isinstance(run.reading, FileReading) and not run.stages:
+            found = run.reading.each(_by_file, depth=1 << 16)  # Counts are small, so no file waits for another.
+        else:
+            found = (_by_file(chunk) for chunk in run.chunks())
+        with closing(found):
+            for counts in found:
+                totals.update(counts)
+        run.conclude()
+        job.tell_skipped()
+    files = [
+        FileCount(item.path, item.compression, totals[number], item.bytes_read if item.size is None else item.size)
+        for number, item in enumerate(run.reading.inputs)
+    ]
+    return Counts(totals.total(), files)

@@ -1,0 +1,135 @@
+"""The source that reads record files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfrtool.engine.plan import Reading, Source
+from tfrtool.errors import Error
+from tfrtool.features.survey import names_in
+from tfrtool.job import Job, salt_of
+from tfrtool.kernel.values import Payload
+from tfrtool.records import inputs
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.damage import Damage
+from tfrtool.records.lanes import lanes
+from tfrtool.records.scanner import scan
+from tfrtool.stages.base import Shape
+from tfrtool.wording import listed
+
+if TYPE_CHECKING:
+    from tfrtool.records.spool import Replay
+
+T = TypeVar("T")
+
+SECOND_LOOK_BYTES = 1 << 26
+
+
+class Files(Source):
+    def __init__(
+        self,
+        patterns: Sequence[str],
+        payload: Payload | None = None,
+        shuffled: bool = False,
+        seed: int | None = None,
+        interleave: tuple[int, int] | None = None,
+    ) -> None:
+        self.patterns, self.payload = patterns, payload
+        self.shuffled, self.seed, self.interleave = shuffled, seed, interleave
+        self.label = f"read {listed(patterns)}" + ", shuffle-files" * shuffled
+        self.label += ", interleave {}:{}".format(*interleave) if interleave else ""
+        self.shape = Shape(by_file=not interleave)
+
+    def but(self, **changes: Any) -> Files:
+        kept = {name: getattr(self, name) for name in ("patterns", "payload", "shuffled", "seed", "interleave")}
+        return Files(**kept | changes)
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> FileReading:
+        return FileReading(self, job, repeated)
+
+
+class FileReading(Reading):
+    def __init__(self, source: Files, job: Job, repeated: bool) -> None:
+        self.source, self.job, self.repeated = source, job, repeated
+        self.inputs = inputs.expand(source.patterns)
+        inputs.require_all(self.inputs)
+        for doubt in (*inputs.doublings(self.inputs), *inputs.shortfalls(self.inputs)):
+            job.warn(doubt)
+        self.first_number = len(job.paths)
+        job.paths.extend(item.path for item in self.inputs)
+        self.is_cheap_to_replay = all(item.size is not None for item in self.inputs)
+        self._replays: dict[int, Replay] = {}
+        self._told: set[tuple[int, int | None]] = set()  # Damage that was counted, should a file be read again.
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        order = list(range(len(self.inputs)))
+        if self.source.shuffled:
+            seed = self.job.options.seed if self.source.seed is None else self.source.seed
+            order.sort(key=lambda index: salt_of(seed, "shuffle-files", epoch, index))
+        if not self.source.interleave:
+            return self.each(lambda chunk: chunk, 2, order)
+        from tfrtool.stages.interleave import interleave
+
+        self._expect()
+        return interleave((self._sound(i, self._events(i)) for i in order), *self.source.interleave, self.job)
+
+    def each(self, make: Callable[[Chunk], T], depth: int, order: Sequence[int] = ()) -> Generator[T]:
+        """What `make` makes of each chunk, on the thread that read it."""
+        order = order or range(len(self.inputs))
+
+        def read(position: int) -> Generator[T | Damage]:
+            with closing(self._events(order[position])) as events:
+                yield from (event if isinstance(event, Damage) else make(event) for event in events)
+
+        self._expect()
+        with closing(lanes([self.inputs[index] for index in order], read, self.job, depth)) as files:
+            for index, (_, events) in zip(order, files, strict=True):
+                yield from self._sound(index, events)
+
+    def _expect(self) -> None:
+        self.job.options.reporter.expect(inputs.total_size(self.inputs))
+
+    def _events(self, index: int) -> Generator[Chunk | Damage]:
+        events = scan(self.inputs[index], self.first_number + index, self.job, self.source.payload)
+        if not self.repeated or self.inputs[index].size is not None:
+            return events
+        from tfrtool.records.spool import Replay
+
+        if index not in self._replays:
+            self._replays[index] = Replay(self._sound(index, events), self.job)
+        return self._replays[index].read()
+
+    def _sound(self, index: int, events: Iterable[T | Damage]) -> Generator[T]:
+        """Stop at damage, or count it and go on."""
+        damage = None  # Its size is known only when the next event comes.
+        for event in events:
+            self._count(index, damage)
+            damage = event if isinstance(event, Damage) else None
+            if not isinstance(event, Damage):
+                yield event
+            elif not self.job.options.skip_errors:
+                raise event.error()
+        self._count(index, damage)
+
+    def _count(self, index: int, damage: Damage | None) -> None:
+        if damage and (index, damage.place.offset) not in self._told:
+            self._told.add((index, damage.place.offset))
+            self.job.skip(str(damage.error()), size=damage.size)
+
+    def names(self) -> set[str]:
+        names: set[str] = set()
+        left = SECOND_LOOK_BYTES
+        with suppress(Error):
+            for chunk in self._quietly():
+                names |= names_in(chunk)
+                if (left := left - chunk.frames.size) < 0:
+                    break
+        return names
+
+    def _quietly(self) -> Iterator[Chunk]:
+        for index, item in enumerate(self.inputs):
+            if item.size is not None:
+                events = scan(inputs.Input(item.path), self.first_number + index, self.job, self.source.payload)
+                yield from (event for event in events if isinstance(event, Chunk))

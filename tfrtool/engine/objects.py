@@ -1,0 +1,128 @@
+"""Sources that make records of Python's own objects."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any
+
+from tfrtool import kernel
+from tfrtool.engine.plan import Reading, Source
+from tfrtool.errors import DataError, Place, UsageError
+from tfrtool.features.refusals import reason_for
+from tfrtool.job import Job
+from tfrtool.kernel.values import FLOAT, INT64, Column, Payload, Refusal, Rows, ints
+from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, Run
+
+PATIENCE_SECONDS = 0.05
+
+_NO_HINT = kernel.frame(Rows.of([b""]))
+
+
+def frame_of(record: Any, place: Place) -> bytes:
+    try:
+        return kernel.from_dicts([record], _NO_HINT, Payload.LIKELY_EXAMPLE)[0]
+    except Refusal as refusal:
+        raise DataError(place, reason_for(refusal, Payload.LIKELY_EXAMPLE)) from None
+
+
+class Generated(Source):
+    """`make(size)` gives frames, about `size` bytes at a time. `is_once` says that it can't be called twice."""
+
+    def __init__(self, label: str, make: Callable[[int], Iterator[Rows]], is_once: bool = False) -> None:
+        self.label, self.make, self.is_once = label, make, is_once
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        return _GeneratedReading(self, job, repeated)
+
+
+class _GeneratedReading(Reading):
+    def __init__(self, source: Generated, job: Job, repeated: bool) -> None:
+        self.source, self.job, self.number = source, job, len(job.paths)
+        job.paths.append(source.label)
+        self._replay = None
+        if repeated and source.is_once:
+            from tfrtool.records.spool import Replay
+
+            self._replay = Replay(self._made(), job)
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        return self._replay.read() if self._replay else self._made()
+
+    def _made(self) -> Generator[Chunk]:
+        place = self.number << RECORD_BITS
+        for frames in filter(len, self.source.make(self.job.chunk_bytes)):
+            yield Chunk(frames, Run(place, NO_OFFSET), self.job.paths, Payload.LIKELY_EXAMPLE)
+            place += len(frames)
+
+
+def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Source:
+    def make(size: int) -> Iterator[Rows]:
+        frames: list[bytes] = []
+        held, since = 0, time.monotonic()
+        try:
+            for number, record in enumerate(records() if callable(records) else records):
+                frames.append(frame_of(record, Place("iterable", number)))
+                held += len(frames[-1])
+                if held >= size or time.monotonic() - since > PATIENCE_SECONDS:
+                    ready, frames, held = Rows.of(frames), [], 0
+                    yield ready
+                    since = time.monotonic()
+        except Exception:
+            yield Rows.of(frames)  # What came before the failure still counts.
+            raise
+        yield Rows.of(frames)
+
+    return Generated("iterable", make, is_once=isinstance(records, Iterator))
+
+
+def _numbers(name: str, array: Any) -> Column:
+    import numpy as np
+
+    kind, rows = FLOAT if array.dtype.kind == "f" else INT64, np.arange(len(array) + 1)
+    values = np.ascontiguousarray(array, np.float32 if kind == FLOAT else np.int64).reshape(-1)
+    return Column(name, kind, rows[:-1], rows * (array.size // len(array)), values)
+
+
+def from_arrays(arrays: Mapping[str, Any]) -> Source:
+    """Arrays of numbers are encoded a column at a time; text and ragged lists, a record at a time."""
+    import numpy as np
+
+    if len(lengths := {len(array) for array in arrays.values()}) != 1:
+        raise UsageError(f"the arrays must have one length along their first axis, not {sorted(lengths)}")
+    (count,) = lengths
+    dense = {name: np.asarray(array) for name, array in arrays.items() if hasattr(array, "__array__")}
+    numeric = {
+        n: a for n, a in dense.items() if a.dtype.kind in "fib" or (a.dtype.kind == "u" and a.max(initial=0) < 2**63)
+    }
+    rest = {name: dense.get(name, array) for name, array in arrays.items() if name not in numeric}
+
+    def make(size: int) -> Iterator[Rows]:
+        start, step = 0, 1
+        while start < count:
+            stop = min(start + step, count)
+            records = ((row, {name: array[row] for name, array in rest.items()}) for row in range(start, stop))
+            if rest:
+                frames = Rows.of(frame_of(record, Place("arrays", row)) for row, record in records)
+            else:
+                frames = _empty_frames(stop - start)
+            columns = [_numbers(name, array[start:stop]) for name, array in numeric.items()]
+            yield (frames := kernel.encode(frames, Payload.LIKELY_EXAMPLE, {}, True, columns, False)[0])
+            start, step = stop, max(1, min(8 * step, size * len(frames) // frames.size))
+
+    return Generated("arrays", make)
+
+
+def _empty_frames(count: int) -> Rows:
+    return kernel.frame(Rows(b"", bytes(8 * (count + 1))))
+
+
+def from_range(numbers: range, name: str) -> Source:
+    def make(size: int) -> Iterator[Rows]:
+        step = size // 48 + 1
+        for start in range(0, len(numbers), step):
+            count = len(piece := numbers[start : start + step])
+            column = Column(name, INT64, ints(range(count)), ints(range(count + 1)), ints(piece))
+            yield kernel.encode(_empty_frames(count), Payload.LIKELY_EXAMPLE, {}, True, [column], False)[0]
+
+    return Generated(f"range {numbers.start}:{numbers.stop}:{numbers.step}", make)

@@ -1,0 +1,96 @@
+"""Rules that rewrite a plan to do less work. None changes the result of a plan that succeeds."""
+
+from collections.abc import Callable
+
+from tfrtool.engine.plan import Plan
+from tfrtool.errors import UsageError
+from tfrtool.stages.base import Mode, Stage
+from tfrtool.stages.limits import Take
+from tfrtool.wording import nearest
+
+Rule = Callable[[Plan], list[Stage]]
+
+
+def _hoisted(plan: Plan, may_swap: Callable[[Stage, Stage, bool], bool]) -> list[Stage]:
+    """Move each stage up as far as `may_swap(earlier, later, is_cut_short)` lets it."""
+    stages = list(plan.stages)
+    for index in range(len(stages)):
+        # Where a take follows, a stage that moves past a reordering would meet, and might fail on, more records.
+        is_cut_short = any(isinstance(stage, Take) for stage in stages[index + 1 :])
+        while index and may_swap(stages[index - 1], stages[index], is_cut_short):
+            stages[index - 1 : index + 1] = stages[index], stages[index - 1]
+            index -= 1
+    return stages
+
+
+def _disturbs(writer: Stage, reader: Stage) -> bool:
+    return reader.reads is None or any(map(writer.changes, reader.reads))
+
+
+def drop_noops(plan: Plan) -> list[Stage]:
+    """Leave out stages that do nothing, so that frames pass untouched."""
+    return [stage for stage in plan.stages if not stage.is_noop]
+
+
+def narrow(plan: Plan) -> list[Stage]:
+    """Remove features before records are sorted or shuffled, so that only those needed are held."""
+    return _hoisted(plan, lambda a, b, cut: b.narrows and a.carries and not cut and not _disturbs(b, a))
+
+
+def push_filters(plan: Plan) -> list[Stage]:
+    """Filter before sorting and before rewriting, so that dropped records are neither held nor encoded."""
+    is_flat = not any(shape.depth for shape in plan.shapes())
+
+    def may_swap(earlier: Stage, later: Stage, is_cut_short: bool) -> bool:
+        can_pass = earlier.one_for_one and not _disturbs(earlier, later)
+        return later.filters and is_flat and (can_pass or (earlier.orders and not is_cut_short))
+
+    return _hoisted(plan, may_swap)
+
+
+def push_limits(plan: Plan) -> list[Stage]:
+    """Take and skip before stages that give one element for each."""
+    return _hoisted(plan, lambda earlier, later, _: later.mode is Mode.COUNTING and earlier.one_for_one)
+
+
+def fuse(plan: Plan) -> list[Stage]:
+    """Give neighbouring record-by-record stages one trip to a worker."""
+    stages = list(plan.stages)
+    for index, stage in enumerate(stages[1:], 1):
+        pair = stages[index - 1], stage
+        # A function that stays in the caller's process, and a result made for it, stay on their own.
+        if all(s.mode is Mode.RECORD and s.in_workers == s.runs_python and s.travels for s in pair):
+            stages[index] = stage.but(fused=True)
+    return stages
+
+
+RULES: dict[str, Rule] = {
+    "drop-noops": drop_noops,
+    "narrow": narrow,
+    "push-filters": push_filters,
+    "push-limits": push_limits,
+    "fuse": fuse,
+}
+_REORDERING = (narrow, push_filters, push_limits)
+
+
+def parse_rules(text: str) -> tuple[str, ...]:
+    names = [name.strip().lower().replace("_", "-") for name in text.split(",")]
+    for name in names:
+        if name not in (*RULES, "default", "none"):
+            raise UsageError(f"there is no rule {name!r}{nearest(name, RULES)}")
+    return tuple(name for name in RULES if name in names or "default" in names)
+
+
+def optimise(plan: Plan) -> Plan:
+    for name, rule in RULES.items():
+        is_wanted = plan.options.rules is None or name in plan.options.rules
+        # Where errors are skipped, any stage may drop a record, so none may pass another.
+        if is_wanted and not (plan.options.skip_errors and rule in _REORDERING):
+            plan = plan._replace(stages=tuple(rule(plan)))
+    return plan
+
+
+def explain(plan: Plan) -> str:
+    before, after = ("".join(f"  {line}\n" for line in p.lines()) for p in (plan, optimise(plan)))
+    return f"plan\n{before}optimised\n{after}"

@@ -1,0 +1,127 @@
+"""Where a job writes, and under which names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from tfrtool.errors import UsageError
+from tfrtool.records import names
+from tfrtool.records.inputs import Input
+from tfrtool.records.staging import inode_of, is_direct
+from tfrtool.wording import parse_size
+
+COMPRESSIONS = ("none", "gzip", "zlib")
+
+
+class Output(NamedTuple):
+    path: str | None = "-"  # None puts each input's result beside it.
+    compression: str | None = None
+    level: int | None = None
+    shards: int | None = None
+    shard_records: int | None = None
+    shard_size: int | None = None
+    manifest: str | None = None
+    force: bool = False
+
+    @property
+    def is_per_input(self) -> bool:
+        return self.path is None or self.path.endswith(("/", os.sep))
+
+    @property
+    def is_sharded(self) -> bool:
+        return bool(self.shards or self.shard_records or self.shard_size)
+
+    def check(self, has_parts: bool) -> None:
+        sizes = [size for size in (self.shards, self.shard_records, self.shard_size) if size is not None]
+        if len(sizes) > 1:
+            raise UsageError("give only one of --shards, --shard-records and --shard-size")
+        if sizes and sizes[0] < 1:
+            raise UsageError("the number or size of shards must be at least 1")
+        if (self.shards or 0) > names.MAX_FILES:
+            raise UsageError(f"{self.shards:,} shards are over the limit of {names.MAX_FILES:,} files")
+        if self.compression not in (None, *COMPRESSIONS):
+            raise UsageError(f"the compression must be none, gzip or zlib, not {self.compression!r}")
+        if self.level is not None and not 0 <= self.level <= 9:
+            raise UsageError(f"the level must be from 0 to 9, not {self.level}")
+        if self.path == "":
+            raise UsageError("the output's name is empty")
+        if (sizes or has_parts) and self.path and is_direct(self.path):
+            raise UsageError("several files need a name to be made from; give one, as in -o out/data.tfrecord")
+
+    def compression_for(self, path: str) -> str:
+        return self.compression or names.split_compression(path)[1]
+
+    def paths_for(self, inputs: Sequence[Input], suffix: str | None) -> list[str]:
+        """The name of each input's own output. `suffix` is that of the format, where it is another."""
+        paths: dict[str, Input] = {}
+        for item in inputs:
+            if item.size is None:
+                raise UsageError(f"{item.path} is a pipe, and has no name to give an output; use -o FILE")
+            path = item.path if self.path is None else os.path.join(self.path, item.relative)
+            path = names.split_compression(path)[0] + suffix if suffix else path
+            path = names.with_compression(path, self.compression) if self.compression else path
+            if paths.setdefault(path, item) is not item:
+                raise UsageError(f"{paths[path].path} and {item.path} would both be written to {path}")
+            if self.path is None and path == item.path:
+                raise UsageError(f"the result for {path} would have the same name; give it another with -o")
+            if self.path is None and os.path.lexists(path) and not self.force:
+                raise UsageError(f"{path} exists; --force replaces it")
+        return list(paths)
+
+
+class OutputOptions(TypedDict, total=False):
+    compression: str | None
+    level: int | None
+    shards: int | None
+    shard_records: int | None
+    shard_size: int | str | None
+    manifest: str | os.PathLike[str] | None
+    force: bool
+
+
+def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Output:
+    given: dict[str, Any] = dict(options)
+    for name, convert in (("shard_size", parse_size), ("manifest", os.fspath)):
+        given[name] = None if given.get(name) is None else convert(given[name])
+    return Output(None if path is None else os.fspath(path), **given)
+
+
+def part_path(path: str, part: str) -> str:
+    stem, suffix = names.split_suffixes(path)
+    return f"{stem}-{part}{suffix}"
+
+
+def shard_path(path: str, number: int, total: int) -> str:
+    stem, suffix = names.split_suffixes(path)
+    return str(names.Shard(stem, number, total, suffix))
+
+
+def own_outputs(inputs: Sequence[Input], path: str, parts: str | None) -> list[str]:
+    """Inputs that a pattern found beside others, under names that this job writes."""
+    if path.endswith(("/", os.sep)):
+        family = re.escape(os.path.join(os.path.abspath(path), "")) + ".*"
+    else:
+        stem, suffix = map(re.escape, names.split_suffixes(os.path.abspath(path)))
+        family = stem + f"-(?:{parts})" * bool(parts) + r"(-\d{5,}-of-\d{5,})?" + suffix
+    found = [item.path for item in inputs if item.found and re.fullmatch(family, os.path.abspath(item.path))]
+    return found if len(found) < len(inputs) else []
+
+
+def older_outputs(
+    bases: Collection[str], written: Collection[str], inputs: Sequence[Input]
+) -> Iterator[tuple[str, bool]]:
+    """Files named as `bases` or as shards of them that were not written now, and whether each is an input."""
+    bases, written = set(map(os.path.normpath, bases)), set(map(os.path.normpath, written))
+    inodes = {item.inode for item in inputs}
+    for folder in sorted({os.path.dirname(base) for base in bases}):
+        for name in sorted(os.listdir(folder or ".")) if os.access(folder or ".", os.R_OK) else ():
+            path = os.path.join(folder, name)
+            shard = names.Shard.parse(path)
+            is_ours = path in bases or (shard and shard.stem + shard.suffix in bases)
+            if is_ours and path not in written and os.path.isfile(path):
+                is_input = inode_of(path) in inodes
+                if shard or not is_input:  # A file that was split into shards beside itself is no older output.
+                    yield path, is_input

@@ -1,0 +1,83 @@
+"""A job, as a value: a source, stages and options."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+from tfrtool.errors import UsageError
+from tfrtool.job import Job, Options
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.inputs import Input
+from tfrtool.stages.base import Mode, Shape, Stage
+
+
+class Reading:
+    """A source, opened for one job."""
+
+    inputs: Sequence[Input] = ()
+    is_cheap_to_replay = False
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        """`epoch` tells apart the rounds of a repeat that are to be shuffled anew."""
+        raise NotImplementedError
+
+    def names(self) -> set[str]:
+        """Some of the records' features, where looking disturbs nothing."""
+        return set()
+
+    def conclude(self) -> None:
+        """Called once the job has all that it wants."""
+
+
+class Source:
+    label = ""
+    shape = Shape()
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        """`repeated` says that `chunks` will be called again, even on what can be read only once."""
+        raise NotImplementedError
+
+
+class Plan(NamedTuple):
+    source: Source
+    stages: tuple[Stage, ...] = ()
+    options: Options = Options()
+
+    def shapes(self) -> list[Shape]:
+        """Before each stage, and after the last."""
+        shapes = [self.source.shape]
+        for stage in self.stages:
+            if stage.mode is Mode.EXCHANGE:
+                require_end(shapes[-1], stage.label)
+            shapes.append(stage.shape(shapes[-1]))
+        return shapes
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes()[-1]
+
+    @property
+    def label(self) -> str:
+        return "; ".join([self.source.label, *(stage.label for stage in self.stages)])
+
+    def then(self, stage: Stage) -> Plan:
+        """Refuses at once what can't work."""
+        ordinal = sum(type(earlier) is type(stage) for earlier in self.stages)
+        plan = self._replace(stages=(*self.stages, stage.but(ordinal=ordinal)))
+        plan.shapes()
+        return plan
+
+    def lines(self) -> list[str]:
+        rows = [(self.source.label, "")]
+        for stage in self.stages:
+            reads = "all" if stage.reads is None else ", ".join(sorted(stage.reads))
+            facts = [stage.mode.value, "in worker processes" * stage.in_workers, f"decodes {reads}" * bool(reads)]
+            rows.append(("+ " * stage.fused + stage.label, "; ".join(filter(None, facts))))
+        width = min(48, max(len(label) for label, facts in rows if facts)) if self.stages else 0
+        return [f"{label:{width}}  [{facts}]" if facts else label for label, facts in rows]
+
+
+def require_end(shape: Shape, what: str) -> None:
+    if shape.endless:
+        raise UsageError(f"{what} would never end after a repeat for ever; add --take N, or repeat N times")

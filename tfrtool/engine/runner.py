@@ -1,0 +1,179 @@
+"""Runs a plan on this machine. With one job, and no worker process, all of it is on the calling thread."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import cache, cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any
+
+from tfrtool.engine import trip
+from tfrtool.engine.optimiser import optimise
+from tfrtool.engine.plan import Plan
+from tfrtool.errors import Error
+from tfrtool.job import Job, salt_of
+from tfrtool.job.threads import in_order
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Log, Mode, Stage
+from tfrtool.stages.rounds import Repeat
+
+if TYPE_CHECKING:
+    from tfrtool.job.workers import Workers
+
+SLICE_SECONDS = 0.05  # How long a Python function should run on one trip.
+
+
+class Run:
+    """`lossy` says that no record will be written, so unknown fields may be dropped."""
+
+    def __init__(self, plan: Plan, job: Job, lossy: bool, repeated: bool = False) -> None:
+        self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
+        self.logs = [Log() for _ in self.stages]
+        self.memory = job.options.memory // max(1, sum(stage.holds for stage in self.stages))
+        repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
+        self.reading = plan.source.open(job, repeated, lossy)
+        if sent := [stage for stage in self.stages if stage.in_workers]:
+            list(self._in_workers(trip.prepare, [sent]))
+
+    def chunks(self, epoch: int = 0) -> Generator[Chunk]:
+        return self.stream(len(self.stages), epoch)
+
+    def conclude(self) -> None:
+        self.reading.conclude()
+        source_names = cache(self.reading.names)
+
+        def names_before(index: int) -> set[str]:
+            return reduce(lambda names, stage: stage.names_after(names), self.stages[:index], source_names())
+
+        for index, stage in enumerate(self.stages):
+            stage.conclude(self.logs[index], partial(names_before, index), self.job)
+
+    def stream(self, end: int, epoch: int, quiet: bool = False) -> Generator[Chunk]:
+        """The output of the first `end` stages."""
+        if not end:
+            yield from self.reading.chunks(epoch)
+            return
+        start = end - 1
+        while self.stages[start].fused:
+            start -= 1
+        stages = [self._bound(stage, epoch) for stage in self.stages[start:end]]
+        with closing(self.stream(start, epoch, quiet)) as chunks:
+            if stages[0].mode is Mode.RECORD:
+                yield from self.through(stages, self.logs[start:end], chunks, quiet)
+            else:
+                yield from filter(len, stages[0].stream(_Feed(self, start, stages[0], epoch, chunks)))
+
+    def _bound(self, stage: Stage, epoch: int) -> Stage:
+        seed = self.job.options.seed if stage.seed is None else stage.seed
+        salt = salt_of(seed, stage.label.split()[0], stage.ordinal, epoch) if stage.is_random else 0
+        return stage.but(salt=salt, lossy=self.lossy, skip_errors=self.job.options.skip_errors)
+
+    @cached_property
+    def _workers(self) -> Workers:
+        from tfrtool.job.workers import Workers
+
+        return self.job.cleanup.enter_context(Workers(self.job.threads.count))
+
+    def _in_workers(
+        self, work: Callable[[Any], Any], items: Iterable[Any], urgent: Callable[[Any], bool] | None = None
+    ) -> Generator[Any]:
+        from concurrent.futures import BrokenExecutor
+
+        try:
+            yield from in_order(partial(self._workers.submit, work), items, 2 * self.job.threads.count + 1, urgent)
+        except BrokenExecutor:
+            raise Error(
+                "a worker process died: its function crashed, exited, or was killed for want of memory"
+            ) from None
+
+    def through(
+        self, stages: Sequence[Stage], logs: Sequence[Log], chunks: Iterable[Chunk], quiet: bool
+    ) -> Generator[Chunk]:
+        """Run record-by-record stages on the job's threads or workers, and take in what they found in order."""
+        runs_python = any(stage.runs_python for stage in stages)
+        most = min((stage.most_elements for stage in stages if stage.most_elements), default=1 << 32)
+        step = 1 if runs_python else most
+        sent: deque[Chunk] = deque()
+
+        def pieces() -> Iterator[Chunk]:
+            for chunk in chunks:
+                start = 0
+                while start < len(chunk):
+                    sent.append(chunk.slice(start, start + step) if step < len(chunk) else chunk)
+                    start += len(sent[-1])
+                    yield sent[-1].but(stalled=False) if chunk.stalled and start < len(chunk) else sent[-1]
+
+        with closing(self._outcomes(stages, pieces())) as outcomes:
+            for outcome in outcomes:
+                piece = sent.popleft()
+                if runs_python:
+                    pace = int(len(piece) * SLICE_SECONDS / max(outcome.seconds, 1e-6))
+                    step = max(1, min(pace, 4 * step, most))
+                if not all(map(Log.agrees_with, logs, outcome.logs)):
+                    (outcome,) = self._outcomes(stages, iter([piece]), logs)
+                for log, found in zip(logs, outcome.logs, strict=True):
+                    self._take_in(log, found, quiet)
+                yield from outcome.chunks
+                if outcome.error:
+                    raise outcome.error
+
+    def _outcomes(
+        self, stages: Sequence[Stage], chunks: Iterator[Chunk], logs: Sequence[Log] = ()
+    ) -> Generator[trip.Outcome]:
+        work = partial(trip.travel, stages, earlier=logs)
+        if any(stage.in_workers for stage in stages):
+            # Pickling moves the frames' offsets, which a Run of origins relies on.
+            yield from self._in_workers(work, (chunk.with_frames(chunk.frames) for chunk in chunks), _is_stalled)
+        elif any(stage.runs_python for stage in stages):
+            yield from map(work, chunks)
+        else:
+            yield from self.job.threads.map(work, chunks, _is_stalled)
+
+    def _take_in(self, log: Log, found: Log, quiet: bool) -> None:
+        log.merge(found)
+        for topic, message in found.notes.items():
+            self.job.note(message, topic)
+        for topic, message in found.warnings.items():
+            self.job.warn(message, topic)
+        if found.skipped and not quiet:
+            self.job.skip(found.skipped[0], len(found.skipped))
+
+
+def _is_stalled(chunk: Chunk) -> bool:
+    return chunk.stalled
+
+
+class _Feed:
+    def __init__(self, run: Run, index: int, stage: Stage, epoch: int, chunks: Generator[Chunk]) -> None:
+        self._run, self._index, self._stage, self._epoch, self._chunks = run, index, stage, epoch, chunks
+        self.job, self.log, self.memory = run.job, run.logs[index], run.memory
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return self._chunks
+
+    def again(self, round_number: int) -> Generator[Chunk]:
+        return self._run.stream(self._index, salt_of(self._epoch, round_number) if round_number else self._epoch)
+
+    def twice(self) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+        before = self._run.stages[: self._index]
+        is_cheap = all(s.mode in (Mode.RECORD, Mode.COUNTING) and not s.runs_python for s in before)
+        if is_cheap and self._run.reading.is_cheap_to_replay:
+            return self._chunks, self._run.stream(self._index, self._epoch, quiet=True)
+        from tfrtool.records.spool import Replay
+
+        replay = Replay(self._chunks, self.job)
+        return replay.read(), replay.read()
+
+    def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
+        part = stage.but(salt=self._stage.salt, lossy=self._stage.lossy, skip_errors=self._stage.skip_errors)
+        return self._run.through([part], [self.log], chunks, quiet)
+
+
+def results(plan: Plan) -> Generator[Chunk]:
+    """The plan's chunks, for a caller that writes no records."""
+    with Job(plan.options) as job:
+        run = Run(plan, job, lossy=True)
+        yield from run.chunks()
+        run.conclude()
+        job.tell_skipped()

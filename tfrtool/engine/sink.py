@@ -1,0 +1,194 @@
+"""Writes a job's chunks to its files, and commits them together."""
+
+from __future__ import annotations
+
+import os
+import select
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tfrtool import kernel
+from tfrtool.engine import routing
+from tfrtool.engine.output import Output, older_outputs, own_outputs, part_path, shard_path
+from tfrtool.engine.routing import Destination
+from tfrtool.errors import Error, UsageError, file_errors
+from tfrtool.job import Job
+from tfrtool.job.threads import Backlog
+from tfrtool.kernel.values import HEADER, Rows
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.inputs import Input
+from tfrtool.records.names import natural_order, split_compression
+from tfrtool.records.staging import Staging, inode_of, is_direct
+from tfrtool.records.writer import open_writer
+from tfrtool.stages.parts import Parts
+from tfrtool.wording import counted, listed, printable
+
+
+class Written(NamedTuple):
+    """One output file. `part` is its name in a split by fractions or values."""
+
+    path: str
+    records: int
+    part: str | None = None
+
+
+class Content(NamedTuple):
+    """What the chunks hold."""
+
+    suffix: str | None = None  # Of the format. None is records.
+    is_styled: bool = False  # Text that was made for a terminal, and is safe there.
+    is_shuffled: bool = False  # Shards are then runs of it, where otherwise they take turns.
+
+
+class _File:
+    def __init__(self, sink: Sink, path: str, compression: str, part: int | None, provisional: bool = False) -> None:
+        self.target = sink.staging.create(path, provisional)
+        self.part, self.records = part, 0
+        is_terminal = self.target.file.isatty()
+        if is_terminal and (compression != "none" or not sink.content.suffix):
+            raise UsageError("binary output would garble the terminal; name a file with -o, or use a pipe")
+        self._is_escaped = is_terminal and not sink.content.is_styled
+        self.writer = open_writer(self.target, compression, sink.output.level, sink.backlog)
+        sink.files.append(self)
+
+    def write(self, chunk: Chunk) -> None:
+        data = chunk.frames.joined
+        self.records += len(chunk)
+        self.writer.write(printable(str(data, "utf-8", "backslashreplace")).encode() if self._is_escaped else data)
+
+    def close(self) -> None:
+        self.writer.close()
+
+
+class Sink:
+    """A context. Nothing appears under its name before `commit`."""
+
+    def __init__(self, output: Output, content: Content, parts: Parts | None, job: Job) -> None:
+        output.check(parts is not None)
+        self.output, self.content, self.parts, self.job = output, content, parts, job
+        self.staging, self.backlog = Staging(), Backlog(job.threads)
+        self.files: list[_File] = []
+        self._inputs: Sequence[Input] | None = None
+        self._bases: list[str] = []
+        self._uncounted: list[tuple[str, list[_File]]] = []  # Shards that are named once their total is known.
+
+    def __enter__(self) -> Sink:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: Any) -> None:
+        with self.staging:
+            if failure and not issubclass(failure, BrokenPipeError):
+                with suppress(OSError, Error):
+                    self._break_stream(patient=issubclass(failure, Exception))
+
+    def open(self, inputs: Sequence[Input]) -> None:
+        output, self._inputs = self.output, inputs
+        why_not = "a conversion" if self.content.suffix else "--skip-errors" if self.job.options.skip_errors else ""
+        self.staging.protect([item.inode for item in inputs], why_not)
+        if output.manifest and (inode := inode_of(output.manifest)) and any(i.inode == inode for i in inputs):
+            raise UsageError(f"{output.manifest} is an input, which the manifest may not replace")
+        if output.path and (own := own_outputs(inputs, output.path, self.parts.pattern if self.parts else None)):
+            self.job.warn(f"the inputs take in this job's own earlier output, beside its sources: {listed(own)}")
+        if output.path and not output.is_per_input:
+            self._root = self._divided(output.path, output.compression_for(output.path))
+            return
+        paths = output.paths_for(inputs, self.content.suffix)
+        for path in paths:
+            self.staging.check(path)
+
+        def open_one(index: int) -> Destination:
+            kept = None if self.content.suffix else inputs[index].compression
+            return self._divided(paths[index], output.compression or kept or split_compression(paths[index])[1])
+
+        self._root = routing.InTurn(routing.file_runs, open_one, range(len(paths)))
+
+    def _divided(self, path: str, compression: str) -> Destination:
+        if not (parts := self.parts):
+            return self._sharded(path, compression, None)
+        return routing.Fanout(
+            parts.codes,
+            lambda: len(parts.names),
+            lambda part: self._sharded(part_path(path, parts.names[part]), compression, part),
+            max(1, routing.MOST_OPEN // (self.output.shards or 1)),
+            self.job,
+        )
+
+    def _sharded(self, path: str, compression: str, part: int | None) -> Destination:
+        output = self.output
+        self._bases += [] if is_direct(path) else [path]
+        if not output.is_sharded:
+            return _File(self, path, compression, part)
+        if not (total := output.shards or 0):
+            self._uncounted.append((path, files := []))
+
+            def another(number: int) -> _File:
+                files.append(_File(self, path, compression, part, provisional=True))
+                return files[-1]
+
+            return routing.Series(another, self._room, 1)
+
+        def shard(number: int) -> _File:
+            return _File(self, shard_path(path, number, total), compression, part)
+
+        if self.content.is_shuffled and part is None:
+            return routing.Series(shard, self._room, total)
+        return routing.Fanout(routing.RoundRobin(total), lambda: total, shard, routing.MOST_OPEN, self.job)
+
+    def _room(self, chunk: Chunk, number: int, records: int, size: int) -> int:
+        if self.output.shards:
+            share, spare = divmod(chunk.total or 0, self.output.shards)
+            return share + (number < spare) - records
+        if self.output.shard_records:
+            return self.output.shard_records - records
+        return max(chunk.frames.fitting((self.output.shard_size or 0) - size), 0 if records else 1)
+
+    def write(self, chunk: Chunk) -> None:
+        self._root.write(chunk)
+
+    def commit(self) -> list[Written]:
+        self._root.close()
+        self.backlog.finish()
+        for path, files in self._uncounted:
+            for number, file in enumerate(files):
+                file.target.path = shard_path(path, number, len(files))
+        names = self.parts.names if self.parts else []
+        files = sorted(self.files, key=lambda file: (file.part or 0, natural_order(file.target.path)))
+        written = [Written(f.target.path, f.records, None if f.part is None else names[f.part]) for f in files]
+        if self.output.manifest:
+            target = self.staging.create(self.output.manifest)
+            target.write(manifest_json(written).encode())
+            target.close()
+        self.staging.commit()
+        self._settle_older([file.path for file in written] + [self.output.manifest or ""])
+        return written
+
+    def _settle_older(self, written: list[str]) -> None:
+        older = dict(older_outputs(self._bases, written, self._inputs or ()))
+        for path in [path for path, is_input in older.items() if self.output.force and not is_input]:
+            with file_errors("remove", path):
+                os.unlink(path)
+            del older[path]
+        if older:
+            advice = "they are inputs, so they are kept" if all(older.values()) else "--force removes them"
+            self.job.warn(f"{counted(len(older), 'older output')} of the same name left: {listed(older, 2)}; {advice}")
+
+    def _break_stream(self, patient: bool) -> None:
+        """End a stream of records with half a frame, so that whoever reads it fails too."""
+        path = self.output.path
+        if self.content.suffix or not path or not is_direct(path) or self.output.is_sharded:
+            return
+        if not self.files and self._inputs is None and path == "-" and not os.path.isfile("/dev/stdout"):
+            _File(self, path, self.output.compression_for(path), None)  # No input was opened, and none is this.
+        for file in self.files:
+            if patient or select.select([], [file.target.file], [], 0.2)[1]:
+                file.writer.write(kernel.frame(Rows.of([bytes(64)]))[0][:HEADER])
+                if patient:
+                    file.writer.flush()
+
+
+def manifest_json(written: Sequence[Written]) -> str:
+    import json
+
+    files = [{key: value for key, value in file._asdict().items() if value is not None} for file in written]
+    return json.dumps({"records": sum(file.records for file in written), "files": files}, indent=2) + "\n"

@@ -1,0 +1,68 @@
+"""Runs a plan into a sink."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import NamedTuple
+
+from tfrtool.engine.output import Output
+from tfrtool.engine.plan import Plan, require_end
+from tfrtool.engine.runner import Run
+from tfrtool.engine.sink import Content, Sink, Written
+from tfrtool.errors import UsageError
+from tfrtool.job import Job
+from tfrtool.records.names import extension
+from tfrtool.records.staging import is_direct
+from tfrtool.stages.base import Mode, Stage
+from tfrtool.stages.join import Join
+from tfrtool.stages.order import Shuffle
+from tfrtool.stages.parts import Parts
+from tfrtool.stages.render import Style
+
+_OTHER_FORMATS = {".csv": "to-csv", ".tsv": "to-csv"}
+
+
+class Writing(NamedTuple):
+    """A plan that ends in what its sink takes."""
+
+    plan: Plan
+    output: Output
+    content: Content
+    parts: Parts | None
+
+
+def prepare(plan: Plan, output: Output, last: Stage | None = None, parts: Parts | None = None) -> Writing:
+    """`last` renders records as another format. Without it they are written as the output's name says."""
+    named = extension(output.path or "")
+    if last is None and named in (".json", ".jsonl"):
+        last = Style().stage()
+    if last is None and named in _OTHER_FORMATS:
+        raise UsageError(
+            f"{output.path} would hold records, not what its name says; use `tfrtool {_OTHER_FORMATS[named]}`"
+        )
+    if not (output.path and is_direct(output.path)):
+        require_end(plan.shape, "writing a file")
+    if output.is_per_input and not plan.shape.by_file:
+        raise UsageError("records don't keep to their files here, so there can't be a file for each input; use -o FILE")
+    is_shuffled = bool(plan.stages) and isinstance(plan.stages[-1], Shuffle)
+    if is_shuffled and not (last or parts or plan.shape.depth):
+        plan = plan._replace(stages=(*plan.stages[:-1], plan.stages[-1].but(keeps_origins=False)))
+    if plan.shape.depth and not (last and last.mode is Mode.RECORD and not parts):
+        plan = plan.then(Join())
+    for stage in filter(None, [parts.stage if parts else None, last]):
+        plan = plan.then(stage)
+    content = Content(last.suffix if last else None, bool(last and last.is_styled), is_shuffled)
+    return Writing(plan, output, content, parts)
+
+
+def write(writing: Writing) -> list[Written]:
+    plan, output, content, parts = writing
+    with Job(plan.options) as job, Sink(output, content, parts, job) as sink:
+        run = Run(plan, job, lossy=content.suffix is not None)
+        sink.open(run.reading.inputs)
+        with closing(run.chunks()) as chunks:
+            for chunk in chunks:
+                sink.write(chunk)
+        run.conclude()
+        job.tell_skipped()
+        return sink.commit()

@@ -1,0 +1,87 @@
+"""The source that puts the records of several plans side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+
+from tfrtool import kernel
+from tfrtool.engine.plan import Plan, Reading, Source
+from tfrtool.engine.runner import Run
+from tfrtool.errors import Error, UsageError
+from tfrtool.features.refusals import refusals
+from tfrtool.job import Job
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Shape
+from tfrtool.stages.interleave import Cursor
+from tfrtool.wording import counted
+
+
+class Zipped(Source):
+    """The plans give records, not groups. The result has the first one's identities."""
+
+    def __init__(self, plans: Sequence[Plan], prefixes: Sequence[str] | None) -> None:
+        self.plans, self.prefixes = plans, prefixes or [""] * len(plans)
+        if not plans:
+            raise UsageError("there is nothing to zip")
+        if len(self.prefixes) != len(plans):
+            raise UsageError(f"{counted(len(plans), 'side')} need as many prefixes, not {len(self.prefixes)}")
+        self.label = "zip " + ", ".join(f"({plan.label})" for plan in plans)
+        self.shape = Shape(endless=all(plan.shape.endless for plan in plans), by_file=False)
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        return _ZipReading(self, job, [Run(plan, job, lossy, repeated) for plan in self.plans], lossy)
+
+
+class _ZipReading(Reading):
+    def __init__(self, source: Zipped, job: Job, runs: list[Run], lossy: bool) -> None:
+        self.source, self.job, self.runs, self.lossy = source, job, runs, lossy
+        self.inputs = [item for run in runs for item in run.reading.inputs]
+        self.is_cheap_to_replay = all(run.reading.is_cheap_to_replay and not run.stages for run in runs)
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        sides: dict[str, int] = {}
+        with ExitStack() as stack:
+            cursors = [Cursor(stack.enter_context(closing(run.chunks(epoch)))) for run in self.runs]
+            for chunk, names in self.job.threads.map(self._merged, self._abreast(cursors)):
+                for side, name in names:
+                    if sides.setdefault(name, side) != side:
+                        raise _clash(name)
+                yield chunk
+
+    def _abreast(self, cursors: list[Cursor]) -> Iterator[list[Chunk]]:
+        total = 0
+        while count := min(cursor.fill() for cursor in cursors):
+            yield [cursor.take(count) for cursor in cursors]
+            total += count
+        pairs = list(zip(cursors, self.source.plans, strict=True))
+        if any(cursor.ready() and not plan.shape.endless for cursor, plan in pairs):
+            shortest = next(plan for cursor, plan in pairs if not cursor.ready()).source.label.removeprefix("read ")
+            self.job.warn(f"zip stops after {counted(total, 'record')}, where the shortest input ends: {shortest}")
+
+    def _merged(self, chunks: list[Chunk]) -> tuple[Chunk, list[tuple[int, str]]]:
+        columns, sides = [], dict[str, int]()
+        for side, (chunk, prefix) in enumerate(zip(chunks, self.source.prefixes, strict=True)):
+            with refusals(chunk):
+                kernel.encode(chunk.frames, chunk.payload, {}, False, [], self.lossy)  # Refuses unknown fields.
+                found = [c._replace(name=prefix + c.name) for c in kernel.decode(chunk.frames, chunk.payload, None)]
+            for column in found:
+                if sides.setdefault(column.name, side) != side:
+                    raise _clash(column.name)
+            columns += found
+        first = chunks[0]
+        with refusals(first):
+            frames, _ = kernel.encode(first.frames, first.payload, {}, False, columns, True)
+        return first.with_frames(frames), [(side, name) for name, side in sides.items()]
+
+    def names(self) -> set[str]:
+        pairs = zip(self.runs, self.source.prefixes, strict=True)
+        return {prefix + name for run, prefix in pairs if not run.stages for name in run.reading.names()}
+
+    def conclude(self) -> None:
+        for run in self.runs:
+            run.conclude()
+
+
+def _clash(name: str) -> Error:
+    return Error(f"zip: {name!r} is on two sides; tell them apart with --prefix a_,b_")

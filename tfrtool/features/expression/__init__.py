@@ -1,0 +1,1 @@
+"""The expressions of `--where` and `--set`: parsed by `ast`, run on whole columns, and never given to `eval`."""

@@ -1,0 +1,178 @@
+"""Runs an expression's tree on columns.
+
+`active` marks the rows that Python would evaluate a node for. Only those can fail, so `len(x) == 1 and x > 0`
+is safe, although each side is computed for a whole chunk.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrtool.features.arrow import TYPES, kind_of, lengths_of, lists
+from tfrtool.features.expression import functions
+from tfrtool.features.expression.syntax import TEXT_TESTS
+from tfrtool.features.expression.values import Value, comparable, doubles, fail_at, flat, item, mask_of, scalar, truth
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE
+
+_COMPARISONS = {
+    ast.Eq: pc.equal,
+    ast.NotEq: pc.not_equal,
+    ast.Lt: pc.less,
+    ast.LtE: pc.less_equal,
+    ast.Gt: pc.greater,
+    ast.GtE: pc.greater_equal,
+}
+_STORED = {"none": NONE, "bytes": BYTES, "float": FLOAT, "int64": INT64}
+
+
+def _constants(values: tuple[Any, ...]) -> Any:
+    types = set(map(type, values))
+    if float in types:
+        return pa.array(map(float, values), pa.float64())
+    return (
+        pa.array(values, pa.large_binary())
+        if bytes in types
+        else pa.array(map(int, values), pa.int64() if values else pa.null())
+    )
+
+
+def _quoted(node: ast.expr) -> str:
+    if isinstance(node, ast.Name) and not node.id.isidentifier():
+        return f"`{node.id}`"
+    text = ast.unparse(node).replace("b'", "'")
+    return text if len(text) < 40 else "the value"
+
+
+class Evaluation:
+    def __init__(self, arrays: Mapping[str, Any], count: int) -> None:
+        self.arrays, self.count = arrays, count
+
+    def mask(self, tree: ast.expr) -> Any:
+        everyone = np.ones(self.count, bool)
+        return truth(self._value(tree, everyone), everyone)
+
+    def feature(self, tree: ast.expr) -> Any:
+        """As `arrow.to_column` takes it."""
+        value = self._value(tree, np.ones(self.count, bool))
+        array, type_ = value.array if value.is_list else flat(value).array, TYPES[_STORED[value.kind]]
+        is_steps = pa.types.is_large_list(array.type.value_type)
+        return array.cast(pa.large_list(pa.large_list(type_) if is_steps else type_), safe=False)
+
+    def _value(self, node: ast.expr, active: Any) -> Value:
+        parts: list[Value] = []
+
+        def inner(child: ast.expr, rows: Any = active) -> Value:
+            parts.append(self._value(child, rows))
+            return parts[-1]
+
+        array = self._array(node, active, inner)
+        is_single = kind_of(array) == FLOAT if isinstance(node, ast.Name) else any(part.is_single for part in parts)
+        value = Value(array, _quoted(node), is_literal=isinstance(node, ast.Constant))
+        return value._replace(is_single=is_single and value.kind == "float")
+
+    def _array(self, node: ast.expr, active: Any, inner: Any) -> Any:
+        match node:
+            case ast.Name(name):
+                return self.arrays[name] if name in self.arrays else pa.nulls(self.count, pa.large_list(pa.null()))
+            case ast.Constant(tuple() as values):
+                items = _constants(values)
+                return lists(
+                    np.arange(self.count + 1) * len(items), items.take(np.tile(np.arange(len(items)), self.count))
+                )
+            case ast.Constant(value):
+                return pa.repeat(_constants((value,))[0], self.count)
+            case ast.BoolOp(op, operands):
+                undecided = active.copy()
+                for operand in operands:
+                    undecided &= truth(inner(operand, undecided), undecided) == isinstance(op, ast.And)
+                return pa.array(undecided == isinstance(op, ast.And))
+            case ast.UnaryOp(ast.Not(), operand):
+                return pa.array(~truth(inner(operand), active))
+            case ast.UnaryOp(op, operand):
+                sign = inner(ast.Constant(-1 if isinstance(op, ast.USub) else 1))
+                return functions.arithmetic(ast.Mult, sign, scalar(inner(operand), active), active)
+            case ast.BinOp(left, op, right):
+                return functions.arithmetic(type(op), scalar(inner(left), active), scalar(inner(right), active), active)
+            case ast.Compare(first, ops, others):
+                holds = active.copy()
+                for comparison, left, right in zip(ops, [first, *others], others, strict=False):
+                    holds &= self._compare(comparison, scalar(inner(left, holds), holds), right, holds)
+                return pa.array(holds)
+            case ast.IfExp(test, body, orelse):
+                chosen = truth(self._value(test, active), active)
+                sides = (
+                    scalar(inner(side, rows), rows)
+                    for side, rows in ((body, active & chosen), (orelse, active & ~chosen))
+                )
+                return _either(chosen, active, *sides)
+            case ast.Subscript(target, index):
+                return _indexed(inner(target), scalar(self._value(index, active), active), active)
+            case ast.Call(ast.Name(name), [argument, ast.Constant(bytes() as pattern)]) if name in TEXT_TESTS:
+                return functions.text_test(name, inner(argument), pattern, active)
+            case ast.Call(ast.Name("has"), [argument]):
+                return inner(argument).array.is_valid()
+            case ast.Call(ast.Name("len"), [argument]):
+                return functions.length(inner(argument), active)
+            case ast.Call(ast.Name("sum" | "mean" | "min" | "max" as name), [argument]):
+                return functions.reduction(name, inner(argument), active)
+            case ast.Call(ast.Name("min" | "max" as name), arguments):
+                return functions.extreme(name, list(map(inner, arguments)), active)
+            case ast.Call(ast.Name(name), [argument]):
+                return functions.elementwise(name, inner(argument), active)
+        raise AssertionError(f"the syntax check let {ast.dump(node)} through")
+
+    def _compare(self, op: ast.cmpop, left: Value, right: ast.expr, active: Any) -> Any:
+        """False where either side is missing."""
+        if not isinstance(op, ast.In | ast.NotIn):
+            pair = comparable(left, scalar(self._value(right, active), active), active)
+            return mask_of(_COMPARISONS[type(op)](*pair)) if pair else False
+        if isinstance(right, ast.Constant) and isinstance(right.value, tuple):
+            found, known = _in_constants(left, _constants(right.value), active), left.valid
+        else:
+            among = flat(self._value(right, active))
+            found, known = _in_list(left, among, active), left.valid & among.valid
+        return known & (found == isinstance(op, ast.In))
+
+
+def _in_constants(left: Value, constants: Any, active: Any) -> Any:
+    """A set lookup, so that a long list costs no more for each record than a short one."""
+    right = Value(constants, "the list", is_literal=True)
+    if len(constants):  # For the message alone, should their kinds differ.
+        comparable(left, right.holding(pa.repeat(constants[0], len(active))), active)
+    if "none" in (left.kind, right.kind) or (left.kind == "bytes") != (right.kind == "bytes"):
+        return np.zeros(len(active), bool)
+    pair = comparable(left, right, active)
+    assert pair
+    # Adding zero turns -0.0 into 0.0, which a set would keep apart.
+    return mask_of(pc.is_in(*(pc.add(side, 0.0) if pa.types.is_floating(side.type) else side for side in pair)))
+
+
+def _in_list(left: Value, among: Value, active: Any) -> Any:
+    comparable(left, among.holding(item(among.array, np.zeros(len(active), np.int64), active)), active)
+    rows = np.repeat(np.arange(len(active)), lengths_of(among.array))
+    items = among.holding(among.array.flatten())
+    pair = comparable(left.holding(left.array.take(rows)), items, np.zeros(len(rows), bool))
+    return np.bincount(rows[mask_of(pc.equal(*pair))] if pair else rows[:0], minlength=len(active)) > 0
+
+
+def _either(chosen: Any, active: Any, body: Value, orelse: Value) -> Any:
+    kinds = {body.kind, orelse.kind} - {"none"}
+    if "bytes" in kinds and len(kinds) > 1:
+        fail_at(active, f"{body.text} is {body.kind} and {orelse.text} is {orelse.kind}, and a choice needs one kind")
+        return pa.nulls(len(active))
+    return pc.if_else(chosen, *(doubles(side) if "float" in kinds else side.array for side in (body, orelse)))
+
+
+def _indexed(target: Value, index: Value, active: Any) -> Any:
+    """Missing past either end."""
+    if index.kind != "int64":
+        fail_at(active & index.valid, f"an index must be an integer, and {index.text} is {index.kind}")
+        return pa.nulls(len(active))
+    array = target.array if target.is_list else flat(target).array
+    return item(array, index.array.fill_null(0).to_numpy(), index.valid)

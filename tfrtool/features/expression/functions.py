@@ -1,0 +1,156 @@
+"""Arithmetic and the named functions. Only `active` rows can make one fail."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrtool.errors import UsageError
+from tfrtool.features.arrow import lengths_of, lists
+from tfrtool.features.expression.values import RowError, Value, attempt, doubles, fail_at, flat, mask_of, only, scalar
+from tfrtool.features.ragged import offsets_of
+
+_OVERFLOW = "the result doesn't fit in an int64"
+_CHECKED = {
+    ast.Add: pc.add_checked,
+    ast.Sub: pc.subtract_checked,
+    ast.Mult: pc.multiply_checked,
+    ast.Pow: pc.power_checked,
+}
+_UNCHECKED = {ast.Add: pc.add, ast.Sub: pc.subtract, ast.Mult: pc.multiply, ast.Div: pc.divide, ast.Pow: pc.power}
+_TEXT_TESTS = {
+    "startswith": pc.starts_with,
+    "endswith": pc.ends_with,
+    "contains": pc.match_substring,
+    "matches": pc.match_substring_regex,
+}
+
+
+def _require(value: Value, is_text: bool, what: str, active: Any) -> bool:
+    """Whether the value is of the sort needed. If not, no active row may have it."""
+    if value.kind != "none" and (value.kind == "bytes") != is_text:
+        fail_at(
+            active & value.valid, f"{what} needs {'text' if is_text else 'numbers'}, and {value.text} is {value.kind}"
+        )
+    return value.kind != "none" and (value.kind == "bytes") == is_text
+
+
+def _numpy(function: Any, a: Any, b: Any) -> Any:
+    missing = ~mask_of(pc.and_(a.is_valid(), b.is_valid()))
+    with np.errstate(all="ignore"):
+        return pa.array(function(a.fill_null(1).to_numpy(), b.fill_null(1).to_numpy()), mask=missing)
+
+
+def arithmetic(operator: type[ast.operator], left: Value, right: Value, active: Any) -> Any:
+    both = active & left.valid & right.valid
+    if operator is ast.Add and left.kind == right.kind == "bytes":
+        return pc.binary_join_element_wise(left.array, right.array, pa.scalar(b"", pa.large_binary()))
+    if not all([_require(side, False, "arithmetic", both) for side in (left, right)]):  # noqa: C419
+        return pa.nulls(len(active))
+    is_whole = left.kind == right.kind == "int64" and operator is not ast.Div
+    a, b = (left.array, right.array) if is_whole else (doubles(left), doubles(right))
+    if operator in (ast.FloorDiv, ast.Mod):
+        if is_whole:
+            fail_at(both & mask_of(pc.equal(b, 0)), "an integer is divided by zero")
+            if operator is ast.FloorDiv:
+                fail_at(both & mask_of(pc.and_(pc.equal(a, -(2**63)), pc.equal(b, -1))), _OVERFLOW)
+        return _numpy(np.floor_divide if operator is ast.FloorDiv else np.mod, a, b)
+    if not is_whole:
+        return _UNCHECKED[operator](a, b)
+    return attempt(_CHECKED[operator], [a, b], active, _OVERFLOW + "; use float()")
+
+
+def length(value: Value, active: Any) -> Any:
+    """Of a list, of a feature list in steps, or of one text in bytes. What is missing has none."""
+    if value.is_list:
+        return pa.array(lengths_of(value.array))
+    is_text = _require(value, True, "len() of one value", active)
+    return pc.binary_length(value.array).fill_null(0) if is_text else pa.array(np.zeros(len(active), np.int64))
+
+
+def reduction(name: str, value: Value, active: Any) -> Any:
+    """Missing for a missing list and, but for a sum, for an empty one."""
+    if not _require(value, False, f"{name}()", active):
+        return pa.nulls(len(active))
+    array = flat(value).array
+    lengths, is_whole = lengths_of(array), value.kind == "int64" and name != "mean"
+    items = array.flatten().cast(pa.int64() if is_whole else pa.float64(), safe=False).to_numpy()
+    starts, result = offsets_of(lengths)[:-1][lengths > 0], np.zeros(len(lengths), items.dtype)
+    with np.errstate(all="ignore"):
+        result[lengths > 0] = {"min": np.minimum, "max": np.maximum}.get(name, np.add).reduceat(items, starts)
+        if name == "sum" and is_whole:
+            rough = np.zeros(len(lengths))
+            rough[lengths > 0] = np.add.reduceat(items.astype(float), starts)
+            fail_at(active & (abs(rough - result) > 2.0**63), _OVERFLOW)
+        return pa.array(
+            result / lengths if name == "mean" else result, mask=~value.valid if name == "sum" else lengths == 0
+        )
+
+
+def extreme(name: str, values: list[Value], active: Any) -> Any:
+    values = [scalar(value, active) for value in values]
+    if not all([_require(value, False, f"{name}()", active) for value in values]):  # noqa: C419
+        return pa.nulls(len(active))
+    is_whole = all(value.kind == "int64" for value in values)
+    function = pc.min_element_wise if name == "min" else pc.max_element_wise
+    return function(*(value.array if is_whole else doubles(value) for value in values), skip_nulls=False)
+
+
+def _as_text(array: Any) -> Any:
+    """The same bytes, unchecked."""
+    return array.view(pa.large_string())
+
+
+def _to_int(array: Any) -> Any:
+    if pa.types.is_large_binary(array.type):
+        array = pc.replace_substring_regex(pc.ascii_trim_whitespace(_as_text(array)), r"^\+", "")
+    return (pc.trunc(array) if pa.types.is_floating(array.type) else array).cast(pa.int64())
+
+
+def _to_float(array: Any) -> Any:
+    is_text = pa.types.is_large_binary(array.type)
+    return (pc.ascii_trim_whitespace(_as_text(array)) if is_text else array).cast(pa.float64(), safe=False)
+
+
+def _to_text(array: Any) -> Any:
+    if pa.types.is_floating(array.type):
+        text = array.cast(pa.float32(), safe=False).cast(pa.large_string())
+        array = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
+    return (array if pa.types.is_large_binary(array.type) else array.cast(pa.large_string())).cast(pa.large_binary())
+
+
+_ELEMENTWISE = {"int": _to_int, "float": _to_float, "str": _to_text, "abs": pc.abs_checked}
+
+
+def elementwise(name: str, value: Value, active: Any) -> Any:
+    """A list gives a list."""
+    if not value.is_list:
+        value = scalar(value, active)
+        if value.kind == "none" or (name == "abs" and not _require(value, False, "abs()", active)):
+            return pa.nulls(len(active))
+        return attempt(_ELEMENTWISE[name], [value.array], active, f"{name}() can't take this value of {value.text}")
+    array = only(value.array, active)
+    offsets, items = offsets_of(lengths_of(array)), array.flatten()
+    try:
+        converted = elementwise(name, value.holding(items), np.ones(len(items), bool))
+    except RowError as error:
+        raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
+    return lists(offsets, converted, value.valid & active)
+
+
+def check_pattern(pattern: bytes) -> None:
+    try:
+        pc.match_substring_regex(pa.array([""]), pattern)
+    except pa.ArrowInvalid as error:
+        raise UsageError(f"matches(): {error}") from None
+
+
+def text_test(name: str, value: Value, pattern: bytes, active: Any) -> Any:
+    value = scalar(value, active)
+    if not _require(value, True, f"{name}()", active):
+        return pa.array(np.zeros(len(active), bool))
+    return _TEXT_TESTS[name](_as_text(value.array), pattern).fill_null(False)

@@ -1,0 +1,58 @@
+"""Processes for users' Python functions, which threads would not speed up."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+R = TypeVar("R")
+
+
+def _start(lifeline: Any) -> None:
+    def leave_with_parent() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    os.dup2(2, 1)  # What a function prints must not land in the data, even from C.
+    sys.stdout = sys.stderr
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+class Workers:
+    """Spawned, never forked: threads are running. They end with the parent, however it ends."""
+
+    def __init__(self, count: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._their_end, self._lifeline = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(count, context, _start, (self._their_end,))
+
+    def submit(self, work: Callable[..., R], *arguments: Any) -> Future[R]:
+        if not hasattr(signal, "pthread_sigmask"):
+            return self._pool.submit(work, *arguments)
+        # A worker that starts now inherits the mask, and so is deaf to Ctrl-C before `_start` runs.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return self._pool.submit(work, *arguments)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        try:
+            if failure:
+                self._lifeline.close()
+            self._pool.shutdown(cancel_futures=True)
+        finally:
+            self._lifeline.close()
+            self._their_end.close()

@@ -1,0 +1,35 @@
+"""Reads the next few files at once, and hands them over in order."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import TypeVar
+
+from tfrtool.job import Job
+from tfrtool.job.threads import Ahead
+from tfrtool.records.inputs import Input
+
+T = TypeVar("T")
+
+WORTH_A_THREAD = 1 << 17
+MOST_LANES = 32
+
+
+def lanes(
+    inputs: Sequence[Input], read: Callable[[int], Generator[T]], job: Job, depth: int
+) -> Generator[tuple[Input, Iterable[T]]]:
+    """Each input with what `read` gives for its index, of which up to `depth` items wait in memory.
+
+    A pipe is read by the caller itself, when its turn comes, so that nothing is left blocked on it.
+    """
+    width = min(job.threads.count, MOST_LANES)
+    started: deque[Ahead[T] | Generator[T]] = deque()
+    try:
+        for index, item in enumerate(inputs):
+            for upcoming in range(index + len(started), min(index + width, len(inputs))):
+                is_ahead = width > 1 and (inputs[upcoming].size or 0) >= WORTH_A_THREAD
+                started.append(Ahead(read(upcoming), depth) if is_ahead else read(upcoming))
+            yield item, started[0]
+            started.popleft().close()
+    finally:
+        for lane in started:
+            lane.close()

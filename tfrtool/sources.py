@@ -1,0 +1,60 @@
+"""The Python API's ways to start a dataset."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from tfrtool.dataset import Dataset, Path
+from tfrtool.engine.files import Files
+from tfrtool.engine.plan import Plan
+from tfrtool.errors import UsageError
+from tfrtool.kernel.values import Payload
+
+PAYLOADS = {"example": Payload.EXAMPLE, "sequence": Payload.SEQUENCE, "raw": Payload.RAW}
+
+
+def read(
+    *inputs: Path | Iterable[Path], type: Literal["example", "sequence", "raw"] | None = None, **options: Any
+) -> Dataset:
+    """The records of files, globs, folders and `name@N` shard sets. `options` are those of `Dataset.options`."""
+    patterns = [os.fspath(p) for given in inputs for p in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if not patterns:
+        raise UsageError("there is no input to read")
+    if type not in (None, *PAYLOADS):
+        raise UsageError(f"the type must be example, sequence or raw, not {type!r}")
+    return Dataset(Plan(Files(patterns, PAYLOADS[type] if type else None))).options(**options)
+
+
+def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Dataset:
+    """Dicts of features, or bytes for raw records. A generator function is called anew for each pass."""
+    from tfrtool.engine import objects
+
+    return Dataset(Plan(objects.from_iterable(records)))
+
+
+def from_arrays(arrays: Mapping[str, Any]) -> Dataset:
+    """A record for each slice along the first axis, with each array's values in row-major order."""
+    from tfrtool.engine import objects
+
+    return Dataset(Plan(objects.from_arrays(arrays)))
+
+
+def range(start: int, stop: int | None = None, step: int = 1, *, name: str = "value") -> Dataset:
+    """A record for each number, as Python's `range` counts them."""
+    from tfrtool.engine import objects
+
+    if not step:
+        raise UsageError("the step of a range can't be 0")
+    numbers = builtins.range(0, start, step) if stop is None else builtins.range(start, stop, step)
+    return Dataset(Plan(objects.from_range(numbers, name)))
+
+
+def zip(*datasets: Dataset, prefixes: Sequence[str] | None = None) -> Dataset:
+    """The features of several datasets side by side, up to the shortest. The first one's options hold."""
+    from tfrtool.engine.zipped import Zipped
+
+    plans = [data.records("zip").plan for data in datasets]
+    return Dataset(Plan(Zipped(plans, prefixes), options=plans[0].options))

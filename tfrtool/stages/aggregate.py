@@ -1,0 +1,142 @@
+"""A record for each key, with counts, sums, means and extremes: `group_by_reducer`.
+
+Each chunk becomes a partial record for each of its keys, which holds the key and the state so far. An exchange
+brings a key's partials together, so that any number of keys fits the memory budget.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrtool import kernel
+from tfrtool.errors import UsageError
+from tfrtool.features.arrow import TYPES, kind_of, lengths_of, lists, to_column
+from tfrtool.features.expression.values import Value, flat
+from tfrtool.features.refusals import refusals
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
+from tfrtool.stages.columns import arrays_of
+from tfrtool.stages.exchange import ordered
+from tfrtool.stages.grouping import whole_keys
+from tfrtool.stages.keys import KeyByFeature
+
+_STATE = "\0state"
+
+# For each feature: a field's type, its starting value, and how two are merged. An integer sum is kept in halves.
+_FIELDS: dict[str, tuple[str, float, Any]] = {
+    "values": ("i8", 0, np.add),
+    "high": ("i8", 0, np.add),
+    "low": ("i8", 0, np.add),
+    "sum": ("f8", 0, np.add),
+    "min": ("f8", np.inf, np.minimum),
+    "max": ("f8", -np.inf, np.maximum),
+    "whole_min": ("i8", 2**63 - 1, np.minimum),
+    "whole_max": ("i8", -(2**63), np.maximum),
+}
+
+
+def _rewritten(chunk: Chunk, key: str, columns: list[Column]) -> Chunk:
+    with refusals(chunk):
+        frames, _ = kernel.encode(chunk.frames, chunk.payload, {key: key}, False, columns, True)
+    return chunk.with_frames(frames, payload=Payload.LIKELY_EXAMPLE)
+
+
+class _Partials(KeyByFeature):
+    def __init__(self, name: str, features: Sequence[str]) -> None:
+        super().__init__(name)
+        self.features = features
+        fields = [(field, type_, (len(features),)) for field, (type_, _, _) in _FIELDS.items()]
+        self.dtype = np.dtype([("count", "i8"), *fields])
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        chunk = super().apply(chunk, log)
+        assert chunk.keys is not None
+        codes, firsts = (np.frombuffer(b, np.int64) for b in kernel.distinct(chunk.keys))
+        states = np.zeros(len(firsts), self.dtype)
+        states["count"] = np.bincount(codes)
+        for field, (_, start, _) in _FIELDS.items():
+            states[field] = start
+        for name, array in arrays_of(chunk, self.features, log).items():
+            if kind_of(array) == BYTES:
+                raise chunk.error(array.is_valid().index(True).as_py(), f"{name!r} is bytes, which can only be counted")
+            if kind_of(array):
+                self._add(states, self.features.index(name), codes, flat(Value(array, name)).array)
+        rows = np.arange(len(firsts) + 1)
+        state = Column(_STATE, BYTES, rows[:-1], rows, states.tobytes(), rows * self.dtype.itemsize)
+        return _rewritten(chunk.take(firsts), self.name, [state])
+
+    def _add(self, states: Any, index: int, codes: Any, array: Any) -> None:
+        values, codes = array.flatten().to_numpy(), np.repeat(codes, lengths_of(array))
+        if kind_of(array) == FLOAT:
+            inputs = dict.fromkeys(("sum", "min", "max"), values.astype(float))
+        else:
+            inputs = {"high": values >> 32, "low": values & 0xFFFFFFFF, "whole_min": values, "whole_max": values}
+        states["values"][:, index] = np.bincount(codes, minlength=len(states))
+        for field, given in inputs.items():
+            merged = states[field][:, index].copy()
+            with np.errstate(all="ignore"):
+                _FIELDS[field][2].at(merged, codes, given)
+            states[field][:, index] = merged
+
+
+class Aggregate(Stage):
+    """`measures` are pairs such as ("sum", "price"). A key with no values of a feature has no measure of it."""
+
+    mode, holds = Mode.EXCHANGE, 1
+
+    def __init__(self, name: str, count: bool, measures: Sequence[tuple[str, str]]) -> None:
+        self.name, self.count, self.measures = name, count, list(dict.fromkeys(measures))
+        self.partials = _Partials(name, list(dict.fromkeys(feature for _, feature in measures)))
+        self.needs = (name, *self.partials.features)
+        self.made = ["count"] * count + [f"{measure}_{feature}" for measure, feature in self.measures]
+        self.reads, self.label = frozenset(self.needs), f"group by {name}: {', '.join(self.made)}"
+        if name in self.made:
+            raise UsageError(f"the key and a result would both be named {name!r}; --rename the key")
+
+    def shape(self, before: Shape) -> Shape:
+        return before._replace(by_file=False)
+
+    def changes(self, name: str) -> bool:
+        return name != self.name
+
+    def names_after(self, names: set[str]) -> set[str]:
+        return {self.name, *self.made}
+
+    def stream(self, feed: Feed) -> Iterator[Chunk]:
+        for chunk in whole_keys(ordered(feed.through(self.partials, feed), feed.job, feed.memory)):
+            (state,) = kernel.decode(chunk.frames, chunk.payload, [_STATE])
+            states, starts = np.frombuffer(state.values, self.partials.dtype), chunk.groups[0][:-1]
+            with np.errstate(all="ignore"):
+                merged = {field: merge.reduceat(states[field], starts) for field, (_, _, merge) in _FIELDS.items()}
+            keys = chunk.members().take(starts)
+            columns = [_column("count", np.add.reduceat(states["count"], starts))] * self.count
+            for measure, feature in self.measures:
+                index = self.partials.features.index(feature)
+                fields = {field: values[:, index] for field, values in merged.items()}
+                is_whole = feed.log.kinds.get(feature, (INT64,))[0] == INT64
+                values = _measured(measure, fields, is_whole, keys, feature)
+                columns.append(_column(f"{measure}_{feature}", values, fields["values"] > 0))
+            yield _rewritten(keys, self.name, columns)
+
+
+def _measured(measure: str, fields: dict[str, Any], is_whole: bool, keys: Chunk, feature: str) -> Any:
+    if measure in ("min", "max"):
+        return fields["whole_" * is_whole + measure]
+    high, low = fields["high"] + (fields["low"] >> 32), fields["low"] & 0xFFFFFFFF
+    if measure == "mean":
+        return (high * 2.0**32 + low if is_whole else fields["sum"]) / np.maximum(fields["values"], 1)
+    for row in np.flatnonzero(high != high.astype(np.int32))[:1]:
+        raise keys.error(
+            int(row), f"the sum of {feature!r} for this key doesn't fit in an int64; --set it to float() first"
+        )
+    return high << 32 | low if is_whole else fields["sum"]
+
+
+def _column(name: str, values: Any, valid: Any = None) -> Column:
+    array = pa.array(values).cast(TYPES[INT64 if values.dtype.kind == "i" else FLOAT], safe=False)
+    return to_column(name, lists(np.arange(len(values) + 1), array, valid))

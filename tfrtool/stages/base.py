@@ -1,0 +1,146 @@
+"""What a stage declares, and what the engine gives it to work with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from enum import Enum
+from typing import Any, NamedTuple, Protocol, Self
+
+from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.features.refusals import kind_clash
+from tfrtool.job import Job
+from tfrtool.records.chunk import Chunk
+from tfrtool.wording import nearest
+
+
+class Mode(Enum):
+    RECORD = "record by record"  # Has `apply`, and runs on any chunk on any worker.
+    COUNTING = "running count"  # This and the rest have `stream`.
+    SEQUENTIAL = "sequential"
+    EXCHANGE = "exchange"  # Gives nothing until it has seen everything.
+
+
+class Shape(NamedTuple):
+    """What is known of a stream before it runs."""
+
+    depth: int = 0  # Levels of windows and batches.
+    endless: bool = False
+    by_file: bool = True  # Whether each element comes from one file, and each file's elements lie together.
+
+
+class Log:
+    """What a stage found in one chunk or, merged in order, in all of them."""
+
+    def __init__(self, kinds: dict[str, tuple[int, Place]] | None = None) -> None:
+        self.elements = 0
+        self.names: set[str] = set()  # All that the stage looked for and found, and maybe others.
+        self.kinds = dict(kinds or {})  # Of features that must keep one, with the first record of it.
+        self.notes: dict[str, str] = {}  # By topic: only the first of each is told.
+        self.warnings: dict[str, str] = {}
+        self.count = 0  # For the stage's own use.
+        self.skipped: list[str] = []
+        self.error: DataError | None = None  # Set by a stage that returns what came before a failure.
+
+    def see_kind(self, name: str, kind: int, chunk: Chunk, row: int) -> None:
+        earlier_kind, earlier = self.kinds.setdefault(name, (kind, chunk.place(row)))
+        if kind != earlier_kind:
+            raise chunk.error(row, kind_clash(name, kind, earlier_kind, earlier))
+
+    def agrees_with(self, later: Log) -> bool:
+        return all(self.kinds.get(name, found)[0] == found[0] for name, found in later.kinds.items())
+
+    def merge(self, later: Log) -> None:
+        self.elements += later.elements
+        self.count += later.count
+        self.kinds = later.kinds | self.kinds
+        if len(self.names) < 100_000:  # Past that, they would only serve suggestions.
+            self.names |= later.names
+        self.names.update(later.kinds)
+
+
+class Feed(Protocol):
+    """The chunks that reach a stage. None of them is empty."""
+
+    job: Job
+    log: Log
+    memory: int  # For each thing that the stage `holds`.
+
+    def __iter__(self) -> Iterator[Chunk]: ...
+
+    def again(self, round_number: int) -> Generator[Chunk]:
+        """All that comes before the stage, run anew with other random choices."""
+
+    def twice(self) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+        """The same chunks for two passes, from the inputs where that is cheap and otherwise from a spool."""
+
+    def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
+        """Run a record-by-record stage as a part of this one. `quiet` leaves skipped records uncounted."""
+
+
+class Stage:
+    """A description, never changed by a run. The optimiser and the runner go by the declarations alone."""
+
+    mode = Mode.RECORD
+    label = ""  # As `--explain` and messages show it.
+    reads: frozenset[str] | None = frozenset()  # The features that it decodes. None is all of them.
+    needs: tuple[str, ...] = ()  # Those that some record must have, or the name is taken for a mistake.
+    is_noop = False
+    one_for_one = False  # Each element gives one, which depends on no other.
+    filters = False  # It keeps or drops elements, untouched and each on its own merits.
+    orders = False  # It gives every element, untouched, in an order that leaving out others would not change.
+    carries = False  # It holds or copies records whole, so smaller ones make it cheaper.
+    narrows = False  # All that it does is remove features.
+    is_random = False
+    runs_python = False
+    in_workers = False
+    travels = True  # It can be sent to a worker process, and its result back.
+    holds = 0  # How many shares of the job's memory it takes.
+    most_elements: int | None = None  # In a chunk, for a stage whose output can be far larger than its input.
+    seed: int | None = None
+    suffix: str | None = None  # For a stage that renders records as another format: that of its files.
+    is_styled = False  # What it renders is safe on a terminal as it is.
+
+    # The plan and the runner set these, on a copy.
+    ordinal = 0  # Among the plan's stages of its class, which keeps their random choices apart.
+    fused = False  # It shares a trip to a worker with the stage before it.
+    salt = 0
+    lossy = False  # No record is written, so unknown fields may be dropped.
+    skip_errors = False
+
+    def but(self, **changes: Any) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    def shape(self, before: Shape) -> Shape:
+        """The stream's shape after it. Raises a UsageError for a stream that it can't take."""
+        return before
+
+    def changes(self, name: str) -> bool:
+        """Whether it may add, alter or remove this feature."""
+        return False
+
+    def names_after(self, names: set[str]) -> set[str]:
+        """Features known to be in its output, given some of its input."""
+        return {name for name in names if not self.changes(name)}
+
+    def prepare(self) -> None:
+        """Called before any work, where `apply` will run."""
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        raise NotImplementedError
+
+    def stream(self, feed: Feed) -> Iterator[Chunk]:
+        raise NotImplementedError
+
+    def conclude(self, log: Log, other_names: Callable[[], set[str]], job: Job) -> None:
+        """Called at the end, before any output is committed. `other_names` looks past the records it saw."""
+        for name in self.needs if log.elements else ():
+            if name not in log.names and name not in (names := log.names | other_names()):
+                raise Error(f"{self.label}: no record has a feature {name!r}{nearest(name, names)}")
+
+
+def at_least(least: int, what: str, value: int) -> int:
+    if not least <= value < 1 << 62:
+        raise UsageError(f"{what} must be {'at least ' + str(least) if value < least else 'smaller'}, not {value}")
+    return value

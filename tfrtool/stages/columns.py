@@ -1,0 +1,33 @@
+"""For stages that work on Arrow columns: the way there and back."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tfrtool import kernel
+from tfrtool.features.arrow import int64s, one_kind_columns, to_array, to_column
+from tfrtool.features.refusals import refusals
+from tfrtool.features.survey import names_in
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Log
+
+
+def arrays_of(chunk: Chunk, names: Collection[str], log: Log) -> dict[str, Any]:
+    """An array for each of the names that some record has. Each must keep its kind from chunk to chunk."""
+    found, arrays = one_kind_columns(chunk, names), {}
+    for (name, _), columns in found.items():
+        first = int(int64s(columns[0].rows)[0])
+        if name in arrays:
+            raise chunk.error(first, f"{name!r} is both a feature and a feature list")
+        if columns[0].kind:
+            log.see_kind(name, columns[0].kind, chunk, first)
+        arrays[name] = to_array(columns, len(chunk.frames))
+    log.names.update(arrays if len(arrays) == len(names) else names_in(chunk))
+    return arrays
+
+
+def with_arrays(chunk: Chunk, arrays: Mapping[str, Any], lossy: bool) -> Chunk:
+    """The records with these features replaced. A null removes one."""
+    columns = [to_column(name, array) for name, array in arrays.items()]
+    with refusals(chunk):
+        frames, _ = kernel.encode(chunk.frames, chunk.payload, dict.fromkeys(arrays), True, columns, lossy)
+    return chunk.with_frames(frames)

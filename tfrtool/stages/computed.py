@@ -1,0 +1,84 @@
+"""Stages that run an expression: to filter, or to set a feature."""
+
+import ast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from tfrtool.errors import Error
+from tfrtool.features.expression.evaluation import Evaluation
+from tfrtool.features.expression.functions import check_pattern
+from tfrtool.features.expression.syntax import Expression
+from tfrtool.features.expression.values import RowError
+from tfrtool.job import Job
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Log, Shape, Stage
+from tfrtool.stages.columns import arrays_of, with_arrays
+from tfrtool.stages.join import joined, require_flat
+
+
+class _Computed(Stage):
+    def __init__(self, text: str, label: str) -> None:
+        expression = Expression(text)
+        self.tree, self.reads, self.needs = (expression.tree, frozenset(expression.reads), tuple(expression.needs))
+        self.label = label if len(label) < 100 else label[:97] + "..."
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.Call(ast.Name("matches"), [_, ast.Constant(bytes() as pattern)]):
+                    check_pattern(pattern)
+
+    @contextmanager
+    def evaluation(self, records: Chunk, log: Log) -> Iterator[Evaluation]:
+        try:
+            yield Evaluation(arrays_of(records, self.reads or (), log), len(records))
+        except RowError as error:
+            raise records.error(error.row, f"{self.label}: {error.message}") from None
+
+    def conclude(self, log: Log, other_names: Callable[[], set[str]], job: Job) -> None:
+        try:
+            super().conclude(log, other_names, job)
+        except Error as error:
+            for name in sorted(log.names):
+                if not name.isidentifier() and name in self.label and f"`{name}`" not in self.label:
+                    raise Error(f"{self.label}: put the name in backticks, as in `{name}`") from error
+            raise
+
+
+class Where(_Computed):
+    """A window or batch is judged as the SequenceExample that it would be written as."""
+
+    filters = True
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, f"where {text}")
+
+    def shape(self, before: Shape) -> Shape:
+        require_flat(before, self.label)
+        return before
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        with self.evaluation(joined(chunk), log) as evaluation:
+            mask = evaluation.mask(self.tree)
+        return chunk if mask.all() else chunk.take(np.flatnonzero(mask))
+
+
+class Set(_Computed):
+    """Where the value is missing, so is the feature."""
+
+    one_for_one = True
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(text, f"set {name} = {text}")
+        self.name = name
+
+    def changes(self, name: str) -> bool:
+        return name == self.name
+
+    def names_after(self, names: set[str]) -> set[str]:
+        return names | {self.name}
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        with self.evaluation(chunk, log) as evaluation:
+            array = evaluation.feature(self.tree)
+        return with_arrays(chunk, {self.name: array}, self.lossy)

@@ -1,0 +1,124 @@
+"""Orders any number of elements by their keys, within a memory budget: sorted runs on disk, then a merge."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from typing import Any
+
+from tfrtool import kernel
+from tfrtool.job import Job
+from tfrtool.records.chunk import Chunk, concat, gather
+
+_SORT_BYTES = 48  # What sorting takes for each element, with the offsets of its frame.
+_BLOCKS = 256  # A run is read back in blocks of this share of the budget.
+
+
+def _weight(chunk: Chunk) -> int:
+    """A slice keeps all of its buffer alive."""
+    assert chunk.keys is not None
+    origins = 0 if chunk.origins is None else 24 * len(chunk.frames)
+    return len(chunk.frames.data) + chunk.keys.size + origins + _SORT_BYTES * len(chunk)
+
+
+class Exchange:
+    """Elements with equal keys keep the order that they were added in."""
+
+    def __init__(self, job: Job, memory: int) -> None:
+        self._job, self._memory = job, memory
+        self._held: list[Chunk] = []
+        self._small: list[Chunk] = []
+        self._weight = self._small_weight = self._largest_block = self.total = 0
+        self._runs: list[list[int]] = []
+        self._spool: Any = None
+
+    def add(self, chunk: Chunk) -> None:
+        chunk = chunk.with_frames(chunk.frames, stalled=False)
+        self.total += len(chunk)
+        if 2 * chunk.frames.size < len(chunk.frames.data):
+            chunk = chunk.take(kernel.all_indexes(len(chunk).to_bytes(8, "little")))
+        if chunk.frames.size < 1 << 17:  # Each part has a cost in every gather.
+            self._small.append(chunk)
+            self._small_weight += _weight(chunk) + 2000
+            if self._small_weight > min(1 << 20, self._memory // 4):
+                self._hold_small()
+        else:
+            self._hold_small()
+            self._hold(chunk)
+
+    def _hold_small(self) -> None:
+        small, self._small, self._small_weight = self._small, [], 0
+        if small:
+            self._hold(concat(small))
+
+    def _hold(self, chunk: Chunk) -> None:
+        self._held.append(chunk)
+        self._weight += _weight(chunk)
+        if self._weight > self._memory:
+            self._spill()
+
+    def _spill(self) -> None:
+        held, self._held, self._weight = self._held, [], 0
+        self._runs.append(self._store([held]))
+
+    def _store(self, batches: Iterable[list[Chunk]]) -> list[int]:
+        from tfrtool.records.spool import Spool
+
+        if self._spool is None:
+            self._spool = self._job.cleanup.enter_context(closing(Spool(self._job)))
+        positions = []
+        for block in self._ordered(batches, min(max(self._memory // _BLOCKS, 1 << 12), 1 << 22)):
+            self._largest_block = max(self._largest_block, _weight(block))
+            positions.append(self._spool.add(block))
+        return positions
+
+    def _ordered(self, batches: Iterable[list[Chunk]], size: int) -> Generator[Chunk]:
+        """Each batch sorted, in chunks of about `size` bytes."""
+
+        def pieces(parts: list[Any]) -> Iterator[tuple[list[Chunk], memoryview]]:
+            order = kernel.sort([part.keys for part in parts])
+            step = max(1, size * len(order) // sum(part.frames.size + 64 * len(part) for part in parts))
+            return ((parts, order[start : start + step]) for start in range(0, len(order), step))
+
+        return self._job.threads.map(lambda piece: gather(*piece), chain.from_iterable(map(pieces, batches)))
+
+    def _merge(self, runs: list[list[int]]) -> Iterator[list[Chunk]]:
+        """Batches that hold, in the order of the runs, all that sorts before what is still on disk."""
+        blocks = [map(self._spool.load, run) for run in runs]
+        heads: dict[int, Any] = {number: next(block) for number, block in enumerate(blocks)}
+        while heads:
+            bound, first = min((head.keys[len(head) - 1], number) for number, head in heads.items())
+            batch = []
+            for number, head in list(heads.items()):
+                cut = (bisect_right if number <= first else bisect_left)(head.keys, bound)
+                if cut:
+                    batch.append(head.slice(0, cut))
+                    heads[number] = head.slice(cut, len(head)) if cut < len(head) else next(blocks[number], None)
+                    if heads[number] is None:
+                        del heads[number]
+            yield batch
+
+    def drain(self) -> Generator[Chunk]:
+        self._hold_small()
+        if self._runs and self._held:
+            self._spill()
+        batches: Iterable[list[Chunk]] = [self._held] if self._held else []
+        runs, self._held = self._runs, []
+        if runs:
+            width = max(2, self._memory // self._largest_block // 2)
+            while len(runs) > width:
+                runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
+            batches = self._merge(runs)
+        for chunk in self._ordered(batches, 4 * self._job.chunk_bytes):
+            yield chunk.but(total=self.total)
+        if self._spool:
+            self._spool.close()
+
+
+def ordered(chunks: Iterable[Chunk], job: Job, memory: int) -> Generator[Chunk]:
+    exchange = Exchange(job, memory)
+    for chunk in filter(len, chunks):
+        exchange.add(chunk)
+    yield from exchange.drain()

@@ -1,0 +1,90 @@
+"""A user's Python function: finding it, sending it to a worker, and showing how it failed."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any
+
+from tfrtool.errors import UsageError
+from tfrtool.wording import nearest
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def own_frames(error: BaseException) -> str:
+    """The exception, then the frames of its traceback that are the user's."""
+    summary = traceback.TracebackException.from_exception(error)
+    frames = [
+        f
+        for f in summary.stack
+        if not f.filename.startswith((_PACKAGE, "<frozen", os.path.dirname(importlib.__file__)))
+    ]
+    *source, what = (
+        list(summary.format_exception_only())
+        if isinstance(error, SyntaxError)
+        else ["".join(summary.format_exception_only())]
+    )
+    return "".join([what, *traceback.format_list(frames), *source]).rstrip()
+
+
+@cache
+def _module(where: str) -> Any:
+    if not where.endswith(".py"):
+        sys.path.append(os.getcwd())
+        return importlib.import_module(where)
+    sys.path.insert(0, os.path.dirname(os.path.abspath(where)))  # It may import its neighbours, as a script can.
+    name = os.path.basename(where).removesuffix(".py")
+    spec = importlib.util.spec_from_file_location(name, where)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    spec.loader.exec_module(module)
+    return module
+
+
+@cache
+def _load(recipe: str | bytes) -> Callable[..., Any]:
+    if isinstance(recipe, bytes):
+        import pickle
+
+        return pickle.loads(recipe)  # type: ignore[no-any-return]
+    where, _, name = recipe.rpartition(":")
+    try:
+        module = _module(where)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"can't load {where}: {own_frames(error)}") from None
+    function = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    if not callable(function):
+        known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise UsageError(f"{where} has no function {name!r}{nearest(name, known)}")
+    return function  # type: ignore[no-any-return]
+
+
+class Function:
+    """A callable, or `FILE.py:NAME` or `package.module:NAME`, which is loaded only where it runs."""
+
+    def __init__(self, given: Callable[..., Any] | str, parallel: bool) -> None:
+        self._given: Callable[..., Any] | str | bytes = given
+        self.name = given if isinstance(given, str) else getattr(given, "__name__", "function")
+        if isinstance(given, str):
+            where, _, name = given.rpartition(":")
+            if not (where and name):
+                raise UsageError(f"{given!r} is not of the form FILE.py:FUNCTION or package.module:FUNCTION")
+            if where.endswith(".py") and not os.path.isfile(where):
+                raise UsageError(f"can't load {where}: there is no such file")
+        elif parallel:
+            import cloudpickle
+
+            try:
+                self._given = cloudpickle.dumps(given)
+            except Exception as error:
+                raise UsageError(f"{self.name} can't be sent to worker processes: {error}") from None
+
+    def load(self) -> Callable[..., Any]:
+        return self._given if callable(self._given) else _load(self._given)

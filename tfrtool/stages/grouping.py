@@ -1,0 +1,146 @@
+"""Groups of elements that share a key or a range of lengths, wherever in the stream they are."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tfrtool import kernel
+from tfrtool.errors import Error, UsageError
+from tfrtool.features.ragged import offsets_of, ranks_in
+from tfrtool.features.refusals import refusals
+from tfrtool.features.survey import names_in
+from tfrtool.kernel.values import Rows
+from tfrtool.records.chunk import Chunk, coalesced, concat
+from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
+from tfrtool.stages.exchange import ordered
+from tfrtool.stages.keys import KeyByFeature
+from tfrtool.stages.window import key_codes
+from tfrtool.wording import size_text
+
+
+def whole_keys(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """From chunks sorted by key: a group for each key."""
+    held: list[Chunk] = []  # The last key's elements, of which more may come.
+    for chunk in chunks:
+        assert chunk.keys is not None
+        cut = int(kernel.distinct(chunk.keys)[1][-1])
+        if held and (cut or (held[0].keys and held[0].keys[0] != chunk.keys[0])):
+            yield _by_key(concat([*held, chunk.slice(0, cut)]))
+            held = []
+        elif cut:
+            yield _by_key(chunk.slice(0, cut))
+        held.append(chunk.slice(cut, len(chunk)))
+    if held:
+        yield _by_key(concat(held))
+
+
+def _by_key(chunk: Chunk) -> Chunk:
+    assert chunk.keys is not None
+    return chunk.grouped(np.append(kernel.distinct(chunk.keys)[1], len(chunk)))
+
+
+class _Grouping(Stage):
+    carries, holds = True, 1
+
+    def __init__(self, key: Stage, label: str) -> None:
+        self.key, self.label, self.reads, self.needs = key, label, key.reads, key.needs
+
+    def shape(self, before: Shape) -> Shape:
+        return self.key.shape(before)._replace(depth=before.depth + 1, by_file=False)
+
+
+class GroupAll(_Grouping):
+    mode = Mode.EXCHANGE
+
+    def __init__(self, name: str) -> None:
+        super().__init__(KeyByFeature(name), f"group by {name}")
+
+    def stream(self, feed: Feed) -> Iterator[Chunk]:
+        return whole_keys(ordered(feed.through(self.key, feed), feed.job, feed.memory))
+
+
+class GroupByWindow(_Grouping):
+    """A key's group comes out when it is full. What is left at the end comes in the order of the keys."""
+
+    mode = Mode.SEQUENTIAL
+
+    def __init__(self, name: str, size: int, drop_remainder: bool) -> None:
+        super().__init__(KeyByFeature(name), f"group by {name}, {size} each" + ", drop remainder" * drop_remainder)
+        self.size, self.drop_remainder = at_least(1, "the size of a group", size), drop_remainder
+
+    def sizes(self, chunk: Chunk) -> Any:
+        """For each element, the size of a full group of its key."""
+        return np.full(len(chunk), self.size)
+
+    def stream(self, feed: Feed) -> Iterator[Chunk]:
+        held: list[Chunk] = []
+        for fresh in coalesced(feed.through(self.key, feed), lambda count, _: count >= sum(map(len, held))):
+            chunk = concat(held + fresh)
+            codes = key_codes(chunk.keys)
+            order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
+            ranks, sizes = ranks_in(offsets_of(counts)), self.sizes(chunk)[order]
+            lasts = np.flatnonzero((ranks + 1) % sizes == 0)
+            lasts = lasts[np.argsort(order[lasts])]
+            offsets = offsets_of(sizes[lasts])
+            members = np.repeat(lasts + 1 - sizes[lasts], sizes[lasts]) + ranks_in(offsets)
+            yield chunk.take(order[members]).grouped(offsets)
+            held[:] = [chunk.take(np.sort(np.delete(order, members)))]
+            if held[0].frames.size > feed.memory:
+                raise Error(
+                    f"{self.label}: unfinished groups hold more than {size_text(feed.memory)}; "
+                    "raise --memory, or use --sort-by and `window --by`"
+                )
+        for chunk in filter(len, held) if not self.drop_remainder else ():
+            assert chunk.keys is not None
+            yield _by_key(chunk.take(kernel.sort([chunk.keys])))
+
+
+class _KeyByLength(Stage):
+    """The number of the bucket that a list's or a feature list's length falls in."""
+
+    def __init__(self, name: str, boundaries: Sequence[int], is_capped: bool) -> None:
+        self.name, self.boundaries, self.is_capped = name, boundaries, is_capped
+        self.reads, self.needs = frozenset([name]), (name,)
+
+    def shape(self, before: Shape) -> Shape:
+        if before.depth:
+            raise UsageError("buckets are made of records, not of windows or batches; join them first")
+        return before
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        with refusals(chunk):
+            columns = kernel.decode(chunk.frames, chunk.payload, [self.name])
+        log.names.update([self.name] if columns else names_in(chunk))
+        lengths = np.zeros(len(chunk), np.int64)
+        for column in columns:
+            bounds = column.offsets if column.steps is None else column.steps
+            lengths[np.frombuffer(column.rows, np.int64)] = np.diff(np.frombuffer(bounds, np.int64))
+        buckets = np.searchsorted(self.boundaries, lengths, "right")
+        for row in np.flatnonzero(buckets == len(self.boundaries))[:1] if self.is_capped else ():
+            message = f"{self.name!r} has length {lengths[row]}, at or past the last boundary, {self.boundaries[-1]}"
+            raise chunk.error(int(row), f"{message}; add a boundary, or clip it with --pad")
+        return chunk.but(keys=Rows(buckets.astype(">u8").view(np.uint8), 8))
+
+
+class Bucket(GroupByWindow):
+    """The batches of `bucket_by_sequence_length`, not yet padded."""
+
+    def __init__(
+        self, name: str, boundaries: Sequence[int], sizes: Sequence[int], is_capped: bool, drop_remainder: bool
+    ) -> None:
+        if len(sizes) != len(boundaries) + 1:
+            raise UsageError(
+                f"{len(boundaries)} boundaries make {len(boundaries) + 1} buckets, but {len(sizes)} sizes are given"
+            )
+        if any(a >= b for a, b in pairwise([0, *boundaries])) or (is_capped and not boundaries):
+            raise UsageError("the boundaries must be positive, and rise")
+        label = f"bucket by {name} at {','.join(map(str, boundaries))}" + ", drop remainder" * drop_remainder
+        _Grouping.__init__(self, _KeyByLength(name, boundaries, is_capped), label)
+        self.bucket_sizes = np.array([at_least(1, "the size of a batch", size) for size in sizes])
+        self.drop_remainder = drop_remainder
+
+    def sizes(self, chunk: Chunk) -> Any:
+        assert chunk.keys is not None
+        return self.bucket_sizes[np.frombuffer(chunk.keys.joined, ">u8")]

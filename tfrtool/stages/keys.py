@@ -1,0 +1,89 @@
+"""Stages that give each element a key, for what orders or divides them next."""
+
+import struct
+
+from tfrtool import kernel
+from tfrtool.features.refusals import refusals
+from tfrtool.features.survey import names_in
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Rows
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Log, Shape, Stage
+from tfrtool.stages.join import joined, require_flat
+
+MISSING = b"\xff"
+
+
+class KeyByFeature(Stage):
+    """Keys that sort as the feature's values do. Records without a value share the key MISSING."""
+
+    def __init__(self, name: str, descending: bool = False) -> None:
+        self.name, self.descending = name, descending
+        self.label, self.reads, self.needs = f"by {name}", frozenset([name]), (name,)
+
+    def shape(self, before: Shape) -> Shape:
+        require_flat(before, self.label)
+        return before
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        records = joined(chunk)
+        with refusals(records):
+            keys, firsts = kernel.keys(records.frames, records.payload, self.name, self.descending)
+        found = sorted((row, kind) for kind, row in enumerate(firsts) if kind != NONE and row >= 0)
+        for row, kind in found:
+            log.see_kind(self.name, kind, records, row)
+        log.names.update([self.name] if found else names_in(records))
+        if firsts[NONE] >= 0 and self.name in log.names:
+            place = records.place(firsts[NONE])
+            log.warnings[self.label] = f"{place}: no value for {self.name!r}; all such records count as one key"
+        return chunk.but(keys=keys)
+
+
+class HashByFeature(KeyByFeature):
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        keys = super().apply(chunk, log).keys
+        assert keys is not None
+        return chunk.but(keys=kernel.fingerprint(keys))
+
+
+class KeyByContent(Stage):
+    """Equal for records with the same features, however they are encoded."""
+
+    reads = None
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        rows = kernel.canonical(chunk.frames, chunk.payload)
+        for level in reversed(chunk.groups):
+            import numpy as np
+
+            # Each member is framed, and so is each inner group, which keeps different groupings apart.
+            rows = kernel.frame(Rows(rows.data, np.asarray(rows.offsets)[level]))
+        return chunk.but(keys=kernel.fingerprint(rows))
+
+
+class KeyAtRandom(Stage):
+    """Eight bytes drawn from each element's identity."""
+
+    is_random = True
+
+    def __init__(self, seed: int | None, label: str = "at random") -> None:
+        self.seed, self.label = seed, label
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        return chunk.but(keys=kernel.scramble(chunk.element_origins(), self.salt))
+
+
+def key_values(key: bytes) -> list[int | float | bytes]:
+    """The values that an ascending key of `kernel.keys` stands for."""
+    values: list[int | float | bytes] = []
+    at = 0
+    while (kind := key[at]) in (BYTES, FLOAT, INT64):
+        end = key.index(b"\0\0", at + 1) + 2 if kind == BYTES else at + (5 if kind == FLOAT else 9)
+        body, at = key[at + 1 : end], end
+        if kind == BYTES:
+            values.append(body[:-2].replace(b"\0\1", b"\0"))
+        elif kind == INT64:
+            values.append(int.from_bytes(body) - 2**63)
+        else:
+            bits = int.from_bytes(body)
+            values.append(struct.unpack(">f", (bits ^ (1 << 31 if bits >> 31 else 0xFFFFFFFF)).to_bytes(4))[0])
+    return values

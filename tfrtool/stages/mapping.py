@@ -1,0 +1,117 @@
+"""Stages that call a user's function for each record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tfrtool import kernel
+from tfrtool.features.refusals import reason_for, refusals
+from tfrtool.kernel.values import Payload, Refusal, Rows, Trait, ints
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.functions import Function, own_frames
+
+
+class Map(Stage):
+    """The function gives a record, None, or a list of records."""
+
+    reads, runs_python = None, True
+    most_elements = 4096
+
+    def __init__(self, function: Callable[..., Any] | str, parallel: bool) -> None:
+        self.function, self.in_workers = Function(function, parallel), parallel
+        self.label = f"map {self.function.name}"
+
+    def changes(self, name: str) -> bool:
+        return True
+
+    def prepare(self) -> None:
+        self.function.load()
+
+    def results(self, function: Callable[..., Any], record: Any, log: Log) -> list[Any]:
+        result = function(record)
+        if result is None or isinstance(result, dict | bytes):
+            return [] if result is None else [result]
+        return (
+            [item for item in result if item is not None]
+            if hasattr(result, "__next__") or isinstance(result, list | tuple)
+            else [result]
+        )
+
+    def check(self, chunk: Chunk) -> None:
+        """Refuse what can't be taken, before the function has seen anything."""
+        if not self.lossy:
+            types, traits = kernel.classify(chunk.frames, chunk.payload)
+            for row, (type_, bits) in enumerate(zip(types, traits, strict=True)):
+                if bits & Trait.UNKNOWN and type_ != Payload.RAW:
+                    raise chunk.error(row, reason_for(Refusal("unknown-fields", row), chunk.payload))
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        function = self.function.load()
+        self.check(chunk)
+        with refusals(chunk):
+            records = kernel.to_dicts(chunk.frames, chunk.payload)
+        frames: list[bytes] = []
+        parents: list[int] = []
+        ranks: list[int] = []
+        for row, record in enumerate(records):
+            try:
+                results = self.results(function, record, log)
+                # Encoded at once: a function may hand back the same dict or array each time, changed.
+                hints = chunk.frames.slice(row, row + 1)
+                made = [kernel.from_dicts([result], hints, chunk.payload)[0] for result in results]
+            except (Exception, SystemExit) as cause:
+                if self._fail(chunk, row, cause, log):
+                    break
+            else:
+                frames += made
+                parents += [row] * len(made)
+                ranks += range(len(made))
+        payload = Payload.LIKELY_RAW if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) else Payload.LIKELY_EXAMPLE
+        origins = kernel.gather([chunk.element_origins()], ints(parents))
+        result = chunk.but(frames=Rows.of(frames), origins=origins, keys=None, payload=payload)
+        return result if self.one_for_one else result.varied(ints(ranks))
+
+    def _fail(self, chunk: Chunk, row: int, cause: BaseException, log: Log) -> bool:
+        """Whether to stop."""
+        if isinstance(cause, Refusal):
+            error = chunk.error(
+                row, f"{self.label} returned what can't be a record: {reason_for(cause, chunk.payload)}"
+            )
+        else:
+            error = chunk.error(row, f"{self.label} raised {own_frames(cause)}")
+            error.__cause__ = cause
+        if self.skip_errors:
+            log.skipped.append(str(error).partition("\n")[0])
+        else:
+            log.error = error
+        return not self.skip_errors
+
+
+class MapFeature(Map):
+    """The function gets one feature's values, in records that have it. None removes the feature."""
+
+    one_for_one = True
+
+    def __init__(self, name: str, function: Callable[..., Any] | str, parallel: bool) -> None:
+        super().__init__(function, parallel)
+        self.name, self.needs, self.label = name, (name,), f"map-feature {name}={self.function.name}"
+
+    def changes(self, name: str) -> bool:
+        return name == self.name
+
+    def names_after(self, names: set[str]) -> set[str]:
+        return names
+
+    def check(self, chunk: Chunk) -> None:
+        with refusals(chunk):
+            kernel.encode(chunk.frames, chunk.payload, {}, False, [], self.lossy)
+
+    def results(self, function: Callable[..., Any], record: Any, log: Log) -> list[Any]:
+        is_sequence = isinstance(record.get("feature_lists"), dict)
+        for section in record.values() if is_sequence else [record]:
+            log.names.update(section)
+            if self.name in section:
+                section[self.name] = function(section[self.name])
+        return [record]

@@ -1,0 +1,128 @@
+"""Records as text, for a sink that writes bytes as they come."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from tfrtool import kernel
+from tfrtool.errors import UsageError
+from tfrtool.features.refusals import refusals
+from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows
+from tfrtool.records.chunk import Chunk, coalesced, concat
+from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
+from tfrtool.stages.join import are_joinable, joined, require_flat
+
+Format = Literal["jsonl", "proto-json", "pretty", "table", "text", "raw"]
+PAGE = 50
+
+
+class Style(NamedTuple):
+    format: Format = "jsonl"
+    unwrap: bool = False
+    full: bool = False
+    width: int = 100
+    colour: bool = False
+
+    def stage(self) -> Stage:
+        if self.unwrap and self.format == "proto-json":
+            raise UsageError("--unwrap has no meaning in proto-json")
+        if self.format in ("jsonl", "proto-json"):
+            return Json(PROTO if self.format == "proto-json" else UNWRAPPED if self.unwrap else PLAIN)
+        return Raw() if self.format == "raw" else Pages(self)
+
+
+def _note_oddities(chunk: Chunk, log: Log, raw: int, unknown: int) -> None:
+    if raw >= 0 and chunk.payload != Payload.RAW:
+        log.notes["raw"] = f"{chunk.place(raw)} is no Example or SequenceExample; such records print as their bytes"
+    if unknown >= 0:
+        log.notes["unknown"] = (
+            f"{chunk.place(unknown)} has fields that are not shown, as its type doesn't define them; "
+            "--type raw shows its bytes"
+        )
+
+
+class Json(Stage):
+    """A line an element. A group that can't be one record is an array of its members."""
+
+    reads, suffix = None, ".jsonl"
+
+    def __init__(self, style: int) -> None:
+        self.style, self.label = style, "print proto-json" if style == PROTO else "print jsonl"
+
+    def shape(self, before: Shape) -> Shape:
+        return before._replace(depth=0)
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        if not chunk.groups:
+            with refusals(chunk):
+                lines, raw, unknown = kernel.to_json(chunk.frames, chunk.payload, self.style)
+            _note_oddities(chunk, log, raw, unknown)
+            return chunk.with_frames(lines)
+        if (joinable := are_joinable(chunk)).all():
+            return self.apply(joined(chunk), log)
+        lines = Rows.of(self._line(chunk.slice(at, at + 1), log, joinable[at]) for at in range(len(chunk)))
+        return chunk.but(frames=lines, origins=chunk.element_origins(), groups=())
+
+    def _line(self, group: Chunk, log: Log, joinable: bool) -> bytes:
+        if joinable:
+            return self.apply(group, log).frames[0]
+        return b"[%s]\n" % bytes(self.apply(group.members(), log).frames.joined[:-1]).replace(b"\n", b",")
+
+
+class Raw(Stage):
+    label, suffix = "print raw", ".txt"
+
+    def shape(self, before: Shape) -> Shape:
+        return require_flat(before, self.label)
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        chunk = joined(chunk)
+        return chunk.with_frames(kernel.unframe(chunk.frames, b"\n"))
+
+
+class _Printable(Stage):
+    """Stops at what can't be shown, so that a page is made of records that can."""
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        chunk = joined(chunk)
+        Json(PLAIN).apply(chunk, log)
+        return chunk
+
+
+class Pages(Stage):
+    """The formats that people read. They are made in Python, a page at a time, so that the first shows at once."""
+
+    mode, reads, suffix = Mode.SEQUENTIAL, None, ".txt"
+
+    def __init__(self, style: Style) -> None:
+        self.style, self.label = style, f"print {style.format}"
+        self.is_styled = style.format != "text"
+
+    def shape(self, before: Shape) -> Shape:
+        return require_flat(before, self.label)
+
+    def _renderer(self) -> Callable[[Chunk], list[str]]:
+        if self.style.format == "text":
+            from tfrtool.formats.proto_text import render
+
+            return render
+        from tfrtool.formats.pretty import View
+
+        view = View(self.style.width, self.style.colour, self.style.full)
+        return view.table if self.style.format == "table" else view.blocks
+
+    def stream(self, feed: Feed) -> Iterator[Chunk]:
+        render = self._renderer()
+        for page in _pages(feed.through(_Printable(), feed)):
+            yield page.with_frames(Rows.of(text.encode() for text in render(page)))
+
+
+def _pages(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """PAGE records each, or fewer where they would pass 8 MB."""
+    records = (
+        chunk.slice(row, row + 1).but(stalled=chunk.stalled and row + 1 == len(chunk))
+        for chunk in chunks
+        for row in range(len(chunk))
+    )
+    return map(concat, coalesced(records, lambda count, size: count == PAGE or size > 1 << 23))

@@ -1,0 +1,53 @@
+"""Stages that drive what comes before them: again, or ahead."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import count
+
+from tfrtool.job.threads import Ahead
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Feed, Mode, Shape, Stage, at_least
+
+MOST_AHEAD = 32
+
+
+class Repeat(Stage):
+    """A count of None or below 0 is for ever. A round that gives nothing is the last."""
+
+    mode = Mode.SEQUENTIAL
+
+    def __init__(self, rounds: int | None, reshuffle: bool) -> None:
+        self.rounds, self.reshuffle = None if rounds is None or rounds < 0 else rounds, reshuffle
+        self.label, self.is_noop = f"repeat {'forever' if self.rounds is None else rounds}", rounds == 1
+
+    def shape(self, before: Shape) -> Shape:
+        endless = self.rounds != 0 and (before.endless or self.rounds is None)
+        return before._replace(endless=endless, by_file=before.by_file and self.is_noop)
+
+    def stream(self, feed: Feed) -> Iterator[Chunk]:
+        for number in count() if self.rounds is None else range(self.rounds):
+            is_empty = True
+            with closing(feed.again(number if self.reshuffle else 0)) as chunks:
+                for chunk in chunks:
+                    is_empty = False
+                    yield chunk.varied(number) if number else chunk
+            if is_empty:
+                return
+
+
+class Prefetch(Stage):
+    mode = Mode.SEQUENTIAL
+
+    def __init__(self, chunks: int) -> None:
+        self.chunks, self.is_noop = at_least(0, "the number to prefetch", chunks), chunks == 0
+        self.label = f"prefetch {chunks}"
+
+    def stream(self, feed: Feed) -> Iterator[Chunk]:
+        if self.is_noop:
+            yield from feed
+            return
+        ahead = Ahead(feed.again(0), min(self.chunks, MOST_AHEAD))
+        try:
+            yield from ahead
+        finally:
+            ahead.close(wait=1)  # It may be waiting on a pipe.

@@ -1,0 +1,71 @@
+"""Stages that remove or rename features."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from tfrtool import kernel
+from tfrtool.errors import UsageError
+from tfrtool.features.patterns import Patterns, is_glob
+from tfrtool.features.refusals import refusals
+from tfrtool.features.survey import names_in
+from tfrtool.job import Job
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Log, Stage
+from tfrtool.wording import nearest
+
+
+def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, log: Log, lossy: bool) -> Chunk:
+    with refusals(chunk):
+        frames, names = kernel.encode(chunk.frames, chunk.payload, renames, keep_rest, [], lossy)
+    log.names.update(names)
+    return chunk.with_frames(frames)
+
+
+class Select(Stage):
+    """Keeps the features that match or, without `keep`, the others."""
+
+    one_for_one = narrows = True
+
+    def __init__(self, patterns: Iterable[str], keep: bool) -> None:
+        self.patterns, self.keep = Patterns(patterns), keep
+        self.verb = "select" if keep else "drop"
+        self.label = f"{self.verb} {self.patterns}"
+        if not self.patterns.patterns:
+            raise UsageError(f"{self.verb} needs a feature's name")
+        self.is_noop = keep and "*" in self.patterns.patterns
+
+    def changes(self, name: str) -> bool:
+        return (name in self.patterns) != self.keep
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        if self.is_noop:
+            return chunk
+        given = self.patterns.patterns
+        names = filter(self.patterns.__contains__, names_in(chunk)) if any(map(is_glob, given)) else given
+        return _rewrite(chunk, {name: name if self.keep else None for name in names}, not self.keep, log, self.lossy)
+
+    def conclude(self, log: Log, other_names: Callable[[], set[str]], job: Job) -> None:
+        for pattern in self.patterns.patterns if log.elements and not self.is_noop else ():
+            if not self.patterns.matches(pattern, log.names):
+                names = log.names | other_names()
+                if not self.patterns.matches(pattern, names):
+                    job.warn(f"{self.verb}: no feature matches {pattern!r}{nearest(pattern, names)}")
+
+
+class Rename(Stage):
+    """All at once, so two names can be swapped."""
+
+    one_for_one = True
+
+    def __init__(self, renames: Mapping[str, str]) -> None:
+        self.renames = {old: new for old, new in renames.items() if old != new}
+        self.label = "rename " + ",".join(f"{old}={new}" for old, new in renames.items())
+        self.needs, self.is_noop = tuple(self.renames), not self.renames
+
+    def changes(self, name: str) -> bool:
+        return name in self.renames or name in self.renames.values()
+
+    def names_after(self, names: set[str]) -> set[str]:
+        return {self.renames.get(name, name) for name in names}
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, log, self.lossy)
