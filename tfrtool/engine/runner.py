@@ -100,7 +100,7 @@ class Run:
             for chunk in chunks:
                 start = 0
                 while start < len(chunk):
-                    sent.append(chunk.slice(start, start + step) if step < len(chunk) else chunk)
+                    sent.append(chunk.slice(start, start + step) if start or step < len(chunk) else chunk)
                     start += len(sent[-1])
                     yield sent[-1].but(stalled=False) if chunk.stalled and start < len(chunk) else sent[-1]
 

@@ -100,8 +100,8 @@ class GroupByWindow(_Grouping):
 class _KeyByLength(Stage):
     """The number of the bucket that a list's or a feature list's length falls in."""
 
-    def __init__(self, name: str, boundaries: Sequence[int], is_capped: bool) -> None:
-        self.name, self.boundaries, self.is_capped = name, boundaries, is_capped
+    def __init__(self, name: str, boundaries: Sequence[int]) -> None:
+        self.name, self.boundaries = name, boundaries
         self.reads, self.needs = frozenset([name]), (name,)
 
     def shape(self, before: Shape) -> Shape:
@@ -118,9 +118,6 @@ class _KeyByLength(Stage):
             bounds = column.offsets if column.steps is None else column.steps
             lengths[np.frombuffer(column.rows, np.int64)] = np.diff(np.frombuffer(bounds, np.int64))
         buckets = np.searchsorted(self.boundaries, lengths, "right")
-        for row in np.flatnonzero(buckets == len(self.boundaries))[:1] if self.is_capped else ():
-            message = f"{self.name!r} has length {lengths[row]}, at or past the last boundary, {self.boundaries[-1]}"
-            raise chunk.error(int(row), f"{message}; add a boundary, or clip it with --pad")
         return chunk.but(keys=Rows(buckets.astype(">u8").view(np.uint8), 8))
 
 
@@ -137,7 +134,7 @@ class Bucket(GroupByWindow):
         if any(a >= b for a, b in pairwise([0, *boundaries])) or (is_capped and not boundaries):
             raise UsageError("the boundaries must be positive, and rise")
         label = f"bucket by {name} at {','.join(map(str, boundaries))}" + ", drop remainder" * drop_remainder
-        _Grouping.__init__(self, _KeyByLength(name, boundaries, is_capped), label)
+        _Grouping.__init__(self, _KeyByLength(name, boundaries), label)
         self.bucket_sizes = np.array([at_least(1, "the size of a batch", size) for size in sizes])
         self.drop_remainder = drop_remainder
 

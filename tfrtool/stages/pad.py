@@ -212,6 +212,9 @@ class PadGroups(Stage):
         offsets = chunk.groups[0]
         if self.boundaries:
             own = lengths.get(self.by or "", np.zeros(len(chunk.frames), np.int64))
+            for row in np.flatnonzero(own >= self.boundaries[-1])[:1]:
+                message = f"{self.by!r} has length {own[row]}, at or past the last boundary, {self.boundaries[-1]}"
+                raise chunk.error(int(row), f"{message}; add a boundary, or clip it with --pad")
             wanted = np.array(self.boundaries)[np.searchsorted(self.boundaries, own, "right")] - 1
         elif self.length is not None:
             wanted = np.full(len(chunk.frames), self.length)

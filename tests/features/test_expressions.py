@@ -1,0 +1,150 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ids, sequence
+
+import tfrtool
+
+RECORDS = [
+    {"id": 0, "n": 3, "score": 0.1, "text": "café au lait", "tokens": [5, 6, 7], "a/class": 1},
+    {"id": 1, "n": -7, "score": 2.5, "text": "tea", "tokens": [9], "words": ["x", "y"]},
+    {"id": 2, "n": int, "score": None, "tokens": int, "big": 2**62 + 1},
+]
+
+
+@pytest.fixture
+def data(work, jobs):
+    return tfrtool.read(work.write("in", RECORDS), jobs=jobs)
+
+
+@pytest.mark.parametrize(
+    ("expression", "kept"),
+    [
+        ("n == 3", [0]),
+        ("n != 3", [1]),
+        ("not n == 3", [1, 2]),
+        ("-10 < n <= 2.5", [1]),
+        ("score == 0.1", [0]),
+        ("score * 3 == 0.3", [0]),
+        ("score in [0.1, 7]", [0]),
+        ("score > 0.1", [1]),
+        (f"big == {2**62}", []),
+        ("n", [0, 1]),
+        ("n > 0 or text == 'tea'", [0, 1]),
+        ("len(tokens) == 1 and tokens == 9", [1]),
+        ("len(tokens) == 0", [2]),
+        ("tokens[-1] == 7 or tokens[5] == 1", [0]),
+        ("tokens[id] == 5", [0]),
+        ("6 in tokens", [0]),
+        ("6 not in tokens", [1, 2]),
+        ("'y' in words", [1]),
+        ("n not in (3, 4)", [1]),
+        ("text in ['tea']", [1]),
+        ("n in []", []),
+        ("has(words) or has('nowhere')", [1]),
+        ("has(score)", [0, 1]),
+        ("sum(tokens) == 18 and mean(tokens) == 6 and min(tokens) == 5 and max(tokens) == 7", [0]),
+        ("`a/class` == 1", [0]),
+        ("text == '`n`'", []),
+        ("startswith(text, 'café') and text.endswith('lait')", [0]),
+        ("contains(text, 'e')", [1]),
+        (r"matches(text, '^caf.\s')", [0]),
+        ("len(text[0]) == 3", [1]),
+        ("id != 0 and 4 // id == 2", [2]),
+        ("True", [0, 1, 2]),
+    ],
+)
+def test_where(data, expression, kept):
+    assert ids(data.where(expression)) == kept
+
+
+@pytest.mark.parametrize(
+    ("expression", "values"),
+    [
+        ("n * 2 + 1", [[7], [-13], None]),
+        ("n / 2", [[1.5], [-3.5], None]),
+        ("n // 2 * 10 + n % 2", [[11], [-39], None]),
+        ("n > 0", [[1], [0], [0]]),
+        ("tokens", [[5, 6, 7], [9], []]),
+        ("float(tokens)", [[5.0, 6.0, 7.0], [9.0], []]),
+        ("str(score) + '/' + str(float(n))", [[b"0.1/3.0"], [b"2.5/-7.0"], None]),
+        ("int(score) + int('+12')", [[12], [14], None]),
+        ("max(n, 0) + abs(-n)", [[6], [7], None]),
+        ("score if has(score) else -1", [[pytest.approx(0.1)], [2.5], [-1.0]]),
+        ("'yes' if id == 1 else text", [["café au lait".encode()], [b"yes"], None]),
+        ("[1, 2]", [[1, 2]] * 3),
+    ],
+)
+def test_set(data, expression, values):
+    assert [record.get("score") for record in data.set("score", expression)] == values
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("scor > 0", "no record has a feature 'scor'; nearest: 'score'"),
+        ("text == 1", "record 0 .* text is bytes and 1 is int64"),
+        ("words[0] in [1]", "record 1 .* is bytes"),
+        ("1 in words", "record 1 .* is bytes"),
+        ("tokens == 5", "record 0 .* tokens has 3 values where one is needed"),
+        ("text * 2", "needs numbers"),
+        ("startswith(n, 'a')", "needs text"),
+        ("1 // (id - 1)", "record 1 .* divided by zero"),
+        ("big * 2", "record 2 .* doesn't fit in an int64"),
+        ("int(text)", "record 0 .* int"),
+        ("tokens[score]", "must be an integer"),
+    ],
+)
+def test_mistakes_in_the_data_are_errors(data, expression, cause):
+    with pytest.raises(tfrtool.Error, match=cause):
+        data.where(expression).count()
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("n = 1", "use =="),
+        ("a/class == 1", "backticks"),
+        ("(n > 1) & (n < 3)", "use and"),
+        ("__import__('os')", "no function"),
+        ("n.__class__", "no attributes"),
+        ("[x for x in tokens]", "not supported"),
+        ("lne(tokens)", "nearest: 'len'"),
+        ("matches(text, '(')", "regular expression"),
+        ("n is None", "has"),
+        ("", "can't read"),
+        pytest.param("n" + "+n" * 101, "100 deep", id="long"),
+        pytest.param("-" * 100_000 + "n", "can't read", id="deep"),
+        pytest.param("(" * 1000 + "n" + ")" * 1000, "can't read", id="brackets"),
+    ],
+)
+def test_what_is_not_an_expression_is_refused_at_once(expression, cause):
+    with pytest.raises(tfrtool.UsageError, match=cause):
+        tfrtool.range(1).where(expression)
+
+
+def test_feature_lists_and_windows(work):
+    data = tfrtool.read(work.write("in", [sequence({"id": 0}, {"x": [[1, 2], [3]]}), sequence({"id": 1}, {"x": []})]))
+    assert [r["context"]["id"] for r in data.where("len(x) == 2 and x[0][1] == 2 and sum(x) == 6 and 3 in x")] == [[0]]
+    assert next(iter(data.set("y", "float(x)")))["feature_lists"]["y"] == [[1.0, 2.0], [3.0]]
+    assert ids(tfrtool.range(6, name="id").batch(2).where("mean(id) > 2").unbatch()) == [2, 3, 4, 5]
+
+
+numbers = st.recursive(
+    st.sampled_from(["a", "b", "2", "-3", "0.5"]),
+    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from(["+", "-", "*", "//", "%", "<", "=="]), inner),
+    max_leaves=6,
+)
+
+
+@given(numbers, st.integers(-50, 50), st.integers(-50, 50))
+def test_arithmetic_is_pythons(expression, a, b):
+    try:
+        expected = eval(expression, {"a": a, "b": b})
+    except ZeroDivisionError:
+        return
+    (record,) = tfrtool.from_iterable([{"a": a, "b": b}]).set("c", expression)
+    assert math.isclose(record["c"][0], expected, rel_tol=1e-6)
+    assert isinstance(record["c"][0], float) == isinstance(expected, float)

@@ -1,0 +1,149 @@
+"""The native kernel and its twin give the same results and the same refusals."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from support import example, field, frame, sequence
+
+from tfrtool.kernel import twin
+from tfrtool.kernel.values import Column, Payload, Refusal, Rows, ints
+
+names = st.sampled_from(["a", "b", "c", "", "é/x", 'q"\n', "context"])
+texts = st.one_of(st.binary(max_size=20), st.text(max_size=20).map(str.encode), st.sampled_from([b"=1", b"-2", b"'@,"]))
+values = st.one_of(
+    st.sampled_from([None, int, float, bytes]),
+    st.lists(st.integers(-(2**63), 2**63 - 1), max_size=4),
+    st.lists(st.floats(width=32), min_size=1, max_size=4),
+    st.lists(texts, min_size=1, max_size=3),
+)
+features = st.dictionaries(names, values, max_size=4)
+sound = features.map(example) | st.builds(
+    sequence, features, st.dictionaries(names, st.lists(values, max_size=3), max_size=2)
+)
+
+
+@st.composite
+def mutated(draw, source):
+    data = bytearray(draw(source))
+    for _ in range(draw(st.integers(0, 2))):
+        at = draw(st.integers(0, len(data)))
+        data[at : at + draw(st.sampled_from([0, 1, 1, 1, 20]))] = draw(st.binary(max_size=1))
+    return bytes(data)
+
+
+odd = st.one_of(mutated(sound), st.builds(bytes.__add__, sound, sound), sound.map(lambda p: p + field(7, b"x")))
+frames = (st.lists(sound, max_size=5) | st.lists(sound | odd, max_size=4)).map(lambda p: Rows.of(map(frame, p)))
+payloads = st.sampled_from([Payload.LIKELY_EXAMPLE] * 4 + list(Payload))
+some_rows = st.lists(st.binary(max_size=12) | st.sampled_from([b"", b"\0", b"a" * 9]), max_size=30).map(Rows.of)
+
+
+def plain(value):
+    if isinstance(value, Rows):
+        return list(value)
+    if isinstance(value, memoryview):
+        return value.tobytes()
+    if isinstance(value, dict):
+        return [(key, plain(item)) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        items = list(map(plain, value))
+        is_unordered = isinstance(value, list) and value and (isinstance(value[0], str) or hasattr(value[0], "kind"))
+        return sorted(items, key=repr) if is_unordered else items
+    return repr(value) if isinstance(value, float) else value
+
+
+def agree(native, name, *arguments):
+    def outcome(kernel):
+        try:
+            return plain(getattr(kernel, name)(*arguments))
+        except Refusal as refusal:
+            return "refused", refusal.row
+
+    assert outcome(native) == outcome(twin)
+
+
+def test_they_have_the_same_functions(native):
+    assert {name for name in vars(native) if name[0] != "_"} == set(twin.__all__)
+
+
+@given(mutated(st.lists(st.binary(max_size=30)).map(lambda p: b"".join(map(frame, p)))), st.booleans(), st.booleans())
+def test_on_finding_frames(native, data, verify, final):
+    agree(native, "scan", data, verify)
+    agree(native, "salvage", data, verify, final)
+
+
+@given(frames, payloads, st.none() | st.lists(names), names, st.booleans())
+def test_on_decoding(native, frames, payload, wanted, name, descending):
+    agree(native, "classify", frames, payload)
+    agree(native, "survey", frames, payload)
+    agree(native, "decode", frames, payload, wanted)
+    agree(native, "keys", frames, payload, name, descending)
+    agree(native, "to_dicts", frames, payload)
+
+
+@given(frames, payloads, st.integers(0, 2))
+def test_on_json(native, frames, payload, style):
+    agree(native, "to_json", frames, payload, style)
+
+
+@given(frames, st.lists(st.tuples(names, st.booleans(), st.sampled_from([0, 1, 4]), st.booleans())), st.booleans())
+def test_on_csv(native, frames, fields, guard):
+    agree(native, "to_csv", frames, Payload.LIKELY_EXAMPLE, fields, b",", guard, 5 if guard else -1)
+    agree(native, "csv_line", [name for name, *_ in fields], b";", guard)
+
+
+@given(frames, payloads, st.dictionaries(names, st.none() | names), st.booleans(), st.booleans())
+def test_on_encoding(native, frames, payload, renames, keep_rest, lossy):
+    columns = [Column("new", 3, ints([0]), ints([0, 2]), ints([-1, 300]))] if frames else []
+    agree(native, "encode", frames, payload, renames, keep_rest, columns, lossy)
+    agree(native, "canonical", frames, payload)
+
+
+@given(frames)
+def test_on_encoding_what_was_decoded(native, frames):
+    if Payload.RAW not in twin.classify(frames, Payload.LIKELY_EXAMPLE)[0]:
+        columns = twin.decode(frames, Payload.LIKELY_EXAMPLE, None)
+        agree(native, "encode", frames, Payload.LIKELY_EXAMPLE, {}, False, columns, True)
+
+
+@given(frames, payloads, st.integers(1, 3), st.lists(names), st.booleans(), st.booleans())
+def test_on_joining_and_back(native, frames, payload, size, context, flat, lossy):
+    agree(native, "join", frames, payload, ints([*range(0, len(frames), size), len(frames)]), context, flat, lossy)
+    agree(native, "unjoin", frames, payload, size - 1, 60 * len(context), lossy)
+
+
+leaves = st.one_of(
+    st.integers(-(2**64), 2**64),
+    st.floats(),
+    st.text(max_size=3),
+    st.binary(max_size=3),
+    st.booleans(),
+    st.none(),
+    st.sampled_from([np.float32(0.1), np.zeros(0), np.arange(4).reshape(2, 2), np.array(["x"]), bytearray(b"a"), {1}]),
+)
+sections = st.dictionaries(
+    names, st.recursive(leaves, lambda inner: st.lists(inner, max_size=3), max_leaves=4), max_size=2
+)
+
+
+@given(sections | st.dictionaries(st.sampled_from(["context", "feature_lists"]), sections) | leaves, sound)
+def test_on_python_objects(native, item, hint):
+    agree(native, "from_dicts", [item], Rows.of([frame(hint)]), Payload.LIKELY_EXAMPLE)
+
+
+@given(st.lists(some_rows, min_size=1, max_size=3), st.integers(0, 2**64 - 1))
+def test_on_rows(native, parts, salt):
+    for name, *arguments in [("distinct",), ("fingerprint",), ("frame",), ("to_bytes",)]:
+        agree(native, name, parts[0], *arguments)
+    agree(native, "scramble", twin.fingerprint(parts[0]), salt)
+    agree(native, "sort", parts)
+    agree(native, "gather", parts, twin.sort(parts))
+    agree(native, "all_indexes", ints(map(len, parts)))
+    agree(native, "origins", parts[0].offsets, salt >> 2, 7)
+    agree(native, "bucket", twin.scramble(parts[0], salt).data, sorted([salt, 2**63]))
+    agree(native, "partition", twin.distinct(parts[0])[0], 3)
+
+
+def test_on_sorting_many_rows(native):
+    rng = np.random.default_rng(0)
+    for width, top in ((8, 256), (8, 2), (11, 3), (3, 256)):
+        agree(native, "sort", [Rows(rng.integers(0, top, 20_000 * width, np.uint8), width) for _ in range(2)])

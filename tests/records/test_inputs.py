@@ -1,0 +1,105 @@
+import gzip
+import os
+import threading
+import zlib
+
+import pytest
+from support import frame, framed, ids, numbered
+
+
+@pytest.fixture
+def shards(work):
+    for number in range(3):
+        work.write(f"d/train-{number:05}-of-00003.tfrecord", numbered(1, number))
+    return work
+
+
+@pytest.mark.parametrize("pattern", ["d", "d/", "d/train-*", "**/*.tfrecord", "d/train@3.tfrecord"])
+def test_ways_to_name_a_set(shards, pattern):
+    done = shards.run("count", pattern)
+    assert (done.out, done.err) == ("3\n", "")
+
+
+def test_numbers_sort_by_value(work):
+    for number in (10, 2, 1):
+        work.write(f"part-{number}", [{"id": number}])
+    assert ids(work.lines("cat part-*")) == [1, 2, 10]
+
+
+def test_a_directory_leaves_out_sidecars_but_not_damaged_shards(shards):
+    for name in ("_SUCCESS", ".part.crc", "dataset_info.json", "README", "schema.pbtxt", "train.idx"):
+        shards.put(f"d/{name}", "not records")
+    assert shards.run("count d").out == "3\n"
+    shards.put("d/part-r-00000", "not records at all")
+    assert "d/part-r-00000: record 0 at byte 0: not a TFRecord" in shards.fails("count d")
+
+
+def test_a_name_that_exists_is_taken_as_it_is(work):
+    work.write("a[1]@2", numbered(4))
+    assert work.run("count a[1]@2").out == "4\n"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("x*", "no files match"),
+        ("x", "No such file"),
+        ("empty", "no record files"),
+        ("d/train@4.tfrecord", "00000-of-00004"),
+    ],
+)
+def test_no_file_is_an_error(shards, pattern, cause):
+    (shards / "empty").mkdir()
+    assert cause in shards.fails("count", pattern)
+
+
+def test_doubled_or_short_inputs_get_a_warning(shards):
+    shards.write("d/train-00000-of-00001.tfrecord", numbered(1))
+    assert "different totals" in shards.run("count d").err
+    shards.write("x", numbered(1))
+    shards.write("x.gz", numbered(1), "gzip")
+    assert "both x and x.gz" in shards.run("count x*").err
+    (shards / "d/train-00001-of-00003.tfrecord").unlink()
+    assert "missing 1 of its 3 shards: 00001" in shards.run("count d/*3.tfrecord").err
+
+
+def test_a_pattern_that_takes_in_the_earlier_output_gets_a_warning(shards):
+    assert shards.run("cat d/*.tfrecord -o d/all.tfrecord").err == ""
+    assert "own earlier output" in shards.run("cat d/*.tfrecord -o d/all.tfrecord").err
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])
+def test_compression_is_told_from_the_content(work, compression):
+    work.write("misnamed.gz", numbered(5), compression)
+    assert work.lines("count misnamed.gz --json")[0]["files"][0]["compression"] == compression
+    assert work.run("count", stdin=(work / "misnamed.gz").read_bytes()).out == "5\n"
+
+
+@pytest.mark.parametrize("length", [0x8B1F, 0x088B1F, 0x9C78])
+def test_a_length_that_looks_like_a_magic_number(work, length):
+    assert work.run("count", stdin=frame(bytes(length))).out == "1\n"
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+def test_every_member_of_a_joined_file_is_read(work, compress):
+    data = framed(numbered(9))
+    work.put("joined", compress(data[:50]) + compress(b"") + compress(data[50:]))
+    assert ids(work.lines("cat joined")) == list(range(9))
+
+
+def test_a_named_pipe_is_opened_once(work):
+    os.mkfifo(work / "pipe")
+    threading.Thread(target=(work / "pipe").write_bytes, args=[gzip.compress(framed(numbered(3)))], daemon=True).start()
+    assert work.run("to-csv pipe").out == "id\n0\n1\n2\n"
+
+
+def test_a_record_larger_than_a_chunk(work, jobs):
+    work.write("in", [b"a", os.urandom(5_000_000), b"b"])
+    work.run(f"cat in -o out -j {jobs}")
+    assert work.payloads("out") == work.payloads("in")
+
+
+def test_no_input_on_a_terminal_is_wrong_usage(work):
+    shown, code = work.on_terminal("count")
+    assert code == 2
+    assert "name an input" in shown

@@ -1,0 +1,113 @@
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+from support import PROGRAM, example, ids, numbered
+
+import tfrtool
+
+FUNCTIONS = """
+import os, time
+import numpy as np
+
+def spread(record):
+    print("chatter")
+    os.write(1, b"more chatter")
+    n = record["id"][0]
+    return None if n % 3 == 0 else [record] * (n % 3)
+
+def convert(record):
+    return {"id": np.int32(4), "x": [1, 2], "e": [], "text": "é", "grid": np.ones((2, 2)), "gone": None}
+
+def double(values):
+    return [2 * value for value in values]
+
+def picky(record):
+    return record if record["id"] != [5] else inner()
+
+def inner():
+    raise KeyError("no five")
+
+def die(record):
+    os._exit(3)
+
+def odd(record):
+    return {"id": {1}}
+
+def stall(record):
+    open(f"pid-{os.getpid()}", "w").close()
+    time.sleep(600)
+"""
+
+
+@pytest.fixture
+def work(work):
+    work.put("f.py", FUNCTIONS)
+    work.write("in", numbered(300))
+    return work
+
+
+@pytest.mark.parametrize("name", ["f.py:spread", "f:spread"])
+def test_results_come_in_order_and_prints_stay_out_of_them(work, jobs, name):
+    assert ids(work.lines(f"cat in --map {name} -j {jobs}")) == [n for n in range(300) for _ in range(n % 3)]
+
+
+def test_values_are_converted_and_kinds_kept(work):
+    work.write("one", [{"x": 0.5, "e": "bytes"}])
+    work.run("cat one --map f.py:convert -o out")
+    assert work.payloads("out") == [example(e=bytes, grid=[1.0] * 4, id=4, text="é", x=[1.0, 2.0])]
+
+
+def test_map_feature_among_other_stages(work):
+    assert ids(work.lines("cat in --where id<4 --map-feature id=f.py:double --where id>1 --set id=id+1")) == [3, 5, 7]
+
+
+def test_an_exception_shows_the_users_frames_and_the_record(work):
+    done = work.run("cat in --map f.py:picky", code=1)
+    assert len(done.out.splitlines()) == 5
+    assert "in: record 5 at byte 155: map f.py:picky raised KeyError: 'no five'" in done.err
+    assert [line.split()[-1] for line in done.err.splitlines() if "File" in line] == ["picky", "inner"]
+    done = work.run("count in --map f.py:picky --skip-errors")
+    assert done.out == "299\n"
+    assert "skipped 1 bad record" in done.err
+    assert len(work.lines("cat in --map f.py:picky -n 5")) == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "cause"),
+    [
+        ("f.py:die", 1, "worker process died"),
+        ("f.py:odd", 1, "'id' must hold"),
+        ("f.py:spred", 2, "nearest: 'spread'"),
+        ("g.py:f", 2, "no such file"),
+        ("nowhere:f", 2, "No module named"),
+        ("f.py", 2, "FILE.py:FUNCTION"),
+    ],
+)
+def test_failures_get_a_message(work, name, code, cause):
+    assert cause in work.fails(f"cat in --map {name} -o out", code=code)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_the_job(work, number):
+    command = [*PROGRAM, "count", "in", "--map", "f.py:stall"]
+    with subprocess.Popen(command, cwd=work.path, stderr=subprocess.PIPE, start_new_session=True) as process:
+        while not list(work.path.glob("pid-*")):
+            time.sleep(0.02)
+        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+        said = process.communicate(timeout=30)[1]  # The pipe ends when the last process that holds it does.
+    assert number == signal.SIGKILL or (process.returncode, said) == (130, b"tfrtool: error: interrupted\n")
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_closures_from_python(parallel):
+    offset = 10
+    data = tfrtool.range(4, name="id").batch(2).map(lambda w: {"id": offset + sum(ids([w])[0])}, parallel=parallel)
+    assert ids(data) == [11, 15]
+
+
+def test_a_function_may_reuse_its_result():
+    shared = {}
+    assert ids(tfrtool.range(50, name="id").map(lambda r: shared.update(r) or shared)) == list(range(50))

@@ -1,0 +1,66 @@
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from support import example, framed, ids, numbered, sequence
+
+import tfrtool
+
+
+def test_iterating_gives_dicts_and_can_be_done_again(work):
+    data = tfrtool.read(work.write("a", [{"a": "x", "b": [0.5]}]), work.write("b", [sequence({}, {"s": [1]})]))
+    assert list(data) == list(data) == [{"a": [b"x"], "b": [0.5]}, {"context": {}, "feature_lists": {"s": [[1]]}}]
+
+
+def test_arrow_has_one_schema_for_all_records(work, jobs):
+    table = tfrtool.read(work.write("in", [{"a": None}, {"a": 1}, {"b": "x"}] * 2), jobs=jobs).arrow()
+    assert table.to_pydict() == {"a": [None, [1], None] * 2, "b": [None, None, [b"x"]] * 2}
+
+
+def test_reduce_by_key():
+    data = tfrtool.range(7).set("k", "'odd' if value % 2 else 'even'")
+    result = data.reduce("k", lambda key: [key], lambda state, record: state + record["value"], tuple)
+    assert list(result.items()) == [(b"even", (b"even", 0, 2, 4, 6)), (b"odd", (b"odd", 1, 3, 5))]
+
+
+def test_a_generator_can_be_repeated(jobs):
+    assert ids(tfrtool.from_iterable({"id": n} for n in range(3)).take(2).repeat(2)) == [0, 1, 0, 1]
+    assert ids(tfrtool.from_iterable(lambda: iter(numbered(2))).repeat(2)) == [0, 1, 0, 1]
+
+
+def test_from_arrays_slices_the_first_axis(jobs):
+    arrays = {"x": np.arange(8.0).reshape(2, 2, 2), "y": np.array([True, False]), "t": ["a", "b"], "r": [[1], [2, 3]]}
+    assert list(tfrtool.from_arrays(arrays))[1] == {"r": [2, 3], "t": [b"b"], "x": [4.0, 5.0, 6.0, 7.0], "y": [0]}
+    with pytest.raises(tfrtool.UsageError, match="one length"):
+        tfrtool.from_arrays({"a": [1], "b": [1, 2]})
+
+
+def test_a_writer_commits_at_the_end(work):
+    with tfrtool.Writer(work / "out.gz", shards=2) as writer:
+        for record in ({"b": 1, "a": "x"}, b"raw"):
+            writer.write(record)
+        assert not list(work.path.glob("out*"))
+    assert [work.payloads(file.path) for file in writer.written] == [[example(a="x", b=1)], [b"raw"]]
+
+
+def test_a_writer_that_fails_leaves_nothing(work):
+    with pytest.raises(tfrtool.DataError, match=r"record 1: 'a' mixes"), tfrtool.Writer(work / "out") as writer:
+        writer.write({"a": 1})
+        writer.write({"a": [1, "x"]})
+    assert work.files() == []
+
+
+def test_errors_carry_their_place_and_survive_pickling(work):
+    with pytest.raises(tfrtool.DataError) as caught:
+        tfrtool.read(work.put("in", framed(numbered(2))[:-1])).count()
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.path, error.record, error.offset, str(error)) == (str(work / "in"), 1, 31, str(caught.value))
+
+
+def test_an_abandoned_pass_leaves_no_thread(work):
+    before = threading.active_count()
+    records = iter(tfrtool.read(work.write("in", [bytes(100_000)] * 100), jobs=2).prefetch())
+    assert len([next(records) for _ in range(50)]) == 50
+    del records
+    assert threading.active_count() == before
