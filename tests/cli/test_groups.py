@@ -104,3 +104,8 @@ def test_zip(work):
     assert "zip stops after 2 records, where the shortest input ends: b" in done.err
     assert "'id' is on two sides" in work.fails("zip a a")
     assert work.lines("zip a a --prefix ,b_ --where b_id==2") == [{"b_id": [2], "id": [2]}]
+
+
+def test_a_skipped_payload_does_not_take_its_window_along(work):
+    work.write("in", [*numbered(2), b"\xff", *numbered(2, 2)])
+    assert ids(work.lines("window in --size 3 --skip-errors")) == [[0, 1, 2], [3]]

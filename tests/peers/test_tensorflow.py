@@ -98,7 +98,7 @@ def test_a_padded_batch_of_vectors_with_a_target(work, tf):
 
 @pytest.mark.filterwarnings("ignore:skipped")
 def test_sequences_from_parts_with_errors_ignored(work, tf):
-    records = [sequence({"id": n}, {"t": [[n, step] for step in range(n % 5 + 1)]}) for n in range(12)]
+    records = [sequence({"id": n}, {"t": [[n, step] for step in range(n % 5 + 1)]}) for n in range(15)]
     work.put("part-0", framed(records[:6])[:-2])
     work.write("part-1", [*records[6:9], b"\xff\xff", sequence({}, {"t": [[1, 2]]}), *records[9:]])
 

@@ -52,7 +52,13 @@ def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
     features = features_of(spec)
     if target is not None and target not in features:
         raise UsageError(f"the target {target!r} is not in the spec")
-    stage = Convert(Parser(features), "to NumPy", frozenset(features))
+    parser = Parser(features)
+    if plan.options.skip_errors and plan.shape.depth:
+        # A record that doesn't fit is dropped before it is grouped, where it is already as it will be.
+        at = max(index for index, shape in enumerate(plan.shapes()) if not shape.depth)
+        if not any(stage.changes(name) for stage in plan.stages[at:] for name in features):
+            plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.read, "check"), *plan.stages[at:]))
+    stage = Convert(parser, "to NumPy", frozenset(features))
     # Padding can make a small record large.
     is_padded = any(feature.is_padded for feature in features.values())
     elements = _each(plan, stage.but(most_elements=(4 if plan.shape.depth else 256) if is_padded else None))

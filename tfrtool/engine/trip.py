@@ -32,7 +32,7 @@ def _apply(stage: Stage, chunk: Chunk, log: Log, results: list[Chunk]) -> None:
             log.kinds = kinds
             _apply(stage, chunk.slice(0, error.element), log, results)
             if not log.error and stage.skip_errors and error.skippable:
-                log.skipped.append(str(error))
+                log.skipped += [str(error)] * len(chunk.slice(error.element, error.element + 1).frames)
             else:
                 log.error = log.error or error
             chunk = chunk.slice(error.element + 1, len(chunk))

@@ -162,13 +162,16 @@ class Parser:
     def __init__(self, features: Mapping[str, Feature]) -> None:
         self.readers = [_Reader(name, feature) for name, feature in features.items()]
 
-    def __call__(self, chunk: Chunk) -> list[dict[str, Any]]:
-        """A dict of arrays for each element. Each level of grouping is an axis."""
+    def read(self, chunk: Chunk) -> list[tuple[_Reader, Any]]:
         columns: dict[str, list[Column]] = {reader.name: [] for reader in self.readers}
         with refusals(chunk):
             for column in kernel.decode(chunk.frames, chunk.payload, list(columns)):
                 columns[column.name].append(column)
-        found = [(reader, reader.read(chunk, columns[reader.name])) for reader in self.readers]
+        return [(reader, reader.read(chunk, columns[reader.name])) for reader in self.readers]
+
+    def __call__(self, chunk: Chunk) -> list[dict[str, Any]]:
+        """A dict of arrays for each element. Each level of grouping is an axis."""
+        found = self.read(chunk)
         return [
             {reader.name: reader.element(values, start, stop, sizes) for reader, values in found}
             for start, stop, sizes in (_extent(chunk, element) for element in range(len(chunk)))

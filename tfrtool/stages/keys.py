@@ -5,7 +5,7 @@ import struct
 from tfrtool import kernel
 from tfrtool.features.refusals import refusals
 from tfrtool.features.survey import names_in
-from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Rows
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Shape, Stage
 from tfrtool.stages.join import joined, require_flat
@@ -46,12 +46,12 @@ class HashByFeature(KeyByFeature):
 
 
 class KeyByContent(Stage):
-    """Equal for records with the same features, however they are encoded."""
+    """Equal for records with the same features, however they are encoded and whichever file they are in."""
 
     reads = None
 
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        rows = kernel.canonical(chunk.frames, chunk.payload)
+        rows = kernel.canonical(chunk.frames, Payload.RAW if chunk.payload == Payload.RAW else Payload.LIKELY_EXAMPLE)
         for level in reversed(chunk.groups):
             import numpy as np
 

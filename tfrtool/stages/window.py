@@ -8,9 +8,10 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.errors import UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.kernel.values import Rows
+from tfrtool.features.refusals import refusals
+from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesced, concat
-from tfrtool.stages.base import Feed, Mode, Shape, Stage, at_least
+from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
 from tfrtool.stages.keys import KeyByFeature
 
 MOST_REMEMBERED = 1_000_000
@@ -78,6 +79,16 @@ class _Runs:
         self.seen = None
 
 
+class _WithoutStrays(Stage):
+    """Where errors are skipped, a payload that is no Example must go now, or its whole group would go later."""
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        if chunk.payload not in (Payload.RAW, Payload.LIKELY_RAW):
+            with refusals(chunk):
+                kernel.decode(chunk.frames, chunk.payload, ())
+        return chunk
+
+
 class Window(Stage):
     """As `tf.data.Dataset.window`, over each run of one key or file where those are asked for."""
 
@@ -116,7 +127,7 @@ class Window(Stage):
         runs = _Runs(self, feed) if self.key or self.per_file else None
         held: list[Chunk] = []  # From the start of the next window on.
         gap = 0  # How far past the elements seen so far the next window starts.
-        chunks = feed.through(self.key, feed) if self.key else feed
+        chunks = feed.through(self.key or _WithoutStrays(), feed) if self.key or self.skip_errors else feed
         for fresh in coalesced(chunks, lambda count, _: count >= sum(map(len, held))):
             old = sum(map(len, held))
             chunk = concat(held + fresh)
