@@ -68,6 +68,7 @@ def test_they_have_the_same_functions(native):
 @given(mutated(st.lists(st.binary(max_size=30)).map(lambda p: b"".join(map(frame, p)))), st.booleans(), st.booleans())
 def test_on_finding_frames(native, data, verify, final):
     agree(native, "scan", data, verify)
+    agree(native, "find_flip", data[:12].ljust(4))
     agree(native, "salvage", data, verify, final)
 
 

@@ -109,3 +109,9 @@ def test_groups_nested_past_the_limit_are_refused(kernel):
     kernel.decode(rows(b"\x1b" * 50 + b"\x1c" * 50), Payload.EXAMPLE, None)
     with pytest.raises(Refusal):
         kernel.decode(rows(b"\x1b" * 100_000 + b"\x1c" * 100_000), Payload.EXAMPLE, None)
+
+
+def test_any_one_flipped_bit_is_found_and_two_are_not(kernel):
+    sound = int.from_bytes(b"some payload" + masked(b"some payload"), "little")
+    assert [kernel.find_flip((sound ^ 1 << bit).to_bytes(16, "little")) for bit in range(128)] == list(range(128))
+    assert {kernel.find_flip((sound ^ mask).to_bytes(16, "little")) for mask in (0, 3, 5 << 40)} == {-1}

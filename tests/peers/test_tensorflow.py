@@ -128,3 +128,22 @@ def test_random_windows_and_interleaves(work, tf, jobs):
         starts = tf.data.Dataset.from_tensor_slices((np.arange(6) * 100, lengths))
         theirs = starts.interleave(lambda a, n: tf.data.Dataset.range(a, a + n), size, stride)
         assert ids(tfrtool.read(paths).interleave(size, stride)) == list(theirs.as_numpy_iterator())
+
+
+def parsed_by_our_spec(tf, work, name):
+    made = {}
+    exec(work.run("schema --format tf", name).out, made)
+    return list(read(tf, [work / name]).map(made["parse"]))
+
+
+def test_the_printed_spec_runs_as_it_is(work, tf):
+    work.write("examples", [{"a": 1, "v": [0.5, 1.5], "\"'\n}": "x"}, {"a": 2, "v": None}])
+    assert [int(record["a"]) for record in parsed_by_our_spec(tf, work, "examples")] == [1, 2]
+    work.write("sequences", [sequence({"u": 1}, {"x": [1, 2], "y": [[1, 2], None], "z": [1]}), sequence({}, {"x": []})])
+    assert parsed_by_our_spec(tf, work, "sequences")[0][1]["x"].numpy().tolist() == [1, 2]
+
+
+def test_its_checkpoints_are_recognised(work, tf):
+    tf.train.Checkpoint(v=tf.Variable([1.5] * 9)).save(str(work / "model/ckpt"))
+    files = work.lines("verify --json", *(work / "model").iterdir(), code=1)[0]["files"]
+    assert [file["problems"][0]["cause"] for file in files] == ["other-format"] * 3

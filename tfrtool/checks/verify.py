@@ -1,13 +1,15 @@
-"""Reads every file to its end, and lists what is wrong with each."""
+"""Reads every file to its end, and lists what is wrong with each and with the set."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import NamedTuple
 
-from tfrtool import kernel
-from tfrtool.errors import FileError, Place
+from tfrtool.checks.payloads import Findings, PayloadChecks
+from tfrtool.checks.report import MOST_PROBLEMS, FileReport, Problem, Report
+from tfrtool.errors import FileError
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload
 from tfrtool.records import inputs
@@ -15,89 +17,102 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
 from tfrtool.records.lanes import lanes
+from tfrtool.records.names import Shard
 from tfrtool.records.scanner import scan
+from tfrtool.wording import counted
 
-MOST_PROBLEMS = 100
-
-
-class Problem(NamedTuple):
-    kind: str
-    record: int | None
-    offset: int | None
-    message: str
-
-    @classmethod
-    def at(cls, place: Place, kind: str, message: str) -> Problem:
-        return cls(kind, place.record, place.offset, message)
+_SEVERAL_MEMBERS = {
+    "gzip": "has {} gzip members, and TensorFlow can lose the tail of such a file",
+    "zlib": "is {} zlib streams joined, of which TensorFlow reads only the first",
+}
 
 
 class Demands(NamedTuple):
-    parse: bool = False
+    payloads: PayloadChecks = PayloadChecks()
     payload: Payload | None = None
     compression: str | None = None
-
-
-class FileReport:
-    """`problems` holds the first MOST_PROBLEMS of `problem_count`. `records` counts the sound ones."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.compression: str | None = None
-        self.records = self.problem_count = 0
-        self.problems: list[Problem] = []
-
-    def add(self, problem: Problem) -> None:
-        self.problem_count += 1
-        if len(self.problems) < MOST_PROBLEMS:
-            self.problems.append(problem)
-
-    def as_json(self) -> dict[str, object]:
-        problems = [problem._asdict() for problem in self.problems]
-        facts = {"path": self.path, "compression": self.compression, "records": self.records, "problems": problems}
-        return facts | {"problem_count": self.problem_count}
-
-
-def _check_payloads(chunk: Chunk, report: FileReport) -> None:
-    types = bytes(kernel.classify(chunk.frames, chunk.payload)[0])
-    wanted = {Payload.EXAMPLE: "an Example", Payload.SEQUENCE: "a SequenceExample"}
-    message = f"the payload is not {wanted.get(chunk.payload, 'an Example or SequenceExample')}"
-    row, total = -1, report.problem_count + types.count(Payload.RAW)
-    while len(report.problems) < MOST_PROBLEMS and (row := types.find(Payload.RAW, row + 1)) >= 0:
-        report.add(Problem.at(chunk.place(row), "bad-payload", message))
-    report.problem_count = total
+    partial: bool = False
+    least_records: int | None = None
+    exact_records: int | None = None
 
 
 def _check(item: Input, number: int, job: Job, demands: Demands, report: FileReport) -> Generator[None]:
     """Yields after each chunk, which is when it can be stopped."""
+
+    def examine(event: Chunk | Damage) -> Findings | Damage:
+        return event if isinstance(event, Damage) else demands.payloads(event)
+
+    events = scan(item, number, job, demands.payload)
     try:
-        for event in scan(item, number, job, demands.payload):
-            if isinstance(event, Damage):
-                report.add(Problem.at(event.place, event.kind, event.message))
+        for found in job.threads.map(examine, events) if any(demands.payloads) else map(examine, events):
+            if isinstance(found, Damage):
+                report.add(Problem.at(found.place, found.kind, found.message, cause=found.cause))
             else:
-                report.records += len(event)
-                if demands.parse:
-                    _check_payloads(event, report)
+                found.add_to(report)
             yield
     except FileError as error:
-        report.add(Problem("unreadable", None, None, str(error)))
+        report.add(Problem("unreadable", str(error)))
     report.compression = item.compression
     # TensorFlow reads a file of no bytes under any compression.
     if demands.compression and item.bytes_read and item.compression != demands.compression:
-        message = f"its compression is {item.compression}, not {demands.compression}"
-        report.add(Problem("wrong-compression", None, None, message))
+        report.add(Problem("wrong-compression", f"its compression is {item.compression}, not {demands.compression}"))
+    if item.members > 1 and not report.problems:
+        message = _SEVERAL_MEMBERS[item.compression or ""].format(item.members)
+        report.warnings["members"] = f"{item.path} {message}; `tfrtool compress` rewrites it as one"
 
 
-def verify(patterns: Sequence[str], job: Job, demands: Demands) -> Generator[FileReport]:
+def _missing_shards(present: Sequence[Input]) -> list[FileReport]:
+    reports = []
+    for first, count, shards in inputs.gaps(present):
+        for shard in islice(shards, MOST_PROBLEMS):
+            reports.append(FileReport(str(shard)))
+            message = f"the set lacks this shard ({count:,} of {first.total:,} missing); --partial allows that"
+            reports[-1].add(Problem("missing-shard", message))
+    return reports
+
+
+def _mixed_compression(found: Sequence[Input]) -> list[str]:
+    examples = {item.compression: item.path for item in reversed(found) if item.bytes_read}
+    shown = ", ".join(f"{path} is {compression}" for compression, path in sorted(examples.items(), key=str))
+    return [f"the files' compression is mixed, and a TensorFlow dataset takes one: {shown}"] * (len(examples) > 1)
+
+
+def verify(
+    patterns: Sequence[str], job: Job, demands: Demands, report: Report, on_file: Callable[[FileReport], None]
+) -> None:
+    def warn(*messages: str) -> None:
+        report.warnings += messages
+        for message in messages:
+            job.warn(message)
+
+    def finish(file: FileReport) -> None:
+        report.files.append(file)
+        warn(*file.warnings.values())
+        if not file.records and not file.problems:
+            job.note(f"{file.path} is empty, which is valid")
+        on_file(file)
+
     found = inputs.expand(patterns)
-    for doubt in (*inputs.doublings(found), *inputs.shortfalls(found)):
-        job.warn(doubt)
+    # A shard that is named but not there, as by `train@8`, is a gap in its set like any other.
+    present = [item for item in found if item.exists]
+    gaps = {first for first, _, _ in inputs.gaps(present)}
+    found = [item for item in found if item.exists or Shard.set_of(item.path) not in gaps]
+    warn(*inputs.doublings(found))
+    if not demands.partial:
+        warn(*inputs.shortfalls([item for item in found if Shard.set_of(item.path) not in gaps]))
+        for file in _missing_shards(present):
+            finish(file)
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
-    reports = [FileReport(item.path) for item in found]
-    with closing(lanes(found, lambda i: _check(found[i], i, job, demands, reports[i]), job, 1 << 20)) as files:
-        for report, (_, steps) in zip(reports, files, strict=True):
+    files = [FileReport(item.path) for item in found]
+    with closing(lanes(found, lambda i: _check(found[i], i, job, demands, files[i]), job, 1 << 20)) as checks:
+        for file, (_, steps) in zip(files, checks, strict=True):
             for _ in steps:
                 pass
-            if not report.records and not report.problems:
-                job.note(f"{report.path} is empty, which is valid")
-            yield report
+            finish(file)
+    warn(*_mixed_compression(found))
+    records = counted(report.records, "sound record")
+    if report.records < (demands.least_records or 0):
+        report.problems.append(Problem("record-count", f"{records}, fewer than {demands.least_records:,}"))
+    if demands.exact_records not in (None, report.records):
+        report.problems.append(Problem("record-count", f"{records}, not {demands.exact_records:,}"))

@@ -15,7 +15,7 @@ from tfrtool.cli.stage_options import STAGES, steps_of, with_steps
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report
 from tfrtool.dataset import Dataset
 from tfrtool.engine.optimiser import explain
-from tfrtool.engine.output import OutputOptions, output_of
+from tfrtool.engine.output import Output, OutputOptions, output_of
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
 
@@ -70,14 +70,31 @@ class Request:
             report(explain(plan).rstrip())
             raise click.exceptions.Exit
 
+    def output_at(self, path: str | None, **changes: Any) -> Output:
+        given: Any = {name: self.values[name] for name in OutputOptions.__annotations__ if name in self.values}
+        return output_of(path, given | changes)
+
+    def save(self, path: str | None, text: str) -> None:
+        """Write a report as any output is written, or with no path print it."""
+        from tfrtool.records.inputs import expand
+        from tfrtool.records.staging import Staging
+
+        if path in (None, "-"):
+            return report(text.removesuffix("\n"))
+        with Staging() as staging:
+            staging.protect([item.inode for item in expand(self.inputs)], "a report")
+            target = staging.create(path or "")
+            target.write(text.encode(errors="backslashreplace"))
+            target.close()
+            return staging.commit()
+
     def write(
         self, data: Dataset, path: str | None, last: Stage | None = None, parts: Parts | None = None, **changes: Any
     ) -> list[Written]:
         from tfrtool.engine import writing
         from tfrtool.records.staging import is_direct
 
-        given: Any = {name: self.values[name] for name in OutputOptions.__annotations__ if name in self.values}
-        job = writing.prepare(data.plan, output_of(path, given | changes), last, parts)
+        job = writing.prepare(data.plan, self.output_at(path, **changes), last, parts)
         self.explain(job.plan)
         with self.reporter.watch(prints_data=bool(path and is_direct(path))):
             return writing.write(job)

@@ -17,8 +17,8 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.wording import nearest
 
 COMMANDS = {
-    "Look": ("cat", "head", "count"),
-    "Check": ("verify",),
+    "Look": ("cat", "head", "count", "schema", "stats"),
+    "Check": ("verify", "repair", "digest", "diff"),
     "Reorganise": ("split", "shuffle", "compress", "zip"),
     "Group": ("window", "batch", "group"),
     "Convert": ("to-csv",),

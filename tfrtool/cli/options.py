@@ -83,6 +83,7 @@ COUNT = Parsed("N", count)
 FEATURE = Parsed("FEATURE", str)
 NAMES = Parsed("A,B", split_names)
 SIZE = Parsed("SIZE", parse_size)
+REPORT_PATH = click.Path(dir_okay=False, readable=False, allow_dash=True)
 
 
 def option(*names: str, **settings: Any) -> click.Option:
@@ -122,11 +123,7 @@ SHARDING: tuple[click.Option, ...] = (
     option("--shards", type=N, help="Write so many files, named as in train-00000-of-00008."),
     option("--shard-records", type=N, help="Start a new file after so many records."),
     option("--shard-size", type=SIZE, help="Keep each file within this size before compression, such as 200MB."),
-    option(
-        "--manifest",
-        type=click.Path(dir_okay=False, readable=False),
-        help="List the outputs and their counts in this JSON file, written last.",
-    ),
+    option("--manifest", type=REPORT_PATH, help="List the outputs and their counts in this JSON file, written last."),
     option("--force", is_flag=True, help="Remove older outputs of the same name, once the job has succeeded."),
 )
 

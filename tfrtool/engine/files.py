@@ -60,6 +60,7 @@ class FileReading(Reading):
         self.first_number = len(job.paths)
         job.paths.extend(item.path for item in self.inputs)
         self.is_cheap_to_replay = all(item.size is not None for item in self.inputs)
+        self.on_damage: Callable[[int, Damage], None] = self._skip  # Gets the input's index too.
         self._replays: dict[int, Replay] = {}
         self._told: set[tuple[int, int | None]] = set()  # Damage that was counted, should a file be read again.
 
@@ -116,6 +117,10 @@ class FileReading(Reading):
     def _count(self, index: int, damage: Damage | None) -> None:
         if damage and (index, damage.place.offset) not in self._told:
             self._told.add((index, damage.place.offset))
+            self.on_damage(index, damage)
+
+    def _skip(self, index: int, damage: Damage) -> None:
+        if damage.size or damage.cause != "mixed-compression":  # Nothing is lost at a join.
             self.job.skip(str(damage.error()), size=damage.size)
 
     def names(self) -> set[str]:

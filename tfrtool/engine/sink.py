@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.engine import routing
-from tfrtool.engine.output import Output, older_outputs, own_outputs, part_path, shard_path
+from tfrtool.engine.output import COMPRESSIONS, Output, older_outputs, own_outputs, part_path, shard_path
 from tfrtool.engine.routing import Destination
 from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.job import Job
@@ -84,7 +84,9 @@ class Sink:
 
     def open(self, inputs: Sequence[Input]) -> None:
         output, self._inputs = self.output, inputs
-        why_not = "a conversion" if self.content.suffix else "--skip-errors" if self.job.options.skip_errors else ""
+        why_not = (
+            "a conversion" if self.content.suffix else "a job that skips damage" if self.job.options.skip_errors else ""
+        )
         self.staging.protect([item.inode for item in inputs], why_not)
         if output.manifest and (inode := inode_of(output.manifest)) and any(i.inode == inode for i in inputs):
             raise UsageError(f"{output.manifest} is an input, which the manifest may not replace")
@@ -98,7 +100,8 @@ class Sink:
             self.staging.check(path)
 
         def open_one(index: int) -> Destination:
-            kept = None if self.content.suffix else inputs[index].compression
+            kept = inputs[index].compression if not self.content.suffix else None
+            kept = kept if kept in COMPRESSIONS else None
             return self._divided(paths[index], output.compression or kept or split_compression(paths[index])[1])
 
         self._root = routing.InTurn(routing.file_runs, open_one, range(len(paths)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -11,6 +12,13 @@ from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.wording import nearest
 
 _SPELLINGS = {"float32": "float", "int": "int64", "string": "bytes", "str": "bytes"}
+
+
+def kind_named(name: str) -> str:
+    kind = _SPELLINGS.get(name.strip().lower(), name.strip().lower())
+    if kind not in KIND_NAMES[1:]:
+        raise UsageError(f"a kind must be int64, float or bytes, not {name!r}")
+    return kind
 
 
 @dataclass(frozen=True)
@@ -33,9 +41,7 @@ class Feature:
     sequence: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", _SPELLINGS.get(self.kind, self.kind))
-        if self.kind not in KIND_NAMES[1:]:
-            raise UsageError(f"the kind must be int64, float or bytes, not {self.kind!r}")
+        object.__setattr__(self, "kind", kind_named(self.kind))
         if not all(isinstance(size, int) and size > 0 for size in self.row_shape):
             raise UsageError(f"{self.shape} is no shape: sizes are positive, and only the first may be None")
         if self.max_length is not None and (not self.is_padded or self.max_length < 0):
@@ -51,11 +57,15 @@ class Feature:
         return tuple(self.shape or ())[self.is_padded and not self.sequence :]
 
 
-Spec = Mapping[str, "Feature | Mapping[str, Any] | str"]
+Spec = Mapping[str, Any] | str | os.PathLike[str]
 
 
 def features_of(spec: Spec) -> dict[str, Feature]:
-    """An entry may also be a dict of Feature's arguments, or a kind alone."""
+    """An entry may also be a dict of Feature's arguments, or a kind alone. The whole may be a schema, or its path."""
+    if not isinstance(spec, Mapping) or isinstance(spec.get("version"), int):
+        from tfrtool.features.schema import file
+
+        return dict((file.from_json(spec) if isinstance(spec, Mapping) else file.read(os.fspath(spec))).features())
     features, known = {}, [field.name for field in fields(Feature)]
     for name, entry in spec.items():
         arguments = {"kind": entry} if isinstance(entry, str) else entry

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,18 +12,10 @@ from rich.text import Text
 from tfrtool import kernel
 from tfrtool.kernel.values import PROTO
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.foreign import image_format
 from tfrtool.wording import counted, one_line, size_text
 
 STYLES = {"int64": "cyan", "float": "magenta", "bytes": "green", "none": "dim"}
-
-_IMAGES = {
-    "JPEG": rb"\xff\xd8\xff",
-    "PNG": rb"\x89PNG\r\n\x1a\n",
-    "GIF": rb"GIF8[79]a",
-    "WebP": rb"RIFF....WEBP",
-    "TIFF": rb"II\*\0|MM\0\*",
-    "BMP": rb"BM....\0\0\0\0",
-}
 
 
 class Feature(NamedTuple):
@@ -61,7 +52,7 @@ def records_of(chunk: Chunk) -> Iterator[Record]:
 
 def show_bytes(value: bytes, room: int | None) -> Text:
     """`room` is about how many columns it may take; None cuts nothing."""
-    image = next((name for name, magic in _IMAGES.items() if re.match(magic, value, re.DOTALL)), None)
+    image = image_format(value)
     size = size_text(len(value))
     try:
         text = None if image or 0 in value[:64] else value.decode()

@@ -36,6 +36,7 @@ class Options(NamedTuple):
     seed: int = 0
     verify: bool = True
     skip_errors: bool = False
+    fix_bits: bool = False
     rules: tuple[str, ...] | None = None  # The optimiser's; None is all of them.
     reporter: Reporter = Reporter()
 

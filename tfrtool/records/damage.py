@@ -1,43 +1,55 @@
-"""What is wrong at a place in a file, in words."""
+"""What is wrong at a place in a file: its kind, which is how it shows, and its cause."""
 
 from __future__ import annotations
 
 from tfrtool.errors import DataError, Place
 from tfrtool.kernel.values import HEADER, MAX_RECORD, OVERHEAD
+from tfrtool.records import diagnosis
+from tfrtool.records.diagnosis import Evidence
 from tfrtool.records.inflate import Fault, claimed_length
-from tfrtool.wording import counted
+
+_FOREIGN = ("git-lfs-pointer", "text", "archive", "other-compression", "double-compression", "other-format")
+_SYMPTOMS = {
+    "not-tfrecord": "not a TFRecord file",
+    "bad-length-crc": "the length fails its CRC",
+    "bad-data-crc": "the data fails its CRC",
+}
 
 
 class Damage:
     """Bytes that hold no sound record. `size` grows while the scanner looks for their end."""
 
-    def __init__(self, place: Place, kind: str, message: str, size: int = 0) -> None:
-        self.place, self.kind, self.message, self.size = place, kind, message, size
+    def __init__(self, place: Place, kind: str, cause: str, message: str) -> None:
+        self.place, self.kind, self.cause, self.message, self.size = place, kind, cause, message, 0
 
     def error(self) -> DataError:
         return DataError(self.place, self.message)
 
 
-def of_frames(place: Place, data: memoryview, final: bool) -> Damage:
-    """`data` starts where a frame should, and if `final` it runs to the end of the file."""
-    length = claimed_length(data)
-    if length is None and place.offset == 0 and (len(data) >= HEADER or any(data[4:8])):
-        return Damage(place, "not-tfrecord", "not a TFRecord file: it starts with no record header")
-    if len(data) < HEADER:
-        return Damage(place, "truncated", "the file is cut short, inside a record's header; copy it again")
-    if length is None:
-        return Damage(place, "bad-length-crc", "the length fails its CRC; --skip-errors reads past it")
-    if length > MAX_RECORD:
-        return Damage(place, "unreadable", f"a record of {length:,} bytes is over the limit of 2 GiB")
-    if final and length + OVERHEAD > len(data):
-        missing = counted(length + OVERHEAD - len(data), "byte")
-        return Damage(place, "truncated", f"the file is cut short, {missing} before this record's end; copy it again")
-    return Damage(place, "bad-data-crc", "the data fails its CRC; --skip-errors reads past it")
+def _kind(e: Evidence, cause: str) -> str:
+    if e.size is not None:
+        return "truncated" if e.final and e.size > len(e.data) else "bad-data-crc"
+    has_records = cause in ("bit-flip", "newline-conversion") or claimed_length(e.data[e.extent :]) is not None
+    if cause in _FOREIGN or (e.is_first and not has_records and (len(e.data) >= HEADER or any(e.data[4:8]))):
+        return "not-tfrecord"
+    return "truncated" if len(e.data) < HEADER else "bad-length-crc"
+
+
+def of_frames(place: Place, evidence: Evidence) -> Damage:
+    if (length := (evidence.size or 0) - OVERHEAD) > MAX_RECORD:
+        return Damage(place, "unreadable", "unknown", f"a record of {length:,} bytes is over the limit of 2 GiB")
+    verdict = diagnosis.of_frames(evidence)
+    kind = _kind(evidence, verdict.cause if verdict else "unknown")
+    if kind == "not-tfrecord" and (not verdict or verdict.cause == "cut"):
+        return Damage(place, kind, "unknown", f"{_SYMPTOMS[kind]}: it starts with no record header; check the path")
+    if not verdict:
+        advice = "--skip-errors reads past it, and `tfrtool repair` keeps the sound records"
+        return Damage(place, kind, "unknown", f"{_SYMPTOMS[kind]}; {advice}")
+    return Damage(
+        place, kind, verdict.cause, f"{_SYMPTOMS[kind]}: {verdict.message}" if kind in _SYMPTOMS else verdict.message
+    )
 
 
 def of_stream(place: Place, fault: Fault, compression: str) -> Damage:
-    if fault.reason == "cut":
-        return Damage(place, "truncated", f"the {compression} stream is cut short; copy the file again")
-    if fault.reason == "trailing":
-        return Damage(place, "bad-compression", f"other bytes follow the end of the {compression} stream")
-    return Damage(place, "bad-compression", f"the {compression} stream is damaged ({fault.detail})")
+    kind = "truncated" if fault.reason == "cut" else "bad-compression"
+    return Damage(place, kind, *diagnosis.of_stream(fault, compression))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.kernel.values import GOOD, HEADER, Buffer
+from tfrtool.records import snappy
 from tfrtool.records.reader import Reader
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
@@ -31,11 +32,14 @@ def detect(head: bytes) -> str:
         return "gzip"
     is_zlib = head[0] & 0x8F == 8 and not head[1] & 0x20 and (head[0] << 8 | head[1]) % 31 == 0
     is_length_or_text = head[3:8] == bytes(5) or re.fullmatch(rb"[\t\r\n -~]*", head)
-    return "zlib" if is_zlib and not is_length_or_text else "none"
+    return "zlib" if is_zlib and not is_length_or_text else "snappy" if snappy.block_sizes(head) else "none"
 
 
 class Fault(NamedTuple):
-    """Why a compressed stream ends: `cut`, `corrupt`, or `trailing` bytes, which start with `evidence`."""
+    """Why a compressed stream ends: `cut`, `corrupt`, or `trailing` bytes.
+
+    `evidence` is the start of those, or else the last compressed bytes that were read.
+    """
 
     reason: str
     detail: str = ""
@@ -49,7 +53,7 @@ class Segment:
         self.reader, self.compression = reader, compression
         self.fault: Fault | None = None
         self._ready = memoryview(b"")
-        self._pieces = self._members()
+        self._pieces = self._blocks() if compression == "snappy" else self._members()
 
     def readinto(self, view: memoryview) -> int:
         if self.compression == "none":
@@ -59,8 +63,17 @@ class Segment:
         view[:count], self._ready = self._ready[:count], self._ready[count:]
         return count
 
+    def hand_back(self, data: Buffer) -> None:
+        """End here: the data, which was read from a plain segment, is another one."""
+        self.reader.unread(data)
+        self.fault = Fault("trailing", evidence=bytes(data[:HEADER]))
+
     def is_stalled(self) -> bool:
         return not self._ready and self.reader.is_stalled()
+
+    def _blocks(self) -> Iterator[bytes]:
+        reason = yield from snappy.blocks(self.reader)
+        self.fault = Fault(reason) if reason else None
 
     def _members(self) -> Iterator[bytes]:
         while True:
@@ -92,7 +105,8 @@ class _Member:
             self.recent.clear()
             fault = yield from self._attempt(careful=True)
         if fault:  # Inflating may have run on into the next member, so the search for one starts further back.
-            self.reader.unread(b"".join(self.recent)[1:])
+            fault = fault._replace(evidence=b"".join(self.recent))
+            self.reader.unread(fault.evidence[1:])
         return fault
 
     def _attempt(self, careful: bool) -> Generator[bytes, None, Fault | None]:
@@ -143,21 +157,26 @@ def _up_to_damage(state: Any, data: Buffer, error: type[Exception]) -> bytes:
     return b"".join(out)
 
 
-def _opens_records(data: memoryview, compression: str) -> bool:
+def opens_records(data: memoryview, compression: str) -> bool:
     from zlib_ng import zlib_ng
 
+    if compression not in _WINDOW_BITS:
+        return False
+    state = zlib_ng.decompressobj(_WINDOW_BITS[compression])
     try:
-        out = zlib_ng.decompressobj(_WINDOW_BITS[compression]).decompress(data, 1 << 18)
+        if claimed_length(out := state.decompress(data, HEADER)) is not None:
+            return True
+        out += state.decompress(state.unconsumed_tail, 1 << 18)  # A member may start inside a record.
     except zlib_ng.error:  # type: ignore[misc]
         return False
-    return claimed_length(out) is not None or any(r[0] == GOOD for r in kernel.salvage(out, True, True))
+    return any(verdict == GOOD for verdict, _, _ in kernel.salvage(out, True, True))
 
 
 def _find_member(reader: Reader, compression: str) -> bool:
     trial = 1 << 16
     while data := reader.peek(_PIECE + trial):
         matches = (m.start() for m in re.finditer(_MAGIC[compression], data) if m.start() < _PIECE)
-        start = next((at for at in matches if _opens_records(memoryview(data)[at : at + trial], compression)), None)
+        start = next((at for at in matches if opens_records(memoryview(data)[at : at + trial], compression)), None)
         reader.read(_PIECE if start is None else start)
         if start is not None:
             return True
@@ -173,7 +192,7 @@ def segments(reader: Reader) -> Iterator[Segment]:
         if not segment.fault:
             return
         head = segment.fault.evidence[:HEADER]
-        if claimed_length(head) is not None or detect(head) != "none":
+        if segment.fault.reason == "trailing" and (claimed_length(head) is not None or detect(head) != "none"):
             compression = detect(head)
-        elif not _find_member(reader, compression):
+        elif compression not in _MAGIC or not _find_member(reader, compression):
             return

@@ -13,20 +13,22 @@ from tfrtool.wording import counted, listed
 
 
 class Input:
-    """One file or pipe. Reading it fills in `compression`, `members` and `bytes_read`."""
+    """One file or pipe. Reading it fills in `compression`, `members`, `bytes_read` and `corrected`."""
 
     def __init__(self, path: str, root: str | None = None) -> None:
         """`root` is the folder that was searched, where a pattern or directory gave the path."""
         self.path, self.found = path, root is not None
         self.relative = os.path.basename(path) if root is None else os.path.relpath(path, root or ".")
         self.compression: str | None = None
-        self.members = self.bytes_read = 0
+        self.members = self.bytes_read = self.corrected = 0
         self.size: int | None = None  # Known for what can be read again: a regular file that we open.
         self.inode: tuple[int, int] | None = None
+        self.exists = False
         try:
             status = os.fstat(0) if path == "-" else os.stat(path)
         except OSError:
             return  # Reading it will say why.
+        self.exists = True
         if stat.S_ISREG(status.st_mode):
             self.inode = status.st_dev, status.st_ino
             self.size = None if path == "-" else status.st_size
@@ -84,7 +86,7 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
 def require_all(inputs: Sequence[Input]) -> None:
     """Fail on a missing file now, not after reading the ones before it."""
     for item in inputs:
-        if item.inode is None and item.path != "-":
+        if not item.exists and item.path != "-":
             with file_errors("read", item.path):
                 os.stat(item.path)
 

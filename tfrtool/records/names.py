@@ -63,5 +63,11 @@ class Shard(NamedTuple):
         match = re.fullmatch(r"(.*)-([0-9]{5,})-of-([0-9]{5,})([^/\\]*)", path, re.DOTALL)
         return cls(match[1], int(match[2]), int(match[3]), match[4]) if match else None
 
+    @classmethod
+    def set_of(cls, path: str) -> "Shard | None":
+        """Its set, under the name of shard 0."""
+        shard = cls.parse(os.path.normpath(path))
+        return shard and shard._replace(number=0)
+
     def __str__(self) -> str:
         return f"{self.stem}-{self.number:05}-of-{self.total:05}{self.suffix}"

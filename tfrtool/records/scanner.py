@@ -12,6 +12,7 @@ from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD,
 from tfrtool.records import damage
 from tfrtool.records.chunk import RECORD_BITS, Chunk, Run
 from tfrtool.records.damage import Damage
+from tfrtool.records.diagnosis import Evidence, flipped_bit
 from tfrtool.records.inflate import Segment, claimed_length, segments
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
@@ -44,6 +45,7 @@ class _Scanner:
         self.record = self.offset = 0  # Of the next byte to judge.
         self.searching: Damage | None = None  # Damage whose end has not been found yet.
         self.stalled = False
+        self.mended: set[int] = set()  # Offsets of frames with a bit flipped back, which may still prove bad.
 
     def read(self, segment: Segment) -> Iterator[Chunk | Damage]:
         window, final, told = memoryview(b""), False, False
@@ -55,18 +57,25 @@ class _Scanner:
                 window = window[offsets[-1] :]
                 if not window or (not final and len(window) < _wanted(window)):
                     continue
-            ranges = kernel.salvage(window, self.job.options.verify, final)
+            ranges = self._salvage(window, final)
             for verdict, start, end in ranges:
                 if verdict == GOOD:
                     yield from self._chunks(window[start:end], kernel.scan(window[start:end], False))
                     continue
                 found = self.searching if verdict == LOST else None
                 if not found:
-                    found = damage.of_frames(self._place(), window[start:], final)
-                    if segment.fault and found.kind == "truncated":
-                        found, told = (damage.of_stream(self._place(), segment.fault, segment.compression), True)
-                    self.record += 1
+                    evidence = Evidence(
+                        window[start:], end - start, final, self.input.path, not self.offset, segment.compression
+                    )
+                    found = damage.of_frames(self._place(), evidence)
+                    if segment.fault and found.cause in ("cut", "unknown"):  # The stream may say more.
+                        deeper = damage.of_stream(self._place(), segment.fault, segment.compression)
+                        if found.cause == "cut" or deeper.cause in ("zero-filled", "newline-conversion"):
+                            found, told = deeper, True
                     yield found
+                    if found.cause == "mixed-compression" and segment.compression == "none":
+                        return segment.hand_back(window[start:])
+                    self.record += 1
                 found.size += end - start
                 self.offset += end - start
                 self.searching = None if verdict == BAD else found
@@ -74,6 +83,25 @@ class _Scanner:
         if segment.fault and not told:
             yield damage.of_stream(self._place(), segment.fault, segment.compression)
         self.searching = None
+        return None
+
+    def _salvage(self, window: memoryview, final: bool) -> list[tuple[int, int, int]]:
+        ranges, known = kernel.salvage(window, self.job.options.verify, final), len(self.mended)
+        for verdict, start, end in ranges if self.job.options.fix_bits else ():
+            if verdict != GOOD:
+                self._mend(window[:end], start)
+        return ranges if len(self.mended) == known else kernel.salvage(window, self.job.options.verify, final)
+
+    def _mend(self, window: memoryview, at: int) -> None:
+        """Flip back single bits, in place, from frame to frame for as long as their headers lead on."""
+        while at < len(window):
+            if (bit := flipped_bit(window[at:])) is not None:
+                window[at + bit // 8] ^= 1 << bit % 8
+                self.mended.add(self.offset + at)
+            elif (length := claimed_length(window[at:])) is not None:
+                at += length + OVERHEAD
+            else:
+                return
 
     def _refill(self, segment: Segment, rest: memoryview) -> tuple[memoryview, bool]:
         """A new window that starts with `rest`, and whether it reaches the end.
@@ -89,7 +117,7 @@ class _Scanner:
         while filled < len(window) and not self.stalled:
             if not (count := segment.readinto(window[filled:])):
                 if filled < len(window) // 2:  # A small file should not hold on to a large block.
-                    window = memoryview(bytes(window[:filled]))
+                    window = memoryview(bytearray(window[:filled]))
                 return window[:filled], True
             filled += count
             self.stalled = filled >= wanted and not self.searching and segment.is_stalled()
@@ -101,6 +129,10 @@ class _Scanner:
         frames = Rows(window, offsets)
         if self.payload is None:
             self.payload = likely_payload(frames)
+        if self.mended:
+            sound = self.mended.intersection(self.offset + at for at in offsets[:-1])
+            self.input.corrected += len(sound)
+            self.mended -= sound
         run = Run(self.number << RECORD_BITS | self.record, self.offset)
         self.record, self.offset, self.searching = self.record + len(frames), self.offset + frames.size, None
         chunk = Chunk(frames, run, self.job.paths, self.payload, stalled=self.stalled)

@@ -45,19 +45,22 @@ class HashByFeature(KeyByFeature):
         return chunk.but(keys=kernel.fingerprint(keys))
 
 
-class KeyByContent(Stage):
-    """Equal for records with the same features, however they are encoded and whichever file they are in."""
+def content_hashes(chunk: Chunk) -> Rows:
+    """Equal for elements with the same features, however they are encoded and whichever file they are in."""
+    rows = kernel.canonical(chunk.frames, Payload.RAW if chunk.payload == Payload.RAW else Payload.LIKELY_EXAMPLE)
+    for level in reversed(chunk.groups):
+        import numpy as np
 
+        # Each member is framed, and so is each inner group, which keeps different groupings apart.
+        rows = kernel.frame(Rows(rows.data, np.asarray(rows.offsets)[level]))
+    return kernel.fingerprint(rows)
+
+
+class KeyByContent(Stage):
     reads = None
 
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        rows = kernel.canonical(chunk.frames, Payload.RAW if chunk.payload == Payload.RAW else Payload.LIKELY_EXAMPLE)
-        for level in reversed(chunk.groups):
-            import numpy as np
-
-            # Each member is framed, and so is each inner group, which keeps different groupings apart.
-            rows = kernel.frame(Rows(rows.data, np.asarray(rows.offsets)[level]))
-        return chunk.but(keys=kernel.fingerprint(rows))
+        return chunk.but(keys=content_hashes(chunk))
 
 
 class KeyAtRandom(Stage):

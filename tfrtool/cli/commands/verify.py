@@ -1,59 +1,92 @@
-from contextlib import closing
+from contextlib import suppress
 
 import click
 
 from tfrtool.checks import verify as checks
+from tfrtool.checks.payloads import PayloadChecks
+from tfrtool.checks.report import FileReport, Report
 from tfrtool.cli.command import Request, Takes, command
-from tfrtool.cli.options import choice
+from tfrtool.cli.options import COUNT, REPORT_PATH, choice
 from tfrtool.cli.terminal import report, report_json
 from tfrtool.engine.output import COMPRESSIONS
-from tfrtool.errors import Place
+from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.sources import PAYLOADS
-from tfrtool.wording import counted, one_line
 
 
-def _lines(file: checks.FileReport) -> str:
-    path, more = one_line(file.path), file.problem_count - len(file.problems)
-    lines = [
-        f"{path if p.record is None else Place(path, p.record, p.offset)}: {p.kind}: {p.message}" for p in file.problems
-    ]
-    return "\n".join(lines + [f"{path}: and {counted(more, 'more problem')}"] * bool(more))
+def _payload_checks(
+    request: Request, parse: bool, schema_path: str | None, allow_extra: bool, images: bool
+) -> PayloadChecks:
+    schema = None
+    if schema_path is not None:
+        from tfrtool.features.schema.file import read
+
+        if (schema := read(schema_path)).unchecked:
+            request.reporter.note(f"these constraints of {schema_path} are not checked: {', '.join(schema.unchecked)}")
+    elif allow_extra:
+        raise UsageError("--allow-extra needs --schema")
+    if images:
+        from tfrtool.checks.images import pillow
+
+        pillow()
+    return PayloadChecks(parse or request.values["type"] in ("example", "sequence"), schema, allow_extra, images)
 
 
 @command(Takes.NOTHING)
-@click.option("--parse", is_flag=True, help="Also check that each payload is an Example or SequenceExample.")
-@click.option("--expect-compression", type=choice(*COMPRESSIONS), help="Fail a file that has another.")
+@click.option("--parse", is_flag=True, help="Check that each payload is an Example or SequenceExample.")
+@click.option("--schema", type=click.Path(), help="Check features against this file from `schema`, or a schema.pbtxt.")
+@click.option("--allow-extra", is_flag=True, help="Allow features that are not in the schema.")
+@click.option("--images", is_flag=True, help="Decode every image, and check its stated format, size and boxes.")
+@click.option(
+    "--expect-compression",
+    type=choice(*COMPRESSIONS),
+    metavar="NAME",
+    help="Fail unless it is this: none, gzip or zlib.",
+)
+@click.option("--expect-records", type=COUNT, help="Fail unless the set has exactly N records.")
+@click.option("--min-records", type=COUNT, help="Fail unless the set has N records or more.")
+@click.option("--partial", is_flag=True, help="Allow shards to be missing from a set.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--json", "as_json", is_flag=True, help="Give every file and problem as JSON.")
-def verify(request: Request, parse: bool, expect_compression: str | None, as_json: bool) -> int:
-    """Check files for damage, and exit with 1 if any is bad.
+@click.option("--junit", type=REPORT_PATH, help="Also write a JUnit XML report.")
+def verify(
+    request: Request,
+    parse: bool,
+    schema: str | None,
+    allow_extra: bool,
+    images: bool,
+    expect_compression: str | None,
+    expect_records: int | None,
+    min_records: int | None,
+    partial: bool,
+    strict: bool,
+    as_json: bool,
+    junit: str | None,
+) -> int:
+    """Check files, say why any is broken, and exit with 1 if so.
 
-    It checks both CRCs of every record, and a compressed stream's own check, and goes on after a bad file.
+    It checks both CRCs of every record and a compressed stream's own check, and lists all the damage in each file.
+    It warns of what is valid but TensorFlow would misread.
 
     \b
     Example:
-      tfrtool verify 'train-*' --parse --expect-compression none
+      tfrtool verify 'train-*' --parse --min-records 100 --junit verify.xml
     """
-    payload = PAYLOADS.get(request.values["type"])
-    demands = checks.Demands(parse or request.values["type"] in ("example", "sequence"), payload, expect_compression)
-    files, is_whole = [], False
-    try:
-        with (
-            request.reporter.watch(prints_data=False),
-            Job(request.data().plan.options) as job,
-            closing(checks.verify(request.inputs, job, demands)) as reports,
-        ):
-            for file in reports:
-                files.append(file)
-                if file.problems and not as_json:
-                    request.reporter.aside(report, _lines(file))
-        is_whole, bad, records = True, sum(bool(f.problems) for f in files), sum(f.records for f in files)
-        if as_json:
-            report_json({"ok": not bad, "records": records, "files": [file.as_json() for file in files]})
-        elif bad:
-            report(f"failed: {bad:,} of {counted(len(files), 'file')} bad, {counted(records, 'sound record')}")
-        else:
-            report(f"ok: {counted(records, 'record')} in {counted(len(files), 'file')}")
-    except BrokenPipeError:
-        pass
-    return int(not is_whole or any(file.problems for file in files))
+    payloads = _payload_checks(request, parse, schema, allow_extra, images)
+    demands = checks.Demands(
+        payloads, PAYLOADS.get(request.values["type"]), expect_compression, partial, min_records, expect_records
+    )
+    found = Report(strict)
+
+    def show(file: FileReport) -> None:
+        if file.problems and not as_json:
+            with suppress(BrokenPipeError):  # The exit code is still wanted.
+                request.reporter.aside(report, "\n".join(file.lines()))
+
+    with request.reporter.watch(prints_data=False), Job(request.data().plan.options) as job:
+        checks.verify(request.inputs, job, demands, found, show)
+    with suppress(BrokenPipeError):
+        if junit is not None:
+            request.save(junit, found.as_junit())
+        report_json(found.as_json()) if as_json else report("\n".join([*found.set_lines(), found.summary()]))
+    return int(not found.ok)

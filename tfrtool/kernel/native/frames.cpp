@@ -112,6 +112,29 @@ Object salvage(Arguments& arguments) {
     return result;
 }
 
+// Runs the difference between the stored and the computed CRC backwards through the register. Where one
+// bit of the data was flipped, the difference shrinks to that bit.
+Object find_flip(Arguments& arguments) {
+    PyObject* buffer;
+    arguments.parse("O", &buffer);
+    Span checked = arguments.bytes(buffer);
+    require(checked.size() >= 4, "there is no CRC");
+    size_t size = checked.size() - 4;
+    i64 found = -1;
+    without_gil([&] {
+        u32 computed = masked_crc_of(checked.data(), size), stored = load<u32>(checked.data() + size);
+        for (int bit = 0; bit < 32; bit++)
+            if ((computed ^ stored) == u32(1) << bit) found = 8 * size + bit;
+        auto unmask = [](u32 crc) { return crc -= 0xa282ead8u, crc << 15 | crc >> 17; };
+        u32 difference = unmask(computed) ^ unmask(stored);
+        for (size_t bit = 8 * size; bit-- && found < 0 && difference;) {
+            difference = difference << 1 ^ (difference >> 31 ? 0x05ec76f1u : 0);
+            if (difference == 1) found = bit;
+        }
+    });
+    return Object(PyLong_FromLongLong(found));
+}
+
 Object frame(Arguments& arguments) {
     PyObject* object;
     arguments.parse("O", &object);
@@ -140,4 +163,4 @@ Object unframe(Arguments& arguments) {
 }  // namespace
 
 PyMethodDef frame_functions[] = {EXPORT(allocate), EXPORT(masked_crc), EXPORT(scan), EXPORT(salvage),
-                                 EXPORT(frame),    EXPORT(unframe),    {}};
+                                 EXPORT(frame),    EXPORT(unframe),    EXPORT(find_flip), {}};

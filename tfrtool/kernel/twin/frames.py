@@ -64,6 +64,25 @@ def salvage(data: Buffer, verify: bool, final: bool) -> list[tuple[int, int, int
     return ranges
 
 
+def find_flip(checked: Buffer) -> int:
+    """For data followed by its masked CRC: the number of the one bit whose flip makes them agree, or -1."""
+
+    def unmasked(crc: int) -> int:
+        crc = (crc - 0xA282EAD8) & 0xFFFFFFFF
+        return (crc << 15 | crc >> 17) & 0xFFFFFFFF
+
+    size = len(checked) - 4
+    computed, stored = masked_crc(checked[:size]), int.from_bytes(checked[size:], "little")
+    if (computed ^ stored).bit_count() == 1:
+        return 8 * size + (computed ^ stored).bit_length() - 1
+    difference = unmasked(computed) ^ unmasked(stored)
+    for bit in reversed(range(8 * size if difference else 0)):  # One step of the CRC's register, backwards.
+        difference = (difference << 1 ^ (0x05EC76F1 if difference >> 31 else 0)) & 0xFFFFFFFF
+        if difference == 1:
+            return bit
+    return -1
+
+
 def framed(payload: bytes, row: int) -> bytes:
     if len(payload) > MAX_RECORD:
         raise Refusal("too-large", row)

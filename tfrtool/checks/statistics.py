@@ -1,0 +1,128 @@
+"""Statistics of every feature, in one pass."""
+
+from __future__ import annotations
+
+import math
+from base64 import b64encode
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrtool import kernel
+from tfrtool.checks.distribution import LONGEST_KEPT, QUANTILES, Distribution, Partial, edges_for
+from tfrtool.features.arrow import values_of
+from tfrtool.features.survey import Survey
+from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, Tally
+from tfrtool.records.chunk import Chunk
+
+CHUNK_BYTES = 1 << 22
+EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
+
+_SIZES = ("", False, -1)
+
+
+def partial(chunk: Chunk) -> tuple[Survey, dict[tuple[str, bool, int], Partial]]:
+    survey = Survey(chunk)
+    columns = kernel.decode(chunk.frames, chunk.payload, None)
+    found = {(c.name, c.steps is not None, c.kind): Partial(values_of(c)) for c in columns if c.kind}
+    return survey, found | {_SIZES: Partial(pa.array(np.diff(chunk.frames.offsets) - OVERHEAD))}
+
+
+class FeatureStatistics(NamedTuple):
+    title: str  # Its name, and its kind too where it has several.
+    tally: Tally
+    spread: Distribution | None  # None for a feature that never has a kind.
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self.survey = Survey()
+        self._spreads: dict[tuple[str, bool, int], Distribution] = {}
+
+    def merge(self, later: tuple[Survey, dict[tuple[str, bool, int], Partial]]) -> None:
+        self.survey.merge(later[0])
+        room = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.survey.features) + 1)))
+        for key, found in later[1].items():
+            if key in self._spreads:
+                self._spreads[key].merge(found, room)
+            else:
+                self._spreads[key] = Distribution(found)
+
+    def finish(self) -> Statistics:
+        for spread in self._spreads.values():
+            spread.finish()
+        return self
+
+    @property
+    def sizes(self) -> Distribution | None:
+        """Of the payloads."""
+        return self._spreads.get(_SIZES)
+
+    @property
+    def size(self) -> int:
+        return round(self.sizes.total.mean * self.sizes.total.count) if self.sizes else 0
+
+    def features(self) -> Iterator[FeatureStatistics]:
+        for key, kinds in sorted(self.survey.features.items(), key=lambda item: item[0][::-1]):
+            shown = [kind for kind in sorted(kinds) if kind != NONE] or [NONE]
+            for kind in shown:
+                title = key[0] + f" ({KIND_NAMES[kind]})" * (len(shown) > 1)
+                yield FeatureStatistics(title, kinds[kind][0], self._spreads.get((*key, kind)))
+
+    def as_json(self) -> dict[str, Any]:
+        sections: dict[bool, dict[str, Any]] = {False: {}, True: {}}
+        for title, tally, spread in self.features():
+            present = tally.records if tally.kind else 0
+            facts: dict[str, Any] = {
+                "kind": KIND_NAMES[tally.kind],
+                "present": present,
+                "missing": self.survey.records - present,
+            }
+            facts |= {"length": [tally.least, tally.most]} | (
+                {"steps": [tally.least_steps, tally.most_steps]} if tally.is_list else {}
+            )
+            facts |= {"values": tally.values, "bytes": tally.size, "share_of_bytes": tally.size / max(self.size, 1)}
+            sections[tally.is_list][title] = facts | (_spread_json(spread) if spread else {})
+        whole = {
+            "records": self.survey.records,
+            "bytes": self.size,
+            "record_bytes": self.sizes and _spread_json(self.sizes),
+        }
+        return (
+            whole | {"features": sections[False]} | ({"feature_lists": sections[True]} if self.survey.sequences else {})
+        )
+
+
+def plain(value: Any) -> Any:
+    """A value as `cat` prints it. A long one has only its start."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode() if len(value) <= LONGEST_KEPT else value[: LONGEST_KEPT - 4].decode()[:-1] + "…"
+        except UnicodeDecodeError as error:
+            if len(value) > LONGEST_KEPT and error.reason == "unexpected end of data":
+                return value[: error.start].decode() + "…"
+            return {"base64": b64encode(value[:LONGEST_KEPT]).decode()} | (
+                {"cut": True} if len(value) > LONGEST_KEPT else {}
+            )
+    return float(str(np.float32(value))) if isinstance(value, float | np.floating) else int(value)
+
+
+def _spread_json(spread: Distribution) -> dict[str, Any]:
+    t = spread.total
+    facts: dict[str, Any] = {"zeros": t.zeros, "nans": t.nans, "infinities": t.infinities} if t.is_numeric else {}
+    if t.is_numeric and t.count:
+        edges = edges_for(t.least, t.most, 10)
+        facts |= {"min": plain(t.least), "max": plain(t.most), "mean": t.mean, "std": math.sqrt(t.squares / t.count)}
+        facts["quantiles"] = {
+            str(share): plain(value) for share, value in zip(QUANTILES, spread.quantiles(), strict=True)
+        }
+        facts["histogram"] = {
+            "edges": edges.tolist(),
+            "counts": [round(share * t.count) for share in spread.histogram(edges)],
+        }
+    facts["distinct"] = spread.distinct()
+    facts["commonest"] = [{"value": plain(value), "count": count} for value, count in spread.commonest(10)]
+    sketched = [name for name in ("quantiles", "histogram", "distinct", "commonest") if name in facts]
+    return facts | {"approximate": sketched if spread.is_approximate else []}

@@ -1,0 +1,111 @@
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tfrtool import kernel
+from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.options import COUNT
+from tfrtool.cli.terminal import report, report_json
+from tfrtool.errors import UsageError
+from tfrtool.kernel.values import PLAIN
+from tfrtool.records.chunk import Chunk
+from tfrtool.wording import counted, listed, one_line
+
+if TYPE_CHECKING:
+    from tfrtool.engine.comparing import Comparison, Instance
+
+_ROOM = 90
+
+
+def _features(record: Chunk) -> dict[str, Any]:
+    from tfrtool.checks.difference import PAYLOAD
+
+    whole = json.loads(kernel.to_json(record.frames, record.payload, PLAIN)[0][0])
+    is_sequence = isinstance(whole, dict) and isinstance(whole.get("feature_lists"), dict)
+    return {PAYLOAD: whole} | (
+        whole["context"] | whole["feature_lists"] if is_sequence else whole if isinstance(whole, dict) else {}
+    )
+
+
+def _brief(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False) if value is not None else "missing"
+    return one_line(text if len(text) <= _ROOM else text[: _ROOM - 1] + "…")
+
+
+def _sides(instance: Instance) -> dict[str, list[Any]]:
+    sides = [_features(record) for record in (instance.a, instance.b) if record]
+    return {name: [side.get(name) for side in sides] for name in instance.features}
+
+
+def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
+    for instance in found.instances:
+        places = [one_line(f"{(p := record.place(0)).path}: record {p.record}") for record in instance[:2] if record]
+        if len(places) == 1 and (record := instance.a or instance.b):
+            yield f"only in {'A' if instance.a else 'B'}, {places[0]}"
+            yield f"  {_brief(next(iter(_features(record).values())))}"
+            continue
+        yield " and ".join(places)
+        for name, (a, b) in _sides(instance).items():
+            at = 0
+            if isinstance(a, list) and isinstance(b, list) and max(len(str(a)), len(str(b))) > _ROOM:
+                at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+                a, b = a[at:], b[at:]
+            note = f", from value {at} on" * bool(at) + " (they differ in kind or encoding)" * (a == b)
+            yield f"  {one_line(name)}{note}\n    - {_brief(a)}\n    + {_brief(b)}"
+    if found.is_equal:
+        yield f"same: {counted(found.records[0], 'record')}"
+        return
+    counts = [f"{count:,} only in {side}" for count, side in zip(found.only, "AB", strict=True) if count]
+    sizes = ", ".join(
+        f"{side} ({one_line(name)}) has {count:,}" for side, name, count in zip("AB", names, found.records, strict=True)
+    )
+    changed = [f"{counted(found.differing, 'record')} changed"] * bool(found.differing)
+    yield f"different: {', '.join(changed + counts)}; {sizes}"
+    if found.features:
+        yield "by feature: " + listed(
+            (f"{one_line(name)} {count:,}" for name, count in found.features.most_common()), 20
+        )
+
+
+def _as_json(found: Comparison) -> dict[str, Any]:
+    def place(record: Chunk | None) -> Any:
+        return record.place(0)._asdict() if record else None
+
+    first = [{"a": place(i.a), "b": place(i.b), "features": _sides(i)} for i in found.instances]
+    totals = {"records": found.records, "changed": found.differing, "only_a": found.only[0], "only_b": found.only[1]}
+    return {"same": found.is_equal, **totals, "features": dict(sorted(found.features.items())), "first": first}
+
+
+@command(Takes.STAGES)
+@click.option("--ignore-order", is_flag=True, help="Compare which records there are, and how often, not where.")
+@click.option("--tolerance", type=click.FloatRange(0), default=0.0, metavar="X", help="Floats this close are equal.")
+@click.option("--show", type=COUNT, default=5, help="How many differing records to show. The default is 5.")
+@click.option("--json", "as_json", is_flag=True, help="Give the totals and the first differences as JSON.")
+def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_json: bool) -> int:
+    """Compare two data sets, and exit with 1 if they differ.
+
+    It takes two INPUTs, each of which may be a quoted glob or a folder. Compression, sharding and the order of keys
+    don't count. Stages apply to both. It streams or, with --ignore-order, keeps within --memory.
+
+    \b
+    Example:
+      tfrtool diff train.tfrecord 'train-*' --ignore-order
+    """
+    from tfrtool.engine.comparing import compare
+
+    if len(request.inputs) != 2 or request.inputs == ["-", "-"]:
+        raise UsageError("diff needs two inputs; quote a glob, so that it stays one")
+    if ignore_order and tolerance:
+        raise UsageError("--tolerance needs records side by side; in place of --ignore-order, use --sort-by FEATURE")
+    a, b = (request.data(request.read(pattern)).records("diff").plan for pattern in request.inputs)
+    request.explain(a)
+    with request.reporter.watch(prints_data=False):
+        found = compare(a, b, ignore_order, tolerance, show)
+    with suppress(BrokenPipeError):
+        report_json(_as_json(found)) if as_json else report("\n".join(_lines(found, request.inputs)))
+    return int(not found.is_equal)

@@ -1,0 +1,27 @@
+import click
+
+from tfrtool.checks.digest import Digest
+from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.terminal import report, report_json
+from tfrtool.engine.reducing import reduced
+from tfrtool.stages.keys import content_hashes
+
+
+@command(Takes.STAGES)
+@click.option("--ignore-order", is_flag=True, help="Give the same for any order of the records.")
+@click.option("--json", "as_json", is_flag=True, help="Give the digest and the number of records as JSON.")
+def digest(request: Request, ignore_order: bool, as_json: bool) -> None:
+    """Print a fingerprint of the content.
+
+    It stays the same across compression, sharding in order, and the order of keys inside a record. Shards that take
+    records in turn, as from --shards, change the order: compare those with --ignore-order. It streams.
+
+    \b
+    Example:
+      tfrtool digest 'train-*' --ignore-order
+    """
+    plan = request.data().records("digest").plan
+    request.explain(plan)
+    with request.reporter.watch(prints_data=False):
+        found = reduced(plan, Digest(ignore_order), content_hashes, "digest")
+    report_json({"digest": str(found), "records": found.records}) if as_json else report(str(found))

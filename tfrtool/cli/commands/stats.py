@@ -1,0 +1,32 @@
+import os
+from shutil import get_terminal_size
+
+import click
+
+from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.terminal import report, report_json
+
+
+@command(Takes.STAGES)
+@click.option("--json", "as_json", is_flag=True, help="Give all the figures as JSON, with quantiles and histograms.")
+def stats(request: Request, as_json: bool) -> None:
+    """Show how each feature's values are spread.
+
+    It takes one pass and bounded memory. For a feature with very many different values, the quantiles, distinct
+    count and commonest values come from sketches, and are marked as approximate.
+
+    \b
+    Example:
+      tfrtool stats 'train-*' --drop id
+    """
+    from tfrtool.checks.statistics_view import statistics_text
+    from tfrtool.engine.reducing import statistics_of
+
+    plan = request.data().records("stats").plan
+    request.explain(plan)
+    with request.reporter.watch(prints_data=False):
+        found = statistics_of(plan)
+    if as_json:
+        report_json(found.as_json())
+    else:
+        report(statistics_text(found, get_terminal_size().columns if os.isatty(1) else None))

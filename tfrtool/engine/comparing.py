@@ -1,0 +1,130 @@
+"""Runs two plans and compares their records: side by side, or in any order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrtool.checks.difference import differences
+from tfrtool.engine.plan import Plan, require_end
+from tfrtool.engine.runner import Run
+from tfrtool.job import Job
+from tfrtool.kernel.values import Rows
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.exchange import Exchange
+from tfrtool.stages.interleave import Cursor
+from tfrtool.stages.keys import content_hashes
+
+
+class Instance(NamedTuple):
+    """One differing record from each side, or from the one side that has it."""
+
+    a: Chunk | None
+    b: Chunk | None
+    features: list[str]
+
+
+class Comparison:
+    def __init__(self, shown: int) -> None:
+        self.shown = shown
+        self.records, self.only, self.differing = [0, 0], [0, 0], 0
+        self.features: Counter[str] = Counter()
+        self.instances: list[Instance] = []
+
+    @property
+    def is_equal(self) -> bool:
+        return not (self.differing or any(self.only))
+
+    @property
+    def room(self) -> int:
+        return self.shown - len(self.instances)
+
+    def add_lone(self, side: int, chunk: Chunk, row: int) -> None:
+        record = chunk.take(np.array([row]))
+        self.instances.append(Instance(None, record, []) if side else Instance(record, None, []))
+
+
+def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
+    cursors = list(map(Cursor, streams))
+
+    def pairs() -> Iterator[list[Chunk]]:
+        while count := min(cursor.fill() for cursor in cursors):
+            yield [cursor.take(count) for cursor in cursors]
+
+    for (a, b), found in job.threads.map(lambda pair: (pair, differences(pair[0], pair[1], tolerance)), pairs()):
+        result.records = [count + len(a) for count in result.records]
+        rows = np.unique(np.concatenate(list(found.values()))) if found else np.zeros(0, np.int64)
+        result.differing += len(rows)
+        result.features.update({name: len(at) for name, at in found.items()})
+        for row in rows[: result.room, None]:
+            result.instances.append(
+                Instance(a.take(row), b.take(row), [name for name in found if row[0] in found[name]])
+            )
+    for side, cursor in enumerate(cursors):
+        while count := cursor.fill():
+            rest = cursor.take(count)
+            result.records[side] += count
+            result.only[side] += count
+            for row in range(min(count, result.room)):
+                result.add_lone(side, rest, row)
+
+
+def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
+    """Both sides are sorted together by content, so equal records meet, and what doesn't cancel out is left."""
+    exchange = Exchange(job, job.options.memory // 2)
+    for side, stream in enumerate(streams):
+        for chunk, hashes in job.threads.map(lambda chunk: (chunk, content_hashes(chunk)), stream):
+            result.records[side] += len(chunk)
+            keys = np.column_stack([np.frombuffer(hashes.joined, np.int64).reshape(-1, 2), np.full(len(chunk), side)])
+            exchange.add(chunk.but(keys=Rows(keys, 24)))
+    carried: tuple[Any, int, list[Chunk | None]] | None = None  # The last content: its hash, balance and records.
+
+    def settle(balance: int, records: list[Chunk | None]) -> None:
+        result.only[balance < 0] += abs(balance)
+        if balance and result.room and (record := records[balance < 0]):
+            result.add_lone(balance < 0, record, 0)
+
+    for chunk in exchange.drain():
+        assert chunk.keys is not None
+        keys = np.frombuffer(chunk.keys.joined, np.int64).reshape(-1, 3)
+        starts = np.flatnonzero(np.concatenate([[True], (keys[1:, :2] != keys[:-1, :2]).any(1)]))
+        balances, ends = np.add.reduceat(1 - 2 * keys[:, 2], starts), np.append(starts[1:], len(chunk))
+
+        def records(run: int, chunk: Chunk = chunk, starts: Any = starts, ends: Any = ends) -> list[Chunk | None]:
+            """Side A sorts first in a run, and side B last."""
+            return [chunk.slice(int(at), int(at) + 1) for at in (starts[run], ends[run] - 1)]
+
+        first = records(0)
+        if carried and (carried[0] == keys[0, :2]).all():
+            balances[0] += carried[1]
+            first[0] = carried[2][0]
+        elif carried:
+            settle(*carried[1:])
+        uneven = np.flatnonzero(balances[:-1])
+        for run in uneven[: (count := result.room)]:
+            settle(int(balances[run]), records(run) if run else first)
+        rest = balances[uneven[count:]]
+        result.only = [result.only[0] + int(rest[rest > 0].sum()), result.only[1] - int(rest[rest < 0].sum())]
+        carried = keys[-1, :2], int(balances[-1]), records(-1) if len(starts) > 1 else first
+    if carried:
+        settle(*carried[1:])
+
+
+def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int) -> Comparison:
+    require_end(a.shape, "diff")
+    result = Comparison(shown)
+    with Job(a.options) as job:
+        runs = [Run(plan, job, lossy=False) for plan in (a, b)]
+        with closing(runs[0].chunks()) as left, closing(runs[1].chunks()) as right:
+            if ignore_order:
+                _in_any_order([left, right], job, result)
+            else:
+                _side_by_side([left, right], job, tolerance, result)
+        for run in runs:
+            run.conclude()
+        job.tell_skipped()
+    return result

@@ -1,0 +1,43 @@
+"""Copies the sound records of damaged files, and accounts for the rest."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
+
+from tfrtool.engine.files import FileReading, Files
+from tfrtool.engine.output import Output
+from tfrtool.engine.sink import Content, Sink
+from tfrtool.errors import DataError
+from tfrtool.job import Job, Options
+from tfrtool.records.damage import Damage
+
+
+class Repair(NamedTuple):
+    kept: int
+    corrected: int
+
+
+def repair(source: Files, output: Output, options: Options, on_loss: Callable[[Damage], None]) -> Repair:
+    """Nothing is written if an input has damage and no record."""
+    first_damage: dict[int, Damage] = {}
+    with_records: set[int] = set()
+
+    def account(index: int, damage: Damage) -> None:
+        first_damage.setdefault(index, damage)
+        if damage.size or damage.cause != "mixed-compression":
+            on_loss(damage)
+
+    with Job(options._replace(skip_errors=True)) as job, Sink(output, Content(), None, job) as sink:
+        reading = FileReading(source, job, repeated=False)
+        reading.on_damage = account
+        sink.open(reading.inputs)
+        with closing(reading.chunks(0)) as chunks:
+            for chunk in chunks:
+                with_records.add(chunk.file_of(0))
+                sink.write(chunk)
+        for index, damage in first_damage.items():
+            if index not in with_records:
+                raise DataError(
+                    damage.place, f"no record can be saved: {damage.message.partition('; `tfrtool repair`')[0]}"
+                )
+        return Repair(sum(file.records for file in sink.commit()), sum(item.corrected for item in reading.inputs))

@@ -1,0 +1,72 @@
+"""What a data set's features must be like: inferred from data, kept in a file, checked by `verify`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tfrtool.features.spec import Feature
+from tfrtool.features.survey import Key, Survey
+from tfrtool.kernel.values import KIND_NAMES, NONE
+
+Range = tuple[int, int | None]
+
+
+class Rule(NamedTuple):
+    """For one feature or feature list. In a feature list, `length` and `shape` are those of each step."""
+
+    kind: str | None  # None allows anything.
+    required: bool = False
+    length: Range | None = None
+    steps: Range | None = None
+    min: float | None = None
+    max: float | None = None
+    values: tuple[Any, ...] | None = None
+    no_nan: bool = False
+    no_infinity: bool = False
+    shape: tuple[int | None, ...] | None = None
+    default: Any = None
+
+    @property
+    def row_size(self) -> int:
+        return math.prod(size for size in self.shape or () if size)
+
+    def as_feature(self, is_list: bool) -> Feature:
+        """A fixed shape where every record can fill one, and otherwise a list of any length."""
+        assert self.kind
+        shape = self.shape
+        if shape is None and self.length and self.length[0] == self.length[1] != 0:
+            shape = () if self.length[0] == 1 else (self.length[0],)
+            shape = shape if self.required or is_list or self.default is not None else None
+        if shape is None or (is_list and None in shape):
+            return Feature(self.kind, None, sequence=is_list)
+        default = self.default
+        if default is None and is_list and not self.required:
+            default = b"" if self.kind == "bytes" else 0
+        return Feature(self.kind, shape, default, sequence=is_list)
+
+
+class Schema(NamedTuple):
+    is_sequence: bool
+    rules: dict[Key, Rule]
+    unchecked: tuple[str, ...] = ()  # Constraints in its file that we don't check.
+
+    def features(self) -> Iterator[tuple[str, Feature]]:
+        return ((name, rule.as_feature(is_list)) for (name, is_list), rule in self.rules.items() if rule.kind)
+
+
+def infer(survey: Survey) -> Schema:
+    """A feature of no kind counts as missing. One whose kind changes gets its commonest."""
+    rules = {}
+    for key, kinds in sorted(survey.features.items()):
+        if tallies := [tally for kind, (tally, _) in kinds.items() if kind != NONE]:
+            tally = max(tallies, key=lambda tally: tally.records)
+            has_blank_steps = NONE in kinds and kinds[NONE][0].most_steps > 0
+            rules[key] = Rule(
+                KIND_NAMES[tally.kind],
+                required=sum(tally.records for tally in tallies) >= survey.records,
+                length=(0 if has_blank_steps else tally.least, tally.most),
+                steps=(tally.least_steps, tally.most_steps) if tally.is_list else None,
+            )
+    return Schema(bool(survey.sequences), rules)

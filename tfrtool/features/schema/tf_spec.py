@@ -1,0 +1,31 @@
+"""A schema as Python code for `tf.io`'s parsers."""
+
+from tfrtool.features.schema import Schema
+from tfrtool.features.spec import Feature
+
+_DTYPES = {"int64": "tf.int64", "float": "tf.float32", "bytes": "tf.string"}
+
+
+def _call(feature: Feature) -> str:
+    dtype = _DTYPES[feature.kind]
+    if feature.shape is None:
+        return f"tf.io.VarLenFeature({dtype})"
+    if not feature.sequence:
+        return f"tf.io.FixedLenFeature({list(feature.shape)}, {dtype})"
+    missing = ", allow_missing=True" * (feature.default is not None)
+    return f"tf.io.FixedLenSequenceFeature({list(feature.shape)}, {dtype}{missing})"
+
+
+def to_python(schema: Schema) -> str:
+    """For an inferred schema. Names are written as ASCII literals, so none can be taken for code."""
+
+    def spec(variable: str, is_list: bool) -> str:
+        lines = (f"    {name!a}: {_call(f)},\n" for name, f in schema.features() if f.sequence == is_list)
+        return f"{variable} = {{\n{''.join(lines)}}}\n"
+
+    if schema.is_sequence:
+        specs = spec("context_spec", False) + spec("sequence_spec", True)
+        call = "tf.io.parse_single_sequence_example(record, context_spec, sequence_spec)"
+    else:
+        specs, call = spec("spec", False), "tf.io.parse_single_example(record, spec)"
+    return f"import tensorflow as tf\n\n{specs}\n\ndef parse(record):\n    return {call}\n"

@@ -1,0 +1,86 @@
+"""Recognises files that hold no records, by how they start."""
+
+import re
+from typing import NamedTuple
+
+
+class Verdict(NamedTuple):
+    cause: str
+    message: str  # What happened; then, after a semicolon, what to do.
+
+
+IMAGES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8[79]a",
+    "WebP": rb"RIFF....WEBP",
+    "TIFF": rb"II\*\0|MM\0\*",
+    "BMP": rb"BM....\0\0\0\0",
+}
+
+_VARINT = rb"[\x80-\xff]{0,4}[\0-\x7f]"
+_RIEGELI = rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
+_TEXT = rb"(?:[\t\n\r -~]|[\xc2-\xf4][\x80-\xbf]{1,3}){3,}[\xc2-\xf4]?\Z|\xff\xfe.\0|\xfe\xff\0"
+_OPENING = rb"(?:\xef\xbb\xbf)?\s*"
+_DOWNLOAD = "if it was downloaded, read it: the download probably failed"
+
+
+def _piped(name: str, signature: bytes, command: str) -> tuple[str, bytes, str]:
+    return "other-compression", signature, f"it is compressed with {name}; read it with `{command} FILE | tfrtool ...`"
+
+
+# Cause, signature, message. The first that matches wins.
+_SIGNATURES = [
+    ("git-lfs-pointer", rb"version https://git-lfs", "it is a Git LFS pointer; fetch the data with `git lfs pull`"),
+    ("archive", rb".{257}ustar", "it is a tar archive; unpack it with `tar xf`"),
+    (
+        "archive",
+        rb"PK(\x03\x04|\x05\x06)",
+        "it is a zip archive (as .npz and PyTorch files are); unpack it with `unzip`",
+    ),
+    _piped("zstd", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd -dc"),
+    _piped("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bzip2 -dc"),
+    _piped("xz", rb"\xfd7zXZ\0", "xz -dc"),
+    _piped("lz4", rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18", "lz4 -dc"),
+    _piped("framed snappy", rb"\xff\x06\0\0sNaPpY", "snzip -dc"),
+    # Two big-endian sizes, and a block that opens with its length and a literal.
+    _piped("Hadoop's snappy", rb"\0(?!\0\0\0)...\0(?!\0\0\0)...(?!\0)", "hadoop fs -text"),
+    ("other-format", rb"PAR1", "it is a Parquet file; convert it with `tfrtool from-parquet`"),
+    ("other-format", rb"\x93NUMPY", "it is a NumPy file; convert it with numpy.load and tfrtool.from_arrays"),
+    ("other-format", _RIEGELI, "it is a Riegeli or ArrayRecord file; read it with the library of that name"),
+    (
+        "other-format",
+        rb"\x89HDF\r\n|\x80[\x02-\x05].{0,12}(\x8a|torch)",
+        "it is an HDF5 file or a checkpoint; check the path",
+    ),
+    (
+        "other-format",
+        rb"\0\0.\x08.\x1a\x02\x08\x01|model_checkpoint_path:",
+        "it is part of a TensorFlow checkpoint; check the path",
+    ),
+    *(("other-format", magic, f"it is a {name} image; see `tfrtool from-images`") for name, magic in IMAGES.items()),
+    (
+        "other-format",
+        rb"[\n\x12]%s\n%s\n.{1,200}?\x12%s[\n\x12\x1a]" % (_VARINT, _VARINT, _VARINT),
+        "it is a bare Example with no framing; write it with a TFRecord writer, not file.write",
+    ),
+    ("text", _OPENING + rb"(?i:<!doctype html|<html|<head|<body)", f"it is an HTML page; {_DOWNLOAD}"),
+    ("text", _OPENING + rb"<(\?xml|Error>)", f"it is an XML page; {_DOWNLOAD}"),
+    ("text", _OPENING + rb'(\[\s*)?\{\s*"', "it is JSON text; convert it with `tfrtool from-json`"),
+    ("text", rb"(?=[^\n]*[,;\t])(?:%s)" % _TEXT, "it is text, perhaps CSV; convert it with `tfrtool from-csv`"),
+    ("text", _TEXT, "it is text; `tfrtool from-lines` makes a record of each line"),
+]
+
+
+def image_format(data: bytes) -> str | None:
+    return next((name for name, magic in IMAGES.items() if re.match(magic, data, re.DOTALL)), None)
+
+
+def recognise(head: bytes, path: str) -> Verdict | None:
+    """`head` is the file's first few hundred bytes, after any inflating."""
+    for cause, signature, message in _SIGNATURES:
+        if re.match(signature, head, re.DOTALL):
+            return Verdict(cause, message)
+    if re.search(r"\.data-\d{5}-of-\d{5}$", path):  # Bare tensors, with no signature.
+        return Verdict("other-format", "by its name, it is part of a TensorFlow checkpoint; check the path")
+    return None

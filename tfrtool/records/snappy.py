@@ -1,0 +1,44 @@
+"""TensorFlow's own SNAPPY framing: raw Snappy blocks, each after its size as a big-endian uint32."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+from tfrtool.records.reader import Reader
+
+
+def block_sizes(head: bytes) -> tuple[int, int] | None:
+    """A block's size and what it expands to, where Snappy could have made the one of the other.
+
+    There is no magic number, and this is all that tells the framing from other files.
+    """
+    stored, expanded = int.from_bytes(head[:4]), 0
+    for place, byte in enumerate(head[4:9]):
+        expanded |= (byte & 127) << 7 * place
+        if byte < 128:
+            opens_with_a_literal = len(head) > place + 5 and not head[place + 5] & 3
+            is_possible = 0 < expanded < 22 * stored and stored <= 32 + expanded + expanded // 6
+            return (stored, expanded) if opens_with_a_literal and is_possible else None
+    return None
+
+
+def blocks(reader: Reader) -> Generator[bytes, None, str | None]:
+    """Returns `cut` or `corrupt` where the stream is."""
+    import pyarrow as pa
+
+    while head := reader.peek(12):
+        if head[:5] == b"\0\0\0\1\0":  # An empty block.
+            reader.read(5)
+            continue
+        if not (sizes := block_sizes(head)):
+            return "cut" if len(head) < 7 else "corrupt"
+        block = bytearray()
+        while left := 4 + sizes[0] - len(block):
+            if not (more := reader.read(min(left, 1 << 20))):
+                return "cut"
+            block += more
+        try:
+            yield pa.decompress(memoryview(block)[4:], sizes[1], "snappy", asbytes=True)
+        except (OSError, pa.ArrowInvalid):
+            return "corrupt"
+    return None
