@@ -1,6 +1,7 @@
 """A reader and a writer that share no code with the package, and a way to run the real program."""
 
 import gzip
+import io
 import json
 import os
 import struct
@@ -93,6 +94,13 @@ def sequence(context, lists):
 
 def framed(records):
     return b"".join(frame(example(record) if isinstance(record, dict) else record) for record in records)
+
+
+def image(format_, size=(6, 4)):
+    from PIL import Image
+
+    Image.effect_noise(size, 60).convert("RGB").save(saved := io.BytesIO(), format_)
+    return saved.getvalue()
 
 
 def numbered(count, start=0):

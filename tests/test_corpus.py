@@ -51,6 +51,28 @@ def test_json_has_the_records_that_protobuf_reads(work, entry):
         assert set(line["context"] if entry["payload"] == "sequence_example" else line) == names
 
 
+def without_empties(record):
+    return {name: without_empties(v) if isinstance(v, dict) else v for name, v in record.items() if v != []}
+
+
+@each(WITH_FEATURES)
+def test_json_and_parquet_bring_the_content_back(work, entry):
+    tfrtool.read(CORPUS / entry["file"]).take(300).write(work / "some")
+    work.run("from-json -o back", stdin=work.run("cat some --format proto-json").stdout)
+    work.run("diff some back")
+    shown = work.lines("cat some")
+    assert work.lines("from-json", stdin=work.run("cat some").stdout) == shown
+    back = work.lines("from-parquet", stdin=work.run("to-parquet some").stdout)
+    assert list(map(without_empties, back)) == list(map(without_empties, shown))
+
+
+def test_events_and_example_lists_show_by_name(work):
+    events = [work.lines("cat", path) for path in sorted(CORPUS.glob("*/events.out.*"))]
+    assert [found[0]["file_version"] for found in events] == [["brain.Event:2"]] * 2
+    assert all(any(isinstance(e["scalar"][0], float) and e["tag"] for e in found[1:]) for found in events)
+    assert all(record["examples"] for record in work.lines("cat", CORPUS / "ranking/eval_elwc.tfrecord"))
+
+
 @each([entry for entry in corpus() if entry["tf_error"]])
 def test_what_tensorflow_refuses_gets_a_clear_error(work, entry):
     assert "not a TFRecord file" in work.fails("count", CORPUS / entry["file"])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 import pytest
-from support import ROOT, TESTDATA
+from support import ROOT, TESTDATA, image
 
 from tfrtool.cli.main import tfrtool as commands
 
@@ -22,6 +22,8 @@ def work(work):
     for path in TESTDATA.glob("*.*"):
         shutil.copy(path, work.path)
     work.run("split train.tfrecord --shards 2 -o train")
+    work.run("to-csv train.tfrecord -o reviews.csv")
+    work.put("photos/cat/1.png", image("PNG"))
     return work
 
 

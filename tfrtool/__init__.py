@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tfrtool.dataset import Dataset
     from tfrtool.features.dense import Ragged
     from tfrtool.features.spec import Feature
+    from tfrtool.importing import from_binary, from_csv, from_images, from_json, from_lines, from_parquet
     from tfrtool.sources import from_arrays, from_iterable, range, read, zip
     from tfrtool.writer import Writer
 
@@ -16,16 +17,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Ragged", "UsageError", "Writer",
-    "from_arrays", "from_iterable", "range", "read", "zip",
+    "from_arrays", "from_binary", "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet",
+    "range", "read", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.spec", "Ragged": "features.dense", "Writer": "writer"}
+_MODULES |= dict.fromkeys(("from_arrays", "from_iterable", "range", "read", "zip"), "sources")
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tfrtool' has no attribute {name!r}")
-    return getattr(import_module(f"tfrtool.{_MODULES.get(name, 'sources')}"), name)
+    return getattr(import_module(f"tfrtool.{_MODULES.get(name, 'importing')}"), name)
 
 
 def __dir__() -> list[str]:

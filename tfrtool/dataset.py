@@ -26,8 +26,16 @@ if TYPE_CHECKING:
     from tfrtool.stages.pad import Value
 
 Path = str | os.PathLike[str]
+Inputs = Path | Iterable[Path]
 State = TypeVar("State")
 Result = TypeVar("Result")
+
+
+def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
+    patterns = [os.fspath(p) for given in inputs for p in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if not patterns:
+        raise UsageError("there is no input to read")
+    return patterns
 
 
 class Dataset:
@@ -83,6 +91,15 @@ class Dataset:
             "interleave", interleave=(at_least(1, "the cycle", cycle), at_least(1, "the block", block))
         )
 
+    def pick(self, *records: int | tuple[int, int]) -> Dataset:
+        """Fetch records by number, or ranges as (first, last), seeking where it can. It must come first."""
+        from tfrtool.engine.picked import Picked
+
+        if not isinstance(self.plan.source, Files) or self.plan.stages:
+            raise UsageError("pick must come straight after read")
+        spans = [span if isinstance(span, tuple) else (span, span) for span in records]
+        return Dataset(self.plan._replace(source=Picked(self.plan.source, spans)))
+
     # Features.
 
     def select(self, *names: str) -> Dataset:
@@ -114,6 +131,12 @@ class Dataset:
         from tfrtool.stages.pad import Pad
 
         return self.records("pad")._then(Pad(name, length, value))
+
+    def decode(self, name: str, type: str) -> Dataset:
+        """Turn a bytes feature into the numbers in it: a serialized `tensor`, or a raw array of a NumPy type."""
+        from tfrtool.stages.decode import Decode
+
+        return self._then(Decode(name, type))
 
     def map(self, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Dataset:
         """Replace each record, a dict of lists, with a dict, a list of dicts or None.

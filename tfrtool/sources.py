@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import builtins
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from tfrtool.dataset import Dataset, Path
+from tfrtool.dataset import Dataset, Inputs, patterns_of
 from tfrtool.engine.files import Files
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
@@ -16,16 +15,11 @@ from tfrtool.kernel.values import Payload
 PAYLOADS = {"example": Payload.EXAMPLE, "sequence": Payload.SEQUENCE, "raw": Payload.RAW}
 
 
-def read(
-    *inputs: Path | Iterable[Path], type: Literal["example", "sequence", "raw"] | None = None, **options: Any
-) -> Dataset:
+def read(*inputs: Inputs, type: Literal["example", "sequence", "raw"] | None = None, **options: Any) -> Dataset:
     """The records of files, globs, folders and `name@N` shard sets. `options` are those of `Dataset.options`."""
-    patterns = [os.fspath(p) for given in inputs for p in ([given] if isinstance(given, str | os.PathLike) else given)]
-    if not patterns:
-        raise UsageError("there is no input to read")
     if type not in (None, *PAYLOADS):
         raise UsageError(f"the type must be example, sequence or raw, not {type!r}")
-    return Dataset(Plan(Files(patterns, PAYLOADS[type] if type else None))).options(**options)
+    return Dataset(Plan(Files(patterns_of(inputs), PAYLOADS[type] if type else None))).options(**options)
 
 
 def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Dataset:

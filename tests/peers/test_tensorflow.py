@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import framed, ids, needs_module, numbered, sequence
+from support import framed, ids, image, needs_module, numbered, sequence
 
 import tfrtool
 from tfrtool import Feature
@@ -147,3 +147,27 @@ def test_its_checkpoints_are_recognised(work, tf):
     tf.train.Checkpoint(v=tf.Variable([1.5] * 9)).save(str(work / "model/ckpt"))
     files = work.lines("verify --json", *(work / "model").iterdir(), code=1)[0]["files"]
     assert [file["problems"][0]["cause"] for file in files] == ["other-format"] * 3
+
+
+def test_it_parses_every_importers_output_with_our_spec(work, tf):
+    work.put("in.csv", 'a,b,c\n1,"[0.5,1]",x\n2,,\n')
+    work.put("in.json", '{"a": 1, "s": [[1], [2, 3]]}\n{"a": 2, "s": [[4]]}')
+    work.put("photos/cat/1.png", image("PNG"))
+    work.put("photos/dog/1.jpg", image("JPEG"))
+    work.run("to-parquet -o in.parquet", stdin=framed([{"a": [1, 2]}, {"t": "x"}]))
+    for importer in [
+        "from-csv in.csv", "from-json in.json", "from-parquet in.parquet", "from-images photos",
+        "from-lines in.json --feature t", "from-binary in.csv --fields a:int16,b:bytes:10",
+    ]:  # fmt: skip
+        work.run(f"{importer} -o out")
+        assert len(parsed_by_our_spec(tf, work, "out")) == 2
+
+
+def test_we_decode_its_tensors(work, tf):
+    tensors = [tf.constant([[1.5, -2]], dtype) for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64)]
+    tensors += [tf.constant([1, 0], dtype) for dtype in (tf.int8, tf.uint16, tf.int32, tf.uint64)]
+    tensors += [tf.constant([True]), tf.constant([["a"], [""]]), tf.fill([3], 7), tf.zeros([0, 2]), tf.constant(4.0)]
+    for tensor in tensors:
+        expected = tf.reshape(tf.cast(tensor, tf.float32) if tensor.dtype.is_floating else tensor, [-1]).numpy().tolist()
+        forms = [tf.io.serialize_tensor(tensor).numpy(), tf.make_tensor_proto(tensor).SerializeToString()]
+        assert list(tfrtool.from_iterable({"x": form} for form in forms).decode("x", "tensor")) == [{"x": expected}] * 2

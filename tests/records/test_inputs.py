@@ -44,7 +44,7 @@ def test_a_name_that_exists_is_taken_as_it_is(work):
     [
         ("x*", "no files match"),
         ("x", "No such file"),
-        ("empty", "no record files"),
+        ("empty", "no files to read"),
         ("d/train@4.tfrecord", "00000-of-00004"),
     ],
 )

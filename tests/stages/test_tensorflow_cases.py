@@ -14,6 +14,10 @@ def files(work, lists):
     return tfrtool.read([work.write(f"in-{n}", [{"id": v} for v in values]) for n, values in enumerate(lists)])
 
 
+def saved(work, contents):
+    return [work.put(f"in-{n}", content) for n, content in enumerate(contents)]
+
+
 def one(record):
     return ids([record])[0]
 
@@ -65,14 +69,13 @@ BUILDERS = {
     "bucket_by_sequence_length": bucket_by_sequence_length,
     "group_by_reducer": group_by_reducer,
     "zip": zipped,
+    "fixed_length": lambda w, i, **sizes: (tfrtool.from_binary(saved(w, map(bytes, i)), **sizes), list),
+    "text_line": lambda w, i, skip: (tfrtool.from_lines(saved(w, i)).skip(skip), bytes.decode),
 }
-OF_IMPORTERS = ("fixed_length", "text_line")
 
 
-@pytest.mark.filterwarnings("ignore:zip stops")
-@pytest.mark.parametrize(
-    "case", [c for c in cases("stages") if c["stage"] not in OF_IMPORTERS], ids=lambda c: c["stage"]
-)
+@pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
+@pytest.mark.parametrize("case", cases("stages"), ids=lambda c: c["stage"])
 def test_gives_what_tensorflow_gave(work, jobs, case):
     got, error = [], None
     try:

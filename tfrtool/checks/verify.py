@@ -100,8 +100,10 @@ def verify(
     warn(*inputs.doublings(found))
     if not demands.partial:
         warn(*inputs.shortfalls([item for item in found if Shard.set_of(item.path) not in gaps]))
-        for file in _missing_shards(present):
-            finish(file)
+        missing = _missing_shards(present)
+        report.files += missing
+        for file in missing[:3]:  # Each says how many there are.
+            on_file(file)
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
     files = [FileReport(item.path) for item in found]

@@ -34,8 +34,10 @@ class Takes(Flag):
     SHARDS = auto()
     FORMATS = auto()
     REMAINDER = auto()  # It has a use of its own for --drop-remainder.
+    FOREIGN = auto()  # Its inputs are not record files.
     WRITING = STAGES | OUTPUT | SHARDS
     PRINTING = WRITING | FORMATS
+    IMPORTING = PRINTING | FOREIGN
 
 
 class Request:
@@ -54,7 +56,7 @@ class Request:
         return list(self.values["inputs"]) or ["-"]
 
     def read(self, *inputs: str) -> Dataset:
-        return sources.read(inputs or self.inputs, type=self.values["type"])
+        return sources.read(inputs or self.inputs, type="raw" if self.values.get("proto") else self.values["type"])
 
     def data(self, source: Dataset | None = None) -> Dataset:
         """The inputs, or another source, after the stages that were typed."""
@@ -74,7 +76,7 @@ class Request:
         given: Any = {name: self.values[name] for name in OutputOptions.__annotations__ if name in self.values}
         return output_of(path, given | changes)
 
-    def save(self, path: str | None, text: str) -> None:
+    def save(self, path: str | None, text: str, also_read: Sequence[str] = ()) -> None:
         """Write a report as any output is written, or with no path print it."""
         from tfrtool.records.inputs import expand
         from tfrtool.records.staging import Staging
@@ -82,7 +84,7 @@ class Request:
         if path in (None, "-"):
             return report(text.removesuffix("\n"))
         with Staging() as staging:
-            staging.protect([item.inode for item in expand(self.inputs)], "a report")
+            staging.protect([item.inode for item in expand([*self.inputs, *also_read])], "a report")
             target = staging.create(path or "")
             target.write(text.encode(errors="backslashreplace"))
             target.close()
@@ -99,7 +101,7 @@ class Request:
         with self.reporter.watch(prints_data=bool(path and is_direct(path))):
             return writing.write(job)
 
-    def show(self, data: Dataset) -> None:
+    def show(self, data: Dataset, proto: str | None = None) -> None:
         """Print it, or with -o write it."""
         from shutil import get_terminal_size
 
@@ -108,12 +110,12 @@ class Request:
         format_: Any = self.values["format"]
         unwrap, full = self.values["unwrap"], self.values["full"]
         is_screen = self.output in (None, "-") and os.isatty(1)
-        if self.output is not None and not (format_ or unwrap):
+        if self.output is not None and not (format_ or unwrap or proto):
             self.write(data, self.output)
             return
         format_ = format_ or ("pretty" if is_screen and not unwrap and data.plan.shape.depth < 2 else "jsonl")
         style = Style(
-            format_, unwrap, full, get_terminal_size().columns if is_screen else 100, is_screen and has_colour(1)
+            format_, unwrap, full, get_terminal_size().columns if is_screen else 100, is_screen and has_colour(1), proto
         )
         self.write(data, "-" if self.output is None else self.output, style.stage())
 
@@ -126,14 +128,16 @@ class Command(click.Command):
         self.takes, self._own_names = takes, [param.name for param in self.params]
         taken = {flag for param in self.params for flag in param.opts}
         sections: dict[str, list[Any]] = {
-            "Options": [*self.params, *options.PRINTING * (Takes.FORMATS in takes)],
+            "Options": self.params,
+            "Printing": [*options.PRINTING] * (Takes.FORMATS in takes),
             "Output": [options.OUTPUT, *options.ENCODING] * (Takes.OUTPUT in takes)
             + [*options.SHARDING] * (Takes.SHARDS in takes),
             "Stages, in the order typed": [o.without(taken) for o in STAGES] * (Takes.STAGES in takes),
             "Running": [*options.READING, *options.RUNNING * (Takes.STAGES in takes)],
         }
+        left_out = [*self._own_names, *["type", "no_verify"] * (Takes.FOREIGN in takes)]
         self.sections = {
-            title: [param for param in params if title == "Options" or param.name not in self._own_names]
+            title: [param for param in params if title == "Options" or param.name not in left_out]
             for title, params in sections.items()
         }
         inputs = click.Argument(["inputs"], nargs=-1, type=click.Path(readable=False), metavar="[INPUT]...")

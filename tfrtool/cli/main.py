@@ -17,11 +17,12 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.wording import nearest
 
 COMMANDS = {
-    "Look": ("cat", "head", "count", "schema", "stats"),
+    "Look": ("cat", "head", "count", "schema", "stats", "report"),
     "Check": ("verify", "repair", "digest", "diff"),
-    "Reorganise": ("split", "shuffle", "compress", "zip"),
+    "Reorganise": ("split", "shuffle", "compress", "zip", "index"),
     "Group": ("window", "batch", "group"),
-    "Convert": ("to-csv",),
+    "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images"),
+    "Export": ("to-csv", "to-parquet", "extract"),
     "Set up": ("completion",),
 }
 

@@ -138,3 +138,11 @@ PRINTING: tuple[click.Option, ...] = (
     option("--full", is_flag=True, help="Cut nothing short in pretty and table."),
     option("--unwrap", is_flag=True, help="Print a list of one as its value in jsonl."),
 )
+
+TEXT_ENCODING = click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. The default is UTF-8.")
+
+PROTO = click.option(
+    "--proto",
+    metavar="SET.desc:NAME",
+    help="Show payloads as this message, from a descriptor set or as module_pb2:Message.",
+)

@@ -117,6 +117,12 @@ STAGES: Sequence[StageOption] = (
         lambda d, s: d.pad(*s.value),
         "Pad or clip a list or a feature list.",
     ),
+    StageOption(
+        "--decode",
+        Parsed("NAME=TYPE", _named),
+        lambda d, s: d.decode(*s.value),
+        "Read bytes as a serialized tensor (tensor), or as a raw array (float32, uint8, ...).",
+    ),
     StageOption("--skip", N, lambda d, s: d.skip(s.value), "Leave out the first N."),
     StageOption("-n --take", N, lambda d, s: d.take(s.value), "Stop after N."),
     StageOption(

@@ -74,7 +74,10 @@ class FileReading(Reading):
         from tfrtool.stages.interleave import interleave
 
         self._expect()
-        return interleave((self._sound(i, self._events(i)) for i in order), *self.source.interleave, self.job)
+        return interleave(map(self.one, order), *self.source.interleave, self.job)
+
+    def one(self, index: int) -> Generator[Chunk]:
+        return self._sound(index, self._events(index))
 
     def each(self, make: Callable[[Chunk], T], depth: int, order: Sequence[int] = ()) -> Generator[T]:
         """What `make` makes of each chunk, on the thread that read it."""

@@ -10,8 +10,9 @@ from tfrtool import kernel
 from tfrtool.engine.plan import Reading, Source
 from tfrtool.errors import DataError, Place, UsageError
 from tfrtool.features.refusals import reason_for
+from tfrtool.formats.importers import frames_of
 from tfrtool.job import Job
-from tfrtool.kernel.values import FLOAT, INT64, Column, Payload, Refusal, Rows, ints
+from tfrtool.kernel.values import INT64, Column, Payload, Refusal, Rows, ints
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, Run
 
 PATIENCE_SECONDS = 0.05
@@ -76,17 +77,11 @@ def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Sourc
     return Generated("iterable", make, is_once=isinstance(records, Iterator))
 
 
-def _numbers(name: str, array: Any) -> Column:
-    import numpy as np
-
-    kind, rows = FLOAT if array.dtype.kind == "f" else INT64, np.arange(len(array) + 1)
-    values = np.ascontiguousarray(array, np.float32 if kind == FLOAT else np.int64).reshape(-1)
-    return Column(name, kind, rows[:-1], rows * (array.size // len(array)), values)
-
-
 def from_arrays(arrays: Mapping[str, Any]) -> Source:
     """Arrays of numbers are encoded a column at a time; text and ragged lists, a record at a time."""
     import numpy as np
+
+    from tfrtool.features.arrays import number_column
 
     if len(lengths := {len(array) for array in arrays.values()}) != 1:
         raise UsageError(f"the arrays must have one length along their first axis, not {sorted(lengths)}")
@@ -105,16 +100,15 @@ def from_arrays(arrays: Mapping[str, Any]) -> Source:
             if rest:
                 frames = Rows.of(frame_of(record, Place("arrays", row)) for row, record in records)
             else:
-                frames = _empty_frames(stop - start)
-            columns = [_numbers(name, array[start:stop]) for name, array in numeric.items()]
+                frames = frames_of([], stop - start)
+            rows = np.arange(stop - start + 1)
+            columns = [
+                number_column(n, a[start:stop].reshape(-1), rows[:-1], rows * a[0].size) for n, a in numeric.items()
+            ]
             yield (frames := kernel.encode(frames, Payload.LIKELY_EXAMPLE, {}, True, columns, False)[0])
             start, step = stop, max(1, min(8 * step, size * len(frames) // frames.size))
 
     return Generated("arrays", make)
-
-
-def _empty_frames(count: int) -> Rows:
-    return kernel.frame(Rows(b"", bytes(8 * (count + 1))))
 
 
 def from_range(numbers: range, name: str) -> Source:
@@ -123,6 +117,6 @@ def from_range(numbers: range, name: str) -> Source:
         for start in range(0, len(numbers), step):
             count = len(piece := numbers[start : start + step])
             column = Column(name, INT64, ints(range(count)), ints(range(count + 1)), ints(piece))
-            yield kernel.encode(_empty_frames(count), Payload.LIKELY_EXAMPLE, {}, True, [column], False)[0]
+            yield frames_of([column], count)
 
     return Generated(f"range {numbers.start}:{numbers.stop}:{numbers.step}", make)

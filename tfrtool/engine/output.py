@@ -54,14 +54,17 @@ class Output(NamedTuple):
     def compression_for(self, path: str) -> str:
         return self.compression or names.split_compression(path)[1]
 
-    def paths_for(self, inputs: Sequence[Input], suffix: str | None) -> list[str]:
+    def paths_for(self, inputs: Sequence[Input], suffix: str | None, is_imported: bool) -> list[str]:
         """The name of each input's own output. `suffix` is that of the format, where it is another."""
         paths: dict[str, Input] = {}
         for item in inputs:
             if item.size is None:
                 raise UsageError(f"{item.path} is a pipe, and has no name to give an output; use -o FILE")
             path = item.path if self.path is None else os.path.join(self.path, item.relative)
-            path = names.split_compression(path)[0] + suffix if suffix else path
+            if is_imported:
+                path = names.split_suffixes(path)[0] + (suffix or ".tfrecord")
+            elif suffix:
+                path = names.split_compression(path)[0] + suffix
             path = names.with_compression(path, self.compression) if self.compression else path
             if paths.setdefault(path, item) is not item:
                 raise UsageError(f"{paths[path].path} and {item.path} would both be written to {path}")

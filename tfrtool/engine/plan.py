@@ -33,6 +33,7 @@ class Reading:
 class Source:
     label = ""
     shape = Shape()
+    is_foreign = False  # Its inputs are of another format.
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
         """`repeated` says that `chunks` will be called again, even on what can be read only once."""

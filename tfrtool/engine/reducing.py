@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tfrtool.engine.plan import Plan, require_end
 from tfrtool.engine.runner import results
-from tfrtool.records.chunk import Chunk, coalesced, concat
-from tfrtool.stages.base import Feed, Mode, Stage
+from tfrtool.records.chunk import Chunk
 from tfrtool.stages.convert import Convert
+from tfrtool.stages.recut import Recut
 
 if TYPE_CHECKING:
     from tfrtool.checks.statistics import Statistics
@@ -29,26 +29,6 @@ def reduced(plan: Plan, total: T, partial: Callable[[Chunk], Any], what: str) ->
         for chunk in chunks:
             total.merge(chunk.made)
     return total
-
-
-class Recut(Stage):
-    """Chunks that end where the records alone say, for a result that would otherwise show how they were read."""
-
-    mode = Mode.SEQUENTIAL
-
-    def __init__(self, size: int) -> None:
-        self.size, self.label = size, "recut"
-
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        held: list[Chunk] = []
-        for fresh in coalesced(
-            (chunk.but(stalled=False) for chunk in feed),
-            lambda _, size: size + sum(chunk.frames.size for chunk in held) > self.size,
-        ):
-            *whole, last = concat(held + fresh).pieces(self.size)
-            held[:] = [last]
-            yield from whole
-        yield from held
 
 
 def statistics_of(plan: Plan) -> Statistics:

@@ -38,7 +38,13 @@ class Content(NamedTuple):
 
     suffix: str | None = None  # Of the format. None is records.
     is_styled: bool = False  # Text that was made for a terminal, and is safe there.
+    is_binary: bool = True
+    is_imported: bool = False
     is_shuffled: bool = False  # Shards are then runs of it, where otherwise they take turns.
+
+    @property
+    def is_conversion(self) -> bool:
+        return bool(self.suffix) or self.is_imported
 
 
 class _File:
@@ -46,7 +52,7 @@ class _File:
         self.target = sink.staging.create(path, provisional)
         self.part, self.records = part, 0
         is_terminal = self.target.file.isatty()
-        if is_terminal and (compression != "none" or not sink.content.suffix):
+        if is_terminal and (compression != "none" or sink.content.is_binary):
             raise UsageError("binary output would garble the terminal; name a file with -o, or use a pipe")
         self._is_escaped = is_terminal and not sink.content.is_styled
         self.writer = open_writer(self.target, compression, sink.output.level, sink.backlog)
@@ -85,7 +91,11 @@ class Sink:
     def open(self, inputs: Sequence[Input]) -> None:
         output, self._inputs = self.output, inputs
         why_not = (
-            "a conversion" if self.content.suffix else "a job that skips damage" if self.job.options.skip_errors else ""
+            "a conversion"
+            if self.content.is_conversion
+            else "a job that skips damage"
+            if self.job.options.skip_errors
+            else ""
         )
         self.staging.protect([item.inode for item in inputs], why_not)
         if output.manifest and (inode := inode_of(output.manifest)) and any(i.inode == inode for i in inputs):
@@ -95,12 +105,12 @@ class Sink:
         if output.path and not output.is_per_input:
             self._root = self._divided(output.path, output.compression_for(output.path))
             return
-        paths = output.paths_for(inputs, self.content.suffix)
+        paths = output.paths_for(inputs, self.content.suffix, self.content.is_imported)
         for path in paths:
             self.staging.check(path)
 
         def open_one(index: int) -> Destination:
-            kept = inputs[index].compression if not self.content.suffix else None
+            kept = inputs[index].compression if not self.content.is_conversion else None
             kept = kept if kept in COMPRESSIONS else None
             return self._divided(paths[index], output.compression or kept or split_compression(paths[index])[1])
 

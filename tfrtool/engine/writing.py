@@ -19,7 +19,7 @@ from tfrtool.stages.order import Shuffle
 from tfrtool.stages.parts import Parts
 from tfrtool.stages.render import Style
 
-_OTHER_FORMATS = {".csv": "to-csv", ".tsv": "to-csv"}
+_OTHER_FORMATS = {".csv": "to-csv", ".tsv": "to-csv", ".parquet": "to-parquet"}
 
 
 class Writing(NamedTuple):
@@ -51,7 +51,8 @@ def prepare(plan: Plan, output: Output, last: Stage | None = None, parts: Parts 
         plan = plan.then(Join())
     for stage in filter(None, [parts.stage if parts else None, last]):
         plan = plan.then(stage)
-    content = Content(last.suffix if last else None, bool(last and last.is_styled), is_shuffled)
+    content = Content(last.suffix, last.is_styled, last.is_binary) if last else Content()
+    content = content._replace(is_imported=plan.source.is_foreign, is_shuffled=is_shuffled)
     return Writing(plan, output, content, parts)
 
 

@@ -135,3 +135,14 @@ def to_table(survey: Survey, count: int, arrays: dict[Key, Any]) -> Any:
         array = arrays.get((name, is_list), pa.nulls(count)).cast(pa.large_list(type_) if is_list else type_)
         columns[f"context/{name}" if not is_list and (name, True) in survey.features else name] = array
     return pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])
+
+
+def narrowed(array: Any) -> tuple[Any, float | None]:
+    """Lists of float64 as lists of float32, and the first value that this moves by 0.5 or more."""
+    wide = pc.list_flatten(array, recursive=True).to_numpy()
+    with np.errstate(all="ignore"):
+        moved = wide[abs(wide.astype(np.float32) - wide) >= 0.5]
+    type_ = pa.large_list(pa.float32())
+    return array.cast(pa.large_list(type_) if is_feature_list(array) else type_, safe=False), next(
+        iter(moved[:1].tolist()), None
+    )

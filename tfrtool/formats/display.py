@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.text import Text
 
@@ -14,6 +14,9 @@ from tfrtool.kernel.values import PROTO
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 from tfrtool.wording import counted, one_line, size_text
+
+if TYPE_CHECKING:
+    from tfrtool.formats.messages import Named
 
 STYLES = {"int64": "cyan", "float": "magenta", "bytes": "green", "none": "dim"}
 
@@ -27,6 +30,7 @@ class Record(NamedTuple):
     features: dict[str, Feature]
     lists: dict[str, list[Feature]] | None  # None for an Example.
     raw: bytes | None = None
+    lines: list[str] | None = None  # A raw record's fields, where it is some message.
 
 
 def _feature(message: dict[str, Any]) -> Feature:
@@ -48,6 +52,32 @@ def records_of(chunk: Chunk) -> Iterator[Record]:
         steps = {name: list(map(_feature, body.get("feature", []))) for name, body in lists.items()}
         is_sequence = bool(message.keys() - {"features"})
         yield Record({name: _feature(body) for name, body in features.items()}, steps if is_sequence else None)
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Feature]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flattened(f"{name}/{key}" if name else key, inner)
+    elif value and all(isinstance(item, dict) and "base64" not in item for item in value):
+        for number, inner in enumerate(value):
+            yield from _flattened(f"{name}[{number}]", inner)
+    elif any(isinstance(item, int | float | None) for item in value):
+        is_whole = all(isinstance(item, int) for item in value)
+        yield name, Feature("int64" if is_whole else "float", ["-" if item is None else str(item) for item in value])
+    else:
+        texts = [item.encode() if isinstance(item, str) else b64decode(item["base64"]) for item in value]
+        yield name, Feature("bytes" if texts else "none", texts)
+
+
+def explained(record: Record, named: Named | None) -> Record:
+    """A raw record with its fields: as the named message, as one that we know, or by number."""
+    if record.raw is None:
+        return record
+    from tfrtool.formats import messages
+
+    if not named and (known := messages.recognised(record.raw)):
+        return Record(dict(_flattened("", known)), None)
+    return record._replace(lines=named.as_lines(record.raw) if named else messages.field_tree(record.raw))
 
 
 def show_bytes(value: bytes, room: int | None) -> Text:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich import box
 from rich.cells import cell_len
@@ -11,11 +11,16 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tfrtool.formats.display import Record, kinds_of, records_of, show_bytes, show_steps, show_values
+from tfrtool.formats.display import Record, explained, kinds_of, records_of, show_bytes, show_steps, show_values
+from tfrtool.formats.tables import clipped
+from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import counted, listed, one_line
 
-_CELL = 28
+if TYPE_CHECKING:
+    from tfrtool.formats.messages import Named
+
+_CELL, _LINES = 28, 40
 
 
 def _printed(renderable: RenderableType, width: int, colour: bool, wrap: bool) -> str:
@@ -26,6 +31,13 @@ def _printed(renderable: RenderableType, width: int, colour: bool, wrap: bool) -
 
 
 def _block(record: Record, width: int | None) -> list[Text]:
+    if record.lines is not None:
+        shown = [
+            Text("  " + (clipped(line, width - 2) if width else one_line(line)))
+            for line in record.lines[: width and _LINES]
+        ]
+        more = len(record.lines) - len(shown)
+        return shown + [Text(f"  … ({counted(more, 'more line')})", "dim")] * bool(more)
     if record.raw is not None:
         return [Text("  ") + show_bytes(record.raw, width and width - 2)]
     names = {name: one_line(name) for name in [*record.features, *(record.lists or ())]}
@@ -52,10 +64,16 @@ class View(NamedTuple):
     width: int
     colour: bool
     full: bool
+    named: Named | None
+
+    def _records(self, chunk: Chunk) -> list[Record]:
+        """With `--type raw`, a payload is only its bytes."""
+        is_bytes = chunk.payload == Payload.RAW and not self.named
+        return [record if is_bytes else explained(record, self.named) for record in records_of(chunk)]
 
     def blocks(self, chunk: Chunk) -> list[str]:
         texts = []
-        for row, record in enumerate(records_of(chunk)):
+        for row, record in enumerate(self._records(chunk)):
             place = chunk.place(row)
             path = f"  {one_line(place.path)}" if len(chunk.paths) > 1 else ""
             title = Text.assemble((f"record {place.record}", "bold blue"), (path, "dim"))
@@ -65,7 +83,7 @@ class View(NamedTuple):
 
     def table(self, chunk: Chunk) -> list[str]:
         """One table, as the text of the chunk's first record. Columns that don't fit are named below it."""
-        records, room = list(records_of(chunk)), None if self.full else _CELL
+        records, room = self._records(chunk), None if self.full else _CELL
         columns = [("#", "", [Text(str(chunk.place(row).record), "dim") for row in range(len(records))])]
         if any(record.raw is not None for record in records):
             wide = None if self.full else self.width - 12

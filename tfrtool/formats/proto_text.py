@@ -6,18 +6,23 @@ from base64 import b64encode
 from google.protobuf import text_format
 
 from tfrtool import kernel
+from tfrtool.formats.messages import Named, field_tree
 from tfrtool.kernel.messages import message_class
 from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
 
 
-def render(chunk: Chunk) -> list[str]:
-    """Each record with a blank line after it. A raw one is a comment."""
+def render(chunk: Chunk, named: Named | None) -> list[str]:
+    """Each record with a blank line after it. Other messages go by their fields' numbers, and what is no
+    message is a comment.
+    """
     texts = []
     types = kernel.classify(chunk.frames, chunk.payload)[0]
     for type_, payload in zip(types, kernel.unframe(chunk.frames, b""), strict=True):
         if type_ == Payload.RAW:
-            texts.append(f"# {json.dumps({'base64': b64encode(payload).decode()})}\n\n")
+            lines = named.as_lines(payload) if named else field_tree(payload)
+            comment = f"# {json.dumps({'base64': b64encode(payload).decode()})}"
+            texts.append("".join(line + "\n" for line in ([comment] if lines is None else lines)) + "\n")
             continue
         message = message_class("Example" if type_ == Payload.EXAMPLE else "SequenceExample").FromString(payload)
         for _, section in message.ListFields():

@@ -1,4 +1,4 @@
-"""Example and SequenceExample as protobuf classes, in private pools that never clash with TensorFlow's."""
+"""TensorFlow's messages as protobuf classes, in private pools that never clash with TensorFlow's."""
 
 from functools import cache
 from typing import Any
@@ -22,9 +22,23 @@ _STANDARD = {
     "SequenceExample": "Features context, FeatureLists feature_lists",
 }
 
+
+# Only the fields that we show. `=N` gives a field's number.
+_OTHERS = {
+    "Dim": "int64 size",
+    "Shape": "*Dim dim=2",
+    "Tensor": "int32 dtype, Shape tensor_shape, bytes tensor_content=4, *float float_val=5, *double double_val=6, "
+    "*int32 int_val=7, *bytes string_val=8, *int64 int64_val=10, *bool bool_val=11, *int32 half_val=13, "
+    "*uint32 uint32_val=16, *uint64 uint64_val=17",
+    "SummaryValue": "string tag, float simple_value, Tensor tensor=8",
+    "Summary": "*SummaryValue value",
+    "Event": "double wall_time, int64 step, string file_version, Summary summary=5",
+}
+
 # Maps are declared as the repeated entries that they are on the wire: as maps, protobuf's back ends
 # disagree on entries with unknown fields.
 _DIALECTS = {
+    "others": _OTHERS,
     "standard": _STANDARD,
     # Floats as bit patterns, which a trip through a Python float could change.
     "bits": _STANDARD | {"FloatList": "*fixed32 value"},
@@ -40,17 +54,18 @@ def _pool(dialect: str) -> Any:
         message = file.message_type.add(name=name)
         for number, declaration in enumerate(fields.split(", "), 1):
             type_name, field_name = declaration.removeprefix("*").split()
+            field_name, _, given = field_name.partition("=")
             label = _Field.LABEL_REPEATED if declaration[0] == "*" else _Field.LABEL_OPTIONAL
-            field = message.field.add(name=field_name, number=number, label=label)
+            field = message.field.add(name=field_name, number=int(given or number), label=label)
             if type_name.islower():
                 field.type = getattr(_Field, f"TYPE_{type_name.upper()}")
             else:
                 field.type, field.type_name = _Field.TYPE_MESSAGE, f".tfrtool.{type_name}"
                 if name == "Feature":
                     field.oneof_index = 0
-            if field_name == "key":  # An empty key is written too: TensorFlow needs it.
+            if field_name in ("key", "simple_value"):  # Zero counts as there: TensorFlow needs an empty key written.
                 field.oneof_index = 0
-        if message.field[0].HasField("oneof_index"):
+        if any(field.HasField("oneof_index") for field in message.field):
             message.oneof_decl.add(name="kind")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)

@@ -65,7 +65,7 @@ def _foreign(e: Evidence) -> Verdict | None:
 
 
 def _overlapping(e: Evidence) -> Verdict | None:
-    is_stray_cr = e.extent == 1 and e.data[:2] == b"\r\n"
+    is_stray_cr = e.extent == 1 and bytes(e.data[:2]) == b"\r\n"
     if e.extent < (e.size or HEADER) and not is_stray_cr and claimed_length(e.data[e.extent :]) is not None:
         what = f"it stops short, and sound frames resume after {counted(e.extent, 'byte')}"
         return Verdict("overlapping-writes", f"{what}, as when two processes share a writer; {_REPAIR}")

@@ -3,8 +3,9 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import BinaryIO
 
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.records import names
@@ -23,24 +24,33 @@ class Input:
         self.members = self.bytes_read = self.corrected = 0
         self.size: int | None = None  # Known for what can be read again: a regular file that we open.
         self.inode: tuple[int, int] | None = None
-        self.exists = False
+        self.exists, self.modified = False, 0.0
         try:
             status = os.fstat(0) if path == "-" else os.stat(path)
         except OSError:
             return  # Reading it will say why.
-        self.exists = True
+        self.exists, self.modified = True, status.st_mtime
         if stat.S_ISREG(status.st_mode):
             self.inode = status.st_dev, status.st_ino
             self.size = None if path == "-" else status.st_size
 
+    def open(self) -> BinaryIO:
+        with file_errors("read", self.path):
+            return open(0 if self.path == "-" else self.path, "rb", 0, closefd=self.path != "-")
 
-def expand(patterns: Iterable[str]) -> list[Input]:
-    return [item for pattern in patterns for item in _expand(pattern)]
+
+def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None) -> list[Input]:
+    """A directory gives its record files or else, with `suffixes`, the files that have one, or with () all."""
+
+    def is_wanted(name: str) -> bool:
+        return not names.is_sidecar(name) if suffixes is None else not suffixes or names.extension(name) in suffixes
+
+    return [item for pattern in patterns for item in _expand(pattern, is_wanted)]
 
 
-def _expand(pattern: str) -> list[Input]:
+def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
     if pattern != "-" and os.path.isdir(pattern):
-        paths, root = list(_walk(pattern)), pattern
+        paths, root = list(_walk(pattern, is_wanted)), pattern
     elif pattern == "-" or os.path.lexists(pattern):
         return [Input(pattern)]
     elif "://" in pattern:
@@ -50,15 +60,15 @@ def _expand(pattern: str) -> list[Input]:
             raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
         return [Input(str(Shard(shards[1], number, total, shards[3] or ""))) for number in range(total)]
     elif magic := re.search(r"[*?[]", pattern):
-        paths, root = _glob(pattern), os.path.dirname(pattern[: magic.start()])
+        paths, root = _glob(pattern, is_wanted), os.path.dirname(pattern[: magic.start()])
     else:
         return [Input(pattern)]
     if not paths:
-        raise FileError(f"no record files in {pattern}" if root == pattern else f"no files match {pattern}")
+        raise FileError(f"no files to read in {pattern}" if root == pattern else f"no files match {pattern}")
     return [Input(path, root) for path in sorted(paths, key=names.natural_order)]
 
 
-def _glob(pattern: str) -> list[str]:
+def _glob(pattern: str, is_wanted: Callable[[str], bool]) -> list[str]:
     from glob import iglob
 
     paths: set[str] = set()
@@ -66,11 +76,11 @@ def _glob(pattern: str) -> list[str]:
         if not os.path.isdir(match):
             paths.add(match)
         elif "**" not in pattern or pattern.endswith("/"):  # Otherwise the pattern itself picks what is inside.
-            paths.update(() if names.is_hidden(os.path.basename(match)) else _walk(match))
+            paths.update(() if names.is_hidden(os.path.basename(match)) else _walk(match, is_wanted))
     return list(paths)
 
 
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def _walk(folder: str, is_wanted: Callable[[str], bool], above: tuple[str, ...] = ()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in above:  # A link leads back up.
         return
@@ -78,8 +88,8 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         entries = [entry for entry in listing if not names.is_hidden(entry.name)]
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(entry.path, (*above, real))
-        elif not names.is_sidecar(entry.name):
+            yield from _walk(entry.path, is_wanted, (*above, real))
+        elif is_wanted(entry.name):
             yield entry.path
 
 

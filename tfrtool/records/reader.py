@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import select
 from collections.abc import Callable
+from typing import IO, Any
 
 from tfrtool.errors import file_errors
 from tfrtool.kernel.values import Buffer
@@ -13,19 +14,22 @@ STALL_SECONDS = 0.1
 
 
 class Reader:
-    def __init__(self, item: Input, advance: Callable[[int], None]) -> None:
+    def __init__(
+        self, item: Input, advance: Callable[[int], None], file: IO[bytes] | None = None, is_sequential: bool = True
+    ) -> None:
         self.input, self._advance = item, advance
         self.seekable = item.size is not None
         self.position = item.bytes_read = 0
+        self.end: int | None = None  # Where to stop, if before the end of the file.
         self._unread = memoryview(b"")
-        with file_errors("read", item.path):
-            self._file = open(0 if item.path == "-" else item.path, "rb", 0, closefd=item.path != "-")  # noqa: SIM115
+        self._file: Any = file or item.open()
 
     def close(self) -> None:
         self._file.close()
 
     def readinto(self, view: memoryview) -> int:
         """Some bytes, or none at the end."""
+        view = view if self.end is None else view[: self.end - self.position]
         if self._unread:
             count = min(len(view), len(self._unread))
             view[:count], self._unread = self._unread[:count], self._unread[count:]

@@ -31,11 +31,19 @@ def likely_payload(frames: Rows) -> Payload:
     return Payload.LIKELY_SEQUENCE if Payload.SEQUENCE in (sure or types) else Payload.LIKELY_EXAMPLE
 
 
-def scan(item: Input, number: int, job: Job, payload: Payload | None = None) -> Generator[Chunk | Damage]:
-    """`number` is the input's among the job's paths. Each damaged range counts as one record."""
-    with closing(Reader(item, job.options.reporter.advance)) as reader:
+def scan(
+    item: Input, number: int, job: Job, payload: Payload | None = None, part: tuple[int, int, int | None] | None = None
+) -> Generator[Chunk | Damage]:
+    """`number` is the input's among the job's paths. Each damaged range counts as one record.
+
+    A `part` of an uncompressed file is its first record's number, its offset, and the offset that it ends at.
+    """
+    with closing(Reader(item, job.options.reporter.advance, is_sequential=not part)) as reader:
         scanner = _Scanner(item, number, job, payload)
-        for segment in segments(reader):
+        if part:
+            scanner.record, scanner.offset, reader.end = part
+            reader.seek(scanner.offset)
+        for segment in [Segment(reader, "none")] if part else segments(reader):
             yield from scanner.read(segment)
 
 

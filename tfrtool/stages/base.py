@@ -98,6 +98,7 @@ class Stage:
     most_elements: int | None = None  # In a chunk, for a stage whose output can be far larger than its input.
     seed: int | None = None
     suffix: str | None = None  # For a stage that renders records as another format: that of its files.
+    is_binary = False
     is_styled = False  # What it renders is safe on a terminal as it is.
 
     # The plan and the runner set these, on a copy.

@@ -48,6 +48,14 @@ def _module(where: str) -> Any:
     return module
 
 
+def load_module(where: str) -> Any:
+    """From a file's path, or a module's name, which may be in the current folder."""
+    try:
+        return _module(where)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"can't load {where}: {own_frames(error)}") from None
+
+
 @cache
 def _load(recipe: str | bytes) -> Callable[..., Any]:
     if isinstance(recipe, bytes):
@@ -55,10 +63,7 @@ def _load(recipe: str | bytes) -> Callable[..., Any]:
 
         return pickle.loads(recipe)  # type: ignore[no-any-return]
     where, _, name = recipe.rpartition(":")
-    try:
-        module = _module(where)
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"can't load {where}: {own_frames(error)}") from None
+    module = load_module(where)
     function = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if not callable(function):
         known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]

@@ -79,12 +79,12 @@ class DistinctNames:
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
 
-    def claim(self, name: str) -> str:
+    def claim(self, name: str, suffix: str = "") -> str:
         from unicodedata import normalize
 
-        folded = normalize("NFKD", name).casefold()
+        folded = normalize("NFKD", name + suffix).casefold()
         uses = self._uses[folded] = self._uses.get(folded, 0) + 1
-        return name if uses == 1 else f"{name}~{uses}"
+        return name + suffix if uses == 1 else f"{name}~{uses}{suffix}"
 
 
 def value_name(value: int | float | bytes) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.errors import UsageError
@@ -12,6 +13,9 @@ from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows
 from tfrtool.records.chunk import Chunk, coalesced, concat
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
 from tfrtool.stages.join import are_joinable, joined, require_flat
+
+if TYPE_CHECKING:
+    from tfrtool.formats.messages import Named
 
 Format = Literal["jsonl", "proto-json", "pretty", "table", "text", "raw"]
 PAGE = 50
@@ -23,10 +27,21 @@ class Style(NamedTuple):
     full: bool = False
     width: int = 100
     colour: bool = False
+    proto: str | None = None  # The message type to show payloads as.
+
+    def named(self) -> Named | None:
+        if self.proto is None:
+            return None
+        from tfrtool.formats.messages import Named
+        from tfrtool.stages.proto_types import message_type
+
+        return Named(message_type(self.proto))
 
     def stage(self) -> Stage:
         if self.unwrap and self.format == "proto-json":
             raise UsageError("--unwrap has no meaning in proto-json")
+        if self.format in ("jsonl", "proto-json") and (named := self.named()):
+            return NamedJson(named, self.format == "proto-json")
         if self.format in ("jsonl", "proto-json"):
             return Json(PROTO if self.format == "proto-json" else UNWRAPPED if self.unwrap else PLAIN)
         return Raw() if self.format == "raw" else Pages(self)
@@ -34,12 +49,55 @@ class Style(NamedTuple):
 
 def _note_oddities(chunk: Chunk, log: Log, raw: int, unknown: int) -> None:
     if raw >= 0 and chunk.payload != Payload.RAW:
-        log.notes["raw"] = f"{chunk.place(raw)} is no Example or SequenceExample; such records print as their bytes"
+        log.notes["raw"] = f"{chunk.place(raw)} is no Example or SequenceExample; such records print as they are"
     if unknown >= 0:
         log.notes["unknown"] = (
             f"{chunk.place(unknown)} has fields that are not shown, as its type doesn't define them; "
             "--type raw shows its bytes"
         )
+
+
+def _json_line(value: object) -> bytes:
+    import json
+
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode() + b"\n"
+
+
+def _with_known_messages(chunk: Chunk, lines: Rows, raw: int) -> tuple[Rows, int]:
+    """The lines with the messages that we know shown by name, and the first row that is still raw."""
+    payloads = kernel.unframe(chunk.frames, b"")
+    if payloads[raw][:1] not in (b"\x09", b"\x0a", b"\x12"):
+        return lines, raw
+    from tfrtool.formats.messages import recognised
+
+    if not recognised(payloads[raw]):  # One look a chunk, so that other raw files print at the kernel's speed.
+        return lines, raw
+    known = list(map(recognised, payloads))
+    shown = Rows.of(_json_line(message) if message else line for message, line in zip(known, lines, strict=True))
+    return shown, next((row for row, message in enumerate(known) if not message), -1)
+
+
+class NamedJson(Stage):
+    label, suffix, travels = "print jsonl", ".jsonl", False
+
+    def __init__(self, named: Named, is_camel_case: bool) -> None:
+        self.named, self.is_camel_case = named, is_camel_case
+
+    def shape(self, before: Shape) -> Shape:
+        if before.depth:
+            raise UsageError("--proto shows single records, not windows or batches")
+        return before
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        lines = []
+        for row, payload in enumerate(kernel.unframe(chunk.frames, b"")):
+            try:
+                lines.append(_json_line(self.named.as_json(payload, self.is_camel_case)))
+                if not log.notes and self.named.has_unknown_fields(payload):
+                    _note_oddities(chunk, log, -1, row)
+            except ValueError as error:
+                raise chunk.error(row, str(error), skippable=True) from None
+        return chunk.with_frames(Rows.of(lines))
 
 
 class Json(Stage):
@@ -57,6 +115,8 @@ class Json(Stage):
         if not chunk.groups:
             with refusals(chunk):
                 lines, raw, unknown = kernel.to_json(chunk.frames, chunk.payload, self.style)
+            if raw >= 0 and chunk.payload == Payload.LIKELY_RAW and self.style != PROTO:
+                lines, raw = _with_known_messages(chunk, lines, raw)
             _note_oddities(chunk, log, raw, unknown)
             return chunk.with_frames(lines)
         if (joinable := are_joinable(chunk)).all():
@@ -84,9 +144,14 @@ class Raw(Stage):
 class _Printable(Stage):
     """Stops at what can't be shown, so that a page is made of records that can."""
 
+    most_elements = 4 * PAGE
+
+    def __init__(self, named: Named | None) -> None:
+        self.check = NamedJson(named, False) if named else Json(PLAIN)
+
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
         chunk = joined(chunk)
-        Json(PLAIN).apply(chunk, log)
+        self.check.apply(chunk, log)
         return chunk
 
 
@@ -97,6 +162,7 @@ class Pages(Stage):
 
     def __init__(self, style: Style) -> None:
         self.style, self.label = style, f"print {style.format}"
+        self.named = style.named()
         self.is_styled = style.format != "text"
 
     def shape(self, before: Shape) -> Shape:
@@ -106,15 +172,15 @@ class Pages(Stage):
         if self.style.format == "text":
             from tfrtool.formats.proto_text import render
 
-            return render
+            return partial(render, named=self.named)
         from tfrtool.formats.pretty import View
 
-        view = View(self.style.width, self.style.colour, self.style.full)
+        view = View(self.style.width, self.style.colour, self.style.full, self.named)
         return view.table if self.style.format == "table" else view.blocks
 
     def stream(self, feed: Feed) -> Iterator[Chunk]:
         render = self._renderer()
-        for page in _pages(feed.through(_Printable(), feed)):
+        for page in _pages(feed.through(_Printable(self.named), feed)):
             yield page.with_frames(Rows.of(text.encode() for text in render(page)))
 
 

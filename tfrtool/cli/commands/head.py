@@ -1,12 +1,13 @@
 import click
 
 from tfrtool.cli.command import Request, Takes, command
-from tfrtool.cli.options import COUNT
+from tfrtool.cli.options import COUNT, PROTO
 
 
 @command(Takes.PRINTING)
 @click.option("-n", "first", type=COUNT, help="How many to print, after all stages. The default is 10.")
-def head(request: Request, first: int | None) -> None:
+@PROTO
+def head(request: Request, first: int | None, proto: str | None) -> None:
     """Print the first records.
 
     It is `cat -n 10`, and reads no further than it must.
@@ -17,4 +18,4 @@ def head(request: Request, first: int | None) -> None:
     """
     data = request.data()
     is_limited = first is None and any(step.name == "take" for step in request.steps)
-    request.show(data if is_limited else data.take(10 if first is None else first))
+    request.show(data if is_limited else data.take(10 if first is None else first), proto)

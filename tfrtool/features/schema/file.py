@@ -100,11 +100,11 @@ def from_json(document: Any) -> Schema:
     return Schema(type_ == "sequence", rules)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise UsageError(f"it has the key {key!r} twice")
+            raise UsageError(f"an object has the key {key!r} twice")
         found[key] = value
     return found
 
@@ -116,7 +116,7 @@ def read(path: str) -> Schema:
     try:
         text = data.decode(json.detect_encoding(data))
         if path.lower().endswith(".json") or text.lstrip().startswith("{"):
-            return from_json(json.loads(text, object_pairs_hook=_without_repeats))
+            return from_json(json.loads(text, object_pairs_hook=without_repeats))
         from tfrtool.features.schema.metadata import from_pbtxt
 
         return from_pbtxt(text)

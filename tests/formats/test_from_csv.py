@@ -1,0 +1,142 @@
+import gzip
+
+import pytest
+from support import framed
+
+import tfrtool
+
+CLEAN = 'id,price,name\n1,2.5,café\n2,,"a, ""b"""\n'
+RECORDS = [{"id": 1, "name": "café", "price": 2.5}, {"id": 2, "name": 'a, "b"'}]
+
+
+def read(work, text, options="", name="in.csv"):
+    work.put(name, text)
+    return work.lines(f"from-csv {name} --unwrap {options}")
+
+
+def column(work, cells, **options):
+    path = work.put("in.csv", "n,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells)))
+    return [record.get("x") for record in tfrtool.from_csv(path, **options)]
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (CLEAN, ""),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
+        (CLEAN.replace("\n", "\r"), ""),
+        (CLEAN.rstrip(), ""),
+        ("\n\n" + CLEAN.replace("\n", "\n\n,,\n  \n"), ""),
+        ('id;price;name\n1;2.5;café\n2;;"a, ""b"""\n', ""),
+        ('id;price;name\n1;2,5;café\n2;;"a, ""b"""\n', "--decimal ,"),
+        ('id\tprice\tname\n1\t2.5\tcafé\n2\t\t"a, ""b"""\n', ""),
+        ('id , price ,name,\n 1 , 2.5 ,café,\n2, ,"a, ""b""",\n', ""),
+        ('"id","price","name"\n"1","2.5","café"\n"2","","a, ""b"""\n', ""),
+        (CLEAN.replace("2,,", "2,NA,"), ""),
+        ("Sales 2024\n\n" + CLEAN, "--skip-lines 1"),
+        (CLEAN.partition("\n")[2], "--no-header --names id,price,name"),
+        (CLEAN.upper().partition("\n")[0] + "\n" + CLEAN.partition("\n")[2], "--names id,price,name"),
+        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+        (gzip.compress(CLEAN.encode()), ""),
+    ],
+    ids=range(16),
+)
+def test_files_as_people_save_them(work, data, options):
+    assert read(work, data, options) == RECORDS
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [
+        ("Sales 2024\n" + CLEAN, "--skip-lines 1"),
+        ("Sales\nby region\n\n" + CLEAN.replace(",", ";"), "--skip-lines 2"),
+        ("Sales 2024,,\n" + CLEAN, "--skip-lines"),
+        ("a;b\n1;2,5\n", "--decimal ,"),
+        ('a,b\n1,"1,234.50"\n', "--types b=bytes"),
+        (CLEAN.encode("cp1252"), "--encoding"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
+        (CLEAN + "3,4\n", "line 4: it has 2 cells, not 3"),
+        (CLEAN + '3,4,"open\n5,6,x\n', "line 4: a quote is never closed"),
+        (CLEAN * 2, "the header comes again"),
+        ("a,a\n1,2\n", "two columns are named 'a'"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+    ],
+    ids=range(12),
+)
+def test_what_is_ambiguous_or_broken_names_the_cause(work, data, advice):
+    work.put("in.csv", data)
+    assert advice in work.fails("from-csv in.csv -o out")
+
+
+@pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
+@pytest.mark.parametrize(
+    ("cells", "options", "values"),
+    [
+        (["1"] * 40 + ["0.5"], {}, [[1.0]] * 40 + [[0.5]]),
+        (["1"] * 40 + ["one"], {}, [[b"1"]] * 40 + [[b"one"]]),
+        (["007", "8"], {}, [[b"007"], [b"8"]]),
+        ([str(2**63), "8"], {}, [[b"%d" % 2**63], [b"8"]]),
+        ([str(-(2**63)), "+8"], {}, [[-(2**63)], [8]]),
+        (["NA", "US"], {}, [[b"NA"], [b"US"]]),
+        (["0x10", "1"], {}, [[b"0x10"], [b"1"]]),
+        (['5" disk', '"two\nlines"', "x"], {}, [[b'5" disk'], [b"two\nlines"], [b"x"]]),
+        (["[1]", '"[0.5, ""Infinity""]"', "[]", ""], {}, [[1.0], [0.5, float("inf")], [], None]),
+        (['"[""a"",""2024-01-01""]"', "[]"], {}, [[b"a", b"2024-01-01"], []]),
+        (["[1]", "[note]"], {}, [[b"[1]"], [b"[note]"]]),
+        (["1|2", "3"], {"split": {"x": "|"}}, [[1, 2], [3]]),
+        (["007", "3.0"], {"types": {"x": "int64"}}, [[7], [3]]),
+        (["'=1+1", "''@x", "'-5", "'a"], {}, [[b"=1+1"], [b"'@x"], [b"'-5"], [b"'a"]]),
+        (["'=1+1"], {"exact": True}, [[b"'=1+1"]]),
+        (
+            [
+                "2023-11-14T22:13:20.5Z",
+                "2023-11-14 23:13:20+01:00",
+                "2023-11-14 22:13",
+                "1970-01-02",
+                "1700000000.25",
+                "1700000000001",
+                "",
+            ],
+            {"types": {"x": "timestamp[ms]"}},
+            [[1700000000500], [1700000000000], [1699999980000], [86400000], [1700000000250], [1700000000001], None],
+        ),
+    ],
+)
+def test_kinds_come_from_the_whole_column(work, jobs, cells, options, values):
+    assert repr(column(work, cells, **options)) == repr(values)
+
+
+def test_a_float_that_loses_digits_gets_a_warning(work):
+    with pytest.warns(tfrtool.DataWarning, match="'x' loses digits.*--types x="):
+        column(work, ["1700000000.5"])
+
+
+def test_a_fixed_kind_that_a_cell_does_not_fit(work):
+    work.put("in.csv", "a,t\n1,01/02/2024\n1.5,\n")
+    assert "record 1: in the column 'a', '1.5' is not an int64" in work.fails("from-csv in.csv --types a=int64")
+    assert "is not an ISO 8601" in work.fails("from-csv in.csv --types t=timestamp[s]")
+    assert "nearest: 'a'" in work.fails("from-csv in.csv --types A=int64", code=2)
+    assert "is an input" in work.fails("from-csv in.csv --manifest in.csv -o x", code=2)
+
+
+def test_it_undoes_to_csv_through_a_pipe_with_a_schema(work):
+    records = [
+        {"=n": "=x", "code": "12", "f": [1.0, float("nan")], "w": ["a,b", "c"]},
+        {"code": "3", "f": 0.1, "w": "d"},
+    ]
+    work.write("in", records)
+    work.run("schema in -o s.json")
+    work.run("from-csv --schema s.json -o back", stdin=work.run("to-csv", stdin=framed(records)).stdout)
+    work.run("diff in back")
+
+
+def test_a_folder_of_files_with_stages_and_a_file_for_each(work):
+    work.put("d/a.csv", "x\n1\n2\n")
+    work.put("d/b.tsv", "y\tx\nk\t2.5\n")
+    work.put("d/README.md", "words")
+    work.run("from-csv d --where x>1 -o out/")
+    assert work.lines("cat out/a.tfrecord out/b.tfrecord --unwrap") == [{"x": 2.0}, {"x": 2.5, "y": "k"}]
+
+
+def test_skip_errors_drops_ragged_rows(work):
+    assert read(work, CLEAN + "3,4\n5\n", "--skip-errors") == RECORDS

@@ -1,0 +1,88 @@
+import datetime
+import decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import needs_module, sequence
+
+RECORDS = [{"n": 1, "t": "é", "b": b"\xff", "v": 0.5}] * 30 + [{"v": [1.5, 2.5], "late": 7}]
+
+
+def test_one_schema_for_the_whole_input(work, jobs):
+    work.write("in", RECORDS)
+    work.run(f"to-parquet in -o out.parquet -j {jobs}")
+    table = pq.read_table(work / "out.parquet")
+    assert [str(type_) for type_ in table.schema.types] == [
+        "binary",
+        "int64",
+        "int64",
+        "string",
+        "list<element: float>",
+    ]
+    assert table.slice(29).to_pydict() == {
+        "b": [b"\xff", None],
+        "late": [None, 7],
+        "n": [1, None],
+        "t": ["é", None],
+        "v": [[0.5], [1.5, 2.5]],
+    }
+    assert (
+        work.run("to-parquet", stdin=(work / "in").read_bytes(), env={"TFRTOOL_CHUNK_BYTES": "333"}).stdout
+        == (work / "out.parquet").read_bytes()
+    )
+    work.run("from-parquet out.parquet -o back")
+    work.run("diff in back")
+    assert work.on_terminal("to-parquet in")[1] == 2
+
+
+def test_sequences_come_back(work):
+    work.write("in", [sequence({"x": 1}, {"x": [["a", "b"], None, bytes]}), sequence({}, {"x": [["c"]]})])
+    work.run("from-parquet -o back", stdin=work.run("to-parquet in").stdout)
+    work.run("diff in back")
+
+
+@needs_module("pandas")
+def test_pandas_and_duckdb_read_it(work):
+    import duckdb
+    import pandas
+
+    work.write("in", RECORDS)
+    work.run("to-parquet in -o out.parquet --codec zstd")
+    assert pandas.read_parquet(work / "out.parquet")["t"][0] == "é"
+    assert duckdb.read_parquet(str(work / "out.parquet")).aggregate("sum(n), max(len(v)), min(t)").fetchall() == [
+        (30, 2, "é")
+    ]
+
+
+def test_other_types_are_converted_with_a_note(work):
+    columns = {
+        "when": pa.array([datetime.datetime(1970, 1, 1, 0, 0, 2), None], pa.timestamp("ms")),
+        "day": [datetime.date(1970, 1, 3), None],
+        "kind": pa.array(["a", None]).dictionary_encode(),
+        "wide": [0.25, 1700000000.5],
+        "price": [decimal.Decimal("1.50"), None],
+        "on": [True, None],
+        "boxes": [[{"x": 1}, {"x": 2}], None],
+        "pair": pa.array([[1, 2], [3, 4]], pa.list_(pa.uint8(), 2)),
+    }
+    pq.write_table(pa.table(columns), work / "in.parquet")
+    assert work.lines("from-parquet in.parquet --unwrap")[0] == {
+        "boxes/x": [1, 2], "day": 2, "kind": "a", "on": 1, "pair": [1, 2], "price": 1.5, "when": 2000, "wide": 0.25,
+    }  # fmt: skip
+    said = work.run("from-parquet in.parquet").err
+    assert "'wide' from float64 to float32" in said
+    assert "'wide' loses digits" in said
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ([[1], [2, None]], "record 1: 'x' has a null"),
+        (pa.array([1, 2**63], pa.uint64()), "record 1: 'x' has an integer past"),
+    ],
+)
+def test_what_a_feature_can_not_hold(work, values, cause):
+    pq.write_table(pa.table({"x": values}), work / "in.parquet")
+    assert cause in work.fails("from-parquet in.parquet -o out")
+    assert "can't be read as Parquet" in work.fails("from-parquet", stdin=b"a,b\n1,2\n")

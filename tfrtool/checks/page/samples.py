@@ -1,0 +1,66 @@
+"""A card for each sample record, with its images and their boxes."""
+
+import io
+from base64 import b64encode
+from typing import Any
+
+from tfrtool import kernel
+from tfrtool.checks.images import boxes_of, features_of, pillow
+from tfrtool.checks.page.markup import Markup, tag
+from tfrtool.errors import UsageError
+from tfrtool.formats.display import records_of, show_bytes, show_steps, show_values
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.foreign import image_format
+
+MOST_IMAGES, MOST_BOXES, MOST_FEATURES, SIDE = 4, 100, 40, 360
+
+
+def _boxes(features: dict[str, list[Any]]) -> list[Markup]:
+    drawn = []
+    for prefix, corners in boxes_of(features):
+        above = prefix.rstrip("/_").rpartition("/")[0]
+        names = (
+            f"{start}{name}" for start in (above + "/", prefix, "") for name in ("class/text", "class/label", "label")
+        )
+        labels = next((features[name] for name in names if len(features.get(name, ())) == len(corners[0])), None)
+        for at, box in enumerate(list(zip(*corners, strict=False))[:MOST_BOXES]):
+            left, top, right, bottom = (100 * min(max(value, 0), 1) for value in box)
+            text = labels and (
+                labels[at].decode(errors="replace")[:40] if isinstance(labels[at], bytes) else labels[at]
+            )
+            place = f"left:{left:.1f}%;top:{top:.1f}%;width:{right - left:.1f}%;height:{bottom - top:.1f}%"
+            drawn.append(tag("div.box", tag("span", text) if labels else None, style=place))
+    return drawn
+
+
+def _thumbnail(name: str, data: bytes, boxes: list[Markup]) -> Markup:
+    try:
+        with pillow().open(io.BytesIO(data)) as image:
+            image.thumbnail((SIDE, SIDE))
+            image.convert("RGB").save(saved := io.BytesIO(), "JPEG", quality=85)
+            width = max(image.width, 112)
+    except UsageError as missing:
+        return tag("p.dim", missing)
+    except Exception:  # Pillow's decoders raise all sorts.
+        return tag("p.bad", f"{name} can't be decoded")
+    source = "data:image/jpeg;base64," + b64encode(saved.getvalue()).decode()
+    return tag("div.picture", tag("img", src=source, alt=name, title=name, width=width), boxes)
+
+
+def card(chunk: Chunk) -> Markup:
+    """For a chunk of one record."""
+    (record,), (whole,) = records_of(chunk), kernel.to_dicts(chunk.frames, chunk.payload)
+    features = {"payload": [whole]} if isinstance(whole, bytes) else features_of(whole)
+    images = [
+        (name, v) for name, values in features.items() for v in values if isinstance(v, bytes) and image_format(v)
+    ]
+    pictures = [_thumbnail(*image, [] if at else _boxes(features)) for at, image in enumerate(images[:MOST_IMAGES])]
+    rows = [(name, show_values(feature, 60)) for name, feature in record.features.items()]
+    rows += [(name, show_steps(steps, 60)) for name, steps in (record.lists or {}).items()]
+    rows += [] if record.raw is None else [("payload", show_bytes(record.raw, 200))]
+    cells = [(tag("span.dim", name), tag("span", text.plain)) for name, text in rows[:MOST_FEATURES]]
+    more = tag("p.dim", f"and {len(rows) - MOST_FEATURES:,} more features") if len(rows) > MOST_FEATURES else None
+    place = chunk.place(0)
+    return tag(
+        "div.card", tag("h3", f"record {place.record}", title=place.path), pictures, tag("div.pairs", cells), more
+    )

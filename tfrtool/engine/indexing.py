@@ -1,0 +1,35 @@
+"""Writes an index beside each input."""
+
+from contextlib import closing
+
+from tfrtool.engine.files import FileReading, Files
+from tfrtool.errors import Error, UsageError
+from tfrtool.job import Job, Options
+from tfrtool.records.index import SUFFIXES, lines_of
+from tfrtool.records.inputs import Input
+from tfrtool.records.staging import Staging
+
+
+def write_indexes(source: Files, path: str | None, force: bool, options: Options) -> None:
+    with Job(options) as job, Staging() as staging:
+        reading = FileReading(source, job, repeated=False)
+        staging.protect([item.inode for item in reading.inputs], "an index")
+        if path is not None and len(reading.inputs) > 1:
+            raise UsageError("-o names one index; without it, each input gets its own")
+        paths = [item.path + SUFFIXES[0] if path is None else path for item in reading.inputs]
+        for item, name in zip(reading.inputs, paths, strict=True):
+            if path is None and item.size is None:
+                raise UsageError(f"{item.path} is a pipe, and has no name to give an index; use -o FILE")
+            if path is None and Input(name).exists and not force:
+                raise UsageError(f"{name} exists; --force replaces it")
+        for index, (item, name) in enumerate(zip(reading.inputs, paths, strict=True)):
+            target = staging.create(name)
+            with closing(reading.one(index)) as chunks:
+                for chunk in chunks:
+                    if item.compression != "none":
+                        break
+                    target.write(lines_of(chunk))
+            if item.compression != "none":
+                raise Error(f"{item.path} is compressed, so nothing can seek in it; `tfrtool compress -d` it first")
+            target.close()
+        staging.commit()

@@ -1,0 +1,132 @@
+"""The source that fetches records by their numbers, seeking wherever it can."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+
+from tfrtool.engine.files import FileReading, Files
+from tfrtool.engine.plan import Reading, Source
+from tfrtool.errors import Error, UsageError
+from tfrtool.job import Job
+from tfrtool.kernel.values import HEADER
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.damage import Damage
+from tfrtool.records.index import Offsets
+from tfrtool.records.inflate import detect
+from tfrtool.records.reader import Reader
+from tfrtool.records.scanner import scan
+from tfrtool.stages.base import Shape
+from tfrtool.stages.interleave import Cursor
+from tfrtool.wording import counted
+
+Span = tuple[int, int]  # The first and the last. Negative numbers count from the end.
+
+
+class Picked(Source):
+    shape = Shape(by_file=False)
+
+    def __init__(self, files: Files, spans: Sequence[Span]) -> None:
+        if files.shuffled or files.interleave:
+            raise UsageError("record numbers need the files in their order")
+        self.files, self.spans = files, spans
+        self.label = f"{files.label}, records " + ",".join(str(a) if a == b else f"{a}-{b}" for a, b in spans)
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        if job.options.skip_errors:
+            raise UsageError("records can't be numbered past damage; `tfrtool repair` the file first")
+        return _PickedReading(self, FileReading(self.files, job, repeated=True))
+
+
+class _Streamed:
+    """A file that can only be read through. It starts over to go back."""
+
+    def __init__(self, reading: FileReading, index: int) -> None:
+        self.reading, self.index = reading, index
+        self._cursor: Cursor | None = None
+        self._at = self._seen = 0
+        self._is_whole = False
+
+    def count(self, enough: int) -> int:
+        """How many records it has, or `enough` if it has so many."""
+        if self._seen < enough and not self._is_whole:
+            for _ in self.read(enough - 1, enough):
+                pass
+        return min(self._seen, enough)
+
+    def read(self, start: int, stop: int) -> Iterator[Chunk]:
+        if self._cursor is None or start < self._at:
+            self._cursor, self._at = Cursor(self.reading.one(self.index)), 0
+        while self._at < stop:
+            if not self._cursor.fill():
+                self._is_whole = True
+                return
+            is_wanted = self._at >= start
+            chunk = self._cursor.take((stop if is_wanted else start) - self._at)
+            self._at += len(chunk)
+            self._seen = max(self._seen, self._at)
+            if is_wanted:
+                yield chunk
+
+
+class _Seekable(_Streamed):
+    def __init__(self, reading: FileReading, index: int) -> None:
+        super().__init__(reading, index)
+        self.offsets = Offsets(reading.inputs[index], reading.job)
+
+    def count(self, enough: int) -> int:
+        if not self.offsets.reach(enough):
+            for _ in self._scanned(len(self.offsets.known) - 1, sys.maxsize):  # The scanner words the damage.
+                pass
+        return min(len(self.offsets.known) - 1, enough)
+
+    def read(self, start: int, stop: int) -> Iterator[Chunk]:
+        self.offsets.confirm(range(start, min(start + 1, self.count(stop))))
+        if start < (stop := self.count(stop)):
+            yield from self._scanned(start, stop)
+
+    def _scanned(self, start: int, stop: int) -> Iterator[Chunk]:
+        reading, known = self.reading, self.offsets.known
+        part = start, known[start], known[stop] if stop < len(known) else None
+        for event in scan(
+            self.offsets.input, reading.first_number + self.index, reading.job, reading.source.payload, part
+        ):
+            if isinstance(event, Damage):
+                raise event.error()
+            yield event
+
+
+class _PickedReading(Reading):
+    def __init__(self, source: Picked, reading: FileReading) -> None:
+        self.spans, self.reading, self.inputs = source.spans, reading, reading.inputs
+        self._files: dict[int, _Streamed] = {}
+
+    def names(self) -> set[str]:
+        return self.reading.names()
+
+    def _file(self, index: int) -> _Streamed:
+        if index not in self._files:
+            is_plain = False
+            if self.inputs[index].size is not None:
+                with closing(Reader(self.inputs[index], lambda size: None, is_sequential=False)) as reader:
+                    is_plain = detect(reader.peek(HEADER)) == "none"
+            self._files[index] = (_Seekable if is_plain else _Streamed)(self.reading, index)
+        return self._files[index]
+
+    def _total(self) -> int:
+        return sum(self._file(index).count(sys.maxsize) for index in range(len(self.inputs)))
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        for span in self.spans:
+            first, last = (number + self._total() if number < 0 else number for number in span)
+            start, stop = first, last + 1
+            for index in range(len(self.inputs)) if 0 <= first <= last else ():
+                yield from self._file(index).read(start, stop)
+                count = self._file(index).count(stop)
+                start, stop = max(0, start - count), stop - count
+                if not stop:
+                    break
+            else:
+                asked = f"record {span[0]}" if span[0] == span[1] else f"records {span[0]} to {span[1]}"
+                raise Error(f"can't fetch {asked}: there are {counted(self._total(), 'record')}, numbered from 0")

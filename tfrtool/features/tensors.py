@@ -1,0 +1,51 @@
+"""TensorProtos, as `tf.io.serialize_tensor` writes them and `tf.io.parse_tensor` reads them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from tfrtool.kernel.messages import message_class
+
+MOST_VALUES = 1 << 27
+
+_STRING, _BFLOAT16, _HALF = 7, 14, 19
+
+# By dtype: how `tensor_content` holds the values, and the field that holds them otherwise.
+_DTYPES = {
+    1: ("<f4", "float_val"), 2: ("<f8", "double_val"), 3: ("<i4", "int_val"), 4: ("u1", "int_val"),
+    5: ("<i2", "int_val"), 6: ("i1", "int_val"), _STRING: ("O", "string_val"), 9: ("<i8", "int64_val"),
+    10: ("?", "bool_val"), _BFLOAT16: ("<u2", "half_val"), 17: ("<u2", "int_val"), _HALF: ("<u2", "half_val"),
+    22: ("<u4", "uint32_val"), 23: ("<u8", "uint64_val"),
+}  # fmt: skip
+
+
+def values_of(tensor: Any) -> Any:
+    """In row-major order. A short list of values repeats its last, and an empty one stands for zeros."""
+    if tensor.dtype not in _DTYPES:
+        raise ValueError(f"it is no tensor of numbers or strings (its dtype is {tensor.dtype})")
+    (type_, field), sizes = _DTYPES[tensor.dtype], [dim.size for dim in tensor.tensor_shape.dim]
+    count = math.prod(sizes)
+    if min(sizes, default=0) < 0 or (count > MOST_VALUES and not tensor.tensor_content):
+        raise ValueError(f"its shape {sizes} is unknown, or over the limit of {MOST_VALUES:,} values")
+    if tensor.tensor_content:
+        if type_ == "O" or len(tensor.tensor_content) != count * np.dtype(type_).itemsize:
+            raise ValueError(f"its {len(tensor.tensor_content):,} bytes don't fill its shape {sizes}")
+        values = np.frombuffer(tensor.tensor_content, type_)
+    else:
+        given = np.array(
+            list(getattr(tensor, field))[:count] or [b"" if type_ == "O" else 0],
+            type_ if type_ in ("O", "<u8") else None,
+        )
+        values = given.astype(type_)[np.minimum(np.arange(count), len(given) - 1)]
+    if tensor.dtype == _BFLOAT16:
+        return (values.astype("<u4") << 16).view("<f4")
+    return values.view("<f2") if tensor.dtype == _HALF else values
+
+
+def parse(data: bytes) -> Any:
+    try:
+        return values_of(message_class("Tensor", "others").FromString(data))
+    except DecodeError:
+        raise ValueError("it is no serialized tensor") from None

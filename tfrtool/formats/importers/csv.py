@@ -1,0 +1,233 @@
+"""CSV in two passes: the first finds each column's kind, the second makes the records."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.features.arrow import narrowed, to_column
+from tfrtool.features.expression.values import RowError
+from tfrtool.features.schema import Schema
+from tfrtool.features.spec import kind_named
+from tfrtool.features.survey import MAX_NAMES
+from tfrtool.formats.csv import parse_delimiter
+from tfrtool.formats.importers import Importer, csv_cells, frames_of, rounding_warning
+from tfrtool.formats.importers.csv_cells import UNITS, Forms, Reading
+from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, line_count
+from tfrtool.job import Job
+from tfrtool.kernel.values import Rows
+from tfrtool.records.names import extension
+from tfrtool.records.streams import Stream
+from tfrtool.wording import counted, listed, nearest
+
+_UNNAMED = "\0"  # Starts the name of a column that has none.
+
+
+class CsvOptions(NamedTuple):
+    types: Mapping[str, str] = {}
+    schema: Schema | None = None
+    split: Mapping[str, str] = {}
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_lines: int = 0
+    names: Sequence[str] | None = None
+    header: bool = True
+    exact: bool = False
+
+
+class _Table(NamedTuple):
+    columns: dict[str, Any]
+    rows: int
+    blank_rows: int
+    bad_rows: list[str]
+
+
+def _type_named(text: str) -> str:
+    match = re.fullmatch(r"timestamp(?:\[(\w+)\])?", text.strip().lower())
+    if match and (match[1] or "s") not in UNITS:
+        raise UsageError(f"a timestamp's unit is s, ms, us or ns, not {match[1]!r}")
+    return match[1] or "s" if match else kind_named(text)
+
+
+def _has_its_names_as_a_row(table: _Table) -> bool:
+    matches = (pc.equal(cells, name) for name, cells in table.columns.items() if not name.startswith(_UNNAMED))
+    first = next(matches, None)
+    if first is None or len(table.columns) < 2 or not pc.any(first).as_py():
+        return False
+    return bool(pc.any(reduce(pc.and_, matches, first)).as_py())
+
+
+class CsvImporter(Importer):
+    suffixes, rereads = (".csv", ".tsv"), True
+
+    def __init__(self, options: CsvOptions) -> None:
+        self.options, self.decimal = options, options.decimal or "."
+        self.delimiter = options.delimiter and parse_delimiter(options.delimiter).decode()
+        self.types = {name: _type_named(text) for name, text in options.types.items()}
+        self.readings: dict[str, Reading] = {}
+        self._skips = False
+        if self.decimal not in (".", ","):
+            raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
+        if options.schema and options.schema.is_sequence:
+            raise UsageError("CSV rows become Examples, and the schema is of sequences; `group --by` makes those")
+
+    def _names(self, first_row: list[str], path: str) -> list[str]:
+        options = self.options
+        if len(first_row) > MAX_NAMES:
+            raise Error(f"{path}: {len(first_row):,} columns are over the limit of {MAX_NAMES:,}")
+        if options.names and len(options.names) != len(first_row):
+            raise Error(
+                f"{path}: --names gives {len(options.names)}, and the first row has {counted(len(first_row), 'cell')}"
+            )
+        names = options.names or (first_row if options.header else [f"column_{n}" for n in range(len(first_row))])
+        names = [name.strip() if options.exact else csv_cells.unguarded_name(name).strip() for name in names]
+        names = [name or f"{_UNNAMED}{number}" for number, name in enumerate(names, 1)]
+        if len(set(names)) < len(names):
+            twice = next(name for name, other in pairwise(sorted(names)) if name == other)
+            raise Error(
+                f"{path}: two columns are named {twice!r}; use --names, or --no-header if the first row is data"
+            )
+        return names
+
+    def _parsed(self, names: list[str], delimiter: str, path: str, block: Block) -> _Table:
+        bad_rows = []
+
+        def on_bad_row(row: Any) -> str:
+            if row.text.replace(delimiter, "").strip():
+                line = block.line + line_count(block.text[: block.text.find(f"\n{row.text}") + 1])
+                bad_rows.append(f"{path}: line {line}: it has {counted(row.actual_columns, 'cell')}, not {len(names)}")
+            return "skip" if len(bad_rows) < 2 or self._skips else "error"
+
+        data = block.text.encode(errors="surrogatepass")
+        try:
+            table = pa.csv.read_csv(
+                pa.BufferReader(data),
+                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_bad_row),
+                pa.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.large_string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            bad_rows.append(f"{path}: {error}")
+            table = None
+        if table is None or (bad_rows and not self._skips):
+            raise Error(f"{bad_rows[0]}; check its quotes and --delimiter, or use --skip-errors")
+        rows = len(table)
+        if all(column.null_count for column in table.columns):  # Spreadsheets save a blank row as its delimiters.
+            table = table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
+        columns = {
+            name: column.combine_chunks() if column.num_chunks != 1 else column.chunk(0)
+            for name, column in zip(names, table.columns, strict=True)
+        }
+        return _Table(columns, len(table), rows - len(table), bad_rows)
+
+    def _tables(self, stream: Stream, job: Job, work: Any) -> Iterator[tuple[_Table, Any]]:
+        """Each block, with what `work` makes of it on a thread."""
+        options, usual = self.options, "\t" if extension(stream.path) in (".tsv", ".tab") else ","
+        self._skips = job.options.skip_errors
+        with stream.text(options.encoding) as file:
+            if not (layout := lay_out(file, stream.path, self.delimiter, usual, options.skip_lines, options.header)):
+                return
+            names = self._names(layout.first_row, stream.path)
+            if options.header and all(re.fullmatch(r"\s*[-+]?[\d.]*\s*", cell) for cell in layout.first_row):
+                job.warn(f"{stream.path}: the header holds only numbers; if it is data, use --no-header")
+
+            def run(block: Block) -> tuple[_Table, Any]:
+                table = self._parsed(names, layout.delimiter, stream.path, block)
+                return table._replace(columns=dict.fromkeys(names)), work(table)
+
+            yield from job.threads.map(run, blocks(file, layout.body, layout.delimiter, job.chunk_bytes, stream.path))
+
+    def _forms(self, settled: set[str], path: str, table: _Table) -> dict[str, Forms]:
+        if self.options.header and _has_its_names_as_a_row(table):
+            raise Error(f"{path}: the header comes again among the rows; give joined files one by one")
+        return {
+            name: csv_cells.forms_of(cells, self.options.split.get(name), self.decimal)
+            for name, cells in table.columns.items()
+            if name not in settled
+        }
+
+    def study(self, streams: Sequence[Stream], job: Job) -> None:
+        forms: dict[str, Forms] = {}
+        settled: set[str] = set()  # Columns that are text, whatever else they hold.
+        blank_rows = 0
+        for stream in streams:
+            for table, found in self._tables(stream, job, partial(self._forms, settled, stream.path)):
+                blank_rows += table.blank_rows
+                for row in table.bad_rows:
+                    job.skip(row)
+                for name, seen in found.items():
+                    if name not in settled:
+                        forms[name] = seen | forms.get(name, {})
+                        settled |= {name} if "text" in seen else set()
+                    if seen and name.startswith(_UNNAMED):
+                        raise Error(
+                            f"{stream.path}: column {name[1:]} has values and no name; "
+                            "if a title stands above the header use --skip-lines, or else give --names"
+                        )
+        if blank_rows:
+            job.note(f"left out {counted(blank_rows, 'row')} with only empty cells")
+        for name in [*self.types, *self.options.split] if forms else ():
+            if name not in forms:
+                raise UsageError(f"there is no column {name!r}{nearest(name, forms)}")
+        self.readings = {name: self._reading(name, seen, job) for name, seen in forms.items() if seen}
+        if absent := [
+            repr(name) for name, how in self.readings.items() if how.type != "bytes" and "absent" in forms[name]
+        ]:
+            job.note(f"NA and the like count as missing among the numbers of {listed(absent)}")
+
+    def _reading(self, name: str, forms: Forms, job: Job) -> Reading:
+        rule = self.options.schema.rules.get((name, False)) if self.options.schema else None
+        type_ = self.types.get(name) or (rule.kind if rule else None)
+        numbers = forms.keys() & {"int64", "float"}
+        is_array = "array" in forms and "scalar" not in forms and not ("strings" in forms and numbers)
+        if type_ is None:
+            if "grouped" in forms and "text" not in forms:
+                raise Error(
+                    f"{name!r} has numbers such as {forms['grouped']!r}, which could be read in two ways; use "
+                    f"--decimal , for a decimal comma, --split for a list, or --types {name}=bytes to keep them as text"
+                )
+            is_text = not numbers or "text" in forms or ("array" in forms and not is_array)
+            type_ = "bytes" if is_text else "float" if "float" in forms else "int64"
+            if numbers and "text" in forms and not re.fullmatch(r"[\da-fA-F]+", forms["text"]):
+                job.note(f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}; --types sets its kind")
+        elif type_ == "bytes":
+            is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
+        return Reading(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
+
+    def _converted(self, table: _Table) -> tuple[Rows, dict[str, float]] | RowError:
+        columns, rounded = [], {}
+        for name, cells in table.columns.items():
+            if how := self.readings.get(name):
+                try:
+                    array = csv_cells.values_of(cells, how)
+                except RowError as error:
+                    return RowError(error.row, f"in the column {name!r}, {error.message}")
+                if how.type == "float":
+                    array, rounded[name] = narrowed(array)
+                columns.append(to_column(name, array))
+        return frames_of(columns, table.rows), {name: value for name, value in rounded.items() if value is not None}
+
+    def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
+        done = 0
+        for table, result in self._tables(stream, job, self._converted):
+            if isinstance(result, RowError):
+                raise DataError(Place(stream.path, done + result.row), result.message)
+            for name, value in result[1].items():
+                advice = f"keep it with --types {name}=int64, =bytes or =timestamp[ms]"
+                job.warn(f"{rounding_warning(name, value)}; {advice}", ("rounding", name))
+            done += table.rows
+            yield result[0]

@@ -1,0 +1,99 @@
+"""How a CSV file is laid out: its delimiter, its header, and where blocks of whole rows end."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, NamedTuple
+
+from tfrtool.errors import Error
+from tfrtool.records.streams import ENCODING_ADVICE
+from tfrtool.wording import counted
+
+DELIMITERS = ",;\t|"
+LONGEST_ROW = 1 << 30
+
+_ROWS_SEEN = 50
+
+
+class Block(NamedTuple):
+    text: str
+    line: int  # Of its start, from 1.
+
+
+def _whole_rows(delimiter: str) -> re.Pattern[str]:
+    """A quote opens a field only at its start, as in Arrow's reader."""
+    inside = rf"[^{re.escape(delimiter)}\r\n]"
+    return re.compile(rf'(?:(?:[^"\r\n]++|(?<!{inside})"(?:[^"]++|"")*+"|(?<={inside})")*+[\r\n])*+')
+
+
+def line_count(text: str) -> int:
+    return text.count("\n") or text.count("\r")
+
+
+def blocks(file: IO[str], start: Block, delimiter: str, size: int, path: str) -> Iterator[Block]:
+    """`start` is what was already read. Arrow would take a quote that is never closed for one long cell."""
+    (text, line), rows, is_over = start, _whole_rows(delimiter), False
+    while not is_over:
+        more = file.read(max(size, len(text)))
+        text, is_over = text + (more or "\n"), not more
+        match = rows.match(text) if '"' in text else None
+        end = match.end() if match else max(text.rfind("\n"), text.rfind("\r")) + 1
+        if text[:end].strip("\r\n"):
+            yield Block(text[:end], line)
+        text, line = text[end:], line + line_count(text[:end])
+        if (text and is_over) or len(text) > LONGEST_ROW:
+            raise Error(f"{path}: line {line}: a quote is never closed, or a row is over the limit of 1 GiB")
+
+
+def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """The first rows that hold anything, each with the number of the line that it ends on."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    return list(islice(((reader.line_num, row) for row in reader if "".join(row).strip()), _ROWS_SEEN))
+
+
+def _table_start(rows: list[tuple[int, list[str]]]) -> int | None:
+    """The index of the first of two or more rows that have, as most do, one number of cells, and more than one."""
+    widths = [len(row) for _, row in rows]
+    usual = max(reversed(widths), key=widths.count, default=0)
+    return widths.index(usual) if usual > 1 and (widths.count(usual) > 1 or len(widths) == 1) else None
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    first_row: list[str]
+    body: Block  # What was read past the header.
+
+
+def lay_out(
+    file: IO[str], path: str, given: str | None, usual: str, skip_lines: int, has_header: bool
+) -> Layout | None:
+    """None for a file with no rows."""
+    for _ in islice(file, skip_lines):
+        pass
+    lines = list(islice(file, 4 * _ROWS_SEEN))
+    while (text := "".join(lines)) and not text.strip(DELIMITERS + " \r\n"):
+        skip_lines, lines = skip_lines + len(lines), list(islice(file, 4 * _ROWS_SEEN))
+    if "\0" in text[:100]:
+        raise Error(f"{path} has zero bytes, so it is binary or in another encoding; {ENCODING_ADVICE}")
+    found = {d: _rows(text, d) for d in dict.fromkeys(given or usual + DELIMITERS)}
+    starts = {delimiter: _table_start(rows) for delimiter, rows in found.items()}
+    fitting = [d for d, start in starts.items() if start == 0] or [
+        d for d, rows in found.items() if rows and len(rows[0][1]) > 1
+    ]
+    delimiter = fitting[0] if fitting else given or usual
+    if not (rows := found[delimiter]):
+        return None
+    for other, start in starts.items():
+        if start and starts[delimiter] != 0 and len(found[other][start][1]) > len(rows[0][1]):
+            above, cells = skip_lines + found[other][start - 1][0], counted(len(found[other][start][1]), "cell")
+            raise Error(
+                f"{path}: rows have {cells} separated by {other!r}, but not those up to line {above}; "
+                f"if that is a title, use --skip-lines {above}" + (", or else --delimiter" if other != usual else "")
+            )
+    past = rows[0][0] if has_header else 0
+    return Layout(delimiter, rows[0][1], Block("".join(lines[past:]), skip_lines + past + 1))

@@ -1,0 +1,64 @@
+"""A record for each line, as TensorFlow's TextLineDataset reads them."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+
+from tfrtool import kernel
+from tfrtool.errors import Error
+from tfrtool.formats.importers import Importer, frames_of
+from tfrtool.job import Job
+from tfrtool.kernel.values import BYTES, MAX_RECORD, Column, Payload, Rows, ints
+from tfrtool.records.streams import ENCODING_ADVICE, Stream
+
+
+def as_records(values: Rows, feature: str | None) -> Rows:
+    """Raw records, or Examples with each value as one feature."""
+    if feature is None:
+        return kernel.frame(values)
+    count = len(values)
+    return frames_of(
+        [Column(feature, BYTES, ints(range(count)), ints(range(count + 1)), values.data, ints(values.offsets))], count
+    )
+
+
+class LinesImporter(Importer):
+    def __init__(self, feature: str | None, skip_lines: int, encoding: str | None) -> None:
+        self.feature, self.skip_lines, self.encoding = feature, skip_lines, encoding
+        self.payload = Payload.RAW if feature is None else Payload.LIKELY_EXAMPLE
+
+    def _blocks(self, stream: Stream, job: Job) -> Iterator[bytes]:
+        """Without an encoding, the bytes are kept as they are."""
+        size = job.chunk_bytes
+        if self.encoding:
+            with stream.text(self.encoding) as text:
+                yield from (block.encode() for block in iter(lambda: text.read(size), ""))
+            return
+        with stream.binary() as file:
+            if (start := file.read(3)).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise Error(f"{stream.path} starts as UTF-16 text does; {ENCODING_ADVICE}")
+            if start == codecs.BOM_UTF8:
+                job.warn(
+                    f"{stream.path} has a byte-order mark, kept as TensorFlow keeps it; --encoding utf-8-sig drops it"
+                )
+            yield start
+            yield from iter(lambda: file.read1(size), b"")
+
+    def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
+        skip, unended, size = self.skip_lines, list[bytes](), 0
+        has_cr = has_lf = False
+        for block in self._blocks(stream, job):
+            has_cr, has_lf = has_cr or b"\r" in block[:-1], has_lf or b"\n" in block
+            *lines, rest = block.replace(b"\r", b"").split(b"\n")  # TensorFlow drops every CR.
+            if lines:
+                lines[0], unended, size = b"".join([*unended, lines[0]]), [], 0
+                yield as_records(Rows.of(lines[skip:]), self.feature)
+                skip = max(0, skip - len(lines))
+            unended.append(rest)
+            if (size := size + len(rest)) > MAX_RECORD:
+                raise Error(f"{stream.path}: a line is over the limit of 2 GiB for a record")
+        if has_cr and not has_lf:
+            raise Error(f"{stream.path}: its lines end in CR alone, so all would be one record; convert them to LF")
+        if size and not skip:
+            yield as_records(Rows.of([b"".join(unended)]), self.feature)

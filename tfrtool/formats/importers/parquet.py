@@ -1,0 +1,123 @@
+"""Parquet: a row becomes an Example or, where a column has lists of lists, a SequenceExample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.features.arrow import lengths_of, lists, narrowed, to_column
+from tfrtool.features.expression.values import RowError, attempt, mask_of
+from tfrtool.features.ragged import offsets_of
+from tfrtool.formats.importers import Importer, frames_of, rounding_warning
+from tfrtool.job import Job
+from tfrtool.kernel.values import Rows
+from tfrtool.records.streams import Stream
+from tfrtool.wording import listed, nearest
+
+_types = pa.types
+
+
+def _is_list(type_: Any) -> bool:
+    return any(test(type_) for test in (_types.is_list, _types.is_large_list, _types.is_fixed_size_list))
+
+
+def _scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
+    type_ = array.type
+    if _types.is_floating(type_) or _types.is_decimal(type_):
+        changes |= {name: f"{type_} to float32".replace("double", "float64")} if type_.bit_width > 32 else {}
+        return array.cast(pa.float64(), safe=False)
+    if _types.is_temporal(type_):
+        unit = getattr(type_, "unit", "days" if type_.bit_width == 32 else "ms")
+        changes[name] = f"{type_} to int64 {unit}"
+        return array.cast(pa.int32() if type_.bit_width == 32 else pa.int64()).cast(pa.int64())
+    if _types.is_integer(type_) or _types.is_boolean(type_):
+        everyone = mask_of(array.is_valid())
+        return attempt(lambda values: values.cast(pa.int64()), [array], everyone, f"{name!r} has an integer past int64")
+    return array if _types.is_null(type_) else array.cast(pa.large_binary())
+
+
+def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    """A struct's fields follow its name after a slash. `depth` counts the lists around the array."""
+    if isinstance(array, pa.ExtensionArray | pa.DictionaryArray):
+        array = array.storage if isinstance(array, pa.ExtensionArray) else array.dictionary_decode()
+    if _types.is_map(array.type):
+        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    if _types.is_struct(array.type):
+        for field, child in zip(array.type, array.flatten(), strict=True):
+            yield from _features(f"{name}/{field.name}", child, depth, changes)
+    elif not _is_list(array.type):
+        values = _scalars(name, array, changes)
+        if depth and values.null_count:
+            raise RowError(
+                values.is_null().index(True).as_py(), f"{name!r} has a null in a list, which a feature can't hold"
+            )
+        valid = mask_of(values.is_valid())
+        yield name, values if depth else lists(offsets_of(valid), values.drop_null(), valid)
+    elif depth == 2:
+        raise UsageError(f"{name!r} has lists three deep, and a feature list has two; leave it out with --columns")
+    else:
+        offsets = offsets_of(lengths_of(array).astype("i8"))
+        try:
+            for inner, values in _features(name, array.flatten(), depth + 1, changes):
+                yield inner, lists(offsets, values, mask_of(array.is_valid()))
+        except RowError as error:
+            raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
+
+
+def _converted(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, str], dict[str, float]]:
+    (start, batch), changes, rounded, columns = numbered, dict[str, str](), dict[str, float](), {}
+    try:
+        for title, column in zip(batch.schema.names, batch.columns, strict=True):
+            for name, array in _features(title, column, 0, changes):
+                if "double" in str(array.type):
+                    array, moved = narrowed(array)
+                    rounded |= {} if moved is None else {name: moved}
+                if name in columns:
+                    raise Error(f"{path}: two features would be named {name!r}")
+                columns[name] = to_column(name, array)
+    except RowError as error:
+        raise DataError(Place(path, start + error.row), error.message) from None
+    for name in [name for name in columns if name.startswith("context/") and name[8:] in columns]:
+        if columns[name[8:]].steps is not None:  # As `to-parquet` names a feature that a feature list hides.
+            columns[name] = columns[name]._replace(name=name[8:])
+    return frames_of(columns.values(), len(batch)), changes, rounded
+
+
+class ParquetImporter(Importer):
+    suffixes, rereads = (".parquet", ".pq"), True
+
+    def __init__(self, columns: Sequence[str] | None) -> None:
+        self.columns = columns
+
+    def _batches(self, file: Any, job: Job) -> Iterator[tuple[int, Any]]:
+        known = file.schema_arrow.names
+        for name in set(self.columns or ()) - set(known):
+            raise UsageError(f"there is no column {name!r}{nearest(name, known)}")
+        start = 0
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            rows = max(1, min(8192, 4 * job.chunk_bytes * group.num_rows // max(1, group.total_byte_size)))
+            for batch in file.iter_batches(rows, [number], self.columns, use_threads=False):
+                yield start, batch
+                start += len(batch)
+
+    def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
+        try:
+            with stream.stored() as stored:
+                batches = self._batches(pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False), job)
+                for frames, changes, rounded in job.threads.map(partial(_converted, stream.path), batches):
+                    if changes:
+                        job.note(
+                            "stored " + listed((f"{name!r} from {change}" for name, change in changes.items()), 12)
+                        )
+                    for name, value in rounded.items():
+                        job.warn(rounding_warning(name, value), ("rounding", name))
+                    yield frames
+        except (pa.ArrowException, OSError) as error:
+            raise Error(f"{stream.path} can't be read as Parquet: {str(error).splitlines()[0]}") from None
+        job.options.reporter.advance(stream.input.size or 0)

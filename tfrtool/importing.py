@@ -1,0 +1,91 @@
+"""The Python API's ways to read other formats. Their options are those of the commands of the same names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfrtool.dataset import Dataset, Inputs, Path, patterns_of
+from tfrtool.engine.plan import Plan
+
+if TYPE_CHECKING:
+    from tfrtool.formats.importers import Importer
+
+
+def _imported(format_: str, inputs: Inputs, make: Callable[[], Importer]) -> Dataset:
+    from tfrtool.engine.imported import Imported
+
+    return Dataset(Plan(Imported(format_, patterns_of([inputs]), make)))
+
+
+def from_csv(
+    inputs: Inputs,
+    *,
+    types: Mapping[str, str] | None = None,
+    schema: Path | None = None,
+    split: Mapping[str, str] | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_lines: int = 0,
+    names: Sequence[str] | None = None,
+    header: bool = True,
+    exact: bool = False,
+) -> Dataset:
+    """An Example for each row, with kinds from the whole input."""
+    from tfrtool.features.schema.file import read
+    from tfrtool.formats.importers.csv import CsvImporter, CsvOptions
+
+    kinds: Any = schema and read(os.fspath(schema))
+    options = CsvOptions(
+        types or {}, kinds, split or {}, delimiter, decimal, encoding, skip_lines, names, header, exact
+    )
+    return _imported("csv", inputs, lambda: CsvImporter(options))
+
+
+def from_json(inputs: Inputs, *, encoding: str | None = None) -> Dataset:
+    """A record for each object of JSON Lines, or of one array."""
+    from tfrtool.formats.importers.json import JsonImporter
+
+    return _imported("json", inputs, lambda: JsonImporter(encoding))
+
+
+def from_parquet(inputs: Inputs, *, columns: Sequence[str] | None = None) -> Dataset:
+    """A record for each row."""
+    from tfrtool.formats.importers.parquet import ParquetImporter
+
+    return _imported("parquet", inputs, lambda: ParquetImporter(columns))
+
+
+def from_lines(
+    inputs: Inputs, *, feature: str | None = None, skip_lines: int = 0, encoding: str | None = None
+) -> Dataset:
+    """A raw record for each line, or an Example with one feature."""
+    from tfrtool.formats.importers.lines import LinesImporter
+
+    return _imported("lines", inputs, lambda: LinesImporter(feature, skip_lines, encoding))
+
+
+def from_binary(
+    inputs: Inputs,
+    record_bytes: int | None = None,
+    *,
+    header_bytes: int = 0,
+    footer_bytes: int = 0,
+    feature: str | None = None,
+    fields: Sequence[str] | None = None,
+) -> Dataset:
+    """Records of one size: raw, as one feature, or cut into fields such as `label:uint8` and `image:bytes:3072`."""
+    from tfrtool.formats.importers.binary import BinaryImporter
+
+    return _imported(
+        "binary", inputs, lambda: BinaryImporter(record_bytes, header_bytes, footer_bytes, feature, fields or ())
+    )
+
+
+def from_images(folder: Path) -> Dataset:
+    """An Example for each image, in a folder that has a folder for each class."""
+    from tfrtool.engine.image_folder import ImageFolder
+
+    return Dataset(Plan(ImageFolder(os.fspath(folder))))

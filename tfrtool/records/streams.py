@@ -1,0 +1,77 @@
+"""An input of another format as a Python file, inflated if it is gzip."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import IO, Any
+
+from tfrtool.errors import Error, UsageError, file_errors
+from tfrtool.job import Job
+from tfrtool.records.inflate import Segment
+from tfrtool.records.inputs import Input
+from tfrtool.records.reader import Reader
+
+
+class _Raw(io.RawIOBase):
+    def __init__(self, segment: Segment) -> None:
+        self._segment = segment
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._segment.readinto(memoryview(buffer))
+        if not count and (fault := self._segment.fault):
+            what = "cut short" if fault.reason == "cut" else "damaged"
+            raise Error(f"{self._segment.reader.input.path}: the gzip stream is {what}; copy the file again")
+        return count
+
+
+class Stream:
+    def __init__(self, item: Input, job: Job, rereads: bool) -> None:
+        """Where it `rereads`, a pipe is first copied to a temporary file."""
+        self.input, self.path, self._job = item, item.path, job
+        self._copy = self._copied() if rereads and item.size is None else None
+
+    def _copied(self) -> IO[bytes]:
+        import tempfile
+
+        with file_errors("write", "a temporary file (see --tmp-dir)"):
+            copy = self._job.cleanup.enter_context(tempfile.TemporaryFile(buffering=0, dir=self._job.options.tmp_dir))  # noqa: SIM115
+            with closing(Reader(self.input, self._job.options.reporter.advance)) as reader:
+                while data := reader.read(1 << 20):
+                    while data:
+                        data = data[copy.write(data) :]
+        return copy
+
+    def stored(self) -> IO[bytes]:
+        """The bytes as they are, in a file to seek in and to close."""
+        if not self._copy:
+            return self.input.open()
+        self._copy.seek(0)
+        return open(self._copy.fileno(), "rb", 0, closefd=False)
+
+    @contextmanager
+    def binary(self, may_be_gzip: bool = True) -> Iterator[io.BufferedReader[Any]]:
+        with closing(Reader(self.input, self._job.options.reporter.advance, self.stored())) as reader:
+            self.input.compression = "gzip" if may_be_gzip and reader.peek(3) == b"\x1f\x8b\x08" else "none"
+            yield io.BufferedReader(_Raw(Segment(reader, self.input.compression)))
+
+    @contextmanager
+    def text(self, encoding: str | None) -> Iterator[IO[str]]:
+        """Line endings stay as they are."""
+        with self.binary() as file:
+            try:
+                text = io.TextIOWrapper(file, encoding or "utf-8-sig", newline="")
+            except LookupError:
+                raise UsageError(f"there is no text encoding {encoding!r}") from None
+            try:
+                yield text
+            except UnicodeError as error:
+                cause = getattr(error, "reason", error)
+                raise Error(f"{self.path} is not {encoding or 'UTF-8'} text ({cause}); {ENCODING_ADVICE}") from None
+
+
+ENCODING_ADVICE = "name its --encoding, such as cp1252 or utf-16"

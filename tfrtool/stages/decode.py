@@ -1,0 +1,88 @@
+"""Turns a bytes feature into the values that it holds."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrtool import kernel
+from tfrtool.features.arrays import number_column, number_type
+from tfrtool.features.ragged import offsets_of
+from tfrtool.features.refusals import refusals
+from tfrtool.features.survey import names_in
+from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Log, Stage
+from tfrtool.wording import counted
+
+
+class Decode(Stage):
+    """Several values, or a step's, are joined. A tensor's shape is not kept."""
+
+    one_for_one = True
+
+    def __init__(self, name: str, type_: str) -> None:
+        self.name, self.type = name, None if type_.lower() == "tensor" else number_type(type_)
+        self.label, self.reads, self.needs = f"decode {name}={type_}", frozenset([name]), (name,)
+
+    def changes(self, name: str) -> bool:
+        return name == self.name
+
+    def names_after(self, names: set[str]) -> set[str]:
+        return names
+
+    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+        with refusals(chunk):
+            columns = kernel.decode(chunk.frames, chunk.payload, [self.name])
+            log.names.update([self.name] if columns else names_in(chunk))
+            columns = [self._decoded(column, chunk, log) if column.kind else column for column in columns]
+            frames, _ = kernel.encode(chunk.frames, chunk.payload, {self.name: None}, True, columns, self.lossy)
+        return chunk.with_frames(frames)
+
+    def _decoded(self, column: Column, chunk: Chunk, log: Log) -> Column:
+        rows, offsets = (np.frombuffer(buffer, np.int64) for buffer in (column.rows, column.offsets))
+        bounds = offsets if column.steps is None else offsets[np.frombuffer(column.steps, np.int64)]
+
+        def row_of(value: int) -> int:
+            return int(rows[bounds.searchsorted(value, "right") - 1])
+
+        def error(row: int, message: str) -> Exception:
+            return chunk.error(row, f"{self.label}: {message}", skippable=True)
+
+        if column.kind != BYTES:
+            raise error(int(rows[0]), f"the feature is {KIND_NAMES[column.kind]}, not bytes")
+        ends = np.frombuffer(column.ends, np.int64)
+        if self.type:
+            for at in np.flatnonzero(np.diff(ends) % self.type.itemsize)[:1]:
+                raise error(
+                    row_of(at),
+                    f"{counted(int(ends[at + 1] - ends[at]), 'byte')} are no multiple of {self.type.itemsize}",
+                )
+            values, ends = np.frombuffer(column.values, self.type), ends // self.type.itemsize
+        else:
+            from tfrtool.features import tensors
+
+            parts: list[Any] = []
+            for at, data in enumerate(kernel.to_bytes(Rows(column.values, ends))):
+                try:
+                    parts.append(tensors.parse(data))
+                except ValueError as cause:
+                    raise error(row_of(at), str(cause)) from None
+                kind = {"O": "bytes", "f": "float"}.get(parts[-1].dtype.kind, "int64")
+                log.see_kind(self.name, KIND_NAMES.index(kind), chunk, row_of(at))
+                if parts[-1].dtype.kind == "u" and parts[-1].max(initial=0) >= 2**63:
+                    raise error(row_of(at), "it has an integer past int64")
+            if not parts:
+                return column._replace(kind=0, ends=None)
+            ends = offsets_of([len(part) for part in parts])
+            values = np.concatenate(
+                parts, dtype={"bytes": object, "float": float, "int64": np.int64}[kind], casting="unsafe"
+            )
+            if kind == "bytes":
+                texts = Rows.of(values)
+                return column._replace(offsets=ends[offsets], values=texts.data, ends=texts.offsets)
+        try:
+            return number_column(self.name, values, rows, ends[offsets])._replace(
+                steps=column.steps, kinded=column.kinded
+            )
+        except OverflowError as cause:
+            raise error(row_of(offsets[cause.args[0]]), cause.args[1]) from None
