@@ -1,6 +1,8 @@
 import os
+import shutil
 
 import pytest
+import servers
 from hypothesis import HealthCheck, settings
 from support import Workdir
 
@@ -10,12 +12,32 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
+# No library may look for a cloud, report its use, or listen beyond loopback.
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "no_proxy": "127.0.0.1"}
 
 
 @pytest.fixture
 def work(tmp_path):
     return Workdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    pytest.importorskip("s3fs", reason="needs s3fs")
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS")
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A fresh folder in a bucket, which the program reaches through the proxy."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    s3_server.reset()
+    return s3_server
 
 
 @pytest.fixture(params=[(1, ""), (2, "40")], ids=["one-job", "two-jobs-tiny-chunks"])

@@ -60,13 +60,18 @@ class Dataset:
         verify: bool | None = None,
         skip_errors: bool | None = None,
         optimize: str | None = None,
+        engine: str | None = None,
+        address: str | None = None,
     ) -> Dataset:
         """Set what the options of the same names set for a command. They hold for the whole plan."""
+        if engine not in (None, "local", "ray") or (address and engine == "local"):
+            raise UsageError("the engine is local or ray, and only ray takes an address")
         given = {
             "jobs": None if jobs is None else at_least(1, "the number of jobs", jobs),
             "memory": None if memory is None else parse_size(memory),
             "tmp_dir": tmp_dir and os.fspath(tmp_dir),
             "rules": None if optimize is None else parse_rules(optimize),
+            "engine": "ray" if address and not engine else engine, "address": address,
             "seed": seed, "verify": verify, "skip_errors": skip_errors,
         }  # fmt: skip
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -357,7 +362,8 @@ class Dataset:
     def write(self, path: Path, **options: Unpack[OutputOptions]) -> list[Written]:
         """Write records as a command's `-o` does, and list the files.
 
-        The options are `compression`, `level`, `shards`, `shard_records`, `shard_size`, `manifest` and `force`.
+        The options are `compression`, `level`, `shards`, `shard_records`, `shard_size`, `manifest`, `force`
+        and `skip_existing`.
         """
         from tfrtool.engine import writing
 

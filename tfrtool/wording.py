@@ -14,6 +14,14 @@ def printable(text: str) -> str:
     return re.sub(_UNSAFE, lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
+def redacted(text: str) -> str:
+    """With the passwords and the signed queries of URLs taken out."""
+    if "://" not in text:
+        return text
+    text = re.sub(r"(https?://)[^/\s]*@|(\w://)[^/\s]*:[^/\s]*@", r"\1\2", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*[^\s'\":;,]", r"\1", text)
+
+
 def one_line(text: str) -> str:
     return text if text.isprintable() else printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
@@ -23,7 +31,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(items: Iterable[object], most: int = 4) -> str:
-    texts = list(map(str, items))
+    texts = [redacted(str(item)) for item in items]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 

@@ -62,4 +62,4 @@ class Writer:
         elif stack:
             with stack:
                 self._flush()
-                self.written = self._sink.commit()
+                self.written = self._sink.commit(self._sink.close())

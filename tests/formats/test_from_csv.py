@@ -138,5 +138,9 @@ def test_a_folder_of_files_with_stages_and_a_file_for_each(work):
     assert work.lines("cat out/a.tfrecord out/b.tfrecord --unwrap") == [{"x": 2.0}, {"x": 2.5, "y": "k"}]
 
 
+def test_a_space_after_every_delimiter(work):
+    assert read(work, "a, b\n1, x\n") == [{"a": 1, "b": "x"}]
+
+
 def test_skip_errors_drops_ragged_rows(work):
     assert read(work, CLEAN + "3,4\n5\n", "--skip-errors") == RECORDS

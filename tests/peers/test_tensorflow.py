@@ -168,6 +168,8 @@ def test_we_decode_its_tensors(work, tf):
     tensors += [tf.constant([1, 0], dtype) for dtype in (tf.int8, tf.uint16, tf.int32, tf.uint64)]
     tensors += [tf.constant([True]), tf.constant([["a"], [""]]), tf.fill([3], 7), tf.zeros([0, 2]), tf.constant(4.0)]
     for tensor in tensors:
-        expected = tf.reshape(tf.cast(tensor, tf.float32) if tensor.dtype.is_floating else tensor, [-1]).numpy().tolist()
+        expected = (
+            tf.reshape(tf.cast(tensor, tf.float32) if tensor.dtype.is_floating else tensor, [-1]).numpy().tolist()
+        )
         forms = [tf.io.serialize_tensor(tensor).numpy(), tf.make_tensor_proto(tensor).SerializeToString()]
         assert list(tfrtool.from_iterable({"x": form} for form in forms).decode("x", "tensor")) == [{"x": expected}] * 2

@@ -38,6 +38,34 @@ def _shortened(array: Any) -> Any:
     return pc.replace_with_mask(array, is_long, pc.binary_join_element_wise(*parts))
 
 
+def _moments(values: Any, counts: Any) -> tuple[float, float]:
+    """The mean, and the sum of the squared distances from it."""
+    mean = float((values.astype(float) * counts).sum() / counts.sum())
+    return mean, float(((values.astype(float) - mean) ** 2 * counts).sum())
+
+
+class Sketches:
+    def __init__(self, stored: tuple[bytes, bytes, bytes] | None = None) -> None:
+        import datasketches as library
+
+        sorts = library.tdigest_double, library.hll_sketch, library.frequent_strings_sketch
+        made = [sort.deserialize(data) for sort, data in zip(sorts, stored, strict=True)] if stored else None
+        self.digest, self.distinct, self.frequent = made or (sorts[0](200), sorts[1](13), sorts[2](10))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sketches, ((self.digest.serialize(), self.distinct.serialize_compact(), self.frequent.serialize()),)
+
+    def merge(self, other: Sketches) -> None:
+        import datasketches
+
+        self.digest.merge(other.digest)
+        self.frequent.merge(other.frequent)
+        union = datasketches.hll_union(13)
+        for sketch in (self.distinct, other.distinct):
+            union.update(sketch)
+        self.distinct = union.get_result()
+
+
 class Partial:
     """Some values, counted. Moments and counts are of the finite ones."""
 
@@ -52,33 +80,39 @@ class Partial:
                 self.nans, self.infinities = int(np.isnan(values).sum()), int(np.isinf(values).sum())
                 array = pa.array(values[np.isfinite(values)] + np.float32(0))  # One zero.
         counted = pc.value_counts(array if self.is_numeric else _shortened(array))
+        self.values: Any
+        self.counts: Any
         self.count, self.values, self.counts = len(array), counted.field(0), counted.field(1).to_numpy()
         if self.is_numeric and self.count:
             values = self.values.to_numpy()
             self.least, self.most, self.zeros = values.min(), values.max(), int(self.counts[values == 0].sum())
-            self.mean = float((values.astype(float) * self.counts).sum() / self.count)
-            self.squares = float(((values.astype(float) - self.mean) ** 2 * self.counts).sum())
+            self.mean, self.squares = _moments(values, self.counts)
 
 
 class Distribution:
     def __init__(self, first: Partial) -> None:
         self.total = first
         self._tables = [(first.values, first.counts)]
-        self._sketches: tuple[Any, Any, Any] | None = None
+        self._sketches: Sketches | None = None
+        first.values = first.counts = None
 
     @property
     def is_approximate(self) -> bool:
         return self._sketches is not None
 
-    def merge(self, later: Partial, room: int) -> None:
+    def merge(self, other: Distribution, room: int) -> None:
         """`room` is how many different values it may count exactly."""
-        t, count = self.total, self.total.count + later.count
+        t, later = self.total, other.total
+        count = t.count + later.count
         shift = later.mean - t.mean
         t.squares += later.squares + shift * shift * t.count * later.count / max(count, 1)
         t.mean += shift * later.count / max(count, 1)
         t.count, t.least, t.most = count, min(t.least, later.least), max(t.most, later.most)
         t.nans, t.infinities, t.zeros = t.nans + later.nans, t.infinities + later.infinities, t.zeros + later.zeros
-        self._tables.append((later.values, later.counts))
+        self._tables += other._tables
+        if self._sketches and other._sketches:
+            self._sketches.merge(other._sketches)
+        self._sketches = self._sketches or other._sketches
         if sum(len(values) for values, _ in self._tables) > 2 * room and len(self._table()[0]) > room:
             self._pour()
 
@@ -90,20 +124,13 @@ class Distribution:
         return self._tables[0]
 
     def _pour(self) -> None:
-        import datasketches
-
         values, counts = self._table()
         self._tables = [(values[:0], counts[:0].copy())]
-        self._sketches = self._sketches or (
-            datasketches.tdigest_double(200),
-            datasketches.hll_sketch(13),
-            datasketches.frequent_strings_sketch(10),
-        )
-        digest, distinct, frequent = self._sketches
+        sketches = self._sketches = self._sketches or Sketches()
         if self.total.is_numeric:
             numbers, ends = values.to_numpy(), counts.cumsum()
             for start in range(0, int(counts.sum()), 1 << 20):
-                digest.update(
+                sketches.digest.update(
                     numbers[ends.searchsorted(np.arange(start, min(start + (1 << 20), ends[-1])), "right")].astype(
                         float
                     )
@@ -111,17 +138,22 @@ class Distribution:
             items = (numbers if numbers.dtype.kind == "i" else numbers.view(np.int32)).tolist()
         else:
             items = list(map(bytes.hex, kernel.to_bytes(_rows(values))))
-        deque(map(distinct.update, items), 0)
+        deque(map(sketches.distinct.update, items), 0)
         for at in np.argsort(-counts, kind="stable")[:256]:  # The rest are too rare here to be among the commonest.
-            frequent.update(str(items[at]), int(counts[at]))
+            sketches.frequent.update(str(items[at]), int(counts[at]))
 
     def finish(self) -> None:
         if self._sketches:
             self._pour()
+        elif self.total.is_numeric and self.total.count:  # Anew, so that no rounding shows how it was read.
+            values, ends = self._sorted()
+            self.total.mean, self.total.squares = _moments(values, np.diff(ends, prepend=0))
 
     def distinct(self) -> int:
         return (
-            min(round(self._sketches[1].get_estimate()), self.total.count) if self._sketches else len(self._table()[0])
+            min(round(self._sketches.distinct.get_estimate()), self.total.count)
+            if self._sketches
+            else len(self._table()[0])
         )
 
     def commonest(self, count: int) -> list[tuple[Any, int]]:
@@ -137,7 +169,7 @@ class Distribution:
                 return bytes.fromhex(item)
             return float(np.int32(item).view(np.float32)) if pa.types.is_floating(values.type) else int(item)
 
-        found = self._sketches[2].get_frequent_items(datasketches.NO_FALSE_POSITIVES)
+        found = self._sketches.frequent.get_frequent_items(datasketches.NO_FALSE_POSITIVES)
         return sorted(
             ((value(item), least) for item, _, least, _ in found if least > 1), key=lambda pair: (-pair[1], pair[0])
         )[:count]
@@ -150,7 +182,7 @@ class Distribution:
     def quantiles(self, shares: Any = QUANTILES) -> list[Any]:
         """For each share, the least value that so many of the values don't pass."""
         if self._sketches:
-            found = np.array([self._sketches[0].get_quantile(share) for share in shares])
+            found = np.array([self._sketches.digest.get_quantile(share) for share in shares])
             return (
                 list(found.astype(np.float32))
                 if isinstance(self.total.least, np.floating)
@@ -161,7 +193,9 @@ class Distribution:
 
     def shares_up_to(self, edges: Any) -> Any:
         if self._sketches:
-            return np.array([1.0 if e >= self.total.most else self._sketches[0].get_rank(e) for e in map(float, edges)])
+            return np.array(
+                [1.0 if e >= self.total.most else self._sketches.digest.get_rank(e) for e in map(float, edges)]
+            )
         values, ends = self._sorted()
         return np.append(0, ends)[values.searchsorted(edges, "right")] / ends[-1]
 

@@ -42,13 +42,20 @@ class Statistics:
         self._spreads: dict[tuple[str, bool, int], Distribution] = {}
 
     def merge(self, later: tuple[Survey, dict[tuple[str, bool, int], Partial]]) -> None:
-        self.survey.merge(later[0])
+        self._take(later[0], {key: Distribution(found) for key, found in later[1].items()})
+
+    def part(self) -> Statistics:
+        return Statistics()
+
+    def absorb(self, part: Statistics) -> None:
+        self._take(part.survey, part._spreads)
+
+    def _take(self, survey: Survey, spreads: dict[tuple[str, bool, int], Distribution]) -> None:
+        self.survey.merge(survey)
         room = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.survey.features) + 1)))
-        for key, found in later[1].items():
-            if key in self._spreads:
-                self._spreads[key].merge(found, room)
-            else:
-                self._spreads[key] = Distribution(found)
+        for key, spread in spreads.items():
+            if self._spreads.setdefault(key, spread) is not spread:
+                self._spreads[key].merge(spread, room)
 
     def finish(self) -> Statistics:
         for spread in self._spreads.values():

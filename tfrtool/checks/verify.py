@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
@@ -61,6 +61,20 @@ def _check(item: Input, number: int, job: Job, demands: Demands, report: FileRep
         report.warnings["members"] = f"{item.path} {message}; `tfrtool compress` rewrites it as one"
 
 
+def check_files(found: Mapping[int, Input], job: Job, demands: Demands) -> Generator[FileReport]:
+    """The inputs go by their numbers among the job's paths."""
+    numbers, files = list(found), [FileReport(item.path) for item in found.values()]
+
+    def read(at: int) -> Generator[None]:
+        return _check(found[numbers[at]], numbers[at], job, demands, files[at])
+
+    with closing(lanes(list(found.values()), read, job, 1 << 20)) as checks:
+        for file, (_, steps) in zip(files, checks, strict=True):
+            for _ in steps:
+                pass
+            yield file
+
+
 def _missing_shards(present: Sequence[Input]) -> list[FileReport]:
     reports = []
     for first, count, shards in inputs.gaps(present):
@@ -71,14 +85,19 @@ def _missing_shards(present: Sequence[Input]) -> list[FileReport]:
     return reports
 
 
-def _mixed_compression(found: Sequence[Input]) -> list[str]:
-    examples = {item.compression: item.path for item in reversed(found) if item.bytes_read}
+def _mixed_compression(files: Sequence[FileReport]) -> list[str]:
+    examples = {file.compression: file.path for file in reversed(files) if file.records}
     shown = ", ".join(f"{path} is {compression}" for compression, path in sorted(examples.items(), key=str))
     return [f"the files' compression is mixed, and a TensorFlow dataset takes one: {shown}"] * (len(examples) > 1)
 
 
 def verify(
-    patterns: Sequence[str], job: Job, demands: Demands, report: Report, on_file: Callable[[FileReport], None]
+    patterns: Sequence[str],
+    job: Job,
+    demands: Demands,
+    report: Report,
+    on_file: Callable[[FileReport], None],
+    check: Callable[..., Generator[FileReport]] = check_files,
 ) -> None:
     def warn(*messages: str) -> None:
         report.warnings += messages
@@ -106,13 +125,10 @@ def verify(
             on_file(file)
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
-    files = [FileReport(item.path) for item in found]
-    with closing(lanes(found, lambda i: _check(found[i], i, job, demands, files[i]), job, 1 << 20)) as checks:
-        for file, (_, steps) in zip(files, checks, strict=True):
-            for _ in steps:
-                pass
+    with closing(check(dict(enumerate(found)), job, demands)) as files:
+        for file in files:
             finish(file)
-    warn(*_mixed_compression(found))
+    warn(*_mixed_compression(report.files))
     records = counted(report.records, "sound record")
     if report.records < (demands.least_records or 0):
         report.problems.append(Problem("record-count", f"{records}, fewer than {demands.least_records:,}"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,7 @@ class Takes(Flag):
     FORMATS = auto()
     REMAINDER = auto()  # It has a use of its own for --drop-remainder.
     FOREIGN = auto()  # Its inputs are not record files.
+    CLUSTER = auto()
     WRITING = STAGES | OUTPUT | SHARDS
     PRINTING = WRITING | FORMATS
     IMPORTING = PRINTING | FOREIGN
@@ -61,7 +63,8 @@ class Request:
     def data(self, source: Dataset | None = None) -> Dataset:
         """The inputs, or another source, after the stages that were typed."""
         given = {
-            name: self.values.get(name) for name in ("jobs", "memory", "tmp_dir", "seed", "skip_errors", "optimize")
+            name: self.values.get(name)
+            for name in ("jobs", "memory", "tmp_dir", "seed", "skip_errors", "optimize", "engine", "address")
         }
         plan = (source or self.read()).options(verify=not self.values.get("no_verify"), **given).plan
         return with_steps(Dataset(plan._replace(options=plan.options._replace(reporter=self.reporter))), self.steps)
@@ -84,7 +87,7 @@ class Request:
         if path in (None, "-"):
             return report(text.removesuffix("\n"))
         with Staging() as staging:
-            staging.protect([item.inode for item in expand([*self.inputs, *also_read])], "a report")
+            staging.protect([item.identity for item in expand([*self.inputs, *also_read])], "a report")
             target = staging.create(path or "")
             target.write(text.encode(errors="backslashreplace"))
             target.close()
@@ -120,6 +123,14 @@ class Request:
         self.write(data, "-" if self.output is None else self.output, style.stage())
 
 
+class _WithoutPandas:
+    """Arrow imports pandas wherever it is installed, which takes longer than most jobs. Nothing here needs it."""
+
+    def find_spec(self, name: str, *where: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 class Command(click.Command):
     """Its function takes a Request, then its own options."""
 
@@ -133,7 +144,11 @@ class Command(click.Command):
             "Output": [options.OUTPUT, *options.ENCODING] * (Takes.OUTPUT in takes)
             + [*options.SHARDING] * (Takes.SHARDS in takes),
             "Stages, in the order typed": [o.without(taken) for o in STAGES] * (Takes.STAGES in takes),
-            "Running": [*options.READING, *options.RUNNING * (Takes.STAGES in takes)],
+            "Running": [
+                *options.READING,
+                *options.RUNNING * (Takes.STAGES in takes),
+                *options.CLUSTER * (Takes.CLUSTER in takes),
+            ],
         }
         left_out = [*self._own_names, *["type", "no_verify"] * (Takes.FOREIGN in takes)]
         self.sections = {
@@ -156,6 +171,8 @@ class Command(click.Command):
         request = Request(ctx.params, ctx.meta["order"])
         if request.drop_remainder and Takes.REMAINDER not in self.takes:
             raise UsageError("--drop-remainder needs --batch, --padded-batch or --window before it")
+        if ctx.params.get("engine") != "ray" and not ctx.params.get("address"):
+            sys.meta_path.insert(0, _WithoutPandas())
         return self.callback(request, **{name: ctx.params[name] for name in self._own_names if name})
 
     def _help_all(self, ctx: click.Context, _: click.Parameter, asked: bool) -> None:

@@ -80,14 +80,6 @@ def _terminate(number: int, frame: object) -> NoReturn:
     raise _Terminated(number)
 
 
-class _WithoutPandas:
-    """Arrow imports pandas wherever it is installed, which takes longer than most jobs. Nothing here needs it."""
-
-    def find_spec(self, name: str, *where: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
 def _run() -> int:
     """Click's own `main` is not used: it has other ideas about closed pipes and Ctrl-C."""
     if "_TFRTOOL_COMPLETE" in os.environ:
@@ -133,7 +125,6 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
             signal.signal(number, _terminate)
-    sys.meta_path.insert(0, _WithoutPandas())
     code = _exit_code()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(OSError):  # What could not be written is not tried again on the way out.

@@ -106,6 +106,13 @@ RUNNING: tuple[click.Option, ...] = (
     option("--explain", is_flag=True, help="Print the plan before and after the optimiser, and run nothing."),
 )
 
+CLUSTER: tuple[click.Option, ...] = (
+    option(
+        "--engine", type=choice("local", "ray"), help="Run here, or as Ray tasks over storage that every node reaches."
+    ),
+    option("--address", metavar="ADDRESS", help="The Ray cluster. Without one, a local Ray is started."),
+)
+
 OUTPUT = option(
     "-o",
     "--output",
@@ -124,6 +131,11 @@ SHARDING: tuple[click.Option, ...] = (
     option("--shard-records", type=N, help="Start a new file after so many records."),
     option("--shard-size", type=SIZE, help="Keep each file within this size before compression, such as 200MB."),
     option("--manifest", type=REPORT_PATH, help="List the outputs and their counts in this JSON file, written last."),
+    option(
+        "--skip-existing",
+        is_flag=True,
+        help="With -o DIR/: keep outputs that are newer than their inputs, and commit file by file.",
+    ),
     option("--force", is_flag=True, help="Remove older outputs of the same name, once the job has succeeded."),
 )
 

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from tfrtool.job import Reporter
-from tfrtool.wording import one_line, printable
+from tfrtool.wording import one_line, printable, redacted
 
 PROGRESS_AFTER_SECONDS = 1.0
 
@@ -28,7 +28,7 @@ def say(sort: str, message: str) -> None:
     label = click.style(f"{sort}:", _COLOURS[sort], bold=True) if has_colour(2) else f"{sort}:"
     if sys.stderr:
         with suppress(OSError):
-            print(f"tfrtool: {label} {printable(message)}", file=sys.stderr, flush=True)
+            print(f"tfrtool: {label} {printable(redacted(message))}", file=sys.stderr, flush=True)
 
 
 def report(text: str) -> None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tfrtool.engine.files import FileReading
 from tfrtool.engine.plan import Plan, require_end
+from tfrtool.engine.reducing import in_parts
 from tfrtool.engine.runner import Run
-from tfrtool.job import Job
 from tfrtool.records import chunk as chunks
 from tfrtool.records.chunk import RECORD_BITS, Chunk
 
@@ -35,22 +35,25 @@ def _by_file(chunk: Chunk) -> dict[int, int]:
     return dict(zip(files.tolist(), counts.tolist(), strict=True))
 
 
+def totals_of(run: Run) -> Counter[int]:
+    """By the inputs' numbers."""
+    totals: Counter[int] = Counter()
+    if isinstance(run.reading, FileReading) and not run.stages:
+        found = run.reading.each(_by_file, depth=1 << 16)  # Counts are small, so no file waits for another.
+    else:
+        found = (_by_file(chunk) for chunk in run.chunks())
+    with closing(found):
+        for counts in found:
+            totals.update(counts)
+    return totals
+
+
 def count(plan: Plan) -> Counts:
     require_end(plan.shape, "counting")
     totals: Counter[int] = Counter()
-    with Job(plan.options) as job:
-        run = Run(plan, job, lossy=True)
-        if isinstance(run.reading, FileReading) and not run.stages:
-            found = run.reading.each(_by_file, depth=1 << 16)  # Counts are small, so no file waits for another.
-        else:
-            found = (_by_file(chunk) for chunk in run.chunks())
-        with closing(found):
-            for counts in found:
-                totals.update(counts)
-        run.conclude()
-        job.tell_skipped()
+    inputs = in_parts(plan, totals_of, totals.update)
     files = [
         FileCount(item.path, item.compression, totals[number], item.bytes_read if item.size is None else item.size)
-        for number, item in enumerate(run.reading.inputs)
+        for number, item in enumerate(inputs)
     ]
     return Counts(totals.total(), files)

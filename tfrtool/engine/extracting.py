@@ -15,10 +15,10 @@ from tfrtool.features.refusals import refusals
 from tfrtool.features.survey import names_in
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Rows
-from tfrtool.records import storage
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 from tfrtool.records.staging import Staging
+from tfrtool.records.storage import is_inside
 from tfrtool.stages.base import Log, Stage
 from tfrtool.stages.keys import KeyByFeature, key_values
 from tfrtool.stages.parts import DistinctNames, value_name
@@ -96,7 +96,7 @@ def extract(plan: Plan, folder: str) -> int:
     distinct, number, files = DistinctNames(), 0, 0
     with Job(plan.options) as job, Staging() as staging:
         run = Run(plan, job, lossy=True)
-        staging.protect([item.inode for item in run.reading.inputs], "a conversion")
+        staging.protect([item.identity for item in run.reading.inputs], "a conversion")
         with closing(run.chunks()) as chunks:
             for values, names, folders in (record for chunk in chunks for record in chunk.made):
                 for position, data in enumerate(values):
@@ -105,7 +105,7 @@ def extract(plan: Plan, folder: str) -> int:
                     stem += f"-{position}" if len(values) > 1 and not is_own else ""
                     inner = "" if folders is None else (_said(folders, position, len(values))[0] or "__missing__") + "/"
                     path = os.path.join(folder, distinct.claim(_shown(inner) + _shown(stem), suffix))
-                    if not storage.is_inside(path, folder):
+                    if not is_inside(path, folder):
                         raise Error(f"{path} is a link that leads out of {folder}")
                     target = staging.create(path)
                     target.write(data)

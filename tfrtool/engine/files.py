@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfrtool.engine.plan import Reading, Source
-from tfrtool.errors import Error
+from tfrtool.engine.plan import Plan, Reading, Source
+from tfrtool.errors import Error, UsageError
 from tfrtool.features.survey import names_in
 from tfrtool.job import Job, salt_of
 from tfrtool.kernel.values import Payload
 from tfrtool.records import inputs
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
+from tfrtool.records.inputs import Input
 from tfrtool.records.lanes import lanes
 from tfrtool.records.scanner import scan
-from tfrtool.stages.base import Shape
+from tfrtool.stages.base import Mode, Shape, Stage
 from tfrtool.wording import listed
 
 if TYPE_CHECKING:
@@ -50,22 +51,36 @@ class Files(Source):
         return FileReading(self, job, repeated)
 
 
+def require_separable(plan: Plan, stages: Iterable[Stage], what: str) -> None:
+    """Refuse a plan in which what becomes of one file depends on the others."""
+    if not isinstance(plan.source, Files) or plan.source.interleave or plan.source.shuffled:
+        raise UsageError(f"{what} needs record files, read in their order, and can't do `{plan.source.label}`")
+    for stage in stages:
+        if not (stage.mode is Mode.RECORD or stage.is_per_file or stage.is_noop):
+            raise UsageError(f"{what} can't run `{stage.label}`, which carries state from file to file")
+
+
 class FileReading(Reading):
-    def __init__(self, source: Files, job: Job, repeated: bool) -> None:
+    """`numbers` are those of the inputs to read, which count from `first_number` among the job's paths."""
+
+    def __init__(self, source: Files, job: Job, repeated: bool, given: Mapping[int, Input] | None = None) -> None:
+        """With inputs `given` by number, it reads a part of a larger job."""
         self.source, self.job, self.repeated = source, job, repeated
-        self.inputs = inputs.expand(source.patterns)
-        inputs.require_all(self.inputs)
-        for doubt in (*inputs.doublings(self.inputs), *inputs.shortfalls(self.inputs)):
-            job.warn(doubt)
-        self.first_number = len(job.paths)
-        job.paths.extend(item.path for item in self.inputs)
+        self.inputs = list(given.values()) if given else inputs.expand(source.patterns)
+        self.by_number = given or dict(enumerate(self.inputs))
+        self.numbers, self.first_number = list(self.by_number), 0 if given else len(job.paths)
+        if not given:
+            inputs.require_all(self.inputs)
+            for doubt in (*inputs.doublings(self.inputs), *inputs.shortfalls(self.inputs)):
+                job.warn(doubt)
+            job.paths.extend(item.path for item in self.inputs)
         self.is_cheap_to_replay = all(item.size is not None for item in self.inputs)
-        self.on_damage: Callable[[int, Damage], None] = self._skip  # Gets the input's index too.
+        self.on_damage: Callable[[int, Damage], None] = self._skip  # Gets the input's number too.
         self._replays: dict[int, Replay] = {}
         self._told: set[tuple[int, int | None]] = set()  # Damage that was counted, should a file be read again.
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
-        order = list(range(len(self.inputs)))
+        order = list(self.numbers)
         if self.source.shuffled:
             seed = self.job.options.seed if self.source.seed is None else self.source.seed
             order.sort(key=lambda index: salt_of(seed, "shuffle-files", epoch, index))
@@ -81,23 +96,23 @@ class FileReading(Reading):
 
     def each(self, make: Callable[[Chunk], T], depth: int, order: Sequence[int] = ()) -> Generator[T]:
         """What `make` makes of each chunk, on the thread that read it."""
-        order = order or range(len(self.inputs))
+        order = order or self.numbers
 
         def read(position: int) -> Generator[T | Damage]:
             with closing(self._events(order[position])) as events:
                 yield from (event if isinstance(event, Damage) else make(event) for event in events)
 
         self._expect()
-        with closing(lanes([self.inputs[index] for index in order], read, self.job, depth)) as files:
+        with closing(lanes([self.by_number[index] for index in order], read, self.job, depth)) as files:
             for index, (_, events) in zip(order, files, strict=True):
                 yield from self._sound(index, events)
 
     def _expect(self) -> None:
-        self.job.options.reporter.expect(inputs.total_size(self.inputs))
+        self.job.options.reporter.expect(inputs.total_size([self.by_number[number] for number in self.numbers]))
 
     def _events(self, index: int) -> Generator[Chunk | Damage]:
-        events = scan(self.inputs[index], self.first_number + index, self.job, self.source.payload)
-        if not self.repeated or self.inputs[index].size is not None:
+        events = scan(self.by_number[index], self.first_number + index, self.job, self.source.payload)
+        if not self.repeated or self.by_number[index].size is not None:
             return events
         from tfrtool.records.spool import Replay
 
@@ -139,5 +154,7 @@ class FileReading(Reading):
     def _quietly(self) -> Iterator[Chunk]:
         for index, item in enumerate(self.inputs):
             if item.size is not None:
-                events = scan(inputs.Input(item.path), self.first_number + index, self.job, self.source.payload)
+                events = scan(
+                    Input(item.name, facts=item.facts), self.first_number + index, self.job, self.source.payload
+                )
                 yield from (event for event in events if isinstance(event, Chunk))

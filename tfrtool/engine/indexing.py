@@ -13,10 +13,10 @@ from tfrtool.records.staging import Staging
 def write_indexes(source: Files, path: str | None, force: bool, options: Options) -> None:
     with Job(options) as job, Staging() as staging:
         reading = FileReading(source, job, repeated=False)
-        staging.protect([item.inode for item in reading.inputs], "an index")
+        staging.protect([item.identity for item in reading.inputs], "an index")
         if path is not None and len(reading.inputs) > 1:
             raise UsageError("-o names one index; without it, each input gets its own")
-        paths = [item.path + SUFFIXES[0] if path is None else path for item in reading.inputs]
+        paths = [item.name + SUFFIXES[0] if path is None else path for item in reading.inputs]
         for item, name in zip(reading.inputs, paths, strict=True):
             if path is None and item.size is None:
                 raise UsageError(f"{item.path} is a pipe, and has no name to give an index; use -o FILE")

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypedDict
 from tfrtool.errors import UsageError
 from tfrtool.records import names
 from tfrtool.records.inputs import Input
-from tfrtool.records.staging import inode_of, is_direct
+from tfrtool.records.staging import identity_of, is_direct
+from tfrtool.records.storage import storage_for
 from tfrtool.wording import parse_size
 
 COMPRESSIONS = ("none", "gzip", "zlib")
@@ -25,6 +26,7 @@ class Output(NamedTuple):
     shard_size: int | None = None
     manifest: str | None = None
     force: bool = False
+    skip_existing: bool = False
 
     @property
     def is_per_input(self) -> bool:
@@ -46,6 +48,8 @@ class Output(NamedTuple):
             raise UsageError(f"the compression must be none, gzip or zlib, not {self.compression!r}")
         if self.level is not None and not 0 <= self.level <= 9:
             raise UsageError(f"the level must be from 0 to 9, not {self.level}")
+        if self.skip_existing and (sizes or has_parts or not self.is_per_input):
+            raise UsageError("--skip-existing needs one file for each input, as with -o DIR/")
         if self.path == "":
             raise UsageError("the output's name is empty")
         if (sizes or has_parts) and self.path and is_direct(self.path):
@@ -60,7 +64,7 @@ class Output(NamedTuple):
         for item in inputs:
             if item.size is None:
                 raise UsageError(f"{item.path} is a pipe, and has no name to give an output; use -o FILE")
-            path = item.path if self.path is None else os.path.join(self.path, item.relative)
+            path = item.name if self.path is None else os.path.join(self.path, item.relative)
             if is_imported:
                 path = names.split_suffixes(path)[0] + (suffix or ".tfrecord")
             elif suffix:
@@ -68,9 +72,9 @@ class Output(NamedTuple):
             path = names.with_compression(path, self.compression) if self.compression else path
             if paths.setdefault(path, item) is not item:
                 raise UsageError(f"{paths[path].path} and {item.path} would both be written to {path}")
-            if self.path is None and path == item.path:
+            if self.path is None and path == item.name:
                 raise UsageError(f"the result for {path} would have the same name; give it another with -o")
-            if self.path is None and os.path.lexists(path) and not self.force:
+            if self.path is None and not (self.force or self.skip_existing) and storage_for(path).is_name(path):
                 raise UsageError(f"{path} exists; --force replaces it")
         return list(paths)
 
@@ -83,6 +87,7 @@ class OutputOptions(TypedDict, total=False):
     shard_size: int | str | None
     manifest: str | os.PathLike[str] | None
     force: bool
+    skip_existing: bool
 
 
 def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Output:
@@ -117,14 +122,21 @@ def older_outputs(
     bases: Collection[str], written: Collection[str], inputs: Sequence[Input]
 ) -> Iterator[tuple[str, bool]]:
     """Files named as `bases` or as shards of them that were not written now, and whether each is an input."""
-    bases, written = set(map(os.path.normpath, bases)), set(map(os.path.normpath, written))
-    inodes = {item.inode for item in inputs}
+    bases, written = set(map(names.normal, bases)), set(map(names.normal, written))
+    identities = {item.identity for item in inputs}
     for folder in sorted({os.path.dirname(base) for base in bases}):
-        for name in sorted(os.listdir(folder or ".")) if os.access(folder or ".", os.R_OK) else ():
-            path = os.path.join(folder, name)
+        try:
+            paths = sorted(os.path.join(folder, name) for name in storage_for(folder).names_in(folder))
+        except OSError:  # One may be allowed to write there, and not to list.
+            continue
+        for path in paths:
             shard = names.Shard.parse(path)
             is_ours = path in bases or (shard and shard.stem + shard.suffix in bases)
-            if is_ours and path not in written and os.path.isfile(path):
-                is_input = inode_of(path) in inodes
-                if shard or not is_input:  # A file that was split into shards beside itself is no older output.
-                    yield path, is_input
+            # A file that was split into shards beside itself is no older output.
+            if (
+                is_ours
+                and path not in written
+                and (identity := identity_of(path))
+                and (shard or identity not in identities)
+            ):
+                yield path, identity in identities

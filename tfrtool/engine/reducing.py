@@ -2,38 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
+from tfrtool.engine import cluster
 from tfrtool.engine.plan import Plan, require_end
-from tfrtool.engine.runner import results
+from tfrtool.engine.runner import Run
+from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.inputs import Input
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.recut import Recut
 
 if TYPE_CHECKING:
     from tfrtool.checks.statistics import Statistics
 
 
 class Total(Protocol):
-    def merge(self, partial: Any, /) -> None: ...
+    def merge(self, partial: Any, /) -> None:
+        """Take in a chunk's partial."""
+
+    def part(self) -> Self:
+        """An empty total for some of the files, on another machine."""
+
+    def absorb(self, part: Self, /) -> None: ...
 
 
 T = TypeVar("T", bound=Total)
+R = TypeVar("R")
 
 
-def reduced(plan: Plan, total: T, partial: Callable[[Chunk], Any], what: str) -> T:
-    require_end(plan.shape, what)
-    with closing(results(plan.then(Convert(partial, what)))) as chunks:
+def in_parts(plan: Plan, work: Callable[[Run], R], take: Callable[[R], object]) -> Sequence[Input]:
+    """`work` gets a run of all the files here, or on Ray of a few. Its results are taken in order."""
+    if cluster.is_asked(plan.options):
+        from tfrtool.engine.cluster.driver import Driver
+
+        with Driver(plan, lossy=True) as driver:
+            for result in driver.over_files(work):
+                take(result)
+            return driver.conclude()
+    with Job(plan.options) as job:
+        take(work(run := Run(plan, job, lossy=True)))
+        run.conclude()
+        job.tell_skipped()
+    return run.reading.inputs
+
+
+def _merged(total: T, run: Run) -> T:
+    with closing(run.chunks()) as chunks:
         for chunk in chunks:
             total.merge(chunk.made)
     return total
 
 
+def reduced(plan: Plan, total: T, make_partial: Callable[[Chunk], Any], what: str) -> T:
+    require_end(plan.shape, what)
+    is_here = plan.options.engine == "local"
+    work = partial(_merged, total if is_here else total.part())
+    in_parts(plan.then(Convert(make_partial, what)), work, (lambda _: None) if is_here else total.absorb)
+    return total
+
+
 def statistics_of(plan: Plan) -> Statistics:
     from tfrtool.checks import statistics
+    from tfrtool.stages.recut import Recut
 
-    return reduced(
-        plan.then(Recut(statistics.CHUNK_BYTES)), statistics.Statistics(), statistics.partial, "stats"
-    ).finish()
+    plan = plan.then(Recut(statistics.CHUNK_BYTES))
+    return reduced(plan, statistics.Statistics(), statistics.partial, "stats").finish()

@@ -40,4 +40,6 @@ def repair(source: Files, output: Output, options: Options, on_loss: Callable[[D
                 raise DataError(
                     damage.place, f"no record can be saved: {damage.message.partition('; `tfrtool repair`')[0]}"
                 )
-        return Repair(sum(file.records for file in sink.commit()), sum(item.corrected for item in reading.inputs))
+        return Repair(
+            sum(file.records for file in sink.commit(sink.close())), sum(item.corrected for item in reading.inputs)
+        )

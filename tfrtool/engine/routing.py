@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise
 from typing import Protocol
@@ -14,7 +14,6 @@ from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import Buffer, Rows, ints
 from tfrtool.records.chunk import Chunk, equal_runs
 
-MOST_OPEN = 64
 OVERFLOW_MEMORY = 64 * 10**6
 
 
@@ -124,7 +123,10 @@ class InTurn:
     """Destinations whose elements come together, so one is open at a time. Those that get none are made too."""
 
     def __init__(
-        self, runs: Callable[[Chunk], list[tuple[int, Chunk]]], open_one: Callable[[int], Destination], codes: range
+        self,
+        runs: Callable[[Chunk], list[tuple[int, Chunk]]],
+        open_one: Callable[[int], Destination],
+        codes: Iterable[int],
     ) -> None:
         self._runs, self._open_one, self._unused = runs, open_one, dict.fromkeys(codes)
         self._current: Destination | None = None

@@ -113,7 +113,7 @@ class Run:
                 if not all(map(Log.agrees_with, logs, outcome.logs)):
                     (outcome,) = self._outcomes(stages, iter([piece]), logs)
                 for log, found in zip(logs, outcome.logs, strict=True):
-                    self._take_in(log, found, quiet)
+                    self.take_in(log, found, quiet)
                 yield from outcome.chunks
                 if outcome.error:
                     raise outcome.error
@@ -130,7 +130,7 @@ class Run:
         else:
             yield from self.job.threads.map(work, chunks, _is_stalled)
 
-    def _take_in(self, log: Log, found: Log, quiet: bool) -> None:
+    def take_in(self, log: Log, found: Log, quiet: bool) -> None:
         log.merge(found)
         for topic, message in found.notes.items():
             self.job.note(message, topic)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import select
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,10 +19,11 @@ from tfrtool.kernel.values import HEADER, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import natural_order, split_compression
-from tfrtool.records.staging import Staging, inode_of, is_direct
+from tfrtool.records.staging import Staging, identity_of, is_direct
+from tfrtool.records.storage import facts_of, storage_for
 from tfrtool.records.writer import open_writer
 from tfrtool.stages.parts import Parts
-from tfrtool.wording import counted, listed, printable
+from tfrtool.wording import counted, listed, printable, redacted
 
 
 class Written(NamedTuple):
@@ -51,7 +52,7 @@ class _File:
     def __init__(self, sink: Sink, path: str, compression: str, part: int | None, provisional: bool = False) -> None:
         self.target = sink.staging.create(path, provisional)
         self.part, self.records = part, 0
-        is_terminal = self.target.file.isatty()
+        is_terminal = bool(self.target.file and self.target.file.isatty())
         if is_terminal and (compression != "none" or sink.content.is_binary):
             raise UsageError("binary output would garble the terminal; name a file with -o, or use a pipe")
         self._is_escaped = is_terminal and not sink.content.is_styled
@@ -76,7 +77,9 @@ class Sink:
         self.staging, self.backlog = Staging(), Backlog(job.threads)
         self.files: list[_File] = []
         self._inputs: Sequence[Input] | None = None
-        self._bases: list[str] = []
+        self.bases: list[str] = []  # The outputs' names, before any shard number.
+        self.on_file_done: Callable[[], None] = lambda: None  # Called between files, for `skip_existing`.
+        self._kept: list[str] = []
         self._uncounted: list[tuple[str, list[_File]]] = []  # Shards that are named once their total is known.
 
     def __enter__(self) -> Sink:
@@ -88,33 +91,61 @@ class Sink:
                 with suppress(OSError, Error):
                     self._break_stream(patient=issubclass(failure, Exception))
 
-    def open(self, inputs: Sequence[Input]) -> None:
+    def admit(self, inputs: Sequence[Input]) -> dict[int, str]:
+        """Refuse what would harm the inputs. Where each gets an output, returns those still to write, by number."""
         output, self._inputs = self.output, inputs
-        why_not = (
-            "a conversion"
-            if self.content.is_conversion
-            else "a job that skips damage"
-            if self.job.options.skip_errors
-            else ""
-        )
-        self.staging.protect([item.inode for item in inputs], why_not)
-        if output.manifest and (inode := inode_of(output.manifest)) and any(i.inode == inode for i in inputs):
+        reasons = {
+            "a conversion": self.content.is_conversion,
+            "a job that skips damage": self.job.options.skip_errors,
+            "--skip-existing": output.skip_existing,
+        }
+        self.staging.protect([item.identity for item in inputs], next(filter(reasons.get, reasons), ""))
+        if (
+            output.manifest
+            and (identity := identity_of(output.manifest))
+            and any(i.identity == identity for i in inputs)
+        ):
             raise UsageError(f"{output.manifest} is an input, which the manifest may not replace")
         if output.path and (own := own_outputs(inputs, output.path, self.parts.pattern if self.parts else None)):
             self.job.warn(f"the inputs take in this job's own earlier output, beside its sources: {listed(own)}")
         if output.path and not output.is_per_input:
-            self._root = self._divided(output.path, output.compression_for(output.path))
-            return
+            return {}
         paths = output.paths_for(inputs, self.content.suffix, self.content.is_imported)
-        for path in paths:
-            self.staging.check(path)
+        list(storage_for(paths[0]).each(self.staging.check, paths))
+        found = list(storage_for(paths[0]).each(facts_of, paths)) if output.skip_existing else [None] * len(paths)
+        pairs = enumerate(zip(found, inputs, strict=True))
+        to_write = {
+            number: paths[number] for number, (facts, item) in pairs if not (facts and facts.modified > item.modified)
+        }
+        self._kept = [path for number, path in enumerate(paths) if number not in to_write]
+        if self._kept:
+            self.job.note(
+                f"kept {counted(len(self._kept), 'output')} newer than their inputs; {len(to_write):,} to write"
+            )
+        return to_write
 
-        def open_one(index: int) -> Destination:
-            kept = inputs[index].compression if not self.content.is_conversion else None
+    def route(self, paths: Mapping[int, str], inputs: Mapping[int, Input] | Sequence[Input]) -> None:
+        """Get ready to write: to the output or, with those of `admit`, each input's records to its path."""
+        output = self.output
+
+        def open_one(number: int) -> Destination:
+            if output.skip_existing:
+                self.on_file_done()
+            kept = inputs[number].compression if not self.content.is_conversion else None
             kept = kept if kept in COMPRESSIONS else None
-            return self._divided(paths[index], output.compression or kept or split_compression(paths[index])[1])
+            return self._divided(paths[number], output.compression or kept or split_compression(paths[number])[1])
 
-        self._root = routing.InTurn(routing.file_runs, open_one, range(len(paths)))
+        if output.path and not output.is_per_input:
+            self._root = self._divided(output.path, output.compression_for(output.path))
+        else:
+            self._root = routing.InTurn(routing.file_runs, open_one, paths)
+
+    def open(self, inputs: Sequence[Input]) -> None:
+        self.route(self.admit(inputs), inputs)
+
+    def commit_closed(self) -> None:
+        self.backlog.finish()
+        self.staging.commit()
 
     def _divided(self, path: str, compression: str) -> Destination:
         if not (parts := self.parts):
@@ -123,13 +154,13 @@ class Sink:
             parts.codes,
             lambda: len(parts.names),
             lambda part: self._sharded(part_path(path, parts.names[part]), compression, part),
-            max(1, routing.MOST_OPEN // (self.output.shards or 1)),
+            max(1, storage_for(path).most_open // (self.output.shards or 1)),
             self.job,
         )
 
     def _sharded(self, path: str, compression: str, part: int | None) -> Destination:
         output = self.output
-        self._bases += [] if is_direct(path) else [path]
+        self.bases += [] if is_direct(path) else [path]
         if not output.is_sharded:
             return _File(self, path, compression, part)
         if not (total := output.shards or 0):
@@ -146,7 +177,7 @@ class Sink:
 
         if self.content.is_shuffled and part is None:
             return routing.Series(shard, self._room, total)
-        return routing.Fanout(routing.RoundRobin(total), lambda: total, shard, routing.MOST_OPEN, self.job)
+        return routing.Fanout(routing.RoundRobin(total), lambda: total, shard, storage_for(path).most_open, self.job)
 
     def _room(self, chunk: Chunk, number: int, records: int, size: int) -> int:
         if self.output.shards:
@@ -159,7 +190,8 @@ class Sink:
     def write(self, chunk: Chunk) -> None:
         self._root.write(chunk)
 
-    def commit(self) -> list[Written]:
+    def close(self) -> list[Written]:
+        """Finish the files, which are still under their temporary names."""
         self._root.close()
         self.backlog.finish()
         for path, files in self._uncounted:
@@ -167,20 +199,22 @@ class Sink:
                 file.target.path = shard_path(path, number, len(files))
         names = self.parts.names if self.parts else []
         files = sorted(self.files, key=lambda file: (file.part or 0, natural_order(file.target.path)))
-        written = [Written(f.target.path, f.records, None if f.part is None else names[f.part]) for f in files]
-        if self.output.manifest:
-            target = self.staging.create(self.output.manifest)
-            target.write(manifest_json(written).encode())
-            target.close()
-        self.staging.commit()
+        return [Written(f.target.path, f.records, None if f.part is None else names[f.part]) for f in files]
+
+    def commit(self, written: list[Written]) -> list[Written]:
+        manifest = self.staging.create(self.output.manifest) if self.output.manifest else None
+        if manifest:
+            manifest.write(manifest_json(written, self._kept).encode())
+            manifest.close()
+        self.staging.commit(last=manifest)
         self._settle_older([file.path for file in written] + [self.output.manifest or ""])
         return written
 
     def _settle_older(self, written: list[str]) -> None:
-        older = dict(older_outputs(self._bases, written, self._inputs or ()))
+        older = dict(older_outputs(self.bases, written, self._inputs or ()))
         for path in [path for path, is_input in older.items() if self.output.force and not is_input]:
             with file_errors("remove", path):
-                os.unlink(path)
+                storage_for(path).remove(path)
             del older[path]
         if older:
             advice = "they are inputs, so they are kept" if all(older.values()) else "--force removes them"
@@ -194,14 +228,16 @@ class Sink:
         if not self.files and self._inputs is None and path == "-" and not os.path.isfile("/dev/stdout"):
             _File(self, path, self.output.compression_for(path), None)  # No input was opened, and none is this.
         for file in self.files:
-            if patient or select.select([], [file.target.file], [], 0.2)[1]:
+            if file.target.file and (patient or select.select([], [file.target.file], [], 0.2)[1]):
                 file.writer.write(kernel.frame(Rows.of([bytes(64)]))[0][:HEADER])
                 if patient:
                     file.writer.flush()
 
 
-def manifest_json(written: Sequence[Written]) -> str:
+def manifest_json(written: Sequence[Written], kept: Sequence[str] = ()) -> str:
+    """`kept` are outputs of an earlier run, whose counts are not known."""
     import json
 
-    files = [{key: value for key, value in file._asdict().items() if value is not None} for file in written]
-    return json.dumps({"records": sum(file.records for file in written), "files": files}, indent=2) + "\n"
+    files = [{"path": redacted(f.path), "records": f.records} | ({"part": f.part} if f.part else {}) for f in written]
+    listing = {"records": sum(file.records for file in written), "files": files}
+    return json.dumps(listing | ({"kept": list(map(redacted, kept))} if kept else {}), indent=2) + "\n"

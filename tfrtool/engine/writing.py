@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
+from tfrtool.engine import cluster
+from tfrtool.engine.files import FileReading, require_separable
 from tfrtool.engine.output import Output
 from tfrtool.engine.plan import Plan, require_end
 from tfrtool.engine.runner import Run
@@ -44,6 +47,8 @@ def prepare(plan: Plan, output: Output, last: Stage | None = None, parts: Parts 
         require_end(plan.shape, "writing a file")
     if output.is_per_input and not plan.shape.by_file:
         raise UsageError("records don't keep to their files here, so there can't be a file for each input; use -o FILE")
+    if output.skip_existing:
+        require_separable(plan, plan.stages, "--skip-existing")
     is_shuffled = bool(plan.stages) and isinstance(plan.stages[-1], Shuffle)
     if is_shuffled and not (last or parts or plan.shape.depth):
         plan = plan._replace(stages=(*plan.stages[:-1], plan.stages[-1].but(keeps_origins=False)))
@@ -58,12 +63,26 @@ def prepare(plan: Plan, output: Output, last: Stage | None = None, parts: Parts 
 
 def write(writing: Writing) -> list[Written]:
     plan, output, content, parts = writing
+    if cluster.is_asked(plan.options):
+        from tfrtool.engine.cluster.writing import write as write_on_ray
+
+        return write_on_ray(writing)
     with Job(plan.options) as job, Sink(output, content, parts, job) as sink:
         run = Run(plan, job, lossy=content.suffix is not None)
-        sink.open(run.reading.inputs)
+        paths = sink.admit(run.reading.inputs)
+        if output.skip_existing and isinstance(run.reading, FileReading):
+            run.reading.numbers = list(paths)
+            sink.on_file_done = partial(_commit_so_far, run, sink)
+        sink.route(paths, run.reading.inputs)
         with closing(run.chunks()) as chunks:
             for chunk in chunks:
                 sink.write(chunk)
         run.conclude()
         job.tell_skipped()
-        return sink.commit()
+        return sink.commit(sink.close())
+
+
+def _commit_so_far(run: Run, sink: Sink) -> None:
+    if len(sink.files) == 1:  # A misspelt name must not leave outputs that the next run would keep.
+        run.conclude()
+    sink.commit_closed()

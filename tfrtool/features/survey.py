@@ -37,6 +37,11 @@ class Survey:
                 if len(self.features) > MAX_NAMES:
                     raise DataError(place, f"over the limit of {MAX_NAMES:,} feature names; --select fewer")
 
+    def part(self) -> Survey:
+        return Survey()
+
+    absorb = merge
+
     def column(self, key: Key) -> Tally:
         """The feature's tally, for a caller that needs it to have one kind."""
         found = [entry for kind, entry in self.features[key].items() if kind != NONE]

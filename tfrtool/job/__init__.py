@@ -6,9 +6,9 @@ import os
 import warnings
 from collections.abc import Hashable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from tfrtool.errors import DataWarning
+from tfrtool.errors import DataWarning, UsageError
 from tfrtool.job.threads import Threads
 from tfrtool.wording import counted, size_text
 
@@ -38,6 +38,8 @@ class Options(NamedTuple):
     skip_errors: bool = False
     fix_bits: bool = False
     rules: tuple[str, ...] | None = None  # The optimiser's; None is all of them.
+    engine: str = "local"
+    address: str | None = None  # Of a Ray cluster.
     reporter: Reporter = Reporter()
 
 
@@ -54,6 +56,8 @@ def salt_of(*facts: int | str) -> int:
 
 class Job:
     def __init__(self, options: Options) -> None:
+        if options.engine != "local":
+            raise UsageError("this job can't run on Ray; leave out --engine")
         self.options = options
         self.threads = Threads(options.jobs or usable_cores())
         self.chunk_bytes = int(os.environ.get("TFRTOOL_CHUNK_BYTES") or 1 << 20)
@@ -63,7 +67,7 @@ class Job:
         self.cleanup = ExitStack()  # Runs once the threads have stopped.
         self._said: set[Hashable] = set()
 
-    def __enter__(self) -> Job:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: Any) -> None:

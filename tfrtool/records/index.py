@@ -40,7 +40,7 @@ class Offsets:
         self.input, self.job = item, job
         self.known = array("q", [0])
         self.is_indexed = False
-        stems = dict.fromkeys([item.path, os.path.splitext(item.path)[0]])
+        stems = dict.fromkeys([item.name, os.path.splitext(item.name)[0]])
         for index in (Input(stem + suffix) for stem in stems for suffix in SUFFIXES):
             if index.size is not None and not self.is_indexed:
                 self._load(index)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import BinaryIO
@@ -10,102 +9,79 @@ from typing import BinaryIO
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.records import names
 from tfrtool.records.names import Shard
-from tfrtool.wording import counted, listed
+from tfrtool.records.storage import Facts, Storage, facts_of, is_hidden, is_url, storage_for
+from tfrtool.wording import counted, listed, redacted
 
 
 class Input:
-    """One file or pipe. Reading it fills in `compression`, `members`, `bytes_read` and `corrected`."""
+    """One file, object or pipe. Reading it fills in `compression`, `members`, `bytes_read` and `corrected`."""
 
-    def __init__(self, path: str, root: str | None = None) -> None:
-        """`root` is the folder that was searched, where a pattern or directory gave the path."""
-        self.path, self.found = path, root is not None
-        self.relative = os.path.basename(path) if root is None else os.path.relpath(path, root or ".")
+    def __init__(self, name: str, root: str | None = None, facts: Facts | None = None) -> None:
+        """`root` is the folder that was searched, where a pattern or directory gave the name."""
+        self.name, self.found, self.is_remote = name, root is not None, is_url(name)
+        self.path = redacted(name) if self.is_remote else name  # For messages.
+        self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0
-        self.size: int | None = None  # Known for what can be read again: a regular file that we open.
-        self.inode: tuple[int, int] | None = None
-        self.exists, self.modified = False, 0.0
-        try:
-            status = os.fstat(0) if path == "-" else os.stat(path)
-        except OSError:
-            return  # Reading it will say why.
-        self.exists, self.modified = True, status.st_mtime
-        if stat.S_ISREG(status.st_mode):
-            self.inode = status.st_dev, status.st_ino
-            self.size = None if path == "-" else status.st_size
+        facts = facts or facts_of(name)
+        self.exists, self.facts = facts is not None, facts or Facts()  # If it does not, reading it will say why.
+        self.size, self.identity, self.modified = self.facts.size, self.facts.identity, self.facts.modified
 
-    def open(self) -> BinaryIO:
+    def open(self, is_ahead: bool = True) -> BinaryIO:
         with file_errors("read", self.path):
-            return open(0 if self.path == "-" else self.path, "rb", 0, closefd=self.path != "-")
+            return storage_for(self.name).open(self.name, self.facts, is_ahead)
 
 
 def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None) -> list[Input]:
     """A directory gives its record files or else, with `suffixes`, the files that have one, or with () all."""
 
-    def is_wanted(name: str) -> bool:
+    def is_wanted(path: str) -> bool:
+        name = os.path.basename(path)
         return not names.is_sidecar(name) if suffixes is None else not suffixes or names.extension(name) in suffixes
 
     return [item for pattern in patterns for item in _expand(pattern, is_wanted)]
 
 
 def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
-    if pattern != "-" and os.path.isdir(pattern):
-        paths, root = list(_walk(pattern, is_wanted)), pattern
-    elif pattern == "-" or os.path.lexists(pattern):
-        return [Input(pattern)]
-    elif "://" in pattern:
-        raise UsageError(f"{pattern.partition('://')[0]}:// URLs can't be read; pipe the object in instead")
-    elif shards := re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern):
-        if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:
-            raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
-        return [Input(str(Shard(shards[1], number, total, shards[3] or ""))) for number in range(total)]
-    elif magic := re.search(r"[*?[]", pattern):
-        paths, root = _glob(pattern, is_wanted), os.path.dirname(pattern[: magic.start()])
-    else:
-        return [Input(pattern)]
-    if not paths:
+    storage, facts = storage_for(pattern), facts_of(pattern)
+    shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), re.search(r"[*?[]", pattern)
+    with file_errors("list", redacted(pattern)):
+        if facts and facts.is_folder and pattern != "-":
+            found, root = {path: known for path, known in storage.walk(pattern) if is_wanted(path)}, pattern
+        elif facts or not (shards or magic) or storage.is_name(pattern):
+            return [Input(pattern, facts=facts)]
+        elif shards:
+            if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:
+                raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
+            return list(storage.each(Input, (str(Shard(shards[1], n, total, shards[3] or "")) for n in range(total))))
+        elif magic:
+            found, root = dict(_matches(storage, pattern, is_wanted)), os.path.dirname(pattern[: magic.start()])
+    if not found:
         raise FileError(f"no files to read in {pattern}" if root == pattern else f"no files match {pattern}")
-    return [Input(path, root) for path in sorted(paths, key=names.natural_order)]
+    return list(storage.each(lambda path: Input(path, root, found[path]), sorted(found, key=names.natural_order)))
 
 
-def _glob(pattern: str, is_wanted: Callable[[str], bool]) -> list[str]:
-    from glob import iglob
-
-    paths: set[str] = set()
-    for match in iglob(pattern, recursive=True):
-        if not os.path.isdir(match):
-            paths.add(match)
-        elif "**" not in pattern or pattern.endswith("/"):  # Otherwise the pattern itself picks what is inside.
-            paths.update(() if names.is_hidden(os.path.basename(match)) else _walk(match, is_wanted))
-    return list(paths)
-
-
-def _walk(folder: str, is_wanted: Callable[[str], bool], above: tuple[str, ...] = ()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # A link leads back up.
-        return
-    with file_errors("list", folder), os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not names.is_hidden(entry.name)]
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, is_wanted, (*above, real))
-        elif is_wanted(entry.name):
-            yield entry.path
+def _matches(storage: Storage, pattern: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Facts | None]]:
+    takes_folders = "**" not in pattern or pattern.endswith("/")  # Otherwise the pattern itself picks what is inside.
+    for path, facts in storage.glob(pattern):
+        if not (facts and facts.is_folder):
+            yield path, facts
+        elif takes_folders and not is_hidden(os.path.basename(path)):
+            yield from (found for found in storage.walk(path) if is_wanted(found[0]))
 
 
 def require_all(inputs: Sequence[Input]) -> None:
     """Fail on a missing file now, not after reading the ones before it."""
     for item in inputs:
         if not item.exists and item.path != "-":
-            with file_errors("read", item.path):
-                os.stat(item.path)
+            item.open().close()
 
 
 def _shard_sets(inputs: Sequence[Input]) -> dict[Shard, dict[int, Input]]:
     """Each set, under the name of its shard 0."""
     sets: dict[Shard, dict[int, Input]] = {}
     for item in inputs:
-        if shard := Shard.parse(os.path.normpath(item.path)):
+        if shard := Shard.parse(names.normal(item.path)):
             sets.setdefault(shard._replace(number=0), {})[shard.number] = item
     return sets
 
@@ -142,7 +118,7 @@ def doublings(inputs: Sequence[Input]) -> Iterator[str]:
             yield f"shards of {stem} have different totals ({sets}): records may be read twice"
     spellings: dict[str, list[str]] = {}
     for item in inputs:
-        spellings.setdefault(names.split_compression(os.path.normpath(item.path))[0], []).append(item.path)
+        spellings.setdefault(names.split_compression(names.normal(item.path))[0], []).append(item.path)
     if twins := [paths for paths in spellings.values() if len(paths) > 1]:
         more = f", and so are {counted(len(twins) - 1, 'more pair')}" if len(twins) > 1 else ""
         yield f"both {twins[0][0]} and {twins[0][1]} are inputs{more}: records may be read twice"

@@ -11,7 +11,7 @@ from tfrtool.records.inputs import Input
 T = TypeVar("T")
 
 WORTH_A_THREAD = 1 << 17
-MOST_LANES = 32
+MOST_LANES, REMOTE_LANES = 32, 24
 
 
 def lanes(
@@ -21,12 +21,14 @@ def lanes(
 
     A pipe is read by the caller itself, when its turn comes, so that nothing is left blocked on it.
     """
-    width = min(job.threads.count, MOST_LANES)
     started: deque[Ahead[T] | Generator[T]] = deque()
     try:
         for index, item in enumerate(inputs):
+            width = min(job.threads.count, MOST_LANES)
+            if item.is_remote and width > 1:  # They wait more than they work. `head` should not start them all.
+                width = max(width, min(2 + 8 * index, REMOTE_LANES))
             for upcoming in range(index + len(started), min(index + width, len(inputs))):
-                is_ahead = width > 1 and (inputs[upcoming].size or 0) >= WORTH_A_THREAD
+                is_ahead = width > 1 and (inputs[upcoming].size or 0) >= (1 if item.is_remote else WORTH_A_THREAD)
                 started.append(Ahead(read(upcoming), depth) if is_ahead else read(upcoming))
             yield item, started[0]
             started.popleft().close()

@@ -14,8 +14,8 @@ _SIDECAR_SUFFIXES = (
 _SIDECAR_NAMES = r"(readme|licen[cs]e|copying|notice|citation|makefile|md5sums|sha\d+sums)(\.\w+)?"
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+def normal(path: str) -> str:
+    return path if "://" in path else os.path.normpath(path)
 
 
 def is_sidecar(name: str) -> bool:
@@ -66,7 +66,7 @@ class Shard(NamedTuple):
     @classmethod
     def set_of(cls, path: str) -> "Shard | None":
         """Its set, under the name of shard 0."""
-        shard = cls.parse(os.path.normpath(path))
+        shard = cls.parse(normal(path))
         return shard and shard._replace(number=0)
 
     def __str__(self) -> str:

@@ -22,7 +22,7 @@ class Reader:
         self.position = item.bytes_read = 0
         self.end: int | None = None  # Where to stop, if before the end of the file.
         self._unread = memoryview(b"")
-        self._file: Any = file or item.open()
+        self._file: Any = file or item.open(is_sequential)
 
     def close(self) -> None:
         self._file.close()
@@ -64,7 +64,7 @@ class Reader:
 
     def is_stalled(self) -> bool:
         """Whether a pipe has nothing to give for now."""
-        if self.seekable or self._unread or not hasattr(select, "poll"):
+        if self.seekable or self.input.is_remote or self._unread or not hasattr(select, "poll"):
             return False
         poll = select.poll()
         poll.register(self._file, select.POLLIN)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import os
+import select
 import signal
-import stat
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import BinaryIO
 
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.kernel.values import Buffer
 from tfrtool.records.names import MAX_FILES
+from tfrtool.records.storage import facts_of, is_url, storage_for
 
-Inode = tuple[int, int]
 
-
-def inode_of(path: str) -> Inode | None:
-    try:
-        status = os.fstat(1) if path == "-" else os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def identity_of(path: str) -> Hashable:
+    """Of the file that an output's name stands for now."""
+    if path == "-":
+        with suppress(OSError):
+            status = os.fstat(1)
+            return status.st_dev, status.st_ino
+    return (facts := facts_of(path)) and facts.identity
 
 
 def is_direct(path: str) -> bool:
@@ -32,7 +32,7 @@ def is_direct(path: str) -> bool:
 
 
 @contextmanager
-def _signals_held() -> Iterator[None]:
+def signals_held() -> Iterator[None]:
     """Ctrl-C and SIGTERM wait until the block is done."""
     arrived: list[int] = []
     handlers = {}
@@ -52,34 +52,38 @@ def _signals_held() -> Iterator[None]:
 class Target:
     """One output. Its `path` may still change, within its folder, until the commit."""
 
-    def __init__(self, path: str, file: BinaryIO, temporary: str | None) -> None:
+    def __init__(self, path: str, file: BinaryIO | None, temporary: str | None) -> None:
         self.path, self.file, self.temporary = path, file, temporary
+        # A request that is cut off could start an upload that nobody knows of.
+        self._guard = signals_held if is_url(path) else nullcontext
 
     def write(self, data: Buffer) -> None:
+        assert self.file
         view = memoryview(data)
-        with file_errors("write", "standard output" if self.path == "-" else self.path):
+        with self._guard(), file_errors("write", "standard output" if self.path == "-" else self.path):
             while view:
                 count: int | None = self.file.write(view)
                 if count is None:  # Someone left the pipe non-blocking.
-                    import select
-
                     select.select([], [self.file], [])
                 view = view[count or 0 :]
 
     def close(self) -> None:
-        with file_errors("write", self.path):
+        assert self.file
+        with self._guard(), file_errors("write", self.path):
             self.file.close()
+        self.file = None
 
 
 class Staging:
     """A context that removes what was not committed, and the folders made for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = ".tfrtool-") -> None:
+        self.prefix = prefix
         self.targets: list[Target] = []
-        self._folders: list[str] = []
+        self.made_folders: list[str] = []
         self.protect((), "")
 
-    def protect(self, inputs: Collection[Inode | None], why_not_in_place: str) -> None:
+    def protect(self, inputs: Collection[Hashable], why_not_in_place: str) -> None:
         """Inputs are never appended to. With a reason, they are not replaced either."""
         self._inputs, self._why_not_in_place = set(inputs) - {None}, why_not_in_place
 
@@ -87,25 +91,26 @@ class Staging:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        with _signals_held():
+        with signals_held():
             for target in self.targets:
+                storage = storage_for(target.path)
                 with suppress(OSError):
-                    target.file.close()
-                if target.temporary:
-                    with suppress(OSError):
-                        os.unlink(target.temporary)
-            for folder in reversed(self._folders):
+                    if target.file:
+                        storage.abort(target.file)
+                with suppress(OSError):
+                    if target.temporary:
+                        storage.remove(target.temporary)
+            for folder in sorted(self.made_folders, reverse=True):
                 with suppress(OSError):
                     os.rmdir(folder)
 
     def check(self, path: str) -> None:
         if path != "-" and os.path.isdir(path):
             raise UsageError(f"{path} is a folder; for a file for each input, end it with a slash: {path}/")
-        if inode_of(path) in self._inputs:
+        if (self._why_not_in_place or is_direct(path)) and identity_of(path) in self._inputs:
             if is_direct(path):
                 raise UsageError("the output is redirected into an input; name it with -o instead")
-            if self._why_not_in_place:
-                raise UsageError(f"{path} is an input, which {self._why_not_in_place} may not replace")
+            raise UsageError(f"{path} is an input, which {self._why_not_in_place} may not replace")
 
     def create(self, path: str, provisional: bool = False) -> Target:
         """With `provisional`, the path only gives the folder, and a name for messages."""
@@ -118,36 +123,34 @@ class Staging:
                 file = open(1 if path == "-" else path, "ab", 0, closefd=path != "-")  # noqa: SIM115
                 self.targets.append(Target(path, file, None))
                 return self.targets[-1]
-            folder = os.path.dirname(os.path.abspath(path) if provisional else os.path.realpath(path))
-            temporary = os.path.join(folder, f".tfrtool-{os.urandom(8).hex()}.tmp")
-            with _signals_held():
-                self._make_folder(folder)
-                self.targets.append(Target(path, open(temporary, "xb", 0), temporary))  # noqa: SIM115
+            storage = storage_for(path)
+            folder = storage.resolved(os.path.dirname(path)) if provisional else os.path.dirname(storage.resolved(path))
+            temporary = os.path.join(folder, f"{self.prefix}{os.urandom(8).hex()}.tmp")
+            with signals_held():
+                self.targets.append(Target(path, storage.create(temporary, self.made_folders), temporary))
         return self.targets[-1]
 
-    def _make_folder(self, folder: str) -> None:
-        if not os.path.lexists(folder):
-            self._make_folder(os.path.dirname(folder))
-            with suppress(FileExistsError):  # Another job of the same `make -j` may be first.
-                os.mkdir(folder)
-                self._folders.append(folder)
-
-    def commit(self) -> None:
-        """Rename the closed files in the order they were made, after checking all that could stop that."""
+    def commit(self, last: Target | None = None) -> None:
+        """Rename the closed files, and then `last`, after checking all that could stop that."""
         moves: dict[str, Target] = {}
         for target in self.targets:
-            if target.temporary:
+            if target.temporary and not target.file:
                 self.check(target.path)
-                with file_errors("write", target.path), suppress(FileNotFoundError):
-                    status = os.stat(target.path)
-                    if not stat.S_ISREG(status.st_mode):
-                        raise FileError(f"can't write {target.path}: it is not a regular file")
-                    os.chmod(target.temporary, stat.S_IMODE(status.st_mode))
-                if moves.setdefault(os.path.realpath(target.path), target) is not target:
-                    raise UsageError(f"two outputs would be named {target.path}")
-        with _signals_held():
-            for real, target in moves.items():
+                storage = storage_for(target.path)
                 with file_errors("write", target.path):
-                    os.replace(target.temporary or "", real)
-                target.temporary = None
-            self._folders.clear()
+                    storage.prepare_move(target.temporary, target.path)
+                if moves.setdefault(storage.resolved(target.path), target) is not target:
+                    raise UsageError(f"two outputs would be named {target.path}")
+        with signals_held():
+            for batch in ([m for m in moves.items() if (m[1] is last) == is_last] for is_last in (False, True)):
+                for _ in storage_for(batch[0][0]).each(_move, batch) if batch else ():
+                    pass
+            self.targets = [target for target in self.targets if target.file or target.temporary]
+            self.made_folders.clear()
+
+
+def _move(move: tuple[str, Target]) -> None:
+    real, target = move
+    with file_errors("write", target.path):
+        storage_for(real).move(target.temporary or "", real)
+    target.temporary = None

@@ -46,10 +46,10 @@ class Stream:
                         data = data[copy.write(data) :]
         return copy
 
-    def stored(self) -> IO[bytes]:
+    def stored(self, is_ahead: bool = True) -> IO[bytes]:
         """The bytes as they are, in a file to seek in and to close."""
         if not self._copy:
-            return self.input.open()
+            return self.input.open(is_ahead)
         self._copy.seek(0)
         return open(self._copy.fileno(), "rb", 0, closefd=False)
 

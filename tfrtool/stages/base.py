@@ -90,6 +90,7 @@ class Stage:
     orders = False  # It gives every element, untouched, in an order that leaving out others would not change.
     carries = False  # It holds or copies records whole, so smaller ones make it cheaper.
     narrows = False  # All that it does is remove features.
+    is_per_file = False  # Though not record by record, it treats each file on its own.
     is_random = False
     runs_python = False
     in_workers = False
@@ -124,6 +125,10 @@ class Stage:
     def names_after(self, names: set[str]) -> set[str]:
         """Features known to be in its output, given some of its input."""
         return {name for name in names if not self.changes(name)}
+
+    def packed(self) -> Self:
+        """For a task on another machine, which is itself a worker process."""
+        return self
 
     def prepare(self) -> None:
         """Called before any work, where `apply` will run."""

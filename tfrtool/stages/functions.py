@@ -8,10 +8,11 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from copy import copy
 from functools import cache, reduce
 from typing import Any
 
-from tfrtool.errors import UsageError
+from tfrtool.errors import UsageError, file_errors
 from tfrtool.wording import nearest
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -34,7 +35,7 @@ def own_frames(error: BaseException) -> str:
 
 
 @cache
-def _module(where: str) -> Any:
+def _module(where: str, source: bytes | None) -> Any:
     if not where.endswith(".py"):
         sys.path.append(os.getcwd())
         return importlib.import_module(where)
@@ -44,26 +45,29 @@ def _module(where: str) -> Any:
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(name, module)
-    spec.loader.exec_module(module)
+    if source is None:
+        spec.loader.exec_module(module)
+    else:
+        exec(compile(source, where, "exec"), vars(module))
     return module
 
 
-def load_module(where: str) -> Any:
+def load_module(where: str, source: bytes | None = None) -> Any:
     """From a file's path, or a module's name, which may be in the current folder."""
     try:
-        return _module(where)
+        return _module(where, source)
     except (Exception, SystemExit) as error:
         raise UsageError(f"can't load {where}: {own_frames(error)}") from None
 
 
 @cache
-def _load(recipe: str | bytes) -> Callable[..., Any]:
+def _load(recipe: str | bytes, source: bytes | None) -> Callable[..., Any]:
     if isinstance(recipe, bytes):
         import pickle
 
         return pickle.loads(recipe)  # type: ignore[no-any-return]
     where, _, name = recipe.rpartition(":")
-    module = load_module(where)
+    module = load_module(where, source)
     function = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if not callable(function):
         known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
@@ -76,6 +80,7 @@ class Function:
 
     def __init__(self, given: Callable[..., Any] | str, parallel: bool) -> None:
         self._given: Callable[..., Any] | str | bytes = given
+        self._source: bytes | None = None
         self.name = given if isinstance(given, str) else getattr(given, "__name__", "function")
         if isinstance(given, str):
             where, _, name = given.rpartition(":")
@@ -91,5 +96,13 @@ class Function:
             except Exception as error:
                 raise UsageError(f"{self.name} can't be sent to worker processes: {error}") from None
 
+    def packed(self) -> Function:
+        """For another machine, with the text of its file."""
+        other = copy(self)
+        if isinstance(self._given, str) and (where := self._given.rpartition(":")[0]).endswith(".py"):
+            with file_errors("read", where), open(where, "rb") as file:
+                other._source = file.read()
+        return other
+
     def load(self) -> Callable[..., Any]:
-        return self._given if callable(self._given) else _load(self._given)
+        return self._given if callable(self._given) else _load(self._given, self._source)

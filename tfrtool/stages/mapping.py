@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from tfrtool import kernel
 from tfrtool.features.refusals import reason_for, refusals
@@ -25,6 +25,9 @@ class Map(Stage):
 
     def changes(self, name: str) -> bool:
         return True
+
+    def packed(self) -> Self:
+        return self.but(function=self.function.packed(), in_workers=False)
 
     def prepare(self) -> None:
         self.function.load()

@@ -24,7 +24,7 @@ def recut(chunks: Iterable[Chunk], size: int, most: int = 1 << 32) -> Iterator[C
 
 
 class Recut(Stage):
-    mode, label = Mode.SEQUENTIAL, "recut"
+    mode, label, is_per_file = Mode.SEQUENTIAL, "recut", True
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -108,6 +108,7 @@ class Window(Stage):
         self.shift = at_least(1, "the shift", size if shift is None else shift)
         self.span = at_least(1, "the size times the stride", (size - 1) * stride + 1)
         self.drop_remainder, self.per_file = drop_remainder, per_file
+        self.is_per_file = per_file
         self.key = None if by is None else KeyByFeature(by)
         if self.key:
             self.reads, self.needs = self.key.reads, self.key.needs

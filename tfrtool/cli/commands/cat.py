@@ -13,7 +13,7 @@ def _spans(text: str) -> list[tuple[int, int]]:
     return [(int(m[1]), int(m[2] or (-1 if m[0].endswith("-") else m[1]))) for m in matches if m]
 
 
-@command(Takes.PRINTING)
+@command(Takes.PRINTING | Takes.CLUSTER)
 @click.option(
     "--records",
     type=Parsed("5,10-20,-1", _spans),

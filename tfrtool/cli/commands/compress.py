@@ -5,7 +5,7 @@ from tfrtool.errors import UsageError
 from tfrtool.records.names import split_compression
 
 
-@command(Takes.WRITING)
+@command(Takes.WRITING | Takes.CLUSTER)
 @click.option("-d", "--decompress", is_flag=True, help="The same as --compression none.")
 @click.option("-f", "--force", is_flag=True, help="Replace a file beside an input, and remove older shards.")
 def compress(request: Request, decompress: bool, force: bool) -> None:

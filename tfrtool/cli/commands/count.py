@@ -5,7 +5,7 @@ from tfrtool.cli.terminal import report, report_counts, report_json
 from tfrtool.engine import counting
 
 
-@command(Takes.STAGES)
+@command(Takes.STAGES | Takes.CLUSTER)
 @click.option("--per-file", is_flag=True, help="List each file's count, then the total.")
 @click.option("--json", "as_json", is_flag=True, help="Give the total, and each file's compression, count and size.")
 def count(request: Request, per_file: bool, as_json: bool) -> None:

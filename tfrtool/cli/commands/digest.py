@@ -7,7 +7,7 @@ from tfrtool.engine.reducing import reduced
 from tfrtool.stages.keys import content_hashes
 
 
-@command(Takes.STAGES)
+@command(Takes.STAGES | Takes.CLUSTER)
 @click.option("--ignore-order", is_flag=True, help="Give the same for any order of the records.")
 @click.option("--json", "as_json", is_flag=True, help="Give the digest and the number of records as JSON.")
 def digest(request: Request, ignore_order: bool, as_json: bool) -> None:

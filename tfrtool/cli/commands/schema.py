@@ -21,7 +21,7 @@ def _text(schema: Schema, format_: str) -> str:
     return file.to_json(schema) if format_ == "json" else tf_spec.to_python(schema)
 
 
-@command(Takes.STAGES)
+@command(Takes.STAGES | Takes.CLUSTER)
 @click.option(
     "--format",
     "format_",

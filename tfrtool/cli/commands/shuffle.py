@@ -4,7 +4,7 @@ from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.terminal import say
 
 
-@command(Takes.WRITING)
+@command(Takes.WRITING | Takes.CLUSTER)
 def shuffle(request: Request) -> None:
     """Put all records in a uniformly random order.
 

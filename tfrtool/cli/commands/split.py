@@ -13,7 +13,7 @@ from tfrtool.wording import counted, listed
 _FRACTIONS = Parsed("NAME=FRACTION,...", lambda text: {name: fraction(f) for name, f in pairs(text).items()})
 
 
-@command(Takes.WRITING)
+@command(Takes.WRITING | Takes.CLUSTER)
 @click.option(
     "--fractions", type=_FRACTIONS, help="Parts at random, as in train=0.8,val=0.1,test=0.1. --seed fixes them."
 )

@@ -7,7 +7,7 @@ from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.terminal import report, report_json
 
 
-@command(Takes.STAGES)
+@command(Takes.STAGES | Takes.CLUSTER)
 @click.option("--json", "as_json", is_flag=True, help="Give all the figures as JSON, with quantiles and histograms.")
 def stats(request: Request, as_json: bool) -> None:
     """Show how each feature's values are spread.

@@ -6,7 +6,7 @@ from tfrtool.records.names import extension
 from tfrtool.stages.to_csv import ToCsv
 
 
-@command(Takes.STAGES | Takes.OUTPUT)
+@command(Takes.STAGES | Takes.OUTPUT | Takes.CLUSTER)
 @click.option(
     "--lists",
     type=choice("json", "columns"),

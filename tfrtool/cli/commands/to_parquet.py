@@ -4,7 +4,7 @@ from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.options import REPORT_PATH, choice
 
 
-@command(Takes.STAGES)
+@command(Takes.STAGES | Takes.CLUSTER)
 @click.option(
     "-o", "--output", type=REPORT_PATH, default="-", help="The file to write. The default is standard output."
 )

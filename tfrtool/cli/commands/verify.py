@@ -8,6 +8,7 @@ from tfrtool.checks.report import FileReport, Report
 from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH, choice
 from tfrtool.cli.terminal import report, report_json
+from tfrtool.engine import cluster
 from tfrtool.engine.output import COMPRESSIONS
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
@@ -32,7 +33,7 @@ def _payload_checks(
     return PayloadChecks(parse or request.values["type"] in ("example", "sequence"), schema, allow_extra, images)
 
 
-@command(Takes.NOTHING)
+@command(Takes.CLUSTER)
 @click.option("--parse", is_flag=True, help="Check that each payload is an Example or SequenceExample.")
 @click.option("--schema", type=click.Path(), help="Check features against this file from `schema`, or a schema.pbtxt.")
 @click.option("--allow-extra", is_flag=True, help="Allow features that are not in the schema.")
@@ -83,8 +84,11 @@ def verify(
             with suppress(BrokenPipeError):  # The exit code is still wanted.
                 request.reporter.aside(report, "\n".join(file.lines()))
 
-    with request.reporter.watch(prints_data=False), Job(request.data().plan.options) as job:
-        checks.verify(request.inputs, job, demands, found, show)
+    options, check = request.data().plan.options, checks.check_files
+    if cluster.is_asked(options):
+        from tfrtool.engine.cluster.driver import check_files as check
+    with request.reporter.watch(prints_data=False), Job(options._replace(engine="local")) as job:
+        checks.verify(request.inputs, job, demands, found, show, check)
     with suppress(BrokenPipeError):
         if junit is not None:
             request.save(junit, found.as_junit())

@@ -5,7 +5,7 @@ from tfrtool.cli.joining import Joining, joining_options
 from tfrtool.cli.options import FEATURE, N
 
 
-@command(Takes.PRINTING | Takes.REMAINDER)
+@command(Takes.PRINTING | Takes.REMAINDER | Takes.CLUSTER)
 @click.option("--size", type=N, required=True, help="Records in a window.")
 @click.option("--shift", type=N, help="Records from one window's start to the next. The default is the size.")
 @click.option("--stride", type=N, default=1, help="Take every Nth record within a window.")

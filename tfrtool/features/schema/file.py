@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 from tfrtool.errors import UsageError, file_errors
 from tfrtool.features.schema import Rule, Schema
 from tfrtool.features.spec import kind_named
+from tfrtool.records.inputs import Input
 from tfrtool.wording import nearest
 
 VERSION = 1
@@ -111,7 +113,7 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read(path: str) -> Schema:
     """Ours, or TensorFlow Metadata's in text format."""
-    with file_errors("read", path), open(path, "rb") as file:
+    with file_errors("read", path), io.BufferedReader(Input(path).open()) as file:  # type: ignore[type-var]
         data = file.read(1 << 26)
     try:
         text = data.decode(json.detect_encoding(data))

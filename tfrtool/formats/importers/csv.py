@@ -145,8 +145,12 @@ class CsvImporter(Importer):
             if options.header and all(re.fullmatch(r"\s*[-+]?[\d.]*\s*", cell) for cell in layout.first_row):
                 job.warn(f"{stream.path}: the header holds only numbers; if it is data, use --no-header")
 
+            is_spaced = all(cell.startswith(" ") for cell in layout.first_row[1:])  # As in `a, b, c`.
+
             def run(block: Block) -> tuple[_Table, Any]:
                 table = self._parsed(names, layout.delimiter, stream.path, block)
+                if is_spaced:
+                    table.columns.update({name: pc.utf8_ltrim(table.columns[name], " ") for name in names[1:]})
                 return table._replace(columns=dict.fromkeys(names)), work(table)
 
             yield from job.threads.map(run, blocks(file, layout.body, layout.delimiter, job.chunk_bytes, stream.path))

@@ -78,7 +78,7 @@ def lay_out(
     lines = list(islice(file, 4 * _ROWS_SEEN))
     while (text := "".join(lines)) and not text.strip(DELIMITERS + " \r\n"):
         skip_lines, lines = skip_lines + len(lines), list(islice(file, 4 * _ROWS_SEEN))
-    if "\0" in text[:100]:
+    if "\0" in text[:4]:
         raise Error(f"{path} has zero bytes, so it is binary or in another encoding; {ENCODING_ADVICE}")
     found = {d: _rows(text, d) for d in dict.fromkeys(given or usual + DELIMITERS)}
     starts = {delimiter: _table_start(rows) for delimiter, rows in found.items()}

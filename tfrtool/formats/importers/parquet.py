@@ -108,7 +108,7 @@ class ParquetImporter(Importer):
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         try:
-            with stream.stored() as stored:
+            with stream.stored(is_ahead=False) as stored:
                 batches = self._batches(pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False), job)
                 for frames, changes, rounded in job.threads.map(partial(_converted, stream.path), batches):
                     if changes:

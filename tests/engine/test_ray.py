@@ -1,0 +1,122 @@
+"""A cluster of two nodes on loopback, over the S3 server, gives what the local engine does."""
+
+import gzip
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+from support import framed, needs_module
+
+pytestmark = [needs_module("ray"), pytest.mark.xdist_group("servers")]
+
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+node = {"num_cpus": 1, "object_store_memory": 100_000_000}
+cluster = Cluster(True, head_node_args={"include_dashboard": False, **node})
+cluster.add_node(**node)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+FUNCTIONS = """
+import os, signal
+
+def double(record):
+    print("chatter")
+    return [record, record] if record["id"][0] % 7 == 0 else record
+
+def die_once(record):
+    if record["id"] == [700] and not os.path.exists("died"):
+        open("died", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return record
+"""
+
+
+@pytest.fixture(scope="module")
+def address(s3_server):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=os.environ | s3_server.environment, **pipes) as process:
+        yield process.stdout.readline().strip()
+
+
+@pytest.fixture
+def work(work, s3):
+    rng = random.Random(0)
+    work.put("f.py", FUNCTIONS)
+    for number in range(5):
+        data = framed(
+            {"k": rng.randrange(3), "id": 300 * number + n, "x": rng.random(), "t": "w" * n}
+            for n in range(300 * (number != 3))
+        )
+        s3.put(f"in/part-{number}", gzip.compress(data) if number % 2 else data)
+    return work
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "cat {in} --where k>0 --sample 0.8 --map f.py:double -o {out}/x.gz",
+        "compress {in} -o {out}/",
+        "split {in} --fractions a=0.7,b=0.3 --by id --shards 2 -o {out}/x",
+        "split {in} --partition-by k --shard-size 20kB -o {out}/x.zz",
+        "split {in} --shards 35 -o {out}/x",
+        "shuffle {in} --seed 1 --shards 3 --memory 100kB -o {out}/x",
+        "shuffle {in} --seed 2 --shard-records 500 -o {out}/x.jsonl",
+        "to-parquet {in} -o {out}/x",
+    ],
+    ids=lambda job: "-".join(job.split()[:3:2]),
+)
+def test_files_are_the_same_bytes(work, s3, address, job):
+    for name, engine in (("local", ""), ("ray", f"--engine ray --address {address}")):
+        work.run(
+            job.replace("{in}", f"{s3.url}/in").replace("{out}", f"{s3.url}/{name}"),
+            *engine.split(),
+            env={"TFRTOOL_CHUNK_BYTES": "3000"},
+        )
+    assert s3.contents("ray") == s3.contents("local") != {}
+
+
+@pytest.mark.parametrize(
+    "job",
+    ["count --json --where k==1", "verify --parse --json", "schema --json", "stats --json", "digest", "cat --drop t"],
+)
+def test_reports_are_the_same(work, s3, address, job):
+    local, ray = (work.run(f"{job} {s3.url}/in {engine}") for engine in ("", f"--engine ray --address {address}"))
+    assert (ray.out, ray.err) == (local.out, local.err)
+
+
+@pytest.mark.parametrize(
+    "job", ["shuffle --seed 1 --shards 2 --memory 50kB -o {}/x", "cat -o {}/"], ids=["shuffle", "per-file"]
+)
+def test_a_killed_worker_doubles_and_loses_nothing(work, s3, address, job):
+    job = f"{job} {s3.url}/in --map f.py:die_once"
+    work.run(job.format(f"{s3.url}/ray") + f" --engine ray --address {address}")
+    assert (work / "died").exists()
+    work.run(job.format(f"{s3.url}/local"))
+    assert s3.contents("ray") == s3.contents("local")
+    assert s3.open_uploads() == []
+
+
+def test_errors_look_as_they_do_locally_and_leave_nothing(work, s3, address):
+    s3.put("in/part-9", framed([{"k": 1}] * 3)[:-1])
+    for job in (f"cat {s3.url}/in -o {s3.url}/out/", f"count {s3.url}/in --where kk>1 --skip-errors"):
+        assert work.fails(f"{job} --engine ray --address {address}") == work.fails(job)
+    assert s3.contents("out") == {}
+
+
+def test_without_an_address_it_starts_its_own(work):
+    work.write("local", [{"a": 1}] * 4)
+    assert work.run("count local --engine ray").out == "4\n"
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [("count f.py --take 3", "`take 3`"), ("cat f.py --unique -o x", "`unique`"), ("count", "is a pipe")],
+)
+def test_what_can_not_be_distributed_is_refused_up_front(work, job, cause):
+    assert cause in work.fails(f"{job} --engine ray", code=2)

@@ -1,0 +1,168 @@
+"""The driver's side of a job on Ray: it lists the inputs, starts tasks, and takes in their findings in order."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import cache
+from typing import Any
+
+import ray
+
+from tfrtool.checks import verify
+from tfrtool.checks.report import FileReport
+from tfrtool.engine.cluster.task import Findings, Setting, SomeFiles, job_for, run_part
+from tfrtool.engine.files import Files, require_separable
+from tfrtool.engine.optimiser import optimise
+from tfrtool.engine.plan import Plan
+from tfrtool.engine.runner import Run
+from tfrtool.errors import DataError, Error, UsageError
+from tfrtool.features.refusals import kind_clash
+from tfrtool.job import Job, Options
+from tfrtool.records.inputs import Input, total_size
+from tfrtool.stages.base import Stage
+
+TASK_BYTES = 1 << 26  # Small files share a task, up to this.
+
+
+@cache
+def remote(function: Callable[..., Any]) -> Any:
+    return ray.remote(function)
+
+
+@contextmanager
+def connected(options: Options) -> Iterator[None]:
+    """A program that has started Ray itself keeps it. Ray's errors come out as ours."""
+    is_ours = not ray.is_initialized()
+    try:
+        if is_ours:
+            _start(options)
+        yield
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, Error | MemoryError):
+            raise error.cause from None
+        raise Error(f"a Ray task failed: {error.cause!r}") from None
+    except ray.exceptions.RayError as error:
+        raise Error(f"Ray gave up on a task: {str(error).splitlines()[0]}") from None
+    finally:
+        if is_ours:
+            ray.shutdown()
+
+
+def _start(options: Options) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    own: dict[str, Any] = {} if options.address else {"num_cpus": options.jobs, "include_dashboard": False}
+    try:
+        # Workers' output would be printed on standard output, among the data.
+        with redirect_stdout(None):
+            ray.init(options.address or "local", log_to_driver=False, logging_level=logging.ERROR, **own)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Error(f"can't {'reach' if options.address else 'start'} Ray: {str(error).splitlines()[0]}") from None
+    if signal.getsignal(signal.SIGTERM) is not handler:  # Ray's would exit without our clean-up.
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _setting(job: Job, lossy: bool) -> Any:
+    options = job.options._replace(jobs=1, rules=(), reporter=Options().reporter)
+    return ray.put(Setting(options, lossy, job.paths, os.getcwd(), job.chunk_bytes))
+
+
+def _require_files(inputs: Sequence[Input]) -> None:
+    for item in inputs:
+        if item.size is None and item.exists:
+            raise UsageError(f"Ray needs files that every node can read, and {item.path} is a pipe")
+
+
+def _batches(inputs: Mapping[int, Input]) -> list[dict[int, Input]]:
+    """Runs of files, small enough to keep every core busy to the end."""
+    cores = int(ray.cluster_resources().get("CPU", 1))
+    enough = min(TASK_BYTES, sum(item.size or 0 for item in inputs.values()) // (8 * cores))
+    batches: list[dict[int, Input]] = []
+    size = enough
+    for number, item in inputs.items():
+        if size >= enough or len(batches[-1]) >= 256:
+            batches.append({})
+            size = 0
+        batches[-1][number] = item
+        size += item.size or 0
+    return batches
+
+
+class Driver:
+    """A context. `is_shared` marks the stages that need all files and that the caller will see to."""
+
+    def __init__(self, plan: Plan, lossy: bool, is_shared: Callable[[Stage], bool] = lambda stage: False) -> None:
+        stages = tuple(stage.packed() for stage in optimise(plan).stages)
+        require_separable(plan, (stage for stage in stages if not is_shared(stage)), "--engine ray")
+        self.plan = plan._replace(stages=stages, options=plan.options._replace(engine="local", rules=()))
+        self.lossy, self.exits = lossy, ExitStack()
+
+    def __enter__(self) -> Driver:
+        with ExitStack() as stack:
+            self.job = stack.enter_context(Job(self.plan.options))
+            self.run = Run(self.plan, self.job, self.lossy)
+            self.inputs = self.run.reading.inputs
+            _require_files(self.inputs)
+            self.exits = stack.pop_all()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self.exits.__exit__(*failure)
+
+    def connect(self) -> None:
+        """Contexts that are on `exits` by now end after Ray's tasks have."""
+        self.exits.enter_context(connected(self.plan.options))
+        self.setting = _setting(self.job, self.lossy)
+
+    def sources(self, numbers: Sequence[int] | None = None) -> list[SomeFiles]:
+        assert isinstance(self.plan.source, Files)
+        inputs = {number: self.inputs[number] for number in (range(len(self.inputs)) if numbers is None else numbers)}
+        self.job.options.reporter.expect(total_size(list(inputs.values())))
+        return [SomeFiles(self.plan.source, batch) for batch in _batches(inputs)]
+
+    def over_files(self, work: Callable[[Run], Any]) -> Iterator[Any]:
+        self.connect()
+        refs = [remote(run_part).remote(self.setting, source, self.plan.stages, work) for source in self.sources()]
+        refs.reverse()
+        while refs:
+            yield self.result(refs.pop())
+
+    def result(self, ref: Any, first_stage: int = 0) -> Any:
+        result, findings = ray.get(ref)
+        self.take_in(findings, first_stage)
+        return result
+
+    def take_in(self, findings: Findings, first_stage: int = 0) -> None:
+        for is_warning, message, topic in findings.messages:
+            (self.job.warn if is_warning else self.job.note)(message, topic)
+        self.job.skip(*findings.skipped)
+        for log, found in zip(self.run.logs[first_stage:], findings.logs, strict=False):
+            for name, (kind, place) in found.kinds.items():
+                if (earlier := log.kinds.get(name, (kind, place)))[0] != kind:
+                    raise DataError(place, kind_clash(name, kind, *earlier))
+            log.merge(found)
+        for number, compression in findings.compressions.items():
+            self.inputs[number].compression = compression
+            self.job.options.reporter.advance(self.inputs[number].size or 0)
+
+    def conclude(self) -> Sequence[Input]:
+        self.run.conclude()
+        self.job.tell_skipped()
+        return self.inputs
+
+
+def _check(setting: Setting, inputs: Mapping[int, Input], demands: verify.Demands) -> list[FileReport]:
+    with job_for(setting) as job:
+        return list(verify.check_files(inputs, job, demands))
+
+
+def check_files(found: Mapping[int, Input], job: Job, demands: verify.Demands) -> Generator[FileReport]:
+    _require_files(list(found.values()))
+    with connected(job.options):
+        setting, batches = _setting(job, lossy=True), _batches(found)
+        for batch, ref in [(batch, remote(_check).remote(setting, batch, demands)) for batch in batches]:
+            yield from ray.get(ref)
+            job.options.reporter.advance(total_size(list(batch.values())) or 0)

@@ -1,0 +1,138 @@
+"""Moves records among blocks in Ray's object store, which spills to disk.
+
+Records are dealt out in rounds, each of which divides a range of destinations by FAN_OUT at most. So each round
+makes FAN_OUT objects for each block's worth of data, however many inputs and outputs there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import ray
+
+from tfrtool import kernel
+from tfrtool.engine.cluster.driver import Driver, remote
+from tfrtool.engine.cluster.task import Block, Blocks, Setting, findings_of, job_for, packed
+from tfrtool.engine.plan import Plan, Source
+from tfrtool.engine.runner import Run
+from tfrtool.kernel.values import Rows
+from tfrtool.records.chunk import Chunk, coalesced, concat
+from tfrtool.stages.base import Stage
+from tfrtool.stages.exchange import ordered
+
+FAN_OUT = 32
+
+# Each element's destination, from a chunk and the position of its first element in the whole.
+Coder = Callable[[Chunk, int], Any]
+
+
+def block_bytes(memory: int) -> int:
+    """A task holds a few blocks at once."""
+    return max(1, min(memory // 8, 1 << 27))
+
+
+def _distinct(chunk: Chunk) -> Chunk:
+    """The first element of each key, without its data."""
+    assert chunk.keys is not None
+    firsts = chunk.take(kernel.distinct(chunk.keys)[1])
+    return firsts.but(frames=Rows(b"", bytes(8 * (len(firsts) + 1))))
+
+
+def _emit(setting: Setting, source: Source, stages: Sequence[Stage], tells_keys: bool, origins: bool) -> Iterator[Any]:
+    """For each block, what the driver must know of it and then the block. Last come the findings."""
+    with job_for(setting) as job:
+        run, enough = (
+            Run(Plan(source, tuple(stages), setting.options), job, setting.lossy),
+            block_bytes(job.options.memory),
+        )
+        for chunks in coalesced(run.chunks(), lambda _, size: size >= enough):
+            chunk = concat([packed(chunk) if origins else chunk.but(origins=None, paths=()) for chunk in chunks])
+            yield len(chunk), chunk.frames.size, _distinct(chunk) if tells_keys else None
+            yield chunk
+        yield findings_of(job, run)
+
+
+def emitted(
+    driver: Driver,
+    sources: Sequence[Source],
+    stages: Sequence[Stage],
+    first_stage: int,
+    origins: bool,
+    on_keys: Callable[[Chunk], object] | None = None,
+) -> Iterator[Block]:
+    """The stages' output for each source, in order."""
+    task = remote(_emit).options(num_returns="streaming")
+    for refs in [task.remote(driver.setting, source, stages, bool(on_keys), origins) for source in sources]:
+        while type(facts := ray.get(next(refs))) is tuple:
+            if on_keys:
+                on_keys(facts[2].but(paths=driver.job.paths))
+            yield Block(next(refs), *facts[:2])
+        driver.take_in(facts, first_stage)
+
+
+def _divide(blocks: Sequence[Block], coder: Coder | None, position: int, bounds: list[int]) -> list[Any]:
+    """The sizes of the pieces between the bounds, then the pieces. Destinations travel on in `made`."""
+    chunks = ray.get([block.ref for block in blocks])
+    chunk = concat([part.but(made=None) for part in chunks])
+    codes = np.frombuffer(coder(chunk, position), np.int64) if coder else np.concatenate([part.made for part in chunks])
+    order, starts = kernel.partition(np.searchsorted(bounds[1:-1], codes, "right"), len(bounds) - 2)
+    picks = [np.asarray(order[start:stop], np.int64) for start, stop in pairwise(starts)]
+    pieces = [chunk.take(at).but(made=codes[at]) for at in picks]
+    return [[(len(piece), piece.frames.size) for piece in pieces], *pieces]
+
+
+def _runs(blocks: Sequence[Block], enough: int) -> list[list[Block]]:
+    runs: list[list[Block]] = []
+    size = enough
+    for block in blocks:
+        if size + block.size > enough:
+            runs.append([])
+            size = 0
+        runs[-1].append(block)
+        size += block.size
+    return runs
+
+
+def dealt(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> list[list[Block]]:
+    """For each of `count` destinations, its elements in their order."""
+    ranges = {(0, count): list(blocks)} if count else {}
+    is_first = True
+    while any(high - low > 1 for low, high in ranges):
+        started = []
+        for low, high in [span for span in ranges if span[1] - span[0] > 1]:
+            ways = min(FAN_OUT, high - low)
+            bounds = [low + (high - low) * way // ways for way in range(ways + 1)]
+            runs = _runs(ranges.pop((low, high)), block_bytes(memory))
+            positions = accumulate((sum(block.records for block in run) for run in runs), initial=0)
+            task = remote(_divide).options(num_returns=ways + 1)
+            started += [
+                (bounds, task.remote(run, coder if is_first else None, at, bounds))
+                for run, at in zip(runs, positions, strict=False)
+            ]
+            ranges |= {span: [] for span in pairwise(bounds)}
+        for bounds, (sizes, *refs) in started:
+            for span, ref, (records, size) in zip(pairwise(bounds), refs, ray.get(sizes), strict=True):
+                ranges[span] += [Block(ref, records, size)] if records else []
+        is_first = False
+    return [ranges[low, low + 1] for low in range(count)]
+
+
+class _Sorted(Blocks):
+    def chunks(self, epoch: int) -> Any:
+        return (chunk.but(keys=None) for chunk in ordered(super().chunks(epoch), self.job, self.job.options.memory))
+
+
+def _key_range(count: int, chunk: Chunk, position: int) -> Any:
+    assert chunk.keys is not None
+    return np.frombuffer(chunk.keys.joined, ">u4")[::2].astype(np.int64) * count >> 32
+
+
+def in_key_order(blocks: Sequence[Block], memory: int) -> list[Source]:
+    """For blocks with random keys of eight bytes: sources that give them sorted, a range of keys each."""
+    size = sum(block.size + 64 * block.records for block in blocks)
+    count = max(-(-size // block_bytes(memory)), int(ray.cluster_resources().get("CPU", 1)))
+    return [_Sorted(part) for part in dealt(blocks, partial(_key_range, count), count, memory) if part]

@@ -1,0 +1,110 @@
+"""What runs inside a Ray task. It is a function of its arguments, so a retry gives the same."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import ray
+
+from tfrtool.engine.files import FileReading, Files
+from tfrtool.engine.plan import Plan, Reading, Source
+from tfrtool.engine.runner import Run
+from tfrtool.job import Job, Options, Reporter
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.inputs import Input
+from tfrtool.stages.base import Log, Stage
+
+
+class Setting(NamedTuple):
+    """What all of a job's tasks share."""
+
+    options: Options
+    lossy: bool
+    paths: list[str]
+    folder: str  # That relative paths start from.
+    chunk_bytes: int
+
+
+class Findings(NamedTuple):
+    """What a task would have told the user, for the driver to tell."""
+
+    messages: list[tuple[bool, str, Any]]
+    skipped: tuple[str, int, int]
+    logs: list[Log]
+    compressions: dict[int, str | None]
+
+
+class _Listener(Job):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting.options._replace(reporter=Reporter()))
+        self.paths, self.chunk_bytes = setting.paths, setting.chunk_bytes
+        self.messages: dict[Any, tuple[bool, str, Any]] = {}
+
+    def warn(self, message: str, topic: Any = None) -> None:
+        self.messages.setdefault(topic or message, (True, message, topic))
+
+    def note(self, message: str, topic: Any = None) -> None:
+        self.messages.setdefault(topic or message, (False, message, topic))
+
+
+@contextmanager
+def job_for(setting: Setting) -> Iterator[_Listener]:
+    with suppress(OSError):  # Then only a relative path fails, with its own message.
+        os.chdir(setting.folder)
+    with _Listener(setting) as job:
+        yield job
+
+
+def findings_of(job: _Listener, run: Run) -> Findings:
+    inputs = run.reading.by_number if isinstance(run.reading, FileReading) else {}
+    skipped = job.first_skipped, job.skipped_records, job.skipped_bytes
+    return Findings(list(job.messages.values()), skipped, run.logs, {n: item.compression for n, item in inputs.items()})
+
+
+class SomeFiles(Source):
+    def __init__(self, files: Files, inputs: Mapping[int, Input]) -> None:
+        self.files, self.inputs = Files([], files.payload), inputs
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        return FileReading(self.files, job, repeated, self.inputs)
+
+
+class Block(NamedTuple):
+    """A chunk in Ray's object store, or a slice of one. The driver holds these, and never their data."""
+
+    ref: Any
+    records: int
+    size: int
+    start: int = 0
+
+
+def packed(chunk: Chunk) -> Chunk:
+    return chunk.with_frames(chunk.frames, paths=(), stalled=False)
+
+
+class Blocks(Source, Reading):
+    is_cheap_to_replay = True
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.blocks = blocks
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        self.job = job
+        return self
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        for block in self.blocks:
+            if block.records:
+                chunk = ray.get(block.ref).but(paths=self.job.paths).slice(block.start, block.start + block.records)
+                yield from chunk.pieces(4 * self.job.chunk_bytes)
+
+
+def run_part(
+    setting: Setting, source: Source, stages: Sequence[Stage], work: Callable[[Run], Any]
+) -> tuple[Any, Findings]:
+    with job_for(setting) as job:
+        result = work(run := Run(Plan(source, tuple(stages), setting.options), job, setting.lossy))
+        return result, findings_of(job, run)

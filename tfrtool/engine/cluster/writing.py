@@ -1,0 +1,217 @@
+"""Writing on Ray. One task writes each file, under a temporary name; the driver commits those of tasks that ended."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import ray
+
+from tfrtool.engine.cluster.driver import Driver, remote
+from tfrtool.engine.cluster.exchange import dealt, emitted, in_key_order
+from tfrtool.engine.cluster.task import Block, Blocks, run_part
+from tfrtool.engine.files import FileReading
+from tfrtool.engine.output import Output, part_path, shard_path
+from tfrtool.engine.runner import Run
+from tfrtool.engine.sink import Content, Sink, Written
+from tfrtool.engine.writing import Writing
+from tfrtool.errors import FileError
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.names import MAX_FILES
+from tfrtool.records.staging import Target, is_direct
+from tfrtool.records.storage import storage_for
+from tfrtool.stages.base import Mode, Stage
+from tfrtool.stages.keys import KeyAtRandom
+from tfrtool.stages.order import Shuffle
+from tfrtool.stages.parts import ByValue, Parts
+
+
+class _Staged(NamedTuple):
+    written: list[Written]
+    names: list[tuple[str, str | None]]  # Final and temporary.
+    bases: list[str]
+    folders: list[str]
+
+
+def _stage(
+    output: Output, content: Content, parts: Parts | None, paths: Mapping[int, str], prefix: str, run: Run
+) -> _Staged:
+    with Sink(output, content, parts, run.job) as sink:
+        sink.staging.prefix = prefix
+        sink.route(paths, run.reading.by_number if isinstance(run.reading, FileReading) else {})
+        with closing(run.chunks()) as chunks:
+            for chunk in chunks:
+                sink.write(chunk)
+        written, staging = sink.close(), sink.staging
+        staged = _Staged(written, [(t.path, t.temporary) for t in staging.targets], sink.bases, staging.made_folders)
+        staging.targets, staging.made_folders = [], []
+        return staged
+
+
+def _sweep(folders: set[str], prefix: str) -> None:
+    """What attempts left that were killed, or whose results never reached us."""
+    for folder in folders:
+        with suppress(OSError):
+            storage_for(folder).sweep(folder, prefix)
+
+
+def _turn(count: int, chunk: Chunk, position: int) -> Any:
+    return np.arange(position, position + len(chunk)) % count
+
+
+def _between(blocks: Sequence[Block], bounds: Sequence[int]) -> list[list[Block]]:
+    """The slices of the blocks that hold the records between each two bounds."""
+    starts, result = list(accumulate((block.records for block in blocks), initial=0)), []
+    for low, high in pairwise(bounds):
+        spans = (
+            (at, max(low, starts[at]), min(high, starts[at + 1]))
+            for at in range(bisect_right(starts, low) - 1, min(bisect_right(starts, high), len(blocks)))
+        )
+        result.append([Block(blocks[at].ref, b - a, 0, a - starts[at]) for at, a, b in spans if a < b])
+    return result
+
+
+def _cuts(chunk: Chunk, used: int, size: int) -> tuple[list[int], int]:
+    """Where in a block new shards start, and the bytes in the last. `used` are those in the open one before."""
+    cuts, at = [], 0
+    while at < len(chunk):
+        if room := max(chunk.frames.fitting(max(size - used, 0), at), 0 if used else 1):
+            used, at = used + chunk.frames.slice(at, at + room).size, at + room
+        else:
+            cuts.append(at)
+            used = 0
+    return cuts, used
+
+
+def _shards(blocks: list[Block], output: Output, is_shuffled: bool, memory: int) -> list[list[Block]]:
+    total = sum(block.records for block in blocks)
+    if output.shards and not is_shuffled:
+        return dealt(blocks, partial(_turn, output.shards), output.shards, memory)
+    if output.shards:
+        share, spare = divmod(total, output.shards)
+        return _between(blocks, [share * n + min(n, spare) for n in range(output.shards + 1)])
+    if output.shard_records:
+        return _between(blocks, [*range(0, max(total, 1), output.shard_records)[: MAX_FILES + 1], total])
+    bounds, position, used = [0], 0, 0
+    for block in blocks:
+        cuts, used = ray.get(remote(_cuts).remote(block.ref, used, output.shard_size))
+        bounds, position = bounds + [position + cut for cut in cuts], position + block.records
+    return _between(blocks, [*bounds, total])
+
+
+class _Job:
+    def __init__(self, writing: Writing, driver: Driver, sink: Sink) -> None:
+        self.writing, self.driver, self.sink = writing, driver, sink
+        self.prefix, self.folders = f"{sink.staging.prefix}{os.urandom(4).hex()}-", set[str]()
+        self.written: list[Written] = []
+        driver.exits.callback(_sweep, self.folders, self.prefix)
+
+    def _start(
+        self, source: Any, stages: Sequence[Stage], output: Output, parts: Parts | None, paths: Mapping[int, str]
+    ) -> Any:
+        for path in list(paths.values()) or [output.path or ""]:
+            self.folders.add(os.path.dirname(storage_for(path).resolved(path)))
+        work = partial(_stage, output._replace(manifest=None), self.writing.content, parts, paths, self.prefix)
+        return remote(run_part).remote(self.driver.setting, source, stages, work)
+
+    def _adopt(self, ref: Any, first_stage: int = 0, part: str | None = None) -> _Staged:
+        staged: _Staged = self.driver.result(ref, first_stage)
+        self.sink.staging.targets += [Target(path, None, temporary) for path, temporary in staged.names]
+        self.sink.staging.made_folders += staged.folders
+        self.written += [file._replace(part=file.part or part) for file in staged.written]
+        return staged
+
+    def file_for_file(self, paths: dict[int, str]) -> None:
+        _, output, _, parts = self.writing
+        sources, stages = self.driver.sources(list(paths)), self.driver.plan.stages
+        refs = [self._start(source, stages, output, parts, {n: paths[n] for n in source.inputs}) for source in sources]
+        for at, ref in enumerate(refs):
+            self.sink.bases += self._adopt(ref).bases
+            if output.skip_existing:
+                if not at:
+                    self.driver.run.conclude()
+                self.sink.commit_closed()
+
+    def _blocks(self, end: int) -> Iterator[Block]:
+        """The output of the first `end` stages, in order."""
+        driver, parts, stages = self.driver, self.writing.parts, self.driver.plan.stages
+        on_keys = parts.codes if isinstance(parts, ByValue) else None
+        sources: Sequence[Any] = driver.sources()
+        start, origins = 0, end < len(stages)
+        for at, stage in enumerate(stages[:end]):
+            if isinstance(stage, Shuffle):  # The same keys as the stage would draw.
+                key = KeyAtRandom(stage.seed, stage.label).but(ordinal=stage.ordinal)
+                blocks = list(emitted(driver, sources, [*stages[start:at], key], start, stage.keeps_origins))
+                sources, start = in_key_order(blocks, driver.job.options.memory), at + 1
+        return emitted(driver, sources, stages[start:end], start, origins or bool(on_keys), on_keys)
+
+    def exchanged(self) -> None:
+        (_, output, content, parts), stages = self.writing, self.driver.plan.stages
+        assert output.path
+        end = len(stages) - bool(stages and _is_last_pass(stages[-1]))
+        blocks, memory = list(self._blocks(end)), self.driver.job.options.memory
+        if is_direct(output.path):
+            self.sink.route({}, {})
+            run = Run(
+                self.driver.plan._replace(source=Blocks(blocks), stages=stages[end:]),
+                self.driver.job,
+                self.driver.lossy,
+            )
+            for chunk in run.chunks():
+                self.sink.write(chunk)
+            run.conclude()
+            self.written = self.sink.close()
+            return
+        groups: dict[str | None, list[Block]] = {None: blocks}
+        if parts:
+            groups = dict(
+                zip(
+                    parts.names,
+                    dealt(blocks, lambda chunk, _: parts.codes(chunk), len(parts.names), memory),
+                    strict=True,
+                )
+            )
+        files = []
+        for part, group in groups.items():
+            self.sink.bases.append(path := output.path if part is None else part_path(output.path, part))
+            shards = _shards(group, output, content.is_shuffled and not parts, memory) if output.is_sharded else [group]
+            files += [
+                (shard_path(path, n, len(shards)) if output.is_sharded else path, part, s) for n, s in enumerate(shards)
+            ]
+        if len(files) > MAX_FILES:
+            raise FileError(f"this job would write more than the limit of {MAX_FILES:,} files")
+        one = Output(None, output.compression_for(output.path), output.level)
+        for part, ref in [
+            (part, self._start(Blocks(s), stages[end:], one._replace(path=path), None, {})) for path, part, s in files
+        ]:
+            self._adopt(ref, end, part)
+
+
+def _is_last_pass(stage: Stage) -> bool:
+    """A rendering that needs the whole stream, as Parquet does. The task that writes the file runs it."""
+    return stage.suffix is not None and stage.mode is not Mode.RECORD
+
+
+def write(writing: Writing) -> list[Written]:
+    plan, output, content, parts = writing
+
+    def is_shared(stage: Stage) -> bool:
+        return not output.is_per_input and (
+            isinstance(stage, Shuffle) or (_is_last_pass(stage) and not output.is_sharded)
+        )
+
+    with Driver(plan, content.suffix is not None, is_shared) as driver:
+        sink = driver.exits.enter_context(Sink(output, content, parts, driver.job))
+        paths, job = sink.admit(driver.inputs), _Job(writing, driver, sink)
+        if output.path and not output.is_per_input:
+            sink.staging.check(output.path)
+        driver.connect()
+        job.file_for_file(paths) if output.is_per_input else job.exchanged()
+        driver.conclude()
+        return sink.commit(job.written)
