@@ -5,7 +5,7 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-FLAGS = ["/std:c++17", "/O2"] if sys.platform == "win32" else ["-std=c++17", "-O2", "-g0", "-fvisibility=hidden"]
+FLAGS = ["/std:c++17", "/O2"] if sys.platform == "win32" else ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
 
 setup(
     ext_modules=[

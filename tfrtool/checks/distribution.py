@@ -27,9 +27,10 @@ def _rows(array: Any) -> Rows:
 
 
 def _shortened(array: Any) -> Any:
-    is_long = pc.greater(pc.binary_length(array), LONGEST_KEPT)
-    if not pc.any(is_long).as_py():
+    is_long = np.diff(_rows(array).offsets) > LONGEST_KEPT
+    if not is_long.any():
         return array
+    is_long = pa.array(is_long, pa.bool_())
     long = array.filter(is_long)
     hashes = pa.FixedSizeBinaryArray.from_buffers(
         pa.binary(16), len(long), [None, pa.py_buffer(kernel.fingerprint(_rows(long)).data)]
@@ -78,7 +79,7 @@ class Partial:
             values = array.to_numpy()
             if values.dtype.kind == "f":
                 self.nans, self.infinities = int(np.isnan(values).sum()), int(np.isinf(values).sum())
-                array = pa.array(values[np.isfinite(values)] + np.float32(0))  # One zero.
+                array = pa.array(values[np.isfinite(values)] + np.float32(0), array.type)  # One zero.
         counted = pc.value_counts(array if self.is_numeric else _shortened(array))
         self.values: Any
         self.counts: Any
@@ -93,6 +94,7 @@ class Distribution:
     def __init__(self, first: Partial) -> None:
         self.total = first
         self._tables = [(first.values, first.counts)]
+        self._held = len(first.values)
         self._sketches: Sketches | None = None
         first.values = first.counts = None
 
@@ -113,7 +115,8 @@ class Distribution:
         if self._sketches and other._sketches:
             self._sketches.merge(other._sketches)
         self._sketches = self._sketches or other._sketches
-        if sum(len(values) for values, _ in self._tables) > 2 * room and len(self._table()[0]) > room:
+        self._held += other._held
+        if self._held > 2 * room and len(self._table()[0]) > room:
             self._pour()
 
     def _table(self) -> tuple[Any, Any]:
@@ -121,11 +124,12 @@ class Distribution:
             codes = pc.dictionary_encode(pa.concat_arrays([values for values, _ in self._tables]))
             counts = np.bincount(codes.indices.to_numpy(), np.concatenate([counts for _, counts in self._tables]))
             self._tables = [(codes.dictionary, counts.astype(np.int64))]
+            self._held = len(counts)
         return self._tables[0]
 
     def _pour(self) -> None:
         values, counts = self._table()
-        self._tables = [(values[:0], counts[:0].copy())]
+        self._tables, self._held = [(values.take(counts[:0]), counts[:0].copy())], 0
         sketches = self._sketches = self._sketches or Sketches()
         if self.total.is_numeric:
             numbers, ends = values.to_numpy(), counts.cumsum()

@@ -17,7 +17,7 @@ from tfrtool.features.survey import Survey
 from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, Tally
 from tfrtool.records.chunk import Chunk
 
-CHUNK_BYTES = 1 << 22
+CHUNK_BYTES = 3 << 20
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
 
 _SIZES = ("", False, -1)

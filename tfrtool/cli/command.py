@@ -13,7 +13,7 @@ import click
 from tfrtool import sources
 from tfrtool.cli import options
 from tfrtool.cli.stage_options import STAGES, steps_of, with_steps
-from tfrtool.cli.terminal import TerminalReporter, has_colour, report
+from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.dataset import Dataset
 from tfrtool.engine.optimiser import explain
 from tfrtool.engine.output import Output, OutputOptions, output_of
@@ -106,8 +106,6 @@ class Request:
 
     def show(self, data: Dataset, proto: str | None = None) -> None:
         """Print it, or with -o write it."""
-        from shutil import get_terminal_size
-
         from tfrtool.stages.render import Style
 
         format_: Any = self.values["format"]
@@ -117,9 +115,7 @@ class Request:
             self.write(data, self.output)
             return
         format_ = format_ or ("pretty" if is_screen and not unwrap and data.plan.shape.depth < 2 else "jsonl")
-        style = Style(
-            format_, unwrap, full, get_terminal_size().columns if is_screen else 100, is_screen and has_colour(1), proto
-        )
+        style = Style(format_, unwrap, full, screen_width() if is_screen else 100, is_screen and has_colour(1), proto)
         self.write(data, "-" if self.output is None else self.output, style.stage())
 
 

@@ -11,9 +11,10 @@ from typing import NoReturn
 
 import click
 
-from tfrtool import __version__
+from tfrtool import __version__, kernel
 from tfrtool.cli.terminal import say
 from tfrtool.errors import Error, UsageError
+from tfrtool.job import ONE_BLAS_THREAD
 from tfrtool.wording import nearest
 
 COMMANDS = {
@@ -53,8 +54,6 @@ class _Commands(click.Group):
 
 def _show_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked and not ctx.resilient_parsing:
-        from tfrtool import kernel
-
         click.echo(f"tfrtool {__version__} (kernel: {kernel.DESCRIPTION})")
         ctx.exit()
 
@@ -92,7 +91,7 @@ def _run() -> int:
     return code
 
 
-def _exit_code() -> int:
+def _outcome() -> int:
     try:
         return _run()
     except click.exceptions.NoArgsIsHelpError as error:
@@ -121,12 +120,15 @@ def _exit_code() -> int:
         return 128 + int(request.args[0])
 
 
-def main() -> NoReturn:
+def exit_code() -> int:
+    # NumPy would start a thread for each core, which spins beside ours. Worker processes get it back.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", ONE_BLAS_THREAD)
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
             signal.signal(number, _terminate)
-    code = _exit_code()
+    kernel.keep_freed_memory()
+    code = _outcome()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(OSError):  # What could not be written is not tried again on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    sys.exit(code)
+    return code

@@ -24,6 +24,12 @@ def has_colour(descriptor: int) -> bool:
     return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def screen_width() -> int:
+    from shutil import get_terminal_size
+
+    return get_terminal_size().columns
+
+
 def say(sort: str, message: str) -> None:
     label = click.style(f"{sort}:", _COLOURS[sort], bold=True) if has_colour(2) else f"{sort}:"
     if sys.stderr:

@@ -12,7 +12,7 @@ from tfrtool.engine import trip
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import Error
-from tfrtool.job import Job, salt_of
+from tfrtool.job import CHUNK_BYTES, Job, salt_of
 from tfrtool.job.threads import in_order
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Mode, Stage
@@ -31,6 +31,9 @@ class Run:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
         self.logs = [Log() for _ in self.stages]
         self.memory = job.options.memory // max(1, sum(stage.holds for stage in self.stages))
+        if self.stages and self.stages[0].orders and job.chunk_bytes == CHUNK_BYTES:
+            # All of it will be held, which costs less in blocks that are large enough for large pages.
+            job.chunk_bytes = max(CHUNK_BYTES, min(self.memory // 64, 1 << 23))
         repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
         self.reading = plan.source.open(job, repeated, lossy)
         if sent := [stage for stage in self.stages if stage.in_workers]:

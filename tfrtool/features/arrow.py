@@ -90,7 +90,47 @@ def is_feature_list(array: Any) -> bool:
 
 def lengths_of(array: Any) -> Any:
     """0 for a null."""
-    return pc.list_value_length(array).fill_null(0).to_numpy()
+    if not pa.types.is_large_list(array.type) or not len(array):
+        return pc.list_value_length(array).fill_null(0).to_numpy()
+    lengths = np.diff(int64s(array.buffers()[1])[array.offset : array.offset + len(array) + 1])
+    return lengths * validity(array) if array.null_count else lengths
+
+
+def validity(array: Any) -> Any:
+    if not array.null_count or array.null_count == len(array):
+        return np.full(len(array), not array.null_count)
+    bits = np.unpackbits(
+        np.frombuffer(array.buffers()[0], np.uint8), count=array.offset + len(array), bitorder="little"
+    )
+    return bits[array.offset :].view(bool)
+
+
+def to_scalars(column: Column, count: int) -> Any:
+    """For a column with at most one value a record: that value, or null."""
+    values, valid = values_of(column), np.zeros(count, bool)
+    if len(values) == count:
+        return values
+    valid[int64s(column.rows)[np.diff(int64s(column.offsets)) > 0]] = True
+    if column.kind == BYTES:
+        data = [int64s(column.ends)[offsets_of(valid)], column.values]
+    else:
+        data = [np.zeros(count, np.float32 if column.kind == FLOAT else np.int64)]
+        data[0][valid] = np.frombuffer(column.values, data[0].dtype)
+    return pa.Array.from_buffers(
+        values.type, count, list(map(pa.py_buffer, [np.packbits(valid, bitorder="little"), *data]))
+    )
+
+
+def from_scalars(name: str, array: Any) -> Column:
+    """The inverse of `to_scalars`, for an array in which a null takes no bytes."""
+    rows, kind = np.flatnonzero(validity(array)), _KINDS[array.type]
+    offsets, (_, data, *more) = np.arange(len(rows) + 1), array.buffers()
+    if kind == BYTES:
+        return Column(
+            name, kind, rows, offsets, more[0] or b"", int64s(data)[array.offset + np.append(rows, len(array))]
+        )
+    values = np.frombuffer(data, np.float32 if kind == FLOAT else np.int64, array.offset + len(array))
+    return Column(name, kind, rows, offsets, values[array.offset + rows])
 
 
 def _flatten(array: Any) -> tuple[Any, Any]:
@@ -108,11 +148,11 @@ def resized(array: Any, wanted: Any, filler: Any) -> Any:
 
 def to_column(name: str, array: Any) -> Column:
     """The inverse of `to_array`."""
-    rows = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False))
-    offsets, values = _flatten(array.drop_null())
+    rows = np.flatnonzero(validity(array))
+    offsets, values = offsets_of(lengths_of(array)[rows]), array.flatten()
     steps = kinded = ends = None
     if is_feature_list(array):
-        steps, kinded = offsets, values.is_valid().to_numpy(zero_copy_only=False)
+        steps, kinded = offsets, validity(values)
         offsets, values = _flatten(values)
     kind = kind_of(array)
     if kind == BYTES:
@@ -128,21 +168,21 @@ def to_arrays(chunk: Chunk) -> dict[Key, Any]:
 
 
 def to_table(survey: Survey, count: int, arrays: dict[Key, Any]) -> Any:
-    """A column for each feature of the survey, sorted. A context feature that a feature list hides gets a prefix."""
+    """A column for each feature of the survey, sorted."""
     columns = {}
     for name, is_list in sorted(survey.features):
         type_ = pa.large_list(TYPES[survey.column((name, is_list)).kind])
         array = arrays.get((name, is_list), pa.nulls(count)).cast(pa.large_list(type_) if is_list else type_)
-        columns[f"context/{name}" if not is_list and (name, True) in survey.features else name] = array
+        columns[survey.title((name, is_list))] = array
     return pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])
 
 
 def narrowed(array: Any) -> tuple[Any, float | None]:
-    """Lists of float64 as lists of float32, and the first value that this moves by 0.5 or more."""
-    wide = pc.list_flatten(array, recursive=True).to_numpy()
+    """float64, or lists of it, as float32, and the first value that this moves by 0.5 or more."""
+    values, type_ = array, pa.float32()
+    while pa.types.is_large_list(values.type):
+        values, type_ = values.flatten(), pa.large_list(type_)
+    wide = values.to_numpy(zero_copy_only=False)
     with np.errstate(all="ignore"):
         moved = wide[abs(wide.astype(np.float32) - wide) >= 0.5]
-    type_ = pa.large_list(pa.float32())
-    return array.cast(pa.large_list(type_) if is_feature_list(array) else type_, safe=False), next(
-        iter(moved[:1].tolist()), None
-    )
+    return array.cast(type_, safe=False), next(iter(moved[:1].tolist()), None)

@@ -6,7 +6,9 @@ import numpy as np
 
 
 def offsets_of(counts: Any) -> Any:
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
 
 
 def ranks_in(offsets: Any) -> Any:

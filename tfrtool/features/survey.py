@@ -42,6 +42,10 @@ class Survey:
 
     absorb = merge
 
+    def title(self, key: Key) -> str:
+        """Its column's name. A context feature that a feature list hides gets a prefix."""
+        return f"context/{key[0]}" if not key[1] and (key[0], True) in self.features else key[0]
+
     def column(self, key: Key) -> Tally:
         """The feature's tally, for a caller that needs it to have one kind."""
         found = [entry for kind, entry in self.features[key].items() if kind != NONE]

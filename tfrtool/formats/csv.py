@@ -56,7 +56,7 @@ def lay_out(survey: Survey, order: list[str], expected: set[str], spread: bool) 
         raise Error(f"{count:,} columns are over the limit of {MAX_NAMES:,}; use --lists json, or --select fewer")
     titles = []
     for name, is_list, width, _ in fields:
-        title = f"context/{name}" if not is_list and (name, True) in survey.features else name
+        title = survey.title((name, is_list))
         titles += [f"{title}[{i}]" for i in range(width)] if width > 1 else [title]
     if len(set(titles)) < len(titles):
         twice = next(title for title in titles if titles.count(title) > 1)

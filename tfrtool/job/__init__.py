@@ -12,6 +12,9 @@ from tfrtool.errors import DataWarning, UsageError
 from tfrtool.job.threads import Threads
 from tfrtool.wording import counted, size_text
 
+CHUNK_BYTES = 1 << 20
+ONE_BLAS_THREAD = "01"  # A spelling that tells our setting from the user's.
+
 
 class Reporter:
     """Hears what a job has to say. This one speaks through `warnings`; the command line has its own."""
@@ -60,7 +63,7 @@ class Job:
             raise UsageError("this job can't run on Ray; leave out --engine")
         self.options = options
         self.threads = Threads(options.jobs or usable_cores())
-        self.chunk_bytes = int(os.environ.get("TFRTOOL_CHUNK_BYTES") or 1 << 20)
+        self.chunk_bytes = int(os.environ.get("TFRTOOL_CHUNK_BYTES") or CHUNK_BYTES)
         self.paths: list[str] = []  # The inputs, by the number that records' origins hold.
         self.skipped_records = self.skipped_bytes = 0
         self.first_skipped = ""

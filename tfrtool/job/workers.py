@@ -12,6 +12,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tfrtool.job import ONE_BLAS_THREAD
+
 R = TypeVar("R")
 
 
@@ -22,6 +24,8 @@ def _start(lifeline: Any) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    if os.environ.get("OPENBLAS_NUM_THREADS") == ONE_BLAS_THREAD:
+        del os.environ["OPENBLAS_NUM_THREADS"]
     os.dup2(2, 1)  # What a function prints must not land in the data, even from C.
     sys.stdout = sys.stderr
     threading.Thread(target=leave_with_parent, daemon=True).start()

@@ -111,7 +111,7 @@ class Exchange:
             while len(runs) > width:
                 runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
             batches = self._merge(runs)
-        for chunk in self._ordered(batches, 4 * self._job.chunk_bytes):
+        for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
             yield chunk.but(total=self.total)
         if self._spool:
             self._spool.close()

@@ -4,41 +4,50 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrtool.errors import Error
-from tfrtool.features.arrow import lengths_of, to_arrays, to_table
-from tfrtool.features.expression.values import item
-from tfrtool.features.survey import Survey
-from tfrtool.kernel.values import BYTES, Content, Payload, Rows
+from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
+from tfrtool.features.survey import Key, Survey
+from tfrtool.job.threads import Ahead
+from tfrtool.kernel.values import BYTES, FLOAT, Content, Payload, Rows, Tally
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Mode, Stage
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.recut import recut
 
-ROW_GROUP_BYTES = 1 << 24
+PIECE_BYTES, PIECES_IN_A_ROW_GROUP = 1 << 21, 32
 
 
-def _table(survey: Survey, chunk: Chunk) -> Any:
-    table = to_table(survey, len(chunk), to_arrays(chunk))
-    columns = []
-    for key, column in zip(sorted(survey.features), table.columns, strict=True):
-        tally, array = survey.column(key), column.chunk(0)
-        if tally.most <= 1 and not tally.is_list:
-            lengths = lengths_of(array)
-            array = array.flatten() if lengths.all() else item(array, lengths * 0, lengths > 0)
-        if tally.kind == BYTES and not tally.contents & Content.NOT_UTF8:  # The survey has checked it.
-            array = array.view(_as_text(array.type))
-        columns.append(array)
-    return pa.table(columns, table.column_names)
+def _type_of(tally: Tally) -> Any:
+    is_text = tally.kind == BYTES and not tally.contents & Content.NOT_UTF8
+    type_ = pa.large_string() if is_text else TYPES[tally.kind]
+    type_ = pa.large_list(type_) if tally.most > 1 or tally.is_list else type_
+    return pa.large_list(type_) if tally.is_list else type_
 
 
-def _as_text(type_: Any) -> Any:
-    return pa.large_list(_as_text(type_.value_type)) if pa.types.is_large_list(type_) else pa.large_string()
+def _leaf(field: Any) -> str:
+    """The path of a field's values in the file."""
+    return str(field.name + ".list.element" * str(field.type).count("large_list"))
+
+
+def _batch(keys: list[Key], schema: Any, chunk: Chunk) -> Any:
+    found, arrays = one_kind_columns(chunk, None), []
+    for key, type_ in zip(keys, schema.types, strict=True):
+        columns = found.get(key)
+        if not columns or not (columns[0].kind or key[1]):
+            arrays.append(pa.nulls(len(chunk), type_))
+            continue
+        array = to_array(columns, len(chunk)) if pa.types.is_large_list(type_) else to_scalars(columns[0], len(chunk))
+        # The survey has checked that text is UTF-8.
+        arrays.append(array.view(type_) if columns[0].kind else array.cast(type_))
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 class _Pending(io.RawIOBase):
@@ -72,14 +81,24 @@ class ToParquet(Stage):
             survey.merge(chunk.made)
         if survey.records and not survey.features:
             raise Error("the records have no features, and Parquet can't hold rows without columns")
-        schema = _table(survey, Chunk(Rows.of([]), None, (), Payload.LIKELY_EXAMPLE)).schema
+        keys = sorted(survey.features)
+        schema = pa.schema([(survey.title(key), _type_of(survey.column(key))) for key in keys])
         # A missing feature takes no room in a record, but some in a table.
-        convert = Convert(partial(_table, survey))
-        groups = recut(second, ROW_GROUP_BYTES, max(1, (1 << 22) // max(1, len(schema))))
+        pieces = recut(second, PIECE_BYTES, max(1, (1 << 18) // max(1, len(schema))))
+        batches = (chunk.made for chunk in feed.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True))
+        # Floats seldom repeat enough to pay for a dictionary.
+        repeating = [_leaf(field) for field, key in zip(schema, keys, strict=True) if survey.column(key).kind != FLOAT]
         pending = _Pending()
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
-        with pq.ParquetWriter(pending, schema, compression=self.codec, store_schema=False) as writer:
-            for chunk in feed.through(convert, groups, quiet=True):
-                writer.write_table(chunk.made)
-                yield pending.chunk()
+        with pq.ParquetWriter(
+            pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating
+        ) as writer:
+            # The next row group is made while this one is written.
+            groups = Ahead(
+                (pa.Table.from_batches(g) for g in iter(lambda: list(islice(batches, PIECES_IN_A_ROW_GROUP)), [])), 1
+            )
+            with closing(groups):
+                for table in groups:
+                    writer.write_table(table)
+                    yield pending.chunk()
         yield pending.chunk()

@@ -1,10 +1,9 @@
 import os
-from shutil import get_terminal_size
 
 import click
 
 from tfrtool.cli.command import Request, Takes, command
-from tfrtool.cli.terminal import report, report_json
+from tfrtool.cli.terminal import report, report_json, screen_width
 
 
 @command(Takes.STAGES | Takes.CLUSTER)
@@ -29,4 +28,4 @@ def stats(request: Request, as_json: bool) -> None:
     if as_json:
         report_json(found.as_json())
     else:
-        report(statistics_text(found, get_terminal_size().columns if os.isatty(1) else None))
+        report(statistics_text(found, screen_width() if os.isatty(1) else None))

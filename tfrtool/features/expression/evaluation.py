@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ def _constants(values: tuple[Any, ...]) -> Any:
     )
 
 
+@lru_cache(1024)
 def _quoted(node: ast.expr) -> str:
     if isinstance(node, ast.Name) and not node.id.isidentifier():
         return f"`{node.id}`"

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.features.arrow import lengths_of, lists
+from tfrtool.features.arrow import lengths_of, lists, validity
 from tfrtool.features.ragged import offsets_of
+
+_FALSE = pa.scalar(False, pa.bool_())
 
 
 class RowError(Exception):
@@ -42,7 +44,7 @@ class Value(NamedTuple):
 
     @property
     def valid(self) -> Any:
-        return self.array.is_valid().to_numpy(zero_copy_only=False)
+        return validity(self.array)
 
     def holding(self, array: Any) -> Value:
         return self._replace(array=array)
@@ -50,7 +52,7 @@ class Value(NamedTuple):
 
 def mask_of(array: Any) -> Any:
     """Null counts as false."""
-    return array.fill_null(False).to_numpy(zero_copy_only=False)
+    return (pc.coalesce(array, _FALSE) if array.null_count else array).to_numpy(zero_copy_only=False)
 
 
 def fail_at(rows: Any, message: str | Callable[[int], str]) -> None:
@@ -61,7 +63,7 @@ def fail_at(rows: Any, message: str | Callable[[int], str]) -> None:
 
 def only(array: Any, rows: Any) -> Any:
     """Null outside the rows."""
-    return array if rows.all() else array.take(pa.array(np.arange(len(array)), mask=~rows))
+    return array if rows.all() else array.take(pa.array(np.arange(len(array)), pa.int64(), mask=~rows))
 
 
 def attempt(function: Callable[..., Any], arrays: list[Any], active: Any, message: str) -> Any:

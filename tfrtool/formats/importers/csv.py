@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfrtool.errors import DataError, Error, Place, UsageError
-from tfrtool.features.arrow import narrowed, to_column
+from tfrtool.features.arrow import from_scalars, narrowed, to_column
 from tfrtool.features.expression.values import RowError
 from tfrtool.features.schema import Schema
 from tfrtool.features.spec import kind_named
@@ -28,6 +28,7 @@ from tfrtool.records.names import extension
 from tfrtool.records.streams import Stream
 from tfrtool.wording import counted, listed, nearest
 
+_NONE: Container[str] = frozenset()
 _UNNAMED = "\0"  # Starts the name of a column that has none.
 
 
@@ -56,14 +57,6 @@ def _type_named(text: str) -> str:
     if match and (match[1] or "s") not in UNITS:
         raise UsageError(f"a timestamp's unit is s, ms, us or ns, not {match[1]!r}")
     return match[1] or "s" if match else kind_named(text)
-
-
-def _has_its_names_as_a_row(table: _Table) -> bool:
-    matches = (pc.equal(cells, name) for name, cells in table.columns.items() if not name.startswith(_UNNAMED))
-    first = next(matches, None)
-    if first is None or len(table.columns) < 2 or not pc.any(first).as_py():
-        return False
-    return bool(pc.any(reduce(pc.and_, matches, first)).as_py())
 
 
 class CsvImporter(Importer):
@@ -98,7 +91,7 @@ class CsvImporter(Importer):
             )
         return names
 
-    def _parsed(self, names: list[str], delimiter: str, path: str, block: Block) -> _Table:
+    def _parsed(self, names: list[str], wanted: list[str], delimiter: str, path: str, block: Block) -> _Table:
         bad_rows = []
 
         def on_bad_row(row: Any) -> str:
@@ -114,7 +107,8 @@ class CsvImporter(Importer):
                 pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
                 pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_bad_row),
                 pa.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.large_string()),
+                    include_columns=wanted,
+                    column_types=dict.fromkeys(wanted, pa.large_string()),
                     null_values=[""],
                     strings_can_be_null=True,
                     check_utf8=False,
@@ -127,15 +121,18 @@ class CsvImporter(Importer):
             raise Error(f"{bad_rows[0]}; check its quotes and --delimiter, or use --skip-errors")
         rows = len(table)
         if all(column.null_count for column in table.columns):  # Spreadsheets save a blank row as its delimiters.
-            table = table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
+            has_cells = reduce(pc.or_, (column.is_valid() for column in table.columns))
+            table = table if pc.all(has_cells).as_py() else table.filter(has_cells)
         columns = {
             name: column.combine_chunks() if column.num_chunks != 1 else column.chunk(0)
-            for name, column in zip(names, table.columns, strict=True)
+            for name, column in zip(wanted, table.columns, strict=True)
         }
         return _Table(columns, len(table), rows - len(table), bad_rows)
 
-    def _tables(self, stream: Stream, job: Job, work: Any) -> Iterator[tuple[_Table, Any]]:
-        """Each block, with what `work` makes of it on a thread."""
+    def _tables(
+        self, stream: Stream, job: Job, work: Any, settled: Container[str] = _NONE
+    ) -> Iterator[tuple[_Table, Any]]:
+        """Each block, with what `work` makes of it on a thread. The first pass names the columns that it is done with."""
         options, usual = self.options, "\t" if extension(stream.path) in (".tsv", ".tab") else ","
         self._skips = job.options.skip_errors
         with stream.text(options.encoding) as file:
@@ -147,30 +144,36 @@ class CsvImporter(Importer):
 
             is_spaced = all(cell.startswith(" ") for cell in layout.first_row[1:])  # As in `a, b, c`.
 
+            header = layout.header if settled is not _NONE and len(names) > 1 else ""
+
             def run(block: Block) -> tuple[_Table, Any]:
-                table = self._parsed(names, layout.delimiter, stream.path, block)
+                if header and (
+                    f"\n{header}\n" in block.text
+                    or f"\n{header}\r" in block.text
+                    or block.text.startswith(header + "\n")
+                ):
+                    raise Error(f"{stream.path}: the header comes again among the rows; give joined files one by one")
+                wanted = [name for name in names if name not in settled] or names[:1]
+                table = self._parsed(names, wanted, layout.delimiter, stream.path, block)
                 if is_spaced:
-                    table.columns.update({name: pc.utf8_ltrim(table.columns[name], " ") for name in names[1:]})
+                    table.columns.update(
+                        {name: pc.utf8_ltrim(table.columns[name], " ") for name in wanted if name != names[0]}
+                    )
                 return table._replace(columns=dict.fromkeys(names)), work(table)
 
-            yield from job.threads.map(run, blocks(file, layout.body, layout.delimiter, job.chunk_bytes, stream.path))
+            yield from job.threads.map(
+                run, blocks(file, layout.body, layout.delimiter, 2 * job.chunk_bytes, stream.path)
+            )
 
-    def _forms(self, settled: set[str], path: str, table: _Table) -> dict[str, Forms]:
-        if self.options.header and _has_its_names_as_a_row(table):
-            raise Error(f"{path}: the header comes again among the rows; give joined files one by one")
-        return {
-            name: csv_cells.forms_of(cells, self.options.split.get(name), self.decimal)
-            for name, cells in table.columns.items()
-            if name not in settled
-        }
+    def _forms(self, table: _Table) -> dict[str, Forms]:
+        split, columns = self.options.split, table.columns
+        return {name: csv_cells.forms_of(cells, split.get(name), self.decimal) for name, cells in columns.items()}
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         forms: dict[str, Forms] = {}
         settled: set[str] = set()  # Columns that are text, whatever else they hold.
-        blank_rows = 0
         for stream in streams:
-            for table, found in self._tables(stream, job, partial(self._forms, settled, stream.path)):
-                blank_rows += table.blank_rows
+            for table, found in self._tables(stream, job, self._forms, settled):
                 for row in table.bad_rows:
                     job.skip(row)
                 for name, seen in found.items():
@@ -182,8 +185,6 @@ class CsvImporter(Importer):
                             f"{stream.path}: column {name[1:]} has values and no name; "
                             "if a title stands above the header use --skip-lines, or else give --names"
                         )
-        if blank_rows:
-            job.note(f"left out {counted(blank_rows, 'row')} with only empty cells")
         for name in [*self.types, *self.options.split] if forms else ():
             if name not in forms:
                 raise UsageError(f"there is no column {name!r}{nearest(name, forms)}")
@@ -222,16 +223,18 @@ class CsvImporter(Importer):
                     return RowError(error.row, f"in the column {name!r}, {error.message}")
                 if how.type == "float":
                     array, rounded[name] = narrowed(array)
-                columns.append(to_column(name, array))
+                columns.append((to_column if pa.types.is_large_list(array.type) else from_scalars)(name, array))
         return frames_of(columns, table.rows), {name: value for name, value in rounded.items() if value is not None}
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
-        done = 0
+        done = blank_rows = 0
         for table, result in self._tables(stream, job, self._converted):
             if isinstance(result, RowError):
                 raise DataError(Place(stream.path, done + result.row), result.message)
             for name, value in result[1].items():
                 advice = f"keep it with --types {name}=int64, =bytes or =timestamp[ms]"
                 job.warn(f"{rounding_warning(name, value)}; {advice}", ("rounding", name))
-            done += table.rows
+            done, blank_rows = done + table.rows, blank_rows + table.blank_rows
             yield result[0]
+        if blank_rows:
+            job.note(f"{stream.path}: left out {counted(blank_rows, 'row')} with only empty cells", "blank rows")

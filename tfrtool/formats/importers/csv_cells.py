@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.features.arrow import lengths_of, lists
+from tfrtool.features.arrow import lengths_of, lists, validity
 from tfrtool.features.expression.values import RowError, attempt, mask_of, only
 from tfrtool.features.ragged import offsets_of
 
@@ -21,6 +21,10 @@ _DIGITS = r"(0|[1-9]\d*)"
 _INTEGER = rf"^[+-]?{_DIGITS}$"
 _FLOAT = rf"^([+-]?(({_DIGITS}(\.\d*)?|\.\d+)([eE][+-]?\d+)?|inf|Inf|Infinity)|NaN|nan)$"
 _GROUPED = r"^[+-]?(\d+,\d+([eE][+-]?\d+)?|[1-9]\d{0,2}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?)$"
+_USUAL = {
+    "int64": r"^-?(0|[1-9]\d{0,17})$",
+    "float": r"^-?(0|[1-9]\d{0,17})(\.\d+)?(e[+-]?\d+)?$",
+}  # One test clears most.
 _ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
 _GUARDED, _PLAIN_NUMBER = r"'+[-=+@\t\r]", r"'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
@@ -80,14 +84,14 @@ def _split(cells: Any, separator: str) -> Any:
         if separator != " "
         else pc.utf8_split_whitespace(pc.utf8_trim_whitespace(cells))
     )
-    return lists(offsets_of(lengths_of(pieces)), pieces.flatten(), mask_of(cells.is_valid()))
+    return lists(offsets_of(lengths_of(pieces)), pieces.flatten(), validity(cells))
 
 
 def _number_arrays(cells: Any) -> Any:
     """JSON arrays of numbers, as lists of their texts."""
     inner = pc.replace_substring_regex(cells, r'^\s*\[\s*|\s*\]\s*$|"(NaN|-?Infinity)"', r"\1")
     pieces = _split(only(inner, mask_of(pc.not_equal(inner, ""))), ",")
-    return lists(offsets_of(lengths_of(pieces)), pieces.flatten(), mask_of(cells.is_valid()))
+    return lists(offsets_of(lengths_of(pieces)), pieces.flatten(), validity(cells))
 
 
 def _text_arrays(cells: Any) -> Any:
@@ -99,11 +103,15 @@ def _text_arrays(cells: Any) -> Any:
 
 def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
     """Those of its values. JSON arrays add the form `array`, and other cells `scalar`."""
-    if not len(cells := cells.drop_null()):
+    if cells.null_count == len(cells):
         return {}
+    first = cells[int(validity(cells).argmax())].as_py()
+    for form, pattern in _USUAL.items() if separator is None and decimal == "." else ():
+        if re.match(pattern, first) and pc.all(pc.match_substring_regex(cells, pattern)).as_py():
+            return {form: first, "scalar": first}
+    cells = cells.drop_null()
     if separator is not None:
         return scalar_forms(_split(cells, separator).flatten(), decimal)
-    first = cells[0].as_py()
     if first.lstrip().startswith("[") and _matches(cells, r"(?s)^\s*\[.*\]\s*$").all():
         if (forms := scalar_forms(_number_arrays(cells).flatten(), ".")).keys() <= {"int64", "float"}:
             return forms | {"array": first}
@@ -120,7 +128,7 @@ def unguarded_name(name: str) -> str:
 
 
 def _unguarded(cells: Any) -> Any:
-    if not mask_of(pc.starts_with(cells, "'")).any():
+    if not (np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord("'")).any():
         return cells
     is_guarded = _matches(cells, "^" + _GUARDED) & ~_matches(cells, "^" + _PLAIN_NUMBER)
     return pc.if_else(is_guarded, pc.utf8_slice_codeunits(cells, 1), cells)
@@ -134,7 +142,7 @@ def _epoch_times(cells: Any, unit: int) -> Any:
     given = 10 ** (9 - 3 * np.searchsorted([10**11, 10**14, 10**17], whole, "right"))
     scaled = pc.multiply_checked(whole, np.maximum(given // unit, 1)).to_numpy() // np.maximum(unit // given, 1)
     signs = np.where(mask_of(pc.equal(parts.field("sign"), "-")), -1, 1)
-    return pa.array(signs * (scaled + billionths * given // 10**9 // unit), mask=~mask_of(cells.is_valid()))
+    return pa.array(signs * (scaled + billionths * given // 10**9 // unit), mask=~validity(cells))
 
 
 def _times(cells: Any, unit: str) -> Any:
@@ -171,7 +179,7 @@ def _numbers(cells: Any, how: Reading) -> Any:
 
 
 def values_of(cells: Any, how: Reading) -> Any:
-    """A list for each cell, and null for an empty one."""
+    """A value or a list for each cell, and null for an empty one."""
     is_text = how.type == "bytes"
     if how.is_array:
         pieces = _text_arrays(cells) if is_text else _number_arrays(cells)
@@ -179,9 +187,7 @@ def values_of(cells: Any, how: Reading) -> Any:
         cells = _unguarded(cells) if is_text and how.unguard else cells
         pieces = None if how.separator is None else _split(cells, how.separator)
     if pieces is None:
-        values = cells.cast(pa.large_binary()) if is_text else _numbers(cells, how)
-        valid = mask_of(values.is_valid())
-        return lists(offsets_of(valid), values.drop_null(), valid)
+        return cells.view(pa.large_binary()) if is_text else _numbers(cells, how)
     offsets, items = offsets_of(lengths_of(pieces)), pieces.flatten()
     try:
         values = (

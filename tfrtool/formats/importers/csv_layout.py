@@ -42,9 +42,10 @@ def blocks(file: IO[str], start: Block, delimiter: str, size: int, path: str) ->
         text, is_over = text + (more or "\n"), not more
         match = rows.match(text) if '"' in text else None
         end = match.end() if match else max(text.rfind("\n"), text.rfind("\r")) + 1
-        if text[:end].strip("\r\n"):
-            yield Block(text[:end], line)
-        text, line = text[end:], line + line_count(text[:end])
+        whole, text = text[:end], text[end:]
+        if whole and not whole.isspace():
+            yield Block(whole, line)
+        line += line_count(whole)
         if (text and is_over) or len(text) > LONGEST_ROW:
             raise Error(f"{path}: line {line}: a quote is never closed, or a row is over the limit of 1 GiB")
 
@@ -66,6 +67,7 @@ def _table_start(rows: list[tuple[int, list[str]]]) -> int | None:
 class Layout(NamedTuple):
     delimiter: str
     first_row: list[str]
+    header: str  # As it is written, if there is one.
     body: Block  # What was read past the header.
 
 
@@ -96,4 +98,9 @@ def lay_out(
                 f"if that is a title, use --skip-lines {above}" + (", or else --delimiter" if other != usual else "")
             )
     past = rows[0][0] if has_header else 0
-    return Layout(delimiter, rows[0][1], Block("".join(lines[past:]), skip_lines + past + 1))
+    return Layout(
+        delimiter,
+        rows[0][1],
+        lines[past - 1].strip("\r\n") if past else "",
+        Block("".join(lines[past:]), skip_lines + past + 1),
+    )

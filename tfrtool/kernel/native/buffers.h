@@ -12,15 +12,23 @@
 #include <utility>
 #include <vector>
 
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The native kernel needs a little-endian processor."
 #endif
 
 #if defined(__GNUC__)
 #define INLINE inline __attribute__((always_inline))
+#define INLINE_LAMBDA __attribute__((always_inline))
+#define NO_INLINE __attribute__((noinline))
 #define PREFETCH(address) __builtin_prefetch(address)
 #else
 #define INLINE inline
+#define INLINE_LAMBDA
+#define NO_INLINE
 #define PREFETCH(address)
 #endif
 
@@ -61,6 +69,16 @@ INLINE char* copy(char* to, Span from) {
     return to + n;
 }
 
+constexpr size_t HUGE_PAGE = 1 << 21;
+
+// Filling fresh memory, and reading it at random, is several times faster in large pages.
+inline void prefer_huge_pages([[maybe_unused]] char* block, [[maybe_unused]] size_t size) {
+#if defined(MADV_HUGEPAGE)
+    size_t before = reinterpret_cast<uintptr_t>(block) % 4096;  // It is only advice, so a failure is no matter.
+    madvise(block - before, size + before, MADV_HUGEPAGE);
+#endif
+}
+
 // A growing output. It owns its memory until release() hands that to a Python object.
 class Bytes {
    public:
@@ -93,10 +111,11 @@ class Bytes {
     char* release() { return end_ = limit_ = nullptr, std::exchange(begin_, nullptr); }
 
    private:
-    void grow(size_t n) {
+    NO_INLINE void grow(size_t n) {
         size_t used = size(), capacity = std::max({used + n, used * 2, size_t(64)});
         char* block = static_cast<char*>(std::realloc(begin_, capacity));
         if (!block) throw std::bad_alloc();
+        if (capacity >= 2 * HUGE_PAGE) prefer_huge_pages(block, capacity);
         begin_ = block, end_ = block + used, limit_ = block + capacity;
     }
     char *begin_ = nullptr, *end_ = nullptr, *limit_ = nullptr;

@@ -1,6 +1,4 @@
 // Features to columns, and to keys that sort as their values do.
-#include <memory>
-
 #include "binding.h"
 #include "wire.h"
 
@@ -15,10 +13,17 @@ struct Column {
 
     INLINE void add(const Feature& feature) {
         const char* p = feature.body.data();
-        if (kind == FLOAT) values.add(feature.body);
-        for (u32 i = 0; kind == INT64 && i < feature.count; i++) values.put(next_int(p));
-        for (u32 i = 0; kind == BYTES && i < feature.count; i++) values.add(next_string(p)), ends.put<i64>(values.size());
-        offsets.put<i64>(value_count += feature.count);
+        size_t count = feature.count;
+        if (kind == FLOAT) {
+            values.add(feature.body);
+        } else if (kind == INT64) {
+            for (char *to = values.extend(8 * count), *end = to + 8 * count; to != end;) to = store(to, next_int(p));
+        } else if (kind == BYTES) {
+            char *to = values.room(feature.body.size()), *start = values.data(), *end = ends.extend(8 * count);
+            for (size_t i = 0; i < count; i++) to = copy(to, next_string(p)), end = store<i64>(end, to - start);
+            values.advance(to);
+        }
+        offsets.put<i64>(value_count += count);
     }
 };
 
@@ -36,17 +41,19 @@ Object decode(Arguments& arguments) {
     std::deque<Column> columns;
     without_gil([&] {
         std::vector<Column*> slots;
-        auto column_for = [&](u32 name, bool list, Kind kind) -> Column& {
+        auto column_for = [&](u32 name, bool list, Kind kind) INLINE_LAMBDA -> Column& {
             Column*& slot = slots[8 * size_t(name) + 4 * list + kind];
             if (!slot) {
                 slot = &columns.emplace_back(Column{name, list, kind});
                 slot->offsets.put<i64>(0), slot->ends.put<i64>(0), slot->steps.put<i64>(0);
+                if (columns.size() <= 256)  // Most features are in most records. Past that many, they can't be.
+                    for (Bytes* bytes : {&slot->rows, &slot->offsets, &slot->values}) bytes->room(8 * frames.count);
             }
             return *slot;
         };
         for (size_t row = 0; row < frames.count; row++) {
             record.read_features(row);
-            slots.resize(8 * record.names.size());
+            if (slots.size() < 8 * record.names.size()) slots.resize(8 * record.names.size());
             for (const Entry& entry : record.features) {
                 if (entry.name >= limit) continue;
                 Column& column = column_for(entry.name, false, entry.feature.kind);

@@ -46,7 +46,7 @@ struct Column {
     }
 
     // Appends the list's body to `bodies`. The span holds only its size, as `bodies` may yet move.
-    Feature feature(size_t i, Bytes& bodies) const {
+    INLINE Feature feature(size_t i, Bytes& bodies) const {
         u64 start = offsets.at(i), end = offsets.at(i + 1);
         if (!kind || (!kinded.empty() && !kinded.at(i))) return {};
         size_t limit = kind == BYTES ? strings.count : values.size() / (kind == FLOAT ? 4 : 8), before = bodies.size();
@@ -77,7 +77,8 @@ class ColumnFeeder {
                     record.steps.push_back(column.feature(step, bodies_[1]));
                 record.lists.push_back({{}, column.name, first, u32(record.steps.size()) - first});
             } else {
-                record.features.push_back({column.feature(i, bodies_[0]), column.name});
+                Entry& entry = record.features.emplace_back();
+                entry.feature = column.feature(i, bodies_[0]), entry.name = column.name;
             }
             following = links_[c], queue(c, row + 1);
         }
@@ -88,7 +89,7 @@ class ColumnFeeder {
     }
 
    private:
-    void queue(size_t c, size_t earliest) {
+    INLINE void queue(size_t c, size_t earliest) {
         const Column& column = columns_[c];
         if (column.next == column.rows.size()) return;
         u64 row = column.rows[column.next];

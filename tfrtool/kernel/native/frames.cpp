@@ -2,6 +2,10 @@
 #include "binding.h"
 #include "crc32c.h"
 
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
+
 namespace {
 
 // The caller guarantees HEADER readable bytes.
@@ -16,6 +20,13 @@ Object allocate(Arguments& arguments) {
     Bytes block;
     block.extend(size);
     return to_view(block);
+}
+
+Object keep_freed_memory(Arguments&) {
+#if defined(__GLIBC__)
+    mallopt(M_MMAP_THRESHOLD, 3 * HUGE_PAGE), mallopt(M_TRIM_THRESHOLD, 12 * HUGE_PAGE);
+#endif
+    return borrow(Py_None);
 }
 
 Object masked_crc(Arguments& arguments) {
@@ -163,4 +174,5 @@ Object unframe(Arguments& arguments) {
 }  // namespace
 
 PyMethodDef frame_functions[] = {EXPORT(allocate), EXPORT(masked_crc), EXPORT(scan), EXPORT(salvage),
-                                 EXPORT(frame),    EXPORT(unframe),    EXPORT(find_flip), {}};
+                                 EXPORT(frame),    EXPORT(unframe),    EXPORT(find_flip),  EXPORT(keep_freed_memory),
+                                 {}};

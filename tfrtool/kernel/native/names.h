@@ -11,7 +11,7 @@ class Names {
     INLINE u32 add(Span text) {
         Key key = key_of(text);
         for (size_t slot = hash(key) >> shift_;; slot = (slot + 1) & (slots_.size() - 1)) {
-            if (!slots_[slot]) return insert(key, slot);
+            if (!slots_[slot]) return insert(text, slot);
             const Key& known = keys_[slots_[slot] - 1];
             if (known.head == key.head && known.tail == key.tail && known.text.size() == text.size() &&
                 (text.size() <= 16 || known.text == text))
@@ -41,8 +41,8 @@ class Names {
         return fold(h, key.tail);
     }
 
-    u32 insert(const Key& key, size_t slot) {
-        keys_.push_back(key);
+    NO_INLINE u32 insert(Span text, size_t slot) {
+        keys_.push_back(key_of(text));
         slots_[slot] = u32(keys_.size());
         if (keys_.size() * 4 > slots_.size()) {
             slots_.assign(slots_.size() * 4, 0), shift_ -= 2;

@@ -16,6 +16,19 @@ INLINE char* write_feature(char* to, const Feature& f) {
     return copy(to, f.body);
 }
 
+// The size of an entry's body where that is under 128, so that each of its lengths is one byte. Else 0.
+INLINE size_t short_size(Span name, const Feature& f) {
+    size_t size = name.size() + f.body.size() + (f.kind == BYTES ? 6 : 8);
+    return f.count && size < 128 ? size : 0;
+}
+
+INLINE char* write_short_entry(char* to, Span name, const Feature& f, size_t size) {
+    size_t value = size - name.size() - 4;
+    to = copy(store<u32>(to, u32(0x0a | size << 8 | 0x0a << 16 | name.size() << 24)), name);
+    to = store<u32>(to, u32(0x12 | value << 8 | (f.kind << 3 | 2) << 16 | (value - 2) << 24));
+    return copy(f.kind == BYTES ? to : store<uint16_t>(to, uint16_t(0x0a | f.body.size() << 8)), f.body);
+}
+
 template <bool LIST>
 INLINE size_t value_size(const Parser& record, const Entry& entry) {
     if (!LIST) return feature_size(entry.feature);
@@ -27,8 +40,11 @@ INLINE size_t value_size(const Parser& record, const Entry& entry) {
 template <bool LIST>
 INLINE size_t section_size(const Parser& record, const std::vector<Entry>& entries) {
     size_t size = 0;
-    for (const Entry& entry : entries)
-        size += field_size(field_size(record.names[entry.name].size()) + field_size(value_size<LIST>(record, entry)));
+    for (const Entry& entry : entries) {
+        Span name = record.names[entry.name];
+        size_t known = LIST ? 0 : short_size(name, entry.feature);
+        size += known ? known + 2 : field_size(field_size(name.size()) + field_size(value_size<LIST>(record, entry)));
+    }
     return size;
 }
 
@@ -36,6 +52,10 @@ template <bool LIST>
 INLINE char* write_section(char* to, const Parser& record, const std::vector<Entry>& entries) {
     for (const Entry& entry : entries) {
         Span name = record.names[entry.name];
+        if (size_t size = LIST ? 0 : short_size(name, entry.feature)) {
+            to = write_short_entry(to, name, entry.feature, size);
+            continue;
+        }
         size_t value = value_size<LIST>(record, entry);
         to = write_head(to, 1, field_size(name.size()) + field_size(value));
         to = write_head(copy(write_head(to, 1, name.size()), name), 2, value);

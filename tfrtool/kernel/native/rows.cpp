@@ -1,6 +1,4 @@
 // Picking, ordering and dealing out byte strings, whatever they hold.
-#include <memory>
-
 #include "binding.h"
 #include "names.h"
 
@@ -32,7 +30,12 @@ Object gather(Arguments& arguments) {
         // Two passes, so that the cache misses of each overlap and the output is allocated once.
         std::vector<Span> spans(count);
         size_t total = 0;
-        for (size_t i = 0; i < count; i++) total += (spans[i] = row_at(parts, indexes[i])).size();
+        for (size_t i = 0; i < count; i++) {
+            if (u64 ahead = i + 16 < count ? indexes[i + 16] : 0; ahead >> 32 < parts.size() && !width)
+                if (const Rows& part = parts[ahead >> 32]; u32(ahead) < part.offsets.size())
+                    PREFETCH(part.offsets.bytes.data() + 8 * size_t(u32(ahead)));
+            total += (spans[i] = row_at(parts, indexes[i])).size();
+        }
         char* to = out.data.extend(total);
         if (!width) out.offsets.room(8 * count);
         for (size_t i = 0; i < count; i++) {
@@ -76,16 +79,20 @@ void sort_items(Item* items, Item* spare, size_t count, Less less) {
     for (size_t b = 0; b < buckets; b++) ends[b + 1] += ends[b];
     for (size_t i = 0; i < count; i++) spare[ends[(items[i].prefix - low) >> shift]++] = items[i];
     for (size_t b = 0, start = 0; b < buckets; start = ends[b++])
-        if (ends[b] - start > 1) sort_items(spare + start, items + start, ends[b] - start, less);
-    std::copy(spare, spare + count, items);
+        if (ends[b] - start > 8) sort_items(spare + start, items + start, ends[b] - start, less);
+    for (size_t i = 0; i < count; i++) {  // An insertion sort, in which nothing moves further than eight places.
+        size_t at = i;
+        for (; at && less(spare[i], items[at - 1]); at--) items[at] = items[at - 1];
+        items[at] = spare[i];
+    }
 }
 
 INLINE u64 big_endian_prefix(Span key) {
     char padded[8] = {};
-    copy(padded, key.substr(0, 8));
-    u64 prefix = 0;
-    for (char byte : padded) prefix = prefix << 8 | u8(byte);
-    return prefix;
+    u64 x = load<u64>(key.size() >= 8 ? key.data() : (copy(padded, key), padded));
+    x = x << 32 | x >> 32;  // Compilers know these three steps as one instruction.
+    x = (x & 0x0000ffff0000ffff) << 16 | (x >> 16 & 0x0000ffff0000ffff);
+    return (x & 0x00ff00ff00ff00ff) << 8 | (x >> 8 & 0x00ff00ff00ff00ff);
 }
 
 Object sort(Arguments& arguments) {
@@ -102,18 +109,17 @@ Object sort(Arguments& arguments) {
             for (size_t i = 0; i < part.count && !common.empty(); i++)
                 while (part[i].substr(0, common.size()) != common) common.remove_suffix(1);
         }
-        std::unique_ptr<Item[]> items(new Item[count]), spare(new Item[count]);
-        Item* item = items.get();
+        Bytes memory;
+        Item *items = reinterpret_cast<Item*>(memory.extend(2 * count * sizeof(Item))), *item = items;
         for (u64 p = 0; p < parts.size(); p++)
             for (size_t i = 0; i < parts[p].count; i++)
                 *item++ = {big_endian_prefix(parts[p][i].substr(common.size())), p << 32 | i};
         bool prefix_is_all = width && width <= common.size() + 8;
-        sort_items(items.get(), spare.get(), count, [&](const Item& a, const Item& b) {
+        sort_items(items, items + count, count, [&](const Item& a, const Item& b) {
             if (a.prefix != b.prefix) return a.prefix < b.prefix;
             int sign = prefix_is_all ? 0 : row_at(parts, a.index).compare(row_at(parts, b.index));
             return sign ? sign < 0 : a.index < b.index;
         });
-        spare.reset();
         order.room(8 * count);
         for (size_t i = 0; i < count; i++) order.put(items[i].index);
     });

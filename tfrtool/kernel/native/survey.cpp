@@ -1,6 +1,6 @@
 // What records are and what they hold, without keeping their values.
 #include "binding.h"
-#include "wire.h"
+#include "text.h"
 
 namespace {
 
@@ -21,7 +21,8 @@ enum Content { TEXT = 1, BINARY = 2, JPEG = 4, PNG = 8, TENSOR = 16, NOT_UTF8 = 
 
 INLINE int content_of(Span value) {
     if (value.empty()) return 0;
-    int encoding = (value.size() == 8 && !(load<u64>(value.data()) & 0x8080808080808080)) || is_utf8(value) ? 0 : NOT_UTF8;
+    if (is_plain(value, 0, 0)) return TEXT;
+    int encoding = is_utf8(value) ? 0 : NOT_UTF8;
     if (encoding && value.substr(0, 3) == "\xff\xd8\xff") return JPEG | encoding;
     if (encoding && value.substr(0, 8) == "\x89PNG\r\n\x1a\n") return PNG | encoding;
     // A TensorProto opens with its dtype and then its shape.
@@ -50,7 +51,7 @@ Object survey(Arguments& arguments) {
     Py_ssize_t sequences = 0;
     without_gil([&] {
         std::vector<u32> slots;  // A tally's index plus one, by name, section and kind.
-        auto count = [&](size_t row, const Entry& entry, bool list, const Feature& f) {
+        auto count = [&](size_t row, const Entry& entry, bool list, const Feature& f) INLINE_LAMBDA {
             u32& slot = slots[8 * size_t(entry.name) + 4 * list + f.kind];
             if (!slot) tallies.push_back({entry.name, list, f.kind, row}), slot = u32(tallies.size());
             Tally& t = tallies[slot - 1];

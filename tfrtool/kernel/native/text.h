@@ -11,8 +11,46 @@ INLINE void add_decimal(Bytes& out, i64 value) {
     out.advance(std::to_chars(to, to + 20, value).ptr);
 }
 
+// The digits of a number below 100,000,000, with leading zeros: halves, quarters and eighths side by side.
+INLINE u64 eight_digits(u32 number) {
+    u64 x = number / 10000 | u64(number % 10000) << 32, high = (x * 10486 >> 20) & 0x7f0000007f;
+    x = high | (x - 100 * high) << 16, high = (x * 103 >> 10) & 0x000f000f000f000f;
+    return (high | (x - 10 * high) << 8) + 0x3030303030303030;
+}
+
+// The floats of most data, from 0.001 up to a million. There, a float's neighbourhood times a power of ten is
+// exact in a double, and so is each comparison. Returns false for the others, and for ties.
+INLINE bool add_ordinary_float(Bytes& out, float value) {
+    static constexpr double POWERS[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11};
+    float size = std::fabs(value);
+    if (!(size >= 0.001f && size < 1e6f)) return false;
+    u32 bits = load<u32>(reinterpret_cast<const char*>(&size)), below = bits - 1, above = bits + 1;
+    int decimals = std::min(11, 8 - ((int(bits >> 23) - 127) * 1233 >> 12));  // Nine digits in all, or ten.
+    double scale = POWERS[decimals], exact = size * scale;
+    double low = (double(size) + load<float>(reinterpret_cast<const char*>(&below))) * 0.5 * scale;
+    double high = (double(size) + load<float>(reinterpret_cast<const char*>(&above))) * 0.5 * scale;
+    u64 under = u64(i64(low)), top = u64(i64(high)), digits = u64(i64(exact)), unit = 1;
+    if (double(i64(under)) == low || double(i64(top)) == high || under == top) return false;
+    for (; decimals && top / 10 > under / 10; decimals--) top /= 10, under /= 10, digits /= 10, unit *= 10;
+    double twice_rest = 2 * (exact - double(i64(digits * unit)));
+    if (twice_rest == double(i64(unit))) return false;
+    digits = std::clamp<u64>(digits + (twice_rest > double(i64(unit))), under + 1, top);
+
+    char text[40] = "000000000000";  // Twelve digits, of which the last `decimals` follow the point.
+    store(text + 4, eight_digits(u32(digits % 100000000)));
+    text[3] += char(digits / 100000000 % 10), text[2] += char(digits / 1000000000);
+    int point = 12 - decimals, start = 0;
+    for (double limit : {1e1, 1e2, 1e3, 1e4, 1e5}) start += size >= limit;
+    start = point - 1 - start;
+    char* to = out.room(40);
+    *to = '-', to += value < 0;
+    std::memcpy(to, text + start, 8), to += point - start, *to++ = '.';
+    text[12] = '0', std::memcpy(to, text + point, 16);
+    return out.advance(to + std::max(decimals, 1)), true;
+}
+
 // The shortest digits that read back to this float32, laid out as Python's repr lays out a float.
-inline void add_finite_float(Bytes& out, float value) {
+NO_INLINE inline void add_finite_float(Bytes& out, float value) {
     char text[24];
     const char *p = text, *end = std::to_chars(text, text + sizeof text, value, std::chars_format::scientific).ptr;
     int exponent = (end[-3] == '-' ? -1 : 1) * ((end[-2] - '0') * 10 + end[-1] - '0');  // Always two digits.
@@ -32,6 +70,7 @@ inline void add_finite_float(Bytes& out, float value) {
 }
 
 INLINE void add_float(Bytes& out, float value, Span quote) {
+    if (add_ordinary_float(out, value)) return;
     if (std::isfinite(value)) return add_finite_float(out, value);
     out.add(quote), out.add(std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity"), out.add(quote);
 }

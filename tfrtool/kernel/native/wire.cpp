@@ -59,6 +59,17 @@ struct Reader {
 
 // Counts packed varints, provided that each is as we would write it.
 INLINE bool count_minimal_varints(Span run, u32& count) {
+    // Where no varint is long, which is usual, two sums decide it, in a loop that compilers vectorise.
+    if (run.size() >= 16 && u8(run.back()) < 128) {
+        u32 ends = u8(run[0]) < 128, doubts = 0;
+        for (size_t i = 1; i < run.size(); i++) {
+            u8 byte = run[i], before = run[i - 1];
+            ends += byte < 128, doubts += (before >> 7) & (byte == 0);
+        }
+        for (size_t i = 0; i + 4 <= run.size(); i += 4)  // Any nine bytes that continue take in such a word.
+            doubts += (load<u32>(run.data() + i) & 0x80808080) == 0x80808080;
+        if (!doubts) return count += ends, true;
+    }
     u32 continued = 0;
     for (char c : run) {
         u8 byte = c;
@@ -92,6 +103,26 @@ INLINE bool usual_feature(Span bytes, Feature& feature) {
     if (feature.kind == INT64) return count_minimal_varints(feature.body, feature.count);
     feature.count = u32(feature.body.size() / 4);
     return feature.body.size() % 4 == 0;
+}
+
+// An entry of under 128 bytes, as most are: each of its lengths is one byte, so all follow from the first two.
+// It holds one text, or one packed run. Returns its size with its tag, or 0 to leave it to the general path.
+INLINE size_t short_entry(const char* p, size_t left, Span& key, Feature& feature) {
+    if (left < 10) return 0;
+    size_t size = u8(p[1]), key_size = u8(p[3]);
+    // The second test leaves room for the key and the six bytes read after it; the third bounds the whole.
+    if (size >= 128 || key_size + 8 > size || size + 2 > left || p[0] != FIELD_1 || p[2] != FIELD_1) return 0;
+    const char* at = p + 4 + key_size;
+    u64 values = size - key_size - 8, head = load<u32>(at) | u64(load<uint16_t>(at + 4)) << 32;
+    u64 kind = head >> 19 & 3;
+    u64 usual = FIELD_2 | (values + 4) << 8 | (kind << 3 | 2) << 16 | (values + 2) << 24 | u64(FIELD_1) << 32 | values << 40;
+    if (head != usual || !kind) return 0;
+    key = {p + 4, key_size}, feature.kind = Kind(kind);
+    size_t framing = kind == BYTES ? 2 : 0;
+    feature.body = {at + 6 - framing, size_t(values + framing)};
+    feature.count = kind == BYTES ? 1 : kind == FLOAT ? u32(values / 4) : 0;
+    bool valid = kind == INT64 ? count_minimal_varints(feature.body, feature.count) : kind == BYTES || values % 4 == 0;
+    return valid ? size + 2 : 0;
 }
 
 INLINE int lowest_bit(u64 bits) {
@@ -232,27 +263,43 @@ bool Parser::check_name(u32 name) {
 template <bool LIST>
 bool Parser::section(Span body) {
     std::vector<Entry>& entries = LIST ? lists : features;
+    const u32 stamp = stamp_;
+    bool has_kinds = false;
     for (Reader fields(body); !fields.done();) {
-        u32 tag;
-        if (!fields.tag(tag)) return false;
-        if (tag != FIELD_1) {
-            if (traits |= UNKNOWN; !fields.skip(tag, 1)) return false;
-            continue;
+        Span key;
+        Feature feature;
+        u32 first = 0, step_count = 0;
+        if (size_t size = LIST ? 0 : short_entry(fields.p, fields.end - fields.p, key, feature)) {
+            fields.p += size;
+        } else {
+            // Copies, so that the variables of the path above never have their address taken.
+            Reader rest = fields;
+            Span bytes, name, value;
+            Entry entry;
+            u32 tag;
+            if (!rest.tag(tag) || !(tag == FIELD_1 ? rest.sized(bytes) : rest.skip(tag, 1))) return false;
+            fields = rest;
+            if (tag != FIELD_1) {
+                traits |= UNKNOWN;
+                continue;
+            }
+            Reader usual(bytes);
+            bool is_usual = !LIST && usual.expect(FIELD_1, name) && usual.expect(FIELD_2, value) && usual.done() &&
+                            usual_feature(value, entry.feature);
+            if (!is_usual && !any_entry<LIST>(bytes, name, entry)) return false;
+            key = name, feature = entry.feature, first = entry.first, step_count = entry.steps;
         }
-        Span bytes, key, value;
-        if (!fields.sized(bytes)) return false;
-        Entry& entry = entries.emplace_back();
-        Reader usual(bytes);
-        bool is_usual = !LIST && usual.expect(FIELD_1, key) && usual.expect(FIELD_2, value) && usual.done() &&
-                        usual_feature(value, entry.feature);
-        if (!is_usual && !any_entry<LIST>(bytes, key, entry)) return false;
-        u32 name = entry.name = names.add(key);
+        u32 name = names.add(key);
         if ((name >= uses_.size() || !uses_[name].valid) && !check_name(name)) return false;
         Use& use = uses_[name];
-        traits |= entry.feature.kind ? KINDS : use.has_control ? ODD_NAME : 0;
-        if (use.stamp[LIST] == stamp_) entries[use.slot[LIST]] = entry, entries.pop_back();
-        else use.stamp[LIST] = stamp_, use.slot[LIST] = u32(entries.size() - 1);
+        if (feature.kind) has_kinds = true;
+        else if (use.has_control) traits |= ODD_NAME;
+        if (use.stamp[LIST] != stamp) use.stamp[LIST] = stamp, use.slot[LIST] = u32(entries.size()), entries.emplace_back();
+        Entry& entry = entries[use.slot[LIST]];
+        entry.feature.body = feature.body, entry.feature.count = feature.count, entry.feature.kind = feature.kind;
+        entry.name = name, entry.first = first, entry.steps = step_count;
     }
+    traits |= has_kinds ? KINDS : 0;
     return true;
 }
 

@@ -37,8 +37,9 @@ INLINE u64 read_valid_varint(const char*& p) {
 }
 
 INLINE size_t varint_size(u64 value) {
-    size_t size = 1;
-    for (; value >= 128; value >>= 7) size++;
+    if (value < 128) return 1;
+    size_t size = 2;
+    for (; value >= 1 << 14; value >>= 7) size++;
     return size;
 }
 

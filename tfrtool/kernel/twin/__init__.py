@@ -4,7 +4,7 @@ from tfrtool.kernel.twin.csv import csv_line, to_csv
 from tfrtool.kernel.twin.decode import classify, decode, keys, survey
 from tfrtool.kernel.twin.dicts import from_dicts, to_bytes, to_dicts
 from tfrtool.kernel.twin.encode import canonical, encode, join, unjoin
-from tfrtool.kernel.twin.frames import allocate, find_flip, frame, masked_crc, salvage, scan, unframe
+from tfrtool.kernel.twin.frames import allocate, find_flip, frame, keep_freed_memory, masked_crc, salvage, scan, unframe
 from tfrtool.kernel.twin.json import to_json
 from tfrtool.kernel.twin.rows import (
     all_indexes,
@@ -23,7 +23,7 @@ DESCRIPTION = "python"
 
 __all__ = [
     "DESCRIPTION", "all_indexes", "allocate", "bucket", "canonical", "classify", "csv_line", "decode", "distinct",
-    "encode", "find_flip", "fingerprint", "frame", "from_dicts", "gather", "join", "keys", "masked_crc", "origins",
-    "partition", "rebase", "salvage", "scan", "scramble", "sort", "survey", "to_bytes", "to_csv", "to_dicts",
-    "to_json", "unframe", "unjoin",
+    "encode", "find_flip", "fingerprint", "frame", "from_dicts", "gather", "join", "keep_freed_memory", "keys",
+    "masked_crc", "origins", "partition", "rebase", "salvage", "scan", "scramble", "sort", "survey", "to_bytes",
+    "to_csv", "to_dicts", "to_json", "unframe", "unjoin",
 ]  # fmt: skip

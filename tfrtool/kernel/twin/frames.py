@@ -12,6 +12,10 @@ def allocate(size: int) -> memoryview:
     return memoryview(bytearray(size))
 
 
+def keep_freed_memory() -> None:
+    """Have the whole process reuse blocks of a chunk's size, not fault them in anew. Only the native one can."""
+
+
 def masked_crc(data: Buffer) -> int:
     crc = crc32c(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
