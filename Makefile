@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test lint bench reference clean
+.PHONY: demo test lint bench bench-scaling bench-distributed reference clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -22,6 +22,9 @@ lint: .venv-test/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)
 
+bench-scaling bench-distributed: bench-%: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/$*.py build/workloads
+
 reference: .venv-test/installed
 	.venv-test/bin/python docs/make_reference.py
 
@@ -30,7 +33,7 @@ clean:
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -e '.[test,lint$(EXTRAS)]'
-.venv-bench/installed: INSTALL = '.[peers]'
+.venv-bench/installed: INSTALL = '.[peers,servers]'
 
 %/installed: $(SOURCES)
 	$(PYTHON) -m venv $*

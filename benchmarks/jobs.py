@@ -20,7 +20,6 @@ class Job(NamedTuple):
     limit: str = ""
     needs: Mapping[str, str] = {}  # Inputs beyond the workloads, and the commands that make them.
     ours_times_itself: bool = False
-    peer_times_itself: bool = False
 
 
 def tf(name: str, ours: str, job: str, workload: str, target: float, same: str = "", **more: object) -> Job:
@@ -38,6 +37,11 @@ def limit(program: str, workload: str) -> dict[str, str]:
 
 
 INFLATE = {"limit_name": "isal", "limit": "{python} -m isal.igzip -dc {tabular}.gz > /dev/null"}
+SMALL = "{here}/../testdata/train.tfrecord"
+CSV = {"csv": "{tfrtool} to-csv {tabular} -o {csv}"}
+SCHEMA = {"schema": "{tfrtool} schema {tabular} -o {schema}"}
+SHARDS = {"shards": "{tfrtool} split {tabular} --shards 8 -o {shards}/part.gz"}
+SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
 MAP = "count {tiny} --take 20000 --map {here}/scripts.py:spin"
 
 JOBS = [
@@ -102,7 +106,49 @@ JOBS = [
         "records",
         **limit("pigz -1", "{tabular}"),
     ),
+    Job(
+        "to-parquet",
+        "{tfrtool} to-parquet {tabular} -o out",
+        "tfx-bsl",
+        "{tfx_peers} bsl parquet {tabular} out",
+        10,
+        checked("parquet"),
+        WITH_ARROW,
+    ),
+    tf("from-csv", "from-csv {csv} -o out", "fromcsv", "{csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
+    Job("stats", "{tfrtool} stats {tabular}", "TFDV", "{tfx_peers} tfdv stats {tabular}", 40, megabytes=WITH_ARROW),
+    *(
+        Job(
+            f"{name}, small file",
+            f"{{tfrtool}} {name} {SMALL}",
+            "`import click`",
+            "{python} -c 'import click'",
+            1 / 1.7,
+        )
+        for name in ("count", "head")
+    ),
+    own("schema", "schema {tabular}", "`verify`", "verify {tabular}", 1 / 5),
+    own("verify --schema", "verify {tabular} --schema {schema}", "`verify`", "verify {tabular}", 1 / 5, needs=SCHEMA),
+    own("repair", "repair {tabular} -o out", "`cat -o`", "cat {tabular} -o out", 1 / 2, same=checked("records")),
     own("window tiny", "window {tiny} --size 8 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     own("batch tiny", "batch {tiny} --size 32 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     own("--map, -j 2", f"{MAP} -j 2", "`-j 1`", f"{MAP} -j 1", 1.7),
+    *(
+        own(f"{name}, -j 2", f"{job} -j 2", "`-j 1`", f"{job} -j 1", 1.6, needs=SHARDS)
+        for name, job in {
+            "JSON": "cat {tabular}",
+            "CSV": "to-csv {tabular}",
+            "compress": "compress {tabular} -o out",
+            "verify gzip shards": "verify {shards}",
+            "count gzip shards": "count {shards}",
+        }.items()
+    ),
+    own(
+        "shuffle 2.1 GB in 200MB",
+        f"{SHUFFLE} --memory 200MB",
+        "in memory",
+        f"{SHUFFLE} --memory 4GB",
+        1 / 2.5,
+        megabytes=350,
+    ),
 ]

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-PATIENCE_SECONDS = 15  # A command is not run again once its runs have taken this long.
+PATIENCE_SECONDS = 8  # A command is not run again once its runs have taken this long.
 
 
 class Measure(NamedTuple):

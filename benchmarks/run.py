@@ -1,7 +1,6 @@
 """Runs each job beside its peer and its physical limit, checks their results, and prints a table."""
 
 import argparse
-import json
 import os
 import re
 import shlex
@@ -11,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from chart import chart
 from jobs import JOBS, Job
 from measure import median
 
@@ -26,7 +26,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, default=HERE / "../build/workloads", help="where the workloads are kept")
     parser.add_argument("--tfx-python", help="a Python that has tfx-bsl and TensorFlow Data Validation")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--json", type=Path, help="also write the figures here")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios to the peers in this SVG file")
     return parser.parse_args()
 
 
@@ -34,8 +34,11 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> dict[
     for name, command in job.needs.items():
         if not os.path.exists(names[name]):
             subprocess.run(command.format_map(names), shell=True, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        ["cat", *filter(os.path.isfile, job.ours.format_map(names).split())], stdout=subprocess.DEVNULL
+    )  # Warms the cache.
     ours = median(job.ours.format_map(names), scratch / "ours", runs, job.ours_times_itself)
-    peer = median(job.peer.format_map(names), scratch / "peer", runs, "peers}" in job.peer or job.peer_times_itself)
+    peer = median(job.peer.format_map(names), scratch / "peer", runs, "peers}" in job.peer)
     if job.same and not job.same(scratch / "ours", scratch / "peer"):
         raise SystemExit(f"{job.name}: the two results differ")
     limit = None
@@ -87,8 +90,8 @@ def main() -> None:
             if re.search(given.pattern, job.name) and (given.tfx_python or "tfx_peers" not in job.peer):
                 figures.append(measured(job, names, Path(scratch), given.runs))
                 print(row(figures[-1]), flush=True)
-    if given.json:
-        given.json.write_text(json.dumps(figures, indent=1) + "\n")
+    if given.chart:
+        given.chart.write_text(chart(figures))
     sys.exit(not all(figure["met"] for figure in figures))
 
 

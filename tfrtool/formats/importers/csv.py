@@ -132,7 +132,7 @@ class CsvImporter(Importer):
     def _tables(
         self, stream: Stream, job: Job, work: Any, settled: Container[str] = _NONE
     ) -> Iterator[tuple[_Table, Any]]:
-        """Each block, with what `work` makes of it on a thread. The first pass names the columns that it is done with."""
+        """Each block, with what `work` makes of it on a thread. `settled` columns are not parsed."""
         options, usual = self.options, "\t" if extension(stream.path) in (".tsv", ".tab") else ","
         self._skips = job.options.skip_errors
         with stream.text(options.encoding) as file:

@@ -24,6 +24,8 @@ struct Column {
             values.advance(to);
         }
         offsets.put<i64>(value_count += count);
+        // There are more streams being written than the processor can follow by itself.
+        for (Bytes* bytes : {&rows, &offsets, &values, &ends}) PREFETCH(bytes->data() + bytes->size() + 64);
     }
 };
 
@@ -47,7 +49,8 @@ Object decode(Arguments& arguments) {
                 slot = &columns.emplace_back(Column{name, list, kind});
                 slot->offsets.put<i64>(0), slot->ends.put<i64>(0), slot->steps.put<i64>(0);
                 if (columns.size() <= 256)  // Most features are in most records. Past that many, they can't be.
-                    for (Bytes* bytes : {&slot->rows, &slot->offsets, &slot->values}) bytes->room(8 * frames.count);
+                    for (Bytes* bytes : {&slot->rows, &slot->offsets, &slot->values, kind == BYTES ? &slot->ends : &slot->rows})
+                        bytes->room(8 * frames.count);
             }
             return *slot;
         };

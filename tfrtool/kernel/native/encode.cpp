@@ -51,6 +51,11 @@ struct Column {
         if (!kind || (!kinded.empty() && !kinded.at(i))) return {};
         size_t limit = kind == BYTES ? strings.count : values.size() / (kind == FLOAT ? 4 : 8), before = bodies.size();
         require(start <= end && end <= limit, "offsets out of range");
+        // There are more streams being read than the processor can follow by itself.
+        PREFETCH(rows.bytes.data() + 8 * next + 64), PREFETCH(offsets.bytes.data() + 8 * i + 64);
+        if (kind == BYTES && start < end)
+            PREFETCH(strings.offsets.bytes.data() + 8 * start + 64), PREFETCH(strings[start].data() + 64);
+        else if (kind != BYTES) PREFETCH(values.data() + (kind == FLOAT ? 4 : 8) * start + 64);
         if (kind == FLOAT) bodies.add(values.substr(4 * start, 4 * (end - start)));
         for (u64 at = start; kind == INT64 && at < end; at++) add_int(bodies, Ints{values}[at]);
         for (u64 at = start; kind == BYTES && at < end; at++) add_string(bodies, strings[at]);

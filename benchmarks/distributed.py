@@ -1,0 +1,45 @@
+"""Object stores and Ray, on loopback. It needs SeaweedFS's `weed`, and takes the folder of the workloads."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import once
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
+from servers import s3_server
+
+TFRTOOL = Path(sys.executable).with_name("tfrtool")
+
+
+def main(data: Path) -> None:
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "AWS_EC2_METADATA_DISABLED": "true"}
+    with tempfile.TemporaryDirectory(dir=data) as folder:
+        scratch = Path(folder)
+
+        def seconds(arguments: str) -> float:
+            return once(f"{TFRTOOL} {arguments}", scratch / "run").seconds
+
+        with s3_server(scratch) as store:
+            os.environ |= store.environment
+            seconds(f"cat {data}/tabular.tfrecord -n 225000 --shards 200 -o {store.url}/part")
+            store.delay = 0.03
+            start = seconds(f"verify {store.url}/part-00000-of-00200")
+            many, one = (seconds(f"verify {store.url} -j {jobs}") for jobs in (2, 1))
+        print(f"verify of 200 shards of 1 MB: {many:.1f} s; one at a time {one:.1f} s; start-up {start:.1f} s")
+        print(f"  {one / many:.1f}x faster, or {(one - start) / (many - start):.1f}x without start-up (target 8x)")
+
+        seconds(f"split {data}/tabular.tfrecord --shards 16 -o {scratch}/in/part")
+        start = seconds(f"count {scratch}/in/part-00000-of-00016 --engine ray")
+        job = f"shuffle {f'{scratch}/in ' * 5} --seed 1 --shards 16 --level 6 -o out.gz"
+        local, ray = seconds(job), seconds(f"{job} --engine ray")
+        print(
+            f"shuffle of 1.8 GB into 16 gzip shards: {local:.1f} s locally; {ray:.1f} s on Ray; start-up {start:.1f} s"
+        )
+        print(f"  {(ray - start) / local:.2f}x as long without start-up (target 1.5x)")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

@@ -1,0 +1,57 @@
+"""Ten times the input should take at most twelve times as long and, where it streams, no more memory.
+
+Give it the folder of the workloads.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import once
+
+TFRTOOL = Path(sys.executable).with_name("tfrtool")
+MOST_TIME, MOST_MEMORY = 12, 1.5  # Peak memory varies with how threads happen to overlap.
+
+COMMON = ["verify", "cat -o out", "cat", "to-csv", "shuffle --seed 1 --memory 200MB -o out", "schema"]
+MORE = ["split --shards 8 -o out", "compress --level 1 -o out", "window --size 8 -o out", "count --where label==1"]
+MORE += ["digest", "stats", "to-parquet -o out"]
+
+# The code that makes each shape of input at a size `n`, and the smaller size.
+SHAPES = {
+    "files": ("tfrtool.range(100 * n).write(path + '/part', shards=n)", 1000),
+    "features a record": ("tfrtool.from_arrays({f'f{i}': np.arange(200) for i in range(n)}).write(path)", 1000),
+    "MB a record": ("tfrtool.from_iterable({'a': b'x' * 10**6 * n} for _ in range(4)).write(path)", 20),
+}
+
+
+def compare(title: str, commands: list[str], small: str, large: str, scratch: Path, is_flat: bool) -> bool:
+    is_met = True
+    for command in commands:
+        a, b = (once(f"{TFRTOOL} {command} {inputs} > /dev/null", scratch / "run") for inputs in (small, large))
+        holds = b.seconds <= MOST_TIME * a.seconds and (not is_flat or b.megabytes <= MOST_MEMORY * a.megabytes)
+        figures = f"{a.seconds:.2f} to {b.seconds:.2f} s | {a.megabytes:.0f} to {b.megabytes:.0f} MB"
+        print(
+            f"| {title} | `{command.removesuffix(' -o out')}` | {figures} |{'' if holds else ' **missed**'}", flush=True
+        )
+        is_met &= holds
+    return is_met
+
+
+def main(data: Path) -> None:
+    print("| Input | Command | Time | Memory |\n|---|---|--:|--:|")
+    with tempfile.TemporaryDirectory(dir=data) as folder:
+        scratch, tabular = Path(folder), f" {data}/tabular.tfrecord"
+        met = [compare("tabular, 1 to 10 times", COMMON + MORE, tabular, tabular * 10, scratch, is_flat=True)]
+        for shape, (code, size) in SHAPES.items():
+            paths = {n: str(scratch / f"{shape[0]}{shape[1]}-{n}") for n in (size, 10 * size)}
+            for n, path in paths.items():
+                subprocess.run(
+                    [sys.executable, "-c", f"import tfrtool, numpy as np; n, path = {n, path}; {code}"], check=True
+                )
+            met.append(compare(f"{size:,} to {10 * size:,} {shape}", COMMON, *paths.values(), scratch, is_flat=False))
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
