@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test lint bench bench-scaling bench-distributed reference clean
+.PHONY: demo test lint bench bench-scaling bench-distributed reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -25,8 +25,36 @@ bench: .venv-bench/installed
 bench-scaling bench-distributed: bench-%: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/$*.py build/workloads
 
+# A copy of the package with an instrumented kernel: $(call instrumented,FOLDER,COMPILER AND FLAGS)
+define instrumented
+	rm -rf $1 && mkdir -p $1 && cp -r tfrtool $1
+	$2 -std=c++17 -O1 -g -fno-sanitize-recover=all -shared -fPIC -DPy_LIMITED_API=0x030B0000 \
+	    -I$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))') \
+	    tfrtool/kernel/native/*.cpp -o $1/tfrtool/kernel/_native.abi3.so
+endef
+SANITIZED = ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
+
+sanitize: .venv-test/installed
+	$(call instrumented,build/sanitize,g++ -fsanitize=address -fsanitize=undefined)
+	$(SANITIZED) PYTHONPATH=build/sanitize LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	    .venv-test/bin/pytest --capture=sys tests/kernel
+
+arm:
+	mkdir -p build
+	aarch64-linux-gnu-g++ -std=c++17 -O3 -static tests/kernel/crc_check.cpp tfrtool/kernel/native/crc32c.cpp -o build/crc-arm
+	qemu-aarch64 build/crc-arm ARMv8
+	TFRTOOL_CRC=table qemu-aarch64 build/crc-arm table
+
+FUZZ_ARGS ?= all -max_total_time=600
+fuzz: .venv-test/installed
+	.venv-test/bin/pip install --quiet atheris
+	$(call instrumented,build/fuzz,clang++ -fsanitize=address -fsanitize=undefined -fsanitize=fuzzer-no-link)
+	$(SANITIZED) PYTHONPATH=build/fuzz LD_PRELOAD=$$(.venv-test/bin/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
+	    .venv-test/bin/python fuzz/fuzz.py $(FUZZ_ARGS) -artifact_prefix=build/
+
 reference: .venv-test/installed
 	.venv-test/bin/python docs/make_reference.py
+	.venv-test/bin/python docs/make_picture.py
 
 clean:
 	rm -rf .venv .venv-test .venv-bench build *.egg-info tfrtool/kernel/*.so

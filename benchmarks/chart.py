@@ -19,7 +19,8 @@ def chart(figures: list[dict]) -> str:
             f'<rect x="160" y="{y}" width="{width:.0f}" height="16" fill="#3b7dd8"/>'
             f'<text x="{166 + width:.0f}" y="{y + 12}">{figure["ratio"]:.3g}x {figure["peer"]}</text>'
         ]
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{height}" font-family="sans-serif" font-size="13" fill="#777f8a">'
+    style = 'font-family="sans-serif" font-size="13" fill="#777f8a"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{height}" {style}>'
     return "\n".join(
         [opening, '<text x="160" y="14" font-weight="bold">Times faster than the peer</text>', *parts, "</svg>\n"]
     )

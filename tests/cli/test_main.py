@@ -40,3 +40,16 @@ def test_completion(work):
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     asked = {"_TFRTOOL_COMPLETE": "bash_complete", "COMP_CWORD": "2", "COMP_WORDS": "tfrtool split --frac"}
     assert work.run("", env=asked).out.strip() == "plain,--fractions"
+
+
+def test_the_help_fits_a_screen(work):
+    lines = work.run("--help").out.splitlines()
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+
+
+def test_without_the_native_kernel_a_terminal_is_told_once(work):
+    work.put("site/sitecustomize.py", "import sys; sys.modules['tfrtool.kernel._native'] = None")
+    env = {"PYTHONPATH": "site", "XDG_CACHE_HOME": str(work / "cache"), "TFRTOOL_KERNEL": ""}
+    assert work.run("--version", env=env).err == ""
+    assert ["much slower" in work.on_terminal("--version", env=env)[0] for _ in range(2)] == [True, False]

@@ -1,12 +1,13 @@
 """The native kernel and its twin give the same results and the same refusals."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import example, field, frame, sequence
+from support import cases, example, field, frame, sequence
 
 from tfrtool.kernel import twin
-from tfrtool.kernel.values import Column, Payload, Refusal, Rows, ints
+from tfrtool.kernel.values import Column, Payload, Rows, ints
 
 names = st.sampled_from(["a", "b", "c", "", "é/x", 'q"\n', "context"])
 texts = st.one_of(st.binary(max_size=20), st.text(max_size=20).map(str.encode), st.sampled_from([b"=1", b"-2", b"'@,"]))
@@ -37,28 +38,11 @@ payloads = st.sampled_from([Payload.LIKELY_EXAMPLE] * 4 + list(Payload))
 some_rows = st.lists(st.binary(max_size=12) | st.sampled_from([b"", b"\0", b"a" * 9]), max_size=30).map(Rows.of)
 
 
-def plain(value):
-    if isinstance(value, Rows):
-        return list(value)
-    if isinstance(value, memoryview):
-        return value.tobytes()
-    if isinstance(value, dict):
-        return [(key, plain(item)) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        items = list(map(plain, value))
-        is_unordered = isinstance(value, list) and value and (isinstance(value[0], str) or hasattr(value[0], "kind"))
-        return sorted(items, key=repr) if is_unordered else items
-    return repr(value) if isinstance(value, float) else value
+@pytest.fixture(scope="module")
+def agree(native):
+    from fuzz_targets import agree
 
-
-def agree(native, name, *arguments):
-    def outcome(kernel):
-        try:
-            return plain(getattr(kernel, name)(*arguments))
-        except Refusal as refusal:
-            return "refused", refusal.row
-
-    assert outcome(native) == outcome(twin)
+    return agree
 
 
 def test_they_have_the_same_functions(native):
@@ -66,50 +50,50 @@ def test_they_have_the_same_functions(native):
 
 
 @given(mutated(st.lists(st.binary(max_size=30)).map(lambda p: b"".join(map(frame, p)))), st.booleans(), st.booleans())
-def test_on_finding_frames(native, data, verify, final):
-    agree(native, "scan", data, verify)
-    agree(native, "find_flip", data[:12].ljust(4))
-    agree(native, "salvage", data, verify, final)
+def test_on_finding_frames(agree, data, verify, final):
+    agree("scan", data, verify)
+    agree("find_flip", data[:12].ljust(4))
+    agree("salvage", data, verify, final)
 
 
 @given(frames, payloads, st.none() | st.lists(names), names, st.booleans())
-def test_on_decoding(native, frames, payload, wanted, name, descending):
-    agree(native, "classify", frames, payload)
-    agree(native, "survey", frames, payload)
-    agree(native, "decode", frames, payload, wanted)
-    agree(native, "keys", frames, payload, name, descending)
-    agree(native, "to_dicts", frames, payload)
+def test_on_decoding(agree, frames, payload, wanted, name, descending):
+    agree("classify", frames, payload)
+    agree("survey", frames, payload)
+    agree("decode", frames, payload, wanted)
+    agree("keys", frames, payload, name, descending)
+    agree("to_dicts", frames, payload)
 
 
 @given(frames, payloads, st.integers(0, 2))
-def test_on_json(native, frames, payload, style):
-    agree(native, "to_json", frames, payload, style)
+def test_on_json(agree, frames, payload, style):
+    agree("to_json", frames, payload, style)
 
 
 @given(frames, st.lists(st.tuples(names, st.booleans(), st.sampled_from([0, 1, 4]), st.booleans())), st.booleans())
-def test_on_csv(native, frames, fields, guard):
-    agree(native, "to_csv", frames, Payload.LIKELY_EXAMPLE, fields, b",", guard, 5 if guard else -1)
-    agree(native, "csv_line", [name for name, *_ in fields], b";", guard)
+def test_on_csv(agree, frames, fields, guard):
+    agree("to_csv", frames, Payload.LIKELY_EXAMPLE, fields, b",", guard, 5 if guard else -1)
+    agree("csv_line", [name for name, *_ in fields], b";", guard)
 
 
 @given(frames, payloads, st.dictionaries(names, st.none() | names), st.booleans(), st.booleans())
-def test_on_encoding(native, frames, payload, renames, keep_rest, lossy):
+def test_on_encoding(agree, frames, payload, renames, keep_rest, lossy):
     columns = [Column("new", 3, ints([0]), ints([0, 2]), ints([-1, 300]))] if frames else []
-    agree(native, "encode", frames, payload, renames, keep_rest, columns, lossy)
-    agree(native, "canonical", frames, payload)
+    agree("encode", frames, payload, renames, keep_rest, columns, lossy)
+    agree("canonical", frames, payload)
 
 
 @given(frames)
-def test_on_encoding_what_was_decoded(native, frames):
+def test_on_encoding_what_was_decoded(agree, frames):
     if Payload.RAW not in twin.classify(frames, Payload.LIKELY_EXAMPLE)[0]:
         columns = twin.decode(frames, Payload.LIKELY_EXAMPLE, None)
-        agree(native, "encode", frames, Payload.LIKELY_EXAMPLE, {}, False, columns, True)
+        agree("encode", frames, Payload.LIKELY_EXAMPLE, {}, False, columns, True)
 
 
 @given(frames, payloads, st.integers(1, 3), st.lists(names), st.booleans(), st.booleans())
-def test_on_joining_and_back(native, frames, payload, size, context, flat, lossy):
-    agree(native, "join", frames, payload, ints([*range(0, len(frames), size), len(frames)]), context, flat, lossy)
-    agree(native, "unjoin", frames, payload, size - 1, 60 * len(context), lossy)
+def test_on_joining_and_back(agree, frames, payload, size, context, flat, lossy):
+    agree("join", frames, payload, ints([*range(0, len(frames), size), len(frames)]), context, flat, lossy)
+    agree("unjoin", frames, payload, size - 1, 60 * len(context), lossy)
 
 
 leaves = st.one_of(
@@ -127,24 +111,32 @@ sections = st.dictionaries(
 
 
 @given(sections | st.dictionaries(st.sampled_from(["context", "feature_lists"]), sections) | leaves, sound)
-def test_on_python_objects(native, item, hint):
-    agree(native, "from_dicts", [item], Rows.of([frame(hint)]), Payload.LIKELY_EXAMPLE)
+def test_on_python_objects(agree, item, hint):
+    agree("from_dicts", [item], Rows.of([frame(hint)]), Payload.LIKELY_EXAMPLE)
 
 
 @given(st.lists(some_rows, min_size=1, max_size=3), st.integers(0, 2**64 - 1))
-def test_on_rows(native, parts, salt):
+def test_on_rows(agree, parts, salt):
     for name, *arguments in [("distinct",), ("fingerprint",), ("frame",), ("to_bytes",)]:
-        agree(native, name, parts[0], *arguments)
-    agree(native, "scramble", twin.fingerprint(parts[0]), salt)
-    agree(native, "sort", parts)
-    agree(native, "gather", parts, twin.sort(parts))
-    agree(native, "all_indexes", ints(map(len, parts)))
-    agree(native, "origins", parts[0].offsets, salt >> 2, 7)
-    agree(native, "bucket", twin.scramble(parts[0], salt).data, sorted([salt, 2**63]))
-    agree(native, "partition", twin.distinct(parts[0])[0], 3)
+        agree(name, parts[0], *arguments)
+    agree("scramble", twin.fingerprint(parts[0]), salt)
+    agree("sort", parts)
+    agree("gather", parts, twin.sort(parts))
+    agree("all_indexes", ints(map(len, parts)))
+    agree("origins", parts[0].offsets, salt >> 2, 7)
+    agree("bucket", twin.scramble(parts[0], salt).data, sorted([salt, 2**63]))
+    agree("partition", twin.distinct(parts[0])[0], 3)
 
 
-def test_on_sorting_many_rows(native):
+def test_on_sorting_many_rows(agree):
     rng = np.random.default_rng(0)
     for width, top in ((8, 256), (8, 2), (11, 3), (3, 256)):
-        agree(native, "sort", [Rows(rng.integers(0, top, 20_000 * width, np.uint8), width) for _ in range(2)])
+        agree("sort", [Rows(rng.integers(0, top, 20_000 * width, np.uint8), width) for _ in range(2)])
+
+
+def test_on_the_fuzzers_seeds_and_what_it_found(native):
+    import fuzz_targets
+
+    for name, target in fuzz_targets.TARGETS.items():
+        for data in [*fuzz_targets.seeds(target), *map(bytes.fromhex, cases("fuzzed").get(name, ()))]:
+            target(data)

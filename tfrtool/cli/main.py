@@ -18,11 +18,12 @@ from tfrtool.job import ONE_BLAS_THREAD
 from tfrtool.wording import nearest
 
 COMMANDS = {
-    "Look": ("cat", "head", "count", "schema", "stats", "report"),
+    "Look": ("head", "cat", "count", "schema", "stats", "report"),
     "Check": ("verify", "repair", "digest", "diff"),
     "Reorganise": ("split", "shuffle", "compress", "zip", "index"),
     "Group": ("window", "batch", "group"),
-    "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images"),
+    "Import tables": ("from-csv", "from-json", "from-parquet"),
+    "Import files": ("from-lines", "from-binary", "from-images"),
     "Export": ("to-csv", "to-parquet", "extract"),
     "Set up": ("completion",),
 }
@@ -44,12 +45,9 @@ class _Commands(click.Group):
         raise UsageError(f"there is no command {cmd_name!r}{hint or nearest(cmd_name, self.list_commands(ctx))}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.list_commands(ctx)))
-        for title, names in COMMANDS.items():
-            formatter.write(("\n" if title == "Look" else "") + f"{title}:\n")
-            for name in names:
-                command = self.get_command(ctx, name)
-                formatter.write(f"  {name:{width}}  {command and command.get_short_help_str(100)}\n")
+        with formatter.section("Commands"):
+            formatter.write_dl([(title, " ".join(names)) for title, names in COMMANDS.items()])
+        formatter.write("\nStart with `tfrtool head FILE`. Each command has --help, with an example.\n")
 
 
 def _show_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -120,6 +118,16 @@ def _outcome() -> int:
         return 128 + int(request.args[0])
 
 
+def _tell_once_if_slow() -> None:
+    """A file in the user's cache remembers that it was said."""
+    if kernel.DESCRIPTION == "python" and os.isatty(2) and not os.environ.get("TFRTOOL_KERNEL"):
+        folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tfrtool")
+        with suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+            with open(os.path.join(folder, f"told-slow-{__version__}"), "x"):
+                say("note", "the native kernel was not built, so jobs run much slower; reinstall with a C++17 compiler")
+
+
 def exit_code() -> int:
     # NumPy would start a thread for each core, which spins beside ours. Worker processes get it back.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", ONE_BLAS_THREAD)
@@ -127,6 +135,7 @@ def exit_code() -> int:
         if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
             signal.signal(number, _terminate)
     kernel.keep_freed_memory()
+    _tell_once_if_slow()
     code = _outcome()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(OSError):  # What could not be written is not tried again on the way out.

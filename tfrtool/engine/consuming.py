@@ -58,7 +58,7 @@ def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
         at = max(index for index, shape in enumerate(plan.shapes()) if not shape.depth)
         if not any(stage.changes(name) for stage in plan.stages[at:] for name in features):
             plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.read, "check"), *plan.stages[at:]))
-    stage = Convert(parser, "to NumPy", frozenset(features))
+    stage = Convert(parser, "to NumPy", frozenset(features)).but(liked_chunk_bytes=1 << 22)
     # Padding can make a small record large.
     is_padded = any(feature.is_padded for feature in features.values())
     elements = _each(plan, stage.but(most_elements=(4 if plan.shape.depth else 256) if is_padded else None))

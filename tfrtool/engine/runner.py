@@ -31,9 +31,9 @@ class Run:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
         self.logs = [Log() for _ in self.stages]
         self.memory = job.options.memory // max(1, sum(stage.holds for stage in self.stages))
-        if self.stages and self.stages[0].orders and job.chunk_bytes == CHUNK_BYTES:
-            # All of it will be held, which costs less in blocks that are large enough for large pages.
-            job.chunk_bytes = max(CHUNK_BYTES, min(self.memory // 64, 1 << 23))
+        if job.chunk_bytes == CHUNK_BYTES:
+            liked = max((stage.liked_chunk_bytes for stage in self.stages), default=0)
+            job.chunk_bytes = max(CHUNK_BYTES, min(liked, self.memory // 64, (1 << 27) // job.threads.cap))
         repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
         self.reading = plan.source.open(job, repeated, lossy)
         if sent := [stage for stage in self.stages if stage.in_workers]:

@@ -40,6 +40,10 @@ def _between(values: Any, start: int, stop: int) -> Any:
     return values.rows(start, stop) if isinstance(values, Ragged) else values[start:stop]
 
 
+def _taken(objects: Any, codes: Any) -> Any:
+    return codes._replace(values=_taken(objects, codes.values)) if isinstance(codes, Ragged) else objects.take(codes)
+
+
 def _ints(buffer: Any) -> Any:
     return np.frombuffer(buffer, np.int64)
 
@@ -49,7 +53,7 @@ class _Reader:
 
     def __init__(self, name: str, feature: Feature) -> None:
         self.name, self.feature, self.dtype = name, feature, _DTYPES[feature.kind]
-        self.size = math.prod(feature.row_shape)
+        self.size, self._is_fixed = math.prod(feature.row_shape), feature.shape is not None and not feature.is_padded
         self.default = None if feature.default is None else self._default()
 
     def _default(self) -> Any:
@@ -81,12 +85,21 @@ class _Reader:
 
     def read(self, chunk: Chunk, columns: list[Column]) -> Any:
         """An array with a row for each record where the shape is fixed, and otherwise a Ragged of rows."""
-        feature, count, column = self.feature, len(chunk.frames), self._column(chunk, columns)
-        rows, offsets = _ints(column.rows), _ints(column.offsets)
-        if feature.kind == "bytes":
-            values = np.fromiter(kernel.to_bytes(Rows(column.values, column.ends)), object, offsets[-1])
-        else:
-            values = np.frombuffer(column.values, self.dtype)
+        feature, column = self.feature, self._column(chunk, columns)
+        if feature.kind != "bytes":
+            return self._shaped(chunk, columns, column, np.frombuffer(column.values, self.dtype), self.default)
+        # Objects are slow to make and to move, so each short text gets one, and their numbers are moved.
+        texts, codes = Rows(column.values, column.ends), np.arange(_ints(column.offsets)[-1])
+        if texts.size < 64 * len(texts):
+            numbers, firsts = kernel.distinct(texts)
+            texts, codes = kernel.gather([texts], firsts), _ints(numbers)
+        defaults = [] if self.default is None else self.default.tolist()
+        objects = np.fromiter(kernel.to_bytes(texts) + defaults, object, len(texts) + len(defaults))
+        default = None if self.default is None else np.arange(len(texts), len(objects))
+        return _taken(objects, self._shaped(chunk, columns, column, codes, default))
+
+    def _shaped(self, chunk: Chunk, columns: list[Column], column: Column, values: Any, default: Any) -> Any:
+        feature, count, rows, offsets = self.feature, len(chunk.frames), _ints(column.rows), _ints(column.offsets)
         lengths = np.diff(offsets)
         if feature.sequence:
             return self._steps(chunk, columns, column, Ragged(values, offsets))
@@ -99,8 +112,8 @@ class _Reader:
         if len(rows) < count:
             if self.default is None:
                 raise self._missing(chunk, rows)
-            given, values = values, np.empty((count, self.size), self.dtype)
-            values[:], values[rows] = self.default, given.reshape(-1, self.size)
+            given, values = values, np.empty((count, self.size), values.dtype)
+            values[:], values[rows] = default, given.reshape(-1, self.size)
         return values.reshape(count, *feature.row_shape)
 
     def _steps(self, chunk: Chunk, columns: list[Column], column: Column, steps: Ragged) -> Ragged:
@@ -134,6 +147,8 @@ class _Reader:
     def element(self, found: Any, start: int, stop: int, sizes: tuple[int, ...]) -> Any:
         """The records from `start` to `stop` as one array, whose first axes have the `sizes`."""
         found, feature = _between(found, start, stop), self.feature
+        if len(sizes) == 1 and self._is_fixed:
+            return found
         if feature.shape is None:
             for size in reversed(sizes[1:]):
                 found = Ragged(found, np.arange(0, len(found.offsets), size))

@@ -6,7 +6,7 @@ import select
 from collections.abc import Callable
 from typing import IO, Any
 
-from tfrtool.errors import file_errors
+from tfrtool.errors import FileError, file_errors
 from tfrtool.kernel.values import Buffer
 from tfrtool.records.inputs import Input
 
@@ -38,6 +38,8 @@ class Reader:
                 while (got := self._file.readinto(view)) is None:  # Someone left the pipe non-blocking.
                     select.select([self._file], [], [])
             count = got
+            if not count and len(view) and self.position < (self.input.size or 0):
+                raise FileError(f"can't read {self.input.path}: it shrank while it was being read")
             self._advance(max(0, self.position + count - self.input.bytes_read))
         self.position += count
         self.input.bytes_read = max(self.input.bytes_read, self.position)

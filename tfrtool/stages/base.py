@@ -96,6 +96,7 @@ class Stage:
     in_workers = False
     travels = True  # It can be sent to a worker process, and its result back.
     holds = 0  # How many shares of the job's memory it takes.
+    liked_chunk_bytes = 0  # For a stage that is faster on larger chunks than usual.
     most_elements: int | None = None  # In a chunk, for a stage whose output can be far larger than its input.
     seed: int | None = None
     suffix: str | None = None  # For a stage that renders records as another format: that of its files.

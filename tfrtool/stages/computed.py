@@ -19,6 +19,8 @@ from tfrtool.stages.join import joined, require_flat
 
 
 class _Computed(Stage):
+    liked_chunk_bytes = 1 << 22  # Each call into Arrow has a cost, under the GIL.
+
     def __init__(self, text: str, label: str) -> None:
         expression = Expression(text)
         self.tree, self.reads, self.needs = (expression.tree, frozenset(expression.reads), tuple(expression.needs))

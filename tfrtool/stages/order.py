@@ -13,6 +13,7 @@ class Shuffle(Stage):
 
     mode, label, holds = Mode.EXCHANGE, "shuffle", 1
     orders = carries = is_random = True
+    liked_chunk_bytes = 1 << 23  # What is held costs less in blocks that are large enough for large pages.
     keeps_origins = True  # They cost as much as a small record, and are of no use to a sink that comes next.
 
     def __init__(self, seed: int | None) -> None:

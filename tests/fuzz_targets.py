@@ -1,0 +1,144 @@
+"""Functions of arbitrary bytes that fail where the two kernels disagree, or where anything but a refusal is raised."""
+
+from contextlib import suppress
+
+from support import cases, example, frame, sequence
+
+import tfrtool
+from tfrtool.kernel import _native, twin
+from tfrtool.kernel.values import Column, Refusal, Rows, ints
+
+SEPARATOR = b"\xfe\xfd"
+NAMES = ["a", "b", "c"]
+
+
+def plain(value):
+    if isinstance(value, Rows):
+        return list(value)
+    if isinstance(value, memoryview):
+        return value.tobytes()
+    if isinstance(value, dict):
+        return [(key, plain(item)) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        items = list(map(plain, value))
+        is_unordered = isinstance(value, list) and value and (isinstance(value[0], str) or hasattr(value[0], "kind"))
+        return sorted(items, key=repr) if is_unordered else items
+    return repr(value) if isinstance(value, float) else value
+
+
+def agree(name, *arguments):
+    def outcome(kernel):
+        try:
+            return plain(getattr(kernel, name)(*arguments))
+        except Refusal as refusal:
+            return "refused", refusal.row
+
+    ours, theirs = outcome(_native), outcome(twin)
+    assert ours == theirs, (name, ours, theirs)
+
+
+def on_records(calls):
+    """The first byte picks the options, and the rest are payloads."""
+
+    def target(data):
+        choice, frames = int.from_bytes(data[:1]), Rows.of(map(frame, data[1:].split(SEPARATOR)))
+        for name, *arguments in calls(choice // 6, frames):
+            agree(name, frames, choice % 6, *arguments)
+
+    return target
+
+
+def framing(data):
+    for flags in ((True, True), (True, False), (False, True)):
+        agree("salvage", data, *flags)
+        agree("scan", data, flags[0])
+    agree("masked_crc", data)
+    agree("find_flip", data[:40].ljust(4))
+
+
+def rows(data):
+    strings = Rows.of(data.split(SEPARATOR[:1]))
+    for name in ("distinct", "fingerprint", "frame", "to_bytes"):
+        agree(name, strings)
+    agree("sort", [strings, strings])
+    agree("gather", [strings], twin.sort([strings]))
+    agree("unframe", twin.frame(strings), b"\n")
+    agree("csv_line", [text.decode(errors="ignore") for text in strings], b",", True)
+
+
+def untrusted_offsets(data):
+    """The twin trusts its caller, so here the native kernel only has to stay in bounds."""
+    a, b, c, d = (ints(int.from_bytes([byte], signed=True) for byte in data[start::4]) for start in range(4))
+    frames, wild = Rows.of([frame(b"")] * 3), Rows(data, b or ints([0]))
+    column = Column("a", len(data) % 4, a, b, data, c, d if len(data) % 8 > 3 else None, data or None)
+    calls = [
+        ("encode", frames, 0, {}, True, [column], True),
+        ("gather", [wild], a),
+        ("sort", [wild]),
+        ("partition", a, 5),
+    ]
+    calls += [
+        ("join", frames, 0, a, [], False, True),
+        ("to_json", wild, 0, 0),
+        ("rebase", a),
+        ("origins", a, 0, 0),
+        ("bucket", a, [3]),
+    ]
+    for name, *arguments in calls:
+        with suppress(ValueError, Refusal):
+            getattr(_native, name)(*arguments)
+
+
+def objects(data):
+    frames = Rows.of(map(frame, data.split(SEPARATOR)))
+    agree("from_dicts", twin.to_dicts(frames, 0), frames, 0)
+
+
+RECORDS = [{"a": 1, "b": [0.5, 2.0], "c": "text"}, {"a": [-(2**63)], "b": [], "c": b"\xff"}, {}]
+
+
+def expression(data):
+    with suppress(tfrtool.Error):
+        list(tfrtool.from_iterable(RECORDS).options(jobs=1).set("d", data.decode(errors="ignore")))
+
+
+FIELDS = [("a", False, 0, False), ("b", False, 3, True), ("a", True, 1, False)]
+TARGETS = {
+    "framing": framing,
+    "classify": on_records(lambda n, frames: [("classify",), ("survey",)]),
+    "decode": on_records(lambda n, frames: [("decode", NAMES[: n % 4] or None), ("keys", "a", n % 2), ("to_dicts",)]),
+    "json": on_records(lambda n, frames: [("to_json", n % 3)]),
+    "csv": on_records(lambda n, frames: [("to_csv", FIELDS, b",", n % 2, n - 1)]),
+    "encode": on_records(lambda n, frames: [("encode", {"a": NAMES[n % 3]}, n % 2, [], n % 5), ("canonical",)]),
+    "join": on_records(
+        lambda n, frames: [("join", ints([0, len(frames)]), NAMES[: n % 2], n % 3, n % 5), ("unjoin", n % 2, 99, n % 3)]
+    ),
+    "objects": objects,
+    "rows": rows,
+    "offsets": untrusted_offsets,
+    "expression": expression,
+}
+
+
+def seeds(target):
+    if target is expression:
+        texts = [
+            "a + 1 > 2 and not has(b)",
+            "str(sum(b)) + c[0]",
+            "3 in [1, 2.5] or `c`.matches('t+')",
+            "-a // 2 % 3 ** a",
+        ]
+        return [
+            text.encode()
+            for text in [*texts, "int(b[-1]) if len(c) else min(a, mean(b))", "'x' not in c", "abs(float(a))"]
+        ]
+    payloads = [
+        example(a=[1, -1] * 9, b=[0.1, 1e9], c=["=é", b"\xff"]),
+        sequence({"c": 1}, {"a": [[1], None], "b": ["x"]}),
+    ]
+    if target is framing:
+        return [frame(payloads[0]) + frame(frame(b"")) + b"junk" + frame(b"a")]
+    return [
+        b"\0" + payload
+        for payload in [SEPARATOR.join(payloads), *payloads, *(bytes.fromhex(c["hex"])[:200] for c in cases("wire"))]
+    ]
