@@ -48,7 +48,7 @@ arm:
 FUZZ_ARGS ?= all -max_total_time=600
 fuzz: .venv-test/installed
 	.venv-test/bin/pip install --quiet atheris
-	$(call instrumented,build/fuzz,clang++ -fsanitize=address -fsanitize=undefined -fsanitize=fuzzer-no-link)
+	$(call instrumented,build/fuzz,clang++ -fsanitize=address -fsanitize=undefined -fsanitize=fuzzer-no-link -fno-sanitize=vptr -fno-sanitize=function)
 	$(SANITIZED) PYTHONPATH=build/fuzz LD_PRELOAD=$$(.venv-test/bin/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
 	    .venv-test/bin/python fuzz/fuzz.py $(FUZZ_ARGS) -artifact_prefix=build/
 

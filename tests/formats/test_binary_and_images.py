@@ -35,7 +35,7 @@ def test_decode_raw_arrays(work, jobs):
 
 
 def test_a_folder_of_images_and_back(work):
-    pictures = {"dog/1.JPG": image("JPEG"), "cat/1.png": image("PNG", (3, 5)), "cat/more/1.png": image("PNG")}
+    pictures = {"dog/_DSC1.JPG": image("JPEG"), "cat/1.png": image("PNG", (3, 5)), "cat/more/1.png": image("PNG")}
     for name, data in (pictures | {"cat/notes.txt": b"x", "cat/.hidden.png": b""}).items():
         work.put(f"photos/{name}", data)
     assert "left out 1 file" in work.run("from-images photos -o in").err
@@ -55,7 +55,7 @@ def test_a_folder_of_images_and_back(work):
     assert extracted == {
         "out/cat/000000.png": pictures["cat/1.png"],
         "out/cat/000001.png": pictures["cat/more/1.png"],
-        "out/dog/000002.jpg": pictures["dog/1.JPG"],
+        "out/dog/000002.jpg": pictures["dog/_DSC1.JPG"],
     }
     work.put("photos/dog/2.jpg", b"broken")
     assert "photos/dog/2.jpg is no image" in work.fails("from-images photos -o new")

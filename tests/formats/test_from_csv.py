@@ -26,6 +26,7 @@ def column(work, cells, **options):
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
         (CLEAN.replace("\n", "\r"), ""),
         (CLEAN.rstrip(), ""),
+        ("\ufeff" + CLEAN, "--encoding utf-8"),
         ("\n\n" + CLEAN.replace("\n", "\n\n,,\n  \n"), ""),
         ('id;price;name\n1;2.5;café\n2;;"a, ""b"""\n', ""),
         ('id;price;name\n1;2,5;café\n2;;"a, ""b"""\n', "--decimal ,"),
@@ -39,7 +40,7 @@ def column(work, cells, **options):
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
         (gzip.compress(CLEAN.encode()), ""),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_files_as_people_save_them(work, data, options):
     assert read(work, data, options) == RECORDS
@@ -58,10 +59,12 @@ def test_files_as_people_save_them(work, data, options):
         (CLEAN + "3,4\n", "line 4: it has 2 cells, not 3"),
         (CLEAN + '3,4,"open\n5,6,x\n', "line 4: a quote is never closed"),
         (CLEAN * 2, "the header comes again"),
+        ("Price, EUR;qty\n1,5;3\n", "say which with --delimiter"),
+        (("\ufeff" + CLEAN) * 2, "the header comes again"),
         ("a,a\n1,2\n", "two columns are named 'a'"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_what_is_ambiguous_or_broken_names_the_cause(work, data, advice):
     work.put("in.csv", data)

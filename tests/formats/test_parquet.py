@@ -86,3 +86,13 @@ def test_what_a_feature_can_not_hold(work, values, cause):
     pq.write_table(pa.table({"x": values}), work / "in.parquet")
     assert cause in work.fails("from-parquet in.parquet -o out")
     assert "can't be read as Parquet" in work.fails("from-parquet", stdin=b"a,b\n1,2\n")
+
+
+def test_hive_partitions_become_features(work):
+    pq.write_to_dataset(
+        pa.table({"x": [1, 2], "label": [0, 1], "city": ["a b", "7"]}), work / "d", partition_cols=["label", "city"]
+    )
+    assert work.lines("from-parquet d --unwrap") == [
+        {"city": "a b", "label": 0, "x": 1},
+        {"city": "7", "label": 1, "x": 2},
+    ]

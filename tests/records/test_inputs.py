@@ -103,3 +103,9 @@ def test_no_input_on_a_terminal_is_wrong_usage(work):
     shown, code = work.on_terminal("count")
     assert code == 2
     assert "name an input" in shown
+
+
+def test_record_files_are_not_taken_for_sidecars(work):
+    work.write("d/license.tfrecord", [{"k": "a.json"}, {"k": "b"}])
+    work.run("split d --partition-by k -o parts/x")
+    assert work.run("count parts").out == "2\n"

@@ -1,7 +1,9 @@
 import os
 import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 from support import PROGRAM, example, ids, numbered
@@ -52,6 +54,12 @@ def work(work):
 @pytest.mark.parametrize("name", ["f.py:spread", "f:spread"])
 def test_results_come_in_order_and_prints_stay_out_of_them(work, jobs, name):
     assert ids(work.lines(f"cat in --map {name} -j {jobs}")) == [n for n in range(300) for _ in range(n % 3)]
+
+
+def test_a_users_file_named_as_pythons_own_does_not_break_the_workers(work):
+    work.put("select.py", "raise SystemExit")
+    script = Path(sys.executable).with_name("tfrtool")
+    assert subprocess.check_output([script, "count", "in", "--map", "f.py:convert"], cwd=work.path) == b"300\n"
 
 
 def test_values_are_converted_and_kinds_kept(work):

@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 from support import example, framed, ids, numbered, sequence
@@ -111,3 +112,37 @@ def test_rename(work):
     assert work.lines("cat in --rename a=b,b=a --unwrap") == [{"a": 2, "b": 1}]
     assert "two features would be named 'b'" in work.fails("cat in --rename a=b")
     assert "no record has a feature 'c'" in work.fails("cat in --rename c=d -o out")
+
+
+def test_a_whole_file_without_the_key_gets_the_warning(work):
+    assert (
+        "no value for 'id'"
+        in work.run("count --unique-by id", work.write("a", numbered(2)), work.write("b", [{"x": 1}] * 2)).err
+    )
+
+
+def test_examples_stay_examples_among_sequences(work):
+    work.write("a", [sequence({"id": 1}, {"x": [1]})])
+    work.write("b", numbered(1))
+    assert work.lines("cat a b --sort-by id")[0] == {"id": [0]}
+    assert work.lines("group a --by id --count") == [{"count": [1], "id": [1]}]
+
+
+def test_nested_repeats_shuffle_each_round_anew():
+    order = ids(numbers(20).shuffle(20).repeat(2).repeat(2))
+    assert len({tuple(order[at : at + 20]) for at in range(0, 80, 20)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--repeat", "forever", "--where", "b == 1"], "no record has a feature 'b'"),
+        (["--batch", "2", "--batch", "2"], "record 3 .* 'a' is float here"),
+        (["other", "--skip", "3", "--set", "x = a if has(a) else 0"], "write 0.0"),
+        (["--take", "1", "--where", "1 in a[0]"], "use contains"),
+    ],
+)
+def test_mistakes_end_in_a_message(work, options, cause):
+    work.write("in", [{"a": 1}] * 3 + [{"a": 1.5}])
+    work.write("other", numbered(1))
+    assert re.search(cause, work.fails("cat in", *options))

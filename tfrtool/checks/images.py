@@ -52,12 +52,21 @@ def boxes_of(features: dict[str, list[Any]]) -> Iterator[tuple[str, list[list[An
             yield prefix, corners
 
 
+def _could_be_pixels(data: bytes) -> bool:
+    """Such features also hold raw arrays. No bytes, or a page of markup, is a download that failed."""
+    return bool(data) and not re.match(rb"\s*<[!?A-Za-z]", data)
+
+
 def _image_faults(features: dict[str, list[Any]], name: str, data: bytes) -> Iterator[str]:
     stated = described(features, name, "format")
     wanted = stated[1].decode(errors="replace").lower().lstrip(".") if stated and isinstance(stated[1], bytes) else ""
     wanted = _SPELLINGS.get(wanted, wanted)
     if not image_format(data):
-        if wanted in ("jpeg", "png", "gif", "bmp", "webp", "tiff") or (name == "image/encoded" and not wanted):
+        if (
+            (name == "image/encoded" and not wanted)
+            or wanted in ("jpeg", "png", "gif", "bmp", "webp", "tiff")
+            or (re.fullmatch(r"(image|img)(_raw|_bytes)?", name) and not wanted and not _could_be_pixels(data))
+        ):
             yield "it is no image of a known format"
         return
     try:

@@ -19,6 +19,7 @@ from tfrtool.engine.optimiser import explain
 from tfrtool.engine.output import Output, OutputOptions, output_of
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
+from tfrtool.records.names import extension
 
 if TYPE_CHECKING:
     from tfrtool.engine.sink import Written
@@ -114,6 +115,8 @@ class Request:
         if self.output is not None and not (format_ or unwrap or proto):
             self.write(data, self.output)
             return
+        if self.output not in (None, "-") and not format_ and extension(self.output or "") not in (".json", ".jsonl"):
+            raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
         format_ = format_ or ("pretty" if is_screen and not unwrap and data.plan.shape.depth < 2 else "jsonl")
         style = Style(format_, unwrap, full, screen_width() if is_screen else 100, is_screen and has_colour(1), proto)
         self.write(data, "-" if self.output is None else self.output, style.stage())

@@ -14,7 +14,7 @@ import click
 from tfrtool import __version__, kernel
 from tfrtool.cli.terminal import say
 from tfrtool.errors import Error, UsageError
-from tfrtool.job import ONE_BLAS_THREAD
+from tfrtool.job import OUR_ENVIRONMENT
 from tfrtool.wording import nearest
 
 COMMANDS = {
@@ -129,8 +129,7 @@ def _tell_once_if_slow() -> None:
 
 
 def exit_code() -> int:
-    # NumPy would start a thread for each core, which spins beside ours. Worker processes get it back.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", ONE_BLAS_THREAD)
+    os.environ.update(OUR_ENVIRONMENT | dict(os.environ))
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
             signal.signal(number, _terminate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -75,7 +76,7 @@ def whole(text: str) -> int:
 def count(text: str) -> int:
     if (number := whole(text)) < 0:
         raise UsageError(f"{number} is negative")
-    return number
+    return min(number, sys.maxsize)
 
 
 N = Parsed("N", whole)

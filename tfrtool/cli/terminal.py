@@ -39,6 +39,8 @@ def say(sort: str, message: str) -> None:
 
 def report(text: str) -> None:
     """A line of a command's result, on standard output."""
+    if not sys.stdout:
+        raise OSError("standard output is closed")
     sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape") + b"\n")
     sys.stdout.buffer.flush()
 

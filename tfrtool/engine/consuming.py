@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from tfrtool import kernel
@@ -36,9 +35,12 @@ def _dicts(chunk: Chunk) -> list[Any]:
     joinable = are_joinable(chunk)
     if joinable.all():
         return _dicts(joined(chunk))
-    members = _dicts(chunk.members())
-    bounds = enumerate(pairwise(chunk.groups[0]))
-    return [_dicts(chunk.slice(at, at + 1))[0] if joinable[at] else members[a:b] for at, (a, b) in bounds]
+    found = []
+    for at in range(len(chunk)):
+        with chunk.blaming(at):
+            group = chunk.slice(at, at + 1)
+            found.append(_dicts(group)[0] if joinable[at] else _dicts(group.members()))
+    return found
 
 
 def dicts(plan: Plan) -> Iterator[Any]:

@@ -35,7 +35,7 @@ class ImageFolder(Source):
 class _ImageReading(Reading):
     def __init__(self, folder: str, job: Job) -> None:
         pillow()
-        found = inputs.expand([os.path.join(folder, "")], suffixes=())
+        found = inputs.expand([os.path.join(folder, "")], suffixes=(), keeps_all=True)
         self.inputs = [item for item in found if extension(item.path) in SUFFIXES and os.sep in item.relative]
         if not self.inputs:
             raise Error(

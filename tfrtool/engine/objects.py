@@ -31,9 +31,12 @@ class Generated(Source):
     """`make(size)` gives frames, about `size` bytes at a time. `is_once` says that it can't be called twice."""
 
     def __init__(self, label: str, make: Callable[[int], Iterator[Rows]], is_once: bool = False) -> None:
-        self.label, self.make, self.is_once = label, make, is_once
+        self.label, self.make, self.is_once, self.is_used = label, make, is_once, False
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        if self.is_once and self.is_used:
+            raise UsageError("the iterator has been read; for several passes, give a list or a generator function")
+        self.is_used = True
         return _GeneratedReading(self, job, repeated)
 
 
@@ -86,7 +89,11 @@ def from_arrays(arrays: Mapping[str, Any]) -> Source:
     if len(lengths := {len(array) for array in arrays.values()}) != 1:
         raise UsageError(f"the arrays must have one length along their first axis, not {sorted(lengths)}")
     (count,) = lengths
-    dense = {name: np.asarray(array) for name, array in arrays.items() if hasattr(array, "__array__")}
+    dense = {
+        name: np.asarray(array)
+        for name, array in arrays.items()
+        if hasattr(array, "__array__") or all(isinstance(item, float | int) for item in array)
+    }
     numeric = {
         n: a for n, a in dense.items() if a.dtype.kind in "fib" or (a.dtype.kind == "u" and a.max(initial=0) < 2**63)
     }

@@ -74,8 +74,9 @@ class Output(NamedTuple):
                 raise UsageError(f"{paths[path].path} and {item.path} would both be written to {path}")
             if self.path is None and path == item.name:
                 raise UsageError(f"the result for {path} would have the same name; give it another with -o")
-            if self.path is None and not (self.force or self.skip_existing) and storage_for(path).is_name(path):
-                raise UsageError(f"{path} exists; --force replaces it")
+            first = shard_path(path, 0, self.shards) if self.shards else path
+            if self.path is None and not (self.force or self.skip_existing) and storage_for(path).is_name(first):
+                raise UsageError(f"{first} exists; --force replaces it")
         return list(paths)
 
 
@@ -116,6 +117,24 @@ def own_outputs(inputs: Sequence[Input], path: str, parts: str | None) -> list[s
         family = stem + f"-(?:{parts})" * bool(parts) + r"(-\d{5,}-of-\d{5,})?" + suffix
     found = [item.path for item in inputs if item.found and re.fullmatch(family, os.path.abspath(item.path))]
     return found if len(found) < len(inputs) else []
+
+
+def other_parts(path: str, bases: Collection[str], inputs: Sequence[Input]) -> list[str]:
+    """Files that are named as parts of `path` but are none of the `bases`, nor shards of those."""
+    (stem, suffix), folder = names.split_suffixes(names.normal(path)), os.path.dirname(names.normal(path))
+    known = {names.normal(name) for name in [*bases, *(item.name for item in inputs)]}
+    try:
+        found = [os.path.join(folder, name) for name in sorted(storage_for(folder).names_in(folder))]
+    except OSError:
+        return []
+    shards = (
+        (name, names.Shard.parse(name)) for name in found if name.startswith(stem + "-") and name.endswith(suffix)
+    )
+    return [
+        name
+        for name, s in shards
+        if not {name, s.stem + s.suffix if s else name} & known and not names.is_sidecar(name)
+    ]
 
 
 def older_outputs(

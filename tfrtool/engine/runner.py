@@ -156,7 +156,12 @@ class _Feed:
         return self._chunks
 
     def again(self, round_number: int) -> Generator[Chunk]:
-        return self._run.stream(self._index, salt_of(self._epoch, round_number) if round_number else self._epoch)
+        return self._run.stream(
+            self._index, salt_of(self._epoch, self._stage.ordinal, round_number) if round_number else self._epoch
+        )
+
+    def check_names(self) -> None:
+        self._run.conclude()
 
     def twice(self) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
         before = self._run.stages[: self._index]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.engine import routing
-from tfrtool.engine.output import COMPRESSIONS, Output, older_outputs, own_outputs, part_path, shard_path
+from tfrtool.engine.output import COMPRESSIONS, Output, older_outputs, other_parts, own_outputs, part_path, shard_path
 from tfrtool.engine.routing import Destination
 from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.job import Job
@@ -211,6 +211,14 @@ class Sink:
         return written
 
     def _settle_older(self, written: list[str]) -> None:
+        path = self.output.path
+        if (
+            self.parts
+            and path
+            and not self.output.is_per_input
+            and (others := other_parts(path, self.bases, self._inputs or ()))
+        ):
+            self.job.warn(f"these are named as parts but were not written now; remove them if older: {listed(others)}")
         older = dict(older_outputs(self.bases, written, self._inputs or ()))
         for path in [path for path, is_input in older.items() if self.output.force and not is_input]:
             with file_errors("remove", path):

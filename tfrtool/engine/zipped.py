@@ -30,6 +30,8 @@ class Zipped(Source):
         self.shape = Shape(endless=all(plan.shape.endless for plan in plans), by_file=False)
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+        if job.options.skip_errors:
+            raise UsageError("a skipped record would pair all later ones wrongly, so zip can't skip errors")
         return _ZipReading(self, job, [Run(plan, job, lossy, repeated) for plan in self.plans], lossy)
 
 

@@ -13,7 +13,11 @@ from tfrtool.job.threads import Threads
 from tfrtool.wording import counted, size_text
 
 CHUNK_BYTES = 1 << 20
-ONE_BLAS_THREAD = "01"  # A spelling that tells our setting from the user's.
+
+# The command line sets these unless the user has, in a spelling that lets worker processes take them back.
+# NumPy would start a thread for each core, which spins beside ours. A worker would start with the current folder
+# on its path, where a user's `select.py` hides Python's.
+OUR_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "01", "PYTHONSAFEPATH": "01"}
 
 
 class Reporter:

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tfrtool.job import ONE_BLAS_THREAD
+from tfrtool.job import OUR_ENVIRONMENT
 
 R = TypeVar("R")
 
@@ -24,8 +24,8 @@ def _start(lifeline: Any) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    if os.environ.get("OPENBLAS_NUM_THREADS") == ONE_BLAS_THREAD:
-        del os.environ["OPENBLAS_NUM_THREADS"]
+    for name, _ in OUR_ENVIRONMENT.items() & os.environ.items():
+        del os.environ[name]
     os.dup2(2, 1)  # What a function prints must not land in the data, even from C.
     sys.stdout = sys.stderr
     threading.Thread(target=leave_with_parent, daemon=True).start()

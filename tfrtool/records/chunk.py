@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
@@ -97,6 +98,15 @@ class Chunk:
         error.skippable = skippable
         return error
 
+    @contextmanager
+    def blaming(self, element: int) -> Iterator[None]:
+        """For work on one element's members: an error there is that element's."""
+        try:
+            yield
+        except DataError as error:
+            error.element = element
+            raise
+
     def slice(self, start: int, stop: int) -> Chunk:
         stop = min(stop, len(self))
         keys, groups = self.keys and self.keys.slice(start, stop), []
@@ -153,7 +163,11 @@ def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
         groups.append(offsets)
     origins = picked([part.listed_origins() for part in parts])
     frames = picked([part.frames for part in parts])
-    return first.but(frames=frames, origins=origins, groups=tuple(groups), keys=keys, stalled=parts[-1].stalled)
+    # Among files of different types, each record has to speak for itself.
+    payload = first.payload if all(part.payload == first.payload for part in parts) else Payload.LIKELY_EXAMPLE
+    return first.but(
+        frames=frames, payload=payload, origins=origins, groups=tuple(groups), keys=keys, stalled=parts[-1].stalled
+    )
 
 
 def concat(parts: Sequence[Chunk]) -> Chunk:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.records import names
 from tfrtool.records.names import Shard
-from tfrtool.records.storage import Facts, Storage, facts_of, is_hidden, is_url, storage_for
+from tfrtool.records.storage import Facts, Storage, facts_of, is_url, storage_for
 from tfrtool.wording import counted, listed, redacted
 
 
@@ -32,11 +32,16 @@ class Input:
             return storage_for(self.name).open(self.name, self.facts, is_ahead)
 
 
-def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None) -> list[Input]:
-    """A directory gives its record files or else, with `suffixes`, the files that have one, or with () all."""
+def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, keeps_all: bool = False) -> list[Input]:
+    """A directory gives its record files or else, with `suffixes`, the files that have one, or with () all.
 
-    def is_wanted(path: str) -> bool:
-        name = os.path.basename(path)
+    Names that start with an underscore are left out, unless it `keeps_all`.
+    """
+
+    def is_wanted(inside: str) -> bool:
+        name = os.path.basename(inside)
+        if not keeps_all and any(part.startswith("_") for part in inside.split(os.sep)):
+            return False
         return not names.is_sidecar(name) if suffixes is None else not suffixes or names.extension(name) in suffixes
 
     return [item for pattern in patterns for item in _expand(pattern, is_wanted)]
@@ -47,7 +52,10 @@ def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
     shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), re.search(r"[*?[]", pattern)
     with file_errors("list", redacted(pattern)):
         if facts and facts.is_folder and pattern != "-":
-            found, root = {path: known for path, known in storage.walk(pattern) if is_wanted(path)}, pattern
+            found, root = (
+                {path: known for path, known in storage.walk(pattern) if is_wanted(path[len(pattern) :])},
+                pattern,
+            )
         elif facts or not (shards or magic) or storage.is_name(pattern):
             return [Input(pattern, facts=facts)]
         elif shards:
@@ -66,8 +74,8 @@ def _matches(storage: Storage, pattern: str, is_wanted: Callable[[str], bool]) -
     for path, facts in storage.glob(pattern):
         if not (facts and facts.is_folder):
             yield path, facts
-        elif takes_folders and not is_hidden(os.path.basename(path)):
-            yield from (found for found in storage.walk(path) if is_wanted(found[0]))
+        elif takes_folders and not os.path.basename(path).startswith((".", "_")):
+            yield from (found for found in storage.walk(path) if is_wanted(found[0][len(path) :]))
 
 
 def require_all(inputs: Sequence[Input]) -> None:

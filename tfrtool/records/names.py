@@ -11,7 +11,7 @@ _SIDECAR_SUFFIXES = (
     ".crc .json .jsonl .idx .index .tfindex .pbtxt .spec .md .rst .txt .yaml .yml .toml .csv .tsv .html .xml .log "
     ".md5 .sha1 .sha256 .py .ipynb .sh .lock .dvc .png .jpg .jpeg .parquet"
 )
-_SIDECAR_NAMES = r"(readme|licen[cs]e|copying|notice|citation|makefile|md5sums|sha\d+sums)(\.\w+)?"
+_SIDECAR_NAMES = r"(readme|licen[cs]e|copying|notice|citation|makefile|md5sums|sha\d+sums)"
 
 
 def normal(path: str) -> str:

@@ -28,7 +28,7 @@ def is_url(path: str) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+    return name.startswith(".")
 
 
 class Storage:

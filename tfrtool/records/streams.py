@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,6 +10,7 @@ from typing import IO, Any
 
 from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.job import Job
+from tfrtool.records import foreign
 from tfrtool.records.inflate import Segment
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
@@ -57,6 +59,9 @@ class Stream:
     def binary(self, may_be_gzip: bool = True) -> Iterator[io.BufferedReader[Any]]:
         with closing(Reader(self.input, self._job.options.reporter.advance, self.stored())) as reader:
             self.input.compression = "gzip" if may_be_gzip and reader.peek(3) == b"\x1f\x8b\x08" else "none"
+            verdict = foreign.recognise(reader.peek(8), "") if may_be_gzip else None
+            if verdict and verdict.cause in ("other-compression", "archive"):
+                raise Error(f"{self.path}: {verdict.message}")
             yield io.BufferedReader(_Raw(Segment(reader, self.input.compression)))
 
     @contextmanager
@@ -64,7 +69,9 @@ class Stream:
         """Line endings stay as they are."""
         with self.binary() as file:
             try:
-                text = io.TextIOWrapper(file, encoding or "utf-8-sig", newline="")
+                text = io.TextIOWrapper(
+                    file, "utf-8-sig" if codecs.lookup(encoding or "utf-8").name == "utf-8" else encoding, newline=""
+                )
             except LookupError:
                 raise UsageError(f"there is no text encoding {encoding!r}") from None
             try:

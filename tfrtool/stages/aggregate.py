@@ -17,6 +17,7 @@ from tfrtool.errors import UsageError
 from tfrtool.features.arrow import TYPES, kind_of, lengths_of, lists, to_column
 from tfrtool.features.expression.values import Value, flat
 from tfrtool.features.refusals import refusals
+from tfrtool.formats.importers import frames_of
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
@@ -121,7 +122,8 @@ class Aggregate(Stage):
                 is_whole = feed.log.kinds.get(feature, (INT64,))[0] == INT64
                 values = _measured(measure, fields, is_whole, keys, feature)
                 columns.append(_column(f"{measure}_{feature}", values, fields["values"] > 0))
-            yield _rewritten(keys, self.name, columns)
+            columns += kernel.decode(keys.frames, keys.payload, [self.name])
+            yield keys.with_frames(frames_of(columns, len(keys)))
 
 
 def _measured(measure: str, fields: dict[str, Any], is_whole: bool, keys: Chunk, feature: str) -> Any:

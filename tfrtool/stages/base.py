@@ -37,6 +37,7 @@ class Log:
         self.kinds = dict(kinds or {})  # Of features that must keep one, with the first record of it.
         self.notes: dict[str, str] = {}  # By topic: only the first of each is told.
         self.warnings: dict[str, str] = {}
+        self.last_words: dict[str, str] = {}  # Warnings that wait for the end, when a misspelt name is ruled out.
         self.count = 0  # For the stage's own use.
         self.skipped: list[str] = []
         self.error: DataError | None = None  # Set by a stage that returns what came before a failure.
@@ -55,7 +56,8 @@ class Log:
         self.kinds = later.kinds | self.kinds
         if len(self.names) < 100_000:  # Past that, they would only serve suggestions.
             self.names |= later.names
-        self.names.update(later.kinds)
+        self.names.update(name for name in later.kinds if not name.startswith("\0"))
+        self.last_words = later.last_words | self.last_words
 
 
 class Feed(Protocol):
@@ -69,6 +71,9 @@ class Feed(Protocol):
 
     def again(self, round_number: int) -> Generator[Chunk]:
         """All that comes before the stage, run anew with other random choices."""
+
+    def check_names(self) -> None:
+        """Fail now on a name that no record has had, for a stream that will not come to an end."""
 
     def twice(self) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
         """The same chunks for two passes, from the inputs where that is cheap and otherwise from a spool."""
@@ -145,6 +150,8 @@ class Stage:
         for name in self.needs if log.elements else ():
             if name not in log.names and name not in (names := log.names | other_names()):
                 raise Error(f"{self.label}: no record has a feature {name!r}{nearest(name, names)}")
+        for message in log.last_words.values():
+            job.warn(message)
 
 
 def at_least(least: int, what: str, value: int) -> int:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tfrtool.errors import Error
+from tfrtool.features.arrow import kind_of, validity
 from tfrtool.features.expression.evaluation import Evaluation
 from tfrtool.features.expression.functions import check_pattern
 from tfrtool.features.expression.syntax import Expression
@@ -68,11 +69,11 @@ class Where(_Computed):
 class Set(_Computed):
     """Where the value is missing, so is the feature."""
 
-    one_for_one = True
-
     def __init__(self, name: str, text: str) -> None:
         super().__init__(text, f"set {name} = {text}")
         self.name = name
+        # A choice between an int and a float is an int where the float's feature is not there to say otherwise.
+        self.one_for_one = not any(isinstance(node, ast.IfExp) for node in ast.walk(self.tree))
 
     def changes(self, name: str) -> bool:
         return name == self.name
@@ -83,4 +84,10 @@ class Set(_Computed):
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
         with self.evaluation(chunk, log) as evaluation:
             array = evaluation.feature(self.tree)
+        if not self.one_for_one and (kind := kind_of(array)) and (valid := validity(array)).any():
+            if log.kinds.setdefault("\0result", (kind, chunk.place(0)))[0] != kind:
+                message = (
+                    "the result is an int64 for some records and a float for others; write 0.0 for 0, or use float()"
+                )
+                raise chunk.error(int(valid.argmax()), f"{self.label}: {message}")
         return with_arrays(chunk, {self.name: array}, self.lossy)

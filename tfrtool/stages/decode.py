@@ -75,11 +75,13 @@ class Decode(Stage):
                 return column._replace(kind=0, ends=None)
             ends = offsets_of([len(part) for part in parts])
             values = np.concatenate(
-                parts, dtype={"bytes": object, "float": float, "int64": np.int64}[kind], casting="unsafe"
+                parts, dtype={"bytes": object, "float": None, "int64": np.int64}[kind], casting="unsafe"
             )
             if kind == "bytes":
                 texts = Rows.of(values)
                 return column._replace(offsets=ends[offsets], values=texts.data, ends=texts.offsets)
+        if values.dtype.kind == "f" and values.itemsize > 4:
+            log.notes[self.label] = f"{self.label}: float64 values are narrowed to the float32 of a feature"
         try:
             return number_column(self.name, values, rows, ends[offsets])._replace(
                 steps=column.steps, kinded=column.kinded

@@ -39,7 +39,7 @@ def _module(where: str, source: bytes | None) -> Any:
     if not where.endswith(".py"):
         sys.path.append(os.getcwd())
         return importlib.import_module(where)
-    sys.path.insert(0, os.path.dirname(os.path.abspath(where)))  # It may import its neighbours, as a script can.
+    sys.path.append(os.path.dirname(os.path.abspath(where)))  # It may import its neighbours, as a script can.
     name = os.path.basename(where).removesuffix(".py")
     spec = importlib.util.spec_from_file_location(name, where)
     assert spec and spec.loader

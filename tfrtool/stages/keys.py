@@ -32,9 +32,9 @@ class KeyByFeature(Stage):
         for row, kind in found:
             log.see_kind(self.name, kind, records, row)
         log.names.update([self.name] if found else names_in(records))
-        if firsts[NONE] >= 0 and self.name in log.names:
+        if firsts[NONE] >= 0:
             place = records.place(firsts[NONE])
-            log.warnings[self.label] = f"{place}: no value for {self.name!r}; all such records count as one key"
+            log.last_words[self.label] = f"{place}: no value for {self.name!r}; all such records count as one key"
         return chunk.but(keys=keys)
 
 

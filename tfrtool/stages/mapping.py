@@ -64,7 +64,7 @@ class Map(Stage):
                 # Encoded at once: a function may hand back the same dict or array each time, changed.
                 hints = chunk.frames.slice(row, row + 1)
                 made = [kernel.from_dicts([result], hints, chunk.payload)[0] for result in results]
-            except (Exception, SystemExit) as cause:
+            except (Exception, SystemExit, GeneratorExit) as cause:
                 if self._fail(chunk, row, cause, log):
                     break
             else:

@@ -12,6 +12,7 @@ from tfrtool.errors import UsageError
 from tfrtool.job import salt_of
 from tfrtool.kernel.values import Buffer, Rows, ints
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.names import is_sidecar
 from tfrtool.stages.base import Log, Stage
 from tfrtool.stages.keys import MISSING, HashByFeature, KeyAtRandom, KeyByFeature, key_values
 
@@ -115,5 +116,7 @@ class ByValue(Parts):
             if len(values) > 1:
                 raise chunk.error(row, f"{self.feature!r} has {len(values)} values, and a file is named by one")
             self._codes[key] = len(self.names)
-            self.names.append(self._distinct.claim("__missing__" if key == MISSING else value_name(values[0])))
+            name = "__missing__" if key == MISSING else value_name(values[0])
+            # `part-a.json` would be left out when its folder is read.
+            self.names.append(self._distinct.claim(name.replace(".", "%2E") if is_sidecar(f"-{name}") else name))
         return self._codes[key]

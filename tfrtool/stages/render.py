@@ -121,13 +121,14 @@ class Json(Stage):
             return chunk.with_frames(lines)
         if (joinable := are_joinable(chunk)).all():
             return self.apply(joined(chunk), log)
-        lines = Rows.of(self._line(chunk.slice(at, at + 1), log, joinable[at]) for at in range(len(chunk)))
+        lines = Rows.of(self._line(chunk, at, log, joinable[at]) for at in range(len(chunk)))
         return chunk.but(frames=lines, origins=chunk.element_origins(), groups=())
 
-    def _line(self, group: Chunk, log: Log, joinable: bool) -> bytes:
-        if joinable:
-            return self.apply(group, log).frames[0]
-        return b"[%s]\n" % bytes(self.apply(group.members(), log).frames.joined[:-1]).replace(b"\n", b",")
+    def _line(self, chunk: Chunk, at: int, log: Log, joinable: bool) -> bytes:
+        group = chunk.slice(at, at + 1)
+        with chunk.blaming(at):
+            lines = self.apply(group if joinable else group.members(), log).frames
+        return lines[0] if joinable else b"[%s]\n" % bytes(lines.joined[:-1]).replace(b"\n", b",")
 
 
 class Raw(Stage):

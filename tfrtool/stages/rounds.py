@@ -30,9 +30,11 @@ class Repeat(Stage):
             with closing(feed.again(number if self.reshuffle else 0)) as chunks:
                 for chunk in chunks:
                     is_empty = False
-                    yield chunk.varied(number) if number else chunk
+                    yield chunk.varied(self.ordinal << 48 | number) if number else chunk
             if is_empty:
                 return
+            if self.rounds is None and number.bit_count() == 1:
+                feed.check_names()
 
 
 class Prefetch(Stage):

@@ -137,7 +137,13 @@ class Evaluation:
         if isinstance(right, ast.Constant) and isinstance(right.value, tuple):
             found, known = _in_constants(left, _constants(right.value), active), left.valid
         else:
-            among = flat(self._value(right, active))
+            among = self._value(right, active)
+            if not among.is_list:
+                fail_at(
+                    active & among.valid, f"`in` needs a list, and {among.text} is one value; for text, use contains()"
+                )
+                return False
+            among = flat(among)
             found, known = _in_list(left, among, active), left.valid & among.valid
         return known & (found == isinstance(op, ast.In))
 

@@ -100,7 +100,7 @@ def _domain(feature: _Node, domains: dict[bytes, list[bytes]]) -> dict[str, Any]
         return bounds | {"no_nan": numbers.flag("disallow_nan"), "no_infinity": numbers.flag("disallow_inf")}
     name = feature.one("domain", bytes)
     if name is not None and name not in domains:
-        raise UsageError(f"it has no string_domain named {name.decode()!r}")
+        feature.fields["domain that is no string_domain"] = []
     own = feature.one("string_domain", _Node)
     values = own.all("value", bytes) if own else domains.get(name)
     constraints = feature.one("distribution_constraints", _Node)
@@ -115,7 +115,12 @@ def _rule(feature: _Node, is_list: bool, domains: dict[bytes, list[bytes]]) -> R
     if feature.flag("deprecated") or feature.one("lifecycle_stage") in _NOT_IN_USE:
         feature.fields.clear()
         return Rule(None)
-    kind, required = _KINDS.get(feature.one("type")), False
+    type_, required = feature.one("type"), False
+    if not (kind := _KINDS.get(type_)):
+        if type_ not in (None, "STRUCT", "TYPE_UNKNOWN"):
+            raise UsageError(f"it has a feature of the unknown type {type_}")
+        feature.fields = {"all those of a feature with no plain type": []}
+        return Rule(None)
     if presence := feature.one("presence", _Node):
         fraction = presence.number("min_fraction", text_format.ParseFloat) or 0
         # What is required in some environments alone is not required here.
@@ -128,7 +133,7 @@ def _rule(feature: _Node, is_list: bool, domains: dict[bytes, list[bytes]]) -> R
     if levels := feature.one("value_counts", _Node):
         *_, steps, length = [None, None, *map(_count, levels.all("value_count", _Node))]
     if not is_list and (fixed := feature.one("shape", _Node)):
-        shape = tuple(dim.number("size", int) or 1 for dim in fixed.all("dim", _Node))
+        shape = tuple(max(dim.number("size", int) or 1, 0) or None for dim in fixed.all("dim", _Node))
     domain = _domain(feature, domains)
     if domain and kind and ("values" in domain) != (kind == "bytes"):
         feature.fields["domain of another type"], domain = [], {}

@@ -68,6 +68,7 @@ class CsvImporter(Importer):
         self.types = {name: _type_named(text) for name, text in options.types.items()}
         self.readings: dict[str, Reading] = {}
         self._skips = False
+        self._first_names: list[str] = []
         if self.decimal not in (".", ","):
             raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
         if options.schema and options.schema.is_sequence:
@@ -133,12 +134,18 @@ class CsvImporter(Importer):
         self, stream: Stream, job: Job, work: Any, settled: Container[str] = _NONE
     ) -> Iterator[tuple[_Table, Any]]:
         """Each block, with what `work` makes of it on a thread. `settled` columns are not parsed."""
-        options, usual = self.options, "\t" if extension(stream.path) in (".tsv", ".tab") else ","
+        options, usual = (
+            self.options,
+            "\t" if extension(stream.path) in (".tsv", ".tab") else ";" if self.decimal == "," else ",",
+        )
         self._skips = job.options.skip_errors
         with stream.text(options.encoding) as file:
             if not (layout := lay_out(file, stream.path, self.delimiter, usual, options.skip_lines, options.header)):
                 return
             names = self._names(layout.first_row, stream.path)
+            self._first_names = self._first_names or names
+            if set(self._first_names) != set(names):
+                job.warn(f"{stream.path} has other columns than the first file: {listed(map(repr, names))}", "headers")
             if options.header and all(re.fullmatch(r"\s*[-+]?[\d.]*\s*", cell) for cell in layout.first_row):
                 job.warn(f"{stream.path}: the header holds only numbers; if it is data, use --no-header")
 
@@ -147,10 +154,10 @@ class CsvImporter(Importer):
             header = layout.header if settled is not _NONE and len(names) > 1 else ""
 
             def run(block: Block) -> tuple[_Table, Any]:
-                if header and (
-                    f"\n{header}\n" in block.text
-                    or f"\n{header}\r" in block.text
-                    or block.text.startswith(header + "\n")
+                if (
+                    header
+                    and header in block.text
+                    and re.search(f"(^|[\r\n])\ufeff?{re.escape(header)}[\r\n]", block.text)
                 ):
                     raise Error(f"{stream.path}: the header comes again among the rows; give joined files one by one")
                 wanted = [name for name in names if name not in settled] or names[:1]
@@ -200,6 +207,8 @@ class CsvImporter(Importer):
         numbers = forms.keys() & {"int64", "float"}
         is_array = "array" in forms and "scalar" not in forms and not ("strings" in forms and numbers)
         if type_ is None:
+            if "grouped" in forms and "text" not in forms and self.options.decimal:
+                raise Error(f"{name!r} has numbers such as {forms['grouped']!r}; take out their thousands separators")
             if "grouped" in forms and "text" not in forms:
                 raise Error(
                     f"{name!r} has numbers such as {forms['grouped']!r}, which could be read in two ways; use "
@@ -207,8 +216,10 @@ class CsvImporter(Importer):
                 )
             is_text = not numbers or "text" in forms or ("array" in forms and not is_array)
             type_ = "bytes" if is_text else "float" if "float" in forms else "int64"
-            if numbers and "text" in forms and not re.fullmatch(r"[\da-fA-F]+", forms["text"]):
-                job.note(f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}; --types sets its kind")
+            if numbers and "text" in forms and not re.fullmatch(r"[\da-fA-F]{6,}", forms["text"]):
+                job.note(
+                    f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}; see --types and --skip-lines"
+                )
         elif type_ == "bytes":
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
         return Reading(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)

@@ -87,6 +87,10 @@ def lay_out(
     fitting = [d for d, start in starts.items() if start == 0] or [
         d for d, rows in found.items() if rows and len(rows[0][1]) > 1
     ]
+    if len(fitting) > 1 and starts[fitting[0]] == 0 and usual == ",":
+        raise Error(
+            f"{path}: its rows could be separated by {fitting[0]!r} or by {fitting[1]!r}; say which with --delimiter"
+        )
     delimiter = fitting[0] if fitting else given or usual
     if not (rows := found[delimiter]):
         return None

@@ -17,6 +17,7 @@ from tfrtool.formats.importers.proto_json import is_proto_json, payload_of
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload, Refusal, Rows
 from tfrtool.records.streams import Stream
+from tfrtool.wording import listed
 
 MAX_DEPTH = 100
 
@@ -118,6 +119,10 @@ class JsonImporter(Importer):
                 for name, values in (*features.items(), *steps):
                     self._sorts.setdefault(name, set()).update(None if v in _SPECIAL else type(v) for v in values)
         self._is_studied = True
+        if mixed := [
+            repr(n) for n, sorts in self._sorts.items() if sorts & {str, bytes} and sorts & {int, float, bool}
+        ]:
+            job.warn(f"numbers in some records and text in others, which no parse spec can take: {listed(mixed)}")
 
     def _typed(self, name: str, values: list[Any], job: Job) -> Any:
         sorts = self._sorts.get(name, set())

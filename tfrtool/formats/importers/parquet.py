@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -88,14 +92,39 @@ def _converted(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, st
     return frames_of(columns.values(), len(batch)), changes, rounded
 
 
+def _partitions(stream: Stream) -> dict[str, str]:
+    """The columns that Hive's layout keeps in the names of folders, as in `label=1/part-0.parquet`."""
+    pairs = (folder.split("=", 1) for folder in stream.input.relative.split(os.sep)[:-1] if "=" in folder)
+    return {unquote(name): unquote(value) for name, value in pairs if value != "__HIVE_DEFAULT_PARTITION__"}
+
+
 class ParquetImporter(Importer):
     suffixes, rereads = (".parquet", ".pq"), True
 
     def __init__(self, columns: Sequence[str] | None) -> None:
         self.columns = columns
+        self._texts: set[str] = set()  # Partition keys whose values are not all integers.
 
-    def _batches(self, file: Any, job: Job) -> Iterator[tuple[int, Any]]:
-        known = file.schema_arrow.names
+    def study(self, streams: Sequence[Stream], job: Job) -> None:
+        types: dict[str, tuple[Any, str]] = {}
+        for stream in streams if len(streams) > 1 else ():
+            with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:  # `frames` words these.
+                for field in pq.ParquetFile(stored).schema_arrow:
+                    if (first := types.setdefault(field.name, (field.type, stream.path)))[0] != field.type:
+                        job.warn(
+                            f"{field.name!r} is {first[0]} in {first[1]} but {field.type} in {stream.path}", field.name
+                        )
+        for name, value in (pair for stream in streams for pair in _partitions(stream).items()):
+            self._texts |= set() if re.fullmatch(r"0|-?[1-9]\d{0,17}", value) else {name}
+
+    def _with_partitions(self, batch: Any, stream: Stream) -> Any:
+        for name, text in _partitions(stream).items():
+            if name not in batch.schema.names and name in (self.columns or [name]):
+                batch = batch.append_column(name, pa.repeat(text if name in self._texts else int(text), len(batch)))
+        return batch
+
+    def _batches(self, file: Any, stream: Stream, job: Job) -> Iterator[tuple[int, Any]]:
+        known = [*file.schema_arrow.names, *_partitions(stream)]
         for name in set(self.columns or ()) - set(known):
             raise UsageError(f"there is no column {name!r}{nearest(name, known)}")
         start = 0
@@ -103,13 +132,13 @@ class ParquetImporter(Importer):
             group = file.metadata.row_group(number)
             rows = max(1, min(8192, 4 * job.chunk_bytes * group.num_rows // max(1, group.total_byte_size)))
             for batch in file.iter_batches(rows, [number], self.columns, use_threads=False):
-                yield start, batch
+                yield start, self._with_partitions(batch, stream)
                 start += len(batch)
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         try:
             with stream.stored(is_ahead=False) as stored:
-                batches = self._batches(pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False), job)
+                batches = self._batches(pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False), stream, job)
                 for frames, changes, rounded in job.threads.map(partial(_converted, stream.path), batches):
                     if changes:
                         job.note(
