@@ -114,7 +114,7 @@ class TerminalReporter(Reporter):
         from rich.console import Console
 
         columns = [
-            progress.BarColumn(),
+            progress.BarColumn(24),
             progress.DownloadColumn(),
             progress.TransferSpeedColumn(),
             progress.TimeRemainingColumn(),

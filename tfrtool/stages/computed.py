@@ -84,10 +84,8 @@ class Set(_Computed):
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
         with self.evaluation(chunk, log) as evaluation:
             array = evaluation.feature(self.tree)
-        if not self.one_for_one and (kind := kind_of(array)) and (valid := validity(array)).any():
-            if log.kinds.setdefault("\0result", (kind, chunk.place(0)))[0] != kind:
-                message = (
-                    "the result is an int64 for some records and a float for others; write 0.0 for 0, or use float()"
-                )
-                raise chunk.error(int(valid.argmax()), f"{self.label}: {message}")
+        kind = not self.one_for_one and validity(array).any() and kind_of(array)
+        if kind and log.kinds.setdefault("\0result", (kind, chunk.place(0)))[0] != kind:
+            message = "the result is an int64 for some records and a float for others; write 0.0 for 0, or use float()"
+            raise chunk.error(int(validity(array).argmax()), f"{self.label}: {message}")
         return with_arrays(chunk, {self.name: array}, self.lossy)

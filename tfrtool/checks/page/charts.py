@@ -49,7 +49,7 @@ def _commonest(sides: Sides) -> Markup:
     )
     longest = max((part for found in shares for part in found.values()), default=1)
     if all(count == 1 for _, spread in sides for _, count in spread.commonest(1)):
-        return tag("p.dim", "No value repeats" + (", such as " + label(values[0]) if values else "") + ".")
+        return tag("p.dim", "No value repeats." + (f" One is {label(values[0])}." if values else ""))
     rows = []
     for value in values[:6]:
         parts = [found.get(value, 0) for found in shares]

@@ -25,6 +25,7 @@ Object allocate(Arguments& arguments) {
 Object keep_freed_memory(Arguments&) {
 #if defined(__GLIBC__)
     mallopt(M_MMAP_THRESHOLD, 3 * HUGE_PAGE), mallopt(M_TRIM_THRESHOLD, 12 * HUGE_PAGE);
+    mallopt(M_ARENA_MAX, 1);  // Or what one file's thread has freed is of no use to the next one's.
 #endif
     return borrow(Py_None);
 }
