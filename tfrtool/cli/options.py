@@ -14,7 +14,7 @@ from tfrtool.sources import PAYLOADS
 from tfrtool.wording import parse_size
 
 
-class Parsed(click.ParamType[Any]):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # It is not generic in click 8.2.
     """A value that a function reads. A ValueError means that it is not of the form that `name` shows."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
