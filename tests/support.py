@@ -134,7 +134,9 @@ class Workdir:
         return unframe(inflate(data))
 
     def files(self):
-        return sorted(str(p.relative_to(self.path)) for p in self.path.rglob("*") if not p.is_dir())
+        return sorted(
+            str(p.relative_to(self.path)) for p in self.path.rglob("*") if not p.is_dir() and p.suffix != ".pyc"
+        )
 
     def run(self, *arguments, code=0, stdin=b"", env=(), **settings):
         """A string of arguments is split at spaces where it comes first."""

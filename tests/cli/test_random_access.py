@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 from support import framed, ids, needs_module, numbered
@@ -70,9 +72,11 @@ def test_a_compressed_file_has_no_index(work):
 
 @needs_module("tfrecord")
 def test_the_tfrecord_package_shards_by_our_index(work):
-    from tfrecord.reader import tfrecord_loader
-
+    """In a process of its own, as its messages clash with TensorFlow's."""
     work.write("in", RECORDS)
     work.run("index in")
-    rows = tfrecord_loader(str(work / "in"), str(work / "in.idx"), {"id": "int"}, shard=(1, 3))
-    assert [int(row["id"][0]) for row in rows] == list(range(10, 20))
+    loader = "tfrecord_loader('in', 'in.idx', {'id': 'int'}, shard=(1, 3))"
+    script = f"from tfrecord.reader import tfrecord_loader; print(*(row['id'][0] for row in {loader}))"
+    assert list(map(int, subprocess.check_output([sys.executable, "-c", script], cwd=work.path).split())) == list(
+        range(10, 20)
+    )

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import pyarrow as pa
 
 from tfrtool.errors import Error
-from tfrtool.features.arrow import kind_of, validity
+from tfrtool.features.arrow import TYPES, kind_of, validity
 from tfrtool.features.expression.evaluation import Evaluation
 from tfrtool.features.expression.functions import check_pattern
 from tfrtool.features.expression.syntax import Expression
@@ -33,8 +34,12 @@ class _Computed(Stage):
 
     @contextmanager
     def evaluation(self, records: Chunk, log: Log) -> Iterator[Evaluation]:
+        arrays = arrays_of(records, self.reads or (), log)
+        for name in log.kinds.keys() & (self.reads or ()):  # A feature that these records lack keeps its earlier kind.
+            if name not in arrays or arrays[name].null_count == len(records):
+                arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[log.kinds[name][0]]))
         try:
-            yield Evaluation(arrays_of(records, self.reads or (), log), len(records))
+            yield Evaluation(arrays, len(records))
         except RowError as error:
             raise records.error(error.row, f"{self.label}: {error.message}") from None
 
