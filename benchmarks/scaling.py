@@ -32,7 +32,7 @@ def compare(title: str, commands: list[str], small: str, large: str, scratch: Pa
         holds = b.seconds <= MOST_TIME * a.seconds and (not is_flat or b.megabytes <= MOST_MEMORY * a.megabytes)
         figures = f"{a.seconds:.2f} to {b.seconds:.2f} s | {a.megabytes:.0f} to {b.megabytes:.0f} MB"
         print(
-            f"| {title} | `{command.removesuffix(' -o out')}` | {figures} |{'' if holds else ' **missed**'}", flush=True
+            f"| {title} | `{command}` | {figures} |{'' if holds else ' **missed**'}", flush=True
         )
         is_met &= holds
     return is_met

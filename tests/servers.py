@@ -120,6 +120,7 @@ def s3_server(folder):
                 time.sleep(0.1)
             store.files.mkdir("bucket")
             store.put("ready", bytes(1 << 20))
+            store.reset()
             yield store
         finally:
             process.kill()
