@@ -25,11 +25,13 @@ def main(data: Path) -> None:
         with s3_server(scratch) as store:
             os.environ |= store.environment
             seconds(f"cat {data}/tabular.tfrecord -n 225000 --shards 200 -o {store.url}/part")
+            undelayed = seconds(f"verify {store.url} -j 2")
             store.delay = 0.03
             start = seconds(f"verify {store.url}/part-00000-of-00200")
             many, one = (seconds(f"verify {store.url} -j {jobs}") for jobs in (2, 1))
         print(f"verify of 200 shards of 1 MB: {many:.1f} s; one at a time {one:.1f} s; start-up {start:.1f} s")
         print(f"  {one / many:.1f}x faster, or {(one - start) / (many - start):.1f}x without start-up (target 8x)")
+        print(f"  with no delay at all, which shows what the processors allow: {undelayed:.1f} s")
 
         seconds(f"split {data}/tabular.tfrecord --shards 16 -o {scratch}/in/part")
         start = seconds(f"count {scratch}/in/part-00000-of-00016 --engine ray")

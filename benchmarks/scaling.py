@@ -31,9 +31,7 @@ def compare(title: str, commands: list[str], small: str, large: str, scratch: Pa
         a, b = (once(f"{TFRTOOL} {command} {inputs} > /dev/null", scratch / "run") for inputs in (small, large))
         holds = b.seconds <= MOST_TIME * a.seconds and (not is_flat or b.megabytes <= MOST_MEMORY * a.megabytes)
         figures = f"{a.seconds:.2f} to {b.seconds:.2f} s | {a.megabytes:.0f} to {b.megabytes:.0f} MB"
-        print(
-            f"| {title} | `{command}` | {figures} |{'' if holds else ' **missed**'}", flush=True
-        )
+        print(f"| {title} | `{command}` | {figures} |{'' if holds else ' **missed**'}", flush=True)
         is_met &= holds
     return is_met
 
