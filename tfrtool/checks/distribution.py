@@ -26,9 +26,8 @@ def _rows(array: Any) -> Rows:
     return Rows(data or b"", np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1])
 
 
-def _shortened(array: Any) -> Any:
-    is_long = np.diff(_rows(array).offsets) > LONGEST_KEPT
-    if not is_long.any():
+def shortened(array: Any) -> Any:
+    if array.type != pa.large_binary() or not (is_long := np.diff(_rows(array).offsets) > LONGEST_KEPT).any():
         return array
     is_long = pa.array(is_long, pa.bool_())
     long = array.filter(is_long)
@@ -68,25 +67,27 @@ class Sketches:
 
 
 class Partial:
-    """Some values, counted. Moments and counts are of the finite ones."""
+    """Some values, `shortened`, counted. Moments and counts are of the finite ones."""
 
     def __init__(self, array: Any) -> None:
         self.is_numeric = not pa.types.is_large_binary(array.type)
         self.nans = self.infinities = self.zeros = 0
         self.mean = self.squares = 0.0
         self.least, self.most = math.inf, -math.inf
-        if self.is_numeric:
-            values = array.to_numpy()
-            if values.dtype.kind == "f":
-                self.nans, self.infinities = int(np.isnan(values).sum()), int(np.isinf(values).sum())
-                array = pa.array(values[np.isfinite(values)] + np.float32(0), array.type)  # One zero.
-        counted = pc.value_counts(array if self.is_numeric else _shortened(array))
         self.values: Any
         self.counts: Any
-        self.count, self.values, self.counts = len(array), counted.field(0), counted.field(1).to_numpy()
-        if self.is_numeric and self.count:
-            values = self.values.to_numpy()
-            self.least, self.most, self.zeros = values.min(), values.max(), int(self.counts[values == 0].sum())
+        if not self.is_numeric:
+            counted = pc.value_counts(array)
+            self.count, self.values, self.counts = len(array), counted.field(0), counted.field(1).to_numpy()
+            return
+        numbers = array.to_numpy()
+        if numbers.dtype.kind == "f":
+            self.nans, self.infinities = int(np.isnan(numbers).sum()), int(np.isinf(numbers).sum())
+            numbers = numbers[np.isfinite(numbers)] + np.float32(0)  # One zero.
+        values, self.counts = np.unique(numbers, return_counts=True)  # NumPy sorts faster than Arrow hashes.
+        self.count, self.values = len(numbers), pa.array(values)
+        if self.count:
+            self.least, self.most, self.zeros = values[0], values[-1], int(self.counts[values == 0].sum())
             self.mean, self.squares = _moments(values, self.counts)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,23 +12,41 @@ import numpy as np
 import pyarrow as pa
 
 from tfrtool import kernel
-from tfrtool.checks.distribution import LONGEST_KEPT, QUANTILES, Distribution, Partial, edges_for
+from tfrtool.checks.distribution import LONGEST_KEPT, QUANTILES, Distribution, Partial, edges_for, shortened
 from tfrtool.features.arrow import values_of
 from tfrtool.features.survey import Survey
 from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, Tally
 from tfrtool.records.chunk import Chunk
 
-CHUNK_BYTES = 3 << 20
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
+
+ColumnKey = tuple[str, bool, int]  # A name, whether it is that of a feature list, and a kind.
 
 _SIZES = ("", False, -1)
 
 
-def partial(chunk: Chunk) -> tuple[Survey, dict[tuple[str, bool, int], Partial]]:
+class Decoded(NamedTuple):
+    survey: Survey
+    values: dict[ColumnKey, Any]
+    weight: int  # The memory that it holds, roughly.
+
+
+def decoded(chunk: Chunk) -> Decoded:
     survey = Survey(chunk)
     columns = kernel.decode(chunk.frames, chunk.payload, None)
-    found = {(c.name, c.steps is not None, c.kind): Partial(values_of(c)) for c in columns if c.kind}
-    return survey, found | {_SIZES: Partial(pa.array(np.diff(chunk.frames.offsets) - OVERHEAD))}
+    values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
+    values[_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
+    reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel expects a value in each record.
+    return Decoded(survey, values, sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values()))
+
+
+def counted(batch: list[Decoded]) -> tuple[Survey, dict[ColumnKey, Partial]]:
+    survey, arrays = Survey(), defaultdict(list)
+    for piece in batch:
+        survey.merge(piece.survey)
+        for key, array in piece.values.items():
+            arrays[key].append(array)
+    return survey, {key: Partial(pa.chunked_array(parts)) for key, parts in arrays.items()}
 
 
 class FeatureStatistics(NamedTuple):
@@ -39,9 +58,9 @@ class FeatureStatistics(NamedTuple):
 class Statistics:
     def __init__(self) -> None:
         self.survey = Survey()
-        self._spreads: dict[tuple[str, bool, int], Distribution] = {}
+        self._spreads: dict[ColumnKey, Distribution] = {}
 
-    def merge(self, later: tuple[Survey, dict[tuple[str, bool, int], Partial]]) -> None:
+    def merge(self, later: tuple[Survey, dict[ColumnKey, Partial]]) -> None:
         self._take(later[0], {key: Distribution(found) for key, found in later[1].items()})
 
     def part(self) -> Statistics:
@@ -50,7 +69,7 @@ class Statistics:
     def absorb(self, part: Statistics) -> None:
         self._take(part.survey, part._spreads)
 
-    def _take(self, survey: Survey, spreads: dict[tuple[str, bool, int], Distribution]) -> None:
+    def _take(self, survey: Survey, spreads: dict[ColumnKey, Distribution]) -> None:
         self.survey.merge(survey)
         room = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.survey.features) + 1)))
         for key, spread in spreads.items():

@@ -109,7 +109,7 @@ class _PickedReading(Reading):
         if index not in self._files:
             is_plain = False
             if self.inputs[index].size is not None:
-                with closing(Reader(self.inputs[index], lambda size: None, is_sequential=False)) as reader:
+                with closing(Reader(self.inputs[index], lambda size: None, is_ahead=False)) as reader:
                     is_plain = detect(reader.peek(HEADER)) == "none"
             self._files[index] = (_Seekable if is_plain else _Streamed)(self.reading, index)
         return self._files[index]

@@ -11,9 +11,8 @@ from tfrtool.engine import cluster
 from tfrtool.engine.plan import Plan, require_end
 from tfrtool.engine.runner import Run
 from tfrtool.job import Job
-from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
-from tfrtool.stages.convert import Convert
+from tfrtool.stages.base import Stage
 
 if TYPE_CHECKING:
     from tfrtool.checks.statistics import Statistics
@@ -56,17 +55,17 @@ def _merged(total: T, run: Run) -> T:
     return total
 
 
-def reduced(plan: Plan, total: T, make_partial: Callable[[Chunk], Any], what: str) -> T:
-    require_end(plan.shape, what)
+def reduced(plan: Plan, total: T, partials: Stage) -> T:
+    """The stage puts them in its chunks' `made`."""
+    require_end(plan.shape, partials.label)
     is_here = plan.options.engine == "local"
     work = partial(_merged, total if is_here else total.part())
-    in_parts(plan.then(Convert(make_partial, what)), work, (lambda _: None) if is_here else total.absorb)
+    in_parts(plan.then(partials), work, (lambda _: None) if is_here else total.absorb)
     return total
 
 
 def statistics_of(plan: Plan) -> Statistics:
-    from tfrtool.checks import statistics
-    from tfrtool.stages.recut import Recut
+    from tfrtool.checks.statistics import Statistics
+    from tfrtool.stages.measuring import Measuring
 
-    plan = plan.then(Recut(statistics.CHUNK_BYTES))
-    return reduced(plan, statistics.Statistics(), statistics.partial, "stats").finish()
+    return reduced(plan, Statistics(), Measuring()).finish()

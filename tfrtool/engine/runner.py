@@ -12,7 +12,7 @@ from tfrtool.engine import trip
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import Error
-from tfrtool.job import CHUNK_BYTES, Job, salt_of
+from tfrtool.job import BYTES_IN_FLIGHT, Job, salt_of
 from tfrtool.job.threads import in_order
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Mode, Stage
@@ -31,9 +31,7 @@ class Run:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
         self.logs = [Log() for _ in self.stages]
         self.memory = job.options.memory // max(1, sum(stage.holds for stage in self.stages))
-        if job.chunk_bytes == CHUNK_BYTES:
-            liked = max((stage.liked_chunk_bytes for stage in self.stages), default=0)
-            job.chunk_bytes = max(CHUNK_BYTES, min(liked, self.memory // 64, (1 << 27) // job.threads.cap))
+        job.prefer_chunks(min(max((stage.liked_chunk_bytes for stage in self.stages), default=0), self.memory // 64))
         repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
         self.reading = plan.source.open(job, repeated, lossy)
         if sent := [stage for stage in self.stages if stage.in_workers]:
@@ -127,24 +125,24 @@ class Run:
         work = partial(trip.travel, stages, earlier=logs)
         if any(stage.in_workers for stage in stages):
             # Pickling moves the frames' offsets, which a Run of origins relies on.
-            yield from self._in_workers(work, (chunk.with_frames(chunk.frames) for chunk in chunks), _is_stalled)
+            yield from self._in_workers(work, (chunk.with_frames(chunk.frames) for chunk in chunks), _is_urgent)
         elif any(stage.runs_python for stage in stages):
             yield from map(work, chunks)
         else:
-            yield from self.job.threads.map(work, chunks, _is_stalled)
+            yield from self.job.threads.map(work, chunks, _is_urgent)
 
     def take_in(self, log: Log, found: Log, quiet: bool) -> None:
         log.merge(found)
+        self.job.prefer_chunks(found.liked_chunk_bytes)
         for topic, message in found.notes.items():
             self.job.note(message, topic)
-        for topic, message in found.warnings.items():
-            self.job.warn(message, topic)
         if found.skipped and not quiet:
             self.job.skip(found.skipped[0], len(found.skipped))
 
 
-def _is_stalled(chunk: Chunk) -> bool:
-    return chunk.stalled
+def _is_urgent(chunk: Chunk) -> bool:
+    """Nothing is read past a stalled pipe, or past a huge record, until all before it is done."""
+    return chunk.stalled or chunk.frames.size > BYTES_IN_FLIGHT // 2
 
 
 class _Feed:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfrtool import kernel
 from tfrtool.features.ragged import offsets_of, ranks_in
@@ -73,7 +72,7 @@ def to_array(columns: list[Column], count: int) -> Any:
     for kindless in columns[1:]:
         bounds = int64s(kindless.steps)
         rest = _spread(bounds, int64s(kindless.rows), pa.nulls(int(bounds[-1]), steps.type), count)
-        array = pc.coalesce(array, rest)
+        array = array.fill_null(rest)
     return array
 
 
@@ -91,7 +90,7 @@ def is_feature_list(array: Any) -> bool:
 def lengths_of(array: Any) -> Any:
     """0 for a null."""
     if not pa.types.is_large_list(array.type) or not len(array):
-        return pc.list_value_length(array).fill_null(0).to_numpy()
+        return array.value_lengths().fill_null(0).to_numpy()
     lengths = np.diff(int64s(array.buffers()[1])[array.offset : array.offset + len(array) + 1])
     return lengths * validity(array) if array.null_count else lengths
 
@@ -110,12 +109,14 @@ def to_scalars(column: Column, count: int) -> Any:
     values, valid = values_of(column), np.zeros(count, bool)
     if len(values) == count:
         return values
-    valid[int64s(column.rows)[np.diff(int64s(column.offsets)) > 0]] = True
+    rows = int64s(column.rows)
+    rows = rows if len(rows) == len(values) else rows[np.diff(int64s(column.offsets)) > 0]
+    valid[rows] = True
     if column.kind == BYTES:
         data = [int64s(column.ends)[offsets_of(valid)], column.values]
     else:
         data = [np.zeros(count, np.float32 if column.kind == FLOAT else np.int64)]
-        data[0][valid] = np.frombuffer(column.values, data[0].dtype)
+        data[0][rows] = np.frombuffer(column.values, data[0].dtype)
     return pa.Array.from_buffers(
         values.type, count, list(map(pa.py_buffer, [np.packbits(valid, bitorder="little"), *data]))
     )

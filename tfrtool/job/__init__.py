@@ -12,7 +12,7 @@ from tfrtool.errors import DataWarning, UsageError
 from tfrtool.job.threads import Threads
 from tfrtool.wording import counted, size_text
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES, BYTES_IN_FLIGHT = 1 << 20, 1 << 27
 
 # The command line sets these unless the user has, in a spelling that lets worker processes take them back.
 # NumPy would start a thread for each core, which spins beside ours. A worker would start with the current folder
@@ -82,6 +82,16 @@ class Job:
             self.threads.close()
         finally:
             self.cleanup.__exit__(*failure)
+
+    @property
+    def has_spare_cores(self) -> bool:
+        """Whether a core for each file would leave some idle."""
+        return self.threads.count > max(1, len(self.paths))
+
+    def prefer_chunks(self, size: int) -> None:
+        """Read larger chunks from now on, as far as the cap on memory allows. A size set for a test stays."""
+        if self.chunk_bytes >= CHUNK_BYTES:
+            self.chunk_bytes = max(self.chunk_bytes, min(size, BYTES_IN_FLIGHT // self.threads.cap))
 
     def warn(self, message: str, topic: Hashable = None) -> None:
         """Warn once for each topic, which is the message itself unless given."""

@@ -71,7 +71,7 @@ class Offsets:
 
     def confirm(self, records: range, index: Input | None = None) -> None:
         """Check that the file has headers of the index's sizes at these records."""
-        with closing(Reader(self.input, lambda size: None, is_sequential=False)) as reader:
+        with closing(Reader(self.input, lambda size: None, is_ahead=False)) as reader:
             for record in records if self.is_indexed else ():
                 reader.seek(self.known[record])
                 if claimed_length(reader.peek(HEADER)) != self.known[record + 1] - self.known[record] - OVERHEAD:
@@ -80,7 +80,7 @@ class Offsets:
 
     def reach(self, count: int) -> bool:
         """Hop from header to header until `count` records are known, or the end. Returns False at damage."""
-        with closing(Reader(self.input, lambda size: None, is_sequential=False)) as reader:
+        with closing(Reader(self.input, lambda size: None, is_ahead=False)) as reader:
             size = HEADER
             while len(self.known) <= count and (at := self.known[-1]) < (self.input.size or 0):
                 reader.seek(at)

@@ -8,13 +8,14 @@ from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
+from tfrtool.job.threads import Ahead
 from tfrtool.kernel.values import GOOD, HEADER, Buffer
 from tfrtool.records import snappy
 from tfrtool.records.reader import Reader
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _MAGIC = {"gzip": rb"\x1f\x8b\x08", "zlib": rb"\x78[\x01\x5e\x9c\xda]"}
-_PIECE, _MOST_OUT = 1 << 17, 1 << 19
+_PIECE, _MOST_OUT = 1 << 17, 1 << 20
 
 
 def claimed_length(head: Buffer) -> int | None:
@@ -54,6 +55,17 @@ class Segment:
         self.fault: Fault | None = None
         self._ready = memoryview(b"")
         self._pieces = self._blocks() if compression == "snappy" else self._members()
+        self._ahead: Ahead[bytes] | None = None
+
+    def inflate_ahead(self) -> None:
+        """Give inflating a thread of its own, for a file that is large enough."""
+        if self.compression != "none" and (self.reader.input.size or 0) - self.reader.position > 8 * _PIECE:
+            self._ahead = Ahead(self._pieces, 3)
+            self._pieces = (piece for piece in self._ahead)
+
+    def close(self) -> None:
+        if self._ahead:
+            self._ahead.close()
 
     def readinto(self, view: memoryview) -> int:
         if self.compression == "none":
@@ -71,11 +83,11 @@ class Segment:
     def is_stalled(self) -> bool:
         return not self._ready and self.reader.is_stalled()
 
-    def _blocks(self) -> Iterator[bytes]:
+    def _blocks(self) -> Generator[bytes]:
         reason = yield from snappy.blocks(self.reader)
         self.fault = Fault(reason) if reason else None
 
-    def _members(self) -> Iterator[bytes]:
+    def _members(self) -> Generator[bytes]:
         while True:
             self.reader.input.members += 1
             self.fault = yield from _Member(self.reader, self.compression).inflate()
@@ -94,7 +106,7 @@ class _Member:
     """
 
     def __init__(self, reader: Reader, compression: str) -> None:
-        self.reader, self.bits = reader, _WINDOW_BITS[compression]
+        self.reader, self.compression = reader, compression
         self.start, self.given = reader.position, 0
         self.recent: deque[memoryview] = deque(maxlen=3)
 
@@ -110,12 +122,8 @@ class _Member:
         return fault
 
     def _attempt(self, careful: bool) -> Generator[bytes, None, Fault | None]:
-        library: Any
-        if careful:
-            from zlib_ng import zlib_ng as library
-        else:
-            from isal import isal_zlib as library
-        state, made, size = library.decompressobj(self.bits), 0, 1 << 12
+        state, failure = _inflater(self.compression, careful)
+        made, size = 0, 1 << 12
         data: Buffer = b""
         out, fault = b"", None
         while not state.eof and not fault:
@@ -126,10 +134,11 @@ class _Member:
                 self.recent.append(data)
             before = careful and state.copy()
             try:
-                out, data = state.decompress(data, _MOST_OUT), state.unconsumed_tail
-            except library.error as error:
+                out = state.decompress(data, _MOST_OUT)
+                data = state.unconsumed_tail if careful else b""  # isal keeps what it has not used yet.
+            except failure as error:
                 fault = Fault("corrupt", str(error).rpartition(": ")[2])
-                out = _up_to_damage(before, data, library.error) if before else b""
+                out = _up_to_damage(before, data, failure) if before else b""
             if fresh := out[max(0, self.given - made) :]:
                 self.given += len(fresh)
                 yield fresh
@@ -137,6 +146,17 @@ class _Member:
         if not fault:
             self.reader.unread(state.unused_data)
         return fault
+
+
+def _inflater(compression: str, careful: bool) -> tuple[Any, Any]:
+    """A state, and the error that it raises. This one of isal's two takes the GIL only once in a call."""
+    if careful:
+        from zlib_ng import zlib_ng
+
+        return zlib_ng.decompressobj(_WINDOW_BITS[compression]), zlib_ng.error
+    from isal import igzip_lib as isal
+
+    return isal.IgzipDecompressor(isal.DECOMP_GZIP if compression == "gzip" else isal.DECOMP_ZLIB), isal.IsalError
 
 
 def _up_to_damage(state: Any, data: Buffer, error: type[Exception]) -> bytes:

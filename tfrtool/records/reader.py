@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import select
 from collections.abc import Callable
 from typing import IO, Any
 
+from tfrtool import kernel
 from tfrtool.errors import FileError, file_errors
 from tfrtool.kernel.values import Buffer
 from tfrtool.records.inputs import Input
@@ -15,14 +17,14 @@ STALL_SECONDS = 0.1
 
 class Reader:
     def __init__(
-        self, item: Input, advance: Callable[[int], None], file: IO[bytes] | None = None, is_sequential: bool = True
+        self, item: Input, advance: Callable[[int], None], file: IO[bytes] | None = None, is_ahead: bool = True
     ) -> None:
         self.input, self._advance = item, advance
         self.seekable = item.size is not None
         self.position = item.bytes_read = 0
         self.end: int | None = None  # Where to stop, if before the end of the file.
         self._unread = memoryview(b"")
-        self._file: Any = file or item.open(is_sequential)
+        self._file: Any = file or item.open(is_ahead)
 
     def close(self) -> None:
         self._file.close()
@@ -40,13 +42,23 @@ class Reader:
             count = got
             if not count and len(view) and self.position < (self.input.size or 0):
                 raise FileError(f"can't read {self.input.path}: it shrank while it was being read")
-            self._advance(max(0, self.position + count - self.input.bytes_read))
-        self.position += count
-        self.input.bytes_read = max(self.input.bytes_read, self.position)
+        self._reach(self.position + count)
         return count
 
+    def _reach(self, position: int) -> None:
+        self.position = position
+        if position > self.input.bytes_read:
+            self._advance(position - self.input.bytes_read)
+            self.input.bytes_read = position
+
+    def read_at(self, position: int, size: int) -> memoryview:
+        """From a local file, on any thread. It leaves the position as it is."""
+        view = kernel.allocate(size)
+        with file_errors("read", self.input.path):
+            return view[: os.preadv(self._file.fileno(), [view], position)]
+
     def read(self, size: int) -> memoryview:
-        view = memoryview(bytearray(size))
+        view = kernel.allocate(size)
         return view[: self.readinto(view)]
 
     def peek(self, size: int) -> bytes:
@@ -62,7 +74,8 @@ class Reader:
         self.position -= len(data)
 
     def seek(self, position: int) -> None:
-        self.position, self._unread = self._file.seek(position), memoryview(b"")
+        self._unread = memoryview(b"")
+        self._reach(self._file.seek(position))
 
     def is_stalled(self) -> bool:
         """Whether a pipe has nothing to give for now."""

@@ -13,6 +13,7 @@ from tfrtool.records import damage
 from tfrtool.records.chunk import RECORD_BITS, Chunk, Run
 from tfrtool.records.damage import Damage
 from tfrtool.records.diagnosis import Evidence, flipped_bit
+from tfrtool.records.division import can_divide, sound_blocks
 from tfrtool.records.inflate import Segment, claimed_length, segments
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
@@ -38,13 +39,17 @@ def scan(
 
     A `part` of an uncompressed file is its first record's number, its offset, and the offset that it ends at.
     """
-    with closing(Reader(item, job.options.reporter.advance, is_sequential=not part)) as reader:
+    with closing(Reader(item, job.options.reporter.advance, is_ahead=not part)) as reader:
         scanner = _Scanner(item, number, job, payload)
         if part:
             scanner.record, scanner.offset, reader.end = part
+            reader.input.bytes_read = scanner.offset  # What comes before is no progress.
             reader.seek(scanner.offset)
         for segment in [Segment(reader, "none")] if part else segments(reader):
-            yield from scanner.read(segment)
+            with closing(segment):
+                if reader.seekable and job.has_spare_cores:
+                    segment.inflate_ahead()
+                yield from scanner.read(segment)
 
 
 class _Scanner:
@@ -53,11 +58,14 @@ class _Scanner:
         self.record = self.offset = 0  # Of the next byte to judge.
         self.searching: Damage | None = None  # Damage whose end has not been found yet.
         self.stalled = False
+        self.divide_at = 3 * job.chunk_bytes  # A job that needs only the start of a file reads no more.
         self.mended: set[int] = set()  # Offsets of frames with a bit flipped back, which may still prove bad.
 
     def read(self, segment: Segment) -> Iterator[Chunk | Damage]:
         window, final, told = memoryview(b""), False, False
         while not final:
+            if self.offset >= self.divide_at and segment.compression == "none" and not self.searching:
+                window = yield from self._divided(segment.reader, window)
             window, final = self._refill(segment, window)
             if not self.searching:
                 offsets = kernel.scan(window, self.job.options.verify)
@@ -92,6 +100,16 @@ class _Scanner:
             yield damage.of_stream(self._place(), segment.fault, segment.compression)
         self.searching = None
         return None
+
+    def _divided(self, reader: Reader, rest: memoryview) -> Generator[Chunk, None, memoryview]:
+        """Go on with all cores for as long as that works. Returns what is left of `rest`, which was read last."""
+        if can_divide(reader, self.job) and not self.job.options.fix_bits:
+            with closing(sound_blocks(reader, reader.position - len(rest), self.job)) as blocks:
+                for block in blocks:
+                    yield from self._chunks(*block)
+            rest = rest[:0]
+        self.divide_at = 2 * self.offset  # Each try may waste some blocks, so tries get rarer.
+        return rest
 
     def _salvage(self, window: memoryview, final: bool) -> list[tuple[int, int, int]]:
         ranges, known = kernel.salvage(window, self.job.options.verify, final), len(self.mended)

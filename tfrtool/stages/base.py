@@ -36,8 +36,8 @@ class Log:
         self.names: set[str] = set()  # All that the stage looked for and found, and maybe others.
         self.kinds = dict(kinds or {})  # Of features that must keep one, with the first record of it.
         self.notes: dict[str, str] = {}  # By topic: only the first of each is told.
-        self.warnings: dict[str, str] = {}
         self.last_words: dict[str, str] = {}  # Warnings that wait for the end, when a misspelt name is ruled out.
+        self.liked_chunk_bytes = 0  # Where that depends on the records.
         self.count = 0  # For the stage's own use.
         self.skipped: list[str] = []
         self.error: DataError | None = None  # Set by a stage that returns what came before a failure.

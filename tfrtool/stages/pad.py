@@ -21,7 +21,7 @@ from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
 from tfrtool.records.chunk import Chunk, coalesced
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
 from tfrtool.stages.columns import arrays_of, with_arrays
-from tfrtool.stages.convert import Convert
+from tfrtool.stages.surveying import survey_of
 from tfrtool.wording import nearest
 
 Value = int | float | bytes | str | None
@@ -43,13 +43,12 @@ def _look(chunks: Iterator[Chunk], feed: Feed) -> tuple[dict[str, _Column], Iter
     runs = coalesced(steady, lambda count, size: is_seen or count > LOOK_RECORDS or size > LOOK_BYTES)
     is_seen = False
     start, is_seen = next(runs, []), True
-    survey, room, count = Survey(), LOOK_BYTES, LOOK_RECORDS
+    pieces, room, count = [], LOOK_BYTES, LOOK_RECORDS
     for chunk in start:
         fitting = min(count, max(chunk.frames.fitting(max(room, 0)), int(room == LOOK_BYTES)))
-        for piece in feed.through(Convert(Survey), [chunk.but(groups=()).slice(0, fitting)], quiet=True):
-            survey.merge(piece.made)
+        pieces.append(chunk.but(groups=()).slice(0, fitting))
         room, count = room - chunk.frames.size, count - fitting
-    columns = {}
+    survey, columns = survey_of(pieces, feed, quiet=True), {}
     for key, kinds in survey.features.items():
         if (tally := survey.column(key)).kind:
             width = (tally.most if tally.least == tally.most else 0) if tally.is_list else None

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from tfrtool.records.chunk import Chunk, concat
-from tfrtool.stages.base import Feed, Mode, Stage
 
 
 def recut(chunks: Iterable[Chunk], size: int, most: int = 1 << 32) -> Iterator[Chunk]:
@@ -21,13 +20,3 @@ def recut(chunks: Iterable[Chunk], size: int, most: int = 1 << 32) -> Iterator[C
                 held, room, count = [], size, 0
     if held:
         yield concat(held)
-
-
-class Recut(Stage):
-    mode, label, is_per_file = Mode.SEQUENTIAL, "recut", True
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        return recut(feed, self.size)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from tfrtool import kernel
 from tfrtool.features.patterns import is_glob
 from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import Survey
 from tfrtool.formats.csv import Layout, lay_out, parse_delimiter
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Log, Mode, Stage
-from tfrtool.stages.convert import Convert
 from tfrtool.stages.select import Rename, Select
+from tfrtool.stages.surveying import survey_of
 from tfrtool.wording import counted, listed
 
 
@@ -62,9 +61,7 @@ class ToCsv(Stage):
 
     def stream(self, feed: Feed) -> Iterator[Chunk]:
         first, second = feed.twice()
-        survey = Survey()
-        for chunk in feed.through(Convert(Survey), first):
-            survey.merge(chunk.made)
+        survey = survey_of(first, feed)
         layout = lay_out(survey, *self.columns, self.spread)
         if not layout.header:
             if survey.records:

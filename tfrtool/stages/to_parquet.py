@@ -14,15 +14,16 @@ import pyarrow.parquet as pq
 
 from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
-from tfrtool.features.survey import Key, Survey
+from tfrtool.features.survey import Key
 from tfrtool.job.threads import Ahead
 from tfrtool.kernel.values import BYTES, FLOAT, Content, Payload, Rows, Tally
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Mode, Stage
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.recut import recut
+from tfrtool.stages.surveying import survey_of
 
-PIECE_BYTES, PIECES_IN_A_ROW_GROUP = 1 << 21, 32
+PIECE_BYTES, PIECES_IN_A_ROW_GROUP = 1 << 22, 16
 
 
 def _type_of(tally: Tally) -> Any:
@@ -70,15 +71,14 @@ class _Pending(io.RawIOBase):
 
 class ToParquet(Stage):
     mode, label, reads, suffix, is_binary = Mode.EXCHANGE, "write parquet", None, ".parquet", True
+    liked_chunk_bytes = 1 << 21
 
     def __init__(self, codec: str) -> None:
         self.codec = codec
 
     def stream(self, feed: Feed) -> Iterator[Chunk]:
         first, second = feed.twice()
-        survey = Survey()
-        for chunk in feed.through(Convert(Survey), first):
-            survey.merge(chunk.made)
+        survey = survey_of(first, feed)
         if survey.records and not survey.features:
             raise Error("the records have no features, and Parquet can't hold rows without columns")
         keys = sorted(survey.features)

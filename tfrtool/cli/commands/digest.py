@@ -4,6 +4,7 @@ from tfrtool.checks.digest import Digest
 from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.terminal import report, report_json
 from tfrtool.engine.reducing import reduced
+from tfrtool.stages.convert import Convert
 from tfrtool.stages.keys import content_hashes
 
 
@@ -23,5 +24,5 @@ def digest(request: Request, ignore_order: bool, as_json: bool) -> None:
     plan = request.data().records("digest").plan
     request.explain(plan)
     with request.reporter.watch(prints_data=False):
-        found = reduced(plan, Digest(ignore_order), content_hashes, "digest")
+        found = reduced(plan, Digest(ignore_order), Convert(content_hashes, "digest"))
     report_json({"digest": str(found), "records": found.records}) if as_json else report(str(found))

@@ -7,6 +7,7 @@ from tfrtool.errors import DataError, UsageError
 from tfrtool.features.schema import Schema, infer
 from tfrtool.features.survey import Survey
 from tfrtool.records.names import extension
+from tfrtool.stages.surveying import Surveying
 
 _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
 
@@ -51,7 +52,7 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
     plan = request.data().records("schema").plan
     request.explain(plan)
     with request.reporter.watch(prints_data=False):
-        survey = reduced(plan, Survey(), Survey, "schema")
+        survey = reduced(plan, Survey(), Surveying())
     if format_ == "table":
         from tfrtool.formats.schema_view import schema_table
 

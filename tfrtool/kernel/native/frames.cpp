@@ -109,7 +109,9 @@ Object salvage(Arguments& arguments) {
             const char* p = data.data() + at;
             if (left < HEADER && !final) break;
             if (left < HEADER || !sound_header(p)) {
-                take(LOST, 1);
+                size_t lost = 1;  // The upper half of a length is zero, so one other byte rules out four starts.
+                while (lost + 4 + HEADER <= left && p[lost + 7]) lost += 4;
+                take(LOST, lost);
                 continue;
             }
             size_t length = load<u64>(p), size = length + OVERHEAD;
