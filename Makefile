@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test lint bench bench-scaling bench-distributed reference sanitize arm fuzz clean
+.PHONY: demo test lint bench bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -24,6 +24,9 @@ bench: .venv-bench/installed
 
 bench-scaling bench-distributed: bench-%: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/$*.py build/workloads
+
+bench-corpus: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/corpus.py build/workloads ../shared/corpus
 
 # A copy of the package with an instrumented kernel: $(call instrumented,FOLDER,COMPILER AND FLAGS)
 define instrumented

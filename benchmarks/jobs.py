@@ -1,11 +1,15 @@
 """The jobs and their targets. A target is the peer's time over ours, so one below 1 allows us to be slower."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
-
-from results import Check, checked
+from typing import Any, NamedTuple
 
 STREAMING, WITH_ARROW = 200, 400
+PEERS = {"tf": "TensorFlow", "tfrecord": "tfrecord", "bsl": "tfx-bsl", "tfdv": "TFDV"}
+
+
+class Limit(NamedTuple):
+    name: str = ""
+    command: str = ""
 
 
 class Job(NamedTuple):
@@ -14,141 +18,110 @@ class Job(NamedTuple):
     peer_name: str
     peer: str
     target: float
-    same: Check | None = None
+    same: str = ""  # The function of results.py that compares the two, and its arguments.
+    limit: Limit = Limit()
     megabytes: float = STREAMING
-    limit_name: str = ""
-    limit: str = ""
     needs: Mapping[str, str] = {}  # Inputs beyond the workloads, and the commands that make them.
     ours_times_itself: bool = False
 
 
-def tf(name: str, ours: str, job: str, workload: str, target: float, same: str = "", **more: object) -> Job:
-    peer = f"{{peers}} tf {job} {workload} out"
-    return Job(name, f"{{tfrtool}} {ours}", "TensorFlow", peer, target, checked(same) if same else None, **more)
+class Row(NamedTuple):
+    job: Job
+    seconds: float
+    cores: float
+    megabytes: float
+    peer_seconds: float
+    limit: str
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.seconds
+
+    @property
+    def is_met(self) -> bool:
+        return self.ratio >= self.job.target and self.megabytes <= self.job.megabytes
+
+    def __str__(self) -> str:
+        job = self.job
+        ratio = f"{self.ratio:.3g}x faster" if job.target >= 1 else f"{1 / self.ratio:.3g}x as long"
+        target = f"{max(job.target, 1 / job.target):.3g}x" + " **missed**" * (not self.is_met)
+        ours = f"{self.seconds:.2f} s | {self.cores:.1f} | {self.megabytes:.0f} MB"
+        return (
+            f"| {job.name} | {ours} | {job.peer_name} {self.peer_seconds:.2f} s | {ratio} | {target} | {self.limit} |"
+        )
 
 
-def own(name: str, ours: str, peer_name: str, peer: str, target: float, **more: object) -> Job:
+def race(name: str, ours: str, theirs: str, target: float, same: str, *limit: Limit, **more: Any) -> Job:
+    """`theirs` is a peer, its job and the input. It is our input too."""
+    peer, _, workload = theirs.split()
+    runner = "{tfx_peers}" if peer in ("bsl", "tfdv") else "{peers}"
+    return Job(name, f"{{tfrtool}} {ours} {workload}", PEERS[peer], f"{runner} {theirs}", target, same, *limit, **more)
+
+
+def own(name: str, ours: str, peer_name: str, peer: str, target: float, **more: Any) -> Job:
     return Job(name, f"{{tfrtool}} {ours}", peer_name, f"{{tfrtool}} {peer}", target, **more)
 
 
-def limit(program: str, workload: str) -> dict[str, str]:
-    commands = {"cat": "cat {} > /dev/null", "cp": "cp {} out", "pigz": "pigz -4 -c {}", "pigz -1": "pigz -1 -c {}"}
-    return {"limit_name": f"`{program}`", "limit": commands[program].format(workload)}
+def verify(name: str, target: float) -> Job:
+    limit = Limit("`cat`", f"cat {{{name}}} > /dev/null")
+    return race(f"verify {name}", "verify", f"tf verify {{{name}}}", target, "count", limit)
 
 
-INFLATE = {"limit_name": "isal", "limit": "{python} -m isal.igzip -dc {tabular}.gz > /dev/null"}
-SMALL = "{here}/../testdata/train.tfrecord"
+def shuffle(name: str, target: float) -> Job:
+    theirs, limit = f"tf shuffle {{{name}}}", Limit("`cp`", f"cp {{{name}}} out")
+    return race(f"shuffle {name}", "shuffle -o out", theirs, target, "records_in_any_order", limit, megabytes=1200)
+
+
+def start_up(command: str) -> Job:
+    ours = f"{{tfrtool}} {command} {{here}}/../testdata/train.tfrecord"
+    return Job(f"{command}, small file", ours, "`import click`", "{python} -c 'import click'", 1 / 1.7)
+
+
+def two_cores(name: str, ours: str, target: float = 1.6) -> Job:
+    return own(f"{name}, -j 2", f"{ours} -j 2", "`-j 1`", f"{ours} -j 1", target, same="same_bytes", needs=SHARDS)
+
+
+CP = Limit("`cp`", "cp {tabular} out")
+INFLATE = Limit("isal", "{python} -m isal.igzip -dc {tabular}.gz > /dev/null")
+IMPORTS = Limit("imports", "env OPENBLAS_NUM_THREADS=1 {python} -c 'import click, numpy, pyarrow.compute'")
+PIGZ, PIGZ_1 = (Limit(f"`pigz -{level}`", f"pigz -{level} -c {{tabular}}") for level in (4, 1))
 CSV = {"csv": "{tfrtool} to-csv {tabular} -o {csv}"}
 SCHEMA = {"schema": "{tfrtool} schema {tabular} -o {schema}"}
 SHARDS = {"shards": "{tfrtool} split {tabular} --shards 8 -o {shards}/part.gz"}
+WHERE = "cat --where 'label == 1' -o out"
+NUMPY = "{python} {here}/scripts.py numpy_batches {tabular}", "TensorFlow", "{peers} tf numpy {tabular}"
 SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
-MAP = "count {tiny} --take 20000 --map {here}/scripts.py:spin"
+SPILL = f"{SHUFFLE} --memory 200MB", "in memory", f"{SHUFFLE} --memory 4GB"
 
 JOBS = [
-    tf("verify tiny", "verify {tiny}", "verify", "{tiny}", 30, **limit("cat", "{tiny}")),
-    tf("verify tabular", "verify {tabular}", "verify", "{tabular}", 4, **limit("cat", "{tabular}")),
-    tf("verify images", "verify {images}", "verify", "{images}", 4, **limit("cat", "{images}")),
-    tf("verify tabular.gz", "verify {tabular}.gz", "verify", "{tabular}.gz", 3, **INFLATE),
-    Job(
-        "cat to JSON",
-        "{tfrtool} cat {tabular}",
-        "tfrecord",
-        "{peers} tfrecord json {tabular} out",
-        100,
-        checked("json_lines"),
-    ),
-    tf("to-csv", "to-csv {tabular} -o out", "csv", "{tabular}", 15, "csv_rows"),
-    tf(
-        "--where",
-        "cat {tabular} --where 'label == 1' -o out",
-        "filter",
-        "{tabular}",
-        5,
-        "records",
-        megabytes=WITH_ARROW,
-    ),
-    Job(
-        "NumPy batches",
-        "{python} {here}/scripts.py numpy_batches {tabular}",
-        "TensorFlow",
-        "{peers} tf numpy {tabular}",
-        2,
-    ),
-    tf(
-        "split into 8",
-        "split {tabular} --shards 8 -o out",
-        "split",
-        "{tabular}",
-        5,
-        "records",
-        **limit("cp", "{tabular}"),
-    ),
-    *(
-        tf(
-            f"shuffle {w}",
-            f"shuffle {{{w}}} -o out",
-            "shuffle",
-            f"{{{w}}}",
-            target,
-            "records_in_any_order",
-            megabytes=1200,
-            **limit("cp", f"{{{w}}}"),
-        )
-        for w, target in (("tiny", 12), ("tabular", 4))
-    ),
-    tf("compress", "compress {tabular} -o out", "gzip", "{tabular}", 4, "records", **limit("pigz", "{tabular}")),
-    tf(
-        "compress --level 1",
-        "compress {tabular} --level 1 -o out",
-        "gzip",
-        "{tabular}",
-        15,
-        "records",
-        **limit("pigz -1", "{tabular}"),
-    ),
-    Job(
-        "to-parquet",
-        "{tfrtool} to-parquet {tabular} -o out",
-        "tfx-bsl",
-        "{tfx_peers} bsl parquet {tabular} out",
-        10,
-        checked("parquet"),
-        WITH_ARROW,
-    ),
-    tf("from-csv", "from-csv {csv} -o out", "fromcsv", "{csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
-    Job("stats", "{tfrtool} stats {tabular}", "TFDV", "{tfx_peers} tfdv stats {tabular}", 40, megabytes=WITH_ARROW),
-    *(
-        Job(
-            f"{name}, small file",
-            f"{{tfrtool}} {name} {SMALL}",
-            "`import click`",
-            "{python} -c 'import click'",
-            1 / 1.7,
-        )
-        for name in ("count", "head")
-    ),
+    verify("tiny", 30),
+    verify("tabular", 4),
+    verify("images", 4),
+    race("verify tabular.gz", "verify", "tf verify {tabular}.gz", 3, "count", INFLATE),
+    race("cat to JSON", "cat", "tfrecord json {tabular}", 100, "json_lines"),
+    race("to-csv", "to-csv -o out", "tf csv {tabular}", 15, "csv_rows"),
+    race("to-parquet", "to-parquet -o out", "bsl parquet {tabular}", 10, "parquet", megabytes=WITH_ARROW),
+    race("from-csv", "from-csv -o out", "tf fromcsv {csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
+    race("--where", WHERE, "tf filter {tabular}", 5, "records", IMPORTS, megabytes=WITH_ARROW),
+    Job("NumPy batches", *NUMPY, 2, "batches {tabular}", megabytes=WITH_ARROW, ours_times_itself=True),
+    race("stats", "stats --json", "tfdv stats {tabular}", 40, "statistics", megabytes=WITH_ARROW),
+    race("split into 8", "split --shards 8 -o out", "tf split {tabular}", 5, "records", CP),
+    shuffle("tiny", 12),
+    shuffle("tabular", 4),
+    race("compress", "compress -o out", "tf gzip {tabular}", 4, "inflated", PIGZ),
+    race("compress --level 1", "compress --level 1 -o out", "tf gzip {tabular}", 15, "inflated", PIGZ_1),
+    start_up("count"),
+    start_up("head"),
     own("schema", "schema {tabular}", "`verify`", "verify {tabular}", 1 / 5),
     own("verify --schema", "verify {tabular} --schema {schema}", "`verify`", "verify {tabular}", 1 / 5, needs=SCHEMA),
-    own("repair", "repair {tabular} -o out", "`cat -o`", "cat {tabular} -o out", 1 / 2, same=checked("records")),
+    own("repair", "repair {tabular} -o out", "`cat -o`", "cat {tabular} -o out", 1 / 2, same="records"),
     own("window tiny", "window {tiny} --size 8 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     own("batch tiny", "batch {tiny} --size 32 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
-    own("--map, -j 2", f"{MAP} -j 2", "`-j 1`", f"{MAP} -j 1", 1.7),
-    *(
-        own(f"{name}, -j 2", f"{job} -j 2", "`-j 1`", f"{job} -j 1", 1.6, needs=SHARDS)
-        for name, job in {
-            "JSON": "cat {tabular}",
-            "CSV": "to-csv {tabular}",
-            "compress": "compress {tabular} -o out",
-            "verify gzip shards": "verify {shards}",
-            "count gzip shards": "count {shards}",
-        }.items()
-    ),
-    own(
-        "shuffle 2.1 GB in 200MB",
-        f"{SHUFFLE} --memory 200MB",
-        "in memory",
-        f"{SHUFFLE} --memory 4GB",
-        1 / 2.5,
-        megabytes=350,
-    ),
+    two_cores("--map", "count {tiny} --take 20000 --map {here}/scripts.py:spin", 1.7),
+    two_cores("JSON", "cat {tabular}"),
+    two_cores("CSV", "to-csv {tabular}"),
+    two_cores("compress", "compress {tabular} -o out"),
+    two_cores("verify gzip shards", "verify {shards}"),
+    two_cores("count gzip shards", "count {shards}"),
+    own("shuffle 2.1 GB in 200MB", *SPILL, 1 / 2.5, same="same_bytes", megabytes=350),
 ]

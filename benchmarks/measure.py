@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-PATIENCE_SECONDS = 8  # A command is not run again once its runs have taken this long.
+PATIENCE_SECONDS = 25  # A command is not run again once its runs have taken this long.
 
 
 class Measure(NamedTuple):
     seconds: float
     megabytes: float
+    cores: float  # How many were busy, on average.
     printed: str
 
 
@@ -30,14 +31,38 @@ def once(command: str, folder: Path) -> Measure:
     if process.returncode:
         raise SystemExit(f"failed: {command}\n{(folder / 'stderr').read_text()[-2000:]}")
     with open(folder / "stdout", errors="replace") as printed:
-        return Measure(seconds, usage.ru_maxrss * 1024 / 1e6, printed.read(1 << 16))
+        cores = (usage.ru_utime + usage.ru_stime) / seconds
+        return Measure(seconds, usage.ru_maxrss * 1024 / 1e6, cores, printed.read(1 << 16))
 
 
-def median(command: str, folder: Path, runs: int, times_itself: bool = False) -> Measure:
-    """A command that `times_itself` prints its seconds last, and leaves its imports out of them."""
-    found: list[Measure] = []
-    while len(found) < runs and sum(measure.seconds for measure in found) < PATIENCE_SECONDS:
-        measure = once(command, folder)
-        found.append(measure._replace(seconds=float(measure.printed.split()[-1])) if times_itself else measure)
-    seconds, megabytes = statistics.median(m.seconds for m in found), max(m.megabytes for m in found)
-    return Measure(seconds, megabytes, found[-1].printed)
+class Series:
+    """The runs of one command. One that `times_itself` prints its seconds last, and leaves its imports out of them."""
+
+    def __init__(self, command: str, folder: Path, times_itself: bool = False) -> None:
+        self.command, self.folder, self.times_itself = command, folder, times_itself
+        self.runs: list[Measure] = []
+
+    def run(self) -> None:
+        if sum(measure.seconds for measure in self.runs) < PATIENCE_SECONDS:
+            measure = once(self.command, self.folder)
+            seconds = float(measure.printed.split()[-1]) if self.times_itself else measure.seconds
+            self.runs.append(measure._replace(seconds=seconds))
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(measure.seconds for measure in self.runs)
+
+    @property
+    def cores(self) -> float:
+        return statistics.median(measure.cores for measure in self.runs)
+
+    @property
+    def megabytes(self) -> float:
+        return max(measure.megabytes for measure in self.runs)
+
+
+def in_turn(series: list[Series], runs: int) -> None:
+    """Taking turns, so that a machine that slows down for a while slows them all."""
+    for _ in range(runs):
+        for one in series:
+            one.run()

@@ -1,78 +1,101 @@
-"""Whether two runs gave the same result. Each function gets our folder and the peer's.
+"""Whether two runs gave the same result: `python results.py FUNCTION`, in the folder that holds both runs' folders."""
 
-They run in a process of their own: memory that the benchmark itself took would count in every later figure.
-"""
-
-import csv
+import filecmp
+import gzip
 import json
-import struct
-import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from hashlib import file_digest
 from itertools import zip_longest
+from math import isclose
 from pathlib import Path
 from typing import Any
 
-Check = Callable[[Path, Path], bool]
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.json
+import pyarrow.parquet
+from scripts import our_batches, peers
+
+import tfrtool
+
+OURS, PEER = Path("ours"), Path("peer")
 
 
-def checked(name: str) -> Check:
-    return lambda ours, peer: not subprocess.run([sys.executable, __file__, name, ours, peer]).returncode
-
-
-def _payloads(folder: Path, decode: bool = False) -> Iterator[Any]:
-    import tfrtool
-
-    return iter(tfrtool.read(sorted(folder.glob("out*")), type=None if decode else "raw"))
+def _outputs(folder: Path) -> list[Path]:
+    return sorted(folder.glob("out*"))
 
 
 def _equal(ours: Iterator[Any], peer: Iterator[Any]) -> bool:
     return all(a == b for a, b in zip_longest(ours, peer))
 
 
-def _single(value: Any) -> Any:
-    """Peers print floats with more digits, and pandas prints a missing one as nothing."""
-    try:
-        return struct.pack("f", float(value)) if "." in str(value) or "e" in str(value) else str(value)
-    except (ValueError, OverflowError):
-        return value
+def _same_columns(ours: pa.Table, peer: pa.Table) -> bool:
+    """Peers print floats with more digits, and may give a missing text as an empty one."""
+
+    def scalars(column: Any) -> Any:
+        column = pc.list_element(column, 0) if pa.types.is_nested(column.type) else column
+        if pa.types.is_floating(column.type):
+            return column.cast(pa.float32())
+        return column if pa.types.is_integer(column.type) else column.cast(pa.string()).fill_null("")
+
+    names = {*ours.column_names}
+    return names == {*peer.column_names} and all(scalars(ours[name]).equals(scalars(peer[name])) for name in names)
 
 
-def records(ours: Path, peer: Path) -> bool:
-    return _equal(_payloads(ours), _payloads(peer))
+def count() -> bool:
+    return f"ok: {json.loads((PEER / 'result').read_text()):,} records" in (OURS / "stdout").read_text()
 
 
-def features(ours: Path, peer: Path) -> bool:
-    return _equal(_payloads(ours, decode=True), _payloads(peer, decode=True))
+def records() -> bool:
+    return all(filecmp.cmp(a, b, shallow=False) for a, b in zip(_outputs(OURS), _outputs(PEER), strict=True))
 
 
-def records_in_any_order(ours: Path, peer: Path) -> bool:
-    return sorted(map(hash, _payloads(ours))) == sorted(map(hash, _payloads(peer)))
+def same_bytes() -> bool:
+    return records() and filecmp.cmp(OURS / "stdout", PEER / "stdout", shallow=False)
 
 
-def json_lines(ours: Path, peer: Path) -> bool:
-    def rows(path: Path) -> Iterator[Any]:
-        for row in map(json.loads, path.open()):
-            yield {name: list(map(_single, v if isinstance(v, list) else [v])) for name, v in row.items()}
-
-    return _equal(rows(ours / "stdout"), rows(peer / "out"))
+def inflated() -> bool:
+    return len({file_digest(gzip.open(folder / "out"), "sha1").digest() for folder in (OURS, PEER)}) == 1
 
 
-def csv_rows(ours: Path, peer: Path) -> bool:
-    def rows(path: Path) -> Iterator[Any]:
-        return ({name: _single(cell) for name, cell in row.items()} for row in csv.DictReader(path.open(newline="")))
-
-    return _equal(rows(ours / "out"), rows(peer / "out"))
+def features() -> bool:
+    return _equal(iter(tfrtool.read(OURS / "out")), iter(tfrtool.read(PEER / "out")))
 
 
-def parquet(ours: Path, peer: Path) -> bool:
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
+def records_in_any_order() -> bool:
+    ours, peer = (sorted(map(hash, tfrtool.read(folder / "out", type="raw"))) for folder in (OURS, PEER))
+    return ours == peer
 
-    mine, theirs = pq.read_table(ours / "out"), pq.read_table(peer / "out")
-    firsts = {name: pc.list_element(theirs[name], 0) for name in theirs.column_names}
-    return {*firsts} == {*mine.column_names} and all(mine[n].cast(c.type).equals(c) for n, c in firsts.items())
+
+def json_lines() -> bool:
+    return _same_columns(*map(pyarrow.json.read_json, (OURS / "stdout", PEER / "out")))
+
+
+def csv_rows() -> bool:
+    return _same_columns(*map(pyarrow.csv.read_csv, (OURS / "out", PEER / "out")))
+
+
+def parquet() -> bool:
+    return _same_columns(*map(pyarrow.parquet.read_table, (OURS / "out", PEER / "out")))
+
+
+def batches(path: str) -> bool:
+    """The timed runs keep no batch, so both are made again."""
+    return all(
+        ours.keys() == peer.keys()
+        and all(np.array_equal(ours[name], array, equal_nan=array.dtype.kind == "f") for name, array in peer.items())
+        for ours, peer in zip(our_batches(path), peers().numpy_batches(path, 1024), strict=True)
+    )
+
+
+def statistics() -> bool:
+    ours, peer = json.loads((OURS / "stdout").read_text())["features"], json.loads((PEER / "result").read_text())
+    figures = ((ours[name][what], value) for name, found in peer.items() for what, value in found.items())
+    return ours.keys() == peer.keys() and all(isclose(a, b, rel_tol=1e-5) for a, b in figures)
 
 
 if __name__ == "__main__":
-    sys.exit(not globals()[sys.argv[1]](*map(Path, sys.argv[2:])))
+    sys.exit(not globals()[sys.argv[1]](*sys.argv[2:]))

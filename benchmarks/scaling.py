@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import once
+from measure import Series, in_turn
 
 TFRTOOL = Path(sys.executable).with_name("tfrtool")
 MOST_TIME, MOST_MEMORY = 12, 1.5  # Peak memory varies with how threads happen to overlap.
@@ -28,7 +28,8 @@ SHAPES = {
 def compare(title: str, commands: list[str], small: str, large: str, scratch: Path, is_flat: bool) -> bool:
     is_met = True
     for command in commands:
-        a, b = (once(f"{TFRTOOL} {command} {inputs} > /dev/null", scratch / "run") for inputs in (small, large))
+        a, b = (Series(f"{TFRTOOL} {command} {inputs} > /dev/null", scratch / "run") for inputs in (small, large))
+        in_turn([a, b], 3)
         holds = b.seconds <= MOST_TIME * a.seconds and (not is_flat or b.megabytes <= MOST_MEMORY * a.megabytes)
         figures = f"{a.seconds:.2f} to {b.seconds:.2f} s | {a.megabytes:.0f} to {b.megabytes:.0f} MB"
         print(f"| {title} | `{command}` | {figures} |{'' if holds else ' **missed**'}", flush=True)

@@ -1,7 +1,13 @@
-"""The Python that some jobs run."""
+"""The Python that some jobs run. A timed function prints its seconds, with the imports left out."""
 
+import json
+import os
 import sys
 import time
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 
 def spin(record: dict) -> dict:
@@ -9,17 +15,46 @@ def spin(record: dict) -> dict:
     return record | {"sum": sum(number * number for number in range(5000))}
 
 
-def numpy_batches(path: str) -> None:
-    """As the peer does, it prints its seconds with the imports left out."""
+def our_batches(path: str) -> Iterator[dict]:
     import tfrtool
-    import tfrtool.features.dense
 
-    started = time.perf_counter()
     spec = {f"num_{c}": tfrtool.Feature("float", default=float("nan")) for c in range(13)}
     spec |= {f"cat_{c}": tfrtool.Feature("bytes", default="") for c in range(26)}
     spec |= {name: tfrtool.Feature("int64") for name in ("id", "label")}
-    count = sum(len(batch["id"]) for batch in tfrtool.read(path).batch(1024).numpy(spec))
+    return tfrtool.read(path).batch(1024).numpy(spec)
+
+
+def numpy_batches(path: str) -> None:
+    import_module("tfrtool.features.dense")
+    started = time.perf_counter()
+    count = sum(len(batch["id"]) for batch in our_batches(path))
     print(count, time.perf_counter() - started)
+
+
+def peers() -> Any:
+    sys.path.append(os.environ["PEERS_FOLDER"])
+    return import_module("peers")
+
+
+def _figures(feature: Any) -> dict[str, float]:
+    """TFDV's exact ones, under our names."""
+    if feature.HasField("string_stats"):
+        texts = feature.string_stats
+        return {"present": texts.common_stats.num_non_missing, "distinct": texts.unique}
+    n = feature.num_stats
+    return {"present": n.common_stats.num_non_missing, "min": n.min, "max": n.max, "mean": n.mean, "std": n.std_dev}
+
+
+def peer(name: str, job: str, source: str) -> None:
+    """Runs a peer's job as its own script does, and keeps what it returns."""
+    for module in peers().IMPORTS[name]:
+        import_module(module)
+    started = time.perf_counter()
+    result = getattr(peers(), f"{name}_{job}")(source, "out")
+    print(time.perf_counter() - started)
+    if job == "stats":
+        result = {feature.path.step[0]: _figures(feature) for feature in result.datasets[0].features}
+    Path("result").write_text(json.dumps(result))
 
 
 if __name__ == "__main__":

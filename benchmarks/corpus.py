@@ -1,0 +1,40 @@
+"""Real files, repeated to the size of the tabular workload. It takes the folders of the workloads and the corpus."""
+
+import gzip
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import Series, in_turn
+
+TFRTOOL = Path(sys.executable).with_name("tfrtool")
+FILES = {
+    "taxi": "tfx/taxi/data_tfrecord-00000-of-00012.gz",
+    "adult": "ydf/adult_test.recordio.gz",
+    "lingvo": "lingvo/wmt14_ende_wpm_32k_test.tfrecord",
+}
+COMMANDS = ["verify", "cat", "to-csv", "to-parquet -o out", "stats", "split --shards 8 -o out", "shuffle -o out"]
+COMMANDS += ["compress --level 1 -o out"]
+
+
+def repeated(source: Path, target: Path, size: int) -> Path:
+    data = gzip.decompress(source.read_bytes()) if source.suffix == ".gz" else source.read_bytes()
+    with target.open("wb") as file:
+        file.writelines([data] * round(size / len(data)))
+    return target
+
+
+def main(data: Path, corpus: Path) -> None:
+    print(f"| Command | tabular | {' | '.join(FILES)} |\n|---|{'--:|' * (len(FILES) + 1)}")
+    with tempfile.TemporaryDirectory(dir=data) as folder:
+        scratch, tabular = Path(folder), data / "tabular.tfrecord"
+        paths = [repeated(corpus / path, scratch / name, tabular.stat().st_size) for name, path in FILES.items()]
+        for command in COMMANDS:
+            series = [Series(f"{TFRTOOL} {command} {path}", scratch / "run") for path in (tabular, *paths)]
+            in_turn(series, 3)
+            times = " | ".join(f"{one.seconds:.2f} s" for one in series)
+            print(f"| `{command.removesuffix(' -o out')}` | {times} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
