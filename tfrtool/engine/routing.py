@@ -15,6 +15,7 @@ from tfrtool.kernel.values import Buffer, Rows, ints
 from tfrtool.records.chunk import Chunk, equal_runs
 
 OVERFLOW_MEMORY = 64 * 10**6
+DEALT_BYTES = 1 << 22  # Each destination has a cost in each chunk.
 
 
 class Destination(Protocol):
@@ -73,6 +74,7 @@ class Fanout:
         self._codes, self._count, self._open_one, self._width = codes, count, open_one, width
         self._open: list[Destination] = []
         self._backlog = Backlog(job.threads)
+        job.prefer_chunks(DEALT_BYTES)
         self._overflow = Exchange(job, min(job.options.memory, OVERFLOW_MEMORY))
 
     def write(self, chunk: Chunk) -> None:

@@ -21,7 +21,7 @@ from tfrtool.records.inputs import Input
 from tfrtool.records.names import natural_order, split_compression
 from tfrtool.records.staging import Staging, identity_of, is_direct
 from tfrtool.records.storage import facts_of, storage_for
-from tfrtool.records.writer import open_writer
+from tfrtool.records.writer import BLOCK_BYTES, open_writer
 from tfrtool.stages.parts import Parts
 from tfrtool.wording import counted, listed, printable, redacted
 
@@ -56,6 +56,8 @@ class _File:
         if is_terminal and (compression != "none" or sink.content.is_binary):
             raise UsageError("binary output would garble the terminal; name a file with -o, or use a pipe")
         self._is_escaped = is_terminal and not sink.content.is_styled
+        if compression != "none":
+            sink.job.prefer_chunks(4 * BLOCK_BYTES)  # A block that spans two chunks has to be copied.
         self.writer = open_writer(self.target, compression, sink.output.level, sink.backlog)
         sink.files.append(self)
 

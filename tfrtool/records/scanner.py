@@ -7,7 +7,7 @@ from contextlib import closing
 
 from tfrtool import kernel
 from tfrtool.errors import Place
-from tfrtool.job import Job
+from tfrtool.job import CHUNK_BYTES, Job
 from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD, Payload, Rows, Trait
 from tfrtool.records import damage
 from tfrtool.records.chunk import RECORD_BITS, Chunk, Run
@@ -135,7 +135,8 @@ class _Scanner:
         It at most doubles, so a length field alone never makes us allocate.
         """
         wanted = _wanted(rest)
-        step = max(self.job.chunk_bytes, SAMPLE_BYTES)
+        # Many files may wait their turn with their first chunks read, so those are never large.
+        step = max(min(self.job.chunk_bytes, max(CHUNK_BYTES, self.offset)), SAMPLE_BYTES)
         extra = len(rest) if self.searching else min(wanted + HEADER - len(rest), len(rest))
         window = kernel.allocate(len(rest) + max(step, extra))
         window[: len(rest)] = rest

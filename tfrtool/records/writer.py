@@ -15,7 +15,7 @@ from tfrtool.kernel.values import Buffer
 from tfrtool.records.staging import Target
 
 DEFAULT_LEVEL = 4
-_BLOCK, _HISTORY = 1 << 19, 1 << 15
+BLOCK_BYTES, _HISTORY = 1 << 19, 1 << 15
 _HEADERS = {"gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff", "zlib": b"\x78\x9c"}
 
 
@@ -58,7 +58,7 @@ class DeflateWriter(Writer):
     def write(self, data: Buffer) -> None:
         view = memoryview(data)
         self._checksum, self._size = self._update(view, self._checksum), self._size + len(view)
-        while len(view) >= (room := _BLOCK - len(self._pending)):
+        while len(view) >= (room := BLOCK_BYTES - len(self._pending)):
             self._submit(self._pending + view[:room] if self._pending else view[:room])
             view = view[room:]
         self._pending += view

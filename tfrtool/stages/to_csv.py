@@ -54,6 +54,7 @@ def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
 
 class ToCsv(Stage):
     mode, label, reads, suffix = Mode.EXCHANGE, "print csv", None, ".csv"
+    liked_chunk_bytes = 1 << 21
 
     def __init__(self, earlier: Sequence[Stage], delimiter: str, header: bool, spread: bool, exact: bool) -> None:
         self.columns, self.delimiter = _selected(earlier), parse_delimiter(delimiter)
