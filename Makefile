@@ -35,7 +35,7 @@ define instrumented
 	    -I$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))') \
 	    tfrtool/kernel/native/*.cpp -o $1/tfrtool/kernel/_native.abi3.so
 endef
-SANITIZED = ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
+SANITIZED = ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32 PYTHONMALLOC=malloc
 
 sanitize: .venv-test/installed
 	$(call instrumented,build/sanitize,g++ -fsanitize=address -fsanitize=undefined)
@@ -48,12 +48,18 @@ arm:
 	qemu-aarch64 build/crc-arm ARMv8
 	TFRTOOL_CRC=table qemu-aarch64 build/crc-arm table
 
-FUZZ_ARGS ?= all -max_total_time=600
-fuzz: .venv-test/installed
+FUZZ_TARGETS := framing classify decode json csv encode join objects rows offsets expression
+FUZZ_ARGS ?= -max_total_time=600
+fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
+
+build/fuzz/built: .venv-test/installed
 	.venv-test/bin/pip install --quiet atheris
 	$(call instrumented,build/fuzz,clang++ -fsanitize=address -fsanitize=undefined -fsanitize=fuzzer-no-link -fno-sanitize=vptr -fno-sanitize=function)
+	touch $@
+
+fuzz-%: build/fuzz/built
 	$(SANITIZED) PYTHONPATH=build/fuzz LD_PRELOAD=$$(.venv-test/bin/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
-	    .venv-test/bin/python fuzz/fuzz.py $(FUZZ_ARGS) -artifact_prefix=build/
+	    .venv-test/bin/python fuzz/fuzz.py $* $(FUZZ_ARGS) -artifact_prefix=build/$*-
 
 reference: .venv-test/installed
 	.venv-test/bin/python docs/make_reference.py

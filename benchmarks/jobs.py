@@ -84,6 +84,7 @@ def two_cores(name: str, ours: str, target: float = 1.6) -> Job:
 CP = Limit("`cp`", "cp {tabular} out")
 INFLATE = Limit("isal", "{python} -m isal.igzip -dc {tabular}.gz > /dev/null")
 IMPORTS = Limit("imports", "env OPENBLAS_NUM_THREADS=1 {python} -c 'import click, numpy, pyarrow.compute'")
+TWICE = Limit("writing it twice", "sh -c 'cat $@ > spill && cat spill > out' sh" + " {tabular}" * 6)
 PIGZ, PIGZ_1 = (Limit(f"`pigz -{level}`", f"pigz -{level} -c {{tabular}}") for level in (4, 1))
 CSV = {"csv": "{tfrtool} to-csv {tabular} -o {csv}"}
 SCHEMA = {"schema": "{tfrtool} schema {tabular} -o {schema}"}
@@ -123,5 +124,5 @@ JOBS = [
     two_cores("compress", "compress {tabular} -o out"),
     two_cores("verify gzip shards", "verify {shards}"),
     two_cores("count gzip shards", "count {shards}"),
-    own("shuffle 2.1 GB in 200MB", *SPILL, 1 / 2.5, same="same_bytes", megabytes=350),
+    own("shuffle 2.1 GB in 200MB", *SPILL, 1 / 2.5, same="same_bytes", limit=TWICE, megabytes=350),
 ]

@@ -62,6 +62,11 @@ def rows(data):
         agree(name, strings)
     agree("sort", [strings, strings])
     agree("gather", [strings], twin.sort([strings]))
+    words = Rows(data[: len(data) // 8 * 8], 8)
+    agree("scramble", words, len(data))
+    agree("bucket", words.data, [3, 2**63])
+    agree("partition", words.data, 5)
+    agree("all_indexes", ints(data[:4]))
     agree("unframe", twin.frame(strings), b"\n")
     agree("csv_line", [text.decode(errors="ignore") for text in strings], b",", True)
 
@@ -105,7 +110,7 @@ def expression(data):
 FIELDS = [("a", False, 0, False), ("b", False, 3, True), ("a", True, 1, False)]
 TARGETS = {
     "framing": framing,
-    "classify": on_records(lambda n, frames: [("classify",), ("survey",)]),
+    "classify": on_records(lambda n, frames: [("classify",), ("survey",), ("survey_and_decode",)]),
     "decode": on_records(lambda n, frames: [("decode", NAMES[: n % 4] or None), ("keys", "a", n % 2), ("to_dicts",)]),
     "json": on_records(lambda n, frames: [("to_json", n % 3)]),
     "csv": on_records(lambda n, frames: [("to_csv", FIELDS, b",", n % 2, n - 1)]),

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from typing import Any, Unpack
 
 from tfrtool.dataset import Path
-from tfrtool.engine.objects import frame_of
 from tfrtool.engine.output import OutputOptions, output_of
 from tfrtool.engine.sink import Content, Sink, Written
 from tfrtool.errors import Place, UsageError
+from tfrtool.features.coding import frame_of
 from tfrtool.job import Job, Options
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk

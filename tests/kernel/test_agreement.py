@@ -60,6 +60,7 @@ def test_on_finding_frames(agree, data, verify, final):
 def test_on_decoding(agree, frames, payload, wanted, name, descending):
     agree("classify", frames, payload)
     agree("survey", frames, payload)
+    agree("survey_and_decode", frames, payload)
     agree("decode", frames, payload, wanted)
     agree("keys", frames, payload, name, descending)
     agree("to_dicts", frames, payload)

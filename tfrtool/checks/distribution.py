@@ -165,6 +165,9 @@ class Distribution:
         """Values with their counts, which once approximate are lower bounds."""
         values, counts = self._table()
         if not self._sketches:
+            if len(counts) > count:
+                is_common = counts >= np.partition(counts, -count)[-count]
+                values, counts = values.filter(is_common), counts[is_common]
             order = pc.sort_indices(pa.table({"n": -counts, "v": values}), [("n", "ascending"), ("v", "ascending")])
             return [(values[at].as_py(), int(counts[at])) for at in order[:count].to_pylist()]
         import datasketches
@@ -181,8 +184,11 @@ class Distribution:
 
     def _sorted(self) -> tuple[Any, Any]:
         values, counts = self._table()
-        order = np.argsort(numbers := values.to_numpy())
-        return numbers[order], counts[order].cumsum()
+        if ((numbers := values.to_numpy())[1:] < numbers[:-1]).any():
+            order = np.argsort(numbers)
+            numbers, counts = numbers[order], counts[order]
+            self._tables = [(pa.array(numbers), counts)]
+        return numbers, counts.cumsum()
 
     def quantiles(self, shares: Any = QUANTILES) -> list[Any]:
         """For each share, the least value that so many of the values don't pass."""

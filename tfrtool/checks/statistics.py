@@ -14,6 +14,7 @@ import pyarrow as pa
 from tfrtool import kernel
 from tfrtool.checks.distribution import LONGEST_KEPT, QUANTILES, Distribution, Partial, edges_for, shortened
 from tfrtool.features.arrow import values_of
+from tfrtool.features.refusals import refusals
 from tfrtool.features.survey import Survey
 from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, Tally
 from tfrtool.records.chunk import Chunk
@@ -32,12 +33,13 @@ class Decoded(NamedTuple):
 
 
 def decoded(chunk: Chunk) -> Decoded:
-    survey = Survey(chunk)
-    columns = kernel.decode(chunk.frames, chunk.payload, None)
+    with refusals(chunk):
+        found, columns = kernel.survey_and_decode(chunk.frames, chunk.payload)
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
     values[_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel expects a value in each record.
-    return Decoded(survey, values, sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values()))
+    weight = sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values())
+    return Decoded(Survey(chunk, found), values, weight)
 
 
 def counted(batch: list[Decoded]) -> tuple[Survey, dict[ColumnKey, Partial]]:

@@ -76,6 +76,11 @@ class Request:
             report(explain(plan).rstrip())
             raise click.exceptions.Exit
 
+    def running(self, plan: Plan, prints_data: bool = False) -> TerminalReporter:
+        """A context to run the plan in, which shows its progress."""
+        self.explain(plan)
+        return self.reporter.watch(prints_data)
+
     def output_at(self, path: str | None, **changes: Any) -> Output:
         given: Any = {name: self.values[name] for name in OutputOptions.__annotations__ if name in self.values}
         return output_of(path, given | changes)
@@ -101,8 +106,7 @@ class Request:
         from tfrtool.records.staging import is_direct
 
         job = writing.prepare(data.plan, self.output_at(path, **changes), last, parts)
-        self.explain(job.plan)
-        with self.reporter.watch(prints_data=bool(path and is_direct(path))):
+        with self.running(job.plan, prints_data=bool(path and is_direct(path))):
             return writing.write(job)
 
     def show(self, data: Dataset, proto: str | None = None) -> None:

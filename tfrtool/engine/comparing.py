@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ from tfrtool.engine.runner import Run
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.cursor import Cursor, abreast
 from tfrtool.stages.exchange import Exchange
-from tfrtool.stages.interleave import Cursor
 from tfrtool.stages.keys import content_hashes
 
 
@@ -50,12 +49,8 @@ class Comparison:
 
 def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
     cursors = list(map(Cursor, streams))
-
-    def pairs() -> Iterator[list[Chunk]]:
-        while count := min(cursor.fill() for cursor in cursors):
-            yield [cursor.take(count) for cursor in cursors]
-
-    for (a, b), found in job.threads.map(lambda pair: (pair, differences(pair[0], pair[1], tolerance)), pairs()):
+    compared = job.threads.map(lambda pair: (pair, differences(pair[0], pair[1], tolerance)), abreast(cursors))
+    for (a, b), found in compared:
         result.records = [count + len(a) for count in result.records]
         rows = np.unique(np.concatenate(list(found.values()))) if found else np.zeros(0, np.int64)
         result.differing += len(rows)

@@ -11,8 +11,6 @@ from tfrtool import kernel
 from tfrtool.engine.plan import Plan, require_end
 from tfrtool.engine.runner import Run
 from tfrtool.errors import Error
-from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import names_in
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Rows
 from tfrtool.records.chunk import Chunk
@@ -60,11 +58,8 @@ class _Files(Stage):
         return [[value_name(value) for value in key_values(key)] for key in keys or ()]
 
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        with refusals(chunk):
-            columns = kernel.decode(chunk.frames, chunk.payload, [self.feature])
-        log.names |= {self.feature} if columns else names_in(chunk)
         values: list[list[bytes]] = [[] for _ in range(len(chunk))]
-        for column in (column for column in columns if column.kind):
+        for column in (column for column in log.columns(chunk, self.feature) if column.kind):
             rows, offsets = (memoryview(b).cast("B").cast("q") for b in (column.rows, column.offsets))
             if column.kind != BYTES:
                 raise chunk.error(
@@ -112,8 +107,7 @@ def extract(plan: Plan, folder: str) -> int:
                     target.close()
                     files += 1
                 number += 1
-        run.conclude()
-        job.tell_skipped()
+        run.finish()
         staging.commit()
     return files
 

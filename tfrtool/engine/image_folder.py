@@ -7,9 +7,9 @@ import os
 from collections.abc import Generator
 
 from tfrtool.checks.images import pillow
-from tfrtool.engine.objects import frame_of
 from tfrtool.engine.plan import Reading, Source
 from tfrtool.errors import Error, Place, file_errors
+from tfrtool.features.coding import frame_of
 from tfrtool.job import Job
 from tfrtool.kernel.values import MAX_RECORD, Payload, Rows
 from tfrtool.records import inputs

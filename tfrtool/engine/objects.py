@@ -8,23 +8,13 @@ from typing import Any
 
 from tfrtool import kernel
 from tfrtool.engine.plan import Reading, Source
-from tfrtool.errors import DataError, Place, UsageError
-from tfrtool.features.refusals import reason_for
-from tfrtool.formats.importers import frames_of
+from tfrtool.errors import Place, UsageError
+from tfrtool.features.coding import frame_of, frames_of
 from tfrtool.job import Job
-from tfrtool.kernel.values import INT64, Column, Payload, Refusal, Rows, ints
+from tfrtool.kernel.values import INT64, Column, Payload, Rows, ints
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, Run
 
 PATIENCE_SECONDS = 0.05
-
-_NO_HINT = kernel.frame(Rows.of([b""]))
-
-
-def frame_of(record: Any, place: Place) -> bytes:
-    try:
-        return kernel.from_dicts([record], _NO_HINT, Payload.LIKELY_EXAMPLE)[0]
-    except Refusal as refusal:
-        raise DataError(place, reason_for(refusal, Payload.LIKELY_EXAMPLE)) from None
 
 
 class Generated(Source):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
 
 from tfrtool.engine.files import FileReading, Files
 from tfrtool.engine.plan import Reading, Source
@@ -12,13 +11,13 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
 from tfrtool.kernel.values import HEADER
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.cursor import Cursor
 from tfrtool.records.damage import Damage
 from tfrtool.records.index import Offsets
 from tfrtool.records.inflate import detect
 from tfrtool.records.reader import Reader
 from tfrtool.records.scanner import scan
 from tfrtool.stages.base import Shape
-from tfrtool.stages.interleave import Cursor
 from tfrtool.wording import counted
 
 Span = tuple[int, int]  # The first and the last. Negative numbers count from the end.
@@ -109,7 +108,7 @@ class _PickedReading(Reading):
         if index not in self._files:
             is_plain = False
             if self.inputs[index].size is not None:
-                with closing(Reader(self.inputs[index], lambda size: None, is_ahead=False)) as reader:
+                with Reader.for_looking(self.inputs[index]) as reader:
                     is_plain = detect(reader.peek(HEADER)) == "none"
             self._files[index] = (_Seekable if is_plain else _Streamed)(self.reading, index)
         return self._files[index]

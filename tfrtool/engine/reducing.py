@@ -43,8 +43,7 @@ def in_parts(plan: Plan, work: Callable[[Run], R], take: Callable[[R], object]) 
             return driver.conclude()
     with Job(plan.options) as job:
         take(work(run := Run(plan, job, lossy=True)))
-        run.conclude()
-        job.tell_skipped()
+        run.finish()
     return run.reading.inputs
 
 

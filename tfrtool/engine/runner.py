@@ -40,6 +40,11 @@ class Run:
     def chunks(self, epoch: int = 0) -> Generator[Chunk]:
         return self.stream(len(self.stages), epoch)
 
+    def finish(self) -> None:
+        """For a job's one run, once it has all that it wants and before it commits anything."""
+        self.conclude()
+        self.job.tell_skipped()
+
     def conclude(self) -> None:
         self.reading.conclude()
         source_names = cache(self.reading.names)
@@ -181,5 +186,4 @@ def results(plan: Plan) -> Generator[Chunk]:
     with Job(plan.options) as job:
         run = Run(plan, job, lossy=True)
         yield from run.chunks()
-        run.conclude()
-        job.tell_skipped()
+        run.finish()

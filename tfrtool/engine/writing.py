@@ -77,8 +77,7 @@ def write(writing: Writing) -> list[Written]:
         with closing(run.chunks()) as chunks:
             for chunk in chunks:
                 sink.write(chunk)
-        run.conclude()
-        job.tell_skipped()
+        run.finish()
         return sink.commit(sink.close())
 
 

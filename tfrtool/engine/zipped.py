@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 
-from tfrtool import kernel
 from tfrtool.engine.plan import Plan, Reading, Source
 from tfrtool.engine.runner import Run
 from tfrtool.errors import Error, UsageError
-from tfrtool.features.refusals import refusals
+from tfrtool.features.coding import columns_of, require_rewritable, rewritten
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.cursor import Cursor, abreast
 from tfrtool.stages.base import Shape
-from tfrtool.stages.interleave import Cursor
 from tfrtool.wording import counted
 
 
@@ -53,9 +52,9 @@ class _ZipReading(Reading):
 
     def _abreast(self, cursors: list[Cursor]) -> Iterator[list[Chunk]]:
         total = 0
-        while count := min(cursor.fill() for cursor in cursors):
-            yield [cursor.take(count) for cursor in cursors]
-            total += count
+        for chunks in abreast(cursors):
+            yield chunks
+            total += len(chunks[0])
         pairs = list(zip(cursors, self.source.plans, strict=True))
         if any(cursor.ready() and not plan.shape.endless for cursor, plan in pairs):
             shortest = next(plan for cursor, plan in pairs if not cursor.ready()).source.label.removeprefix("read ")
@@ -64,17 +63,14 @@ class _ZipReading(Reading):
     def _merged(self, chunks: list[Chunk]) -> tuple[Chunk, list[tuple[int, str]]]:
         columns, sides = [], dict[str, int]()
         for side, (chunk, prefix) in enumerate(zip(chunks, self.source.prefixes, strict=True)):
-            with refusals(chunk):
-                kernel.encode(chunk.frames, chunk.payload, {}, False, [], self.lossy)  # Refuses unknown fields.
-                found = [c._replace(name=prefix + c.name) for c in kernel.decode(chunk.frames, chunk.payload, None)]
+            require_rewritable(chunk, self.lossy)
+            found = [column._replace(name=prefix + column.name) for column in columns_of(chunk)]
             for column in found:
                 if sides.setdefault(column.name, side) != side:
                     raise _clash(column.name)
             columns += found
-        first = chunks[0]
-        with refusals(first):
-            frames, _ = kernel.encode(first.frames, first.payload, {}, False, columns, True)
-        return first.with_frames(frames), [(side, name) for name, side in sides.items()]
+        merged, _ = rewritten(chunks[0], {}, False, columns, lossy=True)
+        return merged, [(side, name) for name, side in sides.items()]
 
     def names(self) -> set[str]:
         pairs = zip(self.runs, self.source.prefixes, strict=True)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrtool import kernel
+from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.features.refusals import kind_clash, refusals
+from tfrtool.features.refusals import kind_clash
 from tfrtool.features.survey import Key, Survey
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Buffer, Column
 from tfrtool.records.chunk import Chunk
@@ -25,10 +25,8 @@ def int64s(buffer: Buffer) -> Any:
 
 def one_kind_columns(chunk: Chunk, names: Iterable[str] | None) -> dict[tuple[str, bool], list[Column]]:
     """By name and whether it is a feature list: the column with a kind, if any, then the one without."""
-    with refusals(chunk):
-        decoded = kernel.decode(chunk.frames, chunk.payload, names)
     found: dict[tuple[str, bool], list[Column]] = {}
-    for column in decoded:  # In the order of their first rows.
+    for column in columns_of(chunk, names):  # In the order of their first rows.
         columns = found.setdefault((column.name, column.steps is not None), [])
         if column.kind and columns and columns[0].kind:
             row, earlier = (int(int64s(c.rows)[0]) for c in (column, columns[0]))

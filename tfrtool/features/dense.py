@@ -10,8 +10,8 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.errors import UsageError
+from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.features.refusals import refusals
 from tfrtool.features.spec import Feature
 from tfrtool.features.survey import names_in
 from tfrtool.kernel.values import KIND_NAMES, Column, Rows
@@ -179,9 +179,8 @@ class Parser:
 
     def read(self, chunk: Chunk) -> list[tuple[_Reader, Any]]:
         columns: dict[str, list[Column]] = {reader.name: [] for reader in self.readers}
-        with refusals(chunk):
-            for column in kernel.decode(chunk.frames, chunk.payload, list(columns)):
-                columns[column.name].append(column)
+        for column in columns_of(chunk, list(columns)):
+            columns[column.name].append(column)
         return [(reader, reader.read(chunk, columns[reader.name])) for reader in self.readers]
 
     def __call__(self, chunk: Chunk) -> list[dict[str, Any]]:

@@ -16,12 +16,13 @@ Key = tuple[str, bool]  # A name, and whether it is that of a feature list.
 class Survey:
     """Partial surveys are merged in the order of their records."""
 
-    def __init__(self, chunk: Chunk | None = None) -> None:
+    def __init__(self, chunk: Chunk | None = None, found: tuple[list[Tally], int] | None = None) -> None:
+        """`found` is the kernel's survey of the chunk, for a caller that has it."""
         self.records = self.sequences = 0
         self.features: dict[Key, dict[int, tuple[Tally, Place]]] = {}  # By kind, with the first record of it.
         if chunk is not None:
             with refusals(chunk):
-                tallies, self.sequences = kernel.survey(chunk.frames, chunk.payload)
+                tallies, self.sequences = found or kernel.survey(chunk.frames, chunk.payload)
             self.records = len(chunk.frames)
             places = {row: chunk.place(row) for row in {tally.first for tally in tallies}}
             for tally in tallies:

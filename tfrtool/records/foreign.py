@@ -21,6 +21,7 @@ IMAGES = {
 _VARINT = rb"[\x80-\xff]{0,4}[\0-\x7f]"
 _RIEGELI = rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"
 _TEXT = rb"(?:[\t\n\r -~]|[\xc2-\xf4][\x80-\xbf]{1,3}){3,}[\xc2-\xf4]?\Z|\xff\xfe.\0|\xfe\xff\0"
+_LEGACY_TEXT = rb"(?!%s)[\t\n\r -~\x80-\xfe]{64,}\Z" % _TEXT
 _OPENING = rb"(?:\xef\xbb\xbf)?\s*"
 _DOWNLOAD = "if it was downloaded, read it: the download probably failed"
 
@@ -68,6 +69,7 @@ _SIGNATURES = [
     ("text", _OPENING + rb"<(\?xml|Error>)", f"it is an XML page; {_DOWNLOAD}"),
     ("text", _OPENING + rb'(\[\s*)?\{\s*"', "it is JSON text; convert it with `tfrtool from-json`"),
     ("text", rb"(?=[^\n]*[,;\t])(?:%s)" % _TEXT, "it is text, perhaps CSV; convert it with `tfrtool from-csv`"),
+    ("text", _LEGACY_TEXT, "it is text in a legacy encoding; `tfrtool from-csv` and `from-lines` take --encoding"),
     ("text", _TEXT, "it is text; `tfrtool from-lines` makes a record of each line"),
 ]
 

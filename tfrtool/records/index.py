@@ -8,7 +8,6 @@ from __future__ import annotations
 import io
 import os
 from array import array
-from contextlib import closing
 
 from tfrtool import kernel
 from tfrtool.errors import file_errors
@@ -71,7 +70,7 @@ class Offsets:
 
     def confirm(self, records: range, index: Input | None = None) -> None:
         """Check that the file has headers of the index's sizes at these records."""
-        with closing(Reader(self.input, lambda size: None, is_ahead=False)) as reader:
+        with Reader.for_looking(self.input) as reader:
             for record in records if self.is_indexed else ():
                 reader.seek(self.known[record])
                 if claimed_length(reader.peek(HEADER)) != self.known[record + 1] - self.known[record] - OVERHEAD:
@@ -80,7 +79,7 @@ class Offsets:
 
     def reach(self, count: int) -> bool:
         """Hop from header to header until `count` records are known, or the end. Returns False at damage."""
-        with closing(Reader(self.input, lambda size: None, is_ahead=False)) as reader:
+        with Reader.for_looking(self.input) as reader:
             size = HEADER
             while len(self.known) <= count and (at := self.known[-1]) < (self.input.size or 0):
                 reader.seek(at)

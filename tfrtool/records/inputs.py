@@ -128,8 +128,10 @@ def doublings(inputs: Sequence[Input]) -> Iterator[str]:
     for item in inputs:
         spellings.setdefault(names.split_compression(names.normal(item.path))[0], []).append(item.path)
     if twins := [paths for paths in spellings.values() if len(paths) > 1]:
-        more = f", and so are {counted(len(twins) - 1, 'more pair')}" if len(twins) > 1 else ""
-        yield f"both {twins[0][0]} and {twins[0][1]} are inputs{more}: records may be read twice"
+        more = f", as with {counted(len(twins) - 1, 'more file')}" if len(twins) > 1 else ""
+        one, other, *_ = twins[0]
+        what = f"{one} is given twice" if one == other else f"both {one} and {other} are inputs"
+        yield f"{what}{more}: records may be read twice"
 
 
 def total_size(inputs: Sequence[Input]) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 from collections.abc import Callable
+from contextlib import closing
 from typing import IO, Any
 
 from tfrtool import kernel
@@ -25,6 +26,11 @@ class Reader:
         self.end: int | None = None  # Where to stop, if before the end of the file.
         self._unread = memoryview(b"")
         self._file: Any = file or item.open(is_ahead)
+
+    @classmethod
+    def for_looking(cls, item: Input) -> closing[Reader]:
+        """For a few bytes here and there, which are no progress."""
+        return closing(cls(item, lambda size: None, is_ahead=False))
 
     def close(self) -> None:
         self._file.close()

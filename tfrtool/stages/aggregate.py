@@ -15,9 +15,8 @@ import pyarrow as pa
 from tfrtool import kernel
 from tfrtool.errors import UsageError
 from tfrtool.features.arrow import TYPES, kind_of, lengths_of, lists, to_column
+from tfrtool.features.coding import columns_of, frames_of, rewritten
 from tfrtool.features.expression.values import Value, flat
-from tfrtool.features.refusals import refusals
-from tfrtool.formats.importers import frames_of
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
@@ -39,12 +38,6 @@ _FIELDS: dict[str, tuple[str, float, Any]] = {
     "whole_min": ("i8", 2**63 - 1, np.minimum),
     "whole_max": ("i8", -(2**63), np.maximum),
 }
-
-
-def _rewritten(chunk: Chunk, key: str, columns: list[Column]) -> Chunk:
-    with refusals(chunk):
-        frames, _ = kernel.encode(chunk.frames, chunk.payload, {key: key}, False, columns, True)
-    return chunk.with_frames(frames, payload=Payload.LIKELY_EXAMPLE)
 
 
 class _Partials(KeyByFeature):
@@ -69,7 +62,8 @@ class _Partials(KeyByFeature):
                 self._add(states, self.features.index(name), codes, flat(Value(array, name)).array)
         rows = np.arange(len(firsts) + 1)
         state = Column(_STATE, BYTES, rows[:-1], rows, states.tobytes(), rows * self.dtype.itemsize)
-        return _rewritten(chunk.take(firsts), self.name, [state])
+        partials, _ = rewritten(chunk.take(firsts), {self.name: self.name}, False, [state], lossy=True)
+        return partials.but(payload=Payload.LIKELY_EXAMPLE)
 
     def _add(self, states: Any, index: int, codes: Any, array: Any) -> None:
         values, codes = array.flatten().to_numpy(), np.repeat(codes, lengths_of(array))
@@ -110,7 +104,7 @@ class Aggregate(Stage):
 
     def stream(self, feed: Feed) -> Iterator[Chunk]:
         for chunk in whole_keys(ordered(feed.through(self.partials, feed), feed.job, feed.memory)):
-            (state,) = kernel.decode(chunk.frames, chunk.payload, [_STATE])
+            (state,) = columns_of(chunk, [_STATE])
             states, starts = np.frombuffer(state.values, self.partials.dtype), chunk.groups[0][:-1]
             with np.errstate(all="ignore"):
                 merged = {field: merge.reduceat(states[field], starts) for field, (_, _, merge) in _FIELDS.items()}
@@ -122,7 +116,7 @@ class Aggregate(Stage):
                 is_whole = feed.log.kinds.get(feature, (INT64,))[0] == INT64
                 values = _measured(measure, fields, is_whole, keys, feature)
                 columns.append(_column(f"{measure}_{feature}", values, fields["values"] > 0))
-            columns += kernel.decode(keys.frames, keys.payload, [self.name])
+            columns += columns_of(keys, [self.name])
             yield keys.with_frames(frames_of(columns, len(keys)))
 
 

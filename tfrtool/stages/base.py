@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple, Protocol, Self
 
 from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.features.coding import columns_of
 from tfrtool.features.refusals import kind_clash
+from tfrtool.features.survey import names_in
 from tfrtool.job import Job
+from tfrtool.kernel.values import Column
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import nearest
 
@@ -46,6 +49,16 @@ class Log:
         earlier_kind, earlier = self.kinds.setdefault(name, (kind, chunk.place(row)))
         if kind != earlier_kind:
             raise chunk.error(row, kind_clash(name, kind, earlier_kind, earlier))
+
+    def see_names(self, wanted: Collection[str], found: Collection[str], chunk: Chunk) -> None:
+        """Where one that is wanted was not found, all the chunk's names are kept, to suggest another."""
+        self.names.update(found if set(found).issuperset(wanted) else names_in(chunk))
+
+    def columns(self, chunk: Chunk, name: str) -> list[Column]:
+        """Decode one feature, and note whether it was there."""
+        columns = columns_of(chunk, [name])
+        self.see_names([name], [column.name for column in columns], chunk)
+        return columns
 
     def agrees_with(self, later: Log) -> bool:
         return all(self.kinds.get(name, found)[0] == found[0] for name, found in later.kinds.items())

@@ -3,10 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfrtool import kernel
 from tfrtool.features.arrow import int64s, one_kind_columns, to_array, to_column
-from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import names_in
+from tfrtool.features.coding import with_columns
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log
 
@@ -21,13 +19,10 @@ def arrays_of(chunk: Chunk, names: Collection[str], log: Log) -> dict[str, Any]:
         if columns[0].kind:
             log.see_kind(name, columns[0].kind, chunk, first)
         arrays[name] = to_array(columns, len(chunk.frames))
-    log.names.update(arrays if len(arrays) == len(names) else names_in(chunk))
+    log.see_names(names, arrays, chunk)
     return arrays
 
 
 def with_arrays(chunk: Chunk, arrays: Mapping[str, Any], lossy: bool) -> Chunk:
     """The records with these features replaced. A null removes one."""
-    columns = [to_column(name, array) for name, array in arrays.items()]
-    with refusals(chunk):
-        frames, _ = kernel.encode(chunk.frames, chunk.payload, dict.fromkeys(arrays), True, columns, lossy)
-    return chunk.with_frames(frames)
+    return with_columns(chunk, [to_column(name, array) for name, array in arrays.items()], arrays, lossy)

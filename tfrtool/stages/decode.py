@@ -6,9 +6,8 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.features.arrays import number_column, number_type
+from tfrtool.features.coding import with_columns
 from tfrtool.features.ragged import offsets_of
-from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import names_in
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Stage
@@ -31,12 +30,8 @@ class Decode(Stage):
         return names
 
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        with refusals(chunk):
-            columns = kernel.decode(chunk.frames, chunk.payload, [self.name])
-            log.names.update([self.name] if columns else names_in(chunk))
-            columns = [self._decoded(column, chunk, log) if column.kind else column for column in columns]
-            frames, _ = kernel.encode(chunk.frames, chunk.payload, {self.name: None}, True, columns, self.lossy)
-        return chunk.with_frames(frames)
+        columns = [self._decoded(c, chunk, log) if c.kind else c for c in log.columns(chunk, self.name)]
+        return with_columns(chunk, columns, [self.name], self.lossy)
 
     def _decoded(self, column: Column, chunk: Chunk, log: Log) -> Column:
         rows, offsets = (np.frombuffer(buffer, np.int64) for buffer in (column.rows, column.offsets))

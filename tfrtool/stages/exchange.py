@@ -23,6 +23,27 @@ def _weight(chunk: Chunk) -> int:
     return len(chunk.frames.data) + chunk.keys.size + origins + _SORT_BYTES * len(chunk)
 
 
+class _Head:
+    """The start of a sorted run. It holds up to two blocks, so that each step of a merge can take about one."""
+
+    def __init__(self, blocks: Iterator[Chunk]) -> None:
+        self._blocks, self.last_key = blocks, b""
+        self._held: list[Any] = []
+
+    def fill(self) -> bool:
+        """Whether anything is left."""
+        while len(self._held) < 2 and (block := next(self._blocks, None)):
+            assert block.keys is not None
+            self._held.append(block)
+            self.last_key = block.keys[len(block) - 1]
+        return bool(self._held)
+
+    def take(self, bound: bytes, with_equal: bool) -> list[Chunk]:
+        cuts = [(block, (bisect_right if with_equal else bisect_left)(block.keys, bound)) for block in self._held]
+        self._held = [block.slice(cut, len(block)) for block, cut in cuts if cut < len(block)]
+        return [block.slice(0, cut) for block, cut in cuts if cut]
+
+
 class Exchange:
     """Elements with equal keys keep the order that they were added in."""
 
@@ -86,19 +107,10 @@ class Exchange:
 
     def _merge(self, runs: list[list[int]]) -> Iterator[list[Chunk]]:
         """Batches that hold, in the order of the runs, all that sorts before what is still on disk."""
-        blocks = [map(self._spool.load, run) for run in runs]
-        heads: dict[int, Any] = {number: next(block) for number, block in enumerate(blocks)}
-        while heads:
-            bound, first = min((head.keys[len(head) - 1], number) for number, head in heads.items())
-            batch = []
-            for number, head in list(heads.items()):
-                cut = (bisect_right if number <= first else bisect_left)(head.keys, bound)
-                if cut:
-                    batch.append(head.slice(0, cut))
-                    heads[number] = head.slice(cut, len(head)) if cut < len(head) else next(blocks[number], None)
-                    if heads[number] is None:
-                        del heads[number]
-            yield batch
+        heads = [_Head(map(self._spool.load, run)) for run in runs]
+        while heads := [head for head in heads if head.fill()]:
+            bound, first = min((head.last_key, number) for number, head in enumerate(heads))
+            yield [piece for number, head in enumerate(heads) for piece in head.take(bound, number <= first)]
 
     def drain(self) -> Generator[Chunk]:
         self._hold_small()
@@ -107,7 +119,7 @@ class Exchange:
         batches: Iterable[list[Chunk]] = [self._held] if self._held else []
         runs, self._held = self._runs, []
         if runs:
-            width = max(2, self._memory // self._largest_block // 2)
+            width = max(2, self._memory // self._largest_block // 3)
             while len(runs) > width:
                 runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
             batches = self._merge(runs)

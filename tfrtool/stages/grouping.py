@@ -9,8 +9,6 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import names_in
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk, coalesced, concat
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
@@ -110,11 +108,8 @@ class _KeyByLength(Stage):
         return before
 
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        with refusals(chunk):
-            columns = kernel.decode(chunk.frames, chunk.payload, [self.name])
-        log.names.update([self.name] if columns else names_in(chunk))
         lengths = np.zeros(len(chunk), np.int64)
-        for column in columns:
+        for column in log.columns(chunk, self.name):
             bounds = column.offsets if column.steps is None else column.steps
             lengths[np.frombuffer(column.rows, np.int64)] = np.diff(np.frombuffer(bounds, np.int64))
         buckets = np.searchsorted(self.boundaries, lengths, "right")

@@ -6,27 +6,7 @@ import numpy as np
 
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk, coalesced, concat, gather
-
-
-class Cursor:
-    """Hands out a stream's elements in any amounts."""
-
-    def __init__(self, chunks: Generator[Chunk]) -> None:
-        self.chunks, self._ready = chunks, list[Chunk]()
-
-    def ready(self) -> int:
-        """How many elements it has without reading."""
-        return sum(map(len, self._ready))
-
-    def fill(self) -> int:
-        """How many it has after reading, should it have none: 0 only at the end."""
-        self._ready = self._ready or [chunk for chunk in [next(self.chunks, None)] if chunk]
-        return self.ready()
-
-    def take(self, count: int) -> Chunk:
-        (chunk,) = self._ready
-        self._ready = [chunk.slice(count, len(chunk))] if count < len(chunk) else []
-        return chunk.slice(0, count)
+from tfrtool.records.cursor import Cursor
 
 
 def _turns(files: Iterator[Generator[Chunk]], slots: list[Cursor | None], cycle: int, block: int) -> Iterator[Chunk]:

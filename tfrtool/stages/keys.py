@@ -4,7 +4,6 @@ import struct
 
 from tfrtool import kernel
 from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import names_in
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Shape, Stage
@@ -31,7 +30,7 @@ class KeyByFeature(Stage):
         found = sorted((row, kind) for kind, row in enumerate(firsts) if kind != NONE and row >= 0)
         for row, kind in found:
             log.see_kind(self.name, kind, records, row)
-        log.names.update([self.name] if found else names_in(records))
+        log.see_names([self.name], [self.name] if found else [], records)
         if firsts[NONE] >= 0:
             place = records.place(firsts[NONE])
             log.last_words[self.label] = f"{place}: no value for {self.name!r}; all such records count as one key"

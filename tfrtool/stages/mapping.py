@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from tfrtool import kernel
+from tfrtool.features.coding import require_rewritable
 from tfrtool.features.refusals import reason_for, refusals
 from tfrtool.kernel.values import Payload, Refusal, Rows, Trait, ints
 from tfrtool.records.chunk import Chunk
@@ -108,8 +109,7 @@ class MapFeature(Map):
         return names
 
     def check(self, chunk: Chunk) -> None:
-        with refusals(chunk):
-            kernel.encode(chunk.frames, chunk.payload, {}, False, [], self.lossy)
+        require_rewritable(chunk, self.lossy)
 
     def results(self, function: Callable[..., Any], record: Any, log: Log) -> list[Any]:
         is_sequence = isinstance(record.get("feature_lists"), dict)

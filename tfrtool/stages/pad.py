@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrtool import kernel
 from tfrtool.errors import Error, Place, UsageError
 from tfrtool.features.arrow import TYPES, int64s, is_feature_list, kind_of, lengths_of, lists, resized
+from tfrtool.features.coding import columns_of
 from tfrtool.features.survey import Survey
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
 from tfrtool.records.chunk import Chunk, coalesced
@@ -152,7 +152,7 @@ class _CheckScalars(Stage):
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
         tallies = (tally for kinds in Survey(chunk).features.values() for tally, _ in kinds.values())
         late = {t.name for t in tallies if t.name not in self.known_lists and t.kind and (t.is_list or t.most > 1)}
-        for column in kernel.decode(chunk.frames, chunk.payload, late) if late else ():
+        for column in columns_of(chunk, late) if late else ():
             rows = int64s(column.rows)
             for row in rows[:1] if column.steps is not None else rows[np.diff(int64s(column.offsets)) > 1][:1]:
                 message = f"{column.name!r} is a list here, but not in the first records, so it is not being padded"

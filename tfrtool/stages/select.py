@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from tfrtool import kernel
 from tfrtool.errors import UsageError
+from tfrtool.features.coding import rewritten
 from tfrtool.features.patterns import Patterns, is_glob
-from tfrtool.features.refusals import refusals
 from tfrtool.features.survey import names_in
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
@@ -14,10 +13,9 @@ from tfrtool.wording import nearest
 
 
 def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, log: Log, lossy: bool) -> Chunk:
-    with refusals(chunk):
-        frames, names = kernel.encode(chunk.frames, chunk.payload, renames, keep_rest, [], lossy)
+    chunk, names = rewritten(chunk, renames, keep_rest, [], lossy)
     log.names.update(names)
-    return chunk.with_frames(frames)
+    return chunk
 
 
 class Select(Stage):

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.errors import UsageError
+from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.features.refusals import refusals
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesced, concat
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
@@ -84,8 +84,7 @@ class _WithoutStrays(Stage):
 
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
         if chunk.payload not in (Payload.RAW, Payload.LIKELY_RAW):
-            with refusals(chunk):
-                kernel.decode(chunk.frames, chunk.payload, ())
+            columns_of(chunk, ())
         return chunk
 
 

@@ -19,8 +19,7 @@ def count(request: Request, per_file: bool, as_json: bool) -> None:
       tfrtool count train.tfrecord --where 'label == 1'
     """
     plan = request.data().plan
-    request.explain(plan)
-    with request.reporter.watch(prints_data=False):
+    with request.running(plan):
         total, files = counting.count(plan)
     if as_json:
         report_json({"records": total, "files": [file._asdict() for file in files]})

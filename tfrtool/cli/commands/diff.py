@@ -103,8 +103,7 @@ def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_j
     if ignore_order and tolerance:
         raise UsageError("--tolerance needs records side by side; in place of --ignore-order, use --sort-by FEATURE")
     a, b = (request.data(request.read(pattern)).records("diff").plan for pattern in request.inputs)
-    request.explain(a)
-    with request.reporter.watch(prints_data=False):
+    with request.running(a):
         found = compare(a, b, ignore_order, tolerance, show)
     with suppress(BrokenPipeError):
         report_json(_as_json(found)) if as_json else report("\n".join(_lines(found, request.inputs)))

@@ -22,7 +22,6 @@ def digest(request: Request, ignore_order: bool, as_json: bool) -> None:
       tfrtool digest 'train-*' --ignore-order
     """
     plan = request.data().records("digest").plan
-    request.explain(plan)
-    with request.reporter.watch(prints_data=False):
+    with request.running(plan):
         found = reduced(plan, Digest(ignore_order), Convert(content_hashes, "digest"))
     report_json({"digest": str(found), "records": found.records}) if as_json else report(str(found))

@@ -30,7 +30,6 @@ def extract(request: Request, feature: str, output: str, name_by: str | None, fo
           --folder-by label -o texts
     """
     plan = extracting.prepare(request.data().records("extract").plan, feature, name_by, folder_by)
-    request.explain(plan)
-    with request.reporter.watch(prints_data=False):
+    with request.running(plan):
         count = extracting.extract(plan, output)
     request.reporter.note(f"wrote {counted(count, 'file')} in {output}")

@@ -50,8 +50,7 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
         "json" if as_json else format_ or ("table" if output is None else _BY_EXTENSION.get(extension(output), "json"))
     )
     plan = request.data().records("schema").plan
-    request.explain(plan)
-    with request.reporter.watch(prints_data=False):
+    with request.running(plan):
         survey = reduced(plan, Survey(), Surveying())
     if format_ == "table":
         from tfrtool.formats.schema_view import schema_table

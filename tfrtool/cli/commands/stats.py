@@ -22,8 +22,7 @@ def stats(request: Request, as_json: bool) -> None:
     from tfrtool.engine.reducing import statistics_of
 
     plan = request.data().records("stats").plan
-    request.explain(plan)
-    with request.reporter.watch(prints_data=False):
+    with request.running(plan):
         found = statistics_of(plan)
     if as_json:
         report_json(found.as_json())

@@ -149,8 +149,7 @@ class Driver:
             self.job.options.reporter.advance(self.inputs[number].size or 0)
 
     def conclude(self) -> Sequence[Input]:
-        self.run.conclude()
-        self.job.tell_skipped()
+        self.run.finish()
         return self.inputs
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from tfrtool import kernel
 from tfrtool.job import Job
-from tfrtool.kernel.values import Column, Payload, Rows
+from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.streams import Stream
 
 
@@ -22,11 +21,6 @@ class Importer:
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         raise NotImplementedError
-
-
-def frames_of(columns: Iterable[Column], count: int) -> Rows:
-    empty = kernel.frame(Rows(b"", bytes(8 * (count + 1))))
-    return kernel.encode(empty, Payload.LIKELY_EXAMPLE, {}, True, list(columns), False)[0]
 
 
 def rounding_warning(name: str, value: object) -> str:

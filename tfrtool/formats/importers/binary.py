@@ -9,7 +9,8 @@ import numpy as np
 
 from tfrtool.errors import DataError, Error, Place, UsageError
 from tfrtool.features.arrays import number_column, number_type
-from tfrtool.formats.importers import Importer, frames_of
+from tfrtool.features.coding import frames_of
+from tfrtool.formats.importers import Importer
 from tfrtool.formats.importers.lines import as_records
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, MAX_RECORD, Column, Payload, Rows

@@ -14,14 +14,15 @@ import pyarrow.csv
 
 from tfrtool.errors import DataError, Error, Place, UsageError
 from tfrtool.features.arrow import from_scalars, narrowed, to_column
+from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError
 from tfrtool.features.schema import Schema
 from tfrtool.features.spec import kind_named
 from tfrtool.features.survey import MAX_NAMES
 from tfrtool.formats.csv import parse_delimiter
-from tfrtool.formats.importers import Importer, csv_cells, frames_of, rounding_warning
+from tfrtool.formats.importers import Importer, csv_cells, rounding_warning
 from tfrtool.formats.importers.csv_cells import UNITS, Forms, Reading
-from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, line_count
+from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, line_count, utf8
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.names import extension
@@ -57,6 +58,10 @@ def _type_named(text: str) -> str:
     if match and (match[1] or "s") not in UNITS:
         raise UsageError(f"a timestamp's unit is s, ms, us or ns, not {match[1]!r}")
     return match[1] or "s" if match else kind_named(text)
+
+
+def _has_line(data: bytes, line: bytes) -> bool:
+    return line in data and bool(re.search(rb"(^|[\r\n])(\xef\xbb\xbf)?%s[\r\n]" % re.escape(line), data))
 
 
 class CsvImporter(Importer):
@@ -97,15 +102,14 @@ class CsvImporter(Importer):
 
         def on_bad_row(row: Any) -> str:
             if row.text.replace(delimiter, "").strip():
-                line = block.line + line_count(block.text[: block.text.find(f"\n{row.text}") + 1])
+                line = block.line + line_count(block.data[: block.data.find(utf8(f"\n{row.text}")) + 1])
                 bad_rows.append(f"{path}: line {line}: it has {counted(row.actual_columns, 'cell')}, not {len(names)}")
             return "skip" if len(bad_rows) < 2 or self._skips else "error"
 
-        data = block.text.encode(errors="surrogatepass")
         try:
             table = pa.csv.read_csv(
-                pa.BufferReader(data),
-                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pa.BufferReader(block.data),
+                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.data) + 1),
                 pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_bad_row),
                 pa.csv.ConvertOptions(
                     include_columns=wanted,
@@ -151,14 +155,10 @@ class CsvImporter(Importer):
 
             is_spaced = all(cell.startswith(" ") for cell in layout.first_row[1:])  # As in `a, b, c`.
 
-            header = layout.header if settled is not _NONE and len(names) > 1 else ""
+            header = utf8(layout.header) if settled is not _NONE and len(names) > 1 else b""
 
             def run(block: Block) -> tuple[_Table, Any]:
-                if (
-                    header
-                    and header in block.text
-                    and re.search(f"(^|[\r\n])\ufeff?{re.escape(header)}[\r\n]", block.text)
-                ):
+                if header and _has_line(block.data, header):
                     raise Error(f"{stream.path}: the header comes again among the rows; give joined files one by one")
                 wanted = [name for name in names if name not in settled] or names[:1]
                 table = self._parsed(names, wanted, layout.delimiter, stream.path, block)
@@ -168,9 +168,7 @@ class CsvImporter(Importer):
                     )
                 return table._replace(columns=dict.fromkeys(names)), work(table)
 
-            yield from job.threads.map(
-                run, blocks(file, layout.body, layout.delimiter, 2 * job.chunk_bytes, stream.path)
-            )
+            yield from job.threads.map(run, blocks(file, layout, 2 * job.chunk_bytes, stream.path))
 
     def _forms(self, table: _Table) -> dict[str, Forms]:
         split, columns = self.options.split, table.columns

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from tfrtool.errors import Error
 from tfrtool.records.streams import ENCODING_ADVICE
 from tfrtool.wording import counted
@@ -20,7 +22,7 @@ _ROWS_SEEN = 50
 
 
 class Block(NamedTuple):
-    text: str
+    data: bytes  # Whole rows, in UTF-8.
     line: int  # Of its start, from 1.
 
 
@@ -30,19 +32,23 @@ def _whole_rows(delimiter: str) -> re.Pattern[str]:
     return re.compile(rf'(?:(?:[^"\r\n]++|(?<!{inside})"(?:[^"]++|"")*+"|(?<={inside})")*+[\r\n])*+')
 
 
-def line_count(text: str) -> int:
-    return text.count("\n") or text.count("\r")
+def line_count(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
 
 
-def blocks(file: IO[str], start: Block, delimiter: str, size: int, path: str) -> Iterator[Block]:
-    """`start` is what was already read. Arrow would take a quote that is never closed for one long cell."""
-    (text, line), rows, is_over = start, _whole_rows(delimiter), False
+def utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def blocks(file: IO[str], layout: Layout, size: int, path: str) -> Iterator[Block]:
+    """Arrow would take a quote that is never closed for one long cell."""
+    text, line, rows, is_over = layout.body, layout.body_line, _whole_rows(layout.delimiter), False
     while not is_over:
         more = file.read(max(size, len(text)))
         text, is_over = text + (more or "\n"), not more
         match = rows.match(text) if '"' in text else None
         end = match.end() if match else max(text.rfind("\n"), text.rfind("\r")) + 1
-        whole, text = text[:end], text[end:]
+        whole, text = utf8(text[:end]), text[end:]
         if whole and not whole.isspace():
             yield Block(whole, line)
         line += line_count(whole)
@@ -68,7 +74,8 @@ class Layout(NamedTuple):
     delimiter: str
     first_row: list[str]
     header: str  # As it is written, if there is one.
-    body: Block  # What was read past the header.
+    body: str  # What was read past the header.
+    body_line: int
 
 
 def lay_out(
@@ -102,9 +109,5 @@ def lay_out(
                 f"if that is a title, use --skip-lines {above}" + (", or else --delimiter" if other != usual else "")
             )
     past = rows[0][0] if has_header else 0
-    return Layout(
-        delimiter,
-        rows[0][1],
-        lines[past - 1].strip("\r\n") if past else "",
-        Block("".join(lines[past:]), skip_lines + past + 1),
-    )
+    header = lines[past - 1].strip("\r\n") if past else ""
+    return Layout(delimiter, rows[0][1], header, "".join(lines[past:]), skip_lines + past + 1)

@@ -8,21 +8,19 @@ from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfrtool import kernel
 from tfrtool.errors import DataError, Error, Place
-from tfrtool.features.refusals import reason_for
+from tfrtool.features.coding import frame_of
 from tfrtool.formats.importers import Importer, rounding_warning
 from tfrtool.formats.importers.json_values import JsonValues
 from tfrtool.formats.importers.proto_json import is_proto_json, payload_of
 from tfrtool.job import Job
-from tfrtool.kernel.values import Payload, Refusal, Rows
+from tfrtool.kernel.values import Rows
 from tfrtool.records.streams import Stream
 from tfrtool.wording import listed
 
 MAX_DEPTH = 100
 
 _SPECIAL = ("NaN", "Infinity", "-Infinity")
-_NO_HINT = kernel.frame(Rows.of([b""]))
 
 Section = dict[str, list[Any]]
 
@@ -144,24 +142,22 @@ class JsonImporter(Importer):
                 job.warn(f"{rounding_warning(name, value)}; write it as an integer or a string", ("rounding", name))
         return floats
 
-    def _frame(self, record: Any, job: Job) -> bytes:
+    def _frame(self, place: Place, record: Any, job: Job) -> bytes:
         if not isinstance(record, bytes):
             features, lists = record
             record = {name: self._typed(name, values, job) for name, values in features.items()}
             if lists is not None:
                 steps = {name: [self._typed(name, step, job) for step in steps] for name, steps in lists.items()}
                 record = {"context": record, "feature_lists": steps}
-        return kernel.from_dicts([record], _NO_HINT, Payload.LIKELY_EXAMPLE)[0]
+        return frame_of(record, place)
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         frames, size = [], 0
         for place, record in self._records(stream, job):
             try:
-                frames.append(self._frame(record, job))
-            except (Refusal, OverflowError) as error:
-                failure = DataError(
-                    place, reason_for(error, self.payload) if isinstance(error, Refusal) else str(error)
-                )
+                frames.append(self._frame(place, record, job))
+            except (DataError, OverflowError) as error:
+                failure = error if isinstance(error, DataError) else DataError(place, str(error))
                 if not job.options.skip_errors:
                     raise failure from None
                 job.skip(str(failure))

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from tfrtool import kernel
 from tfrtool.errors import Error
-from tfrtool.formats.importers import Importer, frames_of
+from tfrtool.features.coding import frames_of
+from tfrtool.formats.importers import Importer
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, MAX_RECORD, Column, Payload, Rows, ints
 from tfrtool.records.streams import ENCODING_ADVICE, Stream

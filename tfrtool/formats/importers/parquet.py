@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 
 from tfrtool.errors import DataError, Error, Place, UsageError
 from tfrtool.features.arrow import lengths_of, lists, narrowed, to_column
+from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError, attempt, mask_of
 from tfrtool.features.ragged import offsets_of
-from tfrtool.formats.importers import Importer, frames_of, rounding_warning
+from tfrtool.formats.importers import Importer, rounding_warning
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.streams import Stream

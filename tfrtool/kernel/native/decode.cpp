@@ -1,6 +1,5 @@
 // Features to columns, and to keys that sort as their values do.
-#include "binding.h"
-#include "wire.h"
+#include "tallies.h"
 
 namespace {
 
@@ -29,17 +28,10 @@ struct Column {
     }
 };
 
-Object decode(Arguments& arguments) {
-    PyObject *object, *wanted;
-    int payload;
-    arguments.parse("OiO", &object, &payload, &wanted);
-    Rows frames = arguments.rows(object);
-    Parser record(frames, payload);
-    size_t limit = ~size_t(0);  // Wanted names are numbered first, so one comparison tells them.
-    if (wanted != Py_None) {
-        for_each(wanted, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
-        limit = record.names.size();
-    }
+constexpr size_t ALL_NAMES = ~size_t(0);
+
+// Of the names that are numbered below `limit`. With `tallies`, it counts all features too.
+Object columns_of(const Rows& frames, Parser& record, size_t limit, Tallies* tallies) {
     std::deque<Column> columns;
     without_gil([&] {
         std::vector<Column*> slots;
@@ -55,7 +47,8 @@ Object decode(Arguments& arguments) {
             return *slot;
         };
         for (size_t row = 0; row < frames.count; row++) {
-            record.read_features(row);
+            bool is_sequence = record.read_features(row);
+            if (tallies) tallies->add(record, row, is_sequence);
             if (slots.size() < 8 * record.names.size()) slots.resize(8 * record.names.size());
             for (const Entry& entry : record.features) {
                 if (entry.name >= limit) continue;
@@ -89,6 +82,28 @@ Object decode(Arguments& arguments) {
                                                     view_if(c.list, c.kinded).get())));
     }
     return result;
+}
+
+Object decode(Arguments& arguments) {
+    PyObject *object, *wanted;
+    int payload;
+    arguments.parse("OiO", &object, &payload, &wanted);
+    Rows frames = arguments.rows(object);
+    Parser record(frames, payload);
+    if (wanted == Py_None) return columns_of(frames, record, ALL_NAMES, nullptr);
+    for_each(wanted, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
+    return columns_of(frames, record, record.names.size(), nullptr);
+}
+
+Object survey_and_decode(Arguments& arguments) {
+    PyObject* object;
+    int payload;
+    arguments.parse("Oi", &object, &payload);
+    Rows frames = arguments.rows(object);
+    Parser record(frames, payload);
+    Tallies tallies;
+    Object columns = columns_of(frames, record, ALL_NAMES, &tallies);
+    return Object(PyTuple_Pack(2, tallies.result(record.names).get(), columns.get()));
 }
 
 void add_big_endian(Bytes& key, u64 value, int bytes) {
@@ -148,4 +163,4 @@ Object keys(Arguments& arguments) {
 
 }  // namespace
 
-PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(keys), {}};
+PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(survey_and_decode), EXPORT(keys), {}};

@@ -45,6 +45,12 @@ struct Column {
         if (kind == BYTES) strings = {values, ends, 0, ends.size() ? ends.size() - 1 : 0};
     }
 
+    // Growing the output by steps would copy it. Integers are taken to be small, and `values` may be shared.
+    size_t expected_bytes(const Names& names) const {
+        size_t body = std::min(values.size() / (kind == INT64 ? 4 : 1), size_t(1) << 24);
+        return body + rows.size() * (names[name].size() + 10);
+    }
+
     // Appends the list's body to `bodies`. The span holds only its size, as `bodies` may yet move.
     INLINE Feature feature(size_t i, Bytes& bodies) const {
         u64 start = offsets.at(i), end = offsets.at(i + 1);
@@ -124,7 +130,9 @@ Object encode(Arguments& arguments) {
     without_gil([&] {
         ColumnFeeder feeder(columns, frames.count);
         std::vector<size_t> used;  // By name and section: the row that last had it, plus one.
-        if (keep_rest) out.data.room(frames.bytes() + frames.bytes() / 8);
+        size_t expected = keep_rest ? frames.bytes() + frames.bytes() / 8 : 0;
+        for (const Column& column : columns) expected += column.expected_bytes(record.names);
+        out.data.room(expected);
         for (size_t row = 0; row < frames.count; row++) {
             bool sequence = record.read_whole(row, lossy);
             seen.note(record);

@@ -1,7 +1,7 @@
 """The kernel in plain Python: its definition, the oracle in its tests, and what runs without a compiler."""
 
 from tfrtool.kernel.twin.csv import csv_line, to_csv
-from tfrtool.kernel.twin.decode import classify, decode, keys, survey
+from tfrtool.kernel.twin.decode import classify, decode, keys, survey, survey_and_decode
 from tfrtool.kernel.twin.dicts import from_dicts, to_bytes, to_dicts
 from tfrtool.kernel.twin.encode import canonical, encode, join, unjoin
 from tfrtool.kernel.twin.frames import allocate, find_flip, frame, keep_freed_memory, masked_crc, salvage, scan, unframe
@@ -24,6 +24,7 @@ DESCRIPTION = "python"
 __all__ = [
     "DESCRIPTION", "all_indexes", "allocate", "bucket", "canonical", "classify", "csv_line", "decode", "distinct",
     "encode", "find_flip", "fingerprint", "frame", "from_dicts", "gather", "join", "keep_freed_memory", "keys",
-    "masked_crc", "origins", "partition", "rebase", "salvage", "scan", "scramble", "sort", "survey", "to_bytes",
+    "masked_crc", "origins", "partition", "rebase", "salvage", "scan", "scramble", "sort", "survey", "survey_and_decode",
+    "to_bytes",
     "to_csv", "to_dicts", "to_json", "unframe", "unjoin",
 ]  # fmt: skip

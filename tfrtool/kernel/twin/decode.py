@@ -134,6 +134,11 @@ def decode(frames: Rows, expected: int, names: Iterable[str] | None) -> list[Col
     return [_column(*key, rows) for key, rows in found.items() if wanted is None or key[0] in wanted]
 
 
+def survey_and_decode(frames: Rows, expected: int) -> tuple[tuple[list[Tally], int], list[Column]]:
+    """Both, for the price of parsing once."""
+    return survey(frames, expected), decode(frames, expected, None)
+
+
 def _sortable(kind: int, value: int | bytes) -> bytes:
     if isinstance(value, bytes):
         return value.replace(b"\0", b"\0\1") + b"\0\0"
