@@ -64,3 +64,11 @@ def test_an_abandoned_pass_leaves_no_thread(work):
     assert len([next(records) for _ in range(50)]) == 50
     del records
     assert threading.active_count() == before
+
+
+def test_forms_that_people_guess():
+    data = tfrtool.from_iterable([{"a": 1, "b": 2.0, "c": 3}])
+    assert list(data.select(["a", "b"])) == [{"a": [1], "b": [2.0]}]
+    assert next(data.numpy({"a": np.int64, "b": float})) == {"a": 1, "b": 2.0}
+    with pytest.raises(tfrtool.UsageError, match="use map"):
+        data.where(lambda record: True)

@@ -107,13 +107,13 @@ class Dataset:
 
     # Features.
 
-    def select(self, *names: str) -> Dataset:
+    def select(self, *names: str | Iterable[str]) -> Dataset:
         """Keep only the features with these names or globs."""
         from tfrtool.stages.select import Select
 
         return self._then(Select(names, keep=True))
 
-    def drop(self, *names: str) -> Dataset:
+    def drop(self, *names: str | Iterable[str]) -> Dataset:
         """Remove the features with these names or globs."""
         from tfrtool.stages.select import Select
 
@@ -330,7 +330,10 @@ class Dataset:
     @overload
     def numpy(self, spec: Spec, target: str) -> Iterator[tuple[dict[str, Any], Any]]: ...
     def numpy(self, spec: Spec, target: str | None = None) -> Iterator[Any]:
-        """A dict of arrays for each element, with an axis for each window or batch; or that and the target."""
+        """A dict of arrays for each element, with an axis for each window or batch; or that and the target.
+
+        It is an iterator, so each pass needs a call.
+        """
         from tfrtool.engine import consuming
 
         return consuming.arrays(self.plan, spec, target)

@@ -44,3 +44,11 @@ def test_the_table_fits_a_terminal(work):
     assert max(map(len, shown.splitlines())) <= 80
     assert "█" in shown
     assert work.lines("stats --json") == [{"records": 0, "bytes": 0, "record_bytes": None, "features": {}}]
+
+
+def test_long_names_fit_80_columns(work):
+    name = "steps/observation/image/embedding/of_the_wrist_camera"
+    work.write("in", [{name: n / 7, "id": n} for n in range(50)])
+    lines = work.on_terminal("stats in")[0].splitlines()
+    assert max(map(len, lines)) <= 80
+    assert lines.count(name) == 2

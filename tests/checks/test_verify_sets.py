@@ -64,3 +64,9 @@ def test_junit_keeps_names_as_text(work):
     suite = ElementTree.parse(work / "reports/v.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("3", "2")
     assert "cut short" in suite.find("testcase[2]/failure").text
+
+
+def test_the_summary_counts_missing_shards_apart(work):
+    for number in (17, 42):
+        work.write(f"o-{number:05}-of-00200", [{"id": 1}])
+    assert work.run("verify o-*", code=1).out.splitlines()[-1] == "failed: 2 records in 2 files, 198 shards missing"

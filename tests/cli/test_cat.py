@@ -129,3 +129,16 @@ def test_simple_jobs_import_nothing_heavy(work, arguments):
     assert "click" in packages
     assert not packages & {"pyarrow", "numpy", "rich", "fsspec"}
     assert not any("protobuf" in line for line in lines)
+
+
+def test_a_misspelt_select_does_not_replace_its_input(work):
+    work.write("in", [{"user": 1}])
+    assert "unknown 'usr'" in work.fails("cat in --select usr -o in", code=2)
+    assert work.lines("cat in") == [{"user": [1]}]
+
+
+def test_slips_with_text_get_advice(work):
+    work.write("in", [{"t": "a kettle"}])
+    assert "contains()" in work.run("count in --where", "'kettle' in t").err
+    assert work.run("count in --where", "'toaster' in t").err == ""
+    assert 'as in "US"' in work.fails("count in --where t==US")

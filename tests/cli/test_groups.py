@@ -109,3 +109,29 @@ def test_zip(work):
 def test_a_skipped_payload_does_not_take_its_window_along(work):
     work.write("in", [*numbered(2), b"\xff", *numbered(2, 2)])
     assert ids(work.lines("window in --size 3 --skip-errors")) == [[0, 1, 2], [3]]
+
+
+def test_n_limits_the_results_and_take_the_input(work):
+    work.write("in", [{"id": n, "k": n % 3} for n in range(9)])
+    assert work.lines("group in --by k --count -n 2 --unwrap") == [{"k": 0, "count": 3}, {"k": 1, "count": 3}]
+    assert work.lines("group in --by k --count --take 1 --unwrap") == [{"k": 0, "count": 1}]
+    for command in ("window", "batch"):
+        assert ids(work.lines(f"{command} in --size 4 -n 1")) == [[0, 1, 2, 3]]
+
+
+def test_on_a_terminal_counts_are_a_table_with_the_key_first(work):
+    work.write("in", [{"k": 7}, {"k": 7}, {"k": 5}])
+    rows = [line.split() for line in work.on_terminal("group in --by k --count", env={"NO_COLOR": "1"})[0].splitlines()]
+    assert [rows[0], *rows[3:]] == [["k", "count"], ["5", "1"], ["7", "2"]]
+
+
+@pytest.mark.parametrize("job", ["group in --count --by di", "cat in --sort-by di"])
+def test_a_misspelt_key_gives_no_result_before_its_error(work, job):
+    work.write("in", numbered(3))
+    assert work.run(job, code=1).out == ""
+
+
+def test_sorting_by_several_keys(work):
+    work.write("in", [{"id": n, "k": n % 2} for n in range(4)])
+    assert ids(work.lines("cat in --sort-by k,id:desc")) == [2, 0, 3, 1]
+    assert "it takes one" in work.fails("group in --by k,id --count")

@@ -13,6 +13,15 @@ def test_version_names_the_kernel(work):
     [
         ("cuont", "nearest: 'count'"),
         ("in", "try `tfrtool head in`"),
+        ("sort in", "try `tfrtool cat --sort-by FEATURE`"),
+        ("head in --limit 3", "try `-n N`"),
+        ("head in -3", "try `-n N`"),
+        ("cat in -o=out", "would be named '=out'"),
+        ("cat in -o --force", "would be named '--force'"),
+        ("group in --by a --by id --count", "--by is given twice"),
+        ("cat in --json --format table", "either"),
+        ("cat in --where id&&id", "use `and`"),
+        ("count in --address ray://127.0.0.1:1", "Ray"),
         ("cat in --selcet a", "--select"),
         ("cat in -n ten", "not a whole number"),
         ("cat in --memory lots", "not a size"),
@@ -53,3 +62,26 @@ def test_without_the_native_kernel_a_terminal_is_told_once(work):
     env = {"PYTHONPATH": "site", "XDG_CACHE_HOME": str(work / "cache"), "TFRTOOL_KERNEL": ""}
     assert work.run("--version", env=env).err == ""
     assert ["much slower" in work.on_terminal("--version", env=env)[0] for _ in range(2)] == [True, False]
+
+
+def test_on_a_terminal_messages_wrap_between_words(work):
+    work.put("in", "not records, but some text")
+    message = work.fails("count in")
+    lines = work.on_terminal("count in", env={"NO_COLOR": "1"})[0].splitlines()
+    assert " ".join(lines).split() == message.split()
+    assert max(map(len, lines)) <= 80 < len(message)
+
+
+def test_options_are_spelt_alike(work):
+    work.write("in", numbered(2))
+    assert work.run("head in --json").out == work.run("head in --format json").out == '{"id":[0]}\n{"id":[1]}\n'
+    work.run("stats in -o figures.json")
+    assert (work / "figures.json").read_text() == work.run("stats in --json").out
+    work.run("split in --shards 2 -f -o out")
+
+
+def test_the_next_command_in_a_pipe_says_that_the_last_one_failed(work):
+    work.write("in", numbered(2))
+    failed = work.run("cat in --where nothing -o -", code=1).stdout
+    assert "the command that wrote it failed" in work.fails("count", stdin=failed)
+    assert "`-o -`" in work.fails("count", stdin=work.run("cat in").stdout)

@@ -100,3 +100,10 @@ def test_verify_images(work, change, cause):
 
 def test_skip_lines_holds_for_each_file(work):
     assert work.lines("from-lines --skip-lines 1", work.put("a", "h\n1"), work.put("b", "h\n2\n")) == ["1", "2"]
+
+
+def test_verify_says_how_many_images_it_checked(work):
+    work.write("some", [{"image": image("PNG")}] * 2)
+    work.write("none", [{"label": 1}])
+    assert "2 images checked" in work.run("verify some --images").out
+    assert "no image to check" in work.run("verify none --images --strict", code=1).out

@@ -147,3 +147,21 @@ def test_a_space_after_every_delimiter(work):
 
 def test_skip_errors_drops_ragged_rows(work):
     assert read(work, CLEAN + "3,4\n5\n", "--skip-errors") == RECORDS
+
+
+@pytest.mark.parametrize("cell", ["0x10", "0xFFFFFFFFFFFFFFFF", "+-5"])
+def test_a_forced_integer_is_decimal(work, cell):
+    with pytest.raises(tfrtool.DataError, match="not an int64"):
+        column(work, ["+1", cell], types={"x": "int64"})
+    with pytest.raises(tfrtool.DataError, match="can't take"):
+        list(tfrtool.from_iterable([{"x": cell}]).set("x", "int(x)"))
+
+
+def test_nuls_and_byte_order_marks_in_cells_are_kept(work):
+    rows = [{"a": "\ufeffx", "b": "some text\0"}] * 3000
+    assert read(work, "a,b\n" + "".join(f'{row["a"]},"{row["b"]}"\n' for row in rows)) == rows
+
+
+def test_a_ragged_row_is_not_mistaken_for_one_that_starts_alike(work):
+    work.put("in.csv", "a,b\n1,2\n12,3\n5,6\n1\n")
+    assert "line 5:" in work.fails("from-csv in.csv")

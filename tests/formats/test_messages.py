@@ -6,7 +6,7 @@ from support import example, field
 
 def test_an_unknown_message_is_a_tree_for_people_and_bytes_for_programs(work):
     work.write("in", [b"\x08\x96\x01" + field(3, b"\x15" + struct.pack("<f", 1) + field(1, b"hi"))])
-    assert work.run("cat in --format text").out == '1: 150\n3 {\n  2: 0x3f800000\n  1: "hi"\n}\n\n'
+    assert work.run("cat in --format text").out == '1: 150\n3 {\n  2: 0x3f800000  # 1.0\n  1: "hi"\n}\n\n'
     assert "  3 {\n" in work.run("cat in --format pretty").out
     assert list(work.lines("cat in")[0]) == ["base64"]
 

@@ -6,6 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 from support import needs_module, sequence
 
+import tfrtool
+from tfrtool.engine.runner import results
+
 RECORDS = [{"n": 1, "t": "é", "b": b"\xff", "v": 0.5}] * 30 + [{"v": [1.5, 2.5], "late": 7}]
 
 
@@ -96,3 +99,27 @@ def test_hive_partitions_become_features(work):
         {"city": "a b", "label": 0, "x": 1},
         {"city": "7", "label": 1, "x": 2},
     ]
+
+
+def test_int96_times_far_from_today(work):
+    times = pa.array([datetime.datetime(9999, 12, 31)], pa.timestamp("us"))
+    pq.write_table(pa.table({"t": times}), work / "in.parquet", use_deprecated_int96_timestamps=True)
+    assert work.lines("from-parquet in.parquet") == [{"t": [253402214400 * 10**6]}]
+
+
+def test_page_checksums_are_checked(work):
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(pa.table({"x": [0x5A5A5A]}), work / "in.parquet", write_page_checksum=True, **plain)
+    work.put("in.parquet", (work / "in.parquet").read_bytes().replace(b"ZZZ", b"ZZ["))
+    assert "checksum" in work.fails("from-parquet in.parquet")
+
+
+def test_list_views_and_a_column_named_as_a_field(work):
+    columns = {"a.b": pa.array([[1, 2]], pa.list_view(pa.int64())), "a": [{"b": 3}]}
+    pq.write_table(pa.table(columns), work / "in.parquet")
+    assert work.lines("from-parquet in.parquet --columns a.b") == [{"a.b": [1, 2]}]
+
+
+def test_values_that_a_dictionary_repeats_come_in_small_chunks(work):
+    pq.write_table(pa.table({"x": ["x" * 100_000] * 300}), work / "in.parquet")
+    assert max(chunk.frames.size for chunk in results(tfrtool.from_parquet(work / "in.parquet").plan)) < 5e6

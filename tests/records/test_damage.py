@@ -60,3 +60,20 @@ def test_no_verify_skips_the_data_crc_alone(work):
 def test_frames_inside_a_bad_record_do_not_surface(work):
     outer = frame(b"xx" + frame(b"inner"))
     assert work.lines("cat --skip-errors", stdin=frame(b"a") + flipped(outer, 12) + frame(b"b")) == ["a", "b"]
+
+
+def test_a_gzip_header_with_several_optional_fields(work):
+    named_and_commented = bytes.fromhex("1f8b0818000000000003") + b"a.tfr\0k0xz.\0"
+    for data in (b"", GOOD):
+        work.put("in", named_and_commented + gzip.compress(data, mtime=0)[10:])
+        assert work.run("count in").out == f"{len(data) // SIZE}\n"
+
+
+def test_a_reserved_gzip_flag_is_damage(work):
+    work.put("in", b"\x1f\x8b\x08\x40" + gzip.compress(GOOD)[4:])
+    assert "header flags" in work.fails("count in")
+
+
+def test_text_in_a_legacy_encoding(work):
+    work.put("in", ("ville;prix\n" + "Besançon;1\n" * 20).encode("latin-1"))
+    assert "--encoding" in work.fails("count in")

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
@@ -129,3 +130,34 @@ def test_a_web_server_without_ranges_and_a_url_with_secrets(work):
 def test_a_missing_driver_gets_the_install_command(work):
     work.put("shadow/fsspec.py", "raise ModuleNotFoundError('fsspec')")
     assert "pip install 'tfrtool[gcs]'" in work.fails("count gs://bucket/x", env={"PYTHONPATH": "shadow"}, code=2)
+
+
+@needs_module("aiohttp")
+def test_seeking_in_a_small_file_without_ranges_under_a_signed_url(work):
+    asked = set()
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            asked.add(self.path)
+
+    work.write("a b", numbered(50))
+    with serving(partial(Handler, directory=work.path)) as server:
+        url = f"http://127.0.0.1:{server.server_port}/a b?sig=a%2Fb%7E"
+        assert ids(work.lines("cat --records 40", url)) == [40]
+    assert "/a%20b?sig=a%2Fb%7E" in asked
+
+
+FORKING = """
+import os, sys, tfrtool
+data = tfrtool.read(sys.argv[1])
+data.count()
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+os._exit(data.count())
+"""
+
+
+@needs_module("fsspec")
+def test_a_forked_child_reads_urls_too(work):
+    url = "file://" + work.write("in", numbered(7))
+    assert subprocess.run([sys.executable, "-c", FORKING, url], timeout=60).returncode == 7

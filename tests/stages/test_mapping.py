@@ -119,3 +119,27 @@ def test_closures_from_python(parallel):
 def test_a_function_may_reuse_its_result():
     shared = {}
     assert ids(tfrtool.range(50, name="id").map(lambda r: shared.update(r) or shared)) == list(range(50))
+
+
+def test_a_program_that_a_function_starts_can_not_read_piped_input(work):
+    work.put("f.py", "import os\ndef f(record): return {'is_null': os.path.samefile('/dev/stdin', os.devnull)}")
+    assert work.lines("from-lines --map f.py:f", stdin=b"line\n") == [{"is_null": [1]}]
+
+
+SCRIPT = """
+import multiprocessing, tfrtool
+def work(_=None):
+    return tfrtool.range(5).map(lambda record: [record] * 2, parallel=True).count()
+if __name__ == "__main__":
+    count = work()
+    multiprocessing.set_start_method("fork" if __file__ == "<stdin>" else "forkserver")
+    with multiprocessing.Pool(1) as daemon:
+        print(count, *daemon.map(work, [0]))
+"""
+
+
+@pytest.mark.parametrize("script", ["script.py", "-"])
+def test_parallel_functions_in_a_daemon_and_from_a_script_on_standard_input(work, script):
+    work.put("script.py", SCRIPT)
+    done = subprocess.run([sys.executable, script], cwd=work.path, input=SCRIPT, text=True, capture_output=True)
+    assert done.stdout == "10 10\n", done.stderr

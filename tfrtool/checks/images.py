@@ -67,7 +67,7 @@ def _image_faults(features: dict[str, list[Any]], name: str, data: bytes) -> Ite
             or wanted in ("jpeg", "png", "gif", "bmp", "webp", "tiff")
             or (re.fullmatch(r"(image|img)(_raw|_bytes)?", name) and not wanted and not _could_be_pixels(data))
         ):
-            yield "it is no image of a known format"
+            yield "it is no image of a known format" if data else "it is empty, and so no image"
         return
     try:
         with pillow().open(io.BytesIO(data)) as image:
@@ -97,15 +97,16 @@ def _box_faults(corners: list[list[float]]) -> Iterator[str]:
             yield f"box {number} is inverted: {shown}"
 
 
-def faults(chunk: Chunk) -> list[tuple[int, str, str]]:
-    """Rows, features and messages. Pillow releases the GIL while it decodes, so threads use all cores."""
+def faults(chunk: Chunk) -> tuple[list[tuple[int, str, str]], int]:
+    """Rows, features and messages, and the number of images. Pillow decodes without the GIL, so on all cores."""
     kernel.decode(chunk.frames, chunk.payload, ())  # Refuses a record without features.
-    found = []
+    found, images = [], 0
     for row, record in enumerate(kernel.to_dicts(chunk.frames, chunk.payload)):
         features = features_of(record)
         for name, values in features.items():
             for value in values if values and isinstance(values[0], bytes) else ():
+                images += bool(image_format(value))
                 found += [(row, name, message) for message in _image_faults(features, name, value)]
         for prefix, corners in boxes_of(features):
             found += [(row, prefix + "*", message) for message in _box_faults(corners)]
-    return found
+    return found, images

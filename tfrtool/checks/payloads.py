@@ -22,12 +22,13 @@ _WANTED = {Payload.EXAMPLE: "an Example", Payload.SEQUENCE: "a SequenceExample"}
 
 class Findings:
     def __init__(self, records: int) -> None:
-        self.records, self.unlisted = records, 0
+        self.records, self.images, self.unlisted = records, 0, 0
         self.problems: list[tuple[Problem, Hashable]] = []
         self.warnings: dict[str, str] = {}
 
     def add_to(self, report: FileReport) -> None:
         report.records += self.records
+        report.images += self.images
         for problem, topic in sorted(self.problems, key=lambda found: (found[0].record, found[0].feature or "")):
             report.add(problem, topic)
         report.problem_count += self.unlisted
@@ -62,7 +63,8 @@ class PayloadChecks(NamedTuple):
         if self.images and len(chunk):
             from tfrtool.checks.images import faults
 
-            for row, name, message in faults(chunk):
+            found, findings.images = faults(chunk)
+            for row, name, message in found:
                 findings.problems.append((Problem.at(chunk.place(row), "bad-image", message, feature=name), None))
 
 

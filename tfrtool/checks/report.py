@@ -45,7 +45,7 @@ class FileReport:
     def __init__(self, path: str) -> None:
         self.path = path
         self.compression: str | None = None
-        self.records = self.problem_count = 0
+        self.records = self.images = self.problem_count = 0
         self.problems: list[Problem] = []
         self.warnings: dict[str, str] = {}  # By topic.
         self._positions: dict[Hashable, int] = {}
@@ -81,6 +81,7 @@ class Report:
 
     def __init__(self, strict: bool = False) -> None:
         self.strict = strict
+        self.missing_shards = 0  # `files` lists only the first of each set.
         self.files: list[FileReport] = []
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
@@ -88,6 +89,10 @@ class Report:
     @property
     def records(self) -> int:
         return sum(file.records for file in self.files)
+
+    @property
+    def images(self) -> int:
+        return sum(file.images for file in self.files)
 
     @property
     def ok(self) -> bool:
@@ -98,10 +103,15 @@ class Report:
         return [problem.text(None) for problem in self.problems] + failed
 
     def summary(self) -> str:
-        files, bad = counted(len(self.files), "file"), sum(bool(file.problems) for file in self.files)
+        present = [file for file in self.files if not file.problems or file.problems[0].kind != "missing-shard"]
+        files, bad = counted(len(present), "file"), sum(bool(file.problems) for file in present)
         if bad:
-            return f"failed: {bad:,} of {files} bad, {counted(self.records, 'sound record')}"
-        return f"{'ok' if self.ok else 'failed'}: {counted(self.records, 'record')} in {files}"
+            facts = [f"{bad:,} of {files} bad", counted(self.records, "sound record")]
+        else:
+            facts = [f"{counted(self.records, 'record')} in {files}"]
+        facts += [f"{counted(self.missing_shards, 'shard')} missing"] if self.missing_shards else []
+        facts += [f"{counted(self.images, 'image')} checked"] if self.images else []
+        return f"{'ok' if self.ok else 'failed'}: {', '.join(facts)}"
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -16,24 +16,18 @@ _BARS = " ▁▂▃▄▅▆▇█"
 
 def number(value: Any) -> str:
     value = float(value) if isinstance(value, float) else plain(value)
-    return (
-        str(value)
-        if isinstance(value, int) and abs(value) < 10**7
-        else f"{value:.0f}"
-        if 1e4 <= abs(value) < 1e7
-        else f"{value:.4g}"
-    )
+    if isinstance(value, int) and abs(value) < 10**7:
+        return str(value)
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
 def label(value: Any) -> str:
     if not isinstance(value, bytes):
         return str(plain(value))
     text = plain(value)
-    return (
-        f'"{clipped(text, 22)}"'
-        if isinstance(text, str) and not image_format(value)
-        else f"<{image_format(value) or 'binary'}>"
-    )
+    if isinstance(text, str) and not image_format(value):
+        return f'"{clipped(text, 22)}"'
+    return f"<{image_format(value) or 'binary'}>"
 
 
 def _sparkline(spread: Distribution) -> str:

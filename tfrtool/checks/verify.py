@@ -121,6 +121,7 @@ def verify(
         warn(*inputs.shortfalls([item for item in found if Shard.set_of(item.path) not in gaps]))
         missing = _missing_shards(present)
         report.files += missing
+        report.missing_shards = sum(count for _, count, _ in inputs.gaps(present))
         for file in missing[:3]:  # Each says how many there are.
             on_file(file)
     job.paths.extend(item.path for item in found)
@@ -129,6 +130,8 @@ def verify(
         for file in files:
             finish(file)
     warn(*_mixed_compression(report.files))
+    if demands.payloads.images and report.records and not report.images:
+        warn("--images found no image to check")
     records = counted(report.records, "sound record")
     if report.records < (demands.least_records or 0):
         report.problems.append(Problem("record-count", f"{records}, fewer than {demands.least_records:,}"))

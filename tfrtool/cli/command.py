@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Any
@@ -51,6 +52,8 @@ class Request:
         self.reporter = TerminalReporter(values["quiet"])
         self.steps, self.drop_remainder = steps_of(order, values) if "where" in values else ([], False)
         self.output: str | None = values.get("output")
+        if self.output and self.output.startswith(("=", "--")):  # From `-o=x`, or an -o without its value.
+            raise UsageError(f"the output would be named {self.output!r}; write -o PATH, or ./{self.output} if meant")
 
     @property
     def inputs(self) -> list[str]:
@@ -109,11 +112,15 @@ class Request:
         with self.running(job.plan, prints_data=bool(path and is_direct(path))):
             return writing.write(job)
 
-    def show(self, data: Dataset, proto: str | None = None) -> None:
-        """Print it, or with -o write it."""
+    def show(self, data: Dataset, proto: str | None = None, first: int | None = None, key: str | None = None) -> None:
+        """Print it, or with -o write it. With a `key`, it is a summary, which a screen gets as a table."""
         from tfrtool.stages.render import Style
 
+        data = data if first is None else data.take(first)
         format_: Any = self.values["format"]
+        if self.values["as_jsonl"] and format_ not in (None, "json", "jsonl"):
+            raise UsageError("give either --json or --format")
+        format_ = "jsonl" if self.values["as_jsonl"] or format_ == "json" else format_
         unwrap, full = self.values["unwrap"], self.values["full"]
         is_screen = self.output in (None, "-") and os.isatty(1)
         if self.output is not None and not (format_ or unwrap or proto):
@@ -121,8 +128,10 @@ class Request:
             return
         if self.output not in (None, "-") and not format_ and extension(self.output or "") not in (".json", ".jsonl"):
             raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
-        format_ = format_ or ("pretty" if is_screen and not unwrap and data.plan.shape.depth < 2 else "jsonl")
-        style = Style(format_, unwrap, full, screen_width() if is_screen else 100, is_screen and has_colour(1), proto)
+        is_for_reading = is_screen and not unwrap and data.plan.shape.depth < 2
+        format_ = format_ or (("pretty" if key is None else "table") if is_for_reading else "jsonl")
+        width, colour = (screen_width(), has_colour(1)) if is_screen else (100, False)
+        style = Style(format_, unwrap, full, width, colour, proto, key)
         self.write(data, "-" if self.output is None else self.output, style.stage())
 
 
@@ -171,6 +180,10 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         assert self.callback
+        for param, uses in Counter(ctx.meta["order"]).items():  # Click would keep the last without a word.
+            if uses > 1 and not param.multiple and param.type in (options.FEATURE, options.NAMES):
+                advice = "separate the names with commas" if param.type is options.NAMES else "it takes one feature"
+                raise UsageError(f"{param.opts[-1]} is given twice; {advice}")
         request = Request(ctx.params, ctx.meta["order"])
         if request.drop_remainder and Takes.REMAINDER not in self.takes:
             raise UsageError("--drop-remainder needs --batch, --padded-batch or --window before it")

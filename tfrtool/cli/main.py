@@ -29,6 +29,29 @@ COMMANDS = {
 }
 
 
+# What people guess, and what does that here.
+_GUESSES = {
+    "info describe inspect": "tfrtool schema",
+    "show view print dump merge concat": "tfrtool cat",
+    "to-json to-jsonl": "tfrtool cat -o FILE.jsonl",
+    "filter grep": "tfrtool cat --where EXPR",
+    "select --columns --features --fields": "--select A,B",
+    "sort": "tfrtool cat --sort-by FEATURE",
+    "sample": "tfrtool cat --sample-n N",
+    "uniq unique dedup": "tfrtool cat --unique",
+    "tail": "tfrtool cat --records=-10-",
+    "check validate": "tfrtool verify",
+    "decompress gunzip": "tfrtool compress -d",
+    "help": "tfrtool COMMAND --help",
+    "--limit --max-records -1 -2 -3 -4 -5 -6 -7 -8 -9": "-n N",
+    "--filter": "--where EXPR",
+}
+
+
+def _instead(guess: str) -> str:
+    return next((f"; try `{ours}`" for guesses, ours in _GUESSES.items() if guess.lower() in guesses.split()), "")
+
+
 class _Commands(click.Group):
     """Loads only the command that runs."""
 
@@ -42,12 +65,14 @@ class _Commands(click.Group):
         if ctx.resilient_parsing:
             return None
         hint = f"; to see a file, try `tfrtool head {cmd_name}`" if os.path.exists(cmd_name) else ""
-        raise UsageError(f"there is no command {cmd_name!r}{hint or nearest(cmd_name, self.list_commands(ctx))}")
+        hint = hint or _instead(cmd_name) or nearest(cmd_name, self.list_commands(ctx))
+        raise UsageError(f"there is no command {cmd_name!r}{hint}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(title, " ".join(names)) for title, names in COMMANDS.items()])
-        formatter.write("\nStart with `tfrtool head FILE`. Each command has --help, with an example.\n")
+        formatter.write("\nStart with `tfrtool head FILE`. `cat` also filters, sorts, samples and merges.\n")
+        formatter.write("Each command has --help, with an example.\n")
 
 
 def _show_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -97,7 +122,10 @@ def _outcome() -> int:
         return 2
     except click.UsageError as error:
         advice = f" (see `{error.ctx.command_path} --help`)" if error.ctx else ""
-        say("error", " ".join(error.format_message().split()).removesuffix(".") + advice)
+        message = " ".join(error.format_message().split()).removesuffix(".")
+        if isinstance(error, click.NoSuchOption) and (hint := _instead(error.option_name)):
+            message = f"there is no option {error.option_name}{hint}"
+        say("error", message + advice)
         return 2
     except Error as error:
         say("error", str(error))

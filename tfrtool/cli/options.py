@@ -137,20 +137,23 @@ SHARDING: tuple[click.Option, ...] = (
         is_flag=True,
         help="With -o DIR/: keep outputs that are newer than their inputs, and commit file by file.",
     ),
-    option("--force", is_flag=True, help="Remove older outputs of the same name, once the job has succeeded."),
+    option("-f", "--force", is_flag=True, help="Remove older outputs of the same name, once the job has succeeded."),
 )
 
 PRINTING: tuple[click.Option, ...] = (
     option(
         "--format",
-        type=choice("jsonl", "proto-json", "pretty", "table", "text", "raw"),
+        type=choice("jsonl", "json", "proto-json", "pretty", "table", "text", "raw"),
         metavar="FORMAT",
         help="jsonl (the default in a pipe), pretty (on a terminal), table, proto-json, "
         "text (protobuf's), or raw (a payload a line).",
     ),
+    option("--json", "as_jsonl", is_flag=True, help="The same as --format jsonl."),
     option("--full", is_flag=True, help="Cut nothing short in pretty and table."),
     option("--unwrap", is_flag=True, help="Print a list of one as its value in jsonl."),
 )
+
+FIRST = click.option("-n", "first", type=COUNT, help="Give only the first N results. --take limits what is read.")
 
 TEXT_ENCODING = click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. The default is UTF-8.")
 

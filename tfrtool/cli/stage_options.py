@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from tfrtool.cli.options import COUNT, FEATURE, NAMES, N, Parsed, fraction, pairs, whole
+from tfrtool.cli.options import COUNT, FEATURE, NAMES, N, Parsed, fraction, pairs, split_names, whole
 from tfrtool.dataset import Dataset
 from tfrtool.errors import UsageError
 
@@ -68,10 +68,11 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def _sort(data: Dataset, step: Step) -> Dataset:
-    name, _, direction = step.value.rpartition(":")
-    if name and direction.lower() in ("asc", "desc"):
-        return data.sort_by(name, descending=direction.lower() == "desc")
-    return data.sort_by(step.value)
+    for key in reversed(step.value):  # Sorting is stable, so the last sort gives the first key.
+        name, _, direction = key.rpartition(":")
+        has_direction = name and direction.lower() in ("asc", "desc")
+        data = data.sort_by(name, descending=direction.lower() == "desc") if has_direction else data.sort_by(key)
+    return data
 
 
 def _rounds(text: str) -> int:
@@ -137,7 +138,9 @@ STAGES: Sequence[StageOption] = (
     StageOption("--sample-n", COUNT, lambda d, s: d.sample_n(s.value), "Keep N at random, in their order."),
     StageOption("--unique", None, lambda d, s: d.unique(), "Keep the first of each content."),
     StageOption("--unique-by", FEATURE, lambda d, s: d.unique(s.value), "Keep the first of each value of a feature."),
-    StageOption("--sort-by", Parsed("FEATURE[:desc]", str), _sort, "Sort, keeping the order of equals."),
+    StageOption(
+        "--sort-by", Parsed("A[:desc],B", split_names), _sort, "Sort by A, then by B. Equals keep their order."
+    ),
     StageOption(
         "--shuffle-buffer", N, lambda d, s: d.shuffle(s.value), "Shuffle through a buffer of N, as tf.data does."
     ),

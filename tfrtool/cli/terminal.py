@@ -30,11 +30,27 @@ def screen_width() -> int:
     return get_terminal_size().columns
 
 
+def wrapped(text: str, descriptor: int) -> str:
+    """On a terminal, with lines that end between words."""
+    if not os.isatty(descriptor):
+        return text
+    from textwrap import TextWrapper
+
+    width = os.get_terminal_size(descriptor).columns or screen_width()
+    wrapper = TextWrapper(width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, text.split("\n")))
+
+
 def say(sort: str, message: str) -> None:
-    label = click.style(f"{sort}:", _COLOURS[sort], bold=True) if has_colour(2) else f"{sort}:"
+    text, label = wrapped(f"tfrtool: {sort}: {printable(redacted(message))}", 2), f"{sort}:"
+    text = text.replace(label, click.style(label, _COLOURS[sort], bold=True), 1) if has_colour(2) else text
     if sys.stderr:
         with suppress(OSError):
-            print(f"tfrtool: {label} {printable(redacted(message))}", file=sys.stderr, flush=True)
+            print(text, file=sys.stderr, flush=True)
+
+
+def report_prose(text: str) -> None:
+    report(wrapped(text, 1))
 
 
 def report(text: str) -> None:

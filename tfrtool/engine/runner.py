@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import cache, cached_property, partial, reduce
+from functools import cached_property, partial, reduce
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tfrtool.engine import trip
@@ -35,7 +36,13 @@ class Run:
         repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
         self.reading = plan.source.open(job, repeated, lossy)
         if sent := [stage for stage in self.stages if stage.in_workers]:
-            list(self._in_workers(trip.prepare, [sent]))
+            from tfrtool.job.workers import can_start
+
+            if can_start():
+                list(self._in_workers(trip.prepare, [sent]))
+            else:
+                job.note("no worker process can start from here, so functions run in this one")
+                self.stages = tuple(stage.but(in_workers=False) for stage in self.stages)
 
     def chunks(self, epoch: int = 0) -> Generator[Chunk]:
         return self.stream(len(self.stages), epoch)
@@ -47,13 +54,15 @@ class Run:
 
     def conclude(self) -> None:
         self.reading.conclude()
-        source_names = cache(self.reading.names)
-
-        def names_before(index: int) -> set[str]:
-            return reduce(lambda names, stage: stage.names_after(names), self.stages[:index], source_names())
-
         for index, stage in enumerate(self.stages):
-            stage.conclude(self.logs[index], partial(names_before, index), self.job)
+            stage.conclude(self.logs[index], partial(self._names_before, index), self.job)
+
+    @cached_property
+    def _source_names(self) -> set[str]:
+        return self.reading.names()
+
+    def _names_before(self, index: int) -> set[str]:
+        return reduce(lambda names, stage: stage.names_after(names), self.stages[:index], self._source_names)
 
     def stream(self, end: int, epoch: int, quiet: bool = False) -> Generator[Chunk]:
         """The output of the first `end` stages."""
@@ -68,7 +77,12 @@ class Run:
             if stages[0].mode is Mode.RECORD:
                 yield from self.through(stages, self.logs[start:end], chunks, quiet)
             else:
-                yield from filter(len, stages[0].stream(_Feed(self, start, stages[0], epoch, chunks)))
+                results = filter(len, stages[0].stream(_Feed(self, start, stages[0], epoch, chunks)))
+                for chunk in islice(results, int(stages[0].mode is Mode.EXCHANGE)):
+                    # It has seen all its input, so a misspelt name need not wait behind a wrong result.
+                    stages[0].check_names(self.logs[start], partial(self._names_before, start))
+                    yield chunk
+                yield from results
 
     def _bound(self, stage: Stage, epoch: int) -> Stage:
         seed = self.job.options.seed if stage.seed is None else stage.seed

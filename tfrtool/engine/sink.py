@@ -17,6 +17,7 @@ from tfrtool.job import Job
 from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import HEADER, Rows
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.diagnosis import BROKEN_OFF
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import natural_order, split_compression
 from tfrtool.records.staging import Staging, identity_of, is_direct
@@ -204,6 +205,8 @@ class Sink:
         return [Written(f.target.path, f.records, None if f.part is None else names[f.part]) for f in files]
 
     def commit(self, written: list[Written]) -> list[Written]:
+        if self.job.why_not_in_place:
+            self.staging.protect([item.identity for item in self._inputs or ()], self.job.why_not_in_place)
         manifest = self.staging.create(self.output.manifest) if self.output.manifest else None
         if manifest:
             manifest.write(manifest_json(written, self._kept).encode())
@@ -239,7 +242,7 @@ class Sink:
             _File(self, path, self.output.compression_for(path), None)  # No input was opened, and none is this.
         for file in self.files:
             if file.target.file and (patient or select.select([], [file.target.file], [], 0.2)[1]):
-                file.writer.write(kernel.frame(Rows.of([bytes(64)]))[0][:HEADER])
+                file.writer.write(kernel.frame(Rows.of([bytes(BROKEN_OFF)]))[0][:HEADER])
                 if patient:
                     file.writer.flush()
 

@@ -137,6 +137,8 @@ class _Reader:
     def _misfit(self, chunk: Chunk, row: int, length: int, where: str) -> Exception:
         values, shape = counted(int(length), "value"), list(self.feature.shape or ())
         message = f"{self.name!r} has {values}{where}, which the shape {shape} can't hold"
+        if where and not length:
+            message += "; fill gaps before windowing, as with --set 'x = x if has(x) else 0.0', or give shape=None"
         return chunk.error(int(row), message, skippable=True)
 
     def _missing(self, chunk: Chunk, rows: Any) -> Exception:

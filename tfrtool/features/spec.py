@@ -14,7 +14,9 @@ from tfrtool.wording import nearest
 _SPELLINGS = {"float32": "float", "int": "int64", "string": "bytes", "str": "bytes"}
 
 
-def kind_named(name: str) -> str:
+def kind_named(name: Any) -> str:
+    """A type such as `np.int64` or `float` goes by its name."""
+    name = str(getattr(name, "__name__", name))
     kind = _SPELLINGS.get(name.strip().lower(), name.strip().lower())
     if kind not in KIND_NAMES[1:]:
         raise UsageError(f"a kind must be int64, float or bytes, not {name!r}")
@@ -68,7 +70,7 @@ def features_of(spec: Spec) -> dict[str, Feature]:
         return dict((file.from_json(spec) if isinstance(spec, Mapping) else file.read(os.fspath(spec))).features())
     features, known = {}, [field.name for field in fields(Feature)]
     for name, entry in spec.items():
-        arguments = {"kind": entry} if isinstance(entry, str) else entry
+        arguments = entry if isinstance(entry, Mapping | Feature) else {"kind": entry}
         if not isinstance(arguments, Feature):
             for key in {*arguments, "kind"} - (arguments.keys() & known):
                 problem = "has no kind" if key == "kind" else f"has an unknown key {key!r}{nearest(key, known)}"

@@ -53,13 +53,8 @@ def _scalar(value: Any) -> Any:
             (number,) = numbers = values_of(value.tensor)
         except ValueError:
             return None
-        return (
-            None
-            if numbers.dtype == object
-            else _float(float(number), numbers.itemsize < 8)
-            if numbers.dtype.kind == "f"
-            else int(number)
-        )
+        if numbers.dtype != object:
+            return _float(float(number), numbers.itemsize < 8) if numbers.dtype.kind == "f" else int(number)
     return None
 
 
@@ -99,9 +94,10 @@ def _example_list(payload: bytes) -> dict[str, Any] | None:
         return None
     shown: dict[str, Any] = {"context": {}, "examples": []}
     for field, line in zip(fields, kernel.to_json(frames, Payload.EXAMPLE, PLAIN)[0], strict=True):
-        shown["examples"].append(json.loads(line)) if field.field_number == 1 else shown["context"].update(
-            json.loads(line)
-        )
+        if field.field_number == 1:
+            shown["examples"].append(json.loads(line))
+        else:
+            shown["context"].update(json.loads(line))
     return shown
 
 
@@ -111,6 +107,15 @@ def recognised(payload: bytes) -> dict[str, Any] | None:
 
 def _is_text(data: bytes) -> bool:
     return data.decode(errors="replace").replace("\ufffd", "\0").isprintable()
+
+
+def _number(bits: int, wire_type: int) -> str:
+    """Those of fixed size are mostly floats, but nothing says so."""
+    if wire_type == _VARINT:
+        return str(bits)
+    size, code = (4, "<f") if wire_type == _FIXED32 else (8, "<d")
+    (value,) = struct.unpack(code, bits.to_bytes(size, "little"))
+    return f"0x{bits:0{2 * size}x}" + (f"  # {_float(value, size == 4)}" if 1e-12 < abs(value) < 1e15 else "")
 
 
 def _tree(fields: list[Any], depth: int) -> Iterator[str]:
@@ -124,13 +129,11 @@ def _tree(fields: list[Any], depth: int) -> Iterator[str]:
         elif field.wire_type == _BYTES:
             yield f'{indent}{field.field_number}: "{text_encoding.CEscape(data, _is_text(data))}"'
         else:
-            yield f"{indent}{field.field_number}: " + {_FIXED32: "0x{:08x}", _FIXED64: "0x{:016x}"}.get(
-                field.wire_type, "{}"
-            ).format(data)
+            yield f"{indent}{field.field_number}: {_number(data, field.wire_type)}"
 
 
 def field_tree(payload: bytes) -> list[str] | None:
-    """As `protoc --decode_raw` prints it, but printable text is never taken for a message."""
+    """As `protoc --decode_raw` prints it, but with likely floats, and printable text is never a message."""
     fields = None if _is_text(payload) else _fields(payload)
     return fields and list(_tree(fields, 0))
 

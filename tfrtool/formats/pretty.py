@@ -65,6 +65,7 @@ class View(NamedTuple):
     colour: bool
     full: bool
     named: Named | None
+    key: str | None = None
 
     def _records(self, chunk: Chunk) -> list[Record]:
         """With `--type raw`, a payload is only its bytes."""
@@ -84,11 +85,12 @@ class View(NamedTuple):
     def table(self, chunk: Chunk) -> list[str]:
         """One table, as the text of the chunk's first record. Columns that don't fit are named below it."""
         records, room = self._records(chunk), None if self.full else _CELL
-        columns = [("#", "", [Text(str(chunk.place(row).record), "dim") for row in range(len(records))])]
+        numbers = [Text(str(chunk.place(row).record), "dim") for row in range(len(records))]
+        columns = [("#", "", numbers)] if self.key is None else []
         if any(record.raw is not None for record in records):
             wide = None if self.full else self.width - 12
             columns.append(("payload", "raw", [Text() if r.raw is None else show_bytes(r.raw, wide) for r in records]))
-        for name in sorted({name for record in records for name in record.features}):
+        for name in sorted({name for record in records for name in record.features}, key=lambda n: (n != self.key, n)):
             found = [record.features.get(name) for record in records]
             cells = [show_values(feature, room) if feature else Text() for feature in found]
             columns.append((one_line(name), kinds_of(filter(None, found)), cells))

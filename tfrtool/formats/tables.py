@@ -13,17 +13,25 @@ def clipped(text: str, width: int) -> str:
 
 
 def table(titles: Sequence[str], rows: Sequence[Sequence[str]], width: int | None = None) -> str:
-    """A title that starts with `>` aligns its column right. Only the last column is cut to fit a `width`."""
+    """A title that starts with `>` aligns its column right.
+
+    To fit a `width`, the last column is cut, and a long cell of the first gets a line of its own.
+    """
     lines = [[title.removeprefix(">") for title in titles], *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if width:
+        room = width - sum(widths[1:-1]) - min(widths[-1], 12) - 2 * (len(widths) - 1)
+        widths[0] = max((size for line in lines if (size := cell_len(line[0])) <= room), default=0)
     texts = []
     for line in lines:
+        if cell_len(line[0]) > widths[0]:
+            texts.append(line[0])
+            line[0] = ""
         spaces = [" " * (room - cell_len(cell)) for cell, room in zip(line, widths, strict=True)]
         cells = [s + c if t.startswith(">") else c + s for c, s, t in zip(line, spaces, titles, strict=True)]
         start = "".join(cell + "  " for cell in cells[:-1])
-        texts.append(
-            (start + (clipped(cells[-1].rstrip(), max(12, width - cell_len(start))) if width else cells[-1])).rstrip()
-        )
+        last = clipped(cells[-1].rstrip(), max(4, width - cell_len(start))) if width else cells[-1]
+        texts.append((start + last).rstrip())
     return "\n".join(texts)
 
 

@@ -71,6 +71,7 @@ class Job:
         self.paths: list[str] = []  # The inputs, by the number that records' origins hold.
         self.skipped_records = self.skipped_bytes = 0
         self.first_skipped = ""
+        self.why_not_in_place = ""  # Set by a stage that doubts its result: then no input is replaced by it.
         self.cleanup = ExitStack()  # Runs once the threads have stopped.
         self._said: set[Hashable] = set()
 

@@ -18,6 +18,9 @@ from tfrtool.wording import counted
 # Past this, a CRC that seems to point at one bit is too likely to do so by chance.
 LARGEST_MENDED = 1 << 22
 
+# A job that fails ends its stream with the header of a record this long.
+BROKEN_OFF = 0xDEAD
+
 _REPAIR = "`tfrtool repair` keeps the sound records"
 _ZEROS = Verdict("zero-filled", f"zeros stand where data should, as after a crash or an unfinished download; {_REPAIR}")
 _NEWLINES = Verdict("newline-conversion", "LF was turned into CRLF in a transfer as text; copy it again as binary")
@@ -108,6 +111,8 @@ def _zeros(e: Evidence) -> Verdict | None:
 def _cut(e: Evidence) -> Verdict | None:
     if not e.final or len(e.data) >= (e.size or HEADER):
         return None
+    if (len(e.data), e.size) == (HEADER, BROKEN_OFF + OVERHEAD):
+        return Verdict("cut", "the stream is cut short, as the command that wrote it failed; see that one's error")
     missing = counted((e.size or OVERHEAD) - len(e.data), "byte")
     what = f"{'' if e.size else 'at least '}{missing} of this record missing"
     return Verdict("cut", f"the file is cut short, with {what}; copy it again, or {_REPAIR}")

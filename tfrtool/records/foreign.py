@@ -80,6 +80,8 @@ def image_format(data: bytes) -> str | None:
 
 def recognise(head: bytes, path: str) -> Verdict | None:
     """`head` is the file's first few hundred bytes, after any inflating."""
+    if path == "-" and head.startswith(b'{"'):
+        return Verdict("text", "it is JSON text; give `-o -` to a tfrtool command before this one, or use `from-json`")
     for cause, signature, message in _SIGNATURES:
         if re.match(signature, head, re.DOTALL):
             return Verdict(cause, message)

@@ -15,7 +15,7 @@ from tfrtool.records.reader import Reader
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _MAGIC = {"gzip": rb"\x1f\x8b\x08", "zlib": rb"\x78[\x01\x5e\x9c\xda]"}
-_PIECE, _MOST_OUT = 1 << 17, 1 << 20
+_FIRST_PIECE, _PIECE, _MOST_OUT = 1 << 12, 1 << 17, 1 << 20
 
 
 def claimed_length(head: Buffer) -> int | None:
@@ -111,8 +111,11 @@ class _Member:
         self.recent: deque[memoryview] = deque(maxlen=3)
 
     def inflate(self) -> Generator[bytes, None, Fault | None]:
-        fault = yield from self._attempt(careful=not self.reader.seekable)
-        if fault and fault.reason == "corrupt" and self.reader.seekable:
+        # isal forgets a gzip header's flags between calls, so it gets the header whole. It ignores reserved flags.
+        head = self.reader.peek(_FIRST_PIECE) if self.reader.seekable else b""
+        is_quick = bool(head) and not (self.compression == "gzip" and head[3:4] > b"\x1f")
+        fault = yield from self._attempt(careful=not is_quick)
+        if fault and is_quick and (fault.reason == "corrupt" or not self.given):
             self.reader.seek(self.start)
             self.recent.clear()
             fault = yield from self._attempt(careful=True)
@@ -123,7 +126,7 @@ class _Member:
 
     def _attempt(self, careful: bool) -> Generator[bytes, None, Fault | None]:
         state, failure = _inflater(self.compression, careful)
-        made, size = 0, 1 << 12
+        made, size = 0, _FIRST_PIECE
         data: Buffer = b""
         out, fault = b"", None
         while not state.eof and not fault:

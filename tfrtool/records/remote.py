@@ -6,6 +6,7 @@ import datetime
 import errno
 import io
 import os
+import string
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
 from typing import Any, BinaryIO, TypeVar
+from urllib.parse import quote
 
 from tfrtool.errors import UsageError
 from tfrtool.job.threads import in_order
@@ -151,7 +153,9 @@ class Remote(Storage):
     def _key(self, url: str) -> str:
         import fsspec
 
-        return url if self._is_web else str(fsspec.core.strip_protocol(url.partition("::")[0]))
+        if self._is_web:  # What is quoted already stays as it is, or a signature would no longer hold.
+            return quote(url, safe=string.punctuation)
+        return str(fsspec.core.strip_protocol(url.partition("::")[0]))
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return in_order(lambda item: _pool().submit(work, item), items, 2 * REQUESTS)
@@ -207,7 +211,7 @@ class Remote(Storage):
 
     def _found(self, url: str, listing: dict[str, Any]) -> Iterator[tuple[str, Facts | None]]:
         """Under names that start as the user's did."""
-        start = url.rstrip("/").removesuffix(self._key(url).rstrip("/"))
+        start = "" if self._is_web else url.rstrip("/").removesuffix(self._key(url).rstrip("/"))
         for key, info in listing.items():
             facts = Facts(True) if key.endswith("/") else _facts(info, f"{self._system.protocol}/{key}")
             yield start + key, None if self._is_web and not facts.is_folder else facts
@@ -243,6 +247,8 @@ class Remote(Storage):
                 raise
             if not (is_whole and len(data) == end) and self._has_changed(url, facts):
                 return None
+            if len(data) == facts.size:  # A server without ranges sends all.
+                return data[start:end]
             if len(data) != end - start:
                 raise OSError(errno.EIO, f"asked for {end - start:,} bytes and got {len(data):,}")
             return data
@@ -303,14 +309,22 @@ class Remote(Storage):
         super().sweep(folder, prefix)
 
 
+def _web_options() -> dict[str, Any]:
+    """aiohttp would end any download after five minutes, and ignore HTTPS_PROXY."""
+    from aiohttp import ClientTimeout
+
+    timeout = ClientTimeout(total=None, sock_connect=30, sock_read=300)
+    return {"encoded": True, "client_kwargs": {"timeout": timeout, "trust_env": True}}
+
+
 @cache
 def _remote(start: str) -> Remote:
     scheme = start.partition(":")[0].lower()
     try:
         import fsspec
 
-        # A cached listing would hide a change. The web's options would go to its requests, so it gets none.
-        options = {} if scheme in ("http", "https") else {"use_listings_cache": False}
+        # A cached listing would hide a change.
+        options = _web_options() if scheme in ("http", "https") else {"use_listings_cache": False}
         return Remote(fsspec.core.url_to_fs(start, **options)[0], scheme)
     except ImportError as error:
         how = (
@@ -321,6 +335,11 @@ def _remote(start: str) -> Remote:
         raise UsageError(f"{scheme}:// URLs need another package; {how}") from None
     except Exception as error:
         raise UsageError(f"can't use {scheme}:// URLs: {_cause(error)}") from None
+
+
+if hasattr(os, "register_at_fork"):  # A child has none of the threads that these run on.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_remote.cache_clear)
 
 
 def remote_for(url: str) -> Remote:

@@ -110,7 +110,9 @@ class Staging:
         if (self._why_not_in_place or is_direct(path)) and identity_of(path) in self._inputs:
             if is_direct(path):
                 raise UsageError("the output is redirected into an input; name it with -o instead")
-            raise UsageError(f"{path} is an input, which {self._why_not_in_place} may not replace")
+            raise UsageError(
+                f"{path} is an input, which {self._why_not_in_place} may not replace; write to another name"
+            )
 
     def create(self, path: str, provisional: bool = False) -> Target:
         """With `provisional`, the path only gives the folder, and a name for messages."""

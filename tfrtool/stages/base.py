@@ -160,11 +160,19 @@ class Stage:
 
     def conclude(self, log: Log, other_names: Callable[[], set[str]], job: Job) -> None:
         """Called at the end, before any output is committed. `other_names` looks past the records it saw."""
-        for name in self.needs if log.elements else ():
-            if name not in log.names and name not in (names := log.names | other_names()):
-                raise Error(f"{self.label}: no record has a feature {name!r}{nearest(name, names)}")
+        self.check_names(log, other_names)
         for message in log.last_words.values():
             job.warn(message)
+
+    def check_names(self, log: Log, other_names: Callable[[], set[str]]) -> None:
+        for name in self.needs if log.elements else ():
+            if name not in log.names and name not in (names := log.names | other_names()):
+                raise Error(f"{self.label}: no record has a feature {name!r}{self.advice(name, names)}")
+
+    def advice(self, missing: str, names: set[str]) -> str:
+        if "," in missing and names.issuperset(missing.split(",")):
+            return """; it takes one, which --set can make, as in 'key = str(a) + "/" + str(b)'"""
+        return nearest(missing, names)
 
 
 def at_least(least: int, what: str, value: int) -> int:

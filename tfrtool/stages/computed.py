@@ -1,23 +1,22 @@
 """Stages that run an expression: to filter, or to set a feature."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 
-from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, kind_of, validity
 from tfrtool.features.expression.evaluation import Evaluation
 from tfrtool.features.expression.functions import check_pattern
 from tfrtool.features.expression.syntax import Expression
 from tfrtool.features.expression.values import RowError
-from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Shape, Stage
 from tfrtool.stages.columns import arrays_of, with_arrays
 from tfrtool.stages.join import joined, require_flat
+from tfrtool.wording import nearest
 
 
 class _Computed(Stage):
@@ -39,18 +38,18 @@ class _Computed(Stage):
             if name not in arrays or arrays[name].null_count == len(records):
                 arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[log.kinds[name][0]]))
         try:
-            yield Evaluation(arrays, len(records))
+            yield Evaluation(arrays, len(records), log.notes)
         except RowError as error:
             raise records.error(error.row, f"{self.label}: {error.message}") from None
 
-    def conclude(self, log: Log, other_names: Callable[[], set[str]], job: Job) -> None:
-        try:
-            super().conclude(log, other_names, job)
-        except Error as error:
-            for name in sorted(log.names):
-                if not name.isidentifier() and name in self.label and f"`{name}`" not in self.label:
-                    raise Error(f"{self.label}: put the name in backticks, as in `{name}`") from error
-            raise
+    def advice(self, missing: str, names: set[str]) -> str:
+        for name in sorted(names):
+            if not name.isidentifier() and name in self.label and f"`{name}`" not in self.label:
+                return f"; put the name in backticks, as in `{name}`"
+        compared = (side for node in ast.walk(self.tree) if isinstance(node, ast.Compare) for side in node.comparators)
+        if any(isinstance(side, ast.Name) and side.id == missing for side in compared):
+            return f'; text goes in quotes, as in "{missing}"{nearest(missing, names)}'
+        return nearest(missing, names)
 
 
 class Where(_Computed):

@@ -28,6 +28,7 @@ class Style(NamedTuple):
     width: int = 100
     colour: bool = False
     proto: str | None = None  # The message type to show payloads as.
+    key: str | None = None  # A table's first column, in place of the records' numbers.
 
     def named(self) -> Named | None:
         if self.proto is None:
@@ -49,7 +50,8 @@ class Style(NamedTuple):
 
 def _note_oddities(chunk: Chunk, log: Log, raw: int, unknown: int) -> None:
     if raw >= 0 and chunk.payload != Payload.RAW:
-        log.notes["raw"] = f"{chunk.place(raw)} is no Example or SequenceExample; such records print as they are"
+        advice = "such records print as they are, unless --proto names their message"
+        log.notes["raw"] = f"{chunk.place(raw)} is no Example or SequenceExample; {advice}"
     if unknown >= 0:
         log.notes["unknown"] = (
             f"{chunk.place(unknown)} has fields that are not shown, as its type doesn't define them; "
@@ -176,7 +178,7 @@ class Pages(Stage):
             return partial(render, named=self.named)
         from tfrtool.formats.pretty import View
 
-        view = View(self.style.width, self.style.colour, self.style.full, self.named)
+        view = View(self.style.width, self.style.colour, self.style.full, self.named, self.style.key)
         return view.table if self.style.format == "table" else view.blocks
 
     def stream(self, feed: Feed) -> Iterator[Chunk]:

@@ -23,8 +23,9 @@ class Select(Stage):
 
     one_for_one = narrows = True
 
-    def __init__(self, patterns: Iterable[str], keep: bool) -> None:
-        self.patterns, self.keep = Patterns(patterns), keep
+    def __init__(self, patterns: Iterable[str | Iterable[str]], keep: bool) -> None:
+        names = [name for given in patterns for name in ([given] if isinstance(given, str) else given)]
+        self.patterns, self.keep = Patterns(names), keep
         self.verb = "select" if keep else "drop"
         self.label = f"{self.verb} {self.patterns}"
         if not self.patterns.patterns:
@@ -47,6 +48,8 @@ class Select(Stage):
                 names = log.names | other_names()
                 if not self.patterns.matches(pattern, names):
                     job.warn(f"{self.verb}: no feature matches {pattern!r}{nearest(pattern, names)}")
+                    if self.keep:
+                        job.why_not_in_place = f"a --select of the unknown {pattern!r}"
 
 
 class Rename(Stage):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -23,7 +23,7 @@ from tfrtool.stages.convert import Convert
 from tfrtool.stages.recut import recut
 from tfrtool.stages.surveying import survey_of
 
-PIECE_BYTES, PIECES_IN_A_ROW_GROUP = 1 << 22, 16
+PIECE_BYTES = 1 << 22
 
 
 def _type_of(tally: Tally) -> Any:
@@ -49,6 +49,21 @@ def _batch(keys: list[Key], schema: Any, chunk: Chunk) -> Any:
         # The survey has checked that text is UTF-8.
         arrays.append(array.view(type_) if columns[0].kind else array.cast(type_))
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _cuts(columns: int) -> tuple[int, int]:
+    """The most rows in a piece, and the pieces in a row group.
+
+    A missing feature takes room in a table, which limits the cells. Each column has a cost in each piece, so wide
+    ones get more cells.
+    """
+    rows = max((1 << 18) // columns, min(512, (1 << 21) // columns))
+    return rows, min(16, (1 << 23) // (rows * columns))
+
+
+def _row_groups(batches: Iterator[Any], count: int) -> Generator[Any]:
+    while group := list(islice(batches, count)):
+        yield pa.Table.from_batches(group)
 
 
 class _Pending(io.RawIOBase):
@@ -83,22 +98,19 @@ class ToParquet(Stage):
             raise Error("the records have no features, and Parquet can't hold rows without columns")
         keys = sorted(survey.features)
         schema = pa.schema([(survey.title(key), _type_of(survey.column(key))) for key in keys])
-        # A missing feature takes no room in a record, but some in a table.
-        pieces = recut(second, PIECE_BYTES, max(1, (1 << 18) // max(1, len(schema))))
+        if not keys:
+            feed.job.warn("there are no records, so the file has no columns, and some readers refuse that")
+        piece_rows, group_pieces = _cuts(max(1, len(keys)))
+        pieces = recut(second, PIECE_BYTES, piece_rows)
         batches = (chunk.made for chunk in feed.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True))
         # Floats seldom repeat enough to pay for a dictionary.
         repeating = [_leaf(field) for field, key in zip(schema, keys, strict=True) if survey.column(key).kind != FLOAT]
         pending = _Pending()
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
-        with pq.ParquetWriter(
-            pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating
-        ) as writer:
-            # The next row group is made while this one is written.
-            groups = Ahead(
-                (pa.Table.from_batches(g) for g in iter(lambda: list(islice(batches, PIECES_IN_A_ROW_GROUP)), [])), 1
-            )
-            with closing(groups):
-                for table in groups:
-                    writer.write_table(table)
-                    yield pending.chunk()
+        writer = pq.ParquetWriter(pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating)
+        # The next row group is made while this one is written.
+        with writer, closing(Ahead(_row_groups(batches, group_pieces), 1)) as groups:
+            for table in groups:
+                writer.write_table(table)
+                yield pending.chunk()
         yield pending.chunk()

@@ -71,9 +71,8 @@ class _Runs:
         for element, key in zip(starts, fresh, strict=True):
             if key in self.seen:
                 place, name = chunk.slice(int(element), len(chunk)).place(0), self.stage.key.name
-                self.job.warn(
-                    f"{place}: a value of {name!r} comes back; to keep its records together, add --sort-by {name}"
-                )
+                advice = f"to keep its records together, use --sort-by {name}, with any other keys after a comma"
+                self.job.warn(f"{place}: a value of {name!r} comes back; {advice}")
                 break
             self.seen.add(key)
         self.seen = None

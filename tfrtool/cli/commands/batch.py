@@ -2,7 +2,7 @@ import click
 
 from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.joining import Joining, joining_options
-from tfrtool.cli.options import FEATURE, NAMES, N, Parsed, whole
+from tfrtool.cli.options import FEATURE, FIRST, NAMES, N, Parsed, whole
 from tfrtool.errors import UsageError
 
 _NUMBERS = Parsed("N,N,...", lambda text: [whole(number) for number in text.split(",") if number.strip()])
@@ -18,6 +18,7 @@ _LENGTH = Parsed("longest|LENGTH", lambda text: "longest" if text.lower() == "lo
 @click.option("--boundaries", type=_NUMBERS, help="The lengths at which a new bucket starts.")
 @click.option("--sizes", type=_NUMBERS, help="Records in a batch, for each bucket: one more than the boundaries.")
 @click.option("--pad-to-boundary", is_flag=True, help="Pad to the bucket's boundary minus 1.")
+@FIRST
 @joining_options
 def batch(
     request: Request,
@@ -29,6 +30,7 @@ def batch(
     boundaries: list[int] | None,
     sizes: list[int] | None,
     pad_to_boundary: bool,
+    first: int | None,
     joining: Joining,
 ) -> None:
     """Make a record of each batch of records, padded or bucketed.
@@ -61,4 +63,4 @@ def batch(
         data = data.padded_batch(size, length, value=pad_value, features=features, drop_remainder=drop)
     else:
         data = data.batch(size, drop_remainder=drop)
-    request.show(joining.of(data))
+    request.show(joining.of(data), first=first)

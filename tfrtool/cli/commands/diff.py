@@ -19,7 +19,7 @@ from tfrtool.wording import counted, listed, one_line
 if TYPE_CHECKING:
     from tfrtool.engine.comparing import Comparison, Instance
 
-_ROOM = 90
+_ROOM = 72
 
 
 def _features(record: Chunk) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import click
 
 from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.joining import Joining, joining_options
-from tfrtool.cli.options import FEATURE, NAMES, N
+from tfrtool.cli.options import FEATURE, FIRST, NAMES, N
 from tfrtool.errors import UsageError
 
 
@@ -16,9 +16,16 @@ from tfrtool.errors import UsageError
 @click.option("--min", type=NAMES, multiple=True, help="Their least values.")
 @click.option("--max", type=NAMES, multiple=True, help="Their greatest values.")
 @click.option("--size", type=N, help="Give a group whenever a key has N records, as tf.data's group_by_window.")
+@FIRST
 @joining_options
 def group(
-    request: Request, by: str, count: bool, size: int | None, joining: Joining, **measures: tuple[list[str], ...]
+    request: Request,
+    by: str,
+    count: bool,
+    size: int | None,
+    first: int | None,
+    joining: Joining,
+    **measures: tuple[list[str], ...],
 ) -> None:
     """Count, sum or collect the records of each key.
 
@@ -33,9 +40,10 @@ def group(
     if request.drop_remainder and size is None:
         raise UsageError("--drop-remainder needs --size")
     if not (count or any(measures.values())):
-        request.show(joining.of(request.data().group_by(by, size, drop_remainder=request.drop_remainder)))
+        groups = request.data().group_by(by, size, drop_remainder=request.drop_remainder)
+        request.show(joining.of(groups), first=first)
     elif size is not None or joining.is_asked:
         raise UsageError("--size, --as and --context are for groups of records, not for counts and measures")
     else:
         asked = {measure: list(chain.from_iterable(names)) for measure, names in measures.items()}
-        request.show(request.data().aggregate(by, count=count, **asked))
+        request.show(request.data().aggregate(by, count=count, **asked), first=first, key=by)

@@ -1,9 +1,10 @@
 import json
+from functools import partial
 
 import click
 
 from tfrtool.cli.command import Request, Takes, command
-from tfrtool.cli.terminal import report, say
+from tfrtool.cli.terminal import report, report_prose, say
 from tfrtool.engine import repairing
 from tfrtool.engine.files import Files
 from tfrtool.errors import UsageError
@@ -31,7 +32,7 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
     lost = []
 
     def tell(text: str) -> None:
-        request.reporter.aside(*((say, "note") if is_stream else (report,)), text)
+        request.reporter.aside(partial(say, "note") if is_stream else report if as_json else report_prose, text)
 
     def on_loss(damage: Damage) -> None:
         place = damage.place
@@ -44,11 +45,10 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
     options = request.data().plan.options._replace(fix_bits=fix_bits)
     with request.reporter.watch(prints_data=is_stream):
         kept, corrected = repairing.repair(Files(request.inputs), request.output_at(request.output), options, on_loss)
+    if not fix_bits and any(loss["cause"] == "bit-flip" for loss in lost):
+        request.reporter.note("--fix-bits would correct the records with one flipped bit")
     if as_json:
         tell(json.dumps({"kept": kept, "corrected": corrected, "lost": lost}))
     else:
-        tell(
-            f"kept {counted(kept, 'record')}"
-            + f", {corrected:,} of them corrected" * bool(corrected)
-            + f"; lost {counted(len(lost), 'range')}"
-        )
+        mended = f", {corrected:,} of them corrected" if corrected else ""
+        tell(f"kept {counted(kept, 'record')}{mended}; lost {counted(len(lost), 'range')}")

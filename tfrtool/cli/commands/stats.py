@@ -1,14 +1,18 @@
+import json
 import os
 
 import click
 
 from tfrtool.cli.command import Request, Takes, command
-from tfrtool.cli.terminal import report, report_json, screen_width
+from tfrtool.cli.options import REPORT_PATH
+from tfrtool.cli.terminal import screen_width
+from tfrtool.records.names import extension
 
 
 @command(Takes.STAGES | Takes.CLUSTER)
 @click.option("--json", "as_json", is_flag=True, help="Give all the figures as JSON, with quantiles and histograms.")
-def stats(request: Request, as_json: bool) -> None:
+@click.option("-o", "--output", type=REPORT_PATH, help="Write it to this file, as JSON if the name ends in .json.")
+def stats(request: Request, as_json: bool, output: str | None) -> None:
     """Show how each feature's values are spread.
 
     It takes one pass and bounded memory. For a feature with very many different values, the quantiles, distinct
@@ -24,7 +28,8 @@ def stats(request: Request, as_json: bool) -> None:
     plan = request.data().records("stats").plan
     with request.running(plan):
         found = statistics_of(plan)
-    if as_json:
-        report_json(found.as_json())
+    is_screen = output in (None, "-") and os.isatty(1)
+    if as_json or extension(output or "") == ".json":
+        request.save(output, json.dumps(found.as_json(), indent=2 if is_screen else None) + "\n")
     else:
-        report(statistics_text(found, screen_width() if os.isatty(1) else None))
+        request.save(output, statistics_text(found, screen_width() if is_screen else None) + "\n")

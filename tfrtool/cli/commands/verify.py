@@ -7,7 +7,7 @@ from tfrtool.checks.payloads import PayloadChecks
 from tfrtool.checks.report import FileReport, Report
 from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH, choice
-from tfrtool.cli.terminal import report, report_json
+from tfrtool.cli.terminal import report_json, report_prose
 from tfrtool.engine import cluster
 from tfrtool.engine.output import COMPRESSIONS
 from tfrtool.errors import UsageError
@@ -82,7 +82,7 @@ def verify(
     def show(file: FileReport) -> None:
         if file.problems and not as_json:
             with suppress(BrokenPipeError):  # The exit code is still wanted.
-                request.reporter.aside(report, "\n".join(file.lines()))
+                request.reporter.aside(report_prose, "\n".join(file.lines()))
 
     options, check = request.data().plan.options, checks.check_files
     if cluster.is_asked(options):
@@ -92,5 +92,5 @@ def verify(
     with suppress(BrokenPipeError):
         if junit is not None:
             request.save(junit, found.as_junit())
-        report_json(found.as_json()) if as_json else report("\n".join([*found.set_lines(), found.summary()]))
+        report_json(found.as_json()) if as_json else report_prose("\n".join([*found.set_lines(), found.summary()]))
     return int(not found.ok)

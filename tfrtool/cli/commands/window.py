@@ -2,7 +2,7 @@ import click
 
 from tfrtool.cli.command import Request, Takes, command
 from tfrtool.cli.joining import Joining, joining_options
-from tfrtool.cli.options import FEATURE, N
+from tfrtool.cli.options import FEATURE, FIRST, N
 
 
 @command(Takes.PRINTING | Takes.REMAINDER | Takes.CLUSTER)
@@ -11,9 +11,17 @@ from tfrtool.cli.options import FEATURE, N
 @click.option("--stride", type=N, default=1, help="Take every Nth record within a window.")
 @click.option("--by", type=FEATURE, help="Start anew whenever this feature's value changes.")
 @click.option("--per-file", is_flag=True, help="Start anew at each file.")
+@FIRST
 @joining_options
 def window(
-    request: Request, size: int, shift: int | None, stride: int, by: str | None, per_file: bool, joining: Joining
+    request: Request,
+    size: int,
+    shift: int | None,
+    stride: int,
+    by: str | None,
+    per_file: bool,
+    first: int | None,
+    joining: Joining,
 ) -> None:
     """Make a record of each window of records, as tf.data does.
 
@@ -26,4 +34,4 @@ def window(
           --by user --context user -o windows.tfrecord
     """
     data = request.data().window(size, shift, stride, drop_remainder=request.drop_remainder, by=by, per_file=per_file)
-    request.show(joining.of(data, always=True))
+    request.show(joining.of(data, always=True), first=first)

@@ -13,6 +13,8 @@ def is_asked(options: Options) -> bool:
         return False
     if not find_spec("ray"):
         raise UsageError("--engine ray needs Ray; run `pip install 'tfrtool[ray]'`")
+    if (options.address or "").startswith("ray://"):
+        raise UsageError("Ray Client (ray://) can't stream a task's results; run on a node, with --address HEAD:6379")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if not options.address:  # Despite its name, this keeps a Ray that we start on loopback, on Linux too.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")

@@ -52,8 +52,8 @@ def _quoted(node: ast.expr) -> str:
 
 
 class Evaluation:
-    def __init__(self, arrays: Mapping[str, Any], count: int) -> None:
-        self.arrays, self.count = arrays, count
+    def __init__(self, arrays: Mapping[str, Any], count: int, notes: dict[str, str]) -> None:
+        self.arrays, self.count, self.notes = arrays, count, notes
 
     def mask(self, tree: ast.expr) -> Any:
         everyone = np.ones(self.count, bool)
@@ -145,6 +145,8 @@ class Evaluation:
                 return False
             among = flat(among)
             found, known = _in_list(left, among, active), left.valid & among.valid
+            if left.is_literal and not found.any() and _is_inside_text(left, among):
+                self.notes["in"] = f"`in` compares whole values; to look inside {among.text}, use contains()"
         return known & (found == isinstance(op, ast.In))
 
 
@@ -167,6 +169,12 @@ def _in_list(left: Value, among: Value, active: Any) -> Any:
     items = among.holding(among.array.flatten())
     pair = comparable(left.holding(left.array.take(rows)), items, np.zeros(len(rows), bool))
     return np.bincount(rows[mask_of(pc.equal(*pair))] if pair else rows[:0], minlength=len(active)) > 0
+
+
+def _is_inside_text(literal: Value, among: Value) -> bool:
+    if not literal.kind == among.kind == "bytes" or (lengths_of(among.array) > 1).any():
+        return False
+    return bool(pc.any(pc.match_substring(among.array.flatten(), literal.array[0].as_py())).as_py())
 
 
 def _either(chosen: Any, active: Any, body: Value, orelse: Value) -> Any:

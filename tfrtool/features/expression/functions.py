@@ -11,7 +11,18 @@ import pyarrow.compute as pc
 
 from tfrtool.errors import UsageError
 from tfrtool.features.arrow import lengths_of, lists
-from tfrtool.features.expression.values import RowError, Value, attempt, doubles, fail_at, flat, mask_of, only, scalar
+from tfrtool.features.expression.values import (
+    RowError,
+    Value,
+    attempt,
+    doubles,
+    fail_at,
+    flat,
+    mask_of,
+    only,
+    scalar,
+    whole_numbers,
+)
 from tfrtool.features.ragged import offsets_of
 
 _OVERFLOW = "the result doesn't fit in an int64"
@@ -107,7 +118,7 @@ def _as_text(array: Any) -> Any:
 
 def _to_int(array: Any) -> Any:
     if pa.types.is_large_binary(array.type):
-        array = pc.replace_substring_regex(pc.ascii_trim_whitespace(_as_text(array)), r"^\+", "")
+        return whole_numbers(pc.ascii_trim_whitespace(_as_text(array)))
     return (pc.trunc(array) if pa.types.is_floating(array.type) else array).cast(pa.int64())
 
 

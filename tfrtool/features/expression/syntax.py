@@ -14,28 +14,9 @@ MAX_DEPTH = 100
 FUNCTIONS = ("len", "has", "sum", "min", "max", "mean", "abs", "int", "float", "str")
 TEXT_TESTS = ("startswith", "endswith", "contains", "matches")
 
-_OPERATORS = (
-    ast.And
-    | ast.Or
-    | ast.Not
-    | ast.USub
-    | ast.UAdd
-    | ast.Add
-    | ast.Sub
-    | ast.Mult
-    | ast.Div
-    | ast.FloorDiv
-    | ast.Mod
-    | ast.Pow
-    | ast.Eq
-    | ast.NotEq
-    | ast.Lt
-    | ast.LtE
-    | ast.Gt
-    | ast.GtE
-    | ast.In
-    | ast.NotIn
-)
+_LOGIC = ast.And | ast.Or | ast.Not
+_ARITHMETIC = ast.USub | ast.UAdd | ast.Add | ast.Sub | ast.Mult | ast.Div | ast.FloorDiv | ast.Mod | ast.Pow
+_OPERATORS = _LOGIC | _ARITHMETIC | ast.Eq | ast.NotEq | ast.Lt | ast.LtE | ast.Gt | ast.GtE | ast.In | ast.NotIn
 _INSTEAD = {
     ast.BitAnd: "and",
     ast.BitOr: "or",
@@ -46,12 +27,15 @@ _INSTEAD = {
 }
 _STRING_OR_QUOTED_NAME = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]*)`"""
 _BACKTICKS = "a name with / or other signs in it goes in backticks, as in `image/class/label`"
+_SLIPS = {r"&&|\|\||![^=]": "use `and`, `or` and `not`", "[^=!<>]=[^=]": "to compare, use ==", "/": _BACKTICKS}
 
 
 class Expression:
     """`tree` has only the nodes that `evaluation` knows. A list of constants is one Constant with a tuple."""
 
     def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise UsageError("an expression is text, as in 'label == 1'; for a function, use map and return None")
         self.text = text
         self.reads: set[str] = set()
         self.needs: dict[str, None] = {}  # What it reads, in order, but for names that `has` asks about.
@@ -65,7 +49,7 @@ class Expression:
             cause = getattr(
                 error, "msg", "it is nested too deeply" if isinstance(error, RecursionError | MemoryError) else error
             )
-            hint = "to compare, use ==" if re.search("[^=!<>]=[^=]", source) else _BACKTICKS if "/" in source else ""
+            hint = next((hint for slip, hint in _SLIPS.items() if re.search(slip, source)), "")
             raise self._refusal(f"{cause}; {hint}" if hint else str(cause)) from None
         self.tree = self._checked(tree, 1)
         self.needs = {name: None for name in self.needs if name not in self._optional}

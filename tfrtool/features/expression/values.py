@@ -83,6 +83,13 @@ def attempt(function: Callable[..., Any], arrays: list[Any], active: Any, messag
         raise RowError(bisect_left(range(len(active) - 1), True, key=fails), message) from None
 
 
+def whole_numbers(texts: Any) -> Any:
+    """Decimal digits as int64. Arrow's cast refuses a plus sign, and reads 0xFFFFFFFFFFFFFFFF as -1."""
+    return pc.replace_substring_regex(pc.replace_substring_regex(texts, r"^\+(\d)", r"\1"), "[xX]", "?").cast(
+        pa.int64()
+    )
+
+
 def flat(value: Value) -> Value:
     """One list a record: a scalar as a list of one, and a feature list with its steps joined."""
     array = value.array

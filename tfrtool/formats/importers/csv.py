@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import reduce
@@ -30,6 +31,7 @@ from tfrtool.records.streams import Stream
 from tfrtool.wording import counted, listed, nearest
 
 _NONE: Container[str] = frozenset()
+_NUL = "\U0010ffff"  # No character, so it can stand in for one.
 _UNNAMED = "\0"  # Starts the name of a column that has none.
 
 
@@ -102,14 +104,19 @@ class CsvImporter(Importer):
 
         def on_bad_row(row: Any) -> str:
             if row.text.replace(delimiter, "").strip():
-                line = block.line + line_count(block.data[: block.data.find(utf8(f"\n{row.text}")) + 1])
+                found = re.search(rb"(?<![^\r\n])%s[\r\n]" % re.escape(utf8(row.text)), block.data)
+                line = block.line + line_count(block.data[: found.start() if found else 0])
                 bad_rows.append(f"{path}: line {line}: it has {counted(row.actual_columns, 'cell')}, not {len(names)}")
             return "skip" if len(bad_rows) < 2 or self._skips else "error"
 
+        # Arrow would drop a byte-order mark that starts a block, and older releases miss a quote just after a NUL.
+        has_nul = b"\0" in block.data and utf8(_NUL) not in block.data
+        data = b"\n" + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data
+        data = data.replace(b"\0", utf8(_NUL)) if has_nul else data
         try:
             table = pa.csv.read_csv(
-                pa.BufferReader(block.data),
-                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.data) + 1),
+                pa.BufferReader(data),
+                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
                 pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_bad_row),
                 pa.csv.ConvertOptions(
                     include_columns=wanted,
@@ -132,6 +139,8 @@ class CsvImporter(Importer):
             name: column.combine_chunks() if column.num_chunks != 1 else column.chunk(0)
             for name, column in zip(wanted, table.columns, strict=True)
         }
+        if has_nul:
+            columns = {name: pc.replace_substring(cells, _NUL, "\0") for name, cells in columns.items()}
         return _Table(columns, len(table), rows - len(table), bad_rows)
 
     def _tables(
@@ -215,9 +224,9 @@ class CsvImporter(Importer):
             is_text = not numbers or "text" in forms or ("array" in forms and not is_array)
             type_ = "bytes" if is_text else "float" if "float" in forms else "int64"
             if numbers and "text" in forms and not re.fullmatch(r"[\da-fA-F]{6,}", forms["text"]):
-                job.note(
-                    f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}; see --types and --skip-lines"
-                )
+                is_code = re.fullmatch(r"0\d+", forms["text"])
+                why = ", with its leading zero; see --types" if is_code else "; see --types and --skip-lines"
+                job.note(f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}{why}")
         elif type_ == "bytes":
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
         return Reading(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)

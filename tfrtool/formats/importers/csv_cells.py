@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.features.arrow import lengths_of, lists, validity
-from tfrtool.features.expression.values import RowError, attempt, mask_of, only
+from tfrtool.features.expression.values import RowError, attempt, mask_of, only, whole_numbers
 from tfrtool.features.ragged import offsets_of
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -53,8 +53,10 @@ def _trimmed(cells: Any, decimal: str = ".") -> Any:
     return only(cells, mask_of(pc.not_equal(cells, "")))
 
 
-def _to_int(cells: Any) -> Any:
-    return pc.utf8_ltrim(cells, "+").cast(pa.int64())
+def _has_any(cells: Any, letters: bytes) -> bool:
+    """Quick, and may say yes for a neighbouring cell."""
+    data = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    return any((data == letter).any() for letter in letters)
 
 
 def scalar_forms(cells: Any, decimal: str) -> Forms:
@@ -69,7 +71,7 @@ def scalar_forms(cells: Any, decimal: str) -> Forms:
         forms[form] = written[int(found.argmax())].as_py()
         if form == "int64" and pc.max(pc.binary_length(whole := rest.filter(found))).as_py() > 18:
             try:
-                attempt(_to_int, [whole], np.ones(len(whole), bool), "")
+                attempt(whole_numbers, [whole], np.ones(len(whole), bool), "")
             except RowError as error:
                 forms["text"] = whole[error.row].as_py()
         if found.all():
@@ -128,7 +130,7 @@ def unguarded_name(name: str) -> str:
 
 
 def _unguarded(cells: Any) -> Any:
-    if not (np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord("'")).any():
+    if not _has_any(cells, b"'"):
         return cells
     is_guarded = _matches(cells, "^" + _GUARDED) & ~_matches(cells, "^" + _PLAIN_NUMBER)
     return pc.if_else(is_guarded, pc.utf8_slice_codeunits(cells, 1), cells)
@@ -160,7 +162,7 @@ def _times(cells: Any, unit: str) -> Any:
 
 def _numbers(cells: Any, how: Reading) -> Any:
     """int64, or float64 that is yet to be narrowed."""
-    if how.decimal == "." and how.type in ("int64", "float"):
+    if how.decimal == "." and (how.type == "float" or (how.type == "int64" and not _has_any(cells, b"xX"))):
         with suppress(pa.ArrowInvalid):  # Most columns need no cleaning.
             return cells.cast(pa.int64() if how.type == "int64" else pa.float64())
     cleaned = _trimmed(cells, "." if how.type in UNITS else how.decimal)
@@ -168,14 +170,14 @@ def _numbers(cells: Any, how: Reading) -> Any:
 
     def convert(texts: Any) -> Any:
         if how.type == "int64":  # As in 3.0, from a program that had it as a float.
-            return _to_int(pc.replace_substring_regex(texts, r"\.0*$", ""))
+            return whole_numbers(pc.replace_substring_regex(texts, r"\.0*$", ""))
         return texts.cast(pa.float64()) if how.type == "float" else _times(texts, how.type)
 
     try:
         return attempt(convert, [cleaned], np.ones(len(cells), bool), "")
     except RowError as error:
         wanted = {"int64": "an int64", "float": "a float"}.get(how.type, "an ISO 8601 or epoch time")
-        raise RowError(error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}") from None
+        raise RowError(error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}; see --types") from None
 
 
 def values_of(cells: Any, how: Reading) -> Any:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,7 +29,13 @@ _types = pa.types
 
 
 def _is_list(type_: Any) -> bool:
-    return any(test(type_) for test in (_types.is_list, _types.is_large_list, _types.is_fixed_size_list))
+    return str(type_).startswith(("list<", "large_list<", "fixed_size_list<", "list_view<", "large_list_view<"))
+
+
+def _opened(stored: Any, job: Job) -> Any:
+    """In nanoseconds, which is Arrow's default, Spark's INT96 times would wrap around outside 1677 to 2262."""
+    checks = {"page_checksum_verification": job.options.verify, "coerce_int96_timestamp_unit": "us"}
+    return pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False, **checks)
 
 
 def _scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
@@ -110,7 +117,7 @@ class ParquetImporter(Importer):
         types: dict[str, tuple[Any, str]] = {}
         for stream in streams if len(streams) > 1 else ():
             with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:  # `frames` words these.
-                for field in pq.ParquetFile(stored).schema_arrow:
+                for field in _opened(stored, job).schema_arrow:
                     if (first := types.setdefault(field.name, (field.type, stream.path)))[0] != field.type:
                         job.warn(
                             f"{field.name!r} is {first[0]} in {first[1]} but {field.type} in {stream.path}", field.name
@@ -131,15 +138,20 @@ class ParquetImporter(Importer):
         start = 0
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            rows = max(1, min(8192, 4 * job.chunk_bytes * group.num_rows // max(1, group.total_byte_size)))
-            for batch in file.iter_batches(rows, [number], self.columns, use_threads=False):
+            batches = partial(file.iter_batches, row_groups=[number], columns=self.columns, use_threads=False)
+            # The stored size counts a dictionary's values once, however many rows have them.
+            sampled = max((batch.nbytes // len(batch) for batch in islice(batches(16), 1) if len(batch)), default=0)
+            row_bytes = max(1, sampled, group.total_byte_size // max(1, group.num_rows))
+            for batch in batches(max(1, min(8192, 4 * job.chunk_bytes // row_bytes))):
+                if self.columns:  # Arrow takes `a.b` for a field of a struct `a` as well.
+                    batch = batch.select([at for at, name in enumerate(batch.schema.names) if name in self.columns])
                 yield start, self._with_partitions(batch, stream)
                 start += len(batch)
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         try:
             with stream.stored(is_ahead=False) as stored:
-                batches = self._batches(pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False), stream, job)
+                batches = self._batches(_opened(stored, job), stream, job)
                 for frames, changes, rounded in job.threads.map(partial(_converted, stream.path), batches):
                     if changes:
                         job.note(

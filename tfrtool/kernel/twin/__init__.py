@@ -24,7 +24,7 @@ DESCRIPTION = "python"
 __all__ = [
     "DESCRIPTION", "all_indexes", "allocate", "bucket", "canonical", "classify", "csv_line", "decode", "distinct",
     "encode", "find_flip", "fingerprint", "frame", "from_dicts", "gather", "join", "keep_freed_memory", "keys",
-    "masked_crc", "origins", "partition", "rebase", "salvage", "scan", "scramble", "sort", "survey", "survey_and_decode",
-    "to_bytes",
+    "masked_crc", "origins", "partition", "rebase", "salvage", "scan", "scramble", "sort", "survey",
+    "survey_and_decode", "to_bytes",
     "to_csv", "to_dicts", "to_json", "unframe", "unjoin",
 ]  # fmt: skip
