@@ -66,7 +66,7 @@ def rows(data):
     agree("scramble", words, len(data))
     agree("bucket", words.data, [3, 2**63])
     agree("partition", words.data, 5)
-    agree("all_indexes", ints(data[:4]))
+    agree("all_indexes", ints(list(data[:4])))
     agree("unframe", twin.frame(strings), b"\n")
     agree("csv_line", [text.decode(errors="ignore") for text in strings], b",", True)
 

@@ -89,9 +89,10 @@ def test_a_signal_in_mid_write(work, job, number):
         assert (done.returncode, {name[:13] for name in left}) == (-9, {"out/.tfrtool-"})
 
 
-def test_a_folder_that_can_not_be_written(work):
+@every_writer
+def test_a_folder_that_can_not_be_written(work, job):
     """Unlike a folder's permissions, /proc holds against root too."""
-    assert "can't write /proc/x/y" in work.fails("cat in -o /proc/x/y")
+    assert "can't write /proc/" in work.fails(job.replace(" out", " /proc"))
 
 
 @pytest.mark.parametrize("job", ["shuffle --memory 1kB --seed 1", "to-csv", "from-csv", "cat --repeat 2"])
@@ -149,5 +150,22 @@ def test_a_gzip_bomb_streams(work, block, code):
 
 def test_more_names_than_a_table_may_have(work):
     work.write("wide", [{f"f{n}": 1 for n in range(100_001)}])
-    for job in ("to-csv", "schema", "to-parquet"):
+    for job in ("to-csv", "schema", "to-parquet", "stats"):
         assert "limit of 100,000" in work.fails(f"{job} wide -o x", timeout=60)
+
+
+def test_more_values_than_files_are_refused_before_the_files_are_made(work):
+    work.write("many", numbered(100_001))
+    assert "limit of 100,000" in work.fails("split many --partition-by id -o out/x", timeout=60)
+
+
+def test_a_job_that_stops_at_damage_does_not_search_for_its_end(work):
+    os.truncate(work.put("holes", frame(b"a")), 1 << 40)
+    assert "record 1" in work.fails("count holes -j 2", timeout=60)
+    os.unlink(work / "holes")
+
+
+@pytest.mark.parametrize("job", ["cat", "split --shards 2", "shuffle --seed 1", "window --size 2", "to-parquet"])
+def test_a_killed_worker(work, job):
+    work.put("f.py", "import os\ndef f(r): return os.kill(os.getpid(), 9) if r['id'] == [15] else r")
+    assert "worker process died" in work.fails(f"{job} in --map f.py:f -o out/x")

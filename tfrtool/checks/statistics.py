@@ -35,11 +35,12 @@ class Decoded(NamedTuple):
 def decoded(chunk: Chunk) -> Decoded:
     with refusals(chunk):
         found, columns = kernel.survey_and_decode(chunk.frames, chunk.payload)
+    survey = Survey(chunk, found)
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
     values[_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel expects a value in each record.
     weight = sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values())
-    return Decoded(Survey(chunk, found), values, weight)
+    return Decoded(survey, values, weight)
 
 
 def counted(batch: list[Decoded]) -> tuple[Survey, dict[ColumnKey, Partial]]:

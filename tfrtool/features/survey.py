@@ -27,6 +27,7 @@ class Survey:
             places = {row: chunk.place(row) for row in {tally.first for tally in tallies}}
             for tally in tallies:
                 self.features.setdefault((tally.name, tally.is_list), {})[tally.kind] = (tally, places[tally.first])
+                self._check_width(places[tally.first])
 
     def merge(self, later: Survey) -> None:
         self.records += later.records
@@ -35,8 +36,11 @@ class Survey:
             known = self.features.setdefault(key, {})
             for kind, (tally, place) in kinds.items():
                 known[kind] = (_sum(known[kind][0], tally), known[kind][1]) if kind in known else (tally, place)
-                if len(self.features) > MAX_NAMES:
-                    raise DataError(place, f"over the limit of {MAX_NAMES:,} feature names; --select fewer")
+                self._check_width(place)
+
+    def _check_width(self, place: Place) -> None:
+        if len(self.features) > MAX_NAMES:
+            raise DataError(place, f"over the limit of {MAX_NAMES:,} feature names; --select fewer")
 
     def part(self) -> Survey:
         return Survey()

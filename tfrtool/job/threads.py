@@ -96,26 +96,40 @@ class Backlog:
             then(future.result())
 
 
+class _Abandoned(BaseException):
+    pass
+
+
+_this_thread = threading.local()
+
+
+def stop_if_abandoned() -> None:
+    """For a generator that can work for long without an item: it ends here once its `Ahead` is closed."""
+    if (ahead := getattr(_this_thread, "ahead", None)) and ahead.is_closed:
+        raise _Abandoned
+
+
 class Ahead(Generic[T]):
     """Runs a generator on a thread of its own, from now on, up to `depth` items ahead of its reader."""
 
     def __init__(self, items: Generator[T], depth: int) -> None:
         self._ready: deque[T] = deque()
         self._changed = threading.Condition()
-        self._done = self._closed = False
+        self._done = self.is_closed = False
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._produce, args=(items, depth), daemon=True)
         self._thread.start()
 
     def _produce(self, items: Generator[T], depth: int) -> None:
+        _this_thread.ahead = self
         try:
             with closing(items):
                 for item in items:
                     with self._changed:
                         self._ready.append(item)
                         self._changed.notify()
-                        self._changed.wait_for(lambda: self._closed or len(self._ready) < depth)
-                    if self._closed:
+                        self._changed.wait_for(lambda: self.is_closed or len(self._ready) < depth)
+                    if self.is_closed:
                         break
         except BaseException as error:
             self._error = error
@@ -137,6 +151,6 @@ class Ahead(Generic[T]):
 
     def close(self, wait: float | None = None) -> None:
         with self._changed:
-            self._closed = True
+            self.is_closed = True
             self._changed.notify()
         self._thread.join(wait)

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.job.threads import Ahead
+from tfrtool.job.threads import Ahead, stop_if_abandoned
 from tfrtool.kernel.values import GOOD, HEADER, Buffer
 from tfrtool.records import snappy
 from tfrtool.records.reader import Reader
@@ -198,6 +198,7 @@ def opens_records(data: memoryview, compression: str) -> bool:
 def _find_member(reader: Reader, compression: str) -> bool:
     trial = 1 << 16
     while data := reader.peek(_PIECE + trial):
+        stop_if_abandoned()
         matches = (m.start() for m in re.finditer(_MAGIC[compression], data) if m.start() < _PIECE)
         start = next((at for at in matches if opens_records(memoryview(data)[at : at + trial], compression)), None)
         reader.read(_PIECE if start is None else start)

@@ -8,6 +8,7 @@ from contextlib import closing
 from tfrtool import kernel
 from tfrtool.errors import Place
 from tfrtool.job import CHUNK_BYTES, Job
+from tfrtool.job.threads import stop_if_abandoned
 from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD, Payload, Rows, Trait
 from tfrtool.records import damage
 from tfrtool.records.chunk import RECORD_BITS, Chunk, Run
@@ -64,6 +65,7 @@ class _Scanner:
     def read(self, segment: Segment) -> Iterator[Chunk | Damage]:
         window, final, told = memoryview(b""), False, False
         while not final:
+            stop_if_abandoned()
             if self.offset >= self.divide_at and segment.compression == "none" and not self.searching:
                 window = yield from self._divided(segment.reader, window)
             window, final = self._refill(segment, window)

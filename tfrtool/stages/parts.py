@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from itertools import accumulate
 
 from tfrtool import kernel
-from tfrtool.errors import UsageError
+from tfrtool.errors import Error, UsageError
 from tfrtool.job import salt_of
 from tfrtool.kernel.values import Buffer, Rows, ints
 from tfrtool.records.chunk import Chunk
-from tfrtool.records.names import is_sidecar
+from tfrtool.records.names import MAX_FILES, is_sidecar
 from tfrtool.stages.base import Log, Stage
 from tfrtool.stages.keys import MISSING, HashByFeature, KeyAtRandom, KeyByFeature, key_values
 
@@ -115,6 +115,8 @@ class ByValue(Parts):
             values = key_values(key)
             if len(values) > 1:
                 raise chunk.error(row, f"{self.feature!r} has {len(values)} values, and a file is named by one")
+            if len(self.names) == MAX_FILES:
+                raise Error(f"{self.feature!r} has more different values than the limit of {MAX_FILES:,} files")
             self._codes[key] = len(self.names)
             name = "__missing__" if key == MISSING else value_name(values[0])
             # `part-a.json` would be left out when its folder is read.

@@ -44,7 +44,7 @@ def blocks(file: IO[str], layout: Layout, size: int, path: str) -> Iterator[Bloc
     """Arrow would take a quote that is never closed for one long cell."""
     text, line, rows, is_over = layout.body, layout.body_line, _whole_rows(layout.delimiter), False
     while not is_over:
-        more = file.read(max(size, len(text)))
+        more = file.read(max(size, min(len(text), LONGEST_ROW - len(text))))
         text, is_over = text + (more or "\n"), not more
         match = rows.match(text) if '"' in text else None
         end = match.end() if match else max(text.rfind("\n"), text.rfind("\r")) + 1

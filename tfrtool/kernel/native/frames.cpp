@@ -109,8 +109,10 @@ Object salvage(Arguments& arguments) {
             const char* p = data.data() + at;
             if (left < HEADER && !final) break;
             if (left < HEADER || !sound_header(p)) {
-                size_t lost = 1;  // The upper half of a length is zero, so one other byte rules out four starts.
-                while (lost + 4 + HEADER <= left && p[lost + 7]) lost += 4;
+                // Four starts at a time are ruled out: the upper half of a length is zero, and no header is all zeros.
+                size_t lost = 1;
+                while (lost + 4 + HEADER <= left && (p[lost + 7] || !(load<u64>(p + lost) | load<u64>(p + lost + 8))))
+                    lost += 4;
                 take(LOST, lost);
                 continue;
             }
