@@ -46,7 +46,7 @@ class Trait:
     KINDS = 8  # Some feature has a kind.
     ODD_NAME = 16  # A feature of no kind has a control character in its name, as nested messages do.
     CONTEXT = 32  # It has the `features` or `context` field.
-    RUNS = 64  # A list comes in several pieces.
+    RUNS = 64  # A Feature of one kind has its list in several pieces.
     TWO_KINDS = 128
 
 

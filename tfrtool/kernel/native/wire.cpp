@@ -164,6 +164,7 @@ bool Parser::any_feature(const Span* parts, size_t count, Feature& feature) {
     scratch_.cut(0);
     u8 of_kind = 0;  // Traits that go when their kind is replaced.
     int packed_runs = 0, loose_values = 0;
+    bool has_two_kinds = false;
     for (size_t part = 0; part < count; part++) {
         for (Reader outer(parts[part]); !outer.done();) {
             u32 tag;
@@ -176,7 +177,7 @@ bool Parser::any_feature(const Span* parts, size_t count, Feature& feature) {
             }
             if (!outer.sized(list)) return false;
             if (Kind kind = Kind(tag >> 3); kind != feature.kind) {
-                if (feature.kind) traits |= TWO_KINDS;
+                has_two_kinds |= feature.kind != NONE;
                 feature = {{}, 0, kind}, scratch_.cut(0), of_kind = packed_runs = loose_values = 0;
             } else {
                 of_kind |= RUNS;
@@ -209,7 +210,8 @@ bool Parser::any_feature(const Span* parts, size_t count, Feature& feature) {
             }
         }
     }
-    traits |= of_kind | (packed_runs + loose_values > 1 ? RUNS : 0);
+    if (packed_runs + loose_values > 1) of_kind |= RUNS;
+    traits |= has_two_kinds ? (of_kind & ~RUNS) | TWO_KINDS : of_kind;  // TensorFlow never gets to such runs.
     feature.body = arena.keep(scratch_);
     return true;
 }
