@@ -46,11 +46,8 @@ class _ImageReading(Reading):
                 f"left out {counted(len(others), 'file')} outside a class or not named as images: {listed(others)}"
             )
         classes = sorted({item.relative.split(os.sep)[0] for item in self.inputs}, key=natural_order)
-        self.job, self.labels, self.first_number = (
-            job,
-            {name: label for label, name in enumerate(classes)},
-            len(job.paths),
-        )
+        self.job, self.first_number = job, len(job.paths)
+        self.labels = {name: label for label, name in enumerate(classes)}
         job.paths.extend(item.path for item in self.inputs)
 
     def _record(self, index: int) -> Chunk | Error:

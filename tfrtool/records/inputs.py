@@ -52,10 +52,8 @@ def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
     shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), re.search(r"[*?[]", pattern)
     with file_errors("list", redacted(pattern)):
         if facts and facts.is_folder and pattern != "-":
-            found, root = (
-                {path: known for path, known in storage.walk(pattern) if is_wanted(path[len(pattern) :])},
-                pattern,
-            )
+            found = {path: known for path, known in storage.walk(pattern) if is_wanted(path[len(pattern) :])}
+            root = pattern
         elif facts or not (shards or magic) or storage.is_name(pattern):
             return [Input(pattern, facts=facts)]
         elif shards:

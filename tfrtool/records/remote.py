@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import datetime
 import errno
-import io
 import os
 import string
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
 from typing import Any, BinaryIO, TypeVar
@@ -19,46 +16,26 @@ from urllib.parse import quote
 
 from tfrtool.errors import UsageError
 from tfrtool.job.threads import in_order
+from tfrtool.records.remote_files import (
+    FIRST_RANGE,
+    PART_BYTES,
+    REQUESTS,
+    Guarded,
+    Ranges,
+    as_os_errors,
+    cause_of,
+    pool,
+)
 from tfrtool.records.storage import Facts, Storage, is_hidden
-from tfrtool.wording import redacted
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-REQUESTS, ATTEMPTS = 32, 4
-FIRST_RANGE, LARGEST_RANGE, RANGES_AHEAD = 5 << 18, 1 << 22, 12  # The last is shared among the open objects.
-PART_BYTES = 1 << 23
+ATTEMPTS = 4
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _VERSIONS = ("generation", "ETag", "etag", "Last-Modified", "mtime", "created")
 _TIMES = ("LastModified", "updated", "mtime", "Last-Modified", "last_modified", "created")
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(REQUESTS)
-
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """Each library has exceptions of its own, and some put the URL, with its secrets, in them."""
-    try:
-        yield
-    except FileNotFoundError as error:
-        cause = error.__cause__  # The web's file system reports every failure as this.
-        is_absent = not type(cause).__module__.startswith("aiohttp") or getattr(cause, "status", 0) == 404
-        raise (
-            FileNotFoundError(errno.ENOENT, "No such object") if is_absent else OSError(errno.EIO, _cause(cause))
-        ) from None
-    except PermissionError as error:
-        raise PermissionError(errno.EACCES, _cause(error)) from None
-    except Exception as error:
-        raise OSError(errno.EIO, _cause(error)) from None
-
-
-def _cause(error: BaseException | None) -> str:
-    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return redacted(str(text).splitlines()[0])[:300]
 
 
 def _facts(info: dict[str, Any], identity: str) -> Facts:
@@ -68,80 +45,6 @@ def _facts(info: dict[str, Any], identity: str) -> Facts:
     modified = when.timestamp() if isinstance(when, datetime.datetime) else float(when)
     version = str(next(filter(None, map(info.get, _VERSIONS)), "")).strip('"')
     return Facts(True) if info["type"] == "directory" else Facts(False, info.get("size"), identity, modified, version)
-
-
-class _Ranges(io.RawIOBase):
-    """An object, read in ranges that grow and are fetched ahead for as long as reading goes straight on."""
-
-    open_count = 0
-
-    def __init__(self, fetch: Callable[[int, int], bytes], size: int, is_ahead: bool) -> None:
-        self._fetch, self._size, self._is_ahead = fetch, size, is_ahead
-        self._ready = memoryview(b"")
-        self._pending: deque[Future[bytes]] = deque()
-        self._position = self._asked = self._streak = 0
-        _Ranges.open_count += 1
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position != self._position:
-            self._forget()
-            self._position = self._asked = position
-        return position
-
-    def _forget(self) -> None:
-        while self._pending:
-            self._pending.pop().cancel()
-        self._ready, self._streak = memoryview(b""), 0
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._ready and len(buffer):
-            depth = min(self._streak, RANGES_AHEAD // max(1, _Ranges.open_count)) if self._is_ahead else 1
-            while len(self._pending) < max(1, depth) and self._asked < self._size:
-                length = min(FIRST_RANGE * max(1, self._streak), LARGEST_RANGE) if self._is_ahead else len(buffer)
-                start, self._asked = self._asked, min(self._asked + length, self._size)
-                self._pending.append(_pool().submit(self._fetch, start, self._asked))
-            self._ready = memoryview(self._pending.popleft().result() if self._pending else b"")
-            self._streak += 1
-        count = min(len(buffer), len(self._ready))
-        memoryview(buffer).cast("B")[:count], self._ready = self._ready[:count], self._ready[count:]
-        self._position += count
-        return count
-
-    def close(self) -> None:
-        _Ranges.open_count -= not self.closed
-        self._forget()
-        super().close()
-
-
-class _Guarded(io.RawIOBase):
-    """An fsspec file that raises OSError alone: an upload, or a download that can't be had in ranges."""
-
-    def __init__(self, file: Any) -> None:
-        self.file = file
-
-    def readinto(self, buffer: Any) -> int:
-        with _as_os_errors():
-            data = self.file.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def write(self, data: Any) -> int:
-        with _as_os_errors():
-            if hasattr(self.file, "blocksize"):  # S3 takes 10,000 parts, so they grow with the object.
-                self.file.blocksize = max(PART_BYTES, self.file.tell() // 500)
-            self.file.write(data)
-        return len(data)
-
-    def close(self) -> None:
-        with _as_os_errors():
-            self.file.close()
 
 
 class Remote(Storage):
@@ -158,24 +61,23 @@ class Remote(Storage):
         return str(fsspec.core.strip_protocol(url.partition("::")[0]))
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        return in_order(lambda item: _pool().submit(work, item), items, 2 * REQUESTS)
+        return in_order(lambda item: pool().submit(work, item), items, 2 * REQUESTS)
 
     def _patiently(self, request: Callable[[], R]) -> R:
         for attempt in range(ATTEMPTS - 1):
             try:
-                with _as_os_errors():
+                with as_os_errors():
                     return request()
             except (FileNotFoundError, PermissionError):
                 raise
             except OSError:
                 time.sleep(0.1 * 3**attempt)
-        with _as_os_errors():
+        with as_os_errors():
             return request()
 
     def _info(self, url: str) -> Facts:
-        return _facts(
-            self._patiently(partial(self._system.info, self._key(url))), f"{self._system.protocol}/{self._key(url)}"
-        )
+        key = self._key(url)
+        return _facts(self._patiently(partial(self._system.info, key)), f"{self._system.protocol}/{key}")
 
     def look(self, path: str) -> Facts:
         facts = self._info(path)
@@ -217,12 +119,10 @@ class Remote(Storage):
             yield start + key, None if self._is_web and not facts.is_folder else facts
 
     def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Facts | None]]:
-        for url, facts in self._found(
-            folder, self._patiently(partial(self._system.find, self._key(folder), detail=True))
-        ):
-            if not (facts and facts.is_folder) and not any(
-                map(is_hidden, url[len(folder.rstrip("/")) + 1 :].split("/"))
-            ):
+        listing = self._patiently(partial(self._system.find, self._key(folder), detail=True))
+        for url, facts in self._found(folder, listing):
+            parts = url[len(folder.rstrip("/")) + 1 :].split("/")
+            if not (facts and facts.is_folder) and not any(map(is_hidden, parts)):
                 yield url, facts
 
     def glob(self, pattern: str) -> Iterator[tuple[str, Facts | None]]:
@@ -265,9 +165,9 @@ class Remote(Storage):
         facts = facts if facts.identity else self.look(path)
         file: Any
         if facts.size is None:
-            file = _Guarded(self._patiently(partial(self._system.open, self._key(path), "rb", block_size=0)))
+            file = Guarded(self._patiently(partial(self._system.open, self._key(path), "rb", block_size=0)))
         else:
-            file = _Ranges(partial(self._range, path, facts), facts.size, is_ahead)
+            file = Ranges(partial(self._range, path, facts), facts.size, is_ahead)
         return file  # type: ignore[no-any-return]
 
     def resolved(self, path: str) -> str:
@@ -276,10 +176,10 @@ class Remote(Storage):
     def create(self, temporary: str, made_folders: list[str]) -> BinaryIO:
         if self._is_web:
             raise UsageError("http and https URLs can only be read")
-        with _as_os_errors():
+        with as_os_errors():
             if not self._system.async_impl:  # Object stores have no folders, and would make a bucket.
                 self._system.makedirs(os.path.dirname(self._key(temporary)), exist_ok=True)
-            return _Guarded(self._system.open(self._key(temporary), "wb", block_size=PART_BYTES))  # type: ignore[return-value]
+            return Guarded(self._system.open(self._key(temporary), "wb", block_size=PART_BYTES))  # type: ignore[return-value]
 
     def abort(self, file: Any) -> None:
         """Closing an fsspec file, as its finalizer does too, would complete the upload."""
@@ -334,11 +234,11 @@ def _remote(start: str) -> Remote:
         )
         raise UsageError(f"{scheme}:// URLs need another package; {how}") from None
     except Exception as error:
-        raise UsageError(f"can't use {scheme}:// URLs: {_cause(error)}") from None
+        raise UsageError(f"can't use {scheme}:// URLs: {cause_of(error)}") from None
 
 
 if hasattr(os, "register_at_fork"):  # A child has none of the threads that these run on.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
     os.register_at_fork(after_in_child=_remote.cache_clear)
 
 

@@ -51,7 +51,8 @@ class TakeShard(Stage):
     def __init__(self, index: int, count: int) -> None:
         if not 0 <= index < at_least(1, "the number of shards", count):
             raise UsageError(f"the shard must be from 0 to {count - 1}, not {index}")
-        self.index, self.count, self.label, self.is_noop = (index, count, f"take-shard {index}/{count}", count == 1)
+        self.index, self.count = index, count
+        self.label, self.is_noop = f"take-shard {index}/{count}", count == 1
 
     def stream(self, feed: Feed) -> Iterator[Chunk]:
         first = self.index

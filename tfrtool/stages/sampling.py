@@ -20,7 +20,8 @@ class Sample(Stage):
     def __init__(self, fraction: float, seed: int | None) -> None:
         if not 0 <= fraction <= 1:
             raise UsageError(f"the fraction to sample must be from 0 to 1, not {fraction:g}")
-        self.fraction, self.seed, self.label, self.is_noop = (fraction, seed, f"sample {fraction:g}", fraction == 1)
+        self.fraction, self.seed = fraction, seed
+        self.label, self.is_noop = f"sample {fraction:g}", fraction == 1
 
     def apply(self, chunk: Chunk, log: Log) -> Chunk:
         draws = np.frombuffer(kernel.scramble(chunk.element_origins(), self.salt).data, np.uint64)

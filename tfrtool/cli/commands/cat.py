@@ -2,8 +2,9 @@ import re
 
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import PROTO, Parsed, split_names
+from tfrtool.cli.request import Request
 
 
 def _spans(text: str) -> list[tuple[int, int]]:

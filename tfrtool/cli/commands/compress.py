@@ -1,6 +1,7 @@
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 from tfrtool.records.names import split_compression
 
@@ -21,9 +22,8 @@ def compress(request: Request, decompress: bool, force: bool) -> None:
     """
     asked, named = request.values["compression"], split_compression(request.output or "")[1]
     if decompress and (asked or named) != "none":
-        raise UsageError(
-            f"-d writes no compression, and {'--compression' if asked else request.output} asks for {asked or named}"
-        )
+        asker = "--compression" if asked else request.output
+        raise UsageError(f"-d writes no compression, and {asker} asks for {asked or named}")
     compression = "none" if decompress else asked or (named if named != "none" else "gzip")
     path = "-" if request.output is None and request.inputs == ["-"] else request.output
     request.write(request.data(), path, compression=compression, force=force)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfrtool import kernel
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT
+from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import PLAIN
@@ -106,5 +107,8 @@ def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_j
     with request.running(a):
         found = compare(a, b, ignore_order, tolerance, show)
     with suppress(BrokenPipeError):
-        report_json(_as_json(found)) if as_json else report("\n".join(_lines(found, request.inputs)))
+        if as_json:
+            report_json(_as_json(found))
+        else:
+            report("\n".join(_lines(found, request.inputs)))
     return int(not found.is_equal)

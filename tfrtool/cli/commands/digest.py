@@ -1,7 +1,8 @@
 import click
 
 from tfrtool.checks.digest import Digest
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json
 from tfrtool.engine.reducing import reduced
 from tfrtool.stages.convert import Convert
@@ -24,4 +25,7 @@ def digest(request: Request, ignore_order: bool, as_json: bool) -> None:
     plan = request.data().records("digest").plan
     with request.running(plan):
         found = reduced(plan, Digest(ignore_order), Convert(content_hashes, "digest"))
-    report_json({"digest": str(found), "records": found.records}) if as_json else report(str(found))
+    if as_json:
+        report_json({"digest": str(found), "records": found.records})
+    else:
+        report(str(found))

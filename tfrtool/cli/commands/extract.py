@@ -1,7 +1,8 @@
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import FEATURE
+from tfrtool.cli.request import Request
 from tfrtool.engine import extracting
 from tfrtool.wording import counted
 

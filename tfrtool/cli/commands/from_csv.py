@@ -3,8 +3,9 @@ from typing import Any
 import click
 
 from tfrtool import importing
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, NAMES, TEXT_ENCODING, Parsed, pairs
+from tfrtool.cli.request import Request
 
 
 def _separator(text: str) -> tuple[str, str]:
@@ -41,8 +42,5 @@ def from_csv(request: Request, types: Any, split: Any, no_header: bool, **option
       tfrtool from-csv reviews.csv --types id=bytes -o reviews.tfrecord
     """
     kinds = {name: kind for given in types for name, kind in given.items()}
-    request.show(
-        request.data(
-            importing.from_csv(request.inputs, types=kinds, split=dict(split), header=not no_header, **options)
-        )
-    )
+    source = importing.from_csv(request.inputs, types=kinds, split=dict(split), header=not no_header, **options)
+    request.show(request.data(source))

@@ -1,5 +1,6 @@
 from tfrtool import importing
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 
 

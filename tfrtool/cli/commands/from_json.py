@@ -1,6 +1,7 @@
 from tfrtool import importing
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import TEXT_ENCODING
+from tfrtool.cli.request import Request
 
 
 @command(Takes.IMPORTING)

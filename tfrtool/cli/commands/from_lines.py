@@ -3,8 +3,9 @@ from typing import Any
 import click
 
 from tfrtool import importing
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, FEATURE
+from tfrtool.cli.request import Request
 
 
 @command(Takes.IMPORTING)

@@ -1,8 +1,9 @@
 import click
 
 from tfrtool import importing
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import NAMES
+from tfrtool.cli.request import Request
 
 
 @command(Takes.IMPORTING)

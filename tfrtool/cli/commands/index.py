@@ -1,7 +1,8 @@
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH
+from tfrtool.cli.request import Request
 from tfrtool.engine.files import Files
 from tfrtool.engine.indexing import write_indexes
 

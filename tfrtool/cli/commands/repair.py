@@ -3,7 +3,8 @@ from functools import partial
 
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_prose, say
 from tfrtool.engine import repairing
 from tfrtool.engine.files import Files

@@ -6,8 +6,9 @@ import click
 
 from tfrtool.checks import verify as checks
 from tfrtool.checks.report import Report
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH
+from tfrtool.cli.request import Request
 from tfrtool.engine.reducing import statistics_of
 from tfrtool.engine.runner import results
 from tfrtool.errors import DataError, UsageError

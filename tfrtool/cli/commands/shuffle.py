@@ -1,6 +1,7 @@
 import os
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import say
 
 

@@ -2,8 +2,9 @@ from collections import Counter
 
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import FEATURE, Parsed, fraction, pairs
+from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_counts
 from tfrtool.engine.sink import manifest_json
 from tfrtool.errors import UsageError

@@ -3,8 +3,9 @@ import os
 
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH
+from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import screen_width
 from tfrtool.records.names import extension
 

@@ -1,7 +1,8 @@
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import choice
+from tfrtool.cli.request import Request
 from tfrtool.records.names import extension
 from tfrtool.stages.to_csv import ToCsv
 

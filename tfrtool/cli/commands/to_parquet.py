@@ -1,7 +1,8 @@
 import click
 
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH, choice
+from tfrtool.cli.request import Request
 
 
 @command(Takes.STAGES | Takes.CLUSTER)

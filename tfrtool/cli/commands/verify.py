@@ -5,8 +5,9 @@ import click
 from tfrtool.checks import verify as checks
 from tfrtool.checks.payloads import PayloadChecks
 from tfrtool.checks.report import FileReport, Report
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH, choice
+from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report_json, report_prose
 from tfrtool.engine import cluster
 from tfrtool.engine.output import COMPRESSIONS
@@ -92,5 +93,8 @@ def verify(
     with suppress(BrokenPipeError):
         if junit is not None:
             request.save(junit, found.as_junit())
-        report_json(found.as_json()) if as_json else report_prose("\n".join([*found.set_lines(), found.summary()]))
+        if as_json:
+            report_json(found.as_json())
+        else:
+            report_prose("\n".join([*found.set_lines(), found.summary()]))
     return int(not found.ok)

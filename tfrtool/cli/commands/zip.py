@@ -1,8 +1,9 @@
 import click
 
 from tfrtool import sources
-from tfrtool.cli.command import Request, Takes, command
+from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import Parsed
+from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 
 

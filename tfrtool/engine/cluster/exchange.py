@@ -45,10 +45,8 @@ def _distinct(chunk: Chunk) -> Chunk:
 def _emit(setting: Setting, source: Source, stages: Sequence[Stage], tells_keys: bool, origins: bool) -> Iterator[Any]:
     """For each block, what the driver must know of it and then the block. Last come the findings."""
     with job_for(setting) as job:
-        run, enough = (
-            Run(Plan(source, tuple(stages), setting.options), job, setting.lossy),
-            block_bytes(job.options.memory),
-        )
+        run = Run(Plan(source, tuple(stages), setting.options), job, setting.lossy)
+        enough = block_bytes(job.options.memory)
         for chunks in coalesced(run.chunks(), lambda _, size: size >= enough):
             chunk = concat([packed(chunk) if origins else chunk.but(origins=None, paths=()) for chunk in chunks])
             yield len(chunk), chunk.frames.size, _distinct(chunk) if tells_keys else None

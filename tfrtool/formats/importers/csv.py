@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from tfrtool.errors import DataError, Error, Place, UsageError
 from tfrtool.features.arrow import from_scalars, narrowed, to_column
@@ -23,7 +20,8 @@ from tfrtool.features.survey import MAX_NAMES
 from tfrtool.formats.csv import parse_delimiter
 from tfrtool.formats.importers import Importer, csv_cells, rounding_warning
 from tfrtool.formats.importers.csv_cells import UNITS, Forms, Reading
-from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, line_count, utf8
+from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, utf8
+from tfrtool.formats.importers.csv_rows import Table, parsed
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.names import extension
@@ -31,7 +29,6 @@ from tfrtool.records.streams import Stream
 from tfrtool.wording import counted, listed, nearest
 
 _NONE: Container[str] = frozenset()
-_NUL = "\U0010ffff"  # No character, so it can stand in for one.
 _UNNAMED = "\0"  # Starts the name of a column that has none.
 
 
@@ -46,13 +43,6 @@ class CsvOptions(NamedTuple):
     names: Sequence[str] | None = None
     header: bool = True
     exact: bool = False
-
-
-class _Table(NamedTuple):
-    columns: dict[str, Any]
-    rows: int
-    blank_rows: int
-    bad_rows: list[str]
 
 
 def _type_named(text: str) -> str:
@@ -74,7 +64,6 @@ class CsvImporter(Importer):
         self.delimiter = options.delimiter and parse_delimiter(options.delimiter).decode()
         self.types = {name: _type_named(text) for name, text in options.types.items()}
         self.readings: dict[str, Reading] = {}
-        self._skips = False
         self._first_names: list[str] = []
         if self.decimal not in (".", ","):
             raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
@@ -99,59 +88,12 @@ class CsvImporter(Importer):
             )
         return names
 
-    def _parsed(self, names: list[str], wanted: list[str], delimiter: str, path: str, block: Block) -> _Table:
-        bad_rows = []
-
-        def on_bad_row(row: Any) -> str:
-            if row.text.replace(delimiter, "").strip():
-                found = re.search(rb"(?<![^\r\n])%s[\r\n]" % re.escape(utf8(row.text)), block.data)
-                line = block.line + line_count(block.data[: found.start() if found else 0])
-                bad_rows.append(f"{path}: line {line}: it has {counted(row.actual_columns, 'cell')}, not {len(names)}")
-            return "skip" if len(bad_rows) < 2 or self._skips else "error"
-
-        # Arrow would drop a byte-order mark that starts a block, and older releases miss a quote just after a NUL.
-        has_nul = b"\0" in block.data and utf8(_NUL) not in block.data
-        data = b"\n" + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data
-        data = data.replace(b"\0", utf8(_NUL)) if has_nul else data
-        try:
-            table = pa.csv.read_csv(
-                pa.BufferReader(data),
-                pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_bad_row),
-                pa.csv.ConvertOptions(
-                    include_columns=wanted,
-                    column_types=dict.fromkeys(wanted, pa.large_string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            bad_rows.append(f"{path}: {error}")
-            table = None
-        if table is None or (bad_rows and not self._skips):
-            raise Error(f"{bad_rows[0]}; check its quotes and --delimiter, or use --skip-errors")
-        rows = len(table)
-        if all(column.null_count for column in table.columns):  # Spreadsheets save a blank row as its delimiters.
-            has_cells = reduce(pc.or_, (column.is_valid() for column in table.columns))
-            table = table if pc.all(has_cells).as_py() else table.filter(has_cells)
-        columns = {
-            name: column.combine_chunks() if column.num_chunks != 1 else column.chunk(0)
-            for name, column in zip(wanted, table.columns, strict=True)
-        }
-        if has_nul:
-            columns = {name: pc.replace_substring(cells, _NUL, "\0") for name, cells in columns.items()}
-        return _Table(columns, len(table), rows - len(table), bad_rows)
-
     def _tables(
         self, stream: Stream, job: Job, work: Any, settled: Container[str] = _NONE
-    ) -> Iterator[tuple[_Table, Any]]:
+    ) -> Iterator[tuple[Table, Any]]:
         """Each block, with what `work` makes of it on a thread. `settled` columns are not parsed."""
-        options, usual = (
-            self.options,
-            "\t" if extension(stream.path) in (".tsv", ".tab") else ";" if self.decimal == "," else ",",
-        )
-        self._skips = job.options.skip_errors
+        options = self.options
+        usual = "\t" if extension(stream.path) in (".tsv", ".tab") else ";" if self.decimal == "," else ","
         with stream.text(options.encoding) as file:
             if not (layout := lay_out(file, stream.path, self.delimiter, usual, options.skip_lines, options.header)):
                 return
@@ -166,11 +108,11 @@ class CsvImporter(Importer):
 
             header = utf8(layout.header) if settled is not _NONE and len(names) > 1 else b""
 
-            def run(block: Block) -> tuple[_Table, Any]:
+            def run(block: Block) -> tuple[Table, Any]:
                 if header and _has_line(block.data, header):
                     raise Error(f"{stream.path}: the header comes again among the rows; give joined files one by one")
                 wanted = [name for name in names if name not in settled] or names[:1]
-                table = self._parsed(names, wanted, layout.delimiter, stream.path, block)
+                table = parsed(names, wanted, layout.delimiter, stream.path, block, job.options.skip_errors)
                 if is_spaced:
                     table.columns.update(
                         {name: pc.utf8_ltrim(table.columns[name], " ") for name in wanted if name != names[0]}
@@ -179,7 +121,7 @@ class CsvImporter(Importer):
 
             yield from job.threads.map(run, blocks(file, layout, 2 * job.chunk_bytes, stream.path))
 
-    def _forms(self, table: _Table) -> dict[str, Forms]:
+    def _forms(self, table: Table) -> dict[str, Forms]:
         split, columns = self.options.split, table.columns
         return {name: csv_cells.forms_of(cells, split.get(name), self.decimal) for name, cells in columns.items()}
 
@@ -231,7 +173,7 @@ class CsvImporter(Importer):
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
         return Reading(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
 
-    def _converted(self, table: _Table) -> tuple[Rows, dict[str, float]] | RowError:
+    def _converted(self, table: Table) -> tuple[Rows, dict[str, float]] | RowError:
         columns, rounded = [], {}
         for name, cells in table.columns.items():
             if how := self.readings.get(name):
