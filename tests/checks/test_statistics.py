@@ -52,3 +52,10 @@ def test_long_names_fit_80_columns(work):
     lines = work.on_terminal("stats in")[0].splitlines()
     assert max(map(len, lines)) <= 80
     assert lines.count(name) == 2
+
+
+def test_without_datasketches_only_a_feature_that_needs_it_fails(work):
+    work.put("shadow/datasketches.py", "raise ModuleNotFoundError('datasketches')")
+    tfrtool.range(200_000).write(work / "in")
+    work.run("stats in --take 1000", env={"PYTHONPATH": "shadow"})
+    assert "pip install datasketches" in work.fails("stats in", env={"PYTHONPATH": "shadow"})

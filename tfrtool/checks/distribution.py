@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool import kernel
+from tfrtool.errors import Error
 from tfrtool.kernel.values import Rows
 
 LONGEST_KEPT = 80  # A longer value is counted by its start and a hash.
@@ -44,10 +45,18 @@ def _moments(values: Any, counts: Any) -> tuple[float, float]:
     return mean, float(((values.astype(float) - mean) ** 2 * counts).sum())
 
 
+def _library() -> Any:
+    try:
+        import datasketches
+    except ModuleNotFoundError:
+        advice = "run `pip install datasketches`, or --drop features such as ids"
+        raise Error(f"a feature has too many different values to count exactly; {advice}") from None
+    return datasketches
+
+
 class Sketches:
     def __init__(self, stored: tuple[bytes, bytes, bytes] | None = None) -> None:
-        import datasketches as library
-
+        library = _library()
         sorts = library.tdigest_double, library.hll_sketch, library.frequent_strings_sketch
         made = [sort.deserialize(data) for sort, data in zip(sorts, stored, strict=True)] if stored else None
         self.digest, self.distinct, self.frequent = made or (sorts[0](200), sorts[1](13), sorts[2](10))
@@ -56,11 +65,9 @@ class Sketches:
         return Sketches, ((self.digest.serialize(), self.distinct.serialize_compact(), self.frequent.serialize()),)
 
     def merge(self, other: Sketches) -> None:
-        import datasketches
-
         self.digest.merge(other.digest)
         self.frequent.merge(other.frequent)
-        union = datasketches.hll_union(13)
+        union = _library().hll_union(13)
         for sketch in (self.distinct, other.distinct):
             union.update(sketch)
         self.distinct = union.get_result()
@@ -170,14 +177,13 @@ class Distribution:
                 values, counts = values.filter(is_common), counts[is_common]
             order = pc.sort_indices(pa.table({"n": -counts, "v": values}), [("n", "ascending"), ("v", "ascending")])
             return [(values[at].as_py(), int(counts[at])) for at in order[:count].to_pylist()]
-        import datasketches
 
         def value(item: str) -> Any:
             if not self.total.is_numeric:
                 return bytes.fromhex(item)
             return float(np.int32(item).view(np.float32)) if pa.types.is_floating(values.type) else int(item)
 
-        found = self._sketches.frequent.get_frequent_items(datasketches.NO_FALSE_POSITIVES)
+        found = self._sketches.frequent.get_frequent_items(_library().NO_FALSE_POSITIVES)
         return sorted(
             ((value(item), least) for item, _, least, _ in found if least > 1), key=lambda pair: (-pair[1], pair[0])
         )[:count]
