@@ -57,6 +57,7 @@ def test_files_as_people_save_them(work, data, options):
         (CLEAN.encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
         (CLEAN + "3,4\n", "line 4: it has 2 cells, not 3"),
+        (CLEAN + "3,\0\n", "line 4: it has 2 cells, not 3"),
         (CLEAN + '3,4,"open\n5,6,x\n', "line 4: a quote is never closed"),
         (CLEAN * 2, "the header comes again"),
         ("Price, EUR;qty\n1,5;3\n", "say which with --delimiter"),
@@ -64,7 +65,7 @@ def test_files_as_people_save_them(work, data, options):
         ("a,a\n1,2\n", "two columns are named 'a'"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_what_is_ambiguous_or_broken_names_the_cause(work, data, advice):
     work.put("in.csv", data)
@@ -147,6 +148,7 @@ def test_a_space_after_every_delimiter(work):
 
 def test_skip_errors_drops_ragged_rows(work):
     assert read(work, CLEAN + "3,4\n5\n", "--skip-errors") == RECORDS
+    assert "2 bad records, starting with in.csv: line 4:" in work.run("from-csv in.csv --skip-errors").err
 
 
 @pytest.mark.parametrize("cell", ["0x10", "0xFFFFFFFFFFFFFFFF", "+-5"])

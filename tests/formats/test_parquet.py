@@ -123,3 +123,14 @@ def test_list_views_and_a_column_named_as_a_field(work):
 def test_values_that_a_dictionary_repeats_come_in_small_chunks(work):
     pq.write_table(pa.table({"x": ["x" * 100_000] * 300}), work / "in.parquet")
     assert max(chunk.frames.size for chunk in results(tfrtool.from_parquet(work / "in.parquet").plan)) < 5e6
+
+
+@pytest.mark.parametrize(
+    "column",
+    [pa.array([f"user-{n:030}" for n in range(30_000)]).dictionary_encode(), ["x" * 2_000_000] + ["y"] * 29_999],
+    ids=["a large dictionary", "one large value"],
+)
+def test_small_rows_come_in_few_chunks(work, column):
+    pq.write_table(pa.table({"x": column}), work / "in.parquet")
+    sizes = [len(chunk.frames) for chunk in results(tfrtool.from_parquet(work / "in.parquet").plan)]
+    assert sum(sizes) == 30_000 and len(sizes) < 20

@@ -62,8 +62,9 @@ def test_frames_inside_a_bad_record_do_not_surface(work):
     assert work.lines("cat --skip-errors", stdin=frame(b"a") + flipped(outer, 12) + frame(b"b")) == ["a", "b"]
 
 
-def test_a_gzip_header_with_several_optional_fields(work):
-    named_and_commented = bytes.fromhex("1f8b0818000000000003") + b"a.tfr\0k0xz.\0"
+@pytest.mark.parametrize("texts", [b"a.tfr\0k0xz.\0", b"n" * 20_000 + b"\0" + b"c" * 20_000 + b"\0"], ids=len)
+def test_a_gzip_header_with_several_optional_fields(work, texts):
+    named_and_commented = bytes.fromhex("1f8b0818000000000003") + texts
     for data in (b"", GOOD):
         work.put("in", named_and_commented + gzip.compress(data, mtime=0)[10:])
         assert work.run("count in").out == f"{len(data) // SIZE}\n"

@@ -68,3 +68,13 @@ def test_a_stream_inflated_on_its_own_thread_keeps_its_damage_and_its_later_memb
     work.put("in", first[:-6] + bytes([first[-6] ^ 1]) + first[-5:] + second)
     with pytest.warns(tfrtool.DataWarning, match="record 9000"):
         assert read(work / "in", skip_errors=True) == noise(9000) + noise(50)
+
+
+def test_a_fault_that_inflating_has_met_is_not_blamed_for_earlier_damage(work):
+    frames = list(map(frame, noise(2100, [1000])))
+    frames[1500] = random.Random(1).randbytes(len(frames[1500]))
+    work.put("in", gzip.compress(b"".join(frames), 1) + bytes(4096))
+    problems = work.lines("verify in --json -j 2", code=1, env={"TFRTOOL_CHUNK_BYTES": "1048576"})[0]["files"][0][
+        "problems"
+    ]
+    assert [(p["kind"], p["record"]) for p in problems] == [("bad-length-crc", 1500), ("bad-compression", 2100)]

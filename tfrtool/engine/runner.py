@@ -32,7 +32,7 @@ class Run:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
         self.logs = [Log() for _ in self.stages]
         self.memory = job.options.memory // max(1, sum(stage.holds for stage in self.stages))
-        job.prefer_chunks(min(max((stage.liked_chunk_bytes for stage in self.stages), default=0), self.memory // 64))
+        self._prefer_chunks(max((stage.liked_chunk_bytes for stage in self.stages), default=0))
         repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
         self.reading = plan.source.open(job, repeated, lossy)
         if sent := [stage for stage in self.stages if stage.in_workers]:
@@ -150,9 +150,12 @@ class Run:
         else:
             yield from self.job.threads.map(work, chunks, _is_urgent)
 
+    def _prefer_chunks(self, size: int) -> None:
+        self.job.prefer_chunks(min(size, self.memory // 64))
+
     def take_in(self, log: Log, found: Log, quiet: bool) -> None:
         log.merge(found)
-        self.job.prefer_chunks(found.liked_chunk_bytes)
+        self._prefer_chunks(found.liked_chunk_bytes)
         for topic, message in found.notes.items():
             self.job.note(message, topic)
         if found.skipped and not quiet:

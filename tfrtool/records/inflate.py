@@ -53,6 +53,7 @@ class Segment:
     def __init__(self, reader: Reader, compression: str) -> None:
         self.reader, self.compression = reader, compression
         self.fault: Fault | None = None
+        self._met: Fault | None = None  # By inflating, which may be far ahead of reading.
         self._ready = memoryview(b"")
         self._pieces = self._blocks() if compression == "snappy" else self._members()
         self._ahead: Ahead[bytes] | None = None
@@ -71,6 +72,8 @@ class Segment:
         if self.compression == "none":
             return self.reader.readinto(view)
         self._ready = self._ready or memoryview(next(self._pieces, b""))
+        if not self._ready:
+            self.fault = self._met
         count = min(len(view), len(self._ready))
         view[:count], self._ready = self._ready[:count], self._ready[count:]
         return count
@@ -85,16 +88,16 @@ class Segment:
 
     def _blocks(self) -> Generator[bytes]:
         reason = yield from snappy.blocks(self.reader)
-        self.fault = Fault(reason) if reason else None
+        self._met = Fault(reason) if reason else None
 
     def _members(self) -> Generator[bytes]:
         while True:
             self.reader.input.members += 1
-            self.fault = yield from _Member(self.reader, self.compression).inflate()
-            if self.fault or not (head := self.reader.peek(HEADER)):
+            self._met = yield from _Member(self.reader, self.compression).inflate()
+            if self._met or not (head := self.reader.peek(HEADER)):
                 return
             if detect(head) != self.compression:
-                self.fault = Fault("trailing", evidence=self.reader.peek(512))
+                self._met = Fault("trailing", evidence=self.reader.peek(512))
                 return
 
 
@@ -111,9 +114,8 @@ class _Member:
         self.recent: deque[memoryview] = deque(maxlen=3)
 
     def inflate(self) -> Generator[bytes, None, Fault | None]:
-        # isal forgets a gzip header's flags between calls, so it gets the header whole. It ignores reserved flags.
         head = self.reader.peek(_FIRST_PIECE) if self.reader.seekable else b""
-        is_quick = bool(head) and not (self.compression == "gzip" and head[3:4] > b"\x1f")
+        is_quick = len(head) > 3 and (self.compression != "gzip" or _suits_isal(head))
         fault = yield from self._attempt(careful=not is_quick)
         if fault and is_quick and (fault.reason == "corrupt" or not self.given):
             self.reader.seek(self.start)
@@ -149,6 +151,14 @@ class _Member:
         if not fault:
             self.reader.unread(state.unused_data)
         return fault
+
+
+def _suits_isal(head: bytes) -> bool:
+    """It forgets a gzip header's flags between calls, so the header must end in `head`. It ignores reserved flags."""
+    flags = head[3]
+    texts_at = 12 + int.from_bytes(head[10:12], "little") if flags & 4 else 10
+    texts = (flags & 24).bit_count()  # A name and a comment, each ending in a zero. A CRC of two bytes may follow.
+    return flags < 32 and texts_at + 2 <= len(head) and head[texts_at:-2].count(0) >= texts
 
 
 def _inflater(compression: str, careful: bool) -> tuple[Any, Any]:

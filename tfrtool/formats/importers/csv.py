@@ -130,8 +130,7 @@ class CsvImporter(Importer):
         settled: set[str] = set()  # Columns that are text, whatever else they hold.
         for stream in streams:
             for table, found in self._tables(stream, job, self._forms, settled):
-                for row in table.bad_rows:
-                    job.skip(row)
+                job.skip(table.first_fault, table.bad_rows)
                 for name, seen in found.items():
                     if name not in settled:
                         forms[name] = seen | forms.get(name, {})

@@ -22,18 +22,26 @@ class Table(NamedTuple):
     columns: dict[str, Any]
     rows: int
     blank_rows: int
-    bad_rows: list[str]
+    bad_rows: int
+    first_fault: str
+
+
+def _line_of(row: str, block: Block) -> int:
+    found = re.search(rb"(?<![^\r\n])%s[\r\n]" % re.escape(utf8(row)), block.data)
+    return block.line + line_count(block.data[: found.start() if found else 0])
 
 
 def parsed(names: list[str], wanted: list[str], delimiter: str, path: str, block: Block, skips: bool) -> Table:
-    bad_rows = []
+    bad_rows, fault = 0, ""
 
     def on_bad_row(row: Any) -> str:
+        nonlocal bad_rows, fault
         if row.text.replace(delimiter, "").strip():
-            found = re.search(rb"(?<![^\r\n])%s[\r\n]" % re.escape(utf8(row.text)), block.data)
-            line = block.line + line_count(block.data[: found.start() if found else 0])
-            bad_rows.append(f"{path}: line {line}: it has {counted(row.actual_columns, 'cell')}, not {len(names)}")
-        return "skip" if len(bad_rows) < 2 or skips else "error"
+            bad_rows += 1
+            if not fault:
+                line = _line_of(row.text.replace(_NUL, "\0") if has_nul else row.text, block)
+                fault = f"{path}: line {line}: it has {counted(row.actual_columns, 'cell')}, not {len(names)}"
+        return "skip" if skips or not fault else "error"
 
     # Arrow would drop a byte-order mark that starts a block, and older releases miss a quote just after a NUL.
     has_nul = b"\0" in block.data and utf8(_NUL) not in block.data
@@ -53,10 +61,8 @@ def parsed(names: list[str], wanted: list[str], delimiter: str, path: str, block
             ),
         )
     except pa.ArrowInvalid as error:
-        bad_rows.append(f"{path}: {error}")
-        table = None
-    if table is None or (bad_rows and not skips):
-        raise Error(f"{bad_rows[0]}; check its quotes and --delimiter, or use --skip-errors")
+        fault = fault or f"{path}: {error}"
+        raise Error(f"{fault}; check its quotes and --delimiter, or use --skip-errors") from None
     rows = len(table)
     if all(column.null_count for column in table.columns):  # Spreadsheets save a blank row as its delimiters.
         has_cells = reduce(pc.or_, (column.is_valid() for column in table.columns))
@@ -67,4 +73,4 @@ def parsed(names: list[str], wanted: list[str], delimiter: str, path: str, block
     }
     if has_nul:
         columns = {name: pc.replace_substring(cells, _NUL, "\0") for name, cells in columns.items()}
-    return Table(columns, len(table), rows - len(table), bad_rows)
+    return Table(columns, len(table), rows - len(table), bad_rows, fault)

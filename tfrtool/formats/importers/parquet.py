@@ -26,6 +26,7 @@ from tfrtool.records.streams import Stream
 from tfrtool.wording import listed, nearest
 
 _types = pa.types
+_TRIED_ROWS = 16
 
 
 def _is_list(type_: Any) -> bool:
@@ -131,6 +132,11 @@ class ParquetImporter(Importer):
                 batch = batch.append_column(name, pa.repeat(text if name in self._texts else int(text), len(batch)))
         return batch
 
+    def _group(self, file: Any, number: int, rows: int) -> Iterator[Any]:
+        for batch in file.iter_batches(rows, row_groups=[number], columns=self.columns, use_threads=False):
+            names = batch.schema.names  # Arrow takes `a.b` for a field of a struct `a` as well.
+            yield batch.select([at for at, name in enumerate(names) if name in self.columns]) if self.columns else batch
+
     def _batches(self, file: Any, stream: Stream, job: Job) -> Iterator[tuple[int, Any]]:
         known = [*file.schema_arrow.names, *_partitions(stream)]
         for name in set(self.columns or ()) - set(known):
@@ -138,13 +144,12 @@ class ParquetImporter(Importer):
         start = 0
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            batches = partial(file.iter_batches, row_groups=[number], columns=self.columns, use_threads=False)
-            # The stored size counts a dictionary's values once, however many rows have them.
-            sampled = max((batch.nbytes // len(batch) for batch in islice(batches(16), 1) if len(batch)), default=0)
-            row_bytes = max(1, sampled, group.total_byte_size // max(1, group.num_rows))
-            for batch in batches(max(1, min(8192, 4 * job.chunk_bytes // row_bytes))):
-                if self.columns:  # Arrow takes `a.b` for a field of a struct `a` as well.
-                    batch = batch.select([at for at, name in enumerate(batch.schema.names) if name in self.columns])
+            row_bytes = max(1, group.total_byte_size // max(1, group.num_rows))
+            # That counts a dictionary's values once, however many rows have them, so some rows are tried too.
+            for batch in islice(self._group(file, number, _TRIED_ROWS), int(group.num_rows > _TRIED_ROWS)):
+                sizes = [len(frame) for frame in _converted(stream.path, (start, batch))[0]]
+                row_bytes = max(row_bytes, (sum(sizes) - max(sizes)) // _TRIED_ROWS)  # One large row is no rule.
+            for batch in self._group(file, number, max(1, min(8192, 4 * job.chunk_bytes // row_bytes))):
                 yield start, self._with_partitions(batch, stream)
                 start += len(batch)
 
