@@ -71,6 +71,10 @@ class Threads:
             if self.count > 1:
                 yield from in_order(lambda item: self.submit(work, item), source, self.cap, urgent)
 
+    def ahead(self, items: Generator[T]) -> closing[Generator[T] | Ahead[T]]:
+        """A context for the items, in which the next is made while this one is used."""
+        return closing(items if self.count == 1 else Ahead(items, 1))
+
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)

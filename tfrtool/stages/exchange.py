@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -105,26 +105,28 @@ class Exchange:
 
         return self._job.threads.map(lambda piece: gather(*piece), chain.from_iterable(map(pieces, batches)))
 
-    def _merge(self, runs: list[list[int]]) -> Iterator[list[Chunk]]:
+    def _merge(self, runs: list[list[int]]) -> Generator[list[Chunk]]:
         """Batches that hold, in the order of the runs, all that sorts before what is still on disk."""
         heads = [_Head(map(self._spool.load, run)) for run in runs]
         while heads := [head for head in heads if head.fill()]:
             bound, first = min((head.last_key, number) for number, head in enumerate(heads))
             yield [piece for number, head in enumerate(heads) for piece in head.take(bound, number <= first)]
 
+    def _few_runs(self) -> list[list[int]]:
+        """As many as one merge can hold: two blocks of each, and one for each of two batches under way."""
+        runs, width = self._runs, max(2, self._memory // self._largest_block // 4)
+        while len(runs) > width:
+            runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
+        return runs
+
     def drain(self) -> Generator[Chunk]:
         self._hold_small()
         if self._runs and self._held:
             self._spill()
-        batches: Iterable[list[Chunk]] = [self._held] if self._held else []
-        runs, self._held = self._runs, []
-        if runs:
-            width = max(2, self._memory // self._largest_block // 3)
-            while len(runs) > width:
-                runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
-            batches = self._merge(runs)
-        for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
-            yield chunk.but(total=self.total)
+        held, self._held = [self._held] if self._held else [], []
+        with self._job.threads.ahead(self._merge(self._few_runs())) if self._runs else nullcontext(held) as batches:
+            for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
+                yield chunk.but(total=self.total)
         if self._spool:
             self._spool.close()
 

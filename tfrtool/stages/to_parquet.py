@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,7 +14,6 @@ import pyarrow.parquet as pq
 from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
 from tfrtool.features.survey import Key
-from tfrtool.job.threads import Ahead
 from tfrtool.kernel.values import BYTES, FLOAT, Content, Payload, Rows, Tally
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Mode, Stage
@@ -108,8 +106,7 @@ class ToParquet(Stage):
         pending = _Pending()
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
         writer = pq.ParquetWriter(pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating)
-        # The next row group is made while this one is written.
-        with writer, closing(Ahead(_row_groups(batches, group_pieces), 1)) as groups:
+        with writer, feed.job.threads.ahead(_row_groups(batches, group_pieces)) as groups:
             for table in groups:
                 writer.write_table(table)
                 yield pending.chunk()
