@@ -19,9 +19,10 @@ class Measure(NamedTuple):
 
 
 def once(command: str, folder: Path) -> Measure:
-    """In a fresh folder, so that no run pays for removing the last one's output."""
+    """In a fresh folder and after a sync, so that no run pays for removing or storing what another wrote."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
+    os.sync()
     with open(folder / "stdout", "wb") as stdout, open(folder / "stderr", "wb") as stderr:
         started = time.perf_counter()
         process = subprocess.Popen(f"exec {command}", shell=True, cwd=folder, stdout=stdout, stderr=stderr)
