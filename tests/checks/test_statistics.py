@@ -1,10 +1,13 @@
+import tracemalloc
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import sequence
 
 import tfrtool
+from tfrtool.checks.distribution import Distribution, Partial
 
 
 def test_exact_figures(work, jobs):
@@ -35,6 +38,22 @@ def test_sketched_figures_are_near_marked_and_repeatable(work):
     assert (found["x"]["commonest"][0]["value"], found["text"]["commonest"][0]["value"]) == (7.0, "7.0")
     assert found["x"]["commonest"][0]["count"] == pytest.approx(Counter(x.tolist())[7], rel=0.01)
     assert "~ is approximate" in work.run("stats in").out
+
+
+def test_a_feature_of_few_values_takes_no_more_memory_in_a_longer_input():
+    def batch():
+        return Distribution(Partial(pa.array([0, 1, 1])))
+
+    spread = batch()
+    tracemalloc.start()
+    try:
+        for _ in range(3000):
+            spread.merge(batch(), room=1 << 16)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 200_000
+    assert spread.commonest(5) == [(1, 6002), (0, 3001)]
 
 
 def test_the_table_fits_a_terminal(work):

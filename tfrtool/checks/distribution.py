@@ -19,6 +19,7 @@ from tfrtool.errors import Error
 from tfrtool.kernel.values import Rows
 
 LONGEST_KEPT = 80  # A longer value is counted by its start and a hash.
+MOST_TABLES = 32  # Each costs memory, however few values it has.
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 
 
@@ -126,8 +127,11 @@ class Distribution:
         self._held += other._held
         if self._held > 2 * room and len(self._table()[0]) > room:
             self._pour()
+        elif len(self._tables) > MOST_TABLES:
+            self._table()
 
     def _table(self) -> tuple[Any, Any]:
+        """Makes one table of all."""
         if len(self._tables) > 1:
             codes = pc.dictionary_encode(pa.concat_arrays([values for values, _ in self._tables]))
             counts = np.bincount(codes.indices.to_numpy(), np.concatenate([counts for _, counts in self._tables]))
