@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from itertools import chain
 from typing import Any
 
@@ -112,20 +112,24 @@ class Exchange:
             bound, first = min((head.last_key, number) for number, head in enumerate(heads))
             yield [piece for number, head in enumerate(heads) for piece in head.take(bound, number <= first)]
 
-    def _few_runs(self) -> list[list[int]]:
-        """As many as one merge can hold: two blocks of each, and one for each of two batches under way."""
-        runs, width = self._runs, max(2, self._memory // self._largest_block // 4)
-        while len(runs) > width:
+    def _merged(self) -> Generator[list[Chunk]]:
+        """All the runs. A merge holds two blocks of each, and one more for each of two batches under way."""
+        runs, room = self._runs, self._memory // self._largest_block // 4
+        while len(runs) > (width := max(2, room)):
             runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
-        return runs
+        if room < 2:
+            yield from self._merge(runs)
+        else:
+            with self._job.threads.ahead(self._merge(runs)) as batches:
+                yield from batches
 
     def drain(self) -> Generator[Chunk]:
         self._hold_small()
         if self._runs and self._held:
             self._spill()
         held, self._held = [self._held] if self._held else [], []
-        with self._job.threads.ahead(self._merge(self._few_runs())) if self._runs else nullcontext(held) as batches:
-            for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
+        with closing(self._merged()) as merged:
+            for chunk in self._ordered(merged if self._runs else held, min(4 * self._job.chunk_bytes, 1 << 21)):
                 yield chunk.but(total=self.total)
         if self._spool:
             self._spool.close()
