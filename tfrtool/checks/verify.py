@@ -36,6 +36,10 @@ class Demands(NamedTuple):
     exact_records: int | None = None
 
 
+def _is_urgent(event: Chunk | Damage) -> bool:
+    return isinstance(event, Chunk) and event.is_urgent()
+
+
 def _check(item: Input, number: int, job: Job, demands: Demands, report: FileReport) -> Generator[None]:
     """Yields after each chunk, which is when it can be stopped."""
 
@@ -44,7 +48,7 @@ def _check(item: Input, number: int, job: Job, demands: Demands, report: FileRep
 
     events = scan(item, number, job, demands.payload)
     try:
-        for found in job.threads.map(examine, events) if any(demands.payloads) else map(examine, events):
+        for found in job.threads.map(examine, events, _is_urgent) if any(demands.payloads) else map(examine, events):
             if isinstance(found, Damage):
                 report.add(Problem.at(found.place, found.kind, found.message, cause=found.cause))
             else:

@@ -14,7 +14,7 @@ from tfrtool.engine.runner import Run
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.records.cursor import Cursor, abreast
+from tfrtool.records.cursor import Cursor, abreast, any_urgent
 from tfrtool.stages.exchange import Exchange
 from tfrtool.stages.keys import content_hashes
 
@@ -49,7 +49,9 @@ class Comparison:
 
 def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
     cursors = list(map(Cursor, streams))
-    compared = job.threads.map(lambda pair: (pair, differences(pair[0], pair[1], tolerance)), abreast(cursors))
+    compared = job.threads.map(
+        lambda pair: (pair, differences(pair[0], pair[1], tolerance)), abreast(cursors), any_urgent
+    )
     for (a, b), found in compared:
         result.records = [count + len(a) for count in result.records]
         rows = np.unique(np.concatenate(list(found.values()))) if found else np.zeros(0, np.int64)
@@ -72,7 +74,7 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
     """Both sides are sorted together by content, so equal records meet, and what doesn't cancel out is left."""
     exchange = Exchange(job, job.options.memory // 2)
     for side, stream in enumerate(streams):
-        for chunk, hashes in job.threads.map(lambda chunk: (chunk, content_hashes(chunk)), stream):
+        for chunk, hashes in job.threads.map(lambda chunk: (chunk, content_hashes(chunk)), stream, Chunk.is_urgent):
             result.records[side] += len(chunk)
             keys = np.column_stack([np.frombuffer(hashes.joined, np.int64).reshape(-1, 2), np.full(len(chunk), side)])
             exchange.add(chunk.but(keys=Rows(keys, 24)))

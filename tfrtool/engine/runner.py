@@ -13,7 +13,7 @@ from tfrtool.engine import trip
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import Error
-from tfrtool.job import BYTES_IN_FLIGHT, Job, salt_of
+from tfrtool.job import Job, salt_of
 from tfrtool.job.threads import in_order
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Mode, Stage
@@ -144,11 +144,11 @@ class Run:
         work = partial(trip.travel, stages, earlier=logs)
         if any(stage.in_workers for stage in stages):
             # Pickling moves the frames' offsets, which a Run of origins relies on.
-            yield from self._in_workers(work, (chunk.with_frames(chunk.frames) for chunk in chunks), _is_urgent)
+            yield from self._in_workers(work, (chunk.with_frames(chunk.frames) for chunk in chunks), Chunk.is_urgent)
         elif any(stage.runs_python for stage in stages):
             yield from map(work, chunks)
         else:
-            yield from self.job.threads.map(work, chunks, _is_urgent)
+            yield from self.job.threads.map(work, chunks, Chunk.is_urgent)
 
     def _prefer_chunks(self, size: int) -> None:
         self.job.prefer_chunks(min(size, self.memory // 64))
@@ -160,11 +160,6 @@ class Run:
             self.job.note(message, topic)
         if found.skipped and not quiet:
             self.job.skip(found.skipped[0], len(found.skipped))
-
-
-def _is_urgent(chunk: Chunk) -> bool:
-    """Nothing is read past a stalled pipe, or past a huge record, until all before it is done."""
-    return chunk.stalled or chunk.frames.size > BYTES_IN_FLIGHT // 2
 
 
 class _Feed:

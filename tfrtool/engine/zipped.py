@@ -11,7 +11,7 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.features.coding import columns_of, require_rewritable, rewritten
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
-from tfrtool.records.cursor import Cursor, abreast
+from tfrtool.records.cursor import Cursor, abreast, any_urgent
 from tfrtool.stages.base import Shape
 from tfrtool.wording import counted
 
@@ -44,7 +44,7 @@ class _ZipReading(Reading):
         sides: dict[str, int] = {}
         with ExitStack() as stack:
             cursors = [Cursor(stack.enter_context(closing(run.chunks(epoch)))) for run in self.runs]
-            for chunk, names in self.job.threads.map(self._merged, self._abreast(cursors)):
+            for chunk, names in self.job.threads.map(self._merged, self._abreast(cursors), any_urgent):
                 for side, name in names:
                     if sides.setdefault(name, side) != side:
                         raise _clash(name)

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.errors import DataError, Place
+from tfrtool.job import BYTES_IN_FLIGHT
 from tfrtool.kernel.values import Buffer, Payload, Rows, ints
 
 RECORD_BITS = 40  # A record's place is its file's number above these bits, and its own number in them.
 NO_OFFSET = 1 << 62
+HUGE = BYTES_IN_FLIGHT // 2
 
 
 class Run(NamedTuple):
@@ -52,6 +54,10 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.groups[0]) - 1 if self.groups else len(self.frames)
+
+    def is_urgent(self) -> bool:
+        """Nothing is read past a stalled pipe, or past a huge record, until all before it is done."""
+        return self.stalled or self.frames.size > HUGE
 
     def but(self, **changes: Any) -> Chunk:
         return Chunk(**{name: getattr(self, name) for name in self.__slots__} | changes)

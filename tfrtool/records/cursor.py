@@ -24,6 +24,10 @@ class Cursor:
         return chunk.slice(0, count)
 
 
+def any_urgent(chunks: list[Chunk]) -> bool:
+    return any(map(Chunk.is_urgent, chunks))
+
+
 def abreast(cursors: Sequence[Cursor]) -> Iterator[list[Chunk]]:
     """As many elements from each, until one ends."""
     while count := min(cursor.fill() for cursor in cursors):

@@ -6,11 +6,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.job import Job
-from tfrtool.records.chunk import Chunk, concat, gather
+from tfrtool.records.chunk import HUGE, Chunk, concat, gather
 
 _SORT_BYTES = 48  # What sorting takes for each element, with the offsets of its frame.
 _BLOCKS = 256  # A run is read back in blocks of this share of the budget.
@@ -21,6 +21,12 @@ def _weight(chunk: Chunk) -> int:
     assert chunk.keys is not None
     origins = 0 if chunk.origins is None else 24 * len(chunk.frames)
     return len(chunk.frames.data) + chunk.keys.size + origins + _SORT_BYTES * len(chunk)
+
+
+class _Piece(NamedTuple):
+    parts: list[Chunk]
+    order: memoryview
+    is_huge: bool
 
 
 class _Head:
@@ -98,12 +104,14 @@ class Exchange:
     def _ordered(self, batches: Iterable[list[Chunk]], size: int) -> Generator[Chunk]:
         """Each batch sorted, in chunks of about `size` bytes."""
 
-        def pieces(parts: list[Any]) -> Iterator[tuple[list[Chunk], memoryview]]:
+        def pieces(parts: list[Any]) -> Iterator[_Piece]:
             order = kernel.sort([part.keys for part in parts])
-            step = max(1, size * len(order) // sum(part.frames.size + 64 * len(part) for part in parts))
-            return ((parts, order[start : start + step]) for start in range(0, len(order), step))
+            mean = sum(part.frames.size + 64 * len(part) for part in parts) / len(order)
+            step = max(1, int(size / mean))
+            return (_Piece(parts, order[start : start + step], mean > HUGE) for start in range(0, len(order), step))
 
-        return self._job.threads.map(lambda piece: gather(*piece), chain.from_iterable(map(pieces, batches)))
+        work = chain.from_iterable(map(pieces, batches))
+        return self._job.threads.map(lambda piece: gather(piece.parts, piece.order), work, lambda piece: piece.is_huge)
 
     def _merge(self, runs: list[list[int]]) -> Generator[list[Chunk]]:
         """Batches that hold, in the order of the runs, all that sorts before what is still on disk."""

@@ -120,7 +120,7 @@ class Window(Stage):
         return before._replace(depth=before.depth + 1, by_file=self.per_file)
 
     def stream(self, feed: Feed) -> Iterator[Chunk]:
-        return feed.job.threads.map(_Windows.gathered, self._windows(feed), lambda w: w.chunk.stalled)
+        return feed.job.threads.map(_Windows.gathered, self._windows(feed), lambda w: w.chunk.is_urgent())
 
     def _windows(self, feed: Feed) -> Iterator[_Windows]:
         runs = _Runs(self, feed) if self.key or self.per_file else None
