@@ -18,7 +18,7 @@ from tfrtool.wording import counted
 DELIMITERS = ",;\t|"
 LONGEST_ROW = 1 << 30
 
-_ROWS_SEEN = 50
+_ROWS_SEEN, _CHARACTERS_SEEN = 50, 1 << 22
 
 
 class Block(NamedTuple):
@@ -56,6 +56,17 @@ def blocks(file: IO[str], layout: Layout, size: int, path: str) -> Iterator[Bloc
             raise Error(f"{path}: line {line}: a quote is never closed, or a row is over the limit of 1 GiB")
 
 
+def _sample(file: IO[str]) -> list[str]:
+    """The next lines. They are parsed once for each delimiter, so of long ones it takes few, but at least two."""
+    lines, size = [], 0
+    for line in islice(file, 4 * _ROWS_SEEN):
+        lines.append(line)
+        if size > _CHARACTERS_SEEN:
+            break
+        size += len(line)
+    return lines
+
+
 def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """The first rows that hold anything, each with the number of the line that it ends on."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
@@ -84,9 +95,9 @@ def lay_out(
     """None for a file with no rows."""
     for _ in islice(file, skip_lines):
         pass
-    lines = list(islice(file, 4 * _ROWS_SEEN))
+    lines = _sample(file)
     while (text := "".join(lines)) and not text.strip(DELIMITERS + " \r\n"):
-        skip_lines, lines = skip_lines + len(lines), list(islice(file, 4 * _ROWS_SEEN))
+        skip_lines, lines = skip_lines + len(lines), _sample(file)
     if "\0" in text[:4]:
         raise Error(f"{path} has zero bytes, so it is binary or in another encoding; {ENCODING_ADVICE}")
     found = {d: _rows(text, d) for d in dict.fromkeys(given or usual + DELIMITERS)}
