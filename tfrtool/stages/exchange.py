@@ -120,8 +120,15 @@ class Exchange:
             bound, first = min((head.last_key, number) for number, head in enumerate(heads))
             yield [piece for number, head in enumerate(heads) for piece in head.take(bound, number <= first)]
 
-    def _merged(self) -> Generator[list[Chunk]]:
-        """All the runs. A merge holds two blocks of each, and one more for each of two batches under way."""
+    def _batches(self) -> Generator[list[Chunk]]:
+        """All that was added, as batches that follow each other in the order of the keys."""
+        if not self._runs:
+            held, self._held = self._held, []
+            yield from [held] if held else []
+            return
+        if self._held:
+            self._spill()
+        # A merge holds two blocks of each run, and one more for each of two batches under way.
         runs, room = self._runs, self._memory // self._largest_block // 4
         while len(runs) > (width := max(2, room)):
             runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
@@ -133,11 +140,8 @@ class Exchange:
 
     def drain(self) -> Generator[Chunk]:
         self._hold_small()
-        if self._runs and self._held:
-            self._spill()
-        held, self._held = [self._held] if self._held else [], []
-        with closing(self._merged()) as merged:
-            for chunk in self._ordered(merged if self._runs else held, min(4 * self._job.chunk_bytes, 1 << 21)):
+        with closing(self._batches()) as batches:
+            for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
                 yield chunk.but(total=self.total)
         if self._spool:
             self._spool.close()
