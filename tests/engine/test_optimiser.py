@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from unittest.mock import patch
 
 import pytest
@@ -55,19 +56,30 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
-@settings(max_examples=4 * settings.default.max_examples)
-@given(st.lists(st.integers(0, len(STEPS) - 1), min_size=2, max_size=6), st.sampled_from(["", "90"]))
-def test_neither_the_rules_nor_the_chunks_change_a_result(folder, picks, chunk_bytes):
-    try:
-        data = tfrtool.read(folder / "in")
-        for pick in picks:
-            data = STEPS[pick](data)
-        data.options(optimize="none", jobs=1).write(folder / "reference")
-    except tfrtool.Error:
-        return
-    with patch.dict(os.environ, TFRTOOL_CHUNK_BYTES=chunk_bytes):
-        data.options(jobs=2).write(folder / "optimised")
-    assert folder.payloads("optimised") == folder.payloads("reference"), data
+def test_neither_the_rules_nor_the_chunks_change_a_result(folder):
+    plans = Counter()
+
+    @settings(max_examples=4 * settings.default.max_examples)
+    @given(st.lists(st.integers(0, len(STEPS) - 1), min_size=2, max_size=6), st.sampled_from(["", "90"]))
+    def compare(picks, chunk_bytes):
+        plans["drawn"] += 1
+        try:
+            data = tfrtool.read(folder / "in")
+            for pick in picks:
+                data = STEPS[pick](data)
+            data.options(optimize="none", jobs=1).write(folder / "reference")
+        except tfrtool.Error:  # Such as a sort by a feature that an earlier step dropped.
+            return
+        with patch.dict(os.environ, TFRTOOL_CHUNK_BYTES=chunk_bytes):
+            data.options(jobs=2).write(folder / "optimised")
+        assert folder.payloads("optimised") == folder.payloads("reference"), data
+        plans["compared"] += bool(folder.payloads("reference"))
+        plans["rewritten"] += optimise(data.plan).label != data.plan.label
+
+    compare()
+    # A fault that made most plans fail, or give no records, would otherwise pass for agreement.
+    assert plans["compared"] > 0.6 * plans["drawn"], plans
+    assert plans["rewritten"] > 0.25 * plans["drawn"], plans
 
 
 @pytest.mark.parametrize(
