@@ -5,7 +5,7 @@ from contextlib import suppress
 from support import cases, example, frame, sequence
 
 import tfrtool
-from tfrtool.kernel import _native, twin
+from tfrtool.kernel import _native, reference
 from tfrtool.kernel.values import Column, Refusal, Rows, ints
 
 SEPARATOR = b"\xfe\xfd"
@@ -33,7 +33,7 @@ def agree(name, *arguments):
         except Refusal as refusal:
             return "refused", refusal.row
 
-    ours, theirs = outcome(_native), outcome(twin)
+    ours, theirs = outcome(_native), outcome(reference)
     assert ours == theirs, (name, ours, theirs)
 
 
@@ -61,18 +61,18 @@ def rows(data):
     for name in ("distinct", "fingerprint", "frame", "to_bytes"):
         agree(name, strings)
     agree("sort", [strings, strings])
-    agree("gather", [strings], twin.sort([strings]))
+    agree("gather", [strings], reference.sort([strings]))
     words = Rows(data[: len(data) // 8 * 8], 8)
     agree("scramble", words, len(data))
     agree("bucket", words.data, [3, 2**63])
     agree("partition", words.data, 5)
     agree("all_indexes", ints(list(data[:4])))
-    agree("unframe", twin.frame(strings), b"\n")
+    agree("unframe", reference.frame(strings), b"\n")
     agree("csv_line", [text.decode(errors="ignore") for text in strings], b",", True)
 
 
 def untrusted_offsets(data):
-    """The twin trusts its caller, so here the native kernel only has to stay in bounds."""
+    """The reference trusts its caller, so here the native kernel only has to stay in bounds."""
     a, b, c, d = (ints(int.from_bytes([byte], signed=True) for byte in data[start::4]) for start in range(4))
     frames, wild = Rows.of([frame(b"")] * 3), Rows(data, b or ints([0]))
     column = Column("a", len(data) % 4, a, b, data, c, d if len(data) % 8 > 3 else None, data or None)
@@ -96,7 +96,7 @@ def untrusted_offsets(data):
 
 def objects(data):
     frames = Rows.of(map(frame, data.split(SEPARATOR)))
-    agree("from_dicts", twin.to_dicts(frames, 0), frames, 0)
+    agree("from_dicts", reference.to_dicts(frames, 0), frames, 0)
 
 
 RECORDS = [{"a": 1, "b": [0.5, 2.0], "c": "text"}, {"a": [-(2**63)], "b": [], "c": b"\xff"}, {}]

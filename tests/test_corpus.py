@@ -8,7 +8,7 @@ import pytest
 from support import CORPUS, corpus, needs_corpus, unframe
 
 import tfrtool
-from tfrtool.engine.counting import count
+from tfrtool.engine.actions.counting import count
 from tfrtool.kernel.messages import message_class
 
 pytestmark = needs_corpus

@@ -9,19 +9,19 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from tfrtool.engine.files import Files
 from tfrtool.engine.optimiser import explain, parse_rules
-from tfrtool.engine.output import OutputOptions, output_of
+from tfrtool.engine.outputs.output import OutputOptions, output_of
 from tfrtool.engine.plan import Plan
+from tfrtool.engine.sources.files import Files
 from tfrtool.errors import UsageError
 from tfrtool.stages.base import Stage, at_least
-from tfrtool.stages.join import Join, require_flat
 from tfrtool.stages.limits import Skip, Take, TakeShard
-from tfrtool.stages.rounds import Prefetch, Repeat
+from tfrtool.stages.repeating import Prefetch, Repeat
+from tfrtool.stages.stacking import Join, require_flat
 from tfrtool.wording import parse_size
 
 if TYPE_CHECKING:
-    from tfrtool.engine.sink import Written
+    from tfrtool.engine.outputs.sink import Written
     from tfrtool.features.spec import Spec
     from tfrtool.stages.pad import Value
 
@@ -98,7 +98,7 @@ class Dataset:
 
     def pick(self, *records: int | tuple[int, int]) -> Dataset:
         """Fetch records by number, or ranges as (first, last), seeking where it can. It must come first."""
-        from tfrtool.engine.picked import Picked
+        from tfrtool.engine.sources.picked import Picked
 
         if not isinstance(self.plan.source, Files) or self.plan.stages:
             raise UsageError("pick must come straight after read")
@@ -321,7 +321,7 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Any]:
         """Dicts in the shape of `cat`'s JSON, but with `bytes`."""
-        from tfrtool.engine import consuming
+        from tfrtool.engine.actions import consuming
 
         return consuming.dicts(self.plan)
 
@@ -334,19 +334,19 @@ class Dataset:
 
         It is an iterator, so each pass needs a call.
         """
-        from tfrtool.engine import consuming
+        from tfrtool.engine.actions import consuming
 
         return consuming.arrays(self.plan, spec, target)
 
     def arrow(self) -> Any:
         """All of it as a `pyarrow.Table`, with a list column for each feature."""
-        from tfrtool.engine import consuming
+        from tfrtool.engine.actions import consuming
 
         return consuming.table(self.records("arrow()").plan)
 
     def count(self) -> int:
         """The number of elements."""
-        from tfrtool.engine.counting import count
+        from tfrtool.engine.actions.counting import count
 
         return count(self.plan).records
 
@@ -358,7 +358,7 @@ class Dataset:
         finish: Callable[[State], Result] | None = None,
     ) -> dict[Any, Any]:
         """For each value of `by`, sorted: `finish` of `step(state, record)` over its records, from `init(key)`."""
-        from tfrtool.engine import consuming
+        from tfrtool.engine.actions import consuming
 
         return consuming.reduced(self.records("reduce()").plan, by, init, step, finish or (lambda state: state))
 
@@ -368,7 +368,7 @@ class Dataset:
         The options are `compression`, `level`, `shards`, `shard_records`, `shard_size`, `manifest`, `force`
         and `skip_existing`.
         """
-        from tfrtool.engine import writing
+        from tfrtool.engine.actions import writing
 
         return writing.write(writing.prepare(self.plan, output_of(path, options)))
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _imported(format_: str, inputs: Inputs, make: Callable[[], Importer]) -> Dataset:
-    from tfrtool.engine.imported import Imported
+    from tfrtool.engine.sources.imported import Imported
 
     return Dataset(Plan(Imported(format_, patterns_of([inputs]), make)))
 
@@ -86,6 +86,6 @@ def from_binary(
 
 def from_images(folder: Path) -> Dataset:
     """An Example for each image, in a folder that has a folder for each class."""
-    from tfrtool.engine.image_folder import ImageFolder
+    from tfrtool.engine.sources.image_folder import ImageFolder
 
     return Dataset(Plan(ImageFolder(os.fspath(folder))))

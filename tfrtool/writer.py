@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from typing import Any, Unpack
 
 from tfrtool.dataset import Path
-from tfrtool.engine.output import OutputOptions, output_of
-from tfrtool.engine.sink import Content, Sink, Written
+from tfrtool.engine.outputs.output import OutputOptions, output_of
+from tfrtool.engine.outputs.sink import Content, Sink, Written
 from tfrtool.errors import Place, UsageError
 from tfrtool.features.coding import frame_of
 from tfrtool.job import Job, Options

@@ -8,7 +8,7 @@ from support import CORPUS, corpus, example, frame, needs_corpus, sequence
 import tfrtool
 from tfrtool.checks.conformance import breaches
 from tfrtool.features.schema import file, infer, metadata
-from tfrtool.features.survey import Survey
+from tfrtool.features.schema_stats import Survey
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk, Run
 

@@ -8,9 +8,9 @@ from support import frame, framed, masked, unframe
 
 from tfrtool.checks.report import Report
 from tfrtool.checks.verify import Demands, verify
-from tfrtool.engine.files import Files
-from tfrtool.engine.output import Output
-from tfrtool.engine.repairing import repair
+from tfrtool.engine.actions.repairing import repair
+from tfrtool.engine.outputs.output import Output
+from tfrtool.engine.sources.files import Files
 from tfrtool.errors import DataError
 from tfrtool.job import Job, Options
 

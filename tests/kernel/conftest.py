@@ -8,6 +8,6 @@ def native():
     return pytest.importorskip("tfrtool.kernel._native", reason="the native kernel was not built")
 
 
-@pytest.fixture(params=["native", "twin"])
+@pytest.fixture(params=["native", "reference"])
 def kernel(request):
-    return request.getfixturevalue("native") if request.param == "native" else import_module("tfrtool.kernel.twin")
+    return request.getfixturevalue("native") if request.param == "native" else import_module("tfrtool.kernel.reference")

@@ -1,4 +1,4 @@
-"""The native kernel and its twin give the same results and the same refusals."""
+"""The native kernel and its reference give the same results and the same refusals."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import cases, example, field, frame, sequence
 
-from tfrtool.kernel import twin
+from tfrtool.kernel import reference
 from tfrtool.kernel.values import Column, Payload, Rows, ints
 
 names = st.sampled_from(["a", "b", "c", "", "é/x", 'q"\n', "context"])
@@ -46,7 +46,7 @@ def agree(native):
 
 
 def test_they_have_the_same_functions(native):
-    assert {name for name in vars(native) if name[0] != "_"} == set(twin.__all__)
+    assert {name for name in vars(native) if name[0] != "_"} == set(reference.__all__)
 
 
 @given(mutated(st.lists(st.binary(max_size=30)).map(lambda p: b"".join(map(frame, p)))), st.booleans(), st.booleans())
@@ -86,8 +86,8 @@ def test_on_encoding(agree, frames, payload, renames, keep_rest, lossy):
 
 @given(frames)
 def test_on_encoding_what_was_decoded(agree, frames):
-    if Payload.RAW not in twin.classify(frames, Payload.LIKELY_EXAMPLE)[0]:
-        columns = twin.decode(frames, Payload.LIKELY_EXAMPLE, None)
+    if Payload.RAW not in reference.classify(frames, Payload.LIKELY_EXAMPLE)[0]:
+        columns = reference.decode(frames, Payload.LIKELY_EXAMPLE, None)
         agree("encode", frames, Payload.LIKELY_EXAMPLE, {}, False, columns, True)
 
 
@@ -120,13 +120,13 @@ def test_on_python_objects(agree, item, hint):
 def test_on_rows(agree, parts, salt):
     for name, *arguments in [("distinct",), ("fingerprint",), ("frame",), ("to_bytes",)]:
         agree(name, parts[0], *arguments)
-    agree("scramble", twin.fingerprint(parts[0]), salt)
+    agree("scramble", reference.fingerprint(parts[0]), salt)
     agree("sort", parts)
-    agree("gather", parts, twin.sort(parts))
+    agree("gather", parts, reference.sort(parts))
     agree("all_indexes", ints(map(len, parts)))
     agree("origins", parts[0].offsets, salt >> 2, 7)
-    agree("bucket", twin.scramble(parts[0], salt).data, sorted([salt, 2**63]))
-    agree("partition", twin.distinct(parts[0])[0], 3)
+    agree("bucket", reference.scramble(parts[0], salt).data, sorted([salt, 2**63]))
+    agree("partition", reference.distinct(parts[0])[0], 3)
 
 
 def test_on_sorting_many_rows(agree):

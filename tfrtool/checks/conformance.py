@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.features.schema import Range, Rule, Schema
-from tfrtool.features.survey import Key
+from tfrtool.features.schema_stats import Key
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Column, Rows, Tally
 from tfrtool.records.chunk import Chunk
 

@@ -15,7 +15,7 @@ from tfrtool import kernel
 from tfrtool.checks.distribution import LONGEST_KEPT, QUANTILES, Distribution, Partial, edges_for, shortened
 from tfrtool.features.arrow import values_of
 from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import Survey
+from tfrtool.features.schema_stats import Survey
 from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, Tally
 from tfrtool.records.chunk import Chunk
 

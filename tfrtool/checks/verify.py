@@ -16,8 +16,8 @@ from tfrtool.records import inputs
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
-from tfrtool.records.lanes import lanes
 from tfrtool.records.names import Shard
+from tfrtool.records.read_ahead import lanes
 from tfrtool.records.scanner import scan
 from tfrtool.wording import counted
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfrtool.engine.output import COMPRESSIONS
+from tfrtool.engine.outputs.output import COMPRESSIONS
 from tfrtool.errors import UsageError
 from tfrtool.sources import PAYLOADS
 from tfrtool.wording import parse_size

@@ -13,13 +13,13 @@ from tfrtool.cli.stage_options import steps_of, with_steps
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.dataset import Dataset
 from tfrtool.engine.optimiser import explain
-from tfrtool.engine.output import Output, OutputOptions, output_of
+from tfrtool.engine.outputs.output import Output, OutputOptions, output_of
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
 from tfrtool.records.names import extension
 
 if TYPE_CHECKING:
-    from tfrtool.engine.sink import Written
+    from tfrtool.engine.outputs.sink import Written
     from tfrtool.stages.base import Stage
     from tfrtool.stages.parts import Parts
 
@@ -85,7 +85,7 @@ class Request:
     def write(
         self, data: Dataset, path: str | None, last: Stage | None = None, parts: Parts | None = None, **changes: Any
     ) -> list[Written]:
-        from tfrtool.engine import writing
+        from tfrtool.engine.actions import writing
         from tfrtool.records.staging import is_direct
 
         job = writing.prepare(data.plan, self.output_at(path, **changes), last, parts)
@@ -94,7 +94,7 @@ class Request:
 
     def show(self, data: Dataset, proto: str | None = None, first: int | None = None, key: str | None = None) -> None:
         """Print it, or with -o write it. With a `key`, it is a summary, which a screen gets as a table."""
-        from tfrtool.stages.render import Style
+        from tfrtool.engine.outputs.text import Style
 
         data = data if first is None else data.take(first)
         format_: Any = self.values["format"]

@@ -9,7 +9,7 @@ from functools import cached_property, partial, reduce
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from tfrtool.engine import trip
+from tfrtool.engine import applying
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import Error
@@ -17,7 +17,7 @@ from tfrtool.job import Job, salt_of
 from tfrtool.job.threads import in_order
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Mode, Stage
-from tfrtool.stages.rounds import Repeat
+from tfrtool.stages.repeating import Repeat
 
 if TYPE_CHECKING:
     from tfrtool.job.workers import Workers
@@ -39,7 +39,7 @@ class Run:
             from tfrtool.job.workers import can_start
 
             if can_start():
-                list(self._in_workers(trip.prepare, [sent]))
+                list(self._in_workers(applying.prepare, [sent]))
             else:
                 job.note("no worker process can start from here, so functions run in this one")
                 self.stages = tuple(stage.but(in_workers=False) for stage in self.stages)
@@ -140,8 +140,8 @@ class Run:
 
     def _outcomes(
         self, stages: Sequence[Stage], chunks: Iterator[Chunk], logs: Sequence[Log] = ()
-    ) -> Generator[trip.Outcome]:
-        work = partial(trip.travel, stages, earlier=logs)
+    ) -> Generator[applying.Outcome]:
+        work = partial(applying.travel, stages, earlier=logs)
         if any(stage.in_workers for stage in stages):
             # Pickling moves the frames' offsets, which a Run of origins relies on.
             yield from self._in_workers(work, (chunk.with_frames(chunk.frames) for chunk in chunks), Chunk.is_urgent)

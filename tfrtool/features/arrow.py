@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.features.refusals import kind_clash
-from tfrtool.features.survey import Key, Survey
+from tfrtool.features.schema_stats import Key, Survey
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Buffer, Column
 from tfrtool.records.chunk import Chunk
 

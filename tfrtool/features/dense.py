@@ -12,8 +12,8 @@ from tfrtool import kernel
 from tfrtool.errors import UsageError
 from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
+from tfrtool.features.schema_stats import names_in
 from tfrtool.features.spec import Feature
-from tfrtool.features.survey import names_in
 from tfrtool.kernel.values import KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import counted, nearest

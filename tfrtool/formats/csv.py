@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.patterns import Patterns
-from tfrtool.features.survey import MAX_NAMES, Key, Survey
+from tfrtool.features.schema_stats import MAX_NAMES, Key, Survey
 from tfrtool.kernel.values import Content
 
 

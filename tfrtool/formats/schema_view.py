@@ -1,6 +1,6 @@
 """A survey as a table for people."""
 
-from tfrtool.features.survey import Survey
+from tfrtool.features.schema_stats import Survey
 from tfrtool.formats.tables import share, span, table
 from tfrtool.kernel.values import KIND_NAMES, NONE, Content, Tally
 from tfrtool.wording import counted

@@ -8,9 +8,9 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING or os.environ.get("TFRTOOL_KERNEL") == "python":
-    from tfrtool.kernel.twin import *  # noqa: F403
+    from tfrtool.kernel.reference import *  # noqa: F403
 else:
     try:
         from tfrtool.kernel._native import *  # noqa: F403
     except ModuleNotFoundError:
-        from tfrtool.kernel.twin import *  # noqa: F403
+        from tfrtool.kernel.reference import *  # noqa: F403

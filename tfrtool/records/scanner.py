@@ -14,9 +14,9 @@ from tfrtool.records import damage
 from tfrtool.records.chunk import RECORD_BITS, Chunk, Run
 from tfrtool.records.damage import Damage
 from tfrtool.records.diagnosis import Evidence, flipped_bit
-from tfrtool.records.division import can_divide, sound_blocks
 from tfrtool.records.inflate import Segment, claimed_length, segments
 from tfrtool.records.inputs import Input
+from tfrtool.records.parallel_scan import can_divide, sound_blocks
 from tfrtool.records.reader import Reader
 
 SAMPLE_BYTES, SAMPLE_RECORDS = 1 << 17, 100

@@ -21,7 +21,7 @@ from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
 from tfrtool.stages.columns import arrays_of
-from tfrtool.stages.exchange import ordered
+from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.grouping import whole_keys
 from tfrtool.stages.keys import KeyByFeature
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 from tfrtool.errors import DataError, Error, Place, UsageError
 from tfrtool.features.coding import columns_of
 from tfrtool.features.refusals import kind_clash
-from tfrtool.features.survey import names_in
+from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job
 from tfrtool.kernel.values import Column
 from tfrtool.records.chunk import Chunk

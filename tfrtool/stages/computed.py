@@ -15,7 +15,7 @@ from tfrtool.features.expression.values import RowError
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Shape, Stage
 from tfrtool.stages.columns import arrays_of, with_arrays
-from tfrtool.stages.join import joined, require_flat
+from tfrtool.stages.stacking import joined, require_flat
 from tfrtool.wording import nearest
 
 

@@ -12,7 +12,7 @@ from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk, coalesced, concat
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
-from tfrtool.stages.exchange import ordered
+from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import KeyByFeature
 from tfrtool.stages.window import key_codes
 from tfrtool.wording import size_text

@@ -7,7 +7,7 @@ from tfrtool.features.refusals import refusals
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Shape, Stage
-from tfrtool.stages.join import joined, require_flat
+from tfrtool.stages.stacking import joined, require_flat
 
 MISSING = b"\xff"
 

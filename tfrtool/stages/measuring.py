@@ -6,7 +6,7 @@ from tfrtool.checks import statistics
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Mode, Stage
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.recut import recut
+from tfrtool.stages.rechunk import recut
 
 PIECE_BYTES = 3 << 20
 BATCH_BYTES, BATCH_VALUES = 1 << 24, 1 << 16  # In all, and of one feature.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Mode, Shape, Stage
-from tfrtool.stages.exchange import ordered
+from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import KeyAtRandom, KeyByFeature
 
 

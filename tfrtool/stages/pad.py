@@ -16,12 +16,12 @@ import pyarrow as pa
 from tfrtool.errors import Error, Place, UsageError
 from tfrtool.features.arrow import TYPES, int64s, is_feature_list, kind_of, lengths_of, lists, resized
 from tfrtool.features.coding import columns_of
-from tfrtool.features.survey import Survey
+from tfrtool.features.schema_stats import Survey
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
 from tfrtool.records.chunk import Chunk, coalesced
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
 from tfrtool.stages.columns import arrays_of, with_arrays
-from tfrtool.stages.surveying import survey_of
+from tfrtool.stages.schema_stats import survey_of
 from tfrtool.wording import nearest
 
 Value = int | float | bytes | str | None

@@ -10,7 +10,7 @@ from tfrtool.errors import UsageError
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
-from tfrtool.stages.exchange import ordered
+from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import HashByFeature, KeyAtRandom, KeyByContent
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from tfrtool.errors import UsageError
 from tfrtool.features.coding import rewritten
 from tfrtool.features.patterns import Patterns, is_glob
-from tfrtool.features.survey import names_in
+from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Log, Stage

@@ -1,9 +1,9 @@
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.joining import Joining, joining_options
 from tfrtool.cli.options import FEATURE, FIRST, NAMES, N, Parsed, whole
 from tfrtool.cli.request import Request
+from tfrtool.cli.stacking import Joining, joining_options
 from tfrtool.errors import UsageError
 
 _NUMBERS = Parsed("N,N,...", lambda text: [whole(number) for number in text.split(",") if number.strip()])

@@ -18,7 +18,7 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.wording import counted, listed, one_line
 
 if TYPE_CHECKING:
-    from tfrtool.engine.comparing import Comparison, Instance
+    from tfrtool.engine.actions.comparing import Comparison, Instance
 
 _ROOM = 72
 
@@ -97,7 +97,7 @@ def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_j
     Example:
       tfrtool diff train.tfrecord 'train-*' --ignore-order
     """
-    from tfrtool.engine.comparing import compare
+    from tfrtool.engine.actions.comparing import compare
 
     if len(request.inputs) != 2 or request.inputs == ["-", "-"]:
         raise UsageError("diff needs two inputs; quote a glob, so that it stays one")

@@ -4,7 +4,7 @@ from tfrtool.checks.digest import Digest
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json
-from tfrtool.engine.reducing import reduced
+from tfrtool.engine.actions.reducing import reduced
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.keys import content_hashes
 

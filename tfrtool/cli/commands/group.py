@@ -3,9 +3,9 @@ from itertools import chain
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.joining import Joining, joining_options
 from tfrtool.cli.options import FEATURE, FIRST, NAMES, N
 from tfrtool.cli.request import Request
+from tfrtool.cli.stacking import Joining, joining_options
 from tfrtool.errors import UsageError
 
 

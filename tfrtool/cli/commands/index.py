@@ -3,8 +3,8 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH
 from tfrtool.cli.request import Request
-from tfrtool.engine.files import Files
-from tfrtool.engine.indexing import write_indexes
+from tfrtool.engine.actions.indexing import write_indexes
+from tfrtool.engine.sources.files import Files
 
 
 @command(Takes.NOTHING)

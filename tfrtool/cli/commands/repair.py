@@ -6,8 +6,8 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_prose, say
-from tfrtool.engine import repairing
-from tfrtool.engine.files import Files
+from tfrtool.engine.actions import repairing
+from tfrtool.engine.sources.files import Files
 from tfrtool.errors import UsageError
 from tfrtool.records.damage import Damage
 from tfrtool.records.staging import is_direct

@@ -9,7 +9,7 @@ from tfrtool.checks.report import Report
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH
 from tfrtool.cli.request import Request
-from tfrtool.engine.reducing import statistics_of
+from tfrtool.engine.actions.reducing import statistics_of
 from tfrtool.engine.runner import results
 from tfrtool.errors import DataError, UsageError
 from tfrtool.job import Job

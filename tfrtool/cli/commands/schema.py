@@ -3,12 +3,12 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
-from tfrtool.engine.reducing import reduced
+from tfrtool.engine.actions.reducing import reduced
 from tfrtool.errors import DataError, UsageError
 from tfrtool.features.schema import Schema, infer
-from tfrtool.features.survey import Survey
+from tfrtool.features.schema_stats import Survey
 from tfrtool.records.names import extension
-from tfrtool.stages.surveying import Surveying
+from tfrtool.stages.schema_stats import Surveying
 
 _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
 

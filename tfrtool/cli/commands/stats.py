@@ -24,7 +24,7 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
       tfrtool stats 'train-*' --drop id
     """
     from tfrtool.checks.statistics_view import statistics_text
-    from tfrtool.engine.reducing import statistics_of
+    from tfrtool.engine.actions.reducing import statistics_of
 
     plan = request.data().records("stats").plan
     with request.running(plan):

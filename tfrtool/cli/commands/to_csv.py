@@ -3,8 +3,8 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import choice
 from tfrtool.cli.request import Request
+from tfrtool.engine.outputs.csv import ToCsv
 from tfrtool.records.names import extension
-from tfrtool.stages.to_csv import ToCsv
 
 
 @command(Takes.STAGES | Takes.OUTPUT | Takes.CLUSTER)

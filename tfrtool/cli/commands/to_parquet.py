@@ -20,6 +20,6 @@ def to_parquet(request: Request, output: str, codec: str) -> None:
     Example:
       tfrtool to-parquet 'train-*' --codec zstd -o train.parquet
     """
-    from tfrtool.stages.to_parquet import ToParquet
+    from tfrtool.engine.outputs.parquet import ToParquet
 
     request.write(request.data().records("to-parquet"), output, ToParquet(codec))

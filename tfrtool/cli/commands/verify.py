@@ -10,7 +10,7 @@ from tfrtool.cli.options import COUNT, REPORT_PATH, choice
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report_json, report_prose
 from tfrtool.engine import cluster
-from tfrtool.engine.output import COMPRESSIONS
+from tfrtool.engine.outputs.output import COMPRESSIONS
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.sources import PAYLOADS

@@ -1,9 +1,9 @@
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.joining import Joining, joining_options
 from tfrtool.cli.options import FEATURE, FIRST, N
 from tfrtool.cli.request import Request
+from tfrtool.cli.stacking import Joining, joining_options
 
 
 @command(Takes.PRINTING | Takes.REMAINDER | Takes.CLUSTER)

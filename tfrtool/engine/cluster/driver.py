@@ -15,10 +15,10 @@ import ray
 from tfrtool.checks import verify
 from tfrtool.checks.report import FileReport
 from tfrtool.engine.cluster.task import Findings, Setting, SomeFiles, job_for, run_part
-from tfrtool.engine.files import Files, require_separable
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import Run
+from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.features.refusals import kind_clash
 from tfrtool.job import Job, Options

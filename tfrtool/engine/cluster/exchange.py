@@ -22,7 +22,7 @@ from tfrtool.engine.runner import Run
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk, coalesced, concat
 from tfrtool.stages.base import Stage
-from tfrtool.stages.exchange import ordered
+from tfrtool.stages.external_sort import ordered
 
 FAN_OUT = 32
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import ray
 
-from tfrtool.engine.files import FileReading, Files
 from tfrtool.engine.plan import Plan, Reading, Source
 from tfrtool.engine.runner import Run
+from tfrtool.engine.sources.files import FileReading, Files
 from tfrtool.job import Job, Options, Reporter
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
+from tfrtool.engine.actions.writing import Writing
 from tfrtool.engine.cluster.driver import Driver, remote
 from tfrtool.engine.cluster.exchange import dealt, emitted, in_key_order
 from tfrtool.engine.cluster.task import Block, Blocks, run_part
-from tfrtool.engine.files import FileReading
-from tfrtool.engine.output import Output, part_path, shard_path
+from tfrtool.engine.outputs.output import Output, part_path, shard_path
+from tfrtool.engine.outputs.sink import Content, Sink, Written
 from tfrtool.engine.runner import Run
-from tfrtool.engine.sink import Content, Sink, Written
-from tfrtool.engine.writing import Writing
+from tfrtool.engine.sources.files import FileReading
 from tfrtool.errors import FileError
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.names import MAX_FILES

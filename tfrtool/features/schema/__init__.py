@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tfrtool.features.schema_stats import Key, Survey
 from tfrtool.features.spec import Feature
-from tfrtool.features.survey import Key, Survey
 from tfrtool.kernel.values import KIND_NAMES, NONE
 
 Range = tuple[int, int | None]

@@ -12,7 +12,7 @@ from google.protobuf import text_encoding, text_format
 
 from tfrtool.errors import UsageError
 from tfrtool.features.schema import Range, Rule, Schema
-from tfrtool.features.survey import Key
+from tfrtool.features.schema_stats import Key
 
 MAX_DEPTH = 100
 

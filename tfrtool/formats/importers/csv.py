@@ -15,8 +15,8 @@ from tfrtool.features.arrow import from_scalars, narrowed, to_column
 from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError
 from tfrtool.features.schema import Schema
+from tfrtool.features.schema_stats import MAX_NAMES
 from tfrtool.features.spec import kind_named
-from tfrtool.features.survey import MAX_NAMES
 from tfrtool.formats.csv import parse_delimiter
 from tfrtool.formats.importers import Importer, csv_cells, rounding_warning
 from tfrtool.formats.importers.csv_cells import UNITS, Forms, Reading

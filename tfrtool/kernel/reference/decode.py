@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from tfrtool.kernel.messages import message_class
-from tfrtool.kernel.twin.wire import Feature, Record, list_kind, read, read_all
+from tfrtool.kernel.reference.wire import Feature, Record, list_kind, read, read_all
 from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, Column, Content, Payload, Rows, Tally, Trait, ints
 
 

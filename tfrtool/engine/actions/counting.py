@@ -4,10 +4,10 @@ from collections import Counter
 from contextlib import closing
 from typing import NamedTuple
 
-from tfrtool.engine.files import FileReading
+from tfrtool.engine.actions.reducing import in_parts
 from tfrtool.engine.plan import Plan, require_end
-from tfrtool.engine.reducing import in_parts
 from tfrtool.engine.runner import Run
+from tfrtool.engine.sources.files import FileReading
 from tfrtool.records import chunk as chunks
 from tfrtool.records.chunk import RECORD_BITS, Chunk
 

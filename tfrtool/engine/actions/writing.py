@@ -7,20 +7,20 @@ from functools import partial
 from typing import NamedTuple
 
 from tfrtool.engine import cluster
-from tfrtool.engine.files import FileReading, require_separable
-from tfrtool.engine.output import Output
+from tfrtool.engine.outputs.output import Output
+from tfrtool.engine.outputs.sink import Content, Sink, Written
+from tfrtool.engine.outputs.text import Style
 from tfrtool.engine.plan import Plan, require_end
 from tfrtool.engine.runner import Run
-from tfrtool.engine.sink import Content, Sink, Written
+from tfrtool.engine.sources.files import FileReading, require_separable
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.records.names import extension
 from tfrtool.records.staging import is_direct
 from tfrtool.stages.base import Mode, Stage
-from tfrtool.stages.join import Join
 from tfrtool.stages.order import Shuffle
 from tfrtool.stages.parts import Parts
-from tfrtool.stages.render import Style
+from tfrtool.stages.stacking import Join
 
 _OTHER_FORMATS = {".csv": "to-csv", ".tsv": "to-csv", ".parquet": "to-parquet"}
 

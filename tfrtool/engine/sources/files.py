@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfrtool.engine.plan import Plan, Reading, Source
 from tfrtool.errors import Error, UsageError
-from tfrtool.features.survey import names_in
+from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job, salt_of
 from tfrtool.kernel.values import Payload
 from tfrtool.records import inputs
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
-from tfrtool.records.lanes import lanes
+from tfrtool.records.read_ahead import lanes
 from tfrtool.records.scanner import scan
 from tfrtool.stages.base import Mode, Shape, Stage
 from tfrtool.wording import listed
@@ -86,7 +86,7 @@ class FileReading(Reading):
             order.sort(key=lambda index: salt_of(seed, "shuffle-files", epoch, index))
         if not self.source.interleave:
             return self.each(lambda chunk: chunk, 2, order)
-        from tfrtool.stages.interleave import interleave
+        from tfrtool.engine.sources.interleave import interleave
 
         self._expect()
         return interleave(map(self.one, order), *self.source.interleave, self.job)

@@ -1,12 +1,21 @@
 """The kernel in plain Python: its definition, the oracle in its tests, and what runs without a compiler."""
 
-from tfrtool.kernel.twin.csv import csv_line, to_csv
-from tfrtool.kernel.twin.decode import classify, decode, keys, survey, survey_and_decode
-from tfrtool.kernel.twin.dicts import from_dicts, to_bytes, to_dicts
-from tfrtool.kernel.twin.encode import canonical, encode, join, unjoin
-from tfrtool.kernel.twin.frames import allocate, find_flip, frame, keep_freed_memory, masked_crc, salvage, scan, unframe
-from tfrtool.kernel.twin.json import to_json
-from tfrtool.kernel.twin.rows import (
+from tfrtool.kernel.reference.csv import csv_line, to_csv
+from tfrtool.kernel.reference.decode import classify, decode, keys, survey, survey_and_decode
+from tfrtool.kernel.reference.dicts import from_dicts, to_bytes, to_dicts
+from tfrtool.kernel.reference.encode import canonical, encode, join, unjoin
+from tfrtool.kernel.reference.frames import (
+    allocate,
+    find_flip,
+    frame,
+    keep_freed_memory,
+    masked_crc,
+    salvage,
+    scan,
+    unframe,
+)
+from tfrtool.kernel.reference.json import to_json
+from tfrtool.kernel.reference.rows import (
     all_indexes,
     bucket,
     distinct,

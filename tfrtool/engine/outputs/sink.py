@@ -9,9 +9,17 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.engine import routing
-from tfrtool.engine.output import COMPRESSIONS, Output, older_outputs, other_parts, own_outputs, part_path, shard_path
-from tfrtool.engine.routing import Destination
+from tfrtool.engine.outputs import routing
+from tfrtool.engine.outputs.output import (
+    COMPRESSIONS,
+    Output,
+    older_outputs,
+    other_parts,
+    own_outputs,
+    part_path,
+    shard_path,
+)
+from tfrtool.engine.outputs.routing import Destination
 from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.job import Job
 from tfrtool.job.threads import Backlog

@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 
 from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
-from tfrtool.features.survey import Key
+from tfrtool.features.schema_stats import Key
 from tfrtool.kernel.values import BYTES, FLOAT, Content, Payload, Rows, Tally
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Mode, Stage
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.recut import recut
-from tfrtool.stages.surveying import survey_of
+from tfrtool.stages.rechunk import recut
+from tfrtool.stages.schema_stats import survey_of
 
 PIECE_BYTES = 1 << 22
 

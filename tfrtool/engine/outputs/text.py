@@ -12,7 +12,7 @@ from tfrtool.features.refusals import refusals
 from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows
 from tfrtool.records.chunk import Chunk, coalesced, concat
 from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
-from tfrtool.stages.join import are_joinable, joined, require_flat
+from tfrtool.stages.stacking import are_joinable, joined, require_flat
 
 if TYPE_CHECKING:
     from tfrtool.formats.messages import Named
@@ -33,8 +33,8 @@ class Style(NamedTuple):
     def named(self) -> Named | None:
         if self.proto is None:
             return None
+        from tfrtool.engine.outputs.proto_types import message_type
         from tfrtool.formats.messages import Named
-        from tfrtool.stages.proto_types import message_type
 
         return Named(message_type(self.proto))
 

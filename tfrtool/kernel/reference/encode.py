@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from tfrtool.kernel.twin.frames import framed
-from tfrtool.kernel.twin.rows import numbers
-from tfrtool.kernel.twin.wire import Feature, Record, read, read_all, write
+from tfrtool.kernel.reference.frames import framed
+from tfrtool.kernel.reference.rows import numbers
+from tfrtool.kernel.reference.wire import Feature, Record, read, read_all, write
 from tfrtool.kernel.values import BYTES, FLOAT, HEADER, NONE, Buffer, Column, Payload, Refusal, Rows, Trait, ints
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tfrtool.features.survey import Survey
+from tfrtool.features.schema_stats import Survey
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Log
 from tfrtool.stages.convert import Convert

@@ -11,11 +11,11 @@ from tfrtool.engine.plan import Plan, require_end
 from tfrtool.engine.runner import results
 from tfrtool.errors import UsageError
 from tfrtool.features.refusals import refusals
-from tfrtool.features.survey import Survey
+from tfrtool.features.schema_stats import Survey
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.join import are_joinable, joined
 from tfrtool.stages.keys import KeyByFeature, key_values
+from tfrtool.stages.stacking import are_joinable, joined
 
 if TYPE_CHECKING:
     from tfrtool.features.spec import Spec

@@ -4,8 +4,8 @@ import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 
-from tfrtool.kernel.twin.json import dumps, json_value
-from tfrtool.kernel.twin.wire import Feature, read_all
+from tfrtool.kernel.reference.json import dumps, json_value
+from tfrtool.kernel.reference.wire import Feature, read_all
 from tfrtool.kernel.values import Refusal, Rows
 
 _FORMULA = re.compile(rb"'*[-=+@\t\r]")

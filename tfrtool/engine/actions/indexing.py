@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from tfrtool.engine.files import FileReading, Files
+from tfrtool.engine.sources.files import FileReading, Files
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records.index import SUFFIXES, lines_of

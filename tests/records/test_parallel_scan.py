@@ -7,7 +7,7 @@ import pytest
 from support import frame
 
 import tfrtool
-from tfrtool.records import division
+from tfrtool.records import parallel_scan
 
 CHUNK = 6000
 
@@ -16,8 +16,8 @@ CHUNK = 6000
 def blocks(monkeypatch):
     """Collects whether each block proved its cut."""
     monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", str(CHUNK))
-    proofs, scanned = [], division._scanned
-    monkeypatch.setattr(division, "_scanned", lambda *given: proofs.append((found := scanned(*given))[2]) or found)
+    proofs, scanned = [], parallel_scan._scanned
+    monkeypatch.setattr(parallel_scan, "_scanned", lambda *given: proofs.append((found := scanned(*given))[2]) or found)
     return proofs
 
 

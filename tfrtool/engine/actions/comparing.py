@@ -15,7 +15,7 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.cursor import Cursor, abreast, any_urgent
-from tfrtool.stages.exchange import Exchange
+from tfrtool.stages.external_sort import Exchange
 from tfrtool.stages.keys import content_hashes
 
 

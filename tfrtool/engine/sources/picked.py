@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Generator, Iterator, Sequence
 
-from tfrtool.engine.files import FileReading, Files
 from tfrtool.engine.plan import Reading, Source
+from tfrtool.engine.sources.files import FileReading, Files
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
 from tfrtool.kernel.values import HEADER

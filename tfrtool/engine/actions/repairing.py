@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from tfrtool.engine.files import FileReading, Files
-from tfrtool.engine.output import Output
-from tfrtool.engine.sink import Content, Sink
+from tfrtool.engine.outputs.output import Output
+from tfrtool.engine.outputs.sink import Content, Sink
+from tfrtool.engine.sources.files import FileReading, Files
 from tfrtool.errors import DataError
 from tfrtool.job import Job, Options
 from tfrtool.records.damage import Damage

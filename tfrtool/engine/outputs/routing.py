@@ -69,7 +69,7 @@ class Fanout:
         width: int,
         job: Job,
     ) -> None:
-        from tfrtool.stages.exchange import Exchange
+        from tfrtool.stages.external_sort import Exchange
 
         self._codes, self._count, self._open_one, self._width = codes, count, open_one, width
         self._open: list[Destination] = []

@@ -10,8 +10,8 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Feed, Log, Mode, Stage
+from tfrtool.stages.schema_stats import survey_of
 from tfrtool.stages.select import Rename, Select
-from tfrtool.stages.surveying import survey_of
 from tfrtool.wording import counted, listed
 
 

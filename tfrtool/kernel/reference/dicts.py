@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tfrtool.kernel.twin.frames import framed
-from tfrtool.kernel.twin.wire import Feature, Record, list_kind, read, read_all, write
+from tfrtool.kernel.reference.frames import framed
+from tfrtool.kernel.reference.wire import Feature, Record, list_kind, read, read_all, write
 from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, Payload, Refusal, Rows
 
 _DTYPE_KINDS = {"f": FLOAT, "i": INT64, "u": INT64, "b": INT64, "O": NONE}
