@@ -6,7 +6,7 @@ from support import cases, example, frame, sequence
 
 import tfrtool
 from tfrtool.kernel import _native, reference
-from tfrtool.kernel.values import Column, Refusal, Rows, ints
+from tfrtool.kernel.values import Column, KernelError, Rows, ints
 
 SEPARATOR = b"\xfe\xfd"
 NAMES = ["a", "b", "c"]
@@ -30,8 +30,8 @@ def agree(name, *arguments):
     def outcome(kernel):
         try:
             return plain(getattr(kernel, name)(*arguments))
-        except Refusal as refusal:
-            return "refused", refusal.row
+        except KernelError as kernel_error:
+            return "refused", kernel_error.row
 
     ours, theirs = outcome(_native), outcome(reference)
     assert ours == theirs, (name, ours, theirs)
@@ -83,14 +83,14 @@ def untrusted_offsets(data):
         ("partition", a, 5),
     ]
     calls += [
-        ("join", frames, 0, a, [], False, True),
+        ("stack", frames, 0, a, [], False, True),
         ("to_json", wild, 0, 0),
         ("rebase", a),
         ("origins", a, 0, 0),
         ("bucket", a, [3]),
     ]
     for name, *arguments in calls:
-        with suppress(ValueError, Refusal):
+        with suppress(ValueError, KernelError):
             getattr(_native, name)(*arguments)
 
 
@@ -110,13 +110,16 @@ def expression(data):
 FIELDS = [("a", False, 0, False), ("b", False, 3, True), ("a", True, 1, False)]
 TARGETS = {
     "framing": framing,
-    "classify": on_records(lambda n, frames: [("classify",), ("survey",), ("survey_and_decode",)]),
+    "classify": on_records(lambda n, frames: [("classify",), ("feature_stats",), ("feature_stats_and_decode",)]),
     "decode": on_records(lambda n, frames: [("decode", NAMES[: n % 4] or None), ("keys", "a", n % 2), ("to_dicts",)]),
     "json": on_records(lambda n, frames: [("to_json", n % 3)]),
     "csv": on_records(lambda n, frames: [("to_csv", FIELDS, b",", n % 2, n - 1)]),
     "encode": on_records(lambda n, frames: [("encode", {"a": NAMES[n % 3]}, n % 2, [], n % 5), ("canonical",)]),
-    "join": on_records(
-        lambda n, frames: [("join", ints([0, len(frames)]), NAMES[: n % 2], n % 3, n % 5), ("unjoin", n % 2, 99, n % 3)]
+    "stack": on_records(
+        lambda n, frames: [
+            ("stack", ints([0, len(frames)]), NAMES[: n % 2], n % 3, n % 5),
+            ("unstack", n % 2, 99, n % 3),
+        ]
     ),
     "objects": objects,
     "rows": rows,

@@ -17,7 +17,7 @@ from tfrtool.errors import UsageError
 from tfrtool.stages.base import Stage, at_least
 from tfrtool.stages.limits import Skip, Take, TakeShard
 from tfrtool.stages.repeating import Prefetch, Repeat
-from tfrtool.stages.stacking import Join, require_flat
+from tfrtool.stages.stacking import Stack, require_flat
 from tfrtool.wording import parse_size
 
 if TYPE_CHECKING:
@@ -82,8 +82,8 @@ class Dataset:
     def _reading(self, what: str, **changes: Any) -> Dataset:
         if not isinstance(source := self.plan.source, Files):
             raise UsageError(f"{what} needs a dataset that reads files")
-        plan = self.plan._replace(source=source.but(**changes))
-        plan.shapes()
+        plan = self.plan._replace(source=source.replace(**changes))
+        plan.all_properties()
         return Dataset(plan)
 
     def shuffle_files(self, *, seed: int | None = None) -> Dataset:
@@ -304,12 +304,12 @@ class Dataset:
 
     def join(self, *, context: Iterable[str] = (), flat: bool = False) -> Dataset:
         """Make each group a SequenceExample or, if `flat`, an Example. `context` comes from its first record."""
-        return self._then(Join(context, flat))
+        return self._then(Stack(context, flat))
 
     def records(self, purpose: str = "this") -> Dataset:
         """Join the groups, should there be any."""
-        require_flat(self.plan.shape, purpose)
-        return self.join() if self.plan.shape.depth else self
+        require_flat(self.plan.properties, purpose)
+        return self.join() if self.plan.properties.depth else self
 
     def unbatch(self) -> Dataset:
         """Give each group's members, or an Example for each step of a SequenceExample."""

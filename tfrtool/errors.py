@@ -21,7 +21,7 @@ class DataWarning(UserWarning):
     """The job goes on, but its inputs or its result may not be what was meant."""
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where a record is. Records count from 0, and offsets are in the uncompressed stream."""
 
     path: str
@@ -40,10 +40,10 @@ class DataError(Error):
     # Whether `skip_errors` may drop that element and go on.
     skippable = False
 
-    def __init__(self, place: Place, message: str) -> None:
-        super().__init__(place, message)
-        self.place, self.message = place, message
-        self.path, self.record, self.offset = place
+    def __init__(self, location: Location, message: str) -> None:
+        super().__init__(location, message)
+        self.place, self.message = location, message
+        self.path, self.record, self.offset = location
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"

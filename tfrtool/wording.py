@@ -52,12 +52,28 @@ def parse_size(size: int | str) -> int:
     return count
 
 
-def nearest(name: str, names: Iterable[str]) -> str:
-    """A clause that suggests what was meant, to follow a sentence about a name that isn't there."""
+def _close_matches(name: str, names: Iterable[str]) -> list[str]:
     from difflib import get_close_matches
 
     known = {known.lower(): known for known in sorted(names)}
     close = get_close_matches(name.lower(), known) or [k for k in known if name.lower() in k]
-    if close:
-        return f"; nearest: {listed(repr(known[k]) for k in close)}"
-    return f"; there are {listed(map(repr, known.values()), 6)}" if known else ""
+    return [known[k] for k in close]
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """The end of an error about a misspelt name from the data, such as a feature: `; nearest: 'label'`.
+
+    If nothing is close, it lists the first few names. For a fixed set of names, use `choices`.
+    """
+    names = sorted(names)
+    if close := _close_matches(name, names):
+        return f"; nearest: {listed(map(repr, close))}"
+    return f"; there are {listed(map(repr, names), 6)}" if names else ""
+
+
+def choices(name: str, names: Iterable[str]) -> str:
+    """The end of an error about a name that must be one of a fixed set: the closest one, and then all of them."""
+    names = list(names)
+    close = _close_matches(name, names)
+    guess = f"; nearest: {close[0]!r}" if close else ""
+    return f"{guess}; the choices are {', '.join(names)}"

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from tfrtool.dataset import Path
 from tfrtool.engine.outputs.output import OutputOptions, output_of
 from tfrtool.engine.outputs.sink import Content, Sink, Written
-from tfrtool.errors import Place, UsageError
+from tfrtool.errors import Location, UsageError
 from tfrtool.features.coding import frame_of
 from tfrtool.job import Job, Options
 from tfrtool.kernel.values import Payload, Rows
@@ -35,7 +35,7 @@ class Writer:
         """A dict of features, as a map function returns it, or a payload."""
         if not self._stack:
             raise UsageError("the Writer is closed")
-        self._frames.append(frame_of(record, Place(self._sink.output.path or "", self._count)))
+        self._frames.append(frame_of(record, Location(self._sink.output.path or "", self._count)))
         self._count, self._size = self._count + 1, self._size + len(self._frames[-1])
         if self._size >= self._job.chunk_bytes:
             try:

@@ -8,9 +8,9 @@ from support import CORPUS, corpus, example, frame, needs_corpus, sequence
 import tfrtool
 from tfrtool.checks.conformance import breaches
 from tfrtool.features.schema import file, infer, metadata
-from tfrtool.features.schema_stats import Survey
+from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.kernel.values import Payload, Rows
-from tfrtool.records.chunk import Chunk, Run
+from tfrtool.records.chunk import Chunk, ContiguousOrigin
 
 
 def problems(work, features, records, options=""):
@@ -115,8 +115,8 @@ lists = st.fixed_dictionaries({}, optional={name: st.lists(steps, max_size=3) fo
 
 @given(st.lists(contexts.map(example) | st.builds(sequence, contexts, lists), min_size=1, max_size=5))
 def test_an_inferred_schema_passes_on_its_data_in_either_format(payloads):
-    chunk = Chunk(Rows.of(map(frame, payloads)), Run(0, 0), ["in"], Payload.LIKELY_EXAMPLE)
-    schema = infer(Survey(chunk))
+    chunk = Chunk(Rows.of(map(frame, payloads)), ContiguousOrigin(0, 0), ["in"], Payload.LIKELY_EXAMPLE)
+    schema = infer(SchemaStats(chunk))
     for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(metadata.to_pbtxt(schema))):
         assert not again.unchecked
         assert [breach for piece in [chunk, *chunk.pieces(1)] for breach in breaches(piece, again, False)] == []

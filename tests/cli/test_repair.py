@@ -7,7 +7,7 @@ import pytest
 from support import frame, framed, masked, unframe
 
 from tfrtool.checks.report import Report
-from tfrtool.checks.verify import Demands, verify
+from tfrtool.checks.verify import VerifyOptions, verify
 from tfrtool.engine.actions.repairing import repair
 from tfrtool.engine.outputs.output import Output
 from tfrtool.engine.sources.files import Files
@@ -61,7 +61,7 @@ def test_random_damage(work, jobs, compress):
         data = damaged(rng, compress(framed(payloads)))
         work.put("bad", data)
         with Job(Options(jobs)) as job:
-            verify([str(work / "bad")], job, Demands(), report := Report(), lambda file: None)
+            verify([str(work / "bad")], job, VerifyOptions(), report := Report(), lambda file: None)
         kept = repaired(work, jobs=jobs)
         if compress is bytes:
             assert kept == [payload for payload in payloads if frame(payload) in data], seed

@@ -59,8 +59,8 @@ def test_on_finding_frames(agree, data, verify, final):
 @given(frames, payloads, st.none() | st.lists(names), names, st.booleans())
 def test_on_decoding(agree, frames, payload, wanted, name, descending):
     agree("classify", frames, payload)
-    agree("survey", frames, payload)
-    agree("survey_and_decode", frames, payload)
+    agree("feature_stats", frames, payload)
+    agree("feature_stats_and_decode", frames, payload)
     agree("decode", frames, payload, wanted)
     agree("keys", frames, payload, name, descending)
     agree("to_dicts", frames, payload)
@@ -93,8 +93,8 @@ def test_on_encoding_what_was_decoded(agree, frames):
 
 @given(frames, payloads, st.integers(1, 3), st.lists(names), st.booleans(), st.booleans())
 def test_on_joining_and_back(agree, frames, payload, size, context, flat, lossy):
-    agree("join", frames, payload, ints([*range(0, len(frames), size), len(frames)]), context, flat, lossy)
-    agree("unjoin", frames, payload, size - 1, 60 * len(context), lossy)
+    agree("stack", frames, payload, ints([*range(0, len(frames), size), len(frames)]), context, flat, lossy)
+    agree("unstack", frames, payload, size - 1, 60 * len(context), lossy)
 
 
 leaves = st.one_of(

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import cases, example, frame, masked, sequence
 
-from tfrtool.kernel.values import KIND_NAMES, PLAIN, PROTO, Payload, Refusal, Rows
+from tfrtool.kernel.values import KIND_NAMES, PLAIN, PROTO, KernelError, Payload, Rows
 
 EITHER_WAY = ("unknown_in_entry", "tag_and_length_padded")
 
@@ -27,10 +27,10 @@ def as_in_the_cases(column):
         values = [f"{bits:08x}" for bits in np.frombuffer(column.values, np.uint32)]
     else:
         values = np.frombuffer(column.values, np.int64).tolist()
-    kinded = [column.kind] if column.kinded is None else bytes(column.kinded)
+    step_has_kind = [column.kind] if column.step_has_kind is None else bytes(column.step_has_kind)
     return [
         {"kind": KIND_NAMES[column.kind] if has_kind else None, "values": values[start:stop]}
-        for start, stop, has_kind in zip(offsets, offsets[1:], kinded, strict=False)
+        for start, stop, has_kind in zip(offsets, offsets[1:], step_has_kind, strict=False)
     ]
 
 
@@ -39,7 +39,7 @@ def test_decodes_as_protobuf_does(kernel, case):
     frames = rows(bytes.fromhex(case["hex"]))
     payload = Payload.EXAMPLE if case["type"].lower() == "example" else Payload.SEQUENCE
     if "error" in case:
-        with pytest.raises(Refusal):
+        with pytest.raises(KernelError):
             kernel.decode(frames, payload, None)
         return
     features, lists = {}, {}
@@ -107,7 +107,7 @@ def test_floats_print_as_the_shortest_text_that_reads_back(kernel):
 
 def test_groups_nested_past_the_limit_are_refused(kernel):
     kernel.decode(rows(b"\x1b" * 50 + b"\x1c" * 50), Payload.EXAMPLE, None)
-    with pytest.raises(Refusal):
+    with pytest.raises(KernelError):
         kernel.decode(rows(b"\x1b" * 100_000 + b"\x1c" * 100_000), Payload.EXAMPLE, None)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tfrtool import kernel
 from tfrtool.features.schema import Range, Rule, Schema
 from tfrtool.features.schema_stats import Key
-from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Column, Rows, Tally
+from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Column, FeatureStats, Rows
 from tfrtool.records.chunk import Chunk
 
 
@@ -29,17 +29,17 @@ def _allowed(allowed: Range) -> str:
     return f"{least} or more" if most is None else str(least) if least == most else f"{least} to {most}"
 
 
-def _is_cleared(rule: Rule, tallies: list[Tally], count: int) -> bool:
-    if len(tallies) != 1:
-        return not tallies and not rule.required
-    (t,) = tallies
+def _is_cleared(rule: Rule, all_stats: list[FeatureStats], count: int) -> bool:
+    if len(all_stats) != 1:
+        return not all_stats and not rule.required
+    (t,) = all_stats
     fills_shape = rule.shape is None or (t.least == t.most == rule.row_size or (rule.shape == (None,)))
     has_domain = (rule.min, rule.max, rule.values) != (None, None, None)
     return (
         KIND_NAMES[t.kind] == rule.kind
         and (t.records == count or not rule.required)
         and _within(t.least, t.most, rule.length)
-        and _within(t.least_steps, t.most_steps, rule.steps)
+        and _within(t.min_steps, t.max_steps, rule.steps)
         and fills_shape
         and not (has_domain or (t.kind == FLOAT and (rule.no_nan or rule.no_infinity)))
     )
@@ -47,10 +47,10 @@ def _is_cleared(rule: Rule, tallies: list[Tally], count: int) -> bool:
 
 def breaches(chunk: Chunk, schema: Schema, allow_extra: bool) -> list[Breach]:
     """Every record must have features."""
-    found: dict[Key, list[Tally]] = {}
-    for tally in kernel.survey(chunk.frames, chunk.payload)[0]:
-        if tally.kind:
-            found.setdefault((tally.name, tally.is_list), []).append(tally)
+    found: dict[Key, list[FeatureStats]] = {}
+    for feature_stats in kernel.feature_stats(chunk.frames, chunk.payload)[0]:
+        if feature_stats.kind:
+            found.setdefault((feature_stats.name, feature_stats.is_list), []).append(feature_stats)
     result = [
         Breach(
             name,
@@ -59,8 +59,8 @@ def breaches(chunk: Chunk, schema: Schema, allow_extra: bool) -> list[Breach]:
             t.first,
             t.records,
         )
-        for (name, is_list), tallies in found.items()
-        for t in sorted(tallies, key=lambda tally: tally.first)
+        for (name, is_list), all_stats in found.items()
+        for t in sorted(all_stats, key=lambda feature_stats: feature_stats.first)
         if (name, is_list) not in schema.rules and not allow_extra
     ]
     doubts: dict[Key, list[Column]] = {

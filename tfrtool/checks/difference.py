@@ -54,7 +54,7 @@ def _rows_differing(a: Column | None, b: Column | None, tolerance: float) -> Any
         return (
             differ
             if a.steps is None
-            else differ | (np.frombuffer(a.kinded, bool)[i] != np.frombuffer(b.kinded, bool)[j])
+            else differ | (np.frombuffer(a.step_has_kind, bool)[i] != np.frombuffer(b.step_has_kind, bool)[j])
         )
 
     differ = (

@@ -21,7 +21,7 @@ class Drift(NamedTuple):
 
 def paired(a: Statistics, b: Statistics | None) -> list[Pair]:
     """Features of one name and kind side by side. A kind that changed makes two pairs, each with a side missing."""
-    sides = [{f.tally[:3]: f for f in side.features()} if side else {} for side in (a, b)]
+    sides = [{f.feature_stats[:3]: f for f in side.features()} if side else {} for side in (a, b)]
     return [(sides[0].get(key), sides[1].get(key)) for key in sides[0] | sides[1]]
 
 
@@ -42,11 +42,12 @@ def _of_values(a: Distribution, b: Distribution) -> Drift:
 def drift(pair: Pair, records: tuple[int, int]) -> Drift:
     a, b = pair
     present = [
-        f.tally.records / max(1, count) if f and f.spread else 0.0 for f, count in zip(pair, records, strict=True)
+        f.feature_stats.records / max(1, count) if f and f.spread else 0.0
+        for f, count in zip(pair, records, strict=True)
     ]
     found = [Drift(abs(present[0] - present[1]), "presence")]
     if a and b and a.spread and b.spread:
-        lengths = [f.tally.values / f.tally.records for f in (a, b)]
+        lengths = [f.feature_stats.values / f.feature_stats.records for f in (a, b)]
         found.append(Drift(abs(lengths[0] - lengths[1]) / max(*lengths, 1e-9), "mean length"))
         nans = [
             (t.nans + t.infinities) / max(1, t.count + t.nans + t.infinities) for t in (a.spread.total, b.spread.total)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.checks.report import MOST_PROBLEMS, FileReport, Problem
-from tfrtool.kernel.values import Payload, Refusal, Trait, ints
+from tfrtool.kernel.values import KernelError, Payload, Trait, ints
 from tfrtool.records.chunk import Chunk
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class PayloadChecks(NamedTuple):
             chunk = _parsed(chunk, findings)
         try:
             self._check_features(chunk, findings)
-        except Refusal:  # Records are parsed twice only where one is bad.
+        except KernelError:  # Records are parsed twice only where one is bad.
             self._check_features(_parsed(chunk, findings), findings)
         return findings
 
@@ -58,14 +58,14 @@ class PayloadChecks(NamedTuple):
             for breach in breaches(chunk, self.schema, self.allow_extra):
                 facts = {"feature": breach.feature, "records": breach.records}
                 findings.problems.append(
-                    (Problem.at(chunk.place(breach.row), "schema", breach.message, **facts), breach[:2])
+                    (Problem.at(chunk.location(breach.row), "schema", breach.message, **facts), breach[:2])
                 )
         if self.images and len(chunk):
             from tfrtool.checks.images import faults
 
             found, findings.images = faults(chunk)
             for row, name, message in found:
-                findings.problems.append((Problem.at(chunk.place(row), "bad-image", message, feature=name), None))
+                findings.problems.append((Problem.at(chunk.location(row), "bad-image", message, feature=name), None))
 
 
 def _parsed(chunk: Chunk, findings: Findings) -> Chunk:
@@ -74,11 +74,13 @@ def _parsed(chunk: Chunk, findings: Findings) -> Chunk:
     for trait, message in _MISREAD.items():
         marks = traits.translate(bytes(bool(bits & trait) for bits in range(256)))
         if (row := marks.find(1)) >= 0:
-            findings.warnings[message] = f"{chunk.place(row)} {message}"
+            findings.warnings[message] = f"{chunk.location(row)} {message}"
     if Payload.RAW not in types:
         return chunk
     bad = [row for row, type_ in enumerate(types) if type_ == Payload.RAW]
     message = f"the payload is not {_WANTED.get(chunk.payload, 'an Example or SequenceExample')}"
-    findings.problems += [(Problem.at(chunk.place(row), "bad-payload", message), None) for row in bad[:MOST_PROBLEMS]]
+    findings.problems += [
+        (Problem.at(chunk.location(row), "bad-payload", message), None) for row in bad[:MOST_PROBLEMS]
+    ]
     findings.unlisted += len(bad[MOST_PROBLEMS:])
     return chunk.take(ints(row for row, type_ in enumerate(types) if type_ != Payload.RAW))

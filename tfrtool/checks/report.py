@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
-from tfrtool.errors import Place
+from tfrtool.errors import Location
 from tfrtool.wording import counted, one_line
 
 MOST_PROBLEMS = 100
@@ -22,15 +22,15 @@ class Problem(NamedTuple):
     records: int | None = None  # How many have it, for a problem that stands for several.
 
     @classmethod
-    def at(cls, place: Place, kind: str, message: str, **more: Any) -> Problem:
-        return cls(kind, message, place.record, place.offset, **more)
+    def at(cls, location: Location, kind: str, message: str, **more: Any) -> Problem:
+        return cls(kind, message, location.record, location.offset, **more)
 
     def as_json(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("kind", "record", "offset", "message", "cause")}
         return facts | ({} if self.feature is None else {"feature": self.feature, "count": self.records or 1})
 
     def text(self, path: str | None) -> str:
-        where = [] if path is None else [path if self.record is None else str(Place(path, self.record, self.offset))]
+        where = [] if path is None else [path if self.record is None else str(Location(path, self.record, self.offset))]
         more = (
             f" ({counted(self.records or 0, 'record')}, of which this is the first)" if (self.records or 0) > 1 else ""
         )

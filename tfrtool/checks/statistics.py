@@ -14,9 +14,9 @@ import pyarrow as pa
 from tfrtool import kernel
 from tfrtool.checks.distribution import LONGEST_KEPT, QUANTILES, Distribution, Partial, edges_for, shortened
 from tfrtool.features.arrow import values_of
-from tfrtool.features.refusals import refusals
-from tfrtool.features.schema_stats import Survey
-from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, Tally
+from tfrtool.features.kernel_errors import kernel_errors
+from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, FeatureStats
 from tfrtool.records.chunk import Chunk
 
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
@@ -27,54 +27,54 @@ _SIZES = ("", False, -1)
 
 
 class Decoded(NamedTuple):
-    survey: Survey
+    schema_stats: SchemaStats
     values: dict[ColumnKey, Any]
     weight: int  # The memory that it holds, roughly.
 
 
 def decoded(chunk: Chunk) -> Decoded:
-    with refusals(chunk):
-        found, columns = kernel.survey_and_decode(chunk.frames, chunk.payload)
-    survey = Survey(chunk, found)
+    with kernel_errors(chunk):
+        found, columns = kernel.feature_stats_and_decode(chunk.frames, chunk.payload)
+    schema_stats = SchemaStats(chunk, found)
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
     values[_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel expects a value in each record.
     weight = sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values())
-    return Decoded(survey, values, weight)
+    return Decoded(schema_stats, values, weight)
 
 
-def counted(batch: list[Decoded]) -> tuple[Survey, dict[ColumnKey, Partial]]:
-    survey, arrays = Survey(), defaultdict(list)
+def counted(batch: list[Decoded]) -> tuple[SchemaStats, dict[ColumnKey, Partial]]:
+    schema_stats, arrays = SchemaStats(), defaultdict(list)
     for piece in batch:
-        survey.merge(piece.survey)
+        schema_stats.merge(piece.schema_stats)
         for key, array in piece.values.items():
             arrays[key].append(array)
-    return survey, {key: Partial(pa.chunked_array(parts)) for key, parts in arrays.items()}
+    return schema_stats, {key: Partial(pa.chunked_array(parts)) for key, parts in arrays.items()}
 
 
 class FeatureStatistics(NamedTuple):
     title: str  # Its name, and its kind too where it has several.
-    tally: Tally
+    feature_stats: FeatureStats
     spread: Distribution | None  # None for a feature that never has a kind.
 
 
 class Statistics:
     def __init__(self) -> None:
-        self.survey = Survey()
+        self.schema_stats = SchemaStats()
         self._spreads: dict[ColumnKey, Distribution] = {}
 
-    def merge(self, later: tuple[Survey, dict[ColumnKey, Partial]]) -> None:
+    def merge(self, later: tuple[SchemaStats, dict[ColumnKey, Partial]]) -> None:
         self._take(later[0], {key: Distribution(found) for key, found in later[1].items()})
 
     def part(self) -> Statistics:
         return Statistics()
 
     def absorb(self, part: Statistics) -> None:
-        self._take(part.survey, part._spreads)
+        self._take(part.schema_stats, part._spreads)
 
-    def _take(self, survey: Survey, spreads: dict[ColumnKey, Distribution]) -> None:
-        self.survey.merge(survey)
-        room = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.survey.features) + 1)))
+    def _take(self, schema_stats: SchemaStats, spreads: dict[ColumnKey, Distribution]) -> None:
+        self.schema_stats.merge(schema_stats)
+        room = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.schema_stats.features) + 1)))
         for key, spread in spreads.items():
             if self._spreads.setdefault(key, spread) is not spread:
                 self._spreads[key].merge(spread, room)
@@ -94,7 +94,7 @@ class Statistics:
         return round(self.sizes.total.mean * self.sizes.total.count) if self.sizes else 0
 
     def features(self) -> Iterator[FeatureStatistics]:
-        for key, kinds in sorted(self.survey.features.items(), key=lambda item: item[0][::-1]):
+        for key, kinds in sorted(self.schema_stats.features.items(), key=lambda item: item[0][::-1]):
             shown = [kind for kind in sorted(kinds) if kind != NONE] or [NONE]
             for kind in shown:
                 title = key[0] + f" ({KIND_NAMES[kind]})" * (len(shown) > 1)
@@ -102,25 +102,31 @@ class Statistics:
 
     def as_json(self) -> dict[str, Any]:
         sections: dict[bool, dict[str, Any]] = {False: {}, True: {}}
-        for title, tally, spread in self.features():
-            present = tally.records if tally.kind else 0
+        for title, feature_stats, spread in self.features():
+            present = feature_stats.records if feature_stats.kind else 0
             facts: dict[str, Any] = {
-                "kind": KIND_NAMES[tally.kind],
+                "kind": KIND_NAMES[feature_stats.kind],
                 "present": present,
-                "missing": self.survey.records - present,
+                "missing": self.schema_stats.records - present,
             }
-            facts |= {"length": [tally.least, tally.most]} | (
-                {"steps": [tally.least_steps, tally.most_steps]} if tally.is_list else {}
+            facts |= {"length": [feature_stats.least, feature_stats.most]} | (
+                {"steps": [feature_stats.min_steps, feature_stats.max_steps]} if feature_stats.is_list else {}
             )
-            facts |= {"values": tally.values, "bytes": tally.size, "share_of_bytes": tally.size / max(self.size, 1)}
-            sections[tally.is_list][title] = facts | (_spread_json(spread) if spread else {})
+            facts |= {
+                "values": feature_stats.values,
+                "bytes": feature_stats.size,
+                "share_of_bytes": feature_stats.size / max(self.size, 1),
+            }
+            sections[feature_stats.is_list][title] = facts | (_spread_json(spread) if spread else {})
         whole = {
-            "records": self.survey.records,
+            "records": self.schema_stats.records,
             "bytes": self.size,
             "record_bytes": self.sizes and _spread_json(self.sizes),
         }
         return (
-            whole | {"features": sections[False]} | ({"feature_lists": sections[True]} if self.survey.sequences else {})
+            whole
+            | {"features": sections[False]}
+            | ({"feature_lists": sections[True]} if self.schema_stats.sequences else {})
         )
 
 

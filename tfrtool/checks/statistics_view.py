@@ -43,14 +43,14 @@ def _commonest(spread: Distribution) -> str:
 
 
 def statistics_text(statistics: Statistics, width: int | None) -> str:
-    records, overview, numbers, oddities = statistics.survey.records, [], [], []
+    records, overview, numbers, oddities = statistics.schema_stats.records, [], [], []
     features = list(statistics.features())
-    for title, tally, spread in features:
+    for title, feature_stats, spread in features:
         cells = [
-            KIND_NAMES[tally.kind],
-            share(tally.records * bool(spread), records),
-            length_of(tally),
-            share(tally.size, statistics.size),
+            KIND_NAMES[feature_stats.kind],
+            share(feature_stats.records * bool(spread), records),
+            length_of(feature_stats),
+            share(feature_stats.size, statistics.size),
         ]
         about = "~" * bool(spread and spread.is_approximate)
         overview.append(
@@ -62,7 +62,7 @@ def statistics_text(statistics: Statistics, width: int | None) -> str:
                 moments = [number(t.mean), number(math.sqrt(t.squares / t.count)), share(t.zeros, t.count)]
                 numbers.append([title, *figures, *moments, _sparkline(spread)])
             oddities += [[title, f"{t.nans:,}", f"{t.infinities:,}"]] if t.nans or t.infinities else []
-    parts = [f"{headline(statistics.survey)}, {size_text(statistics.size)}"]
+    parts = [f"{headline(statistics.schema_stats)}, {size_text(statistics.size)}"]
     if sizes := statistics.sizes:
         least, median, most = map(size_text, (sizes.total.least, sizes.quantiles([0.5])[0], sizes.total.most))
         parts[0] += f"\nrecords: {least} to {most}, median {'~' * sizes.is_approximate}{median}  {_sparkline(sizes)}"

@@ -17,7 +17,7 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import Shard
-from tfrtool.records.read_ahead import lanes
+from tfrtool.records.read_ahead import prefetch_files
 from tfrtool.records.scanner import scan
 from tfrtool.wording import counted
 
@@ -27,30 +27,32 @@ _SEVERAL_MEMBERS = {
 }
 
 
-class Demands(NamedTuple):
+class VerifyOptions(NamedTuple):
     payloads: PayloadChecks = PayloadChecks()
     payload: Payload | None = None
     compression: str | None = None
     partial: bool = False
-    least_records: int | None = None
+    min_records: int | None = None
     exact_records: int | None = None
 
 
-def _is_urgent(event: Chunk | Damage) -> bool:
-    return isinstance(event, Chunk) and event.is_urgent()
+def _must_drain(event: Chunk | Damage) -> bool:
+    return isinstance(event, Chunk) and event.must_drain()
 
 
-def _check(item: Input, number: int, job: Job, demands: Demands, report: FileReport) -> Generator[None]:
+def _check(item: Input, number: int, job: Job, verify_options: VerifyOptions, report: FileReport) -> Generator[None]:
     """Yields after each chunk, which is when it can be stopped."""
 
     def examine(event: Chunk | Damage) -> Findings | Damage:
-        return event if isinstance(event, Damage) else demands.payloads(event)
+        return event if isinstance(event, Damage) else verify_options.payloads(event)
 
-    events = scan(item, number, job, demands.payload)
+    events = scan(item, number, job, verify_options.payload)
     try:
-        for found in job.threads.map(examine, events, _is_urgent) if any(demands.payloads) else map(examine, events):
+        for found in (
+            job.threads.map(examine, events, _must_drain) if any(verify_options.payloads) else map(examine, events)
+        ):
             if isinstance(found, Damage):
-                report.add(Problem.at(found.place, found.kind, found.message, cause=found.cause))
+                report.add(Problem.at(found.location, found.kind, found.message, cause=found.cause))
             else:
                 found.add_to(report)
             yield
@@ -58,21 +60,23 @@ def _check(item: Input, number: int, job: Job, demands: Demands, report: FileRep
         report.add(Problem("unreadable", str(error)))
     report.compression = item.compression
     # TensorFlow reads a file of no bytes under any compression.
-    if demands.compression and item.bytes_read and item.compression != demands.compression:
-        report.add(Problem("wrong-compression", f"its compression is {item.compression}, not {demands.compression}"))
+    if verify_options.compression and item.bytes_read and item.compression != verify_options.compression:
+        report.add(
+            Problem("wrong-compression", f"its compression is {item.compression}, not {verify_options.compression}")
+        )
     if item.members > 1 and not report.problems:
         message = _SEVERAL_MEMBERS[item.compression or ""].format(item.members)
         report.warnings["members"] = f"{item.path} {message}; `tfrtool compress` rewrites it as one"
 
 
-def check_files(found: Mapping[int, Input], job: Job, demands: Demands) -> Generator[FileReport]:
+def check_files(found: Mapping[int, Input], job: Job, verify_options: VerifyOptions) -> Generator[FileReport]:
     """The inputs go by their numbers among the job's paths."""
     numbers, files = list(found), [FileReport(item.path) for item in found.values()]
 
     def read(at: int) -> Generator[None]:
-        return _check(found[numbers[at]], numbers[at], job, demands, files[at])
+        return _check(found[numbers[at]], numbers[at], job, verify_options, files[at])
 
-    with closing(lanes(list(found.values()), read, job, 1 << 20)) as checks:
+    with closing(prefetch_files(list(found.values()), read, job, 1 << 20)) as checks:
         for file, (_, steps) in zip(files, checks, strict=True):
             for _ in steps:
                 pass
@@ -98,7 +102,7 @@ def _mixed_compression(files: Sequence[FileReport]) -> list[str]:
 def verify(
     patterns: Sequence[str],
     job: Job,
-    demands: Demands,
+    verify_options: VerifyOptions,
     report: Report,
     on_file: Callable[[FileReport], None],
     check: Callable[..., Generator[FileReport]] = check_files,
@@ -120,9 +124,9 @@ def verify(
     present = [item for item in found if item.exists]
     gaps = {first for first, _, _ in inputs.gaps(present)}
     found = [item for item in found if item.exists or Shard.set_of(item.path) not in gaps]
-    warn(*inputs.doublings(found))
-    if not demands.partial:
-        warn(*inputs.shortfalls([item for item in found if Shard.set_of(item.path) not in gaps]))
+    warn(*inputs.duplicate_input_warnings(found))
+    if not verify_options.partial:
+        warn(*inputs.missing_shard_warnings([item for item in found if Shard.set_of(item.path) not in gaps]))
         missing = _missing_shards(present)
         report.files += missing
         report.missing_shards = sum(count for _, count, _ in inputs.gaps(present))
@@ -130,14 +134,14 @@ def verify(
             on_file(file)
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
-    with closing(check(dict(enumerate(found)), job, demands)) as files:
+    with closing(check(dict(enumerate(found)), job, verify_options)) as files:
         for file in files:
             finish(file)
     warn(*_mixed_compression(report.files))
-    if demands.payloads.images and report.records and not report.images:
+    if verify_options.payloads.images and report.records and not report.images:
         warn("--images found no image to check")
     records = counted(report.records, "sound record")
-    if report.records < (demands.least_records or 0):
-        report.problems.append(Problem("record-count", f"{records}, fewer than {demands.least_records:,}"))
-    if demands.exact_records not in (None, report.records):
-        report.problems.append(Problem("record-count", f"{records}, not {demands.exact_records:,}"))
+    if report.records < (verify_options.min_records or 0):
+        report.problems.append(Problem("record-count", f"{records}, fewer than {verify_options.min_records:,}"))
+    if verify_options.exact_records not in (None, report.records):
+        report.problems.append(Problem("record-count", f"{records}, not {verify_options.exact_records:,}"))

@@ -15,7 +15,7 @@ from tfrtool import __version__, kernel
 from tfrtool.cli.terminal import say
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import OUR_ENVIRONMENT
-from tfrtool.wording import nearest
+from tfrtool.wording import choices
 
 COMMANDS = {
     "Look": ("head", "cat", "count", "schema", "stats", "report"),
@@ -65,7 +65,7 @@ class _Commands(click.Group):
         if ctx.resilient_parsing:
             return None
         hint = f"; to see a file, try `tfrtool head {cmd_name}`" if os.path.exists(cmd_name) else ""
-        hint = hint or _instead(cmd_name) or nearest(cmd_name, self.list_commands(ctx))
+        hint = hint or _instead(cmd_name) or choices(cmd_name, self.list_commands(ctx))
         raise UsageError(f"there is no command {cmd_name!r}{hint}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -108,7 +108,7 @@ class Request:
             return
         if self.output not in (None, "-") and not format_ and extension(self.output or "") not in (".json", ".jsonl"):
             raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
-        is_for_reading = is_screen and not unwrap and data.plan.shape.depth < 2
+        is_for_reading = is_screen and not unwrap and data.plan.properties.depth < 2
         format_ = format_ or (("pretty" if key is None else "table") if is_for_reading else "jsonl")
         width, colour = (screen_width(), has_colour(1)) if is_screen else (100, False)
         style = Style(format_, unwrap, full, width, colour, proto, key)

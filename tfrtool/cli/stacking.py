@@ -10,7 +10,7 @@ from tfrtool.cli.options import NAMES, choice
 from tfrtool.dataset import Dataset
 
 
-class Joining(NamedTuple):
+class Stacking(NamedTuple):
     message: str | None
     context: list[str] | None
 
@@ -20,13 +20,13 @@ class Joining(NamedTuple):
 
     def of(self, data: Dataset, always: bool = False) -> Dataset:
         """Left to the sink, a group that can't be a record can still be printed, as an array."""
-        if not (self.is_asked or (always and data.plan.shape.depth == 1)):
+        if not (self.is_asked or (always and data.plan.properties.depth == 1)):
             return data
         return data.join(context=self.context or (), flat=self.message == "example")
 
 
-def joining_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds --as and --context, and hands them over as `joining`."""
+def stacking_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds --as and --context, and hands them over as `stacking`."""
 
     @click.option(
         "--as",
@@ -36,7 +36,7 @@ def joining_options(function: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--context", type=NAMES, help="Take these features from the first record alone, into the context.")
     @wraps(function)
-    def with_joining(*arguments: Any, message: str | None, context: list[str] | None, **own: Any) -> None:
-        function(*arguments, joining=Joining(message, context), **own)
+    def with_stacking(*arguments: Any, message: str | None, context: list[str] | None, **own: Any) -> None:
+        function(*arguments, stacking=Stacking(message, context), **own)
 
-    return with_joining
+    return with_stacking

@@ -8,47 +8,47 @@ from typing import NamedTuple
 
 from tfrtool.errors import DataError
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 
 
 class Outcome(NamedTuple):
     chunks: list[Chunk]  # All that came before the error, if there is one.
-    logs: list[Log]
+    stage_stats: list[StageStats]
     error: DataError | None
     seconds: float
 
 
-def _apply(stage: Stage, chunk: Chunk, log: Log, results: list[Chunk]) -> None:
+def _apply(stage: Stage, chunk: Chunk, stats: StageStats, results: list[Chunk]) -> None:
     """What comes before a bad element still gets through, so that no result depends on where chunks end."""
-    while len(chunk) and not log.error:
-        kinds = dict(log.kinds)
+    while len(chunk) and not stats.error:
+        kinds = dict(stats.kinds)
         try:
-            results.append(stage.apply(chunk, log))
-            log.elements += len(chunk)
+            results.append(stage.apply(chunk, stats))
+            stats.elements += len(chunk)
             return
         except DataError as error:
             if error.element is None:
                 raise
-            log.kinds = kinds
-            _apply(stage, chunk.slice(0, error.element), log, results)
-            if not log.error and stage.skip_errors and error.skippable:
-                log.skipped += [str(error)] * len(chunk.slice(error.element, error.element + 1).frames)
+            stats.kinds = kinds
+            _apply(stage, chunk.slice(0, error.element), stats, results)
+            if not stats.error and stage.skip_errors and error.skippable:
+                stats.skipped += [str(error)] * len(chunk.slice(error.element, error.element + 1).frames)
             else:
-                log.error = log.error or error
+                stats.error = stats.error or error
             chunk = chunk.slice(error.element + 1, len(chunk))
 
 
-def travel(stages: Sequence[Stage], chunk: Chunk, earlier: Sequence[Log] = ()) -> Outcome:
+def apply_stages(stages: Sequence[Stage], chunk: Chunk, earlier: Sequence[StageStats] = ()) -> Outcome:
     """With the `earlier` logs, a kind that differs from theirs is an error too."""
     started = time.perf_counter()
-    logs = [Log(log.kinds) for log in earlier] or [Log() for _ in stages]
+    stage_stats = [StageStats(stats.kinds) for stats in earlier] or [StageStats() for _ in stages]
     chunks, error = [chunk], None
-    for stage, log in zip(stages, logs, strict=True):
+    for stage, stats in zip(stages, stage_stats, strict=True):
         results: list[Chunk] = []
         for piece in chunks:
-            _apply(stage, piece, log, results)
-        chunks, error = results, log.error or error
-    return Outcome([chunk for chunk in chunks if len(chunk)], logs, error, time.perf_counter() - started)
+            _apply(stage, piece, stats, results)
+        chunks, error = results, stats.error or error
+    return Outcome([chunk for chunk in chunks if len(chunk)], stage_stats, error, time.perf_counter() - started)
 
 
 def prepare(stages: Sequence[Stage]) -> None:

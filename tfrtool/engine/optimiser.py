@@ -6,7 +6,7 @@ from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
 from tfrtool.stages.base import Mode, Stage
 from tfrtool.stages.limits import Take
-from tfrtool.wording import nearest
+from tfrtool.wording import choices
 
 Rule = Callable[[Plan], list[Stage]]
 
@@ -39,7 +39,7 @@ def narrow(plan: Plan) -> list[Stage]:
 
 def push_filters(plan: Plan) -> list[Stage]:
     """Filter before sorting and before rewriting, so that dropped records are neither held nor encoded."""
-    is_flat = not any(shape.depth for shape in plan.shapes())
+    is_flat = not any(properties.depth for properties in plan.all_properties())
 
     def may_swap(earlier: Stage, later: Stage, is_cut_short: bool) -> bool:
         can_pass = earlier.one_for_one and not _disturbs(earlier, later)
@@ -59,8 +59,8 @@ def fuse(plan: Plan) -> list[Stage]:
     for index, stage in enumerate(stages[1:], 1):
         pair = stages[index - 1], stage
         # A function that stays in the caller's process, and a result made for it, stay on their own.
-        if all(s.mode is Mode.RECORD and s.in_workers == s.runs_python and s.travels for s in pair):
-            stages[index] = stage.but(fused=True)
+        if all(s.mode is Mode.RECORD and s.in_workers == s.runs_python and s.picklable for s in pair):
+            stages[index] = stage.replace(fused=True)
     return stages
 
 
@@ -78,7 +78,7 @@ def parse_rules(text: str) -> tuple[str, ...]:
     names = [name.strip().lower().replace("_", "-") for name in text.split(",")]
     for name in names:
         if name not in (*RULES, "default", "none"):
-            raise UsageError(f"there is no rule {name!r}{nearest(name, RULES)}")
+            raise UsageError(f"there is no rule {name!r}{choices(name, RULES)}")
     return tuple(name for name in RULES if name in names or "default" in names)
 
 

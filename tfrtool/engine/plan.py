@@ -9,10 +9,10 @@ from tfrtool.errors import UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
-from tfrtool.stages.base import Mode, Shape, Stage
+from tfrtool.stages.base import Mode, Stage, StreamProperties
 
 
-class Reading:
+class SourceReader:
     """A source, opened for one job."""
 
     inputs: Sequence[Input] = ()
@@ -32,10 +32,10 @@ class Reading:
 
 class Source:
     label = ""
-    shape = Shape()
+    properties = StreamProperties()
     is_foreign = False  # Its inputs are of another format.
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         """`repeated` says that `chunks` will be called again, even on what can be read only once."""
         raise NotImplementedError
 
@@ -45,18 +45,18 @@ class Plan(NamedTuple):
     stages: tuple[Stage, ...] = ()
     options: Options = Options()
 
-    def shapes(self) -> list[Shape]:
+    def all_properties(self) -> list[StreamProperties]:
         """Before each stage, and after the last."""
-        shapes = [self.source.shape]
+        found = [self.source.properties]
         for stage in self.stages:
             if stage.mode is Mode.EXCHANGE:
-                require_end(shapes[-1], stage.label)
-            shapes.append(stage.shape(shapes[-1]))
-        return shapes
+                require_finite(found[-1], stage.label)
+            found.append(stage.properties_after(found[-1]))
+        return found
 
     @property
-    def shape(self) -> Shape:
-        return self.shapes()[-1]
+    def properties(self) -> StreamProperties:
+        return self.all_properties()[-1]
 
     @property
     def label(self) -> str:
@@ -65,8 +65,8 @@ class Plan(NamedTuple):
     def then(self, stage: Stage) -> Plan:
         """Refuses at once what can't work."""
         ordinal = sum(type(earlier) is type(stage) for earlier in self.stages)
-        plan = self._replace(stages=(*self.stages, stage.but(ordinal=ordinal)))
-        plan.shapes()
+        plan = self._replace(stages=(*self.stages, stage.replace(ordinal=ordinal)))
+        plan.all_properties()
         return plan
 
     def lines(self) -> list[str]:
@@ -79,6 +79,6 @@ class Plan(NamedTuple):
         return [f"{label:{width}}  [{facts}]" if facts else label for label, facts in rows]
 
 
-def require_end(shape: Shape, what: str) -> None:
-    if shape.endless:
+def require_finite(properties: StreamProperties, what: str) -> None:
+    if properties.endless:
         raise UsageError(f"{what} would never end after a repeat for ever; add --take N, or repeat N times")

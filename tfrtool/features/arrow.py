@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfrtool.features.coding import columns_of
+from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.features.refusals import kind_clash
-from tfrtool.features.schema_stats import Key, Survey
+from tfrtool.features.schema_stats import Key, SchemaStats
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Buffer, Column
 from tfrtool.records.chunk import Chunk
 
@@ -30,7 +30,7 @@ def one_kind_columns(chunk: Chunk, names: Iterable[str] | None) -> dict[tuple[st
         columns = found.setdefault((column.name, column.steps is not None), [])
         if column.kind and columns and columns[0].kind:
             row, earlier = (int(int64s(c.rows)[0]) for c in (column, columns[0]))
-            raise chunk.error(row, kind_clash(column.name, column.kind, columns[0].kind, chunk.place(earlier)))
+            raise chunk.error(row, kind_clash(column.name, column.kind, columns[0].kind, chunk.location(earlier)))
         columns.insert(0 if column.kind else len(columns), column)
     return found
 
@@ -65,7 +65,7 @@ def to_array(columns: list[Column], count: int) -> Any:
         if not first.kind:
             return pa.nulls(count, pa.large_list(pa.null()))
         return _spread(int64s(first.offsets), rows, values_of(first), count)
-    steps = lists(int64s(first.offsets), values_of(first), np.frombuffer(first.kinded, bool))
+    steps = lists(int64s(first.offsets), values_of(first), np.frombuffer(first.step_has_kind, bool))
     array = _spread(int64s(first.steps), rows, steps, count)
     for kindless in columns[1:]:
         bounds = int64s(kindless.steps)
@@ -149,9 +149,9 @@ def to_column(name: str, array: Any) -> Column:
     """The inverse of `to_array`."""
     rows = np.flatnonzero(validity(array))
     offsets, values = offsets_of(lengths_of(array)[rows]), array.flatten()
-    steps = kinded = ends = None
+    steps = step_has_kind = ends = None
     if is_feature_list(array):
-        steps, kinded = offsets, validity(values)
+        steps, step_has_kind = offsets, validity(values)
         offsets, values = _flatten(values)
     kind = kind_of(array)
     if kind == BYTES:
@@ -159,20 +159,20 @@ def to_column(name: str, array: Any) -> Column:
         ends = int64s(bounds)[values.offset : values.offset + len(values) + 1] if len(values) else np.zeros(1, np.int64)
     else:
         data = values.to_numpy() if kind else None
-    return Column(name, kind, rows, offsets, b"" if data is None else data, ends, steps, kinded)
+    return Column(name, kind, rows, offsets, b"" if data is None else data, ends, steps, step_has_kind)
 
 
 def to_arrays(chunk: Chunk) -> dict[Key, Any]:
     return {key: to_array(columns, len(chunk)) for key, columns in one_kind_columns(chunk, None).items()}
 
 
-def to_table(survey: Survey, count: int, arrays: dict[Key, Any]) -> Any:
+def to_table(schema_stats: SchemaStats, count: int, arrays: dict[Key, Any]) -> Any:
     """A column for each feature of the survey, sorted."""
     columns = {}
-    for name, is_list in sorted(survey.features):
-        type_ = pa.large_list(TYPES[survey.column((name, is_list)).kind])
+    for name, is_list in sorted(schema_stats.features):
+        type_ = pa.large_list(TYPES[schema_stats.column((name, is_list)).kind])
         array = arrays.get((name, is_list), pa.nulls(count)).cast(pa.large_list(type_) if is_list else type_)
-        columns[survey.title((name, is_list))] = array
+        columns[schema_stats.title((name, is_list))] = array
     return pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])
 
 

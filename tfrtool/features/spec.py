@@ -9,7 +9,7 @@ from typing import Any
 
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import KIND_NAMES
-from tfrtool.wording import nearest
+from tfrtool.wording import choices
 
 _SPELLINGS = {"float32": "float", "int": "int64", "string": "bytes", "str": "bytes"}
 
@@ -73,7 +73,7 @@ def features_of(spec: Spec) -> dict[str, Feature]:
         arguments = entry if isinstance(entry, Mapping | Feature) else {"kind": entry}
         if not isinstance(arguments, Feature):
             for key in {*arguments, "kind"} - (arguments.keys() & known):
-                problem = "has no kind" if key == "kind" else f"has an unknown key {key!r}{nearest(key, known)}"
+                problem = "has no kind" if key == "kind" else f"has an unknown key {key!r}{choices(key, known)}"
                 raise UsageError(f"the spec of {name!r} {problem}")
         features[name] = arguments if isinstance(arguments, Feature) else Feature(**arguments)
     return features

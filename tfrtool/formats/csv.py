@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.patterns import Patterns
-from tfrtool.features.schema_stats import MAX_NAMES, Key, Survey
+from tfrtool.features.schema_stats import MAX_NAMES, Key, SchemaStats
 from tfrtool.kernel.values import Content
 
 
@@ -32,31 +32,31 @@ def parse_delimiter(text: str) -> bytes:
     return text.encode()
 
 
-def _ordered(survey: Survey, order: list[str], expected: set[str]) -> list[Key]:
-    names, patterns = {name for name, _ in survey.features} | expected, Patterns(order)
+def _ordered(schema_stats: SchemaStats, order: list[str], expected: set[str]) -> list[Key]:
+    names, patterns = {name for name, _ in schema_stats.features} | expected, Patterns(order)
     first = [name for pattern in order for name in patterns.matches(pattern, names)]
     return [
         key
         for name in dict.fromkeys(first + sorted(names))
-        for key in [key for key in ((name, False), (name, True)) if key in survey.features] or [(name, False)]
+        for key in [key for key in ((name, False), (name, True)) if key in schema_stats.features] or [(name, False)]
     ]
 
 
-def lay_out(survey: Survey, order: list[str], expected: set[str], spread: bool) -> Layout:
+def lay_out(schema_stats: SchemaStats, order: list[str], expected: set[str], spread: bool) -> Layout:
     """Names that match the patterns of `order` come first. An `expected` one gets a column even if no record has it.
 
     `spread` gives each value of a list a column, where otherwise the list is one JSON array.
     """
-    keys, fields = _ordered(survey, order, expected), []
+    keys, fields = _ordered(schema_stats, order, expected), []
     for key in keys:
-        tally = survey.column(key) if key in survey.features else None
-        most, contents = (tally.most, tally.contents) if tally else (0, 0)
+        feature_stats = schema_stats.column(key) if key in schema_stats.features else None
+        most, contents = (feature_stats.most, feature_stats.contents) if feature_stats else (0, 0)
         fields.append(Field(*key, 1 if most <= 1 else most if spread else 0, bool(contents & Content.NOT_UTF8)))
     if (count := sum(field.width or 1 for field in fields)) > MAX_NAMES:
         raise Error(f"{count:,} columns are over the limit of {MAX_NAMES:,}; use --lists json, or --select fewer")
     titles = []
     for name, is_list, width, _ in fields:
-        title = survey.title((name, is_list))
+        title = schema_stats.title((name, is_list))
         titles += [f"{title}[{i}]" for i in range(width)] if width > 1 else [title]
     if len(set(titles)) < len(titles):
         twice = next(title for title in titles if titles.count(title) > 1)
@@ -64,4 +64,4 @@ def lay_out(survey: Survey, order: list[str], expected: set[str], spread: bool) 
     number = "record"
     while number in titles:
         number += "_"
-    return Layout([number, *titles] if survey.sequences else titles, fields, bool(survey.sequences))
+    return Layout([number, *titles] if schema_stats.sequences else titles, fields, bool(schema_stats.sequences))

@@ -75,7 +75,7 @@ class View(NamedTuple):
     def blocks(self, chunk: Chunk) -> list[str]:
         texts = []
         for row, record in enumerate(self._records(chunk)):
-            place = chunk.place(row)
+            place = chunk.location(row)
             path = f"  {one_line(place.path)}" if len(chunk.paths) > 1 else ""
             title = Text.assemble((f"record {place.record}", "bold blue"), (path, "dim"))
             lines = [title, *_block(record, None if self.full else self.width), Text()]
@@ -85,7 +85,7 @@ class View(NamedTuple):
     def table(self, chunk: Chunk) -> list[str]:
         """One table, as the text of the chunk's first record. Columns that don't fit are named below it."""
         records, room = self._records(chunk), None if self.full else _CELL
-        numbers = [Text(str(chunk.place(row).record), "dim") for row in range(len(records))]
+        numbers = [Text(str(chunk.location(row).record), "dim") for row in range(len(records))]
         columns = [("#", "", numbers)] if self.key is None else []
         if any(record.raw is not None for record in records):
             wide = None if self.full else self.width - 12

@@ -16,11 +16,11 @@ R = TypeVar("R")
 
 
 def in_order(
-    submit: Callable[[T], Future[R]], items: Iterable[T], cap: int, urgent: Callable[[T], bool] | None = None
+    submit: Callable[[T], Future[R]], items: Iterable[T], cap: int, must_drain: Callable[[T], bool] | None = None
 ) -> Generator[R]:
     """Results in the order of the items. An error among the items waits its turn too.
 
-    After an `urgent` item, all results are given before another item is asked for.
+    After an `must_drain` item, all results are given before another item is asked for.
     """
     pending: deque[Future[R]] = deque()
     source = iter(items)
@@ -35,7 +35,7 @@ def in_order(
                     yield pending.popleft().result()
                 raise
             pending.append(submit(item))
-            keep = 0 if urgent and urgent(item) else cap - 1
+            keep = 0 if must_drain and must_drain(item) else cap - 1
             while pending and (len(pending) > keep or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
@@ -63,17 +63,17 @@ class Threads:
             return self._pool.submit(work, *arguments)
 
     def map(
-        self, work: Callable[[T], R], items: Iterable[T], urgent: Callable[[T], bool] | None = None
+        self, work: Callable[[T], R], items: Iterable[T], must_drain: Callable[[T], bool] | None = None
     ) -> Generator[R]:
         source = iter(items)
         for item in source:  # The first is done here, so that a small job starts no thread.
             yield work(item)
             if self.count > 1:
-                yield from in_order(lambda item: self.submit(work, item), source, self.cap, urgent)
+                yield from in_order(lambda item: self.submit(work, item), source, self.cap, must_drain)
 
-    def ahead(self, items: Generator[T]) -> closing[Generator[T] | Ahead[T]]:
+    def ahead(self, items: Generator[T]) -> closing[Generator[T] | PrefetchIterator[T]]:
         """A context for the items, in which the next is made while this one is used."""
-        return closing(items if self.count == 1 else Ahead(items, 1))
+        return closing(items if self.count == 1 else PrefetchIterator(items, 1))
 
     def close(self) -> None:
         if self._pool:
@@ -108,12 +108,12 @@ _this_thread = threading.local()
 
 
 def stop_if_abandoned() -> None:
-    """For a generator that can work for long without an item: it ends here once its `Ahead` is closed."""
+    """For a generator that can work for long without an item: it ends here once its `PrefetchIterator` is closed."""
     if (ahead := getattr(_this_thread, "ahead", None)) and ahead.is_closed:
         raise _Abandoned
 
 
-class Ahead(Generic[T]):
+class PrefetchIterator(Generic[T]):
     """Runs a generator on a thread of its own, from now on, up to `depth` items ahead of its reader."""
 
     def __init__(self, items: Generator[T], depth: int) -> None:

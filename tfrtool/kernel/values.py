@@ -138,10 +138,10 @@ class Column(NamedTuple):
     values: Buffer  # int64, float32, or bytes end to end.
     ends: Buffer = None  # For bytes: each value's offsets into `values`.
     steps: Buffer = None  # For a feature list: each record's offsets into `offsets`.
-    kinded: Buffer = None  # For a feature list: a byte a step, 0 where it has another kind or none.
+    step_has_kind: Buffer = None  # For a feature list: a byte a step, 0 where it has another kind or none.
 
 
-class Tally(NamedTuple):
+class FeatureStats(NamedTuple):
     """What some records hold under one name, section and kind."""
 
     name: str
@@ -153,12 +153,12 @@ class Tally(NamedTuple):
     size: int  # Encoded bytes of the values.
     least: int  # Values in a record or, in a feature list, in a step.
     most: int
-    least_steps: int
-    most_steps: int
+    min_steps: int
+    max_steps: int
     contents: int
 
 
-class Refusal(Exception):
+class KernelError(Exception):
     """A row that a kernel function can't handle. `features/refusals.py` words each reason."""
 
     def __init__(self, reason: str, row: int, name: str = "", other: int = -1) -> None:

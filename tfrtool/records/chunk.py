@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.errors import DataError, Place
+from tfrtool.errors import DataError, Location
 from tfrtool.job import BYTES_IN_FLIGHT
 from tfrtool.kernel.values import Buffer, Payload, Rows, ints
 
@@ -16,10 +16,10 @@ NO_OFFSET = 1 << 62
 HUGE = BYTES_IN_FLIGHT // 2
 
 
-class Run(NamedTuple):
+class ContiguousOrigin(NamedTuple):
     """The origin of frames that still lie as they did in their file."""
 
-    place: int  # Of the first.
+    record_id: int  # Of the first.
     shift: int  # What turns an offset in the chunk into one in the file.
 
 
@@ -35,39 +35,43 @@ class Chunk:
     made      What a plan's last stage made of it for Python: arrays, dicts, a partial result.
     """
 
-    __slots__ = ("frames", "groups", "keys", "made", "origins", "paths", "payload", "stalled", "total")
+    __slots__ = ("frames", "groups", "keys", "origins", "paths", "payload", "result", "stalled", "total")
 
     def __init__(
         self,
         frames: Rows,
-        origins: Run | Rows | None,
+        origins: ContiguousOrigin | Rows | None,
         paths: Sequence[str],
         payload: Payload,
         groups: tuple[Buffer, ...] = (),
         keys: Rows | None = None,
         total: int | None = None,
         stalled: bool = False,
-        made: Any = None,
+        result: Any = None,
     ) -> None:
         self.frames, self.origins, self.paths, self.payload = frames, origins, paths, payload
-        self.groups, self.keys, self.total, self.stalled, self.made = groups, keys, total, stalled, made
+        self.groups, self.keys, self.total, self.stalled, self.result = groups, keys, total, stalled, result
 
     def __len__(self) -> int:
         return len(self.groups[0]) - 1 if self.groups else len(self.frames)
 
-    def is_urgent(self) -> bool:
+    def must_drain(self) -> bool:
         """Nothing is read past a stalled pipe, or past a huge record, until all before it is done."""
         return self.stalled or self.frames.size > HUGE
 
-    def but(self, **changes: Any) -> Chunk:
+    def replace(self, **changes: Any) -> Chunk:
         return Chunk(**{name: getattr(self, name) for name in self.__slots__} | changes)
 
     def with_frames(self, frames: Rows, **changes: Any) -> Chunk:
         """The same records, written anew."""
-        return self.but(frames=frames, origins=self.listed_origins(), **changes)
+        return self.replace(frames=frames, origins=self.explicit_origins(), **changes)
 
-    def listed_origins(self) -> Rows | None:
-        return kernel.origins(self.frames.offsets, *self.origins) if isinstance(self.origins, Run) else self.origins
+    def explicit_origins(self) -> Rows | None:
+        return (
+            kernel.origins(self.frames.offsets, *self.origins)
+            if isinstance(self.origins, ContiguousOrigin)
+            else self.origins
+        )
 
     def record_bounds(self) -> Buffer:
         """For grouped elements, their offsets among the records."""
@@ -78,34 +82,34 @@ class Chunk:
 
     def element_origins(self) -> Rows:
         """A group's origin is that of its first record."""
-        origins = self.listed_origins()
+        origins = self.explicit_origins()
         assert origins is not None, "origins were dropped before their last use"
         return kernel.gather([origins], self.record_bounds()[:-1]) if self.groups else origins
 
     def source(self, row: int) -> tuple[int, int]:
         """A record's place, and its offset."""
-        if isinstance(self.origins, Run):
-            return self.origins.place + row, self.frames.offsets[row] + self.origins.shift
+        if isinstance(self.origins, ContiguousOrigin):
+            return self.origins.record_id + row, self.frames.offsets[row] + self.origins.shift
         assert self.origins is not None, "origins were dropped before their last use"
-        _, place, offset = memoryview(self.origins[row]).cast("q")
-        return place, offset
+        _, record_id, offset = memoryview(self.origins[row]).cast("q")
+        return record_id, offset
 
     def file_of(self, row: int) -> int:
         return self.source(row)[0] >> RECORD_BITS
 
-    def place(self, row: int) -> Place:
-        place, offset = self.source(row)
-        file, record = divmod(place, 1 << RECORD_BITS)
-        return Place(self.paths[file], record, offset if offset < NO_OFFSET else None)
+    def location(self, row: int) -> Location:
+        record_id, offset = self.source(row)
+        file, record = divmod(record_id, 1 << RECORD_BITS)
+        return Location(self.paths[file], record, offset if offset < NO_OFFSET else None)
 
     def error(self, row: int, message: str, skippable: bool = False) -> DataError:
-        error = DataError(self.place(row), message)
+        error = DataError(self.location(row), message)
         error.element = int(self.record_bounds().searchsorted(row, "right")) - 1 if self.groups else row
         error.skippable = skippable
         return error
 
     @contextmanager
-    def blaming(self, element: int) -> Iterator[None]:
+    def attributing_errors_to(self, element: int) -> Iterator[None]:
         """For work on one element's members: an error there is that element's."""
         try:
             yield
@@ -120,11 +124,11 @@ class Chunk:
             groups.append(level[start : stop + 1] - level[start])
             start, stop = int(level[start]), int(level[stop])
         origins = self.origins
-        if isinstance(origins, Run):
-            origins = Run(origins.place + start, origins.shift)
+        if isinstance(origins, ContiguousOrigin):
+            origins = ContiguousOrigin(origins.record_id + start, origins.shift)
         elif origins is not None:
             origins = origins.slice(start, stop)
-        return self.but(frames=self.frames.slice(start, stop), origins=origins, groups=tuple(groups), keys=keys)
+        return self.replace(frames=self.frames.slice(start, stop), origins=origins, groups=tuple(groups), keys=keys)
 
     def pieces(self, size: int) -> Iterator[Chunk]:
         """Ungrouped records in slices of at most `size` bytes, or of one larger record."""
@@ -139,21 +143,21 @@ class Chunk:
 
     def grouped(self, offsets: Buffer) -> Chunk:
         """Its elements as the members of groups."""
-        return self.but(groups=(offsets, *self.groups), keys=None, total=None)
+        return self.replace(groups=(offsets, *self.groups), keys=None, total=None)
 
     def members(self) -> Chunk:
         """The inverse of `grouped`."""
-        return self.but(groups=self.groups[1:], keys=None, total=None)
+        return self.replace(groups=self.groups[1:], keys=None, total=None)
 
-    def varied(self, numbers: Buffer) -> Chunk:
+    def with_derived_ids(self, numbers: Buffer) -> Chunk:
         """The same records under new identities, which depend on the old ones and on a number for each."""
         import numpy as np
 
-        listed = self.listed_origins()
+        listed = self.explicit_origins()
         assert listed is not None, "origins were dropped before their last use"
         origins = np.frombuffer(listed.joined, np.int64).reshape(-1, 3).copy()
         origins[:, 0] = np.frombuffer(kernel.scramble(listed, 1).data, np.int64) + numbers
-        return self.but(origins=Rows(origins, 24))
+        return self.replace(origins=Rows(origins, 24))
 
 
 def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
@@ -167,11 +171,11 @@ def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
     for depth in range(len(first.groups)):
         indexes, offsets = _members([part.groups[depth] for part in parts], indexes)
         groups.append(offsets)
-    origins = picked([part.listed_origins() for part in parts])
+    origins = picked([part.explicit_origins() for part in parts])
     frames = picked([part.frames for part in parts])
     # Among files of different types, each record has to speak for itself.
     payload = first.payload if all(part.payload == first.payload for part in parts) else Payload.LIKELY_EXAMPLE
-    return first.but(
+    return first.replace(
         frames=frames, payload=payload, origins=origins, groups=tuple(groups), keys=keys, stalled=parts[-1].stalled
     )
 
@@ -182,7 +186,7 @@ def concat(parts: Sequence[Chunk]) -> Chunk:
     return gather(parts, kernel.all_indexes(ints(map(len, parts))))
 
 
-def coalesced(chunks: Iterable[Chunk], is_enough: Callable[[int, int], bool]) -> Generator[list[Chunk]]:
+def coalesce(chunks: Iterable[Chunk], is_enough: Callable[[int, int], bool]) -> Generator[list[Chunk]]:
     """Runs of chunks with enough elements or bytes. A stall, an error or the end cuts a run short."""
     run: list[Chunk] = []
     count = size = 0

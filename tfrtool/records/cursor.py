@@ -24,11 +24,11 @@ class Cursor:
         return chunk.slice(0, count)
 
 
-def any_urgent(chunks: list[Chunk]) -> bool:
-    return any(map(Chunk.is_urgent, chunks))
+def any_must_drain(chunks: list[Chunk]) -> bool:
+    return any(map(Chunk.must_drain, chunks))
 
 
-def abreast(cursors: Sequence[Cursor]) -> Iterator[list[Chunk]]:
+def zip_chunks(cursors: Sequence[Cursor]) -> Iterator[list[Chunk]]:
     """As many elements from each, until one ends."""
     while count := min(cursor.fill() for cursor in cursors):
         yield [cursor.take(count) for cursor in cursors]

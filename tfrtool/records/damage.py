@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfrtool.errors import DataError, Place
+from tfrtool.errors import DataError, Location
 from tfrtool.kernel.values import HEADER, MAX_RECORD, OVERHEAD
 from tfrtool.records import diagnosis
 from tfrtool.records.diagnosis import Evidence
@@ -19,11 +19,11 @@ _SYMPTOMS = {
 class Damage:
     """Bytes that hold no sound record. `size` grows while the scanner looks for their end."""
 
-    def __init__(self, place: Place, kind: str, cause: str, message: str) -> None:
-        self.place, self.kind, self.cause, self.message, self.size = place, kind, cause, message, 0
+    def __init__(self, location: Location, kind: str, cause: str, message: str) -> None:
+        self.location, self.kind, self.cause, self.message, self.size = location, kind, cause, message, 0
 
     def error(self) -> DataError:
-        return DataError(self.place, self.message)
+        return DataError(self.location, self.message)
 
 
 def _kind(e: Evidence, cause: str) -> str:
@@ -35,21 +35,21 @@ def _kind(e: Evidence, cause: str) -> str:
     return "truncated" if len(e.data) < HEADER else "bad-length-crc"
 
 
-def of_frames(place: Place, evidence: Evidence) -> Damage:
+def of_frames(location: Location, evidence: Evidence) -> Damage:
     if (length := (evidence.size or 0) - OVERHEAD) > MAX_RECORD:
-        return Damage(place, "unreadable", "unknown", f"a record of {length:,} bytes is over the limit of 2 GiB")
+        return Damage(location, "unreadable", "unknown", f"a record of {length:,} bytes is over the limit of 2 GiB")
     verdict = diagnosis.of_frames(evidence)
     kind = _kind(evidence, verdict.cause if verdict else "unknown")
     if kind == "not-tfrecord" and (not verdict or verdict.cause == "cut"):
-        return Damage(place, kind, "unknown", f"{_SYMPTOMS[kind]}: it starts with no record header; check the path")
+        return Damage(location, kind, "unknown", f"{_SYMPTOMS[kind]}: it starts with no record header; check the path")
     if not verdict:
         advice = "--skip-errors reads past it, and `tfrtool repair` keeps the sound records"
-        return Damage(place, kind, "unknown", f"{_SYMPTOMS[kind]}; {advice}")
+        return Damage(location, kind, "unknown", f"{_SYMPTOMS[kind]}; {advice}")
     return Damage(
-        place, kind, verdict.cause, f"{_SYMPTOMS[kind]}: {verdict.message}" if kind in _SYMPTOMS else verdict.message
+        location, kind, verdict.cause, f"{_SYMPTOMS[kind]}: {verdict.message}" if kind in _SYMPTOMS else verdict.message
     )
 
 
-def of_stream(place: Place, fault: Fault, compression: str) -> Damage:
+def of_stream(location: Location, fault: Fault, compression: str) -> Damage:
     kind = "truncated" if fault.reason == "cut" else "bad-compression"
-    return Damage(place, kind, *diagnosis.of_stream(fault, compression))
+    return Damage(location, kind, *diagnosis.of_stream(fault, compression))

@@ -13,7 +13,7 @@ from tfrtool import kernel
 from tfrtool.errors import file_errors
 from tfrtool.job import Job
 from tfrtool.kernel.values import HEADER, OVERHEAD
-from tfrtool.records.chunk import Chunk, Run
+from tfrtool.records.chunk import Chunk, ContiguousOrigin
 from tfrtool.records.inflate import claimed_length
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
@@ -24,7 +24,7 @@ _SPOT_CHECKS = 64
 
 
 def lines_of(chunk: Chunk) -> bytes:
-    assert isinstance(chunk.origins, Run)
+    assert isinstance(chunk.origins, ContiguousOrigin)
     import numpy as np
 
     offsets = np.asarray(chunk.frames.offsets)

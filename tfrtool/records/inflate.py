@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.job.threads import Ahead, stop_if_abandoned
+from tfrtool.job.threads import PrefetchIterator, stop_if_abandoned
 from tfrtool.kernel.values import GOOD, HEADER, Buffer
 from tfrtool.records import snappy
 from tfrtool.records.reader import Reader
@@ -56,12 +56,12 @@ class Segment:
         self._met: Fault | None = None  # By inflating, which may be far ahead of reading.
         self._ready = memoryview(b"")
         self._pieces = self._blocks() if compression == "snappy" else self._members()
-        self._ahead: Ahead[bytes] | None = None
+        self._ahead: PrefetchIterator[bytes] | None = None
 
     def inflate_ahead(self) -> None:
         """Give inflating a thread of its own, for a file that is large enough."""
         if self.compression != "none" and (self.reader.input.size or 0) - self.reader.position > 8 * _PIECE:
-            self._ahead = Ahead(self._pieces, 3)
+            self._ahead = PrefetchIterator(self._pieces, 3)
             self._pieces = (piece for piece in self._ahead)
 
     def close(self) -> None:

@@ -9,27 +9,27 @@ from typing import BinaryIO
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.records import names
 from tfrtool.records.names import Shard
-from tfrtool.records.storage import Facts, Storage, facts_of, is_url, storage_for
+from tfrtool.records.storage import FileInfo, Storage, file_info, is_url, storage_for
 from tfrtool.wording import counted, listed, redacted
 
 
 class Input:
     """One file, object or pipe. Reading it fills in `compression`, `members`, `bytes_read` and `corrected`."""
 
-    def __init__(self, name: str, root: str | None = None, facts: Facts | None = None) -> None:
+    def __init__(self, name: str, root: str | None = None, info: FileInfo | None = None) -> None:
         """`root` is the folder that was searched, where a pattern or directory gave the name."""
         self.name, self.found, self.is_remote = name, root is not None, is_url(name)
         self.path = redacted(name) if self.is_remote else name  # For messages.
         self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0
-        facts = facts or facts_of(name)
-        self.exists, self.facts = facts is not None, facts or Facts()  # If it does not, reading it will say why.
-        self.size, self.identity, self.modified = self.facts.size, self.facts.identity, self.facts.modified
+        info = info or file_info(name)
+        self.exists, self.info = info is not None, info or FileInfo()  # If it does not, reading it will say why.
+        self.size, self.identity, self.modified = self.info.size, self.info.identity, self.info.modified
 
     def open(self, is_ahead: bool = True) -> BinaryIO:
         with file_errors("read", self.path):
-            return storage_for(self.name).open(self.name, self.facts, is_ahead)
+            return storage_for(self.name).open(self.name, self.info, is_ahead)
 
 
 def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, keeps_all: bool = False) -> list[Input]:
@@ -48,14 +48,14 @@ def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, kee
 
 
 def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
-    storage, facts = storage_for(pattern), facts_of(pattern)
+    storage, info = storage_for(pattern), file_info(pattern)
     shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), re.search(r"[*?[]", pattern)
     with file_errors("list", redacted(pattern)):
-        if facts and facts.is_folder and pattern != "-":
+        if info and info.is_folder and pattern != "-":
             found = {path: known for path, known in storage.walk(pattern) if is_wanted(path[len(pattern) :])}
             root = pattern
-        elif facts or not (shards or magic) or storage.is_name(pattern):
-            return [Input(pattern, facts=facts)]
+        elif info or not (shards or magic) or storage.is_name(pattern):
+            return [Input(pattern, info=info)]
         elif shards:
             if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:
                 raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
@@ -67,11 +67,11 @@ def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
     return list(storage.each(lambda path: Input(path, root, found[path]), sorted(found, key=names.natural_order)))
 
 
-def _matches(storage: Storage, pattern: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Facts | None]]:
+def _matches(storage: Storage, pattern: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, FileInfo | None]]:
     takes_folders = "**" not in pattern or pattern.endswith("/")  # Otherwise the pattern itself picks what is inside.
-    for path, facts in storage.glob(pattern):
-        if not (facts and facts.is_folder):
-            yield path, facts
+    for path, info in storage.glob(pattern):
+        if not (info and info.is_folder):
+            yield path, info
         elif takes_folders and not os.path.basename(path).startswith((".", "_")):
             yield from (found for found in storage.walk(path) if is_wanted(found[0][len(path) :]))
 
@@ -107,14 +107,14 @@ def _absent(first: Shard, given: dict[int, Input]) -> Iterator[Shard]:
     return (first._replace(number=number) for number in range(first.total) if number not in given)
 
 
-def shortfalls(inputs: Sequence[Input]) -> Iterator[str]:
+def missing_shard_warnings(inputs: Sequence[Input]) -> Iterator[str]:
     for first, missing, shards in gaps(inputs, lone=True):
         numbers = ", ".join(f"{shard.number:05}" for shard in islice(shards, 4)) + ", ..." * (missing > 4)
         name = f"{first.stem}-*-of-{first.total:05}{first.suffix}"
         yield f"{name} is missing {missing:,} of its {counted(first.total, 'shard')}: {numbers}"
 
 
-def doublings(inputs: Sequence[Input]) -> Iterator[str]:
+def duplicate_input_warnings(inputs: Sequence[Input]) -> Iterator[str]:
     totals: dict[tuple[str, str], set[int]] = {}
     for first in _shard_sets(inputs):
         totals.setdefault((first.stem, names.split_compression("x" + first.suffix)[0]), set()).add(first.total)

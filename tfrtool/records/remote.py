@@ -26,7 +26,7 @@ from tfrtool.records.remote_files import (
     cause_of,
     pool,
 )
-from tfrtool.records.storage import Facts, Storage, is_hidden
+from tfrtool.records.storage import FileInfo, Storage, is_hidden
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,17 +38,21 @@ _VERSIONS = ("generation", "ETag", "etag", "Last-Modified", "mtime", "created")
 _TIMES = ("LastModified", "updated", "mtime", "Last-Modified", "last_modified", "created")
 
 
-def _facts(info: dict[str, Any], identity: str) -> Facts:
-    when = next(filter(None, map(info.get, _TIMES)), 0.0)
+def _file_info(details: dict[str, Any], identity: str) -> FileInfo:
+    when = next(filter(None, map(details.get, _TIMES)), 0.0)
     if isinstance(when, str):
         when = datetime.datetime.fromisoformat(when) if when[0].isdigit() else parsedate_to_datetime(when)
     modified = when.timestamp() if isinstance(when, datetime.datetime) else float(when)
-    version = str(next(filter(None, map(info.get, _VERSIONS)), "")).strip('"')
-    return Facts(True) if info["type"] == "directory" else Facts(False, info.get("size"), identity, modified, version)
+    version = str(next(filter(None, map(details.get, _VERSIONS)), "")).strip('"')
+    return (
+        FileInfo(True)
+        if details["type"] == "directory"
+        else FileInfo(False, details.get("size"), identity, modified, version)
+    )
 
 
 class Remote(Storage):
-    most_open = 12  # Each holds a part in memory.
+    max_open_files = 12  # Each holds a part in memory.
 
     def __init__(self, system: Any, scheme: str) -> None:
         self._system, self._is_web = system, scheme in ("http", "https")
@@ -75,23 +79,23 @@ class Remote(Storage):
         with as_os_errors():
             return request()
 
-    def _info(self, url: str) -> Facts:
+    def _stat(self, url: str) -> FileInfo:
         key = self._key(url)
-        return _facts(self._patiently(partial(self._system.info, key)), f"{self._system.protocol}/{key}")
+        return _file_info(self._patiently(partial(self._system.info, key)), f"{self._system.protocol}/{key}")
 
-    def look(self, path: str) -> Facts:
-        facts = self._info(path)
+    def look(self, path: str) -> FileInfo:
+        info = self._stat(path)
         if (
             self._is_web
-            and (facts.size or 0) > FIRST_RANGE
-            and not self._patiently(partial(self._has_ranges, path, facts))
+            and (info.size or 0) > FIRST_RANGE
+            and not self._patiently(partial(self._has_ranges, path, info))
         ):
-            return facts._replace(size=None)
-        return facts
+            return info._replace(size=None)
+        return info
 
-    def _has_ranges(self, url: str, facts: Facts) -> bool:
+    def _has_ranges(self, url: str, info: FileInfo) -> bool:
         """`cat_file` would take a whole answer for the range that it asked for."""
-        with self._system.open(url, size=facts.size, cache_type="none") as file:
+        with self._system.open(url, size=info.size, cache_type="none") as file:
             try:
                 file.seek(1)
                 return len(file.read(1)) == 1
@@ -100,7 +104,7 @@ class Remote(Storage):
 
     def is_name(self, path: str) -> bool:
         try:
-            return ("*" not in path.partition("?")[0] or not self._is_web) and bool(self._info(path))
+            return ("*" not in path.partition("?")[0] or not self._is_web) and bool(self._stat(path))
         except FileNotFoundError:
             return self._is_web and "?" in path
         except OSError:
@@ -111,21 +115,21 @@ class Remote(Storage):
             key.rpartition("/")[2] for key in self._patiently(partial(self._system.ls, self._key(folder), detail=False))
         ]
 
-    def _found(self, url: str, listing: dict[str, Any]) -> Iterator[tuple[str, Facts | None]]:
+    def _found(self, url: str, listing: dict[str, Any]) -> Iterator[tuple[str, FileInfo | None]]:
         """Under names that start as the user's did."""
         start = "" if self._is_web else url.rstrip("/").removesuffix(self._key(url).rstrip("/"))
-        for key, info in listing.items():
-            facts = Facts(True) if key.endswith("/") else _facts(info, f"{self._system.protocol}/{key}")
-            yield start + key, None if self._is_web and not facts.is_folder else facts
+        for key, details in listing.items():
+            info = FileInfo(True) if key.endswith("/") else _file_info(details, f"{self._system.protocol}/{key}")
+            yield start + key, None if self._is_web and not info.is_folder else info
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Facts | None]]:
+    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, FileInfo | None]]:
         listing = self._patiently(partial(self._system.find, self._key(folder), detail=True))
-        for url, facts in self._found(folder, listing):
+        for url, info in self._found(folder, listing):
             parts = url[len(folder.rstrip("/")) + 1 :].split("/")
-            if not (facts and facts.is_folder) and not any(map(is_hidden, parts)):
-                yield url, facts
+            if not (info and info.is_folder) and not any(map(is_hidden, parts)):
+                yield url, info
 
-    def glob(self, pattern: str) -> Iterator[tuple[str, Facts | None]]:
+    def glob(self, pattern: str) -> Iterator[tuple[str, FileInfo | None]]:
         listing = self._patiently(partial(self._system.glob, self._key(pattern), detail=True))
         wants_dots = pattern.rpartition("/")[2].startswith(".")
         return (
@@ -134,20 +138,20 @@ class Remote(Storage):
             if wants_dots or not found[0].rpartition("/")[2].startswith(".")
         )
 
-    def _range(self, url: str, facts: Facts, start: int, end: int) -> bytes:
+    def _range(self, url: str, info: FileInfo, start: int, end: int) -> bytes:
         """The object is looked at after each range, so bytes of two versions are never handed on together."""
-        is_whole = (start, end) == (0, facts.size)  # Then one byte more is asked for, which shows any growth.
+        is_whole = (start, end) == (0, info.size)  # Then one byte more is asked for, which shows any growth.
 
         def request() -> bytes | None:
             try:
                 data = bytes(self._system.cat_file(self._key(url), start=start, end=end + is_whole))
             except Exception:
-                if self._has_changed(url, facts):
+                if self._has_changed(url, info):
                     return None
                 raise
-            if not (is_whole and len(data) == end) and self._has_changed(url, facts):
+            if not (is_whole and len(data) == end) and self._has_changed(url, info):
                 return None
-            if len(data) == facts.size:  # A server without ranges sends all.
+            if len(data) == info.size:  # A server without ranges sends all.
                 return data[start:end]
             if len(data) != end - start:
                 raise OSError(errno.EIO, f"asked for {end - start:,} bytes and got {len(data):,}")
@@ -157,17 +161,17 @@ class Remote(Storage):
             raise OSError(errno.ESTALE, "the object changed while it was being read")
         return data
 
-    def _has_changed(self, url: str, facts: Facts) -> bool:
-        now = _facts(self._system.info(self._key(url)), "")
-        return (now.size, now.version) != (facts.size, facts.version)
+    def _has_changed(self, url: str, info: FileInfo) -> bool:
+        now = _file_info(self._system.info(self._key(url)), "")
+        return (now.size, now.version) != (info.size, info.version)
 
-    def open(self, path: str, facts: Facts, is_ahead: bool) -> BinaryIO:
-        facts = facts if facts.identity else self.look(path)
+    def open(self, path: str, info: FileInfo, is_ahead: bool) -> BinaryIO:
+        info = info if info.identity else self.look(path)
         file: Any
-        if facts.size is None:
+        if info.size is None:
             file = Guarded(self._patiently(partial(self._system.open, self._key(path), "rb", block_size=0)))
         else:
-            file = Ranges(partial(self._range, path, facts), facts.size, is_ahead)
+            file = Ranges(partial(self._range, path, info), info.size, is_ahead)
         return file  # type: ignore[no-any-return]
 
     def resolved(self, path: str) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from tfrtool import kernel
-from tfrtool.errors import Place
+from tfrtool.errors import Location
 from tfrtool.job import CHUNK_BYTES, Job
 from tfrtool.job.threads import stop_if_abandoned
 from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD, Payload, Rows, Trait
 from tfrtool.records import damage
-from tfrtool.records.chunk import RECORD_BITS, Chunk, Run
+from tfrtool.records.chunk import RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.records.damage import Damage
 from tfrtool.records.diagnosis import Evidence, flipped_bit
 from tfrtool.records.inflate import Segment, claimed_length, segments
@@ -85,9 +85,9 @@ class _Scanner:
                     evidence = Evidence(
                         window[start:], end - start, final, self.input.path, not self.offset, segment.compression
                     )
-                    found = damage.of_frames(self._place(), evidence)
+                    found = damage.of_frames(self._location(), evidence)
                     if segment.fault and found.cause in ("cut", "unknown"):  # The stream may say more.
-                        deeper = damage.of_stream(self._place(), segment.fault, segment.compression)
+                        deeper = damage.of_stream(self._location(), segment.fault, segment.compression)
                         if found.cause == "cut" or deeper.cause in ("zero-filled", "newline-conversion"):
                             found, told = deeper, True
                     yield found
@@ -99,7 +99,7 @@ class _Scanner:
                 self.searching = None if verdict == BAD else found
             window = window[ranges[-1][2] if ranges else 0 :]
         if segment.fault and not told:
-            yield damage.of_stream(self._place(), segment.fault, segment.compression)
+            yield damage.of_stream(self._location(), segment.fault, segment.compression)
         self.searching = None
         return None
 
@@ -162,13 +162,13 @@ class _Scanner:
             sound = self.mended.intersection(self.offset + at for at in offsets[:-1])
             self.input.corrected += len(sound)
             self.mended -= sound
-        run = Run(self.number << RECORD_BITS | self.record, self.offset)
+        run = ContiguousOrigin(self.number << RECORD_BITS | self.record, self.offset)
         self.record, self.offset, self.searching = self.record + len(frames), self.offset + frames.size, None
         chunk = Chunk(frames, run, self.job.paths, self.payload, stalled=self.stalled)
         yield from chunk.pieces(2 * self.job.chunk_bytes)
 
-    def _place(self) -> Place:
-        return Place(self.input.path, self.record, self.offset)
+    def _location(self) -> Location:
+        return Location(self.input.path, self.record, self.offset)
 
 
 def _wanted(rest: memoryview) -> int:

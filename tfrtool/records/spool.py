@@ -34,7 +34,7 @@ class Spool:
         with self._lock, file_errors("read", self._name):
             self._file.seek(position)
             chunk: Chunk = pickle.load(self._file)
-        return chunk.but(paths=self._job.paths)
+        return chunk.replace(paths=self._job.paths)
 
     def close(self) -> None:
         if self._file:
@@ -52,7 +52,7 @@ class Replay:
     def read(self) -> Generator[Chunk]:
         for number in count():
             if number < len(self._positions):
-                yield self._spool.load(self._positions[number]).but(stalled=False)
+                yield self._spool.load(self._positions[number]).replace(stalled=False)
             elif (chunk := next(self._chunks, None)) is None:
                 return
             else:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.kernel.values import Buffer
 from tfrtool.records.names import MAX_FILES
-from tfrtool.records.storage import facts_of, is_url, storage_for
+from tfrtool.records.storage import file_info, is_url, storage_for
 
 
 def identity_of(path: str) -> Hashable:
@@ -21,7 +21,7 @@ def identity_of(path: str) -> Hashable:
         with suppress(OSError):
             status = os.fstat(1)
             return status.st_dev, status.st_ino
-    return (facts := facts_of(path)) and facts.identity
+    return (info := file_info(path)) and info.identity
 
 
 def is_direct(path: str) -> bool:

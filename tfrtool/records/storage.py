@@ -15,7 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Facts(NamedTuple):
+class FileInfo(NamedTuple):
     is_folder: bool = False
     size: int | None = None  # Known for what can be read again, and seeked in.
     identity: Hashable = None  # Of a regular file: equal for two names of one.
@@ -34,17 +34,17 @@ def is_hidden(name: str) -> bool:
 class Storage:
     """The local file system. Its methods raise OSError."""
 
-    most_open = 64  # Outputs at once.
+    max_open_files = 64  # Outputs at once.
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """For work that is one request or two."""
         return map(work, items)
 
-    def look(self, path: str) -> Facts:
+    def look(self, path: str) -> FileInfo:
         status = os.fstat(0) if path == "-" else os.stat(path)
         if not stat.S_ISREG(status.st_mode):
-            return Facts(stat.S_ISDIR(status.st_mode))
-        return Facts(False, None if path == "-" else status.st_size, (status.st_dev, status.st_ino), status.st_mtime)
+            return FileInfo(stat.S_ISDIR(status.st_mode))
+        return FileInfo(False, None if path == "-" else status.st_size, (status.st_dev, status.st_ino), status.st_mtime)
 
     def is_name(self, path: str) -> bool:
         """Whether something has it, be that only a broken link."""
@@ -53,7 +53,7 @@ class Storage:
     def names_in(self, folder: str) -> list[str]:
         return os.listdir(folder or ".")
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Facts | None]]:
+    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, FileInfo | None]]:
         """The files at any depth that are not hidden, with their facts where those come free."""
         real = os.path.realpath(folder)
         if real not in above:  # A link may lead back up.
@@ -62,13 +62,13 @@ class Storage:
             for entry in entries:
                 yield from self.walk(entry.path, (*above, real)) if entry.is_dir() else [(entry.path, None)]
 
-    def glob(self, pattern: str) -> Iterator[tuple[str, Facts | None]]:
+    def glob(self, pattern: str) -> Iterator[tuple[str, FileInfo | None]]:
         """A folder comes with its facts."""
         from glob import iglob
 
-        return ((path, Facts(True) if os.path.isdir(path) else None) for path in iglob(pattern, recursive=True))
+        return ((path, FileInfo(True) if os.path.isdir(path) else None) for path in iglob(pattern, recursive=True))
 
-    def open(self, path: str, facts: Facts, is_ahead: bool) -> BinaryIO:
+    def open(self, path: str, info: FileInfo, is_ahead: bool) -> BinaryIO:
         """`is_ahead` allows fetching what was not asked for yet."""
         return open(0 if path == "-" else path, "rb", 0, closefd=path != "-")
 
@@ -122,7 +122,7 @@ def storage_for(path: str) -> Storage:
     return remote_for(path)
 
 
-def facts_of(path: str) -> Facts | None:
+def file_info(path: str) -> FileInfo | None:
     """None where there is nothing, or nothing that we may see."""
     try:
         return storage_for(path).look(path)

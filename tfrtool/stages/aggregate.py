@@ -19,7 +19,7 @@ from tfrtool.features.coding import columns_of, frames_of, rewritten
 from tfrtool.features.expression.values import Value, flat
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
+from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties
 from tfrtool.stages.columns import arrays_of
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.grouping import whole_keys
@@ -47,15 +47,15 @@ class _Partials(KeyByFeature):
         fields = [(field, type_, (len(features),)) for field, (type_, _, _) in _FIELDS.items()]
         self.dtype = np.dtype([("count", "i8"), *fields])
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        chunk = super().apply(chunk, log)
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        chunk = super().apply(chunk, stats)
         assert chunk.keys is not None
         codes, firsts = (np.frombuffer(b, np.int64) for b in kernel.distinct(chunk.keys))
         states = np.zeros(len(firsts), self.dtype)
         states["count"] = np.bincount(codes)
         for field, (_, start, _) in _FIELDS.items():
             states[field] = start
-        for name, array in arrays_of(chunk, self.features, log).items():
+        for name, array in arrays_of(chunk, self.features, stats).items():
             if kind_of(array) == BYTES:
                 raise chunk.error(array.is_valid().index(True).as_py(), f"{name!r} is bytes, which can only be counted")
             if kind_of(array):
@@ -63,7 +63,7 @@ class _Partials(KeyByFeature):
         rows = np.arange(len(firsts) + 1)
         state = Column(_STATE, BYTES, rows[:-1], rows, states.tobytes(), rows * self.dtype.itemsize)
         partials, _ = rewritten(chunk.take(firsts), {self.name: self.name}, False, [state], lossy=True)
-        return partials.but(payload=Payload.LIKELY_EXAMPLE)
+        return partials.replace(payload=Payload.LIKELY_EXAMPLE)
 
     def _add(self, states: Any, index: int, codes: Any, array: Any) -> None:
         values, codes = array.flatten().to_numpy(), np.repeat(codes, lengths_of(array))
@@ -88,22 +88,22 @@ class Aggregate(Stage):
         self.name, self.count, self.measures = name, count, list(dict.fromkeys(measures))
         self.partials = _Partials(name, list(dict.fromkeys(feature for _, feature in measures)))
         self.needs = (name, *self.partials.features)
-        self.made = ["count"] * count + [f"{measure}_{feature}" for measure, feature in self.measures]
-        self.reads, self.label = frozenset(self.needs), f"group by {name}: {', '.join(self.made)}"
-        if name in self.made:
+        self.result_names = ["count"] * count + [f"{measure}_{feature}" for measure, feature in self.measures]
+        self.reads, self.label = frozenset(self.needs), f"group by {name}: {', '.join(self.result_names)}"
+        if name in self.result_names:
             raise UsageError(f"the key and a result would both be named {name!r}; --rename the key")
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(by_file=False)
 
     def changes(self, name: str) -> bool:
         return name != self.name
 
     def names_after(self, names: set[str]) -> set[str]:
-        return {self.name, *self.made}
+        return {self.name, *self.result_names}
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        for chunk in whole_keys(ordered(feed.through(self.partials, feed), feed.job, feed.memory)):
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        for chunk in whole_keys(ordered(context.through(self.partials, context), context.job, context.memory)):
             (state,) = columns_of(chunk, [_STATE])
             states, starts = np.frombuffer(state.values, self.partials.dtype), chunk.groups[0][:-1]
             with np.errstate(all="ignore"):
@@ -113,7 +113,7 @@ class Aggregate(Stage):
             for measure, feature in self.measures:
                 index = self.partials.features.index(feature)
                 fields = {field: values[:, index] for field, values in merged.items()}
-                is_whole = feed.log.kinds.get(feature, (INT64,))[0] == INT64
+                is_whole = context.stats.kinds.get(feature, (INT64,))[0] == INT64
                 values = _measured(measure, fields, is_whole, keys, feature)
                 columns.append(_column(f"{measure}_{feature}", values, fields["values"] > 0))
             columns += columns_of(keys, [self.name])

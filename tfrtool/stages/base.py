@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple, Protocol, Self
 
-from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.coding import columns_of
-from tfrtool.features.refusals import kind_clash
+from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job
 from tfrtool.kernel.values import Column
@@ -23,7 +23,7 @@ class Mode(Enum):
     EXCHANGE = "exchange"  # Gives nothing until it has seen everything.
 
 
-class Shape(NamedTuple):
+class StreamProperties(NamedTuple):
     """What is known of a stream before it runs."""
 
     depth: int = 0  # Levels of windows and batches.
@@ -31,22 +31,24 @@ class Shape(NamedTuple):
     by_file: bool = True  # Whether each element comes from one file, and each file's elements lie together.
 
 
-class Log:
+class StageStats:
     """What a stage found in one chunk or, merged in order, in all of them."""
 
-    def __init__(self, kinds: dict[str, tuple[int, Place]] | None = None) -> None:
+    def __init__(self, kinds: dict[str, tuple[int, Location]] | None = None) -> None:
         self.elements = 0
         self.names: set[str] = set()  # All that the stage looked for and found, and maybe others.
         self.kinds = dict(kinds or {})  # Of features that must keep one, with the first record of it.
         self.notes: dict[str, str] = {}  # By topic: only the first of each is told.
-        self.last_words: dict[str, str] = {}  # Warnings that wait for the end, when a misspelt name is ruled out.
-        self.liked_chunk_bytes = 0  # Where that depends on the records.
+        self.deferred_warnings: dict[
+            str, str
+        ] = {}  # Warnings that wait for the end, when a misspelt name is ruled out.
+        self.preferred_chunk_bytes = 0  # Where that depends on the records.
         self.count = 0  # For the stage's own use.
         self.skipped: list[str] = []
         self.error: DataError | None = None  # Set by a stage that returns what came before a failure.
 
     def see_kind(self, name: str, kind: int, chunk: Chunk, row: int) -> None:
-        earlier_kind, earlier = self.kinds.setdefault(name, (kind, chunk.place(row)))
+        earlier_kind, earlier = self.kinds.setdefault(name, (kind, chunk.location(row)))
         if kind != earlier_kind:
             raise chunk.error(row, kind_clash(name, kind, earlier_kind, earlier))
 
@@ -60,24 +62,24 @@ class Log:
         self.see_names([name], [column.name for column in columns], chunk)
         return columns
 
-    def agrees_with(self, later: Log) -> bool:
+    def agrees_with(self, later: StageStats) -> bool:
         return all(self.kinds.get(name, found)[0] == found[0] for name, found in later.kinds.items())
 
-    def merge(self, later: Log) -> None:
+    def merge(self, later: StageStats) -> None:
         self.elements += later.elements
         self.count += later.count
         self.kinds = later.kinds | self.kinds
         if len(self.names) < 100_000:  # Past that, they would only serve suggestions.
             self.names |= later.names
         self.names.update(name for name in later.kinds if not name.startswith("\0"))
-        self.last_words = later.last_words | self.last_words
+        self.deferred_warnings = later.deferred_warnings | self.deferred_warnings
 
 
-class Feed(Protocol):
+class StageContext(Protocol):
     """The chunks that reach a stage. None of them is empty."""
 
     job: Job
-    log: Log
+    stats: StageStats
     memory: int  # For each thing that the stage `holds`.
 
     def __iter__(self) -> Iterator[Chunk]: ...
@@ -112,10 +114,10 @@ class Stage:
     is_random = False
     runs_python = False
     in_workers = False
-    travels = True  # It can be sent to a worker process, and its result back.
+    picklable = True  # It can be sent to a worker process, and its result back.
     holds = 0  # How many shares of the job's memory it takes.
-    liked_chunk_bytes = 0  # For a stage that is faster on larger chunks than usual.
-    most_elements: int | None = None  # In a chunk, for a stage whose output can be far larger than its input.
+    preferred_chunk_bytes = 0  # For a stage that is faster on larger chunks than usual.
+    max_elements: int | None = None  # In a chunk, for a stage whose output can be far larger than its input.
     seed: int | None = None
     suffix: str | None = None  # For a stage that renders records as another format: that of its files.
     is_binary = False
@@ -128,12 +130,12 @@ class Stage:
     lossy = False  # No record is written, so unknown fields may be dropped.
     skip_errors = False
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
         return copy
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         """The stream's shape after it. Raises a UsageError for a stream that it can't take."""
         return before
 
@@ -145,28 +147,28 @@ class Stage:
         """Features known to be in its output, given some of its input."""
         return {name for name in names if not self.changes(name)}
 
-    def packed(self) -> Self:
+    def for_remote(self) -> Self:
         """For a task on another machine, which is itself a worker process."""
         return self
 
     def prepare(self) -> None:
         """Called before any work, where `apply` will run."""
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         raise NotImplementedError
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         raise NotImplementedError
 
-    def conclude(self, log: Log, other_names: Callable[[], set[str]], job: Job) -> None:
+    def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
         """Called at the end, before any output is committed. `other_names` looks past the records it saw."""
-        self.check_names(log, other_names)
-        for message in log.last_words.values():
+        self.check_names(stats, other_names)
+        for message in stats.deferred_warnings.values():
             job.warn(message)
 
-    def check_names(self, log: Log, other_names: Callable[[], set[str]]) -> None:
-        for name in self.needs if log.elements else ():
-            if name not in log.names and name not in (names := log.names | other_names()):
+    def check_names(self, stats: StageStats, other_names: Callable[[], set[str]]) -> None:
+        for name in self.needs if stats.elements else ():
+            if name not in stats.names and name not in (names := stats.names | other_names()):
                 raise Error(f"{self.label}: no record has a feature {name!r}{self.advice(name, names)}")
 
     def advice(self, missing: str, names: set[str]) -> str:

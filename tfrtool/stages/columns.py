@@ -6,10 +6,10 @@ from typing import Any
 from tfrtool.features.arrow import int64s, one_kind_columns, to_array, to_column
 from tfrtool.features.coding import with_columns
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log
+from tfrtool.stages.base import StageStats
 
 
-def arrays_of(chunk: Chunk, names: Collection[str], log: Log) -> dict[str, Any]:
+def arrays_of(chunk: Chunk, names: Collection[str], stats: StageStats) -> dict[str, Any]:
     """An array for each of the names that some record has. Each must keep its kind from chunk to chunk."""
     found, arrays = one_kind_columns(chunk, names), {}
     for (name, _), columns in found.items():
@@ -17,9 +17,9 @@ def arrays_of(chunk: Chunk, names: Collection[str], log: Log) -> dict[str, Any]:
         if name in arrays:
             raise chunk.error(first, f"{name!r} is both a feature and a feature list")
         if columns[0].kind:
-            log.see_kind(name, columns[0].kind, chunk, first)
+            stats.see_kind(name, columns[0].kind, chunk, first)
         arrays[name] = to_array(columns, len(chunk.frames))
-    log.see_names(names, arrays, chunk)
+    stats.see_names(names, arrays, chunk)
     return arrays
 
 

@@ -13,14 +13,14 @@ from tfrtool.features.expression.functions import check_pattern
 from tfrtool.features.expression.syntax import Expression
 from tfrtool.features.expression.values import RowError
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log, Shape, Stage
+from tfrtool.stages.base import Stage, StageStats, StreamProperties
 from tfrtool.stages.columns import arrays_of, with_arrays
-from tfrtool.stages.stacking import joined, require_flat
+from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.wording import nearest
 
 
 class _Computed(Stage):
-    liked_chunk_bytes = 1 << 22  # Each call into Arrow has a cost, under the GIL.
+    preferred_chunk_bytes = 1 << 22  # Each call into Arrow has a cost, under the GIL.
 
     def __init__(self, text: str, label: str) -> None:
         expression = Expression(text)
@@ -32,13 +32,15 @@ class _Computed(Stage):
                     check_pattern(pattern)
 
     @contextmanager
-    def evaluation(self, records: Chunk, log: Log) -> Iterator[Evaluation]:
-        arrays = arrays_of(records, self.reads or (), log)
-        for name in log.kinds.keys() & (self.reads or ()):  # A feature that these records lack keeps its earlier kind.
+    def evaluation(self, records: Chunk, stats: StageStats) -> Iterator[Evaluation]:
+        arrays = arrays_of(records, self.reads or (), stats)
+        for name in stats.kinds.keys() & (
+            self.reads or ()
+        ):  # A feature that these records lack keeps its earlier kind.
             if name not in arrays or arrays[name].null_count == len(records):
-                arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[log.kinds[name][0]]))
+                arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[stats.kinds[name][0]]))
         try:
-            yield Evaluation(arrays, len(records), log.notes)
+            yield Evaluation(arrays, len(records), stats.notes)
         except RowError as error:
             raise records.error(error.row, f"{self.label}: {error.message}") from None
 
@@ -60,12 +62,12 @@ class Where(_Computed):
     def __init__(self, text: str) -> None:
         super().__init__(text, f"where {text}")
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         require_flat(before, self.label)
         return before
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        with self.evaluation(joined(chunk), log) as evaluation:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        with self.evaluation(stacked(chunk), stats) as evaluation:
             mask = evaluation.mask(self.tree)
         return chunk if mask.all() else chunk.take(np.flatnonzero(mask))
 
@@ -85,11 +87,11 @@ class Set(_Computed):
     def names_after(self, names: set[str]) -> set[str]:
         return names | {self.name}
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        with self.evaluation(chunk, log) as evaluation:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        with self.evaluation(chunk, stats) as evaluation:
             array = evaluation.feature(self.tree)
         kind = not self.one_for_one and validity(array).any() and kind_of(array)
-        if kind and log.kinds.setdefault("\0result", (kind, chunk.place(0)))[0] != kind:
+        if kind and stats.kinds.setdefault("\0result", (kind, chunk.location(0)))[0] != kind:
             message = "the result is an int64 for some records and a float for others; write 0.0 for 0, or use float()"
             raise chunk.error(int(validity(array).argmax()), f"{self.label}: {message}")
         return with_arrays(chunk, {self.name: array}, self.lossy)

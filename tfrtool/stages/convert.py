@@ -4,16 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 
 
 class Convert(Stage):
     """Puts what a function makes of each chunk in `made`."""
 
-    travels = False
+    picklable = False
 
     def __init__(self, make: Callable[[Chunk], Any], label: str = "", reads: frozenset[str] | None = None) -> None:
         self.make, self.label, self.reads = make, label, reads
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        return chunk.but(made=self.make(chunk))
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        return chunk.replace(result=self.make(chunk))

@@ -10,7 +10,7 @@ from tfrtool.features.coding import with_columns
 from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 from tfrtool.wording import counted
 
 
@@ -29,11 +29,11 @@ class Decode(Stage):
     def names_after(self, names: set[str]) -> set[str]:
         return names
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        columns = [self._decoded(c, chunk, log) if c.kind else c for c in log.columns(chunk, self.name)]
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        columns = [self._decoded(c, chunk, stats) if c.kind else c for c in stats.columns(chunk, self.name)]
         return with_columns(chunk, columns, [self.name], self.lossy)
 
-    def _decoded(self, column: Column, chunk: Chunk, log: Log) -> Column:
+    def _decoded(self, column: Column, chunk: Chunk, stats: StageStats) -> Column:
         rows, offsets = (np.frombuffer(buffer, np.int64) for buffer in (column.rows, column.offsets))
         bounds = offsets if column.steps is None else offsets[np.frombuffer(column.steps, np.int64)]
 
@@ -63,7 +63,7 @@ class Decode(Stage):
                 except ValueError as cause:
                     raise error(row_of(at), str(cause)) from None
                 kind = {"O": "bytes", "f": "float"}.get(parts[-1].dtype.kind, "int64")
-                log.see_kind(self.name, KIND_NAMES.index(kind), chunk, row_of(at))
+                stats.see_kind(self.name, KIND_NAMES.index(kind), chunk, row_of(at))
                 if parts[-1].dtype.kind == "u" and parts[-1].max(initial=0) >= 2**63:
                     raise error(row_of(at), "it has an integer past int64")
             if not parts:
@@ -76,10 +76,10 @@ class Decode(Stage):
                 texts = Rows.of(values)
                 return column._replace(offsets=ends[offsets], values=texts.data, ends=texts.offsets)
         if values.dtype.kind == "f" and values.itemsize > 4:
-            log.notes[self.label] = f"{self.label}: float64 values are narrowed to the float32 of a feature"
+            stats.notes[self.label] = f"{self.label}: float64 values are narrowed to the float32 of a feature"
         try:
             return number_column(self.name, values, rows, ends[offsets])._replace(
-                steps=column.steps, kinded=column.kinded
+                steps=column.steps, step_has_kind=column.step_has_kind
             )
         except OverflowError as cause:
             raise error(row_of(offsets[cause.args[0]]), cause.args[1]) from None

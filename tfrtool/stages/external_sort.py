@@ -50,7 +50,7 @@ class _Head:
         return [block.slice(0, cut) for block, cut in cuts if cut]
 
 
-class Exchange:
+class ExternalSort:
     """Elements with equal keys keep the order that they were added in."""
 
     def __init__(self, job: Job, memory: int) -> None:
@@ -142,13 +142,13 @@ class Exchange:
         self._hold_small()
         with closing(self._batches()) as batches:
             for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
-                yield chunk.but(total=self.total)
+                yield chunk.replace(total=self.total)
         if self._spool:
             self._spool.close()
 
 
 def ordered(chunks: Iterable[Chunk], job: Job, memory: int) -> Generator[Chunk]:
-    exchange = Exchange(job, memory)
+    exchange = ExternalSort(job, memory)
     for chunk in filter(len, chunks):
         exchange.add(chunk)
     yield from exchange.drain()

@@ -96,7 +96,7 @@ class Function:
             except Exception as error:
                 raise UsageError(f"{self.name} can't be sent to worker processes: {error}") from None
 
-    def packed(self) -> Function:
+    def for_remote(self) -> Function:
         """For another machine, with the text of its file."""
         other = copy(self)
         if isinstance(self._given, str) and (where := self._given.rpartition(":")[0]).endswith(".py"):

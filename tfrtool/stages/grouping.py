@@ -10,8 +10,8 @@ from tfrtool import kernel
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Rows
-from tfrtool.records.chunk import Chunk, coalesced, concat
-from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
+from tfrtool.records.chunk import Chunk, coalesce, concat
+from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import KeyByFeature
 from tfrtool.stages.window import key_codes
@@ -45,8 +45,8 @@ class _Grouping(Stage):
     def __init__(self, key: Stage, label: str) -> None:
         self.key, self.label, self.reads, self.needs = key, label, key.reads, key.needs
 
-    def shape(self, before: Shape) -> Shape:
-        return self.key.shape(before)._replace(depth=before.depth + 1, by_file=False)
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
+        return self.key.properties_after(before)._replace(depth=before.depth + 1, by_file=False)
 
 
 class GroupAll(_Grouping):
@@ -55,8 +55,8 @@ class GroupAll(_Grouping):
     def __init__(self, name: str) -> None:
         super().__init__(KeyByFeature(name), f"group by {name}")
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        return whole_keys(ordered(feed.through(self.key, feed), feed.job, feed.memory))
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        return whole_keys(ordered(context.through(self.key, context), context.job, context.memory))
 
 
 class GroupByWindow(_Grouping):
@@ -72,9 +72,9 @@ class GroupByWindow(_Grouping):
         """For each element, the size of a full group of its key."""
         return np.full(len(chunk), self.size)
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         held: list[Chunk] = []
-        for fresh in coalesced(feed.through(self.key, feed), lambda count, _: count >= sum(map(len, held))):
+        for fresh in coalesce(context.through(self.key, context), lambda count, _: count >= sum(map(len, held))):
             chunk = concat(held + fresh)
             codes = key_codes(chunk.keys)
             order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
@@ -85,9 +85,9 @@ class GroupByWindow(_Grouping):
             members = np.repeat(lasts + 1 - sizes[lasts], sizes[lasts]) + ranks_in(offsets)
             yield chunk.take(order[members]).grouped(offsets)
             held[:] = [chunk.take(np.sort(np.delete(order, members)))]
-            if held[0].frames.size > feed.memory:
+            if held[0].frames.size > context.memory:
                 raise Error(
-                    f"{self.label}: unfinished groups hold more than {size_text(feed.memory)}; "
+                    f"{self.label}: unfinished groups hold more than {size_text(context.memory)}; "
                     "raise --memory, or use --sort-by and `window --by`"
                 )
         for chunk in filter(len, held) if not self.drop_remainder else ():
@@ -102,18 +102,18 @@ class _KeyByLength(Stage):
         self.name, self.boundaries = name, boundaries
         self.reads, self.needs = frozenset([name]), (name,)
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         if before.depth:
             raise UsageError("buckets are made of records, not of windows or batches; join them first")
         return before
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         lengths = np.zeros(len(chunk), np.int64)
-        for column in log.columns(chunk, self.name):
+        for column in stats.columns(chunk, self.name):
             bounds = column.offsets if column.steps is None else column.steps
             lengths[np.frombuffer(column.rows, np.int64)] = np.diff(np.frombuffer(bounds, np.int64))
         buckets = np.searchsorted(self.boundaries, lengths, "right")
-        return chunk.but(keys=Rows(buckets.astype(">u8").view(np.uint8), 8))
+        return chunk.replace(keys=Rows(buckets.astype(">u8").view(np.uint8), 8))
 
 
 class Bucket(GroupByWindow):

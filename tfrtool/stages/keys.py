@@ -3,11 +3,11 @@
 import struct
 
 from tfrtool import kernel
-from tfrtool.features.refusals import refusals
+from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log, Shape, Stage
-from tfrtool.stages.stacking import joined, require_flat
+from tfrtool.stages.base import Stage, StageStats, StreamProperties
+from tfrtool.stages.stacking import require_flat, stacked
 
 MISSING = b"\xff"
 
@@ -19,29 +19,31 @@ class KeyByFeature(Stage):
         self.name, self.descending = name, descending
         self.label, self.reads, self.needs = f"by {name}", frozenset([name]), (name,)
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         require_flat(before, self.label)
         return before
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        records = joined(chunk)
-        with refusals(records):
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        records = stacked(chunk)
+        with kernel_errors(records):
             keys, firsts = kernel.keys(records.frames, records.payload, self.name, self.descending)
         found = sorted((row, kind) for kind, row in enumerate(firsts) if kind != NONE and row >= 0)
         for row, kind in found:
-            log.see_kind(self.name, kind, records, row)
-        log.see_names([self.name], [self.name] if found else [], records)
+            stats.see_kind(self.name, kind, records, row)
+        stats.see_names([self.name], [self.name] if found else [], records)
         if firsts[NONE] >= 0:
-            place = records.place(firsts[NONE])
-            log.last_words[self.label] = f"{place}: no value for {self.name!r}; all such records count as one key"
-        return chunk.but(keys=keys)
+            location = records.location(firsts[NONE])
+            stats.deferred_warnings[self.label] = (
+                f"{location}: no value for {self.name!r}; all such records count as one key"
+            )
+        return chunk.replace(keys=keys)
 
 
 class HashByFeature(KeyByFeature):
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        keys = super().apply(chunk, log).keys
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        keys = super().apply(chunk, stats).keys
         assert keys is not None
-        return chunk.but(keys=kernel.fingerprint(keys))
+        return chunk.replace(keys=kernel.fingerprint(keys))
 
 
 def content_hashes(chunk: Chunk) -> Rows:
@@ -58,8 +60,8 @@ def content_hashes(chunk: Chunk) -> Rows:
 class KeyByContent(Stage):
     reads = None
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        return chunk.but(keys=content_hashes(chunk))
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        return chunk.replace(keys=content_hashes(chunk))
 
 
 class KeyAtRandom(Stage):
@@ -70,8 +72,8 @@ class KeyAtRandom(Stage):
     def __init__(self, seed: int | None, label: str = "at random") -> None:
         self.seed, self.label = seed, label
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        return chunk.but(keys=kernel.scramble(chunk.element_origins(), self.salt))
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        return chunk.replace(keys=kernel.scramble(chunk.element_origins(), self.salt))
 
 
 def key_values(key: bytes) -> list[int | float | bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import ints
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Feed, Mode, Shape, Stage, at_least
+from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties, at_least
 
 
 class Take(Stage):
@@ -16,14 +16,14 @@ class Take(Stage):
     def __init__(self, count: int) -> None:
         self.count, self.label, self.is_noop = count, f"take {count}", count < 0
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(endless=before.endless and self.count < 0)
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         if self.count < 0:
-            yield from feed
+            yield from context
         elif left := self.count:
-            for chunk in feed:
+            for chunk in context:
                 yield chunk.slice(0, left)
                 if (left := left - len(chunk)) <= 0:
                     return
@@ -37,9 +37,9 @@ class Skip(Stage):
     def __init__(self, count: int) -> None:
         self.count, self.label, self.is_noop = count, f"skip {count}", count == 0
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         left = self.count
-        for chunk in feed if left >= 0 else ():
+        for chunk in context if left >= 0 else ():
             if left < len(chunk):
                 yield chunk.slice(left, len(chunk))
             left = max(0, left - len(chunk))
@@ -54,8 +54,8 @@ class TakeShard(Stage):
         self.index, self.count = index, count
         self.label, self.is_noop = f"take-shard {index}/{count}", count == 1
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         first = self.index
-        for chunk in feed:
+        for chunk in context:
             yield chunk.take(ints(range(first, len(chunk), self.count)))
             first = (first - len(chunk)) % self.count

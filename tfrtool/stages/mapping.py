@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from tfrtool import kernel
 from tfrtool.features.coding import require_rewritable
-from tfrtool.features.refusals import reason_for, refusals
-from tfrtool.kernel.values import Payload, Refusal, Rows, Trait, ints
+from tfrtool.features.kernel_errors import kernel_errors, reason_for
+from tfrtool.kernel.values import KernelError, Payload, Rows, Trait, ints
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 from tfrtool.stages.functions import Function, own_frames
 
 
@@ -18,7 +18,7 @@ class Map(Stage):
     """The function gives a record, None, or a list of records."""
 
     reads, runs_python = None, True
-    most_elements = 4096
+    max_elements = 4096
 
     def __init__(self, function: Callable[..., Any] | str, parallel: bool) -> None:
         self.function, self.in_workers = Function(function, parallel), parallel
@@ -27,13 +27,13 @@ class Map(Stage):
     def changes(self, name: str) -> bool:
         return True
 
-    def packed(self) -> Self:
-        return self.but(function=self.function.packed(), in_workers=False)
+    def for_remote(self) -> Self:
+        return self.replace(function=self.function.for_remote(), in_workers=False)
 
     def prepare(self) -> None:
         self.function.load()
 
-    def results(self, function: Callable[..., Any], record: Any, log: Log) -> list[Any]:
+    def results(self, function: Callable[..., Any], record: Any, stats: StageStats) -> list[Any]:
         result = function(record)
         if result is None or isinstance(result, dict | bytes):
             return [] if result is None else [result]
@@ -49,24 +49,24 @@ class Map(Stage):
             types, traits = kernel.classify(chunk.frames, chunk.payload)
             for row, (type_, bits) in enumerate(zip(types, traits, strict=True)):
                 if bits & Trait.UNKNOWN and type_ != Payload.RAW:
-                    raise chunk.error(row, reason_for(Refusal("unknown-fields", row), chunk.payload))
+                    raise chunk.error(row, reason_for(KernelError("unknown-fields", row), chunk.payload))
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         function = self.function.load()
         self.check(chunk)
-        with refusals(chunk):
+        with kernel_errors(chunk):
             records = kernel.to_dicts(chunk.frames, chunk.payload)
         frames: list[bytes] = []
         parents: list[int] = []
         ranks: list[int] = []
         for row, record in enumerate(records):
             try:
-                results = self.results(function, record, log)
+                results = self.results(function, record, stats)
                 # Encoded at once: a function may hand back the same dict or array each time, changed.
                 hints = chunk.frames.slice(row, row + 1)
                 made = [kernel.from_dicts([result], hints, chunk.payload)[0] for result in results]
             except (Exception, SystemExit, GeneratorExit) as cause:
-                if self._fail(chunk, row, cause, log):
+                if self._fail(chunk, row, cause, stats):
                     break
             else:
                 frames += made
@@ -74,12 +74,12 @@ class Map(Stage):
                 ranks += range(len(made))
         payload = Payload.LIKELY_RAW if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) else Payload.LIKELY_EXAMPLE
         origins = kernel.gather([chunk.element_origins()], ints(parents))
-        result = chunk.but(frames=Rows.of(frames), origins=origins, keys=None, payload=payload)
-        return result if self.one_for_one else result.varied(ints(ranks))
+        result = chunk.replace(frames=Rows.of(frames), origins=origins, keys=None, payload=payload)
+        return result if self.one_for_one else result.with_derived_ids(ints(ranks))
 
-    def _fail(self, chunk: Chunk, row: int, cause: BaseException, log: Log) -> bool:
+    def _fail(self, chunk: Chunk, row: int, cause: BaseException, stats: StageStats) -> bool:
         """Whether to stop."""
-        if isinstance(cause, Refusal):
+        if isinstance(cause, KernelError):
             error = chunk.error(
                 row, f"{self.label} returned what can't be a record: {reason_for(cause, chunk.payload)}"
             )
@@ -87,9 +87,9 @@ class Map(Stage):
             error = chunk.error(row, f"{self.label} raised {own_frames(cause)}")
             error.__cause__ = cause
         if self.skip_errors:
-            log.skipped.append(str(error).partition("\n")[0])
+            stats.skipped.append(str(error).partition("\n")[0])
         else:
-            log.error = error
+            stats.error = error
         return not self.skip_errors
 
 
@@ -111,10 +111,10 @@ class MapFeature(Map):
     def check(self, chunk: Chunk) -> None:
         require_rewritable(chunk, self.lossy)
 
-    def results(self, function: Callable[..., Any], record: Any, log: Log) -> list[Any]:
+    def results(self, function: Callable[..., Any], record: Any, stats: StageStats) -> list[Any]:
         is_sequence = isinstance(record.get("feature_lists"), dict)
         for section in record.values() if is_sequence else [record]:
-            log.names.update(section)
+            stats.names.update(section)
             if self.name in section:
                 section[self.name] = function(section[self.name])
         return [record]

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from tfrtool.checks import statistics
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Feed, Mode, Stage
+from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.rechunk import recut
+from tfrtool.stages.rechunk import rechunk
 
 PIECE_BYTES = 3 << 20
 BATCH_BYTES, BATCH_VALUES = 1 << 24, 1 << 16  # In all, and of one feature.
@@ -17,13 +17,13 @@ def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
     batch: list[statistics.Decoded] = []
     weight = values = 0
     for piece in pieces:
-        batch.append(piece.made)
-        weight, values = weight + piece.made.weight, values + max(map(len, piece.made.values.values()))
+        batch.append(piece.result)
+        weight, values = weight + piece.result.weight, values + max(map(len, piece.result.values.values()))
         if weight >= BATCH_BYTES or values >= BATCH_VALUES:
-            yield piece.but(made=batch)
+            yield piece.replace(result=batch)
             batch, weight, values = [], 0, 0
     if batch:
-        yield piece.but(made=batch)
+        yield piece.replace(result=batch)
 
 
 class Measuring(Stage):
@@ -31,6 +31,6 @@ class Measuring(Stage):
 
     mode, label, reads, is_per_file = Mode.SEQUENTIAL, "stats", None, True
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        pieces = feed.through(Convert(statistics.decoded), recut(feed, PIECE_BYTES))
-        return feed.through(Convert(lambda chunk: statistics.counted(chunk.made)), _batched(pieces))
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        pieces = context.through(Convert(statistics.decoded), rechunk(context, PIECE_BYTES))
+        return context.through(Convert(lambda chunk: statistics.counted(chunk.result)), _batched(pieces))

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrtool.errors import Error, Place, UsageError
+from tfrtool.errors import Error, Location, UsageError
 from tfrtool.features.arrow import TYPES, int64s, is_feature_list, kind_of, lengths_of, lists, resized
 from tfrtool.features.coding import columns_of
-from tfrtool.features.schema_stats import Survey
+from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
-from tfrtool.records.chunk import Chunk, coalesced
-from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
+from tfrtool.records.chunk import Chunk, coalesce
+from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
 from tfrtool.stages.columns import arrays_of, with_arrays
-from tfrtool.stages.schema_stats import survey_of
+from tfrtool.stages.schema_stats import schema_stats_of
 from tfrtool.wording import nearest
 
 Value = int | float | bytes | str | None
@@ -34,26 +34,30 @@ class _Column(NamedTuple):
     kind: int
     step_width: int | None  # For a feature list: the values in a step of padding.
     is_scalar: bool
-    first: Place
+    first: Location
 
 
-def _look(chunks: Iterator[Chunk], feed: Feed) -> tuple[dict[str, _Column], Iterator[Chunk]]:
+def _look(chunks: Iterator[Chunk], context: StageContext) -> tuple[dict[str, _Column], Iterator[Chunk]]:
     """What the first records hold, and the whole stream still."""
-    steady = (chunk.but(stalled=False) for chunk in chunks)
-    runs = coalesced(steady, lambda count, size: is_seen or count > LOOK_RECORDS or size > LOOK_BYTES)
+    steady = (chunk.replace(stalled=False) for chunk in chunks)
+    runs = coalesce(steady, lambda count, size: is_seen or count > LOOK_RECORDS or size > LOOK_BYTES)
     is_seen = False
     start, is_seen = next(runs, []), True
     pieces, room, count = [], LOOK_BYTES, LOOK_RECORDS
     for chunk in start:
         fitting = min(count, max(chunk.frames.fitting(max(room, 0)), int(room == LOOK_BYTES)))
-        pieces.append(chunk.but(groups=()).slice(0, fitting))
+        pieces.append(chunk.replace(groups=()).slice(0, fitting))
         room, count = room - chunk.frames.size, count - fitting
-    survey, columns = survey_of(pieces, feed, quiet=True), {}
-    for key, kinds in survey.features.items():
-        if (tally := survey.column(key)).kind:
-            width = (tally.most if tally.least == tally.most else 0) if tally.is_list else None
-            is_scalar = not tally.is_list and tally.least == tally.most == 1
-            columns[tally.name] = _Column(tally.kind, width, is_scalar, kinds[tally.kind][1])
+    schema_stats, columns = schema_stats_of(pieces, context, quiet=True), {}
+    for key, kinds in schema_stats.features.items():
+        if (feature_stats := schema_stats.column(key)).kind:
+            width = (
+                (feature_stats.most if feature_stats.least == feature_stats.most else 0)
+                if feature_stats.is_list
+                else None
+            )
+            is_scalar = not feature_stats.is_list and feature_stats.least == feature_stats.most == 1
+            columns[feature_stats.name] = _Column(feature_stats.kind, width, is_scalar, kinds[feature_stats.kind][1])
     return columns, chain(start, chain.from_iterable(runs))
 
 
@@ -95,12 +99,12 @@ class _Fit(Stage):
         """`room` is about how many values of each feature an element will have, if that is known."""
         self.columns, self.wanted = columns, wanted
         self.fillers = {name: _filler(name, column, value, len(columns) == 1) for name, column in columns.items()}
-        self.most_elements = max(1, (1 << 19) // max(1, room * sum(c.step_width or 1 for c in columns.values())))
+        self.max_elements = max(1, (1 << 19) // max(1, room * sum(c.step_width or 1 for c in columns.values())))
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        log.kinds = {name: (column.kind, column.first) for name, column in self.columns.items()} | log.kinds
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        stats.kinds = {name: (column.kind, column.first) for name, column in self.columns.items()} | stats.kinds
         absent = pa.nulls(len(chunk.frames), pa.large_list(pa.null()))
-        arrays = dict.fromkeys(self.columns, absent) | arrays_of(chunk, self.columns, log)
+        arrays = dict.fromkeys(self.columns, absent) | arrays_of(chunk, self.columns, stats)
         lengths = {name: lengths_of(array) for name, array in arrays.items()}
         for name, array in arrays.items():
             if kind_of(array) and is_feature_list(array) != (self.columns[name].step_width is not None):
@@ -133,11 +137,11 @@ class Pad(Stage):
     def changes(self, name: str) -> bool:
         return name == self.name
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        columns, chunks = _look(iter(feed), feed)
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        columns, chunks = _look(iter(context), context)
         for first in chunks:
             fit = _Fit(_named([self.name], columns, self.label), self.value, self._wanted, self.length)
-            yield from feed.through(fit, chain([first], chunks))
+            yield from context.through(fit, chain([first], chunks))
 
     def _wanted(self, chunk: Chunk, name: str, lengths: dict[str, Any]) -> Any:
         return np.full(len(chunk), self.length)
@@ -149,9 +153,11 @@ class _CheckScalars(Stage):
     def __init__(self, known_lists: set[str]) -> None:
         self.known_lists = known_lists
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        tallies = (tally for kinds in Survey(chunk).features.values() for tally, _ in kinds.values())
-        late = {t.name for t in tallies if t.name not in self.known_lists and t.kind and (t.is_list or t.most > 1)}
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        all_stats = (
+            feature_stats for kinds in SchemaStats(chunk).features.values() for feature_stats, _ in kinds.values()
+        )
+        late = {t.name for t in all_stats if t.name not in self.known_lists and t.kind and (t.is_list or t.most > 1)}
         for column in columns_of(chunk, late) if late else ():
             rows = int64s(column.rows)
             for row in rows[:1] if column.steps is not None else rows[np.diff(int64s(column.offsets)) > 1][:1]:
@@ -181,7 +187,7 @@ class PadGroups(Stage):
         self.names, self.by, self.boundaries = names, by, list(map(_checked_length, boundaries))
         self.label = f"pad to {'the boundary' if boundaries else 'the longest' if length is None else length}"
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         assert before.depth == 1, "groups are joined before they are batched and padded"
         return before
 
@@ -191,8 +197,8 @@ class PadGroups(Stage):
     def names_after(self, names: set[str]) -> set[str]:
         return names
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        columns, chunks = _look(iter(feed), feed)
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        columns, chunks = _look(iter(context), context)
         known_lists = {name for name, column in columns.items() if not column.is_scalar}
         sequences = {name for name in known_lists if columns[name].step_width is not None}
         # A fixed length is meant for a SequenceExample's steps, not for the lists in its context.
@@ -203,8 +209,8 @@ class PadGroups(Stage):
             room = self.size * (self.length or max(self.boundaries, default=0))
             fit = _Fit(_named(sorted(chosen), columns, self.label), self.value, self._wanted, room)
             rest = chain([first], chunks)
-            yield from feed.through(
-                fit, rest if self.names else feed.through(_CheckScalars(known_lists | chosen), rest)
+            yield from context.through(
+                fit, rest if self.names else context.through(_CheckScalars(known_lists | chosen), rest)
             )
 
     def _wanted(self, chunk: Chunk, name: str, lengths: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from tfrtool.job import salt_of
 from tfrtool.kernel.values import Buffer, Rows, ints
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.names import MAX_FILES, is_sidecar
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 from tfrtool.stages.keys import MISSING, HashByFeature, KeyAtRandom, KeyByFeature, key_values
 
 LONGEST_NAME = 100
@@ -37,10 +37,10 @@ class _HashedFeature(HashByFeature):
         super().__init__(name)
         self.label, self.fixed_salt = f"split by {name}", salt_of(seed, "split-by")
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        keys = super().apply(chunk, log).keys
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        keys = super().apply(chunk, stats).keys
         assert keys is not None
-        return chunk.but(keys=kernel.scramble(keys, self.fixed_salt))
+        return chunk.replace(keys=kernel.scramble(keys, self.fixed_salt))
 
 
 class Fractions(Parts):
@@ -100,7 +100,7 @@ class ByValue(Parts):
     pattern = r"[\w.%~+-]+"
 
     def __init__(self, name: str) -> None:
-        self.feature, self.stage, self.names = name, KeyByFeature(name).but(label=f"partition by {name}"), []
+        self.feature, self.stage, self.names = name, KeyByFeature(name).replace(label=f"partition by {name}"), []
         self._codes: dict[bytes, int] = {}
         self._distinct = DistinctNames()
 

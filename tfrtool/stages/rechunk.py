@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tfrtool.records.chunk import Chunk, concat
 
 
-def recut(chunks: Iterable[Chunk], size: int, most: int = 1 << 32) -> Iterator[Chunk]:
+def rechunk(chunks: Iterable[Chunk], size: int, most: int = 1 << 32) -> Iterator[Chunk]:
     """Each takes as many records as fit in `size` bytes, at least one and at `most` so many."""
     held: list[Chunk] = []
     room, count = size, 0
@@ -16,7 +16,7 @@ def recut(chunks: Iterable[Chunk], size: int, most: int = 1 << 32) -> Iterator[C
                 room, count = room - held[-1].frames.size, count + fitting
                 chunk = chunk.slice(fitting, len(chunk))
             else:
-                yield concat(held).but(stalled=False)
+                yield concat(held).replace(stalled=False)
                 held, room, count = [], size, 0
     if held:
         yield concat(held)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
 
-from tfrtool.job.threads import Ahead
+from tfrtool.job.threads import PrefetchIterator
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Feed, Mode, Shape, Stage, at_least
+from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties, at_least
 
 MOST_AHEAD = 32
 
@@ -20,21 +20,21 @@ class Repeat(Stage):
         self.rounds, self.reshuffle = None if rounds is None or rounds < 0 else rounds, reshuffle
         self.label, self.is_noop = f"repeat {'forever' if self.rounds is None else rounds}", rounds == 1
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         endless = self.rounds != 0 and (before.endless or self.rounds is None)
         return before._replace(endless=endless, by_file=before.by_file and self.is_noop)
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         for number in count() if self.rounds is None else range(self.rounds):
             is_empty = True
-            with closing(feed.again(number if self.reshuffle else 0)) as chunks:
+            with closing(context.again(number if self.reshuffle else 0)) as chunks:
                 for chunk in chunks:
                     is_empty = False
-                    yield chunk.varied(self.ordinal << 48 | number) if number else chunk
+                    yield chunk.with_derived_ids(self.ordinal << 48 | number) if number else chunk
             if is_empty:
                 return
             if self.rounds is None and number.bit_count() == 1:
-                feed.check_names()
+                context.check_names()
 
 
 class Prefetch(Stage):
@@ -44,11 +44,11 @@ class Prefetch(Stage):
         self.chunks, self.is_noop = at_least(0, "the number to prefetch", chunks), chunks == 0
         self.label = f"prefetch {chunks}"
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         if self.is_noop:
-            yield from feed
+            yield from context
             return
-        ahead = Ahead(feed.again(0), min(self.chunks, MOST_AHEAD))
+        ahead = PrefetchIterator(context.again(0), min(self.chunks, MOST_AHEAD))
         try:
             yield from ahead
         finally:

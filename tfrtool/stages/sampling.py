@@ -9,7 +9,7 @@ from tfrtool import kernel
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
+from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import HashByFeature, KeyAtRandom, KeyByContent
 
@@ -23,7 +23,7 @@ class Sample(Stage):
         self.fraction, self.seed = fraction, seed
         self.label, self.is_noop = f"sample {fraction:g}", fraction == 1
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         draws = np.frombuffer(kernel.scramble(chunk.element_origins(), self.salt).data, np.uint64)
         return chunk.take(np.flatnonzero(draws >> np.uint64(11) < self.fraction * 2**53))
 
@@ -36,7 +36,7 @@ def _words(chunk: Chunk) -> Any:
 
 def _keyed(chunk: Chunk, *columns: Any) -> Chunk:
     words = np.column_stack(columns).astype(">u8")
-    return chunk.but(keys=Rows(words.view(np.uint8).ravel(), 8 * words.shape[1]))
+    return chunk.replace(keys=Rows(words.view(np.uint8).ravel(), 8 * words.shape[1]))
 
 
 def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -46,9 +46,9 @@ def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         yield _keyed(chunk, _words(chunk), np.arange(start, start := start + len(chunk), dtype=np.uint64))
 
 
-def _in_first_order(chunks: Iterable[Chunk], feed: Feed) -> Iterator[Chunk]:
+def _in_first_order(chunks: Iterable[Chunk], context: StageContext) -> Iterator[Chunk]:
     by_position = (_keyed(chunk, _words(chunk)[:, -1]) for chunk in chunks if len(chunk))
-    return (chunk.but(keys=None) for chunk in ordered(by_position, feed.job, feed.memory))
+    return (chunk.replace(keys=None) for chunk in ordered(by_position, context.job, context.memory))
 
 
 class SampleN(Stage):
@@ -59,11 +59,11 @@ class SampleN(Stage):
     def __init__(self, count: int, seed: int | None) -> None:
         self.count, self.seed, self.label = (at_least(0, "the size of a sample", count), seed, f"sample-n {count}")
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        chunks = _numbered(feed.through(KeyAtRandom(None), feed if self.count else ()))
-        if 48 * self.count < feed.memory:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        chunks = _numbered(context.through(KeyAtRandom(None), context if self.count else ()))
+        if 48 * self.count < context.memory:
             chunks = self._candidates(chunks)
-        return _in_first_order(self._lowest(ordered(chunks, feed.job, feed.memory)), feed)
+        return _in_first_order(self._lowest(ordered(chunks, context.job, context.memory)), context)
 
     def _candidates(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """Leaves out what enough others have beaten already, which soon is nearly everything."""
@@ -95,12 +95,12 @@ class Unique(Stage):
         self.label = "unique" if name is None else f"unique-by {name}"
         self.reads, self.needs = self.key.reads, self.key.needs
 
-    def shape(self, before: Shape) -> Shape:
-        return self.key.shape(before)
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
+        return self.key.properties_after(before)
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        chunks = ordered(_numbered(feed.through(self.key, feed)), feed.job, feed.memory)
-        return _in_first_order(_firsts(chunks), feed)
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        chunks = ordered(_numbered(context.through(self.key, context)), context.job, context.memory)
+        return _in_first_order(_firsts(chunks), context)
 
 
 def _firsts(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -2,28 +2,28 @@
 
 from collections.abc import Iterable
 
-from tfrtool.features.schema_stats import Survey
+from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Feed, Log
+from tfrtool.stages.base import StageContext, StageStats
 from tfrtool.stages.convert import Convert
 
 CHUNK_BYTES_A_FEATURE = 1 << 11
 
 
-class Surveying(Convert):
+class CollectSchemaStats(Convert):
     """Each feature has a cost in each chunk, so wide records ask for larger chunks."""
 
     def __init__(self) -> None:
-        super().__init__(Survey, "schema")
+        super().__init__(SchemaStats, "schema")
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        chunk = super().apply(chunk, log)
-        log.liked_chunk_bytes = CHUNK_BYTES_A_FEATURE * len(chunk.made.features)
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        chunk = super().apply(chunk, stats)
+        stats.preferred_chunk_bytes = CHUNK_BYTES_A_FEATURE * len(chunk.result.features)
         return chunk
 
 
-def survey_of(chunks: Iterable[Chunk], feed: Feed, quiet: bool = False) -> Survey:
-    survey = Survey()
-    for chunk in feed.through(Surveying(), chunks, quiet):
-        survey.merge(chunk.made)
-    return survey
+def schema_stats_of(chunks: Iterable[Chunk], context: StageContext, quiet: bool = False) -> SchemaStats:
+    schema_stats = SchemaStats()
+    for chunk in context.through(CollectSchemaStats(), chunks, quiet):
+        schema_stats.merge(chunk.result)
+    return schema_stats

@@ -8,13 +8,13 @@ from tfrtool.features.patterns import Patterns, is_glob
 from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 from tfrtool.wording import nearest
 
 
-def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, log: Log, lossy: bool) -> Chunk:
+def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, stats: StageStats, lossy: bool) -> Chunk:
     chunk, names = rewritten(chunk, renames, keep_rest, [], lossy)
-    log.names.update(names)
+    stats.names.update(names)
     return chunk
 
 
@@ -35,17 +35,17 @@ class Select(Stage):
     def changes(self, name: str) -> bool:
         return (name in self.patterns) != self.keep
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if self.is_noop:
             return chunk
         given = self.patterns.patterns
         names = filter(self.patterns.__contains__, names_in(chunk)) if any(map(is_glob, given)) else given
-        return _rewrite(chunk, {name: name if self.keep else None for name in names}, not self.keep, log, self.lossy)
+        return _rewrite(chunk, {name: name if self.keep else None for name in names}, not self.keep, stats, self.lossy)
 
-    def conclude(self, log: Log, other_names: Callable[[], set[str]], job: Job) -> None:
-        for pattern in self.patterns.patterns if log.elements and not self.is_noop else ():
-            if not self.patterns.matches(pattern, log.names):
-                names = log.names | other_names()
+    def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
+        for pattern in self.patterns.patterns if stats.elements and not self.is_noop else ():
+            if not self.patterns.matches(pattern, stats.names):
+                names = stats.names | other_names()
                 if not self.patterns.matches(pattern, names):
                     job.warn(f"{self.verb}: no feature matches {pattern!r}{nearest(pattern, names)}")
                     if self.keep:
@@ -68,5 +68,5 @@ class Rename(Stage):
     def names_after(self, names: set[str]) -> set[str]:
         return {self.renames.get(name, name) for name in names}
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, log, self.lossy)
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, stats, self.lossy)

@@ -6,8 +6,8 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.kernel.values import Buffer, Rows
-from tfrtool.records.chunk import Chunk, coalesced, concat
-from tfrtool.stages.base import Feed, Mode, Shape, Stage, at_least
+from tfrtool.records.chunk import Chunk, coalesce, concat
+from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties, at_least
 
 
 class ShuffleBuffer(Stage):
@@ -18,16 +18,16 @@ class ShuffleBuffer(Stage):
         self.size, self.seed = at_least(1, "the size of the buffer", size), seed
         self.label, self.is_noop = f"shuffle-buffer {size}", size == 1
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(by_file=before.by_file and self.is_noop)
 
     def _draws(self, chunk: Chunk) -> Rows:
         return kernel.scramble(chunk.element_origins(), self.salt)
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         held: list[Chunk] = []  # The slots' holders, in order.
         # Each step copies the buffer, so it waits for as many new elements as the buffer holds.
-        for fresh in coalesced(feed, lambda count, _: count >= self.size):
+        for fresh in coalesce(context, lambda count, _: count >= self.size):
             chunk = concat(held + fresh)
             held = [chunk]
             del fresh[:]
@@ -41,12 +41,12 @@ class ShuffleBuffer(Stage):
             pushed_out = np.empty(len(chunk), np.int64)
             pushed_out[order[1:]] = order[:-1]
             held = [chunk.take(order[is_last])]
-            yield from _picked(chunk, pushed_out[self.size :], feed)
+            yield from _picked(chunk, pushed_out[self.size :], context)
         for chunk in held:
-            yield from _picked(chunk, kernel.sort([kernel.scramble(self._draws(chunk), 1)]), feed)
+            yield from _picked(chunk, kernel.sort([kernel.scramble(self._draws(chunk), 1)]), context)
 
 
-def _picked(chunk: Chunk, indexes: Buffer, feed: Feed) -> Iterator[Chunk]:
+def _picked(chunk: Chunk, indexes: Buffer, context: StageContext) -> Iterator[Chunk]:
     chunk = chunk.with_frames(chunk.frames)
-    step = max(1, feed.job.chunk_bytes * len(chunk) // chunk.frames.size)
+    step = max(1, context.job.chunk_bytes * len(chunk) // chunk.frames.size)
     return (chunk.take(indexes[start : start + step]) for start in range(0, len(indexes), step))

@@ -10,8 +10,8 @@ from tfrtool.errors import UsageError
 from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Payload, Rows
-from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesced, concat
-from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage, at_least
+from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesce, concat
+from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
 from tfrtool.stages.keys import KeyByFeature
 
 MOST_REMEMBERED = 1_000_000
@@ -39,8 +39,8 @@ class _Windows(NamedTuple):
 class _Runs:
     """Finds where a key or the file changes, and warns when a key comes back."""
 
-    def __init__(self, stage: "Window", feed: Feed) -> None:
-        self.stage, self.job = stage, feed.job
+    def __init__(self, stage: "Window", context: StageContext) -> None:
+        self.stage, self.job = stage, context.job
         self.last: tuple[bytes | None, int | None] | None = None
         self.seen: set[int] | None = set()
 
@@ -70,9 +70,9 @@ class _Runs:
             return
         for element, key in zip(starts, fresh, strict=True):
             if key in self.seen:
-                place, name = chunk.slice(int(element), len(chunk)).place(0), self.stage.key.name
+                location, name = chunk.slice(int(element), len(chunk)).location(0), self.stage.key.name
                 advice = f"to keep its records together, use --sort-by {name}, with any other keys after a comma"
-                self.job.warn(f"{place}: a value of {name!r} comes back; {advice}")
+                self.job.warn(f"{location}: a value of {name!r} comes back; {advice}")
                 break
             self.seen.add(key)
         self.seen = None
@@ -81,7 +81,7 @@ class _Runs:
 class _WithoutStrays(Stage):
     """Where errors are skipped, a payload that is no Example must go now, or its whole group would go later."""
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if chunk.payload not in (Payload.RAW, Payload.LIKELY_RAW):
             columns_of(chunk, ())
         return chunk
@@ -113,44 +113,44 @@ class Window(Stage):
         self.label = f"{noun} {size}" + f":{self.shift}:{stride}" * (noun == "window")
         self.label += f" by {by}" * bool(self.key) + " per file" * per_file + ", drop remainder" * drop_remainder
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         if self.per_file and not before.by_file:
             raise UsageError("windows for each file need each file's records together, not shuffled or interleaved")
-        before = self.key.shape(before) if self.key else before
+        before = self.key.properties_after(before) if self.key else before
         return before._replace(depth=before.depth + 1, by_file=self.per_file)
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        return feed.job.threads.map(_Windows.gathered, self._windows(feed), lambda w: w.chunk.is_urgent())
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        return context.job.threads.map(_Windows.gathered, self._windows(context), lambda w: w.chunk.must_drain())
 
-    def _windows(self, feed: Feed) -> Iterator[_Windows]:
-        runs = _Runs(self, feed) if self.key or self.per_file else None
+    def _windows(self, context: StageContext) -> Iterator[_Windows]:
+        runs = _Runs(self, context) if self.key or self.per_file else None
         held: list[Chunk] = []  # From the start of the next window on.
         gap = 0  # How far past the elements seen so far the next window starts.
-        chunks = feed.through(self.key or _WithoutStrays(), feed) if self.key or self.skip_errors else feed
-        for fresh in coalesced(chunks, lambda count, _: count >= sum(map(len, held))):
+        chunks = context.through(self.key or _WithoutStrays(), context) if self.key or self.skip_errors else context
+        for fresh in coalesce(chunks, lambda count, _: count >= sum(map(len, held))):
             old = sum(map(len, held))
             chunk = concat(held + fresh)
             opens = runs.starts(chunk.slice(old, len(chunk))) + old if runs else np.zeros(0, np.int64)
             firsts, ends = np.concatenate([[gap], opens]), np.concatenate([opens, [len(chunk)]])
             counts = self._counts(ends - firsts, whole=self.drop_remainder)
             counts[-1] = self._counts(ends[-1] - firsts[-1], whole=True)  # More may follow in the last run.
-            yield from self._cut(chunk, firsts, ends, counts, feed)
+            yield from self._cut(chunk, firsts, ends, counts, context)
             following = int(firsts[-1]) + int(counts[-1]) * self.shift
             held[:] = [chunk.slice(following, len(chunk))] if following < len(chunk) else []
             gap = max(0, following - len(chunk))
         for chunk in held:
             ends = np.array([len(chunk)])
-            yield from self._cut(chunk, ends * 0, ends, self._counts(ends, whole=self.drop_remainder), feed)
+            yield from self._cut(chunk, ends * 0, ends, self._counts(ends, whole=self.drop_remainder), context)
 
     def _counts(self, lengths: Any, whole: bool) -> Any:
         return np.maximum(0, (lengths - (self.span if whole else 1)) // self.shift + 1)
 
-    def _cut(self, chunk: Chunk, firsts: Any, ends: Any, counts: Any, feed: Feed) -> Iterator[_Windows]:
+    def _cut(self, chunk: Chunk, firsts: Any, ends: Any, counts: Any, context: StageContext) -> Iterator[_Windows]:
         """Windows that overlap can be far larger than their chunk, so they come a few at a time."""
         starts = np.repeat(firsts, counts) + self.shift * ranks_in(offsets_of(counts))
         sizes = np.minimum(self.size, (np.repeat(ends, counts) - starts - 1) // self.stride + 1)
         chunk = chunk.with_frames(chunk.frames, keys=None)
-        room = max(len(chunk), feed.job.chunk_bytes * len(chunk) // chunk.frames.size)
+        room = max(len(chunk), context.job.chunk_bytes * len(chunk) // chunk.frames.size)
         step = max(1, room // int(sizes.max(initial=1)))
         for at in range(0, len(starts), step):
             yield _Windows(chunk, starts[at : at + step], sizes[at : at + step], self.stride)

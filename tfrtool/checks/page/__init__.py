@@ -53,12 +53,14 @@ def _files(side: Side) -> Iterator[Markup]:
 def _schema(pairs: list[Pair], sides: Sequence[Side]) -> Markup:
     def row(pair: Pair) -> Iterator[object]:
         feature = next(side for side in pair if side)
-        yield from (feature.title, KIND_NAMES[feature.tally.kind], contents_of(feature.tally))
+        yield from (feature.title, KIND_NAMES[feature.feature_stats.kind], contents_of(feature.feature_stats))
         for found, side in zip(pair, sides, strict=False):
-            records, size = side.statistics.survey.records, side.statistics.size
-            tally = found.tally if found and found.spread else None
+            records, size = side.statistics.schema_stats.records, side.statistics.size
+            feature_stats = found.feature_stats if found and found.spread else None
             yield from (
-                (share(tally.records, records), length_of(tally), share(tally.size, size)) if tally else ("0%", "", "")
+                (share(feature_stats.records, records), length_of(feature_stats), share(feature_stats.size, size))
+                if feature_stats
+                else ("0%", "", "")
             )
 
     marks = [""] if len(sides) == 1 else [" in A", " in B"]
@@ -71,7 +73,7 @@ def _sections(sides: Sequence[Side]) -> Iterator[object]:
     for at, side in enumerate(sides):
         summary = (
             f"{'AB'[at]}: " * (len(sides) > 1)
-            + f"{headline(side.statistics.survey)}, {size_text(side.statistics.size)}. "
+            + f"{headline(side.statistics.schema_stats)}, {size_text(side.statistics.size)}. "
         )
         yield tag(
             "p", _key(sides, at), summary, tag("span.good" if side.health.ok else "span.bad", side.health.summary())
@@ -79,7 +81,7 @@ def _sections(sides: Sequence[Side]) -> Iterator[object]:
         yield tag("p.bad", side.caveat) if side.caveat else None
     pairs = paired(sides[0].statistics, sides[1].statistics if len(sides) > 1 else None)
     if len(sides) > 1:
-        records = sides[0].statistics.survey.records, sides[1].statistics.survey.records
+        records = sides[0].statistics.schema_stats.records, sides[1].statistics.schema_stats.records
         ranked = sorted(((drift(pair, records), pair) for pair in pairs), key=lambda item: -item[0].score)
         pairs = [pair for _, pair in ranked]
         rows = (

@@ -85,5 +85,8 @@ def card(pair: Pair, is_comparison: bool) -> Markup:
     )
     facts = (tag("p.dim", tag(f"span.key.{sort}") if is_comparison else None, _facts(spread)) for sort, spread in sides)
     return tag(
-        "div.card", tag("h3", feature.title, tag("span.dim", " " + KIND_NAMES[feature.tally.kind])), chart, facts
+        "div.card",
+        tag("h3", feature.title, tag("span.dim", " " + KIND_NAMES[feature.feature_stats.kind])),
+        chart,
+        facts,
     )

@@ -60,7 +60,7 @@ def card(chunk: Chunk) -> Markup:
     rows += [] if record.raw is None else [("payload", show_bytes(record.raw, 200))]
     cells = [(tag("span.dim", name), tag("span", text.plain)) for name, text in rows[:MOST_FEATURES]]
     more = tag("p.dim", f"and {len(rows) - MOST_FEATURES:,} more features") if len(rows) > MOST_FEATURES else None
-    place = chunk.place(0)
+    place = chunk.location(0)
     return tag(
         "div.card", tag("h3", f"record {place.record}", title=place.path), pictures, tag("div.pairs", cells), more
     )

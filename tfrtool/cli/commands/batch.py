@@ -3,7 +3,7 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import FEATURE, FIRST, NAMES, N, Parsed, whole
 from tfrtool.cli.request import Request
-from tfrtool.cli.stacking import Joining, joining_options
+from tfrtool.cli.stacking import Stacking, stacking_options
 from tfrtool.errors import UsageError
 
 _NUMBERS = Parsed("N,N,...", lambda text: [whole(number) for number in text.split(",") if number.strip()])
@@ -20,7 +20,7 @@ _LENGTH = Parsed("longest|LENGTH", lambda text: "longest" if text.lower() == "lo
 @click.option("--sizes", type=_NUMBERS, help="Records in a batch, for each bucket: one more than the boundaries.")
 @click.option("--pad-to-boundary", is_flag=True, help="Pad to the bucket's boundary minus 1.")
 @FIRST
-@joining_options
+@stacking_options
 def batch(
     request: Request,
     size: int | None,
@@ -32,7 +32,7 @@ def batch(
     sizes: list[int] | None,
     pad_to_boundary: bool,
     first: int | None,
-    joining: Joining,
+    stacking: Stacking,
 ) -> None:
     """Make a record of each batch of records, padded or bucketed.
 
@@ -64,4 +64,4 @@ def batch(
         data = data.padded_batch(size, length, value=pad_value, features=features, drop_remainder=drop)
     else:
         data = data.batch(size, drop_remainder=drop)
-    request.show(joining.of(data), first=first)
+    request.show(stacking.of(data), first=first)

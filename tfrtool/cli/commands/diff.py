@@ -45,12 +45,14 @@ def _sides(instance: Instance) -> dict[str, list[Any]]:
 
 def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
     for instance in found.instances:
-        places = [one_line(f"{(p := record.place(0)).path}: record {p.record}") for record in instance[:2] if record]
-        if len(places) == 1 and (record := instance.a or instance.b):
-            yield f"only in {'A' if instance.a else 'B'}, {places[0]}"
+        locations = [
+            one_line(f"{(p := record.location(0)).path}: record {p.record}") for record in instance[:2] if record
+        ]
+        if len(locations) == 1 and (record := instance.a or instance.b):
+            yield f"only in {'A' if instance.a else 'B'}, {locations[0]}"
             yield f"  {_brief(next(iter(_features(record).values())))}"
             continue
-        yield " and ".join(places)
+        yield " and ".join(locations)
         for name, (a, b) in _sides(instance).items():
             at = 0
             if isinstance(a, list) and isinstance(b, list) and max(len(str(a)), len(str(b))) > _ROOM:
@@ -74,10 +76,10 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
 
 
 def _as_json(found: Comparison) -> dict[str, Any]:
-    def place(record: Chunk | None) -> Any:
-        return record.place(0)._asdict() if record else None
+    def location(record: Chunk | None) -> Any:
+        return record.location(0)._asdict() if record else None
 
-    first = [{"a": place(i.a), "b": place(i.b), "features": _sides(i)} for i in found.instances]
+    first = [{"a": location(i.a), "b": location(i.b), "features": _sides(i)} for i in found.instances]
     totals = {"records": found.records, "changed": found.differing, "only_a": found.only[0], "only_b": found.only[1]}
     return {"same": found.is_equal, **totals, "features": dict(sorted(found.features.items())), "first": first}
 

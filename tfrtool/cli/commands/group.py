@@ -5,7 +5,7 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import FEATURE, FIRST, NAMES, N
 from tfrtool.cli.request import Request
-from tfrtool.cli.stacking import Joining, joining_options
+from tfrtool.cli.stacking import Stacking, stacking_options
 from tfrtool.errors import UsageError
 
 
@@ -18,14 +18,14 @@ from tfrtool.errors import UsageError
 @click.option("--max", type=NAMES, multiple=True, help="Their greatest values.")
 @click.option("--size", type=N, help="Give a group whenever a key has N records, as tf.data's group_by_window.")
 @FIRST
-@joining_options
+@stacking_options
 def group(
     request: Request,
     by: str,
     count: bool,
     size: int | None,
     first: int | None,
-    joining: Joining,
+    stacking: Stacking,
     **measures: tuple[list[str], ...],
 ) -> None:
     """Count, sum or collect the records of each key.
@@ -42,8 +42,8 @@ def group(
         raise UsageError("--drop-remainder needs --size")
     if not (count or any(measures.values())):
         groups = request.data().group_by(by, size, drop_remainder=request.drop_remainder)
-        request.show(joining.of(groups), first=first)
-    elif size is not None or joining.is_asked:
+        request.show(stacking.of(groups), first=first)
+    elif size is not None or stacking.is_asked:
         raise UsageError("--size, --as and --context are for groups of records, not for counts and measures")
     else:
         asked = {measure: list(chain.from_iterable(names)) for measure, names in measures.items()}

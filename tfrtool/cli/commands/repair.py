@@ -36,12 +36,12 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
         request.reporter.aside(partial(say, "note") if is_stream else report if as_json else report_prose, text)
 
     def on_loss(damage: Damage) -> None:
-        place = damage.place
-        lost.append({"path": place.path, "offset": place.offset, "bytes": damage.size, "cause": damage.cause})
+        location = damage.location
+        lost.append({"path": location.path, "offset": location.offset, "bytes": damage.size, "cause": damage.cause})
         if not as_json:
             amount = counted(damage.size, "byte") if damage.kind != "bad-compression" else "an unknown amount"
             what = damage.message.partition("; ")[0]
-            tell(f"{one_line(place.path)}: lost {amount} at byte {place.offset}: {damage.cause}: {what}")
+            tell(f"{one_line(location.path)}: lost {amount} at byte {location.offset}: {damage.cause}: {what}")
 
     options = request.data().plan.options._replace(fix_bits=fix_bits)
     with request.reporter.watch(prints_data=is_stream):

@@ -30,8 +30,8 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
     if inputs.total_size(found) is None:
         raise UsageError("report reads its inputs more than once, so it needs files and not a pipe")
     with Job(data.plan.options) as job:
-        checks.verify(patterns, job, checks.Demands(partial=True), health := Report(), lambda file: None)
-    health.warnings += inputs.shortfalls(found)
+        checks.verify(patterns, job, checks.VerifyOptions(partial=True), health := Report(), lambda file: None)
+    health.warnings += inputs.missing_shard_warnings(found)
     try:
         statistics, caveat = statistics_of(data.plan), ""
     except DataError as error:

@@ -6,9 +6,9 @@ from tfrtool.cli.request import Request
 from tfrtool.engine.actions.reducing import reduced
 from tfrtool.errors import DataError, UsageError
 from tfrtool.features.schema import Schema, infer
-from tfrtool.features.schema_stats import Survey
+from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.records.names import extension
-from tfrtool.stages.schema_stats import Surveying
+from tfrtool.stages.schema_stats import CollectSchemaStats
 
 _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
 
@@ -52,14 +52,14 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
     )
     plan = request.data().records("schema").plan
     with request.running(plan):
-        survey = reduced(plan, Survey(), Surveying())
+        schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats())
     if format_ == "table":
         from tfrtool.formats.schema_view import schema_table
 
-        return request.save(output, schema_table(survey) + "\n")
-    for key in survey.features:
+        return request.save(output, schema_table(schema_stats) + "\n")
+    for key in schema_stats.features:
         try:
-            survey.column(key)
+            schema_stats.column(key)
         except DataError as clash:
             request.reporter.warn(f"{str(clash).partition(', and one column')[0]}; the schema has the commoner kind")
-    return request.save(output, _text(infer(survey), format_))
+    return request.save(output, _text(infer(schema_stats), format_))

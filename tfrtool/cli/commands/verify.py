@@ -75,7 +75,7 @@ def verify(
       tfrtool verify 'train-*' --parse --min-records 100 --junit verify.xml
     """
     payloads = _payload_checks(request, parse, schema, allow_extra, images)
-    demands = checks.Demands(
+    verify_options = checks.VerifyOptions(
         payloads, PAYLOADS.get(request.values["type"]), expect_compression, partial, min_records, expect_records
     )
     found = Report(strict)
@@ -89,7 +89,7 @@ def verify(
     if cluster.is_asked(options):
         from tfrtool.engine.cluster.driver import check_files as check
     with request.reporter.watch(prints_data=False), Job(options._replace(engine="local")) as job:
-        checks.verify(request.inputs, job, demands, found, show, check)
+        checks.verify(request.inputs, job, verify_options, found, show, check)
     with suppress(BrokenPipeError):
         if junit is not None:
             request.save(junit, found.as_junit())

@@ -3,7 +3,7 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import FEATURE, FIRST, N
 from tfrtool.cli.request import Request
-from tfrtool.cli.stacking import Joining, joining_options
+from tfrtool.cli.stacking import Stacking, stacking_options
 
 
 @command(Takes.PRINTING | Takes.REMAINDER | Takes.CLUSTER)
@@ -13,7 +13,7 @@ from tfrtool.cli.stacking import Joining, joining_options
 @click.option("--by", type=FEATURE, help="Start anew whenever this feature's value changes.")
 @click.option("--per-file", is_flag=True, help="Start anew at each file.")
 @FIRST
-@joining_options
+@stacking_options
 def window(
     request: Request,
     size: int,
@@ -22,7 +22,7 @@ def window(
     by: str | None,
     per_file: bool,
     first: int | None,
-    joining: Joining,
+    stacking: Stacking,
 ) -> None:
     """Make a record of each window of records, as tf.data does.
 
@@ -35,4 +35,4 @@ def window(
           --by user --context user -o windows.tfrecord
     """
     data = request.data().window(size, shift, stride, drop_remainder=request.drop_remainder, by=by, per_file=per_file)
-    request.show(joining.of(data, always=True), first=first)
+    request.show(stacking.of(data, always=True), first=first)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrtool.checks.difference import differences
-from tfrtool.engine.plan import Plan, require_end
-from tfrtool.engine.runner import Run
+from tfrtool.engine.plan import Plan, require_finite
+from tfrtool.engine.runner import Execution
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.records.cursor import Cursor, abreast, any_urgent
-from tfrtool.stages.external_sort import Exchange
+from tfrtool.records.cursor import Cursor, any_must_drain, zip_chunks
+from tfrtool.stages.external_sort import ExternalSort
 from tfrtool.stages.keys import content_hashes
 
 
@@ -50,7 +50,7 @@ class Comparison:
 def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
     cursors = list(map(Cursor, streams))
     compared = job.threads.map(
-        lambda pair: (pair, differences(pair[0], pair[1], tolerance)), abreast(cursors), any_urgent
+        lambda pair: (pair, differences(pair[0], pair[1], tolerance)), zip_chunks(cursors), any_must_drain
     )
     for (a, b), found in compared:
         result.records = [count + len(a) for count in result.records]
@@ -72,12 +72,12 @@ def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Compar
 
 def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
     """Both sides are sorted together by content, so equal records meet, and what doesn't cancel out is left."""
-    exchange = Exchange(job, job.options.memory // 2)
+    exchange = ExternalSort(job, job.options.memory // 2)
     for side, stream in enumerate(streams):
-        for chunk, hashes in job.threads.map(lambda chunk: (chunk, content_hashes(chunk)), stream, Chunk.is_urgent):
+        for chunk, hashes in job.threads.map(lambda chunk: (chunk, content_hashes(chunk)), stream, Chunk.must_drain):
             result.records[side] += len(chunk)
             keys = np.column_stack([np.frombuffer(hashes.joined, np.int64).reshape(-1, 2), np.full(len(chunk), side)])
-            exchange.add(chunk.but(keys=Rows(keys, 24)))
+            exchange.add(chunk.replace(keys=Rows(keys, 24)))
     carried: tuple[Any, int, list[Chunk | None]] | None = None  # The last content: its hash, balance and records.
 
     def settle(balance: int, records: list[Chunk | None]) -> None:
@@ -112,10 +112,10 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
 
 
 def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int) -> Comparison:
-    require_end(a.shape, "diff")
+    require_finite(a.properties, "diff")
     result = Comparison(shown)
     with Job(a.options) as job:
-        runs = [Run(plan, job, lossy=False) for plan in (a, b)]
+        runs = [Execution(plan, job, lossy=False) for plan in (a, b)]
         with closing(runs[0].chunks()) as left, closing(runs[1].chunks()) as right:
             if ignore_order:
                 _in_any_order([left, right], job, result)

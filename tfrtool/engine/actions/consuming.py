@@ -7,15 +7,15 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from tfrtool import kernel
-from tfrtool.engine.plan import Plan, require_end
+from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import results
 from tfrtool.errors import UsageError
-from tfrtool.features.refusals import refusals
-from tfrtool.features.schema_stats import Survey
+from tfrtool.features.kernel_errors import kernel_errors
+from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.keys import KeyByFeature, key_values
-from tfrtool.stages.stacking import are_joinable, joined
+from tfrtool.stages.stacking import are_stackable, stacked
 
 if TYPE_CHECKING:
     from tfrtool.features.spec import Spec
@@ -24,27 +24,27 @@ if TYPE_CHECKING:
 def _each(plan: Plan, stage: Convert) -> Iterator[Any]:
     with closing(results(plan.then(stage))) as chunks:
         for chunk in chunks:
-            yield from chunk.made
+            yield from chunk.result
 
 
 def _dicts(chunk: Chunk) -> list[Any]:
     """A group that can't be one record is a list of its members."""
     if not chunk.groups:
-        with refusals(chunk):
+        with kernel_errors(chunk):
             return kernel.to_dicts(chunk.frames, chunk.payload)
-    joinable = are_joinable(chunk)
-    if joinable.all():
-        return _dicts(joined(chunk))
+    stackable = are_stackable(chunk)
+    if stackable.all():
+        return _dicts(stacked(chunk))
     found = []
     for at in range(len(chunk)):
-        with chunk.blaming(at):
+        with chunk.attributing_errors_to(at):
             group = chunk.slice(at, at + 1)
-            found.append(_dicts(group)[0] if joinable[at] else _dicts(group.members()))
+            found.append(_dicts(group)[0] if stackable[at] else _dicts(group.members()))
     return found
 
 
 def dicts(plan: Plan) -> Iterator[Any]:
-    return _each(plan, Convert(_dicts, "to dicts").but(most_elements=1024))
+    return _each(plan, Convert(_dicts, "to dicts").replace(max_elements=1024))
 
 
 def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
@@ -55,15 +55,15 @@ def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
     if target is not None and target not in features:
         raise UsageError(f"the target {target!r} is not in the spec")
     parser = Parser(features)
-    if plan.options.skip_errors and plan.shape.depth:
+    if plan.options.skip_errors and plan.properties.depth:
         # A record that doesn't fit is dropped before it is grouped, where it is already as it will be.
-        at = max(index for index, shape in enumerate(plan.shapes()) if not shape.depth)
+        at = max(index for index, properties in enumerate(plan.all_properties()) if not properties.depth)
         if not any(stage.changes(name) for stage in plan.stages[at:] for name in features):
             plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.read, "check"), *plan.stages[at:]))
-    stage = Convert(parser, "to NumPy", frozenset(features)).but(liked_chunk_bytes=1 << 22)
+    stage = Convert(parser, "to NumPy", frozenset(features)).replace(preferred_chunk_bytes=1 << 22)
     # Padding can make a small record large.
     is_padded = any(feature.is_padded for feature in features.values())
-    elements = _each(plan, stage.but(most_elements=(4 if plan.shape.depth else 256) if is_padded else None))
+    elements = _each(plan, stage.replace(max_elements=(4 if plan.properties.depth else 256) if is_padded else None))
     return elements if target is None else ((element, element.pop(target)) for element in elements)
 
 
@@ -72,12 +72,12 @@ def table(plan: Plan) -> Any:
 
     from tfrtool.features.arrow import to_arrays, to_table
 
-    require_end(plan.shape, "arrow()")
-    survey, parts = Survey(), []
-    for found, part in _each(plan, Convert(lambda chunk: [(Survey(chunk), (len(chunk), to_arrays(chunk)))])):
-        survey.merge(found)
+    require_finite(plan.properties, "arrow()")
+    schema_stats, parts = SchemaStats(), []
+    for found, part in _each(plan, Convert(lambda chunk: [(SchemaStats(chunk), (len(chunk), to_arrays(chunk)))])):
+        schema_stats.merge(found)
         parts.append(part)
-    return pa.concat_tables(to_table(survey, *part) for part in parts) if parts else pa.table({})
+    return pa.concat_tables(to_table(schema_stats, *part) for part in parts) if parts else pa.table({})
 
 
 def reduced(
@@ -89,9 +89,9 @@ def reduced(
         values = key_values(key)
         return tuple(values) if len(values) > 1 else values[0] if values else None
 
-    require_end(plan.shape, "reduce()")
+    require_finite(plan.properties, "reduce()")
     states: dict[bytes, Any] = {}
-    pairs = Convert(lambda chunk: list(zip(chunk.keys or (), _dicts(chunk), strict=True))).but(most_elements=1024)
+    pairs = Convert(lambda chunk: list(zip(chunk.keys or (), _dicts(chunk), strict=True))).replace(max_elements=1024)
     for key, record in _each(plan.then(KeyByFeature(by)), pairs):
         states[key] = step(states[key] if key in states else init(plain(key)), record)
     return {plain(key): finish(states[key]) for key in sorted(states)}

@@ -5,9 +5,9 @@ from contextlib import closing
 from typing import NamedTuple
 
 from tfrtool.engine.actions.reducing import in_parts
-from tfrtool.engine.plan import Plan, require_end
-from tfrtool.engine.runner import Run
-from tfrtool.engine.sources.files import FileReading
+from tfrtool.engine.plan import Plan, require_finite
+from tfrtool.engine.runner import Execution
+from tfrtool.engine.sources.files import FileReader
 from tfrtool.records import chunk as chunks
 from tfrtool.records.chunk import RECORD_BITS, Chunk
 
@@ -26,22 +26,22 @@ class Counts(NamedTuple):
 
 def _by_file(chunk: Chunk) -> dict[int, int]:
     """A group counts for the file of its first record."""
-    if isinstance(chunk.origins, chunks.Run):
+    if isinstance(chunk.origins, chunks.ContiguousOrigin):
         return {chunk.file_of(0): len(chunk)}
     import numpy as np
 
-    places = np.frombuffer(chunk.element_origins().joined, np.int64)[1::3]
-    files, counts = np.unique(places >> RECORD_BITS, return_counts=True)
+    record_ids = np.frombuffer(chunk.element_origins().joined, np.int64)[1::3]
+    files, counts = np.unique(record_ids >> RECORD_BITS, return_counts=True)
     return dict(zip(files.tolist(), counts.tolist(), strict=True))
 
 
-def totals_of(run: Run) -> Counter[int]:
+def totals_of(execution: Execution) -> Counter[int]:
     """By the inputs' numbers."""
     totals: Counter[int] = Counter()
-    if isinstance(run.reading, FileReading) and not run.stages:
-        found = run.reading.each(_by_file, depth=1 << 16)  # Counts are small, so no file waits for another.
+    if isinstance(execution.reader, FileReader) and not execution.stages:
+        found = execution.reader.each(_by_file, depth=1 << 16)  # Counts are small, so no file waits for another.
     else:
-        found = (_by_file(chunk) for chunk in run.chunks())
+        found = (_by_file(chunk) for chunk in execution.chunks())
     with closing(found):
         for counts in found:
             totals.update(counts)
@@ -49,7 +49,7 @@ def totals_of(run: Run) -> Counter[int]:
 
 
 def count(plan: Plan) -> Counts:
-    require_end(plan.shape, "counting")
+    require_finite(plan.properties, "counting")
     totals: Counter[int] = Counter()
     inputs = in_parts(plan, totals_of, totals.update)
     files = [

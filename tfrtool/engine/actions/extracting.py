@@ -8,8 +8,8 @@ from contextlib import closing
 from typing import Any
 
 from tfrtool import kernel
-from tfrtool.engine.plan import Plan, require_end
-from tfrtool.engine.runner import Run
+from tfrtool.engine.plan import Plan, require_finite
+from tfrtool.engine.runner import Execution
 from tfrtool.errors import Error
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Rows
@@ -17,7 +17,7 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 from tfrtool.records.staging import Staging
 from tfrtool.records.storage import is_inside
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 from tfrtool.stages.keys import KeyByFeature, key_values
 from tfrtool.stages.parts import DistinctNames, value_name
 
@@ -43,23 +43,23 @@ def extension_for(data: bytes) -> str:
 class _Files(Stage):
     """Makes, for each record, its values and what its name and folder features say."""
 
-    travels = False
+    picklable = False
 
     def __init__(self, feature: str, name_by: str | None, folder_by: str | None) -> None:
         self.feature, self.namers, self.label = feature, (name_by, folder_by), f"extract {feature}"
         self.needs = tuple(name for name in (feature, name_by, folder_by) if name is not None)
         self.reads = frozenset(self.needs)
 
-    def _names(self, chunk: Chunk, name: str | None, log: Log) -> list[list[str] | None]:
+    def _names(self, chunk: Chunk, name: str | None, stats: StageStats) -> list[list[str] | None]:
         if name is None:
             return [None] * len(chunk)
-        keys = KeyByFeature(name).apply(chunk, found := Log()).keys
-        log.names |= found.names
+        keys = KeyByFeature(name).apply(chunk, found := StageStats()).keys
+        stats.names |= found.names
         return [[value_name(value) for value in key_values(key)] for key in keys or ()]
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         values: list[list[bytes]] = [[] for _ in range(len(chunk))]
-        for column in (column for column in log.columns(chunk, self.feature) if column.kind):
+        for column in (column for column in stats.columns(chunk, self.feature) if column.kind):
             rows, offsets = (memoryview(b).cast("B").cast("q") for b in (column.rows, column.offsets))
             if column.kind != BYTES:
                 raise chunk.error(
@@ -73,11 +73,13 @@ class _Files(Stage):
             found = kernel.to_bytes(Rows(column.values, column.ends))
             for position, row in enumerate(rows):
                 values[row] += found[bounds[position] : bounds[position + 1]]
-        return chunk.but(made=list(zip(values, *(self._names(chunk, name, log) for name in self.namers), strict=True)))
+        return chunk.replace(
+            result=list(zip(values, *(self._names(chunk, name, stats) for name in self.namers), strict=True))
+        )
 
 
 def prepare(plan: Plan, feature: str, name_by: str | None, folder_by: str | None) -> Plan:
-    require_end(plan.shape, "extract")
+    require_finite(plan.properties, "extract")
     return plan.then(_Files(feature, name_by, folder_by))
 
 
@@ -90,10 +92,10 @@ def extract(plan: Plan, folder: str) -> int:
     """Returns the number of files. Records are numbered as they come, after any stages."""
     distinct, number, files = DistinctNames(), 0, 0
     with Job(plan.options) as job, Staging() as staging:
-        run = Run(plan, job, lossy=True)
-        staging.protect([item.identity for item in run.reading.inputs], "a conversion")
-        with closing(run.chunks()) as chunks:
-            for values, names, folders in (record for chunk in chunks for record in chunk.made):
+        execution = Execution(plan, job, lossy=True)
+        staging.protect([item.identity for item in execution.reader.inputs], "a conversion")
+        with closing(execution.chunks()) as chunks:
+            for values, names, folders in (record for chunk in chunks for record in chunk.result):
                 for position, data in enumerate(values):
                     (name, is_own), suffix = _said(names, position, len(values)), extension_for(data)
                     stem = re.sub(f"(?i)(?<=.){_SAME.get(suffix, re.escape(suffix))}$", "", name or f"{number:06}")
@@ -107,7 +109,7 @@ def extract(plan: Plan, folder: str) -> int:
                     target.close()
                     files += 1
                 number += 1
-        run.finish()
+        execution.finish()
         staging.commit()
     return files
 

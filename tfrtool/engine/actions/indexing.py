@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from tfrtool.engine.sources.files import FileReading, Files
+from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records.index import SUFFIXES, lines_of
@@ -12,19 +12,19 @@ from tfrtool.records.staging import Staging
 
 def write_indexes(source: Files, path: str | None, force: bool, options: Options) -> None:
     with Job(options) as job, Staging() as staging:
-        reading = FileReading(source, job, repeated=False)
-        staging.protect([item.identity for item in reading.inputs], "an index")
-        if path is not None and len(reading.inputs) > 1:
+        reader = FileReader(source, job, repeated=False)
+        staging.protect([item.identity for item in reader.inputs], "an index")
+        if path is not None and len(reader.inputs) > 1:
             raise UsageError("-o names one index; without it, each input gets its own")
-        paths = [item.name + SUFFIXES[0] if path is None else path for item in reading.inputs]
-        for item, name in zip(reading.inputs, paths, strict=True):
+        paths = [item.name + SUFFIXES[0] if path is None else path for item in reader.inputs]
+        for item, name in zip(reader.inputs, paths, strict=True):
             if path is None and item.size is None:
                 raise UsageError(f"{item.path} is a pipe, and has no name to give an index; use -o FILE")
             if path is None and Input(name).exists and not force:
                 raise UsageError(f"{name} exists; --force replaces it")
-        for index, (item, name) in enumerate(zip(reading.inputs, paths, strict=True)):
+        for index, (item, name) in enumerate(zip(reader.inputs, paths, strict=True)):
             target = staging.create(name)
-            with closing(reading.one(index)) as chunks:
+            with closing(reader.one(index)) as chunks:
                 for chunk in chunks:
                     if item.compression != "none":
                         break

@@ -8,8 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from tfrtool.engine import cluster
-from tfrtool.engine.plan import Plan, require_end
-from tfrtool.engine.runner import Run
+from tfrtool.engine.plan import Plan, require_finite
+from tfrtool.engine.runner import Execution
 from tfrtool.job import Job
 from tfrtool.records.inputs import Input
 from tfrtool.stages.base import Stage
@@ -32,7 +32,7 @@ T = TypeVar("T", bound=Total)
 R = TypeVar("R")
 
 
-def in_parts(plan: Plan, work: Callable[[Run], R], take: Callable[[R], object]) -> Sequence[Input]:
+def in_parts(plan: Plan, work: Callable[[Execution], R], take: Callable[[R], object]) -> Sequence[Input]:
     """`work` gets a run of all the files here, or on Ray of a few. Its results are taken in order."""
     if cluster.is_asked(plan.options):
         from tfrtool.engine.cluster.driver import Driver
@@ -42,21 +42,21 @@ def in_parts(plan: Plan, work: Callable[[Run], R], take: Callable[[R], object]) 
                 take(result)
             return driver.conclude()
     with Job(plan.options) as job:
-        take(work(run := Run(plan, job, lossy=True)))
-        run.finish()
-    return run.reading.inputs
+        take(work(execution := Execution(plan, job, lossy=True)))
+        execution.finish()
+    return execution.reader.inputs
 
 
-def _merged(total: T, run: Run) -> T:
-    with closing(run.chunks()) as chunks:
+def _merged(total: T, execution: Execution) -> T:
+    with closing(execution.chunks()) as chunks:
         for chunk in chunks:
-            total.merge(chunk.made)
+            total.merge(chunk.result)
     return total
 
 
 def reduced(plan: Plan, total: T, partials: Stage) -> T:
     """The stage puts them in its chunks' `made`."""
-    require_end(plan.shape, partials.label)
+    require_finite(plan.properties, partials.label)
     is_here = plan.options.engine == "local"
     work = partial(_merged, total if is_here else total.part())
     in_parts(plan.then(partials), work, (lambda _: None) if is_here else total.absorb)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfrtool.engine.outputs.output import Output
 from tfrtool.engine.outputs.sink import Content, Sink
-from tfrtool.engine.sources.files import FileReading, Files
+from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import DataError
 from tfrtool.job import Job, Options
 from tfrtool.records.damage import Damage
@@ -28,18 +28,18 @@ def repair(source: Files, output: Output, options: Options, on_loss: Callable[[D
             on_loss(damage)
 
     with Job(options._replace(skip_errors=True)) as job, Sink(output, Content(), None, job) as sink:
-        reading = FileReading(source, job, repeated=False)
-        reading.on_damage = account
-        sink.open(reading.inputs)
-        with closing(reading.chunks(0)) as chunks:
+        reader = FileReader(source, job, repeated=False)
+        reader.on_damage = account
+        sink.open(reader.inputs)
+        with closing(reader.chunks(0)) as chunks:
             for chunk in chunks:
                 with_records.add(chunk.file_of(0))
                 sink.write(chunk)
         for index, damage in first_damage.items():
             if index not in with_records:
                 raise DataError(
-                    damage.place, f"no record can be saved: {damage.message.partition('; `tfrtool repair`')[0]}"
+                    damage.location, f"no record can be saved: {damage.message.partition('; `tfrtool repair`')[0]}"
                 )
         return Repair(
-            sum(file.records for file in sink.commit(sink.close())), sum(item.corrected for item in reading.inputs)
+            sum(file.records for file in sink.commit(sink.close())), sum(item.corrected for item in reader.inputs)
         )

@@ -17,10 +17,10 @@ from tfrtool.checks.report import FileReport
 from tfrtool.engine.cluster.task import Findings, Setting, SomeFiles, job_for, run_part
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
-from tfrtool.engine.runner import Run
+from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.errors import DataError, Error, UsageError
-from tfrtool.features.refusals import kind_clash
+from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.job import Job, Options
 from tfrtool.records.inputs import Input, total_size
 from tfrtool.stages.base import Stage
@@ -95,7 +95,7 @@ class Driver:
     """A context. `is_shared` marks the stages that need all files and that the caller will see to."""
 
     def __init__(self, plan: Plan, lossy: bool, is_shared: Callable[[Stage], bool] = lambda stage: False) -> None:
-        stages = tuple(stage.packed() for stage in optimise(plan).stages)
+        stages = tuple(stage.for_remote() for stage in optimise(plan).stages)
         require_separable(plan, (stage for stage in stages if not is_shared(stage)), "--engine ray")
         self.plan = plan._replace(stages=stages, options=plan.options._replace(engine="local", rules=()))
         self.lossy, self.exits = lossy, ExitStack()
@@ -103,8 +103,8 @@ class Driver:
     def __enter__(self) -> Driver:
         with ExitStack() as stack:
             self.job = stack.enter_context(Job(self.plan.options))
-            self.run = Run(self.plan, self.job, self.lossy)
-            self.inputs = self.run.reading.inputs
+            self.execution = Execution(self.plan, self.job, self.lossy)
+            self.inputs = self.execution.reader.inputs
             _require_files(self.inputs)
             self.exits = stack.pop_all()
         return self
@@ -123,7 +123,7 @@ class Driver:
         self.job.options.reporter.expect(total_size(list(inputs.values())))
         return [SomeFiles(self.plan.source, batch) for batch in _batches(inputs)]
 
-    def over_files(self, work: Callable[[Run], Any]) -> Iterator[Any]:
+    def over_files(self, work: Callable[[Execution], Any]) -> Iterator[Any]:
         self.connect()
         refs = [remote(run_part).remote(self.setting, source, self.plan.stages, work) for source in self.sources()]
         refs.reverse()
@@ -139,29 +139,29 @@ class Driver:
         for is_warning, message, topic in findings.messages:
             (self.job.warn if is_warning else self.job.note)(message, topic)
         self.job.skip(*findings.skipped)
-        for log, found in zip(self.run.logs[first_stage:], findings.logs, strict=False):
-            for name, (kind, place) in found.kinds.items():
-                if (earlier := log.kinds.get(name, (kind, place)))[0] != kind:
-                    raise DataError(place, kind_clash(name, kind, *earlier))
-            log.merge(found)
+        for stats, found in zip(self.execution.stage_stats[first_stage:], findings.stage_stats, strict=False):
+            for name, (kind, location) in found.kinds.items():
+                if (earlier := stats.kinds.get(name, (kind, location)))[0] != kind:
+                    raise DataError(location, kind_clash(name, kind, *earlier))
+            stats.merge(found)
         for number, compression in findings.compressions.items():
             self.inputs[number].compression = compression
             self.job.options.reporter.advance(self.inputs[number].size or 0)
 
     def conclude(self) -> Sequence[Input]:
-        self.run.finish()
+        self.execution.finish()
         return self.inputs
 
 
-def _check(setting: Setting, inputs: Mapping[int, Input], demands: verify.Demands) -> list[FileReport]:
+def _check(setting: Setting, inputs: Mapping[int, Input], verify_options: verify.VerifyOptions) -> list[FileReport]:
     with job_for(setting) as job:
-        return list(verify.check_files(inputs, job, demands))
+        return list(verify.check_files(inputs, job, verify_options))
 
 
-def check_files(found: Mapping[int, Input], job: Job, demands: verify.Demands) -> Generator[FileReport]:
+def check_files(found: Mapping[int, Input], job: Job, verify_options: verify.VerifyOptions) -> Generator[FileReport]:
     _require_files(list(found.values()))
     with connected(job.options):
         setting, batches = _setting(job, lossy=True), _batches(found)
-        for batch, ref in [(batch, remote(_check).remote(setting, batch, demands)) for batch in batches]:
+        for batch, ref in [(batch, remote(_check).remote(setting, batch, verify_options)) for batch in batches]:
             yield from ray.get(ref)
             job.options.reporter.advance(total_size(list(batch.values())) or 0)

@@ -16,11 +16,11 @@ import ray
 
 from tfrtool import kernel
 from tfrtool.engine.cluster.driver import Driver, remote
-from tfrtool.engine.cluster.task import Block, Blocks, Setting, findings_of, job_for, packed
+from tfrtool.engine.cluster.task import Block, Blocks, Setting, findings_of, for_object_store, job_for
 from tfrtool.engine.plan import Plan, Source
-from tfrtool.engine.runner import Run
+from tfrtool.engine.runner import Execution
 from tfrtool.kernel.values import Rows
-from tfrtool.records.chunk import Chunk, coalesced, concat
+from tfrtool.records.chunk import Chunk, coalesce, concat
 from tfrtool.stages.base import Stage
 from tfrtool.stages.external_sort import ordered
 
@@ -39,19 +39,21 @@ def _distinct(chunk: Chunk) -> Chunk:
     """The first element of each key, without its data."""
     assert chunk.keys is not None
     firsts = chunk.take(kernel.distinct(chunk.keys)[1])
-    return firsts.but(frames=Rows(b"", bytes(8 * (len(firsts) + 1))))
+    return firsts.replace(frames=Rows(b"", bytes(8 * (len(firsts) + 1))))
 
 
 def _emit(setting: Setting, source: Source, stages: Sequence[Stage], tells_keys: bool, origins: bool) -> Iterator[Any]:
     """For each block, what the driver must know of it and then the block. Last come the findings."""
     with job_for(setting) as job:
-        run = Run(Plan(source, tuple(stages), setting.options), job, setting.lossy)
+        execution = Execution(Plan(source, tuple(stages), setting.options), job, setting.lossy)
         enough = block_bytes(job.options.memory)
-        for chunks in coalesced(run.chunks(), lambda _, size: size >= enough):
-            chunk = concat([packed(chunk) if origins else chunk.but(origins=None, paths=()) for chunk in chunks])
+        for chunks in coalesce(execution.chunks(), lambda _, size: size >= enough):
+            chunk = concat(
+                [for_object_store(chunk) if origins else chunk.replace(origins=None, paths=()) for chunk in chunks]
+            )
             yield len(chunk), chunk.frames.size, _distinct(chunk) if tells_keys else None
             yield chunk
-        yield findings_of(job, run)
+        yield findings_of(job, execution)
 
 
 def emitted(
@@ -67,7 +69,7 @@ def emitted(
     for refs in [task.remote(driver.setting, source, stages, bool(on_keys), origins) for source in sources]:
         while type(facts := ray.get(next(refs))) is tuple:
             if on_keys:
-                on_keys(facts[2].but(paths=driver.job.paths))
+                on_keys(facts[2].replace(paths=driver.job.paths))
             yield Block(next(refs), *facts[:2])
         driver.take_in(facts, first_stage)
 
@@ -75,11 +77,13 @@ def emitted(
 def _divide(blocks: Sequence[Block], coder: Coder | None, position: int, bounds: list[int]) -> list[Any]:
     """The sizes of the pieces between the bounds, then the pieces. Destinations travel on in `made`."""
     chunks = ray.get([block.ref for block in blocks])
-    chunk = concat([part.but(made=None) for part in chunks])
-    codes = np.frombuffer(coder(chunk, position), np.int64) if coder else np.concatenate([part.made for part in chunks])
+    chunk = concat([part.replace(result=None) for part in chunks])
+    codes = (
+        np.frombuffer(coder(chunk, position), np.int64) if coder else np.concatenate([part.result for part in chunks])
+    )
     order, starts = kernel.partition(np.searchsorted(bounds[1:-1], codes, "right"), len(bounds) - 2)
     picks = [np.asarray(order[start:stop], np.int64) for start, stop in pairwise(starts)]
-    pieces = [chunk.take(at).but(made=codes[at]) for at in picks]
+    pieces = [chunk.take(at).replace(result=codes[at]) for at in picks]
     return [[(len(piece), piece.frames.size) for piece in pieces], *pieces]
 
 
@@ -95,7 +99,7 @@ def _runs(blocks: Sequence[Block], enough: int) -> list[list[Block]]:
     return runs
 
 
-def dealt(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> list[list[Block]]:
+def partition(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> list[list[Block]]:
     """For each of `count` destinations, its elements in their order."""
     ranges = {(0, count): list(blocks)} if count else {}
     is_first = True
@@ -121,7 +125,7 @@ def dealt(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> lis
 
 class _Sorted(Blocks):
     def chunks(self, epoch: int) -> Any:
-        return (chunk.but(keys=None) for chunk in ordered(super().chunks(epoch), self.job, self.job.options.memory))
+        return (chunk.replace(keys=None) for chunk in ordered(super().chunks(epoch), self.job, self.job.options.memory))
 
 
 def _key_range(count: int, chunk: Chunk, position: int) -> Any:
@@ -133,4 +137,4 @@ def in_key_order(blocks: Sequence[Block], memory: int) -> list[Source]:
     """For blocks with random keys of eight bytes: sources that give them sorted, a range of keys each."""
     size = sum(block.size + 64 * block.records for block in blocks)
     count = max(-(-size // block_bytes(memory)), int(ray.cluster_resources().get("CPU", 1)))
-    return [_Sorted(part) for part in dealt(blocks, partial(_key_range, count), count, memory) if part]
+    return [_Sorted(part) for part in partition(blocks, partial(_key_range, count), count, memory) if part]

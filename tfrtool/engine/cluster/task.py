@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import ray
 
-from tfrtool.engine.plan import Plan, Reading, Source
-from tfrtool.engine.runner import Run
-from tfrtool.engine.sources.files import FileReading, Files
+from tfrtool.engine.plan import Plan, Source, SourceReader
+from tfrtool.engine.runner import Execution
+from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.job import Job, Options, Reporter
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
-from tfrtool.stages.base import Log, Stage
+from tfrtool.stages.base import Stage, StageStats
 
 
 class Setting(NamedTuple):
@@ -33,7 +33,7 @@ class Findings(NamedTuple):
 
     messages: list[tuple[bool, str, Any]]
     skipped: tuple[str, int, int]
-    logs: list[Log]
+    stage_stats: list[StageStats]
     compressions: dict[int, str | None]
 
 
@@ -58,18 +58,20 @@ def job_for(setting: Setting) -> Iterator[_Listener]:
         yield job
 
 
-def findings_of(job: _Listener, run: Run) -> Findings:
-    inputs = run.reading.by_number if isinstance(run.reading, FileReading) else {}
+def findings_of(job: _Listener, execution: Execution) -> Findings:
+    inputs = execution.reader.by_number if isinstance(execution.reader, FileReader) else {}
     skipped = job.first_skipped, job.skipped_records, job.skipped_bytes
-    return Findings(list(job.messages.values()), skipped, run.logs, {n: item.compression for n, item in inputs.items()})
+    return Findings(
+        list(job.messages.values()), skipped, execution.stage_stats, {n: item.compression for n, item in inputs.items()}
+    )
 
 
 class SomeFiles(Source):
     def __init__(self, files: Files, inputs: Mapping[int, Input]) -> None:
         self.files, self.inputs = Files([], files.payload), inputs
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
-        return FileReading(self.files, job, repeated, self.inputs)
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
+        return FileReader(self.files, job, repeated, self.inputs)
 
 
 class Block(NamedTuple):
@@ -81,30 +83,30 @@ class Block(NamedTuple):
     start: int = 0
 
 
-def packed(chunk: Chunk) -> Chunk:
+def for_object_store(chunk: Chunk) -> Chunk:
     return chunk.with_frames(chunk.frames, paths=(), stalled=False)
 
 
-class Blocks(Source, Reading):
+class Blocks(Source, SourceReader):
     is_cheap_to_replay = True
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = blocks
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         self.job = job
         return self
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         for block in self.blocks:
             if block.records:
-                chunk = ray.get(block.ref).but(paths=self.job.paths).slice(block.start, block.start + block.records)
+                chunk = ray.get(block.ref).replace(paths=self.job.paths).slice(block.start, block.start + block.records)
                 yield from chunk.pieces(4 * self.job.chunk_bytes)
 
 
 def run_part(
-    setting: Setting, source: Source, stages: Sequence[Stage], work: Callable[[Run], Any]
+    setting: Setting, source: Source, stages: Sequence[Stage], work: Callable[[Execution], Any]
 ) -> tuple[Any, Findings]:
     with job_for(setting) as job:
-        result = work(run := Run(Plan(source, tuple(stages), setting.options), job, setting.lossy))
-        return result, findings_of(job, run)
+        result = work(execution := Execution(Plan(source, tuple(stages), setting.options), job, setting.lossy))
+        return result, findings_of(job, execution)

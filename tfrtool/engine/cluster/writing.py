@@ -15,12 +15,12 @@ import ray
 
 from tfrtool.engine.actions.writing import Writing
 from tfrtool.engine.cluster.driver import Driver, remote
-from tfrtool.engine.cluster.exchange import dealt, emitted, in_key_order
+from tfrtool.engine.cluster.exchange import emitted, in_key_order, partition
 from tfrtool.engine.cluster.task import Block, Blocks, run_part
 from tfrtool.engine.outputs.output import Output, part_path, shard_path
 from tfrtool.engine.outputs.sink import Content, Sink, Written
-from tfrtool.engine.runner import Run
-from tfrtool.engine.sources.files import FileReading
+from tfrtool.engine.runner import Execution
+from tfrtool.engine.sources.files import FileReader
 from tfrtool.errors import FileError
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.names import MAX_FILES
@@ -40,12 +40,12 @@ class _Staged(NamedTuple):
 
 
 def _stage(
-    output: Output, content: Content, parts: Parts | None, paths: Mapping[int, str], prefix: str, run: Run
+    output: Output, content: Content, parts: Parts | None, paths: Mapping[int, str], prefix: str, execution: Execution
 ) -> _Staged:
-    with Sink(output, content, parts, run.job) as sink:
+    with Sink(output, content, parts, execution.job) as sink:
         sink.staging.prefix = prefix
-        sink.route(paths, run.reading.by_number if isinstance(run.reading, FileReading) else {})
-        with closing(run.chunks()) as chunks:
+        sink.route(paths, execution.reader.by_number if isinstance(execution.reader, FileReader) else {})
+        with closing(execution.chunks()) as chunks:
             for chunk in chunks:
                 sink.write(chunk)
         written, staging = sink.close(), sink.staging
@@ -92,7 +92,7 @@ def _cuts(chunk: Chunk, used: int, size: int) -> tuple[list[int], int]:
 def _shards(blocks: list[Block], output: Output, is_shuffled: bool, memory: int) -> list[list[Block]]:
     total = sum(block.records for block in blocks)
     if output.shards and not is_shuffled:
-        return dealt(blocks, partial(_turn, output.shards), output.shards, memory)
+        return partition(blocks, partial(_turn, output.shards), output.shards, memory)
     if output.shards:
         share, spare = divmod(total, output.shards)
         return _between(blocks, [share * n + min(n, spare) for n in range(output.shards + 1)])
@@ -135,7 +135,7 @@ class _Job:
             self.sink.bases += self._adopt(ref).bases
             if output.skip_existing:
                 if not at:
-                    self.driver.run.conclude()
+                    self.driver.execution.conclude()
                 self.sink.commit_closed()
 
     def _blocks(self, end: int) -> Iterator[Block]:
@@ -146,7 +146,7 @@ class _Job:
         start, origins = 0, end < len(stages)
         for at, stage in enumerate(stages[:end]):
             if isinstance(stage, Shuffle):  # The same keys as the stage would draw.
-                key = KeyAtRandom(stage.seed, stage.label).but(ordinal=stage.ordinal)
+                key = KeyAtRandom(stage.seed, stage.label).replace(ordinal=stage.ordinal)
                 blocks = list(emitted(driver, sources, [*stages[start:at], key], start, stage.keeps_origins))
                 sources, start = in_key_order(blocks, driver.job.options.memory), at + 1
         return emitted(driver, sources, stages[start:end], start, origins or bool(on_keys), on_keys)
@@ -158,14 +158,14 @@ class _Job:
         blocks, memory = list(self._blocks(end)), self.driver.job.options.memory
         if is_direct(output.path):
             self.sink.route({}, {})
-            run = Run(
+            execution = Execution(
                 self.driver.plan._replace(source=Blocks(blocks), stages=stages[end:]),
                 self.driver.job,
                 self.driver.lossy,
             )
-            for chunk in run.chunks():
+            for chunk in execution.chunks():
                 self.sink.write(chunk)
-            run.conclude()
+            execution.conclude()
             self.written = self.sink.close()
             return
         groups: dict[str | None, list[Block]] = {None: blocks}
@@ -173,7 +173,7 @@ class _Job:
             groups = dict(
                 zip(
                     parts.names,
-                    dealt(blocks, lambda chunk, _: parts.codes(chunk), len(parts.names), memory),
+                    partition(blocks, lambda chunk, _: parts.codes(chunk), len(parts.names), memory),
                     strict=True,
                 )
             )

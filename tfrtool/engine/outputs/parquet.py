@@ -14,21 +14,21 @@ import pyarrow.parquet as pq
 from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
 from tfrtool.features.schema_stats import Key
-from tfrtool.kernel.values import BYTES, FLOAT, Content, Payload, Rows, Tally
+from tfrtool.kernel.values import BYTES, FLOAT, Content, FeatureStats, Payload, Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Feed, Mode, Stage
+from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.rechunk import recut
-from tfrtool.stages.schema_stats import survey_of
+from tfrtool.stages.rechunk import rechunk
+from tfrtool.stages.schema_stats import schema_stats_of
 
 PIECE_BYTES = 1 << 22
 
 
-def _type_of(tally: Tally) -> Any:
-    is_text = tally.kind == BYTES and not tally.contents & Content.NOT_UTF8
-    type_ = pa.large_string() if is_text else TYPES[tally.kind]
-    type_ = pa.large_list(type_) if tally.most > 1 or tally.is_list else type_
-    return pa.large_list(type_) if tally.is_list else type_
+def _type_of(feature_stats: FeatureStats) -> Any:
+    is_text = feature_stats.kind == BYTES and not feature_stats.contents & Content.NOT_UTF8
+    type_ = pa.large_string() if is_text else TYPES[feature_stats.kind]
+    type_ = pa.large_list(type_) if feature_stats.most > 1 or feature_stats.is_list else type_
+    return pa.large_list(type_) if feature_stats.is_list else type_
 
 
 def _leaf(field: Any) -> str:
@@ -84,29 +84,33 @@ class _Pending(io.RawIOBase):
 
 class ToParquet(Stage):
     mode, label, reads, suffix, is_binary = Mode.EXCHANGE, "write parquet", None, ".parquet", True
-    liked_chunk_bytes = 1 << 21
+    preferred_chunk_bytes = 1 << 21
 
     def __init__(self, codec: str) -> None:
         self.codec = codec
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
-        first, second = feed.twice()
-        survey = survey_of(first, feed)
-        if survey.records and not survey.features:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        first, second = context.twice()
+        schema_stats = schema_stats_of(first, context)
+        if schema_stats.records and not schema_stats.features:
             raise Error("the records have no features, and Parquet can't hold rows without columns")
-        keys = sorted(survey.features)
-        schema = pa.schema([(survey.title(key), _type_of(survey.column(key))) for key in keys])
+        keys = sorted(schema_stats.features)
+        schema = pa.schema([(schema_stats.title(key), _type_of(schema_stats.column(key))) for key in keys])
         if not keys:
-            feed.job.warn("there are no records, so the file has no columns, and some readers refuse that")
+            context.job.warn("there are no records, so the file has no columns, and some readers refuse that")
         piece_rows, group_pieces = _cuts(max(1, len(keys)))
-        pieces = recut(second, PIECE_BYTES, piece_rows)
-        batches = (chunk.made for chunk in feed.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True))
+        pieces = rechunk(second, PIECE_BYTES, piece_rows)
+        batches = (
+            chunk.result for chunk in context.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True)
+        )
         # Floats seldom repeat enough to pay for a dictionary.
-        repeating = [_leaf(field) for field, key in zip(schema, keys, strict=True) if survey.column(key).kind != FLOAT]
+        repeating = [
+            _leaf(field) for field, key in zip(schema, keys, strict=True) if schema_stats.column(key).kind != FLOAT
+        ]
         pending = _Pending()
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
         writer = pq.ParquetWriter(pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating)
-        with writer, feed.job.threads.ahead(_row_groups(batches, group_pieces)) as groups:
+        with writer, context.job.threads.ahead(_row_groups(batches, group_pieces)) as groups:
             for table in groups:
                 writer.write_table(table)
                 yield pending.chunk()

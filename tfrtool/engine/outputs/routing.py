@@ -69,22 +69,22 @@ class Fanout:
         width: int,
         job: Job,
     ) -> None:
-        from tfrtool.stages.external_sort import Exchange
+        from tfrtool.stages.external_sort import ExternalSort
 
         self._codes, self._count, self._open_one, self._width = codes, count, open_one, width
         self._open: list[Destination] = []
         self._backlog = Backlog(job.threads)
         job.prefer_chunks(DEALT_BYTES)
-        self._overflow = Exchange(job, min(job.options.memory, OVERFLOW_MEMORY))
+        self._overflow = ExternalSort(job, min(job.options.memory, OVERFLOW_MEMORY))
 
     def write(self, chunk: Chunk) -> None:
-        keyed = chunk.but(keys=Rows(self._codes(chunk), 8))
+        keyed = chunk.replace(keys=Rows(self._codes(chunk), 8))
         self._backlog.add(partial(self._sorted, keyed), self._deal)
 
     def _sorted(self, chunk: Chunk) -> tuple[Chunk, memoryview]:
         assert chunk.keys is not None
         order, starts = kernel.partition(chunk.keys.joined, self._width)
-        return chunk.but(origins=None, keys=chunk.keys if starts[-2] < starts[-1] else None).take(order), starts
+        return chunk.replace(origins=None, keys=chunk.keys if starts[-2] < starts[-1] else None).take(order), starts
 
     def _deal(self, dealt: tuple[Chunk, memoryview]) -> None:
         chunk, starts = dealt

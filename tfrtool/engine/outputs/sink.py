@@ -29,7 +29,7 @@ from tfrtool.records.diagnosis import BROKEN_OFF
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import natural_order, split_compression
 from tfrtool.records.staging import Staging, identity_of, is_direct
-from tfrtool.records.storage import facts_of, storage_for
+from tfrtool.records.storage import file_info, storage_for
 from tfrtool.records.writer import BLOCK_BYTES, open_writer
 from tfrtool.stages.parts import Parts
 from tfrtool.wording import counted, listed, printable, redacted
@@ -123,10 +123,10 @@ class Sink:
             return {}
         paths = output.paths_for(inputs, self.content.suffix, self.content.is_imported)
         list(storage_for(paths[0]).each(self.staging.check, paths))
-        found = list(storage_for(paths[0]).each(facts_of, paths)) if output.skip_existing else [None] * len(paths)
+        found = list(storage_for(paths[0]).each(file_info, paths)) if output.skip_existing else [None] * len(paths)
         pairs = enumerate(zip(found, inputs, strict=True))
         to_write = {
-            number: paths[number] for number, (facts, item) in pairs if not (facts and facts.modified > item.modified)
+            number: paths[number] for number, (info, item) in pairs if not (info and info.modified > item.modified)
         }
         self._kept = [path for number, path in enumerate(paths) if number not in to_write]
         if self._kept:
@@ -165,7 +165,7 @@ class Sink:
             parts.codes,
             lambda: len(parts.names),
             lambda part: self._sharded(part_path(path, parts.names[part]), compression, part),
-            max(1, storage_for(path).most_open // (self.output.shards or 1)),
+            max(1, storage_for(path).max_open_files // (self.output.shards or 1)),
             self.job,
         )
 
@@ -188,7 +188,9 @@ class Sink:
 
         if self.content.is_shuffled and part is None:
             return routing.Series(shard, self._room, total)
-        return routing.Fanout(routing.RoundRobin(total), lambda: total, shard, storage_for(path).most_open, self.job)
+        return routing.Fanout(
+            routing.RoundRobin(total), lambda: total, shard, storage_for(path).max_open_files, self.job
+        )
 
     def _room(self, chunk: Chunk, number: int, records: int, size: int) -> int:
         if self.output.shards:

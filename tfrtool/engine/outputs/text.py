@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.errors import UsageError
-from tfrtool.features.refusals import refusals
+from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows
-from tfrtool.records.chunk import Chunk, coalesced, concat
-from tfrtool.stages.base import Feed, Log, Mode, Shape, Stage
-from tfrtool.stages.stacking import are_joinable, joined, require_flat
+from tfrtool.records.chunk import Chunk, coalesce, concat
+from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties
+from tfrtool.stages.stacking import are_stackable, require_flat, stacked
 
 if TYPE_CHECKING:
     from tfrtool.formats.messages import Named
@@ -48,13 +48,13 @@ class Style(NamedTuple):
         return Raw() if self.format == "raw" else Pages(self)
 
 
-def _note_oddities(chunk: Chunk, log: Log, raw: int, unknown: int) -> None:
+def _note_oddities(chunk: Chunk, stats: StageStats, raw: int, unknown: int) -> None:
     if raw >= 0 and chunk.payload != Payload.RAW:
         advice = "such records print as they are, unless --proto names their message"
-        log.notes["raw"] = f"{chunk.place(raw)} is no Example or SequenceExample; {advice}"
+        stats.notes["raw"] = f"{chunk.location(raw)} is no Example or SequenceExample; {advice}"
     if unknown >= 0:
-        log.notes["unknown"] = (
-            f"{chunk.place(unknown)} has fields that are not shown, as its type doesn't define them; "
+        stats.notes["unknown"] = (
+            f"{chunk.location(unknown)} has fields that are not shown, as its type doesn't define them; "
             "--type raw shows its bytes"
         )
 
@@ -80,23 +80,23 @@ def _with_known_messages(chunk: Chunk, lines: Rows, raw: int) -> tuple[Rows, int
 
 
 class NamedJson(Stage):
-    label, suffix, travels = "print jsonl", ".jsonl", False
+    label, suffix, picklable = "print jsonl", ".jsonl", False
 
     def __init__(self, named: Named, is_camel_case: bool) -> None:
         self.named, self.is_camel_case = named, is_camel_case
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         if before.depth:
             raise UsageError("--proto shows single records, not windows or batches")
         return before
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         lines = []
         for row, payload in enumerate(kernel.unframe(chunk.frames, b"")):
             try:
                 lines.append(_json_line(self.named.as_json(payload, self.is_camel_case)))
-                if not log.notes and self.named.has_unknown_fields(payload):
-                    _note_oddities(chunk, log, -1, row)
+                if not stats.notes and self.named.has_unknown_fields(payload):
+                    _note_oddities(chunk, stats, -1, row)
             except ValueError as error:
                 raise chunk.error(row, str(error), skippable=True) from None
         return chunk.with_frames(Rows.of(lines))
@@ -110,51 +110,51 @@ class Json(Stage):
     def __init__(self, style: int) -> None:
         self.style, self.label = style, "print proto-json" if style == PROTO else "print jsonl"
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(depth=0)
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if not chunk.groups:
-            with refusals(chunk):
+            with kernel_errors(chunk):
                 lines, raw, unknown = kernel.to_json(chunk.frames, chunk.payload, self.style)
             if raw >= 0 and chunk.payload == Payload.LIKELY_RAW and self.style != PROTO:
                 lines, raw = _with_known_messages(chunk, lines, raw)
-            _note_oddities(chunk, log, raw, unknown)
+            _note_oddities(chunk, stats, raw, unknown)
             return chunk.with_frames(lines)
-        if (joinable := are_joinable(chunk)).all():
-            return self.apply(joined(chunk), log)
-        lines = Rows.of(self._line(chunk, at, log, joinable[at]) for at in range(len(chunk)))
-        return chunk.but(frames=lines, origins=chunk.element_origins(), groups=())
+        if (stackable := are_stackable(chunk)).all():
+            return self.apply(stacked(chunk), stats)
+        lines = Rows.of(self._line(chunk, at, stats, stackable[at]) for at in range(len(chunk)))
+        return chunk.replace(frames=lines, origins=chunk.element_origins(), groups=())
 
-    def _line(self, chunk: Chunk, at: int, log: Log, joinable: bool) -> bytes:
+    def _line(self, chunk: Chunk, at: int, stats: StageStats, stackable: bool) -> bytes:
         group = chunk.slice(at, at + 1)
-        with chunk.blaming(at):
-            lines = self.apply(group if joinable else group.members(), log).frames
-        return lines[0] if joinable else b"[%s]\n" % bytes(lines.joined[:-1]).replace(b"\n", b",")
+        with chunk.attributing_errors_to(at):
+            lines = self.apply(group if stackable else group.members(), stats).frames
+        return lines[0] if stackable else b"[%s]\n" % bytes(lines.joined[:-1]).replace(b"\n", b",")
 
 
 class Raw(Stage):
     label, suffix = "print raw", ".txt"
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         return require_flat(before, self.label)
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        chunk = joined(chunk)
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        chunk = stacked(chunk)
         return chunk.with_frames(kernel.unframe(chunk.frames, b"\n"))
 
 
 class _Printable(Stage):
     """Stops at what can't be shown, so that a page is made of records that can."""
 
-    most_elements = 4 * PAGE
+    max_elements = 4 * PAGE
 
     def __init__(self, named: Named | None) -> None:
         self.check = NamedJson(named, False) if named else Json(PLAIN)
 
-    def apply(self, chunk: Chunk, log: Log) -> Chunk:
-        chunk = joined(chunk)
-        self.check.apply(chunk, log)
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        chunk = stacked(chunk)
+        self.check.apply(chunk, stats)
         return chunk
 
 
@@ -168,7 +168,7 @@ class Pages(Stage):
         self.named = style.named()
         self.is_styled = style.format != "text"
 
-    def shape(self, before: Shape) -> Shape:
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
         return require_flat(before, self.label)
 
     def _renderer(self) -> Callable[[Chunk], list[str]]:
@@ -181,17 +181,17 @@ class Pages(Stage):
         view = View(self.style.width, self.style.colour, self.style.full, self.named, self.style.key)
         return view.table if self.style.format == "table" else view.blocks
 
-    def stream(self, feed: Feed) -> Iterator[Chunk]:
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
         render = self._renderer()
-        for page in _pages(feed.through(_Printable(self.named), feed)):
+        for page in _pages(context.through(_Printable(self.named), context)):
             yield page.with_frames(Rows.of(text.encode() for text in render(page)))
 
 
 def _pages(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     """PAGE records each, or fewer where they would pass 8 MB."""
     records = (
-        chunk.slice(row, row + 1).but(stalled=chunk.stalled and row + 1 == len(chunk))
+        chunk.slice(row, row + 1).replace(stalled=chunk.stalled and row + 1 == len(chunk))
         for chunk in chunks
         for row in range(len(chunk))
     )
-    return map(concat, coalesced(records, lambda count, size: count == PAGE or size > 1 << 23))
+    return map(concat, coalesce(records, lambda count, size: count == PAGE or size > 1 << 23))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfrtool.engine.plan import Plan, Reading, Source
+from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job, salt_of
@@ -15,9 +15,9 @@ from tfrtool.records import inputs
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
-from tfrtool.records.read_ahead import lanes
+from tfrtool.records.read_ahead import prefetch_files
 from tfrtool.records.scanner import scan
-from tfrtool.stages.base import Mode, Shape, Stage
+from tfrtool.stages.base import Mode, Stage, StreamProperties
 from tfrtool.wording import listed
 
 if TYPE_CHECKING:
@@ -41,14 +41,14 @@ class Files(Source):
         self.shuffled, self.seed, self.interleave = shuffled, seed, interleave
         self.label = f"read {listed(patterns)}" + ", shuffle-files" * shuffled
         self.label += ", interleave {}:{}".format(*interleave) if interleave else ""
-        self.shape = Shape(by_file=not interleave)
+        self.properties = StreamProperties(by_file=not interleave)
 
-    def but(self, **changes: Any) -> Files:
+    def replace(self, **changes: Any) -> Files:
         kept = {name: getattr(self, name) for name in ("patterns", "payload", "shuffled", "seed", "interleave")}
         return Files(**kept | changes)
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> FileReading:
-        return FileReading(self, job, repeated)
+    def open(self, job: Job, repeated: bool, lossy: bool) -> FileReader:
+        return FileReader(self, job, repeated)
 
 
 def require_separable(plan: Plan, stages: Iterable[Stage], what: str) -> None:
@@ -60,7 +60,7 @@ def require_separable(plan: Plan, stages: Iterable[Stage], what: str) -> None:
             raise UsageError(f"{what} can't run `{stage.label}`, which carries state from file to file")
 
 
-class FileReading(Reading):
+class FileReader(SourceReader):
     """`numbers` are those of the inputs to read, which count from `first_number` among the job's paths."""
 
     def __init__(self, source: Files, job: Job, repeated: bool, given: Mapping[int, Input] | None = None) -> None:
@@ -71,7 +71,7 @@ class FileReading(Reading):
         self.numbers, self.first_number = list(self.by_number), 0 if given else len(job.paths)
         if not given:
             inputs.require_all(self.inputs)
-            for doubt in (*inputs.doublings(self.inputs), *inputs.shortfalls(self.inputs)):
+            for doubt in (*inputs.duplicate_input_warnings(self.inputs), *inputs.missing_shard_warnings(self.inputs)):
                 job.warn(doubt)
             job.paths.extend(item.path for item in self.inputs)
         self.is_cheap_to_replay = all(item.size is not None for item in self.inputs)
@@ -103,7 +103,7 @@ class FileReading(Reading):
                 yield from (event if isinstance(event, Damage) else make(event) for event in events)
 
         self._expect()
-        with closing(lanes([self.by_number[index] for index in order], read, self.job, depth)) as files:
+        with closing(prefetch_files([self.by_number[index] for index in order], read, self.job, depth)) as files:
             for index, (_, events) in zip(order, files, strict=True):
                 yield from self._sound(index, events)
 
@@ -133,8 +133,8 @@ class FileReading(Reading):
         self._count(index, damage)
 
     def _count(self, index: int, damage: Damage | None) -> None:
-        if damage and (index, damage.place.offset) not in self._told:
-            self._told.add((index, damage.place.offset))
+        if damage and (index, damage.location.offset) not in self._told:
+            self._told.add((index, damage.location.offset))
             self.on_damage(index, damage)
 
     def _skip(self, index: int, damage: Damage) -> None:
@@ -155,6 +155,6 @@ class FileReading(Reading):
         for index, item in enumerate(self.inputs):
             if item.size is not None:
                 events = scan(
-                    Input(item.name, facts=item.facts), self.first_number + index, self.job, self.source.payload
+                    Input(item.name, info=item.info), self.first_number + index, self.job, self.source.payload
                 )
                 yield from (event for event in events if isinstance(event, Chunk))

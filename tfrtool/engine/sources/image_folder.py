@@ -7,32 +7,32 @@ import os
 from collections.abc import Generator
 
 from tfrtool.checks.images import pillow
-from tfrtool.engine.plan import Reading, Source
-from tfrtool.errors import Error, Place, file_errors
+from tfrtool.engine.plan import Source, SourceReader
+from tfrtool.errors import Error, Location, file_errors
 from tfrtool.features.coding import frame_of
 from tfrtool.job import Job
 from tfrtool.kernel.values import MAX_RECORD, Payload, Rows
 from tfrtool.records import inputs
-from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, Run, coalesced, concat
+from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin, coalesce, concat
 from tfrtool.records.foreign import IMAGES
 from tfrtool.records.names import extension, natural_order
-from tfrtool.stages.base import Shape
+from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted, listed
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 
 
 class ImageFolder(Source):
-    is_foreign, shape = True, Shape(by_file=False)
+    is_foreign, properties = True, StreamProperties(by_file=False)
 
     def __init__(self, folder: str) -> None:
         self.folder, self.label = folder, f"read images {folder}"
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
-        return _ImageReading(self.folder, job)
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
+        return _ImageReader(self.folder, job)
 
 
-class _ImageReading(Reading):
+class _ImageReader(SourceReader):
     def __init__(self, folder: str, job: Job) -> None:
         pillow()
         found = inputs.expand([os.path.join(folder, "")], suffixes=(), keeps_all=True)
@@ -69,10 +69,10 @@ class _ImageReading(Reading):
             "filename": os.fsencode(item.relative),
         }
         features |= {"class/label": self.labels[name], "class/text": os.fsencode(name)}
-        frame = frame_of({f"image/{key}": value for key, value in features.items()}, Place(item.path, 0))
+        frame = frame_of({f"image/{key}": value for key, value in features.items()}, Location(item.path, 0))
         return Chunk(
             Rows.of([frame]),
-            Run(self.first_number + index << RECORD_BITS, NO_OFFSET),
+            ContiguousOrigin(self.first_number + index << RECORD_BITS, NO_OFFSET),
             self.job.paths,
             Payload.LIKELY_EXAMPLE,
         )
@@ -89,5 +89,5 @@ class _ImageReading(Reading):
     def chunks(self, epoch: int) -> Generator[Chunk]:
         self.job.options.reporter.expect(inputs.total_size(self.inputs))
         yield from map(
-            concat, coalesced(self._records(), lambda count, size: count >= 256 or size >= self.job.chunk_bytes)
+            concat, coalesce(self._records(), lambda count, size: count >= 256 or size >= self.job.chunk_bytes)
         )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 
-from tfrtool.engine.plan import Reading, Source
+from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.formats.importers import Importer
 from tfrtool.job import Job
 from tfrtool.records import inputs
-from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, Run
+from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.records.streams import Stream
 from tfrtool.wording import listed
 
@@ -20,16 +20,16 @@ class Imported(Source):
         make()  # Wrong options are refused at once.
         self.patterns, self.make, self.label = patterns, make, f"read {format_} {listed(patterns)}"
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
-        return _ImportedReading(self.patterns, self.make(), job, repeated)
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
+        return _ImportedReader(self.patterns, self.make(), job, repeated)
 
 
-class _ImportedReading(Reading):
+class _ImportedReader(SourceReader):
     def __init__(self, patterns: Sequence[str], importer: Importer, job: Job, repeated: bool) -> None:
         self.importer, self.job, self.repeated = importer, job, repeated
         self.inputs = inputs.expand(patterns, importer.suffixes)
         inputs.require_all(self.inputs)
-        for doubt in inputs.doublings(self.inputs):
+        for doubt in inputs.duplicate_input_warnings(self.inputs):
             job.warn(doubt)
         self.first_number = len(job.paths)
         job.paths.extend(item.path for item in self.inputs)
@@ -44,8 +44,10 @@ class _ImportedReading(Reading):
             job.options.reporter.expect(size)
             self.importer.study(self._streams, job)
         for number, stream in enumerate(self._streams, self.first_number):
-            place = number << RECORD_BITS
+            record_id = number << RECORD_BITS
             for frames in filter(len, self.importer.frames(stream, job)):
                 is_live = stream.input.size is None and not self.importer.rereads
-                yield Chunk(frames, Run(place, NO_OFFSET), job.paths, self.importer.payload, stalled=is_live)
-                place += len(frames)
+                yield Chunk(
+                    frames, ContiguousOrigin(record_id, NO_OFFSET), job.paths, self.importer.payload, stalled=is_live
+                )
+                record_id += len(frames)

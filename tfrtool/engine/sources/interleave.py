@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from tfrtool.job import Job
-from tfrtool.records.chunk import Chunk, coalesced, concat, gather
+from tfrtool.records.chunk import Chunk, coalesce, concat, gather
 from tfrtool.records.cursor import Cursor
 
 
@@ -40,7 +40,7 @@ def interleave(files: Iterator[Generator[Chunk]], cycle: int, block: int, job: J
     slots: list[Cursor | None] = []
     try:
         turns = _turns(files, slots, cycle, block)
-        yield from map(concat, coalesced(turns, lambda count, size: count >= 256 or size >= job.chunk_bytes))
+        yield from map(concat, coalesce(turns, lambda count, size: count >= 256 or size >= job.chunk_bytes))
     finally:
         for cursor in filter(None, slots):
             cursor.chunks.close()

@@ -7,12 +7,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from tfrtool import kernel
-from tfrtool.engine.plan import Reading, Source
-from tfrtool.errors import Place, UsageError
+from tfrtool.engine.plan import Source, SourceReader
+from tfrtool.errors import Location, UsageError
 from tfrtool.features.coding import frame_of, frames_of
 from tfrtool.job import Job
 from tfrtool.kernel.values import INT64, Column, Payload, Rows, ints
-from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, Run
+from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 
 PATIENCE_SECONDS = 0.05
 
@@ -23,14 +23,14 @@ class Generated(Source):
     def __init__(self, label: str, make: Callable[[int], Iterator[Rows]], is_once: bool = False) -> None:
         self.label, self.make, self.is_once, self.is_used = label, make, is_once, False
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if self.is_once and self.is_used:
             raise UsageError("the iterator has been read; for several passes, give a list or a generator function")
         self.is_used = True
-        return _GeneratedReading(self, job, repeated)
+        return _GeneratedReader(self, job, repeated)
 
 
-class _GeneratedReading(Reading):
+class _GeneratedReader(SourceReader):
     def __init__(self, source: Generated, job: Job, repeated: bool) -> None:
         self.source, self.job, self.number = source, job, len(job.paths)
         job.paths.append(source.label)
@@ -44,10 +44,10 @@ class _GeneratedReading(Reading):
         return self._replay.read() if self._replay else self._made()
 
     def _made(self) -> Generator[Chunk]:
-        place = self.number << RECORD_BITS
+        record_id = self.number << RECORD_BITS
         for frames in filter(len, self.source.make(self.job.chunk_bytes)):
-            yield Chunk(frames, Run(place, NO_OFFSET), self.job.paths, Payload.LIKELY_EXAMPLE)
-            place += len(frames)
+            yield Chunk(frames, ContiguousOrigin(record_id, NO_OFFSET), self.job.paths, Payload.LIKELY_EXAMPLE)
+            record_id += len(frames)
 
 
 def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Source:
@@ -56,7 +56,7 @@ def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Sourc
         held, since = 0, time.monotonic()
         try:
             for number, record in enumerate(records() if callable(records) else records):
-                frames.append(frame_of(record, Place("iterable", number)))
+                frames.append(frame_of(record, Location("iterable", number)))
                 held += len(frames[-1])
                 if held >= size or time.monotonic() - since > PATIENCE_SECONDS:
                     ready, frames, held = Rows.of(frames), [], 0
@@ -95,7 +95,7 @@ def from_arrays(arrays: Mapping[str, Any]) -> Source:
             stop = min(start + step, count)
             records = ((row, {name: array[row] for name, array in rest.items()}) for row in range(start, stop))
             if rest:
-                frames = Rows.of(frame_of(record, Place("arrays", row)) for row, record in records)
+                frames = Rows.of(frame_of(record, Location("arrays", row)) for row, record in records)
             else:
                 frames = frames_of([], stop - start)
             rows = np.arange(stop - start + 1)

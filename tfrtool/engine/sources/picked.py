@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Generator, Iterator, Sequence
 
-from tfrtool.engine.plan import Reading, Source
-from tfrtool.engine.sources.files import FileReading, Files
+from tfrtool.engine.plan import Source, SourceReader
+from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
 from tfrtool.kernel.values import HEADER
@@ -17,14 +17,14 @@ from tfrtool.records.index import Offsets
 from tfrtool.records.inflate import detect
 from tfrtool.records.reader import Reader
 from tfrtool.records.scanner import scan
-from tfrtool.stages.base import Shape
+from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted
 
 Span = tuple[int, int]  # The first and the last. Negative numbers count from the end.
 
 
 class Picked(Source):
-    shape = Shape(by_file=False)
+    properties = StreamProperties(by_file=False)
 
     def __init__(self, files: Files, spans: Sequence[Span]) -> None:
         if files.shuffled or files.interleave:
@@ -32,17 +32,17 @@ class Picked(Source):
         self.files, self.spans = files, spans
         self.label = f"{files.label}, records " + ",".join(str(a) if a == b else f"{a}-{b}" for a, b in spans)
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if job.options.skip_errors:
             raise UsageError("records can't be numbered past damage; `tfrtool repair` the file first")
-        return _PickedReading(self, FileReading(self.files, job, repeated=True))
+        return _PickedReader(self, FileReader(self.files, job, repeated=True))
 
 
 class _Streamed:
     """A file that can only be read through. It starts over to go back."""
 
-    def __init__(self, reading: FileReading, index: int) -> None:
-        self.reading, self.index = reading, index
+    def __init__(self, reader: FileReader, index: int) -> None:
+        self.reader, self.index = reader, index
         self._cursor: Cursor | None = None
         self._at = self._seen = 0
         self._is_whole = False
@@ -56,7 +56,7 @@ class _Streamed:
 
     def read(self, start: int, stop: int) -> Iterator[Chunk]:
         if self._cursor is None or start < self._at:
-            self._cursor, self._at = Cursor(self.reading.one(self.index)), 0
+            self._cursor, self._at = Cursor(self.reader.one(self.index)), 0
         while self._at < stop:
             if not self._cursor.fill():
                 self._is_whole = True
@@ -70,9 +70,9 @@ class _Streamed:
 
 
 class _Seekable(_Streamed):
-    def __init__(self, reading: FileReading, index: int) -> None:
-        super().__init__(reading, index)
-        self.offsets = Offsets(reading.inputs[index], reading.job)
+    def __init__(self, reader: FileReader, index: int) -> None:
+        super().__init__(reader, index)
+        self.offsets = Offsets(reader.inputs[index], reader.job)
 
     def count(self, enough: int) -> int:
         if not self.offsets.reach(enough):
@@ -86,23 +86,23 @@ class _Seekable(_Streamed):
             yield from self._scanned(start, stop)
 
     def _scanned(self, start: int, stop: int) -> Iterator[Chunk]:
-        reading, known = self.reading, self.offsets.known
+        reader, known = self.reader, self.offsets.known
         part = start, known[start], known[stop] if stop < len(known) else None
         for event in scan(
-            self.offsets.input, reading.first_number + self.index, reading.job, reading.source.payload, part
+            self.offsets.input, reader.first_number + self.index, reader.job, reader.source.payload, part
         ):
             if isinstance(event, Damage):
                 raise event.error()
             yield event
 
 
-class _PickedReading(Reading):
-    def __init__(self, source: Picked, reading: FileReading) -> None:
-        self.spans, self.reading, self.inputs = source.spans, reading, reading.inputs
+class _PickedReader(SourceReader):
+    def __init__(self, source: Picked, reader: FileReader) -> None:
+        self.spans, self.reader, self.inputs = source.spans, reader, reader.inputs
         self._files: dict[int, _Streamed] = {}
 
     def names(self) -> set[str]:
-        return self.reading.names()
+        return self.reader.names()
 
     def _file(self, index: int) -> _Streamed:
         if index not in self._files:
@@ -110,7 +110,7 @@ class _PickedReading(Reading):
             if self.inputs[index].size is not None:
                 with Reader.for_looking(self.inputs[index]) as reader:
                     is_plain = detect(reader.peek(HEADER)) == "none"
-            self._files[index] = (_Seekable if is_plain else _Streamed)(self.reading, index)
+            self._files[index] = (_Seekable if is_plain else _Streamed)(self.reader, index)
         return self._files[index]
 
     def _total(self) -> int:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 
-from tfrtool.engine.plan import Plan, Reading, Source
-from tfrtool.engine.runner import Run
+from tfrtool.engine.plan import Plan, Source, SourceReader
+from tfrtool.engine.runner import Execution
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.coding import columns_of, require_rewritable, rewritten
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
-from tfrtool.records.cursor import Cursor, abreast, any_urgent
-from tfrtool.stages.base import Shape
+from tfrtool.records.cursor import Cursor, any_must_drain, zip_chunks
+from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted
 
 
@@ -26,37 +26,39 @@ class Zipped(Source):
         if len(self.prefixes) != len(plans):
             raise UsageError(f"{counted(len(plans), 'side')} need as many prefixes, not {len(self.prefixes)}")
         self.label = "zip " + ", ".join(f"({plan.label})" for plan in plans)
-        self.shape = Shape(endless=all(plan.shape.endless for plan in plans), by_file=False)
+        self.properties = StreamProperties(endless=all(plan.properties.endless for plan in plans), by_file=False)
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> Reading:
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if job.options.skip_errors:
             raise UsageError("a skipped record would pair all later ones wrongly, so zip can't skip errors")
-        return _ZipReading(self, job, [Run(plan, job, lossy, repeated) for plan in self.plans], lossy)
+        return _ZipReader(self, job, [Execution(plan, job, lossy, repeated) for plan in self.plans], lossy)
 
 
-class _ZipReading(Reading):
-    def __init__(self, source: Zipped, job: Job, runs: list[Run], lossy: bool) -> None:
-        self.source, self.job, self.runs, self.lossy = source, job, runs, lossy
-        self.inputs = [item for run in runs for item in run.reading.inputs]
-        self.is_cheap_to_replay = all(run.reading.is_cheap_to_replay and not run.stages for run in runs)
+class _ZipReader(SourceReader):
+    def __init__(self, source: Zipped, job: Job, executions: list[Execution], lossy: bool) -> None:
+        self.source, self.job, self.executions, self.lossy = source, job, executions, lossy
+        self.inputs = [item for execution in executions for item in execution.reader.inputs]
+        self.is_cheap_to_replay = all(
+            execution.reader.is_cheap_to_replay and not execution.stages for execution in executions
+        )
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         sides: dict[str, int] = {}
         with ExitStack() as stack:
-            cursors = [Cursor(stack.enter_context(closing(run.chunks(epoch)))) for run in self.runs]
-            for chunk, names in self.job.threads.map(self._merged, self._abreast(cursors), any_urgent):
+            cursors = [Cursor(stack.enter_context(closing(execution.chunks(epoch)))) for execution in self.executions]
+            for chunk, names in self.job.threads.map(self._merged, self._zipped_chunks(cursors), any_must_drain):
                 for side, name in names:
                     if sides.setdefault(name, side) != side:
                         raise _clash(name)
                 yield chunk
 
-    def _abreast(self, cursors: list[Cursor]) -> Iterator[list[Chunk]]:
+    def _zipped_chunks(self, cursors: list[Cursor]) -> Iterator[list[Chunk]]:
         total = 0
-        for chunks in abreast(cursors):
+        for chunks in zip_chunks(cursors):
             yield chunks
             total += len(chunks[0])
         pairs = list(zip(cursors, self.source.plans, strict=True))
-        if any(cursor.ready() and not plan.shape.endless for cursor, plan in pairs):
+        if any(cursor.ready() and not plan.properties.endless for cursor, plan in pairs):
             shortest = next(plan for cursor, plan in pairs if not cursor.ready()).source.label.removeprefix("read ")
             self.job.warn(f"zip stops after {counted(total, 'record')}, where the shortest input ends: {shortest}")
 
@@ -73,12 +75,14 @@ class _ZipReading(Reading):
         return merged, [(side, name) for name, side in sides.items()]
 
     def names(self) -> set[str]:
-        pairs = zip(self.runs, self.source.prefixes, strict=True)
-        return {prefix + name for run, prefix in pairs if not run.stages for name in run.reading.names()}
+        pairs = zip(self.executions, self.source.prefixes, strict=True)
+        return {
+            prefix + name for execution, prefix in pairs if not execution.stages for name in execution.reader.names()
+        }
 
     def conclude(self) -> None:
-        for run in self.runs:
-            run.conclude()
+        for execution in self.executions:
+            execution.conclude()
 
 
 def _clash(name: str) -> Error:

@@ -7,7 +7,7 @@ import re
 import warnings
 
 from tfrtool.errors import UsageError
-from tfrtool.wording import nearest
+from tfrtool.wording import choices
 
 MAX_DEPTH = 100
 
@@ -134,7 +134,7 @@ class Expression:
             case _ if name in TEXT_TESTS:
                 raise self._refusal(f"{name}() takes a value and some quoted text")
             case _ if name not in FUNCTIONS:
-                raise self._refusal(f"there is no function {name!r}{nearest(name, FUNCTIONS + TEXT_TESTS)}")
+                raise self._refusal(f"there is no function {name!r}{choices(name, FUNCTIONS + TEXT_TESTS)}")
             case "min" | "max", [_, _, *_]:
                 pass
             case _ if len(arguments) != 1:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tfrtool.features.schema_stats import Key, Survey
+from tfrtool.features.schema_stats import Key, SchemaStats
 from tfrtool.features.spec import Feature
 from tfrtool.kernel.values import KIND_NAMES, NONE
 
@@ -56,17 +56,17 @@ class Schema(NamedTuple):
         return ((name, rule.as_feature(is_list)) for (name, is_list), rule in self.rules.items() if rule.kind)
 
 
-def infer(survey: Survey) -> Schema:
+def infer(schema_stats: SchemaStats) -> Schema:
     """A feature of no kind counts as missing. One whose kind changes gets its commonest."""
     rules = {}
-    for key, kinds in sorted(survey.features.items()):
-        if tallies := [tally for kind, (tally, _) in kinds.items() if kind != NONE]:
-            tally = max(tallies, key=lambda tally: tally.records)
-            has_blank_steps = NONE in kinds and kinds[NONE][0].most_steps > 0
+    for key, kinds in sorted(schema_stats.features.items()):
+        if all_stats := [feature_stats for kind, (feature_stats, _) in kinds.items() if kind != NONE]:
+            feature_stats = max(all_stats, key=lambda feature_stats: feature_stats.records)
+            has_blank_steps = NONE in kinds and kinds[NONE][0].max_steps > 0
             rules[key] = Rule(
-                KIND_NAMES[tally.kind],
-                required=sum(tally.records for tally in tallies) >= survey.records,
-                length=(0 if has_blank_steps else tally.least, tally.most),
-                steps=(tally.least_steps, tally.most_steps) if tally.is_list else None,
+                KIND_NAMES[feature_stats.kind],
+                required=sum(feature_stats.records for feature_stats in all_stats) >= schema_stats.records,
+                length=(0 if has_blank_steps else feature_stats.least, feature_stats.most),
+                steps=(feature_stats.min_steps, feature_stats.max_steps) if feature_stats.is_list else None,
             )
-    return Schema(bool(survey.sequences), rules)
+    return Schema(bool(schema_stats.sequences), rules)

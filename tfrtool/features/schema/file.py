@@ -12,7 +12,7 @@ from tfrtool.errors import UsageError, file_errors
 from tfrtool.features.schema import Rule, Schema
 from tfrtool.features.spec import kind_named
 from tfrtool.records.inputs import Input
-from tfrtool.wording import nearest
+from tfrtool.wording import choices
 
 VERSION = 1
 
@@ -56,7 +56,7 @@ def _mapping(value: Any, what: str, keys: Any = None) -> Mapping[str, Any]:
         raise UsageError(f"{what} must be an object")
     for key in value if keys else ():
         if key not in keys:
-            raise UsageError(f"{what} has an unknown key {key!r}{nearest(key, keys)}")
+            raise UsageError(f"{what} has an unknown key {key!r}{choices(key, keys)}")
     return value
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.arrays import number_column, number_type
 from tfrtool.features.coding import frames_of
 from tfrtool.formats.importers import Importer
@@ -78,7 +78,7 @@ class BinaryImporter(Importer):
                     try:
                         yield self._records(bytes(held[:ready]))
                     except OverflowError as error:
-                        raise DataError(Place(stream.path, done + error.args[0]), error.args[1]) from None
+                        raise DataError(Location(stream.path, done + error.args[0]), error.args[1]) from None
                     done += ready // self.size
                     del held[:ready]
         self._check(stream.path, size)

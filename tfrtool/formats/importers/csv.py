@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.arrow import from_scalars, narrowed, to_column
 from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError
@@ -19,7 +19,7 @@ from tfrtool.features.schema_stats import MAX_NAMES
 from tfrtool.features.spec import kind_named
 from tfrtool.formats.csv import parse_delimiter
 from tfrtool.formats.importers import Importer, csv_cells, rounding_warning
-from tfrtool.formats.importers.csv_cells import UNITS, Forms, Reading
+from tfrtool.formats.importers.csv_cells import UNITS, Forms, SourceReader
 from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, utf8
 from tfrtool.formats.importers.csv_rows import Table, parsed
 from tfrtool.job import Job
@@ -63,7 +63,7 @@ class CsvImporter(Importer):
         self.options, self.decimal = options, options.decimal or "."
         self.delimiter = options.delimiter and parse_delimiter(options.delimiter).decode()
         self.types = {name: _type_named(text) for name, text in options.types.items()}
-        self.readings: dict[str, Reading] = {}
+        self.readings: dict[str, SourceReader] = {}
         self._first_names: list[str] = []
         if self.decimal not in (".", ","):
             raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
@@ -149,7 +149,7 @@ class CsvImporter(Importer):
         ]:
             job.note(f"NA and the like count as missing among the numbers of {listed(absent)}")
 
-    def _reading(self, name: str, forms: Forms, job: Job) -> Reading:
+    def _reading(self, name: str, forms: Forms, job: Job) -> SourceReader:
         rule = self.options.schema.rules.get((name, False)) if self.options.schema else None
         type_ = self.types.get(name) or (rule.kind if rule else None)
         numbers = forms.keys() & {"int64", "float"}
@@ -170,7 +170,7 @@ class CsvImporter(Importer):
                 job.note(f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}{why}")
         elif type_ == "bytes":
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
-        return Reading(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
+        return SourceReader(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
 
     def _converted(self, table: Table) -> tuple[Rows, dict[str, float]] | RowError:
         columns, rounded = [], {}
@@ -189,7 +189,7 @@ class CsvImporter(Importer):
         done = blank_rows = 0
         for table, result in self._tables(stream, job, self._converted):
             if isinstance(result, RowError):
-                raise DataError(Place(stream.path, done + result.row), result.message)
+                raise DataError(Location(stream.path, done + result.row), result.message)
             for name, value in result[1].items():
                 advice = f"keep it with --types {name}=int64, =bytes or =timestamp[ms]"
                 job.warn(f"{rounding_warning(name, value)}; {advice}", ("rounding", name))

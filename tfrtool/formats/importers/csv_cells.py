@@ -31,7 +31,7 @@ _GUARDED, _PLAIN_NUMBER = r"'+[-=+@\t\r]", r"'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d
 Forms = dict[str, str]  # Each form that some cell has, with an example.
 
 
-class Reading(NamedTuple):
+class SourceReader(NamedTuple):
     """How to read a column."""
 
     type: str  # A kind, or a timestamp's unit.
@@ -160,7 +160,7 @@ def _times(cells: Any, unit: str) -> Any:
     )
 
 
-def _numbers(cells: Any, how: Reading) -> Any:
+def _numbers(cells: Any, how: SourceReader) -> Any:
     """int64, or float64 that is yet to be narrowed."""
     if how.decimal == "." and (how.type == "float" or (how.type == "int64" and not _has_any(cells, b"xX"))):
         with suppress(pa.ArrowInvalid):  # Most columns need no cleaning.
@@ -180,7 +180,7 @@ def _numbers(cells: Any, how: Reading) -> Any:
         raise RowError(error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}; see --types") from None
 
 
-def values_of(cells: Any, how: Reading) -> Any:
+def values_of(cells: Any, how: SourceReader) -> Any:
     """A value or a list for each cell, and null for an empty one."""
     is_text = how.type == "bytes"
     if how.is_array:

@@ -8,7 +8,7 @@ from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfrtool.errors import DataError, Error, Place
+from tfrtool.errors import DataError, Error, Location
 from tfrtool.features.coding import frame_of
 from tfrtool.formats.importers import Importer, rounding_warning
 from tfrtool.formats.importers.json_values import JsonValues
@@ -95,7 +95,7 @@ class JsonImporter(Importer):
         self._sorts: dict[str, set[type | None]] = {}  # None stands for "NaN" and the infinities.
         self._is_studied = False
 
-    def _records(self, stream: Stream, job: Job) -> Iterator[tuple[Place, Any]]:
+    def _records(self, stream: Stream, job: Job) -> Iterator[tuple[Location, Any]]:
         def skip(error: Error) -> None:
             if not job.options.skip_errors:
                 raise error
@@ -105,9 +105,9 @@ class JsonImporter(Importer):
         with stream.text(self.encoding) as file:
             for number, value in enumerate(JsonValues(file, stream.path).read(skip)):
                 try:
-                    yield Place(stream.path, number), _sections(value)
+                    yield Location(stream.path, number), _sections(value)
                 except ValueError as error:
-                    skip(DataError(Place(stream.path, number), str(error)))
+                    skip(DataError(Location(stream.path, number), str(error)))
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         for stream in streams:
@@ -142,7 +142,7 @@ class JsonImporter(Importer):
                 job.warn(f"{rounding_warning(name, value)}; write it as an integer or a string", ("rounding", name))
         return floats
 
-    def _frame(self, place: Place, record: Any, job: Job) -> bytes:
+    def _frame(self, place: Location, record: Any, job: Job) -> bytes:
         if not isinstance(record, bytes):
             features, lists = record
             record = {name: self._typed(name, values, job) for name, values in features.items()}

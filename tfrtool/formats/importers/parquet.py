@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfrtool.errors import DataError, Error, Place, UsageError
+from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.arrow import lengths_of, lists, narrowed, to_column
 from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError, attempt, mask_of
@@ -94,7 +94,7 @@ def _converted(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, st
                     raise Error(f"{path}: two features would be named {name!r}")
                 columns[name] = to_column(name, array)
     except RowError as error:
-        raise DataError(Place(path, start + error.row), error.message) from None
+        raise DataError(Location(path, start + error.row), error.message) from None
     for name in [name for name in columns if name.startswith("context/") and name[8:] in columns]:
         if columns[name[8:]].steps is not None:  # As `to-parquet` names a feature that a feature list hides.
             columns[name] = columns[name]._replace(name=name[8:])

@@ -160,8 +160,8 @@ struct RowWriter {
     size_t count() const { return offsets.size() / 8 - 1; }
 };
 
-// A record that a function can't handle. Becomes tfrtool.kernel.Refusal, which lists the reasons.
-struct Refusal {
+// A record that a function can't handle. Becomes tfrtool.kernel.KernelError, which lists the reasons.
+struct KernelError {
     const char* reason;
     size_t row;
     std::string name = {};

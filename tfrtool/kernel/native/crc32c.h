@@ -26,7 +26,7 @@ INLINE Span payload_of(Span frame) {
 // Appends a frame, whose `size` payload bytes `fill(char*)` writes.
 template <class Fill>
 INLINE void add_frame(RowWriter& out, size_t size, Fill fill) {
-    if (size > MAX_RECORD) throw Refusal{"too-large", out.count()};
+    if (size > MAX_RECORD) throw KernelError{"too-large", out.count()};
     char* frame = out.data.extend(size + OVERHEAD);
     store<u64>(frame, size);
     store(frame + 8, masked_crc_of(frame, 8));

@@ -62,7 +62,7 @@ struct CellWriter {
             if (feature.kind) text(scratch.from(0));
             return out.put(delimiter);
         }
-        if (feature.count > u32(field.width)) throw Refusal{"changed", row, std::string(names[field.name])};
+        if (feature.count > u32(field.width)) throw KernelError{"changed", row, std::string(names[field.name])};
         const char* p = feature.body.data();
         for (u32 i = 0; i < u32(field.width); i++, out.put(delimiter)) {
             if (i >= feature.count) continue;

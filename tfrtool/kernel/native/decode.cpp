@@ -1,5 +1,5 @@
 // Features to columns, and to keys that sort as their values do.
-#include "tallies.h"
+#include "feature_stats.h"
 
 namespace {
 
@@ -30,8 +30,8 @@ struct Column {
 
 constexpr size_t ALL_NAMES = ~size_t(0);
 
-// Of the names that are numbered below `limit`. With `tallies`, it counts all features too.
-Object columns_of(const Rows& frames, Parser& record, size_t limit, Tallies* tallies) {
+// Of the names that are numbered below `limit`. With `collector`, it counts all features too.
+Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollector* collector) {
     std::deque<Column> columns;
     without_gil([&] {
         std::vector<Column*> slots;
@@ -48,7 +48,7 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, Tallies* tal
         };
         for (size_t row = 0; row < frames.count; row++) {
             bool is_sequence = record.read_features(row);
-            if (tallies) tallies->add(record, row, is_sequence);
+            if (collector) collector->add(record, row, is_sequence);
             if (slots.size() < 8 * record.names.size()) slots.resize(8 * record.names.size());
             for (const Entry& entry : record.features) {
                 if (entry.name >= limit) continue;
@@ -95,15 +95,15 @@ Object decode(Arguments& arguments) {
     return columns_of(frames, record, record.names.size(), nullptr);
 }
 
-Object survey_and_decode(Arguments& arguments) {
+Object feature_stats_and_decode(Arguments& arguments) {
     PyObject* object;
     int payload;
     arguments.parse("Oi", &object, &payload);
     Rows frames = arguments.rows(object);
     Parser record(frames, payload);
-    Tallies tallies;
-    Object columns = columns_of(frames, record, ALL_NAMES, &tallies);
-    return Object(PyTuple_Pack(2, tallies.result(record.names).get(), columns.get()));
+    StatsCollector collector;
+    Object columns = columns_of(frames, record, ALL_NAMES, &collector);
+    return Object(PyTuple_Pack(2, collector.result(record.names).get(), columns.get()));
 }
 
 void add_big_endian(Bytes& key, u64 value, int bytes) {
@@ -163,4 +163,4 @@ Object keys(Arguments& arguments) {
 
 }  // namespace
 
-PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(survey_and_decode), EXPORT(keys), {}};
+PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(feature_stats_and_decode), EXPORT(keys), {}};

@@ -43,7 +43,7 @@ Object to_dicts(Arguments& arguments) {
     Object result = new_list();
     for (size_t row = 0; row < frames.count; row++) {
         Payload type = record.read(row);
-        if (type == RAW && record.is_forced()) throw Refusal{"not-example", row};
+        if (type == RAW && record.is_forced()) throw KernelError{"not-example", row};
         Span bytes = payload_of(frames[row]);
         append(result, type == RAW       ? Object(PyBytes_FromStringAndSize(bytes.data(), bytes.size()))
                        : type == EXAMPLE ? section(record.features, false)
@@ -91,7 +91,7 @@ class Builder {
    private:
     [[noreturn]] void refuse(const char* reason) {
         PyErr_Clear();
-        throw Refusal{reason, row_, std::string(name_)};
+        throw KernelError{reason, row_, std::string(name_)};
     }
 
     static bool is_list(PyObject* value) { return PyList_Check(value) || PyTuple_Check(value); }

@@ -40,7 +40,7 @@ struct Column {
         name = names.add(arguments.utf8(attribute(object, "name").get()));
         kind = Kind(integer(attribute(object, "kind").get()) & 3);
         rows = {buffer("rows")}, offsets = {buffer("offsets")}, steps = {buffer("steps")};
-        values = buffer("values"), kinded = buffer("kinded"), list = steps.size();
+        values = buffer("values"), kinded = buffer("step_has_kind"), list = steps.size();
         Ints ends{buffer("ends")};
         if (kind == BYTES) strings = {values, ends, 0, ends.size() ? ends.size() - 1 : 0};
     }
@@ -149,7 +149,7 @@ Object encode(Arguments& arguments) {
             for (bool list : {false, true})
                 for (const Entry& entry : list ? record.lists : record.features)
                     if (std::exchange(used[2 * size_t(entry.name) + list], row + 1) == row + 1)
-                        throw Refusal{"name-clash", row, std::string(record.names[entry.name])};
+                        throw KernelError{"name-clash", row, std::string(record.names[entry.name])};
             add_record(out, record, sequence || !record.lists.empty());
         }
     });
@@ -179,7 +179,7 @@ struct Member {
     u32 slot, step;
 };
 
-Object join(Arguments& arguments) {
+Object stack(Arguments& arguments) {
     PyObject *object, *bounds, *context_names;
     int payload, flat, lossy;
     arguments.parse("OiOOpp", &object, &payload, &bounds, &context_names, &flat, &lossy);
@@ -205,7 +205,7 @@ Object join(Arguments& arguments) {
             require(start <= end, "groups must rise");
             record.arena.clear(), members.clear(), context.clear(), joined.clear();
             for (size_t row = start; row < end; row++) {
-                if (record.read_whole(row, lossy) && !record.lists.empty()) throw Refusal{"nested", row};
+                if (record.read_whole(row, lossy) && !record.lists.empty()) throw KernelError{"nested", row};
                 seen.note(record), uses.resize(record.names.size());
                 for (const Entry& entry : record.features) {
                     if (entry.name < context_limit) {
@@ -217,12 +217,12 @@ Object join(Arguments& arguments) {
                     Kind &kind = joined[use.slot].feature.kind, found = entry.feature.kind;
                     if (found && !kind) kind = found, use.kinded_row = row;
                     if (found && found != kind)
-                        throw Refusal{"kind-clash", row, std::string(record.names[entry.name]), i64(use.kinded_row)};
+                        throw KernelError{"kind-clash", row, std::string(record.names[entry.name]), i64(use.kinded_row)};
                     members.push_back({entry.feature, use.slot, u32(row - start)});
                 }
             }
             size_t size = end - start;
-            if (joined.size() * size > MAX_RECORD / 2) throw Refusal{"too-large", start};
+            if (joined.size() * size > MAX_RECORD / 2) throw KernelError{"too-large", start};
             record.steps.assign(joined.size() * size, {});
             for (const Member& member : members) record.steps[member.slot * size + member.step] = member.feature;
             record.features = context, record.lists.clear();
@@ -239,7 +239,7 @@ Object join(Arguments& arguments) {
             }
             try {
                 add_record(out, record, !flat);
-            } catch (Refusal& refusal) {
+            } catch (KernelError& refusal) {
                 refusal.row = start;
                 throw;
             }
@@ -248,7 +248,7 @@ Object join(Arguments& arguments) {
     return seen.with(out, record);
 }
 
-Object unjoin(Arguments& arguments) {
+Object unstack(Arguments& arguments) {
     PyObject* object;
     int payload, lossy;
     Py_ssize_t first_step, enough;
@@ -260,10 +260,10 @@ Object unjoin(Arguments& arguments) {
         Parser record(frames, payload);
         std::vector<Entry> context, lists;
         for (size_t row = 0; row < frames.count; row++) {
-            if (!record.read_whole(row, lossy)) throw Refusal{"not-sequence", row};
+            if (!record.read_whole(row, lossy)) throw KernelError{"not-sequence", row};
             u32 count = 0;
             for (const Entry& list : record.lists) {
-                if (record.find(list.name, false)) throw Refusal{"name-clash", row, std::string(record.names[list.name])};
+                if (record.find(list.name, false)) throw KernelError{"name-clash", row, std::string(record.names[list.name])};
                 count = std::max(count, list.steps);
             }
             context = record.features, lists = record.lists, record.lists.clear();
@@ -282,4 +282,4 @@ Object unjoin(Arguments& arguments) {
 
 }  // namespace
 
-PyMethodDef encode_functions[] = {EXPORT(encode), EXPORT(canonical), EXPORT(join), EXPORT(unjoin), {}};
+PyMethodDef encode_functions[] = {EXPORT(encode), EXPORT(canonical), EXPORT(stack), EXPORT(unstack), {}};

@@ -100,7 +100,7 @@ Object to_json(Arguments& arguments) {
                 if (record.traits & UNKNOWN && first_unknown < 0) first_unknown = row;
                 writer.write(type == SEQUENCE);
             } else {
-                if (record.is_forced()) throw Refusal{"not-example", row};
+                if (record.is_forced()) throw KernelError{"not-example", row};
                 if (first_raw < 0) first_raw = row;
                 add_json_bytes(out.data, payload_of(frames[row]));
             }

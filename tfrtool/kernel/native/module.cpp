@@ -2,7 +2,7 @@
 #include "binding.h"
 #include "crc32c.h"
 
-extern PyMethodDef frame_functions[], row_functions[], fingerprint_functions[], survey_functions[],
+extern PyMethodDef frame_functions[], row_functions[], fingerprint_functions[], feature_stats_functions[],
     decode_functions[], encode_functions[], json_functions[], csv_functions[], dict_functions[];
 
 namespace {
@@ -96,8 +96,8 @@ PyObject* call(Object (*function)(Arguments&), PyObject* tuple) {
         try {
             Arguments arguments(tuple);
             return function(arguments).release();
-        } catch (const Refusal& r) {
-            Object error = make("Refusal", Py_BuildValue("snOL", r.reason, Py_ssize_t(r.row), text(r.name).get(),
+        } catch (const KernelError& r) {
+            Object error = make("KernelError", Py_BuildValue("snOL", r.reason, Py_ssize_t(r.row), text(r.name).get(),
                                                          static_cast<long long>(r.other)));
             PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error.get());
         }
@@ -115,7 +115,7 @@ PyMODINIT_FUNC PyInit__native() {
         values_module = Object(PyImport_ImportModule("tfrtool.kernel.values")).release();
         block_type = Object(PyType_FromSpec(&block_spec)).release();
         Object module(PyModule_Create(&definition));
-        for (PyMethodDef* table : {frame_functions, row_functions, fingerprint_functions, survey_functions,
+        for (PyMethodDef* table : {frame_functions, row_functions, fingerprint_functions, feature_stats_functions,
                                    decode_functions, encode_functions, json_functions, csv_functions, dict_functions})
             check(PyModule_AddFunctions(module.get(), table));
         std::string description = std::string("native, CRC32C by ") + choose_crc32c();

@@ -100,14 +100,14 @@ class Parser {
     // As read(), for a caller that needs features. Returns whether it is a SequenceExample.
     bool read_features(size_t row) {
         Payload found = read(row);
-        if (found == RAW) throw Refusal{"not-example", row};
+        if (found == RAW) throw KernelError{"not-example", row};
         return found == SEQUENCE;
     }
 
     // As read_features(), for a caller that writes the record anew.
     bool read_whole(size_t row, bool lossy) {
         bool sequence = read_features(row);
-        if (traits & UNKNOWN && !lossy) throw Refusal{"unknown-fields", row};
+        if (traits & UNKNOWN && !lossy) throw KernelError{"unknown-fields", row};
         return sequence;
     }
 

@@ -1,9 +1,9 @@
 """The kernel in plain Python: its definition, the oracle in its tests, and what runs without a compiler."""
 
 from tfrtool.kernel.reference.csv import csv_line, to_csv
-from tfrtool.kernel.reference.decode import classify, decode, keys, survey, survey_and_decode
+from tfrtool.kernel.reference.decode import classify, decode, feature_stats, feature_stats_and_decode, keys
 from tfrtool.kernel.reference.dicts import from_dicts, to_bytes, to_dicts
-from tfrtool.kernel.reference.encode import canonical, encode, join, unjoin
+from tfrtool.kernel.reference.encode import canonical, encode, stack, unstack
 from tfrtool.kernel.reference.frames import (
     allocate,
     find_flip,
@@ -31,9 +31,38 @@ from tfrtool.kernel.reference.rows import (
 DESCRIPTION = "python"
 
 __all__ = [
-    "DESCRIPTION", "all_indexes", "allocate", "bucket", "canonical", "classify", "csv_line", "decode", "distinct",
-    "encode", "find_flip", "fingerprint", "frame", "from_dicts", "gather", "join", "keep_freed_memory", "keys",
-    "masked_crc", "origins", "partition", "rebase", "salvage", "scan", "scramble", "sort", "survey",
-    "survey_and_decode", "to_bytes",
-    "to_csv", "to_dicts", "to_json", "unframe", "unjoin",
+    "DESCRIPTION",
+    "all_indexes",
+    "allocate",
+    "bucket",
+    "canonical",
+    "classify",
+    "csv_line",
+    "decode",
+    "distinct",
+    "encode",
+    "feature_stats",
+    "feature_stats_and_decode",
+    "find_flip",
+    "fingerprint",
+    "frame",
+    "from_dicts",
+    "gather",
+    "keep_freed_memory",
+    "keys",
+    "masked_crc",
+    "origins",
+    "partition",
+    "rebase",
+    "salvage",
+    "scan",
+    "scramble",
+    "sort",
+    "stack",
+    "to_bytes",
+    "to_csv",
+    "to_dicts",
+    "to_json",
+    "unframe",
+    "unstack",
 ]  # fmt: skip

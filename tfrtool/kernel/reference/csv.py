@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tfrtool.kernel.reference.json import dumps, json_value
 from tfrtool.kernel.reference.wire import Feature, read_all
-from tfrtool.kernel.values import Refusal, Rows
+from tfrtool.kernel.values import KernelError, Rows
 
 _FORMULA = re.compile(rb"'*[-=+@\t\r]")
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -67,7 +67,7 @@ def to_csv(
                 steps = record.lists.get(name, [])[step : step + 1] if is_list else [record.features.get(name)]
                 feature = (steps[0] if steps else None) or Feature()
                 if 0 < width < len(feature.values):
-                    raise Refusal("changed", row, name)
+                    raise KernelError("changed", row, name)
                 cells += writer.cells(feature, width, base64)
             lines.append(writer.line(cells))
         result.append(b"".join(lines))

@@ -7,7 +7,20 @@ from itertools import accumulate
 
 from tfrtool.kernel.messages import message_class
 from tfrtool.kernel.reference.wire import Feature, Record, list_kind, read, read_all
-from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, Column, Content, Payload, Rows, Tally, Trait, ints
+from tfrtool.kernel.values import (
+    BYTES,
+    FLOAT,
+    HEADER,
+    INT64,
+    NONE,
+    Column,
+    Content,
+    FeatureStats,
+    Payload,
+    Rows,
+    Trait,
+    ints,
+)
 
 
 def _quirks(record: Record) -> int:
@@ -79,7 +92,7 @@ def _all_features(record: Record) -> Iterator[tuple[str, bool, int, Feature]]:
             yield name, True, len(steps), step if step.kind else Feature(kind)
 
 
-def survey(frames: Rows, expected: int) -> tuple[list[Tally], int]:
+def feature_stats(frames: Rows, expected: int) -> tuple[list[FeatureStats], int]:
     """A tally for each name, section and kind, and the number of SequenceExamples.
 
     A step of no kind counts as an empty one of its list's kind.
@@ -90,7 +103,7 @@ def survey(frames: Rows, expected: int) -> tuple[list[Tally], int]:
         sequences += record.type == Payload.SEQUENCE
         for name, is_list, steps, feature in _all_features(record):
             found.setdefault((name, is_list, feature.kind), []).append((row, steps, feature))
-    tallies = []
+    all_stats = []
     for key, uses in found.items():
         rows, step_counts, features = zip(*uses, strict=True)
         counts = [len(feature.values) for feature in features]
@@ -98,8 +111,10 @@ def survey(frames: Rows, expected: int) -> tuple[list[Tally], int]:
         for value in (value for feature in features if feature.kind == BYTES for value in feature.values):
             contents |= _content(value)
         sizes = (sum(counts), sum(map(_encoded_size, features)), min(counts), max(counts))
-        tallies.append(Tally(*key, rows[0], len(set(rows)), *sizes, min(step_counts), max(step_counts), contents))
-    return tallies, sequences
+        all_stats.append(
+            FeatureStats(*key, rows[0], len(set(rows)), *sizes, min(step_counts), max(step_counts), contents)
+        )
+    return all_stats, sequences
 
 
 def _offsets(lengths: Iterable[int]) -> memoryview:
@@ -134,9 +149,9 @@ def decode(frames: Rows, expected: int, names: Iterable[str] | None) -> list[Col
     return [_column(*key, rows) for key, rows in found.items() if wanted is None or key[0] in wanted]
 
 
-def survey_and_decode(frames: Rows, expected: int) -> tuple[tuple[list[Tally], int], list[Column]]:
+def feature_stats_and_decode(frames: Rows, expected: int) -> tuple[tuple[list[FeatureStats], int], list[Column]]:
     """Both, for the price of parsing once."""
-    return survey(frames, expected), decode(frames, expected, None)
+    return feature_stats(frames, expected), decode(frames, expected, None)
 
 
 def _sortable(kind: int, value: int | bytes) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfrtool.kernel.reference.frames import framed
 from tfrtool.kernel.reference.wire import Feature, Record, list_kind, read, read_all, write
-from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, Payload, Refusal, Rows
+from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, KernelError, Payload, Rows
 
 _DTYPE_KINDS = {"f": FLOAT, "i": INT64, "u": INT64, "b": INT64, "O": NONE}
 
@@ -35,8 +35,8 @@ class _Builder:
     def __init__(self, row: int, name: str, hint: int) -> None:
         self.row, self.name, self.hint = row, name, hint
 
-    def refusal(self, reason: str) -> Refusal:
-        return Refusal(reason, self.row, self.name)
+    def kernel_error(self, reason: str) -> KernelError:
+        return KernelError(reason, self.row, self.name)
 
     def plain(self, value: Any) -> Any:
         if isinstance(value, list | tuple | int | float | bytes | str):
@@ -44,14 +44,14 @@ class _Builder:
         if isinstance(value, bytearray):
             return bytes(value)
         if not hasattr(value, "tolist"):
-            raise self.refusal("bad-value")
+            raise self.kernel_error("bad-value")
         if not self.hint and hasattr(getattr(value, "dtype", None), "kind"):
             self.hint = _DTYPE_KINDS.get(value.dtype.kind, BYTES)
         return value.tolist()
 
     def flatten(self, value: Any, depth: int = 0) -> list[Any]:
         if depth > 100:
-            raise self.refusal("bad-value")
+            raise self.kernel_error("bad-value")
         value = self.plain(value)
         if isinstance(value, list | tuple):
             return [item for inner in value for item in self.flatten(inner, depth + 1)]
@@ -59,10 +59,10 @@ class _Builder:
 
     def kind(self, values: list[Any]) -> int:
         if not all(isinstance(value, int | float | bytes | str) for value in values):
-            raise self.refusal("bad-value")
+            raise self.kernel_error("bad-value")
         strings = sum(isinstance(value, bytes | str) for value in values)
         if 0 < strings < len(values):
-            raise self.refusal("mixed-values")
+            raise self.kernel_error("mixed-values")
         if strings or not values:
             return BYTES if strings else self.hint
         return FLOAT if self.hint == FLOAT or any(isinstance(value, float) for value in values) else INT64
@@ -75,7 +75,7 @@ class _Builder:
                 return struct.unpack("I", ctypes.c_float(float(value)))[0]
             return struct.unpack("q", struct.pack("q", value))[0]
         except (UnicodeError, OverflowError, struct.error):
-            raise self.refusal("bad-value" if kind == BYTES else "out-of-range") from None
+            raise self.kernel_error("bad-value" if kind == BYTES else "out-of-range") from None
 
     def features(self, steps: list[list[Any]]) -> list[Feature]:
         kind = self.kind([value for step in steps for value in step])
@@ -84,7 +84,7 @@ class _Builder:
 
 def _record(item: Any, before: Record, row: int) -> Record:
     if not isinstance(item, dict):
-        raise Refusal("bad-record", row)
+        raise KernelError("bad-record", row)
     sections = item.keys() <= {"context", "feature_lists"} and all(isinstance(v, dict) for v in item.values())
     record = Record(Payload.SEQUENCE if item and sections else Payload.EXAMPLE)
     if record.type == Payload.EXAMPLE:
@@ -95,7 +95,7 @@ def _record(item: Any, before: Record, row: int) -> Record:
     def entries(section: str, hints: dict[str, int]) -> Iterator[tuple[_Builder, Any]]:
         for name, value in item.get(section, {}).items():
             if not isinstance(name, str) or any("\ud800" <= letter <= "\udfff" for letter in name):
-                raise Refusal("bad-name", row)
+                raise KernelError("bad-name", row)
             if value is not None:
                 yield _Builder(row, name, hints.get(name, NONE)), value
 
@@ -103,7 +103,7 @@ def _record(item: Any, before: Record, row: int) -> Record:
         (record.features[builder.name],) = builder.features([builder.flatten(value)])
     for builder, value in entries("feature_lists", feature_kinds | list_kinds):
         if not isinstance(steps := builder.plain(value), list | tuple):
-            raise builder.refusal("bad-value")
+            raise builder.kernel_error("bad-value")
         record.lists[builder.name] = builder.features([[] if s is None else builder.flatten(s) for s in steps])
     return record
 

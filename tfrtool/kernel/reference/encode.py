@@ -10,7 +10,7 @@ from typing import Any
 from tfrtool.kernel.reference.frames import framed
 from tfrtool.kernel.reference.rows import numbers
 from tfrtool.kernel.reference.wire import Feature, Record, read, read_all, write
-from tfrtool.kernel.values import BYTES, FLOAT, HEADER, NONE, Buffer, Column, Payload, Refusal, Rows, Trait, ints
+from tfrtool.kernel.values import BYTES, FLOAT, HEADER, NONE, Buffer, Column, KernelError, Payload, Rows, Trait, ints
 
 
 def _entries(column: Column) -> Iterator[tuple[int, Any]]:
@@ -21,8 +21,11 @@ def _entries(column: Column) -> Iterator[tuple[int, Any]]:
     else:
         values = numbers(column.values, "I" if column.kind == FLOAT else "q")
     features = [Feature(column.kind, tuple(values[a:b])) for a, b in pairwise(numbers(column.offsets))]
-    if column.kinded is not None:
-        features = [f if kinded else Feature() for f, kinded in zip(features, bytes(column.kinded), strict=True)]
+    if column.step_has_kind is not None:
+        features = [
+            f if step_has_kind else Feature()
+            for f, step_has_kind in zip(features, bytes(column.step_has_kind), strict=True)
+        ]
     items = features if column.steps is None else [features[a:b] for a, b in pairwise(numbers(column.steps))]
     return zip(numbers(column.rows), items, strict=False)
 
@@ -51,7 +54,7 @@ def encode(
         for is_list, name, item in kept + added.get(row, []):
             target: dict[str, Any] = new.lists if is_list else new.features
             if name in target:
-                raise Refusal("name-clash", row, name)
+                raise KernelError("name-clash", row, name)
             if name is not None:
                 target[name] = item
         result.append(framed(write(new), row))
@@ -69,7 +72,7 @@ def canonical(frames: Rows, expected: int) -> Rows:
     return Rows.of(result)
 
 
-def join(
+def stack(
     frames: Rows, expected: int, groups: Buffer, context: Collection[str], flat: bool, lossy: bool
 ) -> tuple[Rows, list[str]]:
     """Make one record of each group, whose offsets are `groups`. Also returns the names that the members had.
@@ -85,10 +88,10 @@ def join(
         for row in range(start, end):
             try:
                 (record,) = read_all(frames.slice(row, row + 1), expected, lossy=lossy)
-            except Refusal as refusal:
-                raise Refusal(refusal.reason, row) from None
+            except KernelError as kernel_error:
+                raise KernelError(kernel_error.reason, row) from None
             if record.lists:
-                raise Refusal("nested", row)
+                raise KernelError("nested", row)
             seen.update(record.features)
             for name, feature in record.features.items():
                 if name in context:
@@ -96,7 +99,7 @@ def join(
                         joined.features[name] = feature
                     continue
                 if feature.kind and kinds.setdefault(name, (feature.kind, row))[0] != feature.kind:
-                    raise Refusal("kind-clash", row, name, kinds[name][1])
+                    raise KernelError("kind-clash", row, name, kinds[name][1])
                 if name not in joined.lists:
                     joined.lists[name] = [Feature()] * (end - start)
                 joined.lists[name][row - start] = feature
@@ -108,7 +111,7 @@ def join(
     return Rows.of(result), list(seen)
 
 
-def unjoin(
+def unstack(
     frames: Rows, expected: int, first_step: int, enough: int, lossy: bool
 ) -> tuple[Rows, memoryview, memoryview]:
     """An Example for each step of SequenceExamples, with the context; and the row and step that each came from.
@@ -120,10 +123,10 @@ def unjoin(
     def examples() -> Iterator[tuple[bytes, int, int]]:
         for row, record in enumerate(read_all(frames, expected, lossy=lossy)):
             if record.type != Payload.SEQUENCE:
-                raise Refusal("not-sequence", row)
+                raise KernelError("not-sequence", row)
             for name in record.lists:
                 if name in record.features:
-                    raise Refusal("name-clash", row, name)
+                    raise KernelError("name-clash", row, name)
             count = max(map(len, record.lists.values()), default=0) if enough else 0
             for step in range(0 if row else first_step, count):
                 present = {n: s[step] for n, s in record.lists.items() if step < len(s) and s[step].kind}

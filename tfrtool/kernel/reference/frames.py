@@ -4,7 +4,7 @@ import struct
 
 from crc32c import crc32c
 
-from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD, Buffer, Refusal, Rows, ints
+from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD, Buffer, KernelError, Rows, ints
 
 
 def allocate(size: int) -> memoryview:
@@ -89,7 +89,7 @@ def find_flip(checked: Buffer) -> int:
 
 def framed(payload: bytes, row: int) -> bytes:
     if len(payload) > MAX_RECORD:
-        raise Refusal("too-large", row)
+        raise KernelError("too-large", row)
     length = struct.pack("<Q", len(payload))
     return length + struct.pack("<I", masked_crc(length)) + payload + struct.pack("<I", masked_crc(payload))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from tfrtool.kernel.messages import message_class
-from tfrtool.kernel.values import FLOAT, HEADER, NONE, Payload, Refusal, Rows, Trait
+from tfrtool.kernel.values import FLOAT, HEADER, NONE, KernelError, Payload, Rows, Trait
 
 _LISTS = (None, "bytes_list", "float_list", "int64_list")
 
@@ -93,9 +93,9 @@ def read_all(frames: Rows, expected: int, *, raw: bool = False, lossy: bool = Tr
     for row, frame in enumerate(frames):
         record = read(frame[HEADER:-4], expected)
         if record.type == Payload.RAW and (not raw or expected in (Payload.EXAMPLE, Payload.SEQUENCE)):
-            raise Refusal("not-example", row)
+            raise KernelError("not-example", row)
         if record.traits & Trait.UNKNOWN and not lossy:
-            raise Refusal("unknown-fields", row)
+            raise KernelError("unknown-fields", row)
         yield record
 
 

@@ -19,7 +19,7 @@ INLINE int content_of(Span value) {
     return (encoding || has_zero ? BINARY : TEXT) | encoding;
 }
 
-class Tallies {
+class StatsCollector {
    public:
     // Takes in the record that the parser read last.
     INLINE void add(const Parser& record, size_t row, bool is_sequence) {
@@ -39,15 +39,15 @@ class Tallies {
     // Needs the GIL.
     Object result(const Names& names) const {
         Object list = new_list();
-        for (const Tally& t : tallies_)
-            append(list, make("Tally", Py_BuildValue("ONinnnnIIIIi", text(names[t.name]).get(), PyBool_FromLong(t.list),
+        for (const FeatureStats& t : stats_)
+            append(list, make("FeatureStats", Py_BuildValue("ONinnnnIIIIi", text(names[t.name]).get(), PyBool_FromLong(t.list),
                                                      t.kind, t.first, t.records, t.values, t.bytes, t.least, t.most,
                                                      t.least_steps, t.most_steps, t.contents)));
         return Object(Py_BuildValue("On", list.get(), sequences_));
     }
 
    private:
-    struct Tally {
+    struct FeatureStats {
         u32 name;
         bool list;
         Kind kind;
@@ -58,8 +58,8 @@ class Tallies {
 
     INLINE void count(size_t row, const Entry& entry, bool list, const Feature& f) {
         u32& slot = slots_[8 * size_t(entry.name) + 4 * list + f.kind];
-        if (!slot) tallies_.push_back({entry.name, list, f.kind, row}), slot = u32(tallies_.size());
-        Tally& t = tallies_[slot - 1];
+        if (!slot) stats_.push_back({entry.name, list, f.kind, row}), slot = u32(stats_.size());
+        FeatureStats& t = stats_[slot - 1];
         t.records += t.last != row, t.last = row, t.values += f.count, t.bytes += f.body.size();
         t.least = std::min(t.least, f.count), t.most = std::max(t.most, f.count);
         t.least_steps = std::min(t.least_steps, entry.steps), t.most_steps = std::max(t.most_steps, entry.steps);
@@ -67,7 +67,7 @@ class Tallies {
         for (u32 i = 0; f.kind == BYTES && i < f.count; i++) t.contents |= content_of(next_string(p));
     }
 
-    std::vector<Tally> tallies_;
+    std::vector<FeatureStats> stats_;
     std::vector<u32> slots_;  // A tally's index plus one, by name, section and kind.
     Py_ssize_t sequences_ = 0;
 };

@@ -1,5 +1,5 @@
 // What records are and what they hold, without keeping their values.
-#include "tallies.h"
+#include "feature_stats.h"
 
 namespace {
 
@@ -16,19 +16,19 @@ Object classify(Arguments& arguments) {
     return Object(PyTuple_Pack(2, to_view(types).get(), to_view(traits).get()));
 }
 
-Object survey(Arguments& arguments) {
+Object feature_stats(Arguments& arguments) {
     PyObject* object;
     int payload;
     arguments.parse("Oi", &object, &payload);
     Rows frames = arguments.rows(object);
     Parser record(frames, payload);
-    Tallies tallies;
+    StatsCollector collector;
     without_gil([&] {
-        for (size_t row = 0; row < frames.count; row++) tallies.add(record, row, record.read_features(row));
+        for (size_t row = 0; row < frames.count; row++) collector.add(record, row, record.read_features(row));
     });
-    return tallies.result(record.names);
+    return collector.result(record.names);
 }
 
 }  // namespace
 
-PyMethodDef survey_functions[] = {EXPORT(classify), EXPORT(survey), {}};
+PyMethodDef feature_stats_functions[] = {EXPORT(classify), EXPORT(feature_stats), {}};

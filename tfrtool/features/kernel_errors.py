@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tfrtool import kernel
-from tfrtool.errors import DataError, Place
-from tfrtool.kernel.values import KIND_NAMES, Payload, Refusal
+from tfrtool.errors import DataError, Location
+from tfrtool.kernel.values import KIND_NAMES, KernelError, Payload
 from tfrtool.records.chunk import Chunk
 
 _REASONS = {
@@ -24,35 +24,37 @@ _REASONS = {
 }
 
 
-def kind_clash(name: str, kind: int, earlier_kind: int, earlier: Place) -> str:
+def kind_clash(name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
     return (
         f"{name!r} is {KIND_NAMES[kind]} here but {KIND_NAMES[earlier_kind]} in record {earlier.record} of "
         f"{earlier.path}, and one column can't hold both; --drop it, or convert it with --map-feature"
     )
 
 
-def reason_for(refusal: Refusal, payload: Payload) -> str:
-    if refusal.reason == "not-example" and payload in (Payload.EXAMPLE, Payload.SEQUENCE):
+def reason_for(kernel_error: KernelError, payload: Payload) -> str:
+    if kernel_error.reason == "not-example" and payload in (Payload.EXAMPLE, Payload.SEQUENCE):
         return "does not parse as the --type that was asked for"
     message_type = "an Example (feature lists, say)" if payload == Payload.EXAMPLE else "its message type"
-    return _REASONS[refusal.reason].format(name=refusal.name, type=message_type)
+    return _REASONS[kernel_error.reason].format(name=kernel_error.name, type=message_type)
 
 
-def _error(chunk: Chunk, refusal: Refusal) -> DataError:
-    if refusal.reason == "kind-clash":
+def _error(chunk: Chunk, kernel_error: KernelError) -> DataError:
+    if kernel_error.reason == "kind-clash":
         kind, earlier_kind = (
-            kernel.decode(chunk.frames.slice(row, row + 1), chunk.payload, [refusal.name])[0].kind
-            for row in (refusal.row, refusal.other)
+            kernel.decode(chunk.frames.slice(row, row + 1), chunk.payload, [kernel_error.name])[0].kind
+            for row in (kernel_error.row, kernel_error.other)
         )
-        return chunk.error(refusal.row, kind_clash(refusal.name, kind, earlier_kind, chunk.place(refusal.other)))
+        return chunk.error(
+            kernel_error.row, kind_clash(kernel_error.name, kind, earlier_kind, chunk.location(kernel_error.other))
+        )
     # One stray payload among Examples is a bad record. A file of other messages is the wrong input.
-    stray = refusal.reason == "not-example" and chunk.payload not in (Payload.LIKELY_RAW, Payload.RAW)
-    return chunk.error(refusal.row, reason_for(refusal, chunk.payload), skippable=stray)
+    stray = kernel_error.reason == "not-example" and chunk.payload not in (Payload.LIKELY_RAW, Payload.RAW)
+    return chunk.error(kernel_error.row, reason_for(kernel_error, chunk.payload), skippable=stray)
 
 
 @contextmanager
-def refusals(chunk: Chunk) -> Iterator[None]:
+def kernel_errors(chunk: Chunk) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
-        raise _error(chunk, refusal) from None
+    except KernelError as kernel_error:
+        raise _error(chunk, kernel_error) from None
