@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.records import names
+from tfrtool.records.local import FileInfo, Storage
 from tfrtool.records.names import Shard
-from tfrtool.records.storage import FileInfo, Storage, file_info, is_url, storage_for
+from tfrtool.records.storage import file_info, is_url, storage_for
 from tfrtool.wording import counted, listed, redacted
 
 

@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from tfrtool.errors import UsageError
 from tfrtool.job.threads import in_order
+from tfrtool.records.local import FileInfo, Storage, is_hidden
 from tfrtool.records.remote_files import (
     FIRST_RANGE,
     PART_BYTES,
@@ -26,7 +27,6 @@ from tfrtool.records.remote_files import (
     cause_of,
     pool,
 )
-from tfrtool.records.storage import FileInfo, Storage, is_hidden
 
 T = TypeVar("T")
 R = TypeVar("R")
