@@ -1,4 +1,4 @@
-"""The generated pages are current, and every example in the help and the docs runs."""
+"""The generated pages are current, every example runs and prints what the docs show, and every link holds."""
 
 import os
 import re
@@ -6,15 +6,21 @@ import runpy
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import click
 import pytest
-from support import ROOT, TESTDATA, image
+from support import ROOT, TESTDATA, Workdir, image
 
 from tfrtool.cli.main import tfrtool as commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOPICS = sorted((ROOT / "tfrtool/cli/topics").glob("*.md"))
+
+FENCED_BLOCK = r"^```(?P<language>\w+)\n(?P<code>(?s:.*?))^```"
+# Topic pages are also printed in a terminal, so they indent a console block instead of fencing it.
+INDENTED_CONSOLE_BLOCK = r"(?P<indented>^    \$ .*\n(?:    .*\n)*)"
 
 
 @pytest.fixture
@@ -27,12 +33,63 @@ def work(work):
     return work
 
 
-def shell(work, *command):
+def run(work, *command):
+    """Run a program with tfrtool on its path. Return its exit code, and its standard output and error together."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        command, cwd=work.path, env=os.environ | {"PATH": path}, capture_output=True, stdin=subprocess.DEVNULL
-    )
-    assert done.returncode == 0, done.stderr.decode()
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, cwd=work.path, env=os.environ | {"PATH": path}, **streams)
+    return done.returncode, done.stdout.decode(errors="replace")
+
+
+def shell(work, *command):
+    code, output = run(work, *command)
+    assert code == 0, output
+
+
+def blocks(text):
+    """Yield the language and the content of each code block, in order."""
+    for block in re.finditer(f"{FENCED_BLOCK}|{INDENTED_CONSOLE_BLOCK}", text, re.MULTILINE):
+        if block["indented"]:
+            yield "console", textwrap.dedent(block["indented"])
+        else:
+            yield block["language"], block["code"]
+
+
+def is_shown(output, shown):
+    """Whether the output has exactly the lines shown, ignoring white space at the ends of lines and of the whole.
+
+    A line of `...` stands for one or more lines that are left out.
+    """
+    pattern = "\n".join("(?s:.+)" if line == "..." else re.escape(line) for line in shown.rstrip().splitlines())
+    return bool(re.fullmatch(pattern, "\n".join(line.rstrip() for line in output.rstrip().splitlines())))
+
+
+def check_console(work, block):
+    """Run each line that starts with `$ `, and compare what it prints with the lines below it.
+
+    A backslash continues a command on the next line. A command may fail only if `$ echo $?` comes next.
+    """
+    assert block.startswith("$ "), block
+    code, output = 0, ""
+    for entry in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+        command, shown = re.split(r"(?<!\\)\n", entry, maxsplit=1)
+        if command == "echo $?":
+            code, output = 0, str(code)
+        else:
+            assert code == 0, output
+            code, output = run(work, "bash", "-uo", "pipefail", "-c", command)
+        assert is_shown(output, shown), f"$ {command}\nprinted:\n{output}\nbut the docs show:\n{shown}"
+    assert code == 0, output
+
+
+def prose(page):
+    return re.sub(FENCED_BLOCK, "", page.read_text(), flags=re.MULTILINE)
+
+
+def anchors(page):
+    """The anchors that GitHub makes from the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def test_generated_pages_are_current():
@@ -49,15 +106,40 @@ def test_each_command_has_an_example_that_runs(work, name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_in_order_and_its_links_hold(work, page):
-    """Blocks marked `sh`, `python` and `make` run. One whose first line is a comment with a file's name is saved."""
-    text = page.read_text()
-    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+def test_a_pages_examples_run_in_order(work, page):
+    """Blocks marked `console`, `sh`, `python` and `make` run. One that starts with `# NAME.py` is saved instead."""
+    for language, code in blocks(page.read_text()):
         if name := re.match(r"# (\w+\.py)\n", code):
             work.put(name[1], code)
+        elif language == "console":
+            check_console(work, code)
         elif language == "sh" and not code.startswith(("make ", "pip ")):
             shell(work, "bash", "-euo", "pipefail", "-c", code)
         elif language in ("python", "make"):
             shell(work, *([sys.executable] if language == "python" else ["make", "-f"]), work.put("example", code))
-    for target in re.findall(r"\]\(([^)#:]+)[^)]*\)", text):
-        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize(
+    "block",
+    ["$ echo a\nb\n", "$ echo a\n", "$ echo a\n...\na\n", "$ false\n", "$ false\n$ true\n", "$ false\n$ echo $?\n0\n"],
+)
+def test_a_console_block_fails_on_other_output_or_a_hidden_failure(tmp_path, block):
+    with pytest.raises(AssertionError):
+        check_console(Workdir(tmp_path), block)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_to_files_and_headings_that_exist(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("topic", TOPICS, ids=lambda topic: topic.stem)
+def test_a_topic_fits_a_terminal_and_is_copied_into_one_guide(topic):
+    """The topic's examples run as part of that guide."""
+    text = topic.read_text()
+    assert max(map(len, text.splitlines())) <= 80
+    copy = f"<!-- topic: {topic.stem} -->\n{text}<!-- end of topic -->\n"
+    assert sum(page.read_text().count(copy) for page in PAGES) == 1, "run `make reference`"
