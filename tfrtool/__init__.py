@@ -8,7 +8,7 @@ from tfrtool.errors import DataError, DataWarning, Error, FileError, UsageError
 if TYPE_CHECKING:
     from tfrtool.dataset import Dataset
     from tfrtool.features.dense import Ragged
-    from tfrtool.features.spec import Feature
+    from tfrtool.features.feature import Feature
     from tfrtool.importing import from_binary, from_csv, from_images, from_json, from_lines, from_parquet
     from tfrtool.sources import from_arrays, from_iterable, range, read, zip
     from tfrtool.writer import Writer
@@ -21,7 +21,7 @@ __all__ = [
     "range", "read", "zip",
 ]  # fmt: skip
 
-_MODULES = {"Dataset": "dataset", "Feature": "features.spec", "Ragged": "features.dense", "Writer": "writer"}
+_MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}
 _MODULES |= dict.fromkeys(("from_arrays", "from_iterable", "range", "read", "zip"), "sources")
 
 

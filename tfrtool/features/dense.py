@@ -11,9 +11,9 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.errors import UsageError
 from tfrtool.features.coding import columns_of
+from tfrtool.features.feature import Feature
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.features.schema_stats import names_in
-from tfrtool.features.spec import Feature
 from tfrtool.kernel.values import KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import counted, nearest

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tfrtool.features.feature import Feature
 from tfrtool.features.schema_stats import Key, SchemaStats
-from tfrtool.features.spec import Feature
 from tfrtool.kernel.values import KIND_NAMES, NONE
 
 Range = tuple[int, int | None]

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tfrtool.errors import UsageError, file_errors
+from tfrtool.features.feature import kind_named
 from tfrtool.features.schema import Rule, Schema
-from tfrtool.features.spec import kind_named
 from tfrtool.records.inputs import Input
 from tfrtool.wording import choices
 

@@ -1,7 +1,7 @@
 """A schema as Python code for `tf.io`'s parsers."""
 
+from tfrtool.features.feature import Feature
 from tfrtool.features.schema import Schema
-from tfrtool.features.spec import Feature
 
 _DTYPES = {"int64": "tf.int64", "float": "tf.float32", "bytes": "tf.string"}
 
