@@ -1,4 +1,8 @@
-// The border with Python. Everything here needs the GIL.
+// Helpers for passing values between Python and C++. Everything here must be called with the GIL held.
+//
+// An exported function takes its inputs from an Arguments, which borrows Python's buffers for the length of the call.
+// The function writes its results to Bytes objects, usually inside without_gil(). Then to_view() or to_rows() passes
+// ownership of that memory to Python.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -9,10 +13,11 @@
 
 #include "buffers.h"
 
-// Thrown when a Python exception is already set.
+// Thrown after a Python API call has failed and set the Python exception.
 struct PythonError {};
 
-// An owned reference. Making one from null throws, so every API call is checked by wrapping it.
+// Owns one reference to a Python object. The constructor throws PythonError if given null, so wrapping the result of a
+// Python API call in an Object also checks that call for failure.
 class Object {
    public:
     Object() = default;
@@ -32,7 +37,10 @@ class Object {
 inline void check(int status) {
     if (status < 0) throw PythonError();
 }
+
+// Takes a new reference to an object, so the caller's own reference is unaffected.
 inline Object borrow(PyObject* object) { return Object(Py_XNewRef(object)); }
+
 inline Object attribute(PyObject* of, const char* name) { return Object(PyObject_GetAttrString(of, name)); }
 inline Object text(Span utf8) { return Object(PyUnicode_FromStringAndSize(utf8.data(), utf8.size())); }
 inline Object new_list() { return Object(PyList_New(0)); }
@@ -44,6 +52,7 @@ inline i64 integer(PyObject* number) {
     return value;
 }
 
+// Calls visit(item) for each item of a Python iterable. The item is borrowed, and valid only during that call.
 template <class Visit>
 void for_each(PyObject* iterable, Visit visit) {
     Object iterator(PyObject_GetIter(iterable));
@@ -51,7 +60,9 @@ void for_each(PyObject* iterable, Visit visit) {
     if (PyErr_Occurred()) throw PythonError();
 }
 
-// A call's arguments. Every span that it gives out stays valid until the call returns.
+// The arguments of one call from Python. Python owns the memory behind every Span, Ints and Rows returned here. This
+// object holds a buffer view or a reference for each of them, so they stay valid until it is destroyed, even while the
+// GIL is released.
 class Arguments {
    public:
     explicit Arguments(PyObject* tuple) : tuple_(tuple) {}
@@ -73,14 +84,17 @@ class Arguments {
     std::vector<Object> strings_;
 };
 
-// These take over the memory, without a copy.
+// These wrap a result as a memoryview or a Python Rows without copying. Ownership of the memory passes to the Python
+// object, and the Bytes is left empty.
 Object to_view(Bytes& bytes, const char* format = nullptr);
 Object to_rows(RowWriter& rows);
 Object to_rows(Bytes& data, size_t width);
 
-// Calls a class of tfrtool.kernel.values with a tuple of arguments.
+// Constructs the class `name` of tfrtool.kernel.values. Takes over the reference to the tuple of arguments.
 Object make(const char* name, PyObject* owned_arguments);
 
+// Runs work() with the GIL released, so work() must not touch Python objects. If work() throws, the exception is
+// rethrown once the GIL is held again.
 template <class Work>
 void without_gil(Work work) {
     std::exception_ptr failure;
@@ -94,7 +108,9 @@ void without_gil(Work work) {
     if (failure) std::rethrow_exception(failure);
 }
 
+// Runs an exported function, and converts any C++ exception to a Python exception.
 PyObject* call(Object (*function)(Arguments&), PyObject* tuple);
 
-// One line of a method table. The twin's function of the same name documents each.
+// Makes an entry of a method table. Each exported function is documented by the Python function of the same name in
+// tfrtool/kernel/reference/.
 #define EXPORT(name) {#name, [](PyObject*, PyObject* tuple) { return call(name, tuple); }, METH_VARARGS, nullptr}

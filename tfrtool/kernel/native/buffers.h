@@ -1,4 +1,5 @@
-// Memory that the kernel reads and writes. Nothing here needs the GIL.
+// The buffer types that the kernel reads and writes. Span, Ints and Rows borrow memory; Bytes and RowWriter own it.
+// Nothing here needs the GIL.
 #pragma once
 
 #include <algorithm>
@@ -37,9 +38,10 @@ using u32 = uint32_t;
 using u64 = uint64_t;
 using i64 = int64_t;
 
-// Bytes that someone else owns.
+// A view of bytes that another object owns.
 using Span = std::string_view;
 
+// load() and store() read and write a value at any alignment. The caller ensures that sizeof(T) bytes are there.
 template <class T>
 INLINE T load(const char* from) {
     T value;
@@ -53,7 +55,8 @@ INLINE char* store(char* to, T value) {
     return to + sizeof value;
 }
 
-// Most spans are a few bytes long, where two overlapping moves beat a call to memcpy.
+// Copies `from` to `to`, which must have room for it, and returns the end of the copy. Most spans are a few bytes long,
+// and for those two overlapping moves are faster than a call to memcpy. No move goes outside the span.
 INLINE char* copy(char* to, Span from) {
     const char* p = from.data();
     size_t n = from.size();
@@ -71,15 +74,17 @@ INLINE char* copy(char* to, Span from) {
 
 constexpr size_t HUGE_PAGE = 1 << 21;
 
-// Filling fresh memory, and reading it at random, is several times faster in large pages.
+// Asks Linux to back a block with huge pages, which makes filling it and reading it at random several times faster.
 inline void prefer_huge_pages([[maybe_unused]] char* block, [[maybe_unused]] size_t size) {
 #if defined(MADV_HUGEPAGE)
-    size_t before = reinterpret_cast<uintptr_t>(block) % 4096;  // It is only advice, so a failure is no matter.
+    // madvise() needs a page-aligned address. The call is only a hint, so its result is ignored.
+    size_t before = reinterpret_cast<uintptr_t>(block) % 4096;
     madvise(block - before, size + before, MADV_HUGEPAGE);
 #endif
 }
 
-// A growing output. It owns its memory until release() hands that to a Python object.
+// A growable output buffer. It owns its memory until release() returns the pointer, which the new owner must free().
+// Growing may move the memory, which invalidates all pointers and spans into it.
 class Bytes {
    public:
     Bytes() = default;
@@ -94,13 +99,16 @@ class Bytes {
     size_t size() const { return end_ - begin_; }
     Span from(size_t start) const { return {begin_ + start, size() - start}; }
 
-    // Returns the end, with at least n writable bytes after it. advance() takes in what was written.
+    // Makes room for n more bytes, and returns where to write them. The size does not change until the caller passes
+    // the end of what it wrote to advance().
     INLINE char* room(size_t n) {
         if (size_t(limit_ - end_) < n) grow(n);
         return end_;
     }
     void advance(char* end) { end_ = end; }
+    // Adds n uninitialised bytes, and returns their start.
     char* extend(size_t n) { return (end_ = room(n) + n) - n; }
+    // Truncates the buffer. `size` must not exceed the current size.
     void cut(size_t size) { end_ = begin_ + size; }
 
     INLINE void add(Span text) { end_ = copy(room(text.size()), text); }
@@ -121,25 +129,27 @@ class Bytes {
     char *begin_ = nullptr, *end_ = nullptr, *limit_ = nullptr;
 };
 
+// Checks a condition on the caller's input. A failure reaches Python as a ValueError.
 inline void require(bool holds, const char* what) {
     if (!holds) throw std::invalid_argument(what);
 }
 
-// A borrowed array of int64, at any alignment.
+// A borrowed array of int64, at any alignment. at() checks its index. With [], the caller must ensure i < size().
 struct Ints {
     Span bytes;
     size_t size() const { return bytes.size() / 8; }
-    i64 operator[](size_t i) const { return load<i64>(bytes.data() + 8 * i); }  // The caller bounds i.
+    i64 operator[](size_t i) const { return load<i64>(bytes.data() + 8 * i); }
     i64 at(size_t i) const { return require(i < size(), "index out of range"), (*this)[i]; }
 };
 
-// Borrowed byte strings: either `width` bytes each, or delimited by offsets.
+// A borrowed sequence of `count` byte strings in `data`. If `width` is not 0, each row has that many bytes, and `data`
+// holds at least count * width. Otherwise `offsets` has count + 1 entries, which mark the rows' boundaries.
 struct Rows {
     Span data;
     Ints offsets;
     size_t width = 0, count = 0;
 
-    // Checks the index and both offsets, so no input can make a reader leave `data`.
+    // Returns row i. The index and both offsets are checked, so the result lies inside `data` whatever Python passed.
     INLINE Span operator[](size_t i) const {
         require(i < count, "row out of range");
         if (width) return {data.data() + i * width, width};
@@ -147,12 +157,13 @@ struct Rows {
         require(start <= end && end <= data.size(), "offsets out of range");
         return {data.data() + start, size_t(end - start)};
     }
+    // The total size of the rows, for reserving output space. It never exceeds data.size(), even if offsets are wrong.
     size_t bytes() const {
         return width || !count ? data.size() : std::min<u64>(offsets[count] - offsets[0], data.size());
     }
 };
 
-// Byte strings being written: append to `data`, then call end_row().
+// Builds a sequence of byte strings, and owns their memory. For each row, append to `data` and then call end_row().
 struct RowWriter {
     Bytes data, offsets;
     RowWriter() { offsets.put<i64>(0); }
@@ -160,7 +171,8 @@ struct RowWriter {
     size_t count() const { return offsets.size() / 8 - 1; }
 };
 
-// A record that a function can't handle. Becomes tfrtool.kernel.KernelError, which lists the reasons.
+// Thrown for a record that a function can't handle. Python receives it as tfrtool.kernel.values.KernelError, whose
+// docstring describes the fields.
 struct KernelError {
     const char* reason;
     size_t row;

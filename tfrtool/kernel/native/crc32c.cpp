@@ -1,3 +1,4 @@
+// Computes CRC32C with the processor's CRC instruction where there is one, and with lookup tables otherwise.
 #include "crc32c.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
@@ -28,9 +29,10 @@ u32 (*crc_update)(u32, const char*, size_t);
 
 namespace {
 
-// Polynomials are reflected: bit 31 is the coefficient of x^0.
+// Polynomials are stored with their bits reversed: bit 31 is the coefficient of x^0.
 constexpr u32 POLYNOMIAL = 0x82f63b78, ONE = 1u << 31;
 
+// Multiplies two polynomials modulo the CRC polynomial.
 u32 multiply(u32 a, u32 b) {
     u32 product = 0;
     for (; a; a <<= 1) {
@@ -40,9 +42,10 @@ u32 multiply(u32 a, u32 b) {
     return product;
 }
 
-u32 powers[64];  // powers[k] is x^(8 * 2^k): what 2^k zero bytes do to the register.
+// powers[k] is x^(8 * 2^k). Multiplying a CRC state by it has the same effect as processing 2^k zero bytes.
+u32 powers[64];
 
-// crc_skip for one fixed count, as four look-ups.
+// Computes crc_skip() for one fixed count with four table lookups, one for each byte of the state.
 struct Skip {
     u32 table[4][256];
     void fill(u64 count) {
@@ -71,7 +74,9 @@ u32 by_table(u32 state, const char* p, size_t n) {
 constexpr size_t LONG_LANE = 1024, SHORT_LANE = 64;
 Skip skip_long, skip_short;
 
-// The instruction takes three cycles and can start every cycle, so three lanes run side by side.
+// Processes blocks of 3 * LANE bytes while that many remain, advancing `p` and reducing `n`. The CRC instruction takes
+// three cycles but a new one can start every cycle, so the thirds of a block are computed side by side and then
+// combined.
 template <size_t LANE>
 WITH_CRC INLINE u32 three_lanes(u32 state, const char*& p, size_t& n, const Skip& skip) {
     for (; n >= 3 * LANE; p += 3 * LANE, n -= 3 * LANE) {

@@ -1,17 +1,20 @@
-// CRC32C, and the frame that TFRecord builds with it.
+// The CRC32C checksum, and TFRecord's frame: an 8-byte length, the length's CRC, the payload, and the payload's CRC.
 #pragma once
 
 #include "buffers.h"
 
-// Feeds bytes to a bare CRC register: the caller does the inversions.
+// Updates a CRC state with `size` bytes, and returns the new state. The caller does the bit inversions that CRC32C
+// requires at the start and the end.
 extern u32 (*crc_update)(u32 state, const char* data, size_t size);
 
-// Fills the tables and sets crc_update. Returns the method's name.
+// Points crc_update at the hardware or the table implementation, fills the lookup tables, and returns the name of the
+// method. It must be called before any CRC is computed. TFRTOOL_CRC=table forces the table implementation.
 const char* choose_crc32c();
 
-// The register after `count` zero bytes, in time logarithmic in the count.
+// Returns the CRC state after `count` more zero bytes, in O(log count) time.
 u32 crc_skip(u32 state, u64 count);
 
+// TFRecord stores each CRC masked: rotated, and with a constant added.
 INLINE u32 mask(u32 crc) { return (crc >> 15 | crc << 17) + 0xa282ead8u; }
 INLINE u32 masked_crc_of(const char* data, size_t size) { return mask(~crc_update(~0u, data, size)); }
 
@@ -23,7 +26,8 @@ INLINE Span payload_of(Span frame) {
     return {frame.data() + HEADER, frame.size() - OVERHEAD};
 }
 
-// Appends a frame, whose `size` payload bytes `fill(char*)` writes.
+// Appends a frame with a payload of `size` bytes. fill(char*) must write exactly that many bytes, and must not grow
+// `out`.
 template <class Fill>
 INLINE void add_frame(RowWriter& out, size_t size, Fill fill) {
     if (size > MAX_RECORD) throw KernelError{"too-large", out.count()};

@@ -1,10 +1,10 @@
-// Records as CSV rows.
+// Formats records as lines of CSV.
 #include "binding.h"
 #include "text.h"
 
 namespace {
 
-// A feature that takes `width` cells, or with width 0 one cell holding a JSON array.
+// A feature to write. It takes `width` cells or, if `width` is 0, one cell that holds a JSON array.
 struct Field {
     u32 name;
     int list, width, base64;
@@ -26,6 +26,8 @@ bool is_plain_number(Span text) {
     return count && at == text.size();
 }
 
+// Whether a spreadsheet could run this text as a formula. Leading apostrophes are skipped, so that text which already
+// looks escaped gets one more and can be restored exactly.
 INLINE bool is_formula(Span text) {
     size_t at = 0;
     while (at < text.size() && text[at] == '\'') at++;
@@ -34,6 +36,8 @@ INLINE bool is_formula(Span text) {
     return (c == '=' || c == '+' || c == '-' || c == '@' || c == '\t' || c == '\r') && !is_plain_number(text);
 }
 
+// Appends CSV cells to `out`, which the caller owns. If `guard` is set, text that looks like a formula gets an
+// apostrophe in front, and `guarded` counts those cells.
 struct CellWriter {
     Bytes& out;
     char delimiter;
@@ -73,7 +77,8 @@ struct CellWriter {
         }
     }
 
-    // Turns the last delimiter into the line's end. A blank line would be no row to most readers.
+    // Ends the line that began at offset `start`, replacing its last delimiter with a newline. A blank line is written
+    // as "", because most CSV readers skip blank lines.
     void end_line(size_t start) {
         if (out.size() > start) out.cut(out.size() - 1);
         out.add(out.size() == start ? "\"\"\n" : "\n");

@@ -1,13 +1,14 @@
-// Features to columns, and to keys that sort as their values do.
+// Decodes records into columns of values, and into sort keys.
 #include "feature_stats.h"
 
 namespace {
 
+// A column being built; Column in values.py describes the fields. It owns its buffers until they pass to Python.
 struct Column {
     u32 name;
     bool list;
     Kind kind;
-    Bytes rows = {}, offsets = {}, values = {}, ends = {}, steps = {}, kinded = {};
+    Bytes rows = {}, offsets = {}, values = {}, ends = {}, steps = {}, step_has_kind = {};
     i64 value_count = 0;
 
     INLINE void add(const Feature& feature) {
@@ -18,29 +19,35 @@ struct Column {
         } else if (kind == INT64) {
             for (char *to = values.extend(8 * count), *end = to + 8 * count; to != end;) to = store(to, next_int(p));
         } else if (kind == BYTES) {
+            // The body holds the strings plus their tags and lengths, so its size is enough room for the strings.
             char *to = values.room(feature.body.size()), *start = values.data(), *end = ends.extend(8 * count);
             for (size_t i = 0; i < count; i++) to = copy(to, next_string(p)), end = store<i64>(end, to - start);
             values.advance(to);
         }
         offsets.put<i64>(value_count += count);
-        // There are more streams being written than the processor can follow by itself.
+        // Prefetch by hand, because more buffers are being written at once than the hardware prefetcher can track.
         for (Bytes* bytes : {&rows, &offsets, &values, &ends}) PREFETCH(bytes->data() + bytes->size() + 64);
     }
 };
 
 constexpr size_t ALL_NAMES = ~size_t(0);
 
-// Of the names that are numbered below `limit`. With `collector`, it counts all features too.
+// Decodes the features whose name IDs are below `limit`, and returns a Python list of Columns. If `collector` is not
+// null, it also gathers statistics on every feature.
 Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollector* collector) {
     std::deque<Column> columns;
     without_gil([&] {
+        // Eight slots for each name: four kinds, as a feature and as a feature list. The slots point into `columns`,
+        // which is a deque so that adding a column does not move the others.
         std::vector<Column*> slots;
         auto column_for = [&](u32 name, bool list, Kind kind) INLINE_LAMBDA -> Column& {
             Column*& slot = slots[8 * size_t(name) + 4 * list + kind];
             if (!slot) {
                 slot = &columns.emplace_back(Column{name, list, kind});
                 slot->offsets.put<i64>(0), slot->ends.put<i64>(0), slot->steps.put<i64>(0);
-                if (columns.size() <= 256)  // Most features are in most records. Past that many, they can't be.
+                // Most features occur in most records, so reserve room for every record. Data with more than 256
+                // columns is probably sparse, so later columns grow on demand.
+                if (columns.size() <= 256)
                     for (Bytes* bytes : {&slot->rows, &slot->offsets, &slot->values, kind == BYTES ? &slot->ends : &slot->rows})
                         bytes->room(8 * frames.count);
             }
@@ -66,9 +73,9 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
                     Column& column = column_for(entry.name, true, kind);
                     for (u32 i = 0; i < entry.steps; i++) {
                         bool matches = kind && steps[i].kind == kind;
-                        column.add(matches ? steps[i] : Feature()), column.kinded.put<u8>(matches);
+                        column.add(matches ? steps[i] : Feature()), column.step_has_kind.put<u8>(matches);
                     }
-                    column.rows.put<i64>(row), column.steps.put<i64>(column.kinded.size());
+                    column.rows.put<i64>(row), column.steps.put<i64>(column.step_has_kind.size());
                 }
             }
         }
@@ -79,7 +86,7 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
         append(result, make("Column", Py_BuildValue("OiOOOOOO", text(record.names[c.name]).get(), c.kind,
                                                     to_view(c.rows).get(), to_view(c.offsets).get(), to_view(c.values).get(),
                                                     view_if(c.kind == BYTES, c.ends).get(), view_if(c.list, c.steps).get(),
-                                                    view_if(c.list, c.kinded).get())));
+                                                    view_if(c.list, c.step_has_kind).get())));
     }
     return result;
 }
@@ -110,6 +117,8 @@ void add_big_endian(Bytes& key, u64 value, int bytes) {
     while (bytes--) key.put<u8>(u8(value >> 8 * bytes));
 }
 
+// Appends a feature's values in an encoding whose byte order is the order of the values. keys() in reference/decode.py
+// describes the format, which must never change.
 void add_to_key(Bytes& key, const Feature& feature) {
     const char* p = feature.body.data();
     for (u32 i = 0; i < feature.count; i++) {
@@ -139,26 +148,27 @@ Object keys(Arguments& arguments) {
     Parser record(frames, payload);
     u32 name = record.names.add(arguments.utf8(wanted));
     RowWriter out;
-    Py_ssize_t firsts[4] = {-1, -1, -1, -1};
+    Py_ssize_t first_rows[4] = {-1, -1, -1, -1};
     without_gil([&] {
         for (size_t row = 0; row < frames.count; row++) {
             record.read_features(row);
             size_t start = out.data.size();
             auto add = [&](const Feature& feature) {
-                if (feature.count && firsts[feature.kind] < 0) firsts[feature.kind] = row;
+                if (feature.count && first_rows[feature.kind] < 0) first_rows[feature.kind] = row;
                 add_to_key(out.data, feature);
             };
             if (const Entry* entry = record.find(name, false)) add(entry->feature);
             else if ((entry = record.find(name, true)))
                 for (u32 i = 0; i < entry->steps; i++) add(record.steps[entry->first + i]);
             bool missing = out.data.size() == start;
-            if (missing && firsts[NONE] < 0) firsts[NONE] = row;
+            if (missing && first_rows[NONE] < 0) first_rows[NONE] = row;
             out.data.put<u8>(missing ? 255 : 0);
             for (size_t at = start; descending && !missing && at < out.data.size(); at++) out.data.data()[at] ^= char(255);
             out.end_row();
         }
     });
-    return Object(Py_BuildValue("O[nnnn]", to_rows(out).get(), firsts[0], firsts[1], firsts[2], firsts[3]));
+    return Object(Py_BuildValue("O[nnnn]", to_rows(out).get(),
+                                first_rows[0], first_rows[1], first_rows[2], first_rows[3]));
 }
 
 }  // namespace

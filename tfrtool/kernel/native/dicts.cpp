@@ -1,4 +1,4 @@
-// Records to and from Python objects. These functions hold the GIL throughout.
+// Converts records to and from Python objects. These functions hold the GIL throughout.
 #include "binding.h"
 #include "record_writer.h"
 
@@ -53,11 +53,14 @@ Object to_dicts(Arguments& arguments) {
     return result;
 }
 
-class Builder {
+// Converts a Python dict to features, and stores them in a Parser for add_record() to write. The parser's arena owns
+// the encoded values until the parser reads its next record.
+class RecordBuilder {
    public:
-    Builder(Arguments& arguments, Parser& record) : arguments_(arguments), record_(record) {}
+    RecordBuilder(Arguments& arguments, Parser& record) : arguments_(arguments), record_(record) {}
 
-    // Turns the parser's record, whose kinds serve as hints, into the one that `item` describes.
+    // Replaces the parser's current record with the one that the dict `item` describes, and returns whether that is a
+    // SequenceExample. Where the values leave a feature's kind open, the replaced record's kind is used.
     bool build(PyObject* item, size_t row) {
         row_ = row, name_ = {};
         if (!PyDict_Check(item)) refuse("bad-record");
@@ -72,7 +75,7 @@ class Builder {
             features.push_back({feature(0, values_.size(), kind_of(hint)), name});
         });
         entries(sequence ? lists : nullptr, true, [&](u32 name, PyObject* value, Kind hint) {
-            Object items = plain(value, hint);
+            Object items = to_builtin(value, hint);
             if (!is_list(items.get())) refuse("bad-value");
             std::vector<size_t> ends;
             values_.clear();
@@ -96,10 +99,11 @@ class Builder {
 
     static bool is_list(PyObject* value) { return PyList_Check(value) || PyTuple_Check(value); }
 
+    // Calls visit(name ID, value, kind hint) for each item of `dict` whose value is not None.
     template <class Visit>
     void entries(PyObject* dict, bool list, Visit visit) {
         if (!dict) return;
-        // A copy, as tolist() runs code that could change the dict.
+        // Iterate over a copy, because a value's tolist() can run Python code that changes the dict.
         Object pairs(PyDict_Copy(dict));
         PyObject *key, *value;
         for (Py_ssize_t at = 0; PyDict_Next(pairs.get(), &at, &key, &value);) {
@@ -107,14 +111,15 @@ class Builder {
             if (!PyUnicode_Check(key) || !PyUnicode_AsUTF8AndSize(key, nullptr)) refuse("bad-name");
             name_ = arguments_.utf8(key);
             u32 name = record_.names.add(name_);
-            const Entry* before = record_.find(name, list);
-            if (!before) before = record_.find(name, !list);
-            if (value != Py_None) visit(name, value, before ? before->feature.kind : NONE);
+            const Entry* original = record_.find(name, list);
+            if (!original) original = record_.find(name, !list);
+            if (value != Py_None) visit(name, value, original ? original->feature.kind : NONE);
         }
     }
 
-    // NumPy's values, and others like them, as Python's own. An empty array still tells its kind.
-    Object plain(PyObject* value, Kind& hint) {
+    // Converts a NumPy value, or anything else with tolist(), to built-in Python types. If there is no hint yet, the
+    // dtype sets it, so that an empty array keeps its kind.
+    Object to_builtin(PyObject* value, Kind& hint) {
         if (is_list(value) || PyLong_Check(value) || PyFloat_Check(value) || PyBytes_Check(value) || PyUnicode_Check(value))
             return borrow(value);
         if (PyByteArray_Check(value)) return Object(PyBytes_FromObject(value));
@@ -128,11 +133,12 @@ class Builder {
 
     void flatten(PyObject* value, Kind& hint, int depth) {
         if (depth > 100) refuse("bad-value");
-        Object item = plain(value, hint);
+        Object item = to_builtin(value, hint);
         if (is_list(item.get())) for_each(item.get(), [&](PyObject* inner) { flatten(inner, hint, depth + 1); });
         else values_.push_back(std::move(item));
     }
 
+    // Chooses the kind for values_. The hint is used if there are no values, and a FLOAT hint makes integers floats.
     Kind kind_of(Kind hint) {
         size_t ints = 0, floats = 0, strings = 0;
         for (const Object& value : values_) {
@@ -145,6 +151,7 @@ class Builder {
         return strings ? BYTES : floats || (ints && hint == FLOAT) ? FLOAT : ints ? INT64 : hint;
     }
 
+    // Encodes values_[start] up to, but not including, values_[end] as one Feature.
     Feature feature(size_t start, size_t end, Kind kind) {
         body_.cut(0);
         for (size_t i = start; i < end; i++) {
@@ -177,7 +184,7 @@ Object from_dicts(Arguments& arguments) {
     arguments.parse("OOi", &items, &object, &payload);
     Rows hints = arguments.rows(object);
     Parser record(hints, payload);
-    Builder builder(arguments, record);
+    RecordBuilder builder(arguments, record);
     RowWriter out;
     for_each(items, [&](PyObject* item) {
         size_t row = out.count();

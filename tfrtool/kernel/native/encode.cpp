@@ -1,4 +1,4 @@
-// Records made from other records and from columns.
+// Writes new records from existing records and from columns of values.
 #include "binding.h"
 #include "record_writer.h"
 
@@ -6,15 +6,16 @@ namespace {
 
 constexpr u32 DROPPED = ~0u;
 
-// Notes which names the records hold, as the table also has those that the caller gave.
-struct Seen {
+// Tracks which feature names occur in the records. The parser's name table can't tell, because it also holds the names
+// that the caller passed in.
+struct SeenNames {
     std::vector<char> flags;
     void note(const Parser& record) {
         flags.resize(record.names.size());
         for (const Entry& entry : record.features) flags[entry.name] = true;
         for (const Entry& entry : record.lists) flags[entry.name] = true;
     }
-    Object with(RowWriter& out, const Parser& record) const {
+    Object frames_and_names(RowWriter& out, const Parser& record) const {
         Object names = new_list();
         for (u32 name = 0; name < flags.size(); name++)
             if (flags[name]) append(names, text(record.names[name]));
@@ -22,13 +23,14 @@ struct Seen {
     }
 };
 
-// A caller's Column. Nothing in it is trusted: every index is checked where it is used.
+// A Column passed in from Python. Its buffers are borrowed through Arguments. Their contents are not trusted, so every
+// index is checked where it is used.
 struct Column {
     u32 name;
     Kind kind;
     bool list;
     Ints rows, offsets, steps;
-    Span values, kinded;
+    Span values, step_has_kind;
     Rows strings;
     size_t next = 0;
 
@@ -40,24 +42,27 @@ struct Column {
         name = names.add(arguments.utf8(attribute(object, "name").get()));
         kind = Kind(integer(attribute(object, "kind").get()) & 3);
         rows = {buffer("rows")}, offsets = {buffer("offsets")}, steps = {buffer("steps")};
-        values = buffer("values"), kinded = buffer("step_has_kind"), list = steps.size();
+        values = buffer("values"), step_has_kind = buffer("step_has_kind"), list = steps.size();
         Ints ends{buffer("ends")};
         if (kind == BYTES) strings = {values, ends, 0, ends.size() ? ends.size() - 1 : 0};
     }
 
-    // Growing the output by steps would copy it. Integers are taken to be small, and `values` may be shared.
+    // Estimates how many bytes this column adds to the output, so that the output need not be copied as it grows.
+    // Integers are assumed to encode in two bytes. The values' share is capped, because `values` may be a larger buffer
+    // of which this column uses only a part.
     size_t expected_bytes(const Names& names) const {
         size_t body = std::min(values.size() / (kind == INT64 ? 4 : 1), size_t(1) << 24);
         return body + rows.size() * (names[name].size() + 10);
     }
 
-    // Appends the list's body to `bodies`. The span holds only its size, as `bodies` may yet move.
+    // Encodes the values of item i (a record or a step), and appends them to `bodies`. Only the size of the returned
+    // body is valid, because `bodies` may still move. ColumnFeeder::feed() sets the pointer afterwards.
     INLINE Feature feature(size_t i, Bytes& bodies) const {
         u64 start = offsets.at(i), end = offsets.at(i + 1);
-        if (!kind || (!kinded.empty() && !kinded.at(i))) return {};
+        if (!kind || (!step_has_kind.empty() && !step_has_kind.at(i))) return {};
         size_t limit = kind == BYTES ? strings.count : values.size() / (kind == FLOAT ? 4 : 8), before = bodies.size();
         require(start <= end && end <= limit, "offsets out of range");
-        // There are more streams being read than the processor can follow by itself.
+        // Prefetch by hand, because more buffers are being read at once than the hardware prefetcher can track.
         PREFETCH(rows.bytes.data() + 8 * next + 64), PREFETCH(offsets.bytes.data() + 8 * i + 64);
         if (kind == BYTES && start < end)
             PREFETCH(strings.offsets.bytes.data() + 8 * start + 64), PREFETCH(strings[start].data() + 64);
@@ -69,13 +74,15 @@ struct Column {
     }
 };
 
-// Adds each column's values for one row to the record. Columns wait in a list for the row that they
-// hold next, so that sparse ones cost nothing elsewhere.
+// Adds the columns' values to records, one row at a time. Each row has a linked list of the columns whose next value
+// belongs to that row, so a sparse column costs nothing in the rows that it skips. heads_[row] is the first column in a
+// row's list, links_[column] is the next, and -1 ends the list.
 class ColumnFeeder {
    public:
     ColumnFeeder(std::vector<Column>& columns, size_t count) : columns_(columns), heads_(count, -1), links_(columns.size()) {
         for (size_t c = 0; c < columns.size(); c++) queue(c, 0);
     }
+    // Adds this row's features to `record`. Their bodies point into bodies_, and are valid until the next call.
     void feed(size_t row, Parser& record) {
         size_t first_feature = record.features.size(), first_step = record.steps.size();
         bodies_[0].cut(0), bodies_[1].cut(0);
@@ -100,11 +107,12 @@ class ColumnFeeder {
     }
 
    private:
+    // Puts column c on the list of the next row that it has a value for.
     INLINE void queue(size_t c, size_t earliest) {
         const Column& column = columns_[c];
         if (column.next == column.rows.size()) return;
         u64 row = column.rows[column.next];
-        require(row >= earliest && row < heads_.size(), "a column's rows must rise and stay in range");
+        require(row >= earliest && row < heads_.size(), "a column's rows must be in ascending order and in range");
         links_[c] = std::exchange(heads_[row], c);
     }
     std::vector<Column>& columns_;
@@ -119,17 +127,19 @@ Object encode(Arguments& arguments) {
     Rows frames = arguments.rows(object);
     Parser record(frames, payload);
     for_each(renames, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
-    std::vector<u32> targets;  // By name, for the names just numbered.
+    // The new name ID for each old one. The keys of `renames` were added first, so their IDs count up from 0.
+    std::vector<u32> targets;
     for_each(Object(PyDict_Values(renames)).get(), [&](PyObject* name) {
         targets.push_back(name == Py_None ? DROPPED : record.names.add(arguments.utf8(name)));
     });
     std::vector<Column> columns;
     for_each(added, [&](PyObject* column) { columns.emplace_back(arguments, column, record.names); });
     RowWriter out;
-    Seen seen;
+    SeenNames seen;
     without_gil([&] {
         ColumnFeeder feeder(columns, frames.count);
-        std::vector<size_t> used;  // By name and section: the row that last had it, plus one.
+        // Detects duplicate names. For each name, as a feature and as a feature list: the last row that had it, plus 1.
+        std::vector<size_t> used;
         size_t expected = keep_rest ? frames.bytes() + frames.bytes() / 8 : 0;
         for (const Column& column : columns) expected += column.expected_bytes(record.names);
         out.data.room(expected);
@@ -153,7 +163,7 @@ Object encode(Arguments& arguments) {
             add_record(out, record, sequence || !record.lists.empty());
         }
     });
-    return seen.with(out, record);
+    return seen.frames_and_names(out, record);
 }
 
 Object canonical(Arguments& arguments) {
@@ -173,7 +183,8 @@ Object canonical(Arguments& arguments) {
     return to_rows(out);
 }
 
-// One feature of one record of a group.
+// One feature of one record in a group. `slot` is the merged feature that it goes into, and `step` is the record's
+// position in the group.
 struct Member {
     Feature feature;
     u32 slot, step;
@@ -189,20 +200,21 @@ Object stack(Arguments& arguments) {
     for_each(context_names, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
     size_t context_limit = record.names.size();
     RowWriter out;
-    Seen seen;
+    SeenNames seen;
     without_gil([&] {
-        struct Use {
-            size_t group = ~size_t(0), kinded_row = 0;
+        struct NameInGroup {
+            size_t group = ~size_t(0), row_with_kind = 0;
             u32 slot = 0;
         };
-        std::vector<Use> uses;
+        std::vector<NameInGroup> uses;
         std::vector<Member> members;
         std::vector<Entry> context, joined;
         Bytes body;
+        // A group's features are all needed at once, so the arena is cleared for each group and not for each record.
         record.keep_arena = true;
         for (size_t group = 0; group + 1 < groups.size(); group++) {
             size_t start = groups[group], end = groups[group + 1];
-            require(start <= end, "groups must rise");
+            require(start <= end, "group offsets must be in ascending order");
             record.arena.clear(), members.clear(), context.clear(), joined.clear();
             for (size_t row = start; row < end; row++) {
                 if (record.read_whole(row, lossy) && !record.lists.empty()) throw KernelError{"nested", row};
@@ -212,12 +224,13 @@ Object stack(Arguments& arguments) {
                         if (row == start) context.push_back(entry);
                         continue;
                     }
-                    Use& use = uses[entry.name];
+                    NameInGroup& use = uses[entry.name];
                     if (use.group != group) use = {group, 0, u32(joined.size())}, joined.push_back({{}, entry.name});
                     Kind &kind = joined[use.slot].feature.kind, found = entry.feature.kind;
-                    if (found && !kind) kind = found, use.kinded_row = row;
+                    if (found && !kind) kind = found, use.row_with_kind = row;
                     if (found && found != kind)
-                        throw KernelError{"kind-clash", row, std::string(record.names[entry.name]), i64(use.kinded_row)};
+                        throw KernelError{"kind-clash", row, std::string(record.names[entry.name]),
+                                          i64(use.row_with_kind)};
                     members.push_back({entry.feature, use.slot, u32(row - start)});
                 }
             }
@@ -239,20 +252,20 @@ Object stack(Arguments& arguments) {
             }
             try {
                 add_record(out, record, !flat);
-            } catch (KernelError& refusal) {
-                refusal.row = start;
+            } catch (KernelError& error) {
+                error.row = start;
                 throw;
             }
         }
     });
-    return seen.with(out, record);
+    return seen.frames_and_names(out, record);
 }
 
 Object unstack(Arguments& arguments) {
     PyObject* object;
     int payload, lossy;
-    Py_ssize_t first_step, enough;
-    arguments.parse("Oinnp", &object, &payload, &first_step, &enough, &lossy);
+    Py_ssize_t first_step, byte_limit;
+    arguments.parse("Oinnp", &object, &payload, &first_step, &byte_limit, &lossy);
     Rows frames = arguments.rows(object);
     RowWriter out;
     Bytes parents, steps;
@@ -267,13 +280,13 @@ Object unstack(Arguments& arguments) {
                 count = std::max(count, list.steps);
             }
             context = record.features, lists = record.lists, record.lists.clear();
-            for (u32 step = row ? 0 : u32(first_step); enough && step < count; step++) {
+            for (u32 step = row ? 0 : u32(first_step); byte_limit && step < count; step++) {
                 record.features = context;
                 for (const Entry& list : lists)
                     if (step < list.steps && record.steps[list.first + step].kind)
                         record.features.push_back({record.steps[list.first + step], list.name});
                 add_record(out, record, false), parents.put<i64>(row), steps.put<i64>(step);
-                if (out.data.size() >= size_t(enough)) return;
+                if (out.data.size() >= size_t(byte_limit)) return;
             }
         }
     });

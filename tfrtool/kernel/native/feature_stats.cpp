@@ -1,4 +1,4 @@
-// What records are and what they hold, without keeping their values.
+// Detects the message types of records, and gathers statistics on their features without keeping the values.
 #include "feature_stats.h"
 
 namespace {

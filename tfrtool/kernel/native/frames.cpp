@@ -1,4 +1,4 @@
-// Finding, checking and making frames.
+// Finds, checks and builds frames. A frame is a record's payload with its length header and CRCs.
 #include "binding.h"
 #include "crc32c.h"
 
@@ -8,8 +8,8 @@
 
 namespace {
 
-// The caller guarantees HEADER readable bytes.
-INLINE bool sound_header(const char* p) {
+// Whether a frame's length is within the limit and matches its CRC. `p` must have HEADER readable bytes.
+INLINE bool is_valid_header(const char* p) {
     return load<u64>(p) <= MAX_RECORD && masked_crc_of(p, 8) == load<u32>(p + 8);
 }
 
@@ -25,7 +25,8 @@ Object allocate(Arguments& arguments) {
 Object keep_freed_memory(Arguments&) {
 #if defined(__GLIBC__)
     mallopt(M_MMAP_THRESHOLD, 3 * HUGE_PAGE), mallopt(M_TRIM_THRESHOLD, 12 * HUGE_PAGE);
-    mallopt(M_ARENA_MAX, 1);  // Or what one file's thread has freed is of no use to the next one's.
+    // Use one heap for all threads, so that memory freed by one file's reader thread can be reused by the next.
+    mallopt(M_ARENA_MAX, 1);
 #endif
     return borrow(Py_None);
 }
@@ -45,11 +46,13 @@ Object scan(Arguments& arguments) {
     Bytes offsets;
     without_gil([&] {
         offsets.put<i64>(0);
-        u64 known_length = 0;  // Neighbours often have one length, and then one length CRC.
+        // Neighbouring records often have the same length, so remember the last length and its CRC.
+        u64 known_length = 0;
         u32 known_crc = masked_crc_of("\0\0\0\0\0\0\0", 8);
         for (size_t at = 0; data.size() - at >= OVERHEAD;) {
             const char* p = data.data() + at;
             u64 length = load<u64>(p);
+            // The loop condition makes the header readable, and this check does the same for the payload and its CRC.
             if (length > std::min<u64>(data.size() - at - OVERHEAD, MAX_RECORD)) break;
             if (length != known_length) known_length = length, known_crc = masked_crc_of(p, 8);
             if (known_crc != load<u32>(p + 8)) break;
@@ -60,8 +63,10 @@ Object scan(Arguments& arguments) {
     return to_view(offsets, "q");
 }
 
-// The CRC of any range in near-constant time. Damaged data may hold a sound header every twelve
-// bytes, each claiming megabytes; checking each of those directly would take quadratic time.
+// Computes the masked CRC of any range of a borrowed buffer in nearly constant time, from CRC states saved every STEP
+// bytes. Damaged data can hold a valid header every twelve bytes, each claiming a payload of megabytes, and checking
+// each of those directly would take quadratic time. Ranges are checked directly until their sizes add up to the
+// buffer's size. The caller must keep each range inside the buffer.
 class RangeCrc {
    public:
     explicit RangeCrc(Span data) : data_(data) {}
@@ -75,14 +80,16 @@ class RangeCrc {
 
    private:
     static constexpr size_t STEP = 512;
+    // The CRC state after the first `end` bytes, starting from a state of 0.
     u32 prefix(size_t end) {
-        while (marks_.size() <= end / STEP)
-            marks_.push_back(crc_update(marks_.back(), data_.data() + (marks_.size() - 1) * STEP, STEP));
-        return crc_update(marks_[end / STEP], data_.data() + end - end % STEP, end % STEP);
+        while (checkpoints_.size() <= end / STEP)
+            checkpoints_.push_back(
+                crc_update(checkpoints_.back(), data_.data() + (checkpoints_.size() - 1) * STEP, STEP));
+        return crc_update(checkpoints_[end / STEP], data_.data() + end - end % STEP, end % STEP);
     }
     Span data_;
     size_t direct_budget_ = data_.size();
-    std::vector<u32> marks_{0};
+    std::vector<u32> checkpoints_{0};
 };
 
 enum Verdict { GOOD, BAD, LOST };
@@ -108,8 +115,10 @@ Object salvage(Arguments& arguments) {
         while (size_t left = data.size() - at) {
             const char* p = data.data() + at;
             if (left < HEADER && !final) break;
-            if (left < HEADER || !sound_header(p)) {
-                // Four starts at a time are ruled out: the upper half of a length is zero, and no header is all zeros.
+            if (left < HEADER || !is_valid_header(p)) {
+                // Skip four positions at a time where none can start a header. If p[lost + 7] is not zero, each of the
+                // four would have a length of 2^32 or more. If the next 16 bytes are zero, each would be all zeros,
+                // which fails the CRC. The loop's first test keeps those 16 bytes inside the data.
                 size_t lost = 1;
                 while (lost + 4 + HEADER <= left && (p[lost + 7] || !(load<u64>(p + lost) | load<u64>(p + lost + 8))))
                     lost += 4;
@@ -119,7 +128,7 @@ Object salvage(Arguments& arguments) {
             size_t length = load<u64>(p), size = length + OVERHEAD;
             if (size <= left && (!verify || crc.masked(at + HEADER, length) == load<u32>(p + size - 4))) take(GOOD, size);
             else if (size + HEADER > left && !final) break;
-            else if (size == left || (size + HEADER <= left && sound_header(p + size))) take(BAD, size);
+            else if (size == left || (size + HEADER <= left && is_valid_header(p + size))) take(BAD, size);
             else take(LOST, 1);
         }
     });
@@ -128,13 +137,13 @@ Object salvage(Arguments& arguments) {
     return result;
 }
 
-// Runs the difference between the stored and the computed CRC backwards through the register. Where one
-// bit of the data was flipped, the difference shrinks to that bit.
+// Finds a single flipped bit by running the CRC computation backwards on the difference between the stored and the
+// computed CRC. If one data bit was flipped, the difference becomes 1 at that bit's position.
 Object find_flip(Arguments& arguments) {
     PyObject* buffer;
     arguments.parse("O", &buffer);
     Span checked = arguments.bytes(buffer);
-    require(checked.size() >= 4, "there is no CRC");
+    require(checked.size() >= 4, "the data is too short to end in a 4-byte CRC");
     size_t size = checked.size() - 4;
     i64 found = -1;
     without_gil([&] {

@@ -1,4 +1,4 @@
-// Records as JSON Lines.
+// Formats records as JSON Lines.
 #include "binding.h"
 #include "text.h"
 
@@ -6,6 +6,7 @@ namespace {
 
 enum Style { PLAIN, UNWRAPPED, PROTO };
 
+// Appends the parser's current record to `out` as JSON. The caller owns both the parser and `out`.
 class JsonWriter {
    public:
     JsonWriter(Parser& record, Bytes& out, int style) : record_(record), out_(out), style_(style) {}
@@ -56,6 +57,7 @@ class JsonWriter {
         out_.add(style_ == PROTO ? "]}" : "]");
     }
 
+    // Writes the record's features, or its feature lists if LIST, as a JSON object sorted by name.
     template <bool LIST>
     void section() {
         std::vector<Entry>& entries = LIST ? record_.lists : record_.features;
@@ -74,14 +76,14 @@ class JsonWriter {
             }
             LIST ? list(entry) : feature(entry.feature);
         }
-        out_.data()[start] = '{';  // In place of the first comma.
+        out_.data()[start] = '{';  // Every key starts with a comma. Replace the first one with the opening brace.
         out_.put('}');
     }
 
     Parser& record_;
     Bytes& out_;
     int style_;
-    std::vector<std::string> keys_;  // By name: a comma, the quoted name and a colon.
+    std::vector<std::string> keys_;  // The text ,"name": for each name ID, so that a name is escaped only once.
 };
 
 Object to_json(Arguments& arguments) {

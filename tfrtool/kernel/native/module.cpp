@@ -1,4 +1,4 @@
-// The extension module: its table of functions, and the conversions that binding.h declares.
+// Defines the Python extension module, and implements the conversions that binding.h declares.
 #include "binding.h"
 #include "crc32c.h"
 
@@ -10,7 +10,8 @@ namespace {
 PyObject* values_module;
 PyObject* block_type;
 
-// Owns memory from malloc and lends it through the buffer protocol.
+// A Python object that owns a block of malloc'd memory, and exposes it through the buffer protocol. The memory is freed
+// when the last view of it is released.
 struct Block {
     PyObject_HEAD
     char* data;
@@ -69,7 +70,7 @@ Rows Arguments::rows(PyObject* object) {
 }
 
 Object to_view(Bytes& bytes, const char* format) {
-    if (!bytes.data()) bytes.room(1);  // A buffer's address may not be null.
+    if (!bytes.data()) bytes.room(1);  // Even an empty Python buffer needs a non-null address.
     Object owner(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(block_type), 0));
     Block* block = reinterpret_cast<Block*>(owner.get());
     block->size = bytes.size();

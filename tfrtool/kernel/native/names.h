@@ -1,4 +1,5 @@
-// A table that numbers byte strings in the order first seen. It borrows their bytes.
+// A hash table that gives each distinct byte string an ID, counting from 0 in order of first appearance. The table does
+// not copy the strings, so their memory must stay valid for as long as the table is used.
 #pragma once
 
 #include "buffers.h"
@@ -8,6 +9,7 @@ class Names {
     size_t size() const { return keys_.size(); }
     Span operator[](u32 id) const { return keys_[id].text; }
 
+    // Returns the ID of `text`, adding it if it is new. At most a quarter of the slots are used, so the search ends.
     INLINE u32 add(Span text) {
         Key key = key_of(text);
         for (size_t slot = hash(key) >> shift_;; slot = (slot + 1) & (slots_.size() - 1)) {
@@ -20,7 +22,8 @@ class Names {
     }
 
    private:
-    // With the size, head and tail determine a text of up to 16 bytes.
+    // A string with its first and last bytes (up to eight of each) as integers. Two strings of up to 16 bytes are equal
+    // if their sizes, heads and tails are equal, so short names are compared without reading their memory.
     struct Key {
         Span text;
         u64 head, tail;
@@ -55,6 +58,6 @@ class Names {
     }
 
     std::vector<Key> keys_;
-    std::vector<u32> slots_ = std::vector<u32>(2048);  // An id plus one, or 0 for free.
+    std::vector<u32> slots_ = std::vector<u32>(2048);  // Each holds an ID plus one, or 0 if it is free.
     int shift_ = 64 - 11;
 };

@@ -1,4 +1,8 @@
-// The one writer of Example and SequenceExample: keys sorted, key before value, one packed run.
+// Serialises Examples and SequenceExamples. Every record that the C++ kernel encodes is written here, in one form:
+// features sorted by name, each name before its value, and each list of numbers as a single packed field.
+//
+// The write_ functions do no bounds checks. add_record() first computes the exact size with the _size functions and
+// reserves it, so the two sets of functions must agree.
 #pragma once
 
 #include "wire.h"
@@ -16,7 +20,8 @@ INLINE char* write_feature(char* to, const Feature& f) {
     return copy(to, f.body);
 }
 
-// The size of an entry's body where that is under 128, so that each of its lengths is one byte. Else 0.
+// Returns the size of a feature's map entry, without the entry's own tag and length, if write_short_entry() can write
+// it. That needs at least one value and a size under 128, so that every length takes one byte. Otherwise returns 0.
 INLINE size_t short_size(Span name, const Feature& f) {
     size_t size = name.size() + f.body.size() + (f.kind == BYTES ? 6 : 8);
     return f.count && size < 128 ? size : 0;
@@ -70,7 +75,8 @@ INLINE char* write_section(char* to, const Parser& record, const std::vector<Ent
 
 }  // namespace record_writer
 
-// Appends a frame holding the parser's features, and its lists if `sequence`.
+// Appends a frame that holds the parser's current features, and its feature lists too if `sequence` is true. This sorts
+// the parser's entries, so find() can't be used afterwards.
 inline void add_record(RowWriter& out, Parser& record, bool sequence) {
     using namespace record_writer;
     record.sort(record.features), record.sort(record.lists);

@@ -1,4 +1,4 @@
-// Picking, ordering and dealing out byte strings, whatever they hold.
+// Selects, sorts, groups and hashes byte strings (rows) without parsing them.
 #include "binding.h"
 #include "names.h"
 
@@ -10,9 +10,10 @@ std::vector<Rows> parts_of(Arguments& arguments, PyObject* list) {
     return parts;
 }
 
-// An index holds the part in its upper half and the row in its lower.
+// Returns the row at `index`, which is part << 32 | row. Both the part and the row are bounds-checked.
 INLINE Span row_at(const std::vector<Rows>& parts, u64 index) { return parts.at(index >> 32)[u32(index)]; }
 
+// Returns the fixed row width that all parts have, or 0 if they have none in common.
 size_t shared_width(const std::vector<Rows>& parts) {
     for (const Rows& part : parts)
         if (part.width != parts[0].width) return 0;
@@ -27,7 +28,8 @@ Object gather(Arguments& arguments) {
     size_t width = shared_width(parts), count = indexes.size();
     RowWriter out;
     without_gil([&] {
-        // Two passes, so that the cache misses of each overlap and the output is allocated once.
+        // Locate all the rows first and copy them second. The output is then allocated only once, and each pass can
+        // prefetch 16 rows ahead.
         std::vector<Span> spans(count);
         size_t total = 0;
         for (size_t i = 0; i < count; i++) {
@@ -57,11 +59,13 @@ Object all_indexes(Arguments& arguments) {
     return to_view(out, "q");
 }
 
+// A row being sorted: eight bytes of its key as a big-endian number, and its index.
 struct Item {
     u64 prefix, index;
 };
 
-// A radix sort on the range that the prefixes span, down to groups small enough to compare.
+// Sorts `items` with a radix sort over the range of their prefixes, switching to comparisons for small groups and for
+// equal prefixes. `spare` is scratch space for `count` items.
 template <class Less>
 void sort_items(Item* items, Item* spare, size_t count, Less less) {
     u64 low = ~u64(0), high = 0;
@@ -80,17 +84,19 @@ void sort_items(Item* items, Item* spare, size_t count, Less less) {
     for (size_t i = 0; i < count; i++) spare[ends[(items[i].prefix - low) >> shift]++] = items[i];
     for (size_t b = 0, start = 0; b < buckets; start = ends[b++])
         if (ends[b] - start > 8) sort_items(spare + start, items + start, ends[b] - start, less);
-    for (size_t i = 0; i < count; i++) {  // An insertion sort, in which nothing moves further than eight places.
+    // Copy back with an insertion sort. Only buckets of up to eight items are still unsorted, so no item moves far.
+    for (size_t i = 0; i < count; i++) {
         size_t at = i;
         for (; at && less(spare[i], items[at - 1]); at--) items[at] = items[at - 1];
         items[at] = spare[i];
     }
 }
 
+// Returns the first eight bytes of a key as a big-endian number. A shorter key is padded with zeros.
 INLINE u64 big_endian_prefix(Span key) {
     char padded[8] = {};
     u64 x = load<u64>(key.size() >= 8 ? key.data() : (copy(padded, key), padded));
-    x = x << 32 | x >> 32;  // Compilers know these three steps as one instruction.
+    x = x << 32 | x >> 32;  // Compilers turn these three lines into one byte-swap instruction.
     x = (x & 0x0000ffff0000ffff) << 16 | (x >> 16 & 0x0000ffff0000ffff);
     return (x & 0x00ff00ff00ff00ff) << 8 | (x >> 8 & 0x00ff00ff00ff00ff);
 }
@@ -102,7 +108,8 @@ Object sort(Arguments& arguments) {
     Bytes order;
     without_gil([&] {
         size_t count = 0, width = shared_width(parts);
-        Span common;  // What every key starts with tells nothing, so prefixes are taken after it.
+        // The bytes that all keys start with. They can't affect the order, so each Item's prefix is taken after them.
+        Span common;
         for (const Rows& part : parts) {
             if (!count && part.count) common = part[0];
             count += part.count;
@@ -185,18 +192,19 @@ Object rebase(Arguments& arguments) {
 
 Object origins(Arguments& arguments) {
     PyObject* object;
-    unsigned long long place, shift;
-    arguments.parse("OKK", &object, &place, &shift);
+    unsigned long long first_record_id, shift;
+    arguments.parse("OKK", &object, &first_record_id, &shift);
     Ints offsets = arguments.ints(object);
     Bytes out;
     without_gil([&] {
         out.room(24 * offsets.size());
         for (size_t i = 0; i + 1 < offsets.size(); i++)
-            out.put<u64>(place + i), out.put<u64>(place + i), out.put<u64>(offsets[i] + shift);
+            out.put<u64>(first_record_id + i), out.put<u64>(first_record_id + i), out.put<u64>(offsets[i] + shift);
     });
     return to_rows(out, 24);
 }
 
+// The finalizer of the SplitMix64 generator. Seeded orders depend on it, so it must never change.
 INLINE u64 mix(u64 x) {
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
     x = (x ^ x >> 27) * 0x94d049bb133111eb;
@@ -208,7 +216,7 @@ Object scramble(Arguments& arguments) {
     unsigned long long salt;
     arguments.parse("OK", &object, &salt);
     Rows rows = arguments.rows(object);
-    require(rows.width >= 8, "rows are too narrow");
+    require(rows.width >= 8, "rows must have a fixed width of at least 8 bytes");
     Bytes out;
     without_gil([&] {
         out.room(8 * rows.count);

@@ -1,4 +1,5 @@
-// Values as text, for JSON and CSV alike.
+// Formats feature values as text, for both JSON and CSV. Functions that write through a pointer first call room() or
+// extend() with the most bytes that they can write.
 #pragma once
 
 #include <charconv>
@@ -11,21 +12,23 @@ INLINE void add_decimal(Bytes& out, i64 value) {
     out.advance(std::to_chars(to, to + 20, value).ptr);
 }
 
-// The digits of a number below 100,000,000, with leading zeros: halves, quarters and eighths side by side.
+// Returns the eight ASCII digits of a number below 100,000,000, with leading zeros, packed in a u64. The number is
+// split into groups of four, two and then one digit, with all groups computed at once in the same word.
 INLINE u64 eight_digits(u32 number) {
     u64 x = number / 10000 | u64(number % 10000) << 32, high = (x * 10486 >> 20) & 0x7f0000007f;
     x = high | (x - 100 * high) << 16, high = (x * 103 >> 10) & 0x000f000f000f000f;
     return (high | (x - 10 * high) << 8) + 0x3030303030303030;
 }
 
-// The floats of most data, from 0.001 up to a million. There, a float's neighbourhood times a power of ten is
-// exact in a double, and so is each comparison. Returns false for the others, and for ties.
+// A fast path that appends the shortest digits for a float whose magnitude is at least 0.001 and below a million, as in
+// most data. In that range, the bounds of the float's rounding interval times a power of ten are exact in a double, so
+// every comparison is exact. Returns false, having written nothing, for other floats and for rounding ties.
 INLINE bool add_ordinary_float(Bytes& out, float value) {
     static constexpr double POWERS[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11};
     float size = std::fabs(value);
     if (!(size >= 0.001f && size < 1e6f)) return false;
     u32 bits = load<u32>(reinterpret_cast<const char*>(&size)), below = bits - 1, above = bits + 1;
-    int decimals = std::min(11, 8 - ((int(bits >> 23) - 127) * 1233 >> 12));  // Nine digits in all, or ten.
+    int decimals = std::min(11, 8 - ((int(bits >> 23) - 127) * 1233 >> 12));  // Nine or ten significant digits.
     double scale = POWERS[decimals], exact = size * scale;
     double low = (double(size) + load<float>(reinterpret_cast<const char*>(&below))) * 0.5 * scale;
     double high = (double(size) + load<float>(reinterpret_cast<const char*>(&above))) * 0.5 * scale;
@@ -42,6 +45,8 @@ INLINE bool add_ordinary_float(Bytes& out, float value) {
     int point = 12 - decimals, start = 0;
     for (double limit : {1e1, 1e2, 1e3, 1e4, 1e5}) start += size >= limit;
     start = point - 1 - start;
+    // The fixed-size copies below take more bytes than are kept. `point` is at most 12, so they stay within the 40
+    // bytes of `text` and the 40 reserved here.
     char* to = out.room(40);
     *to = '-', to += value < 0;
     std::memcpy(to, text + start, 8), to += point - start, *to++ = '.';
@@ -49,11 +54,12 @@ INLINE bool add_ordinary_float(Bytes& out, float value) {
     return out.advance(to + std::max(decimals, 1)), true;
 }
 
-// The shortest digits that read back to this float32, laid out as Python's repr lays out a float.
+// Appends the shortest digits that parse back to this float32, in the layout of Python's repr().
 NO_INLINE inline void add_finite_float(Bytes& out, float value) {
     char text[24];
     const char *p = text, *end = std::to_chars(text, text + sizeof text, value, std::chars_format::scientific).ptr;
-    int exponent = (end[-3] == '-' ? -1 : 1) * ((end[-2] - '0') * 10 + end[-1] - '0');  // Always two digits.
+    // A float32's exponent is always printed with two digits.
+    int exponent = (end[-3] == '-' ? -1 : 1) * ((end[-2] - '0') * 10 + end[-1] - '0');
     if (exponent < -4 || exponent >= 16) return out.add({text, size_t(end - text)});
     char* to = out.room(32);
     if (*p == '-') *to++ = *p++;
@@ -69,6 +75,7 @@ NO_INLINE inline void add_finite_float(Bytes& out, float value) {
     out.advance(to);
 }
 
+// Appends any float. NaN and the infinities are written as words, with `quote` on both sides.
 INLINE void add_float(Bytes& out, float value, Span quote) {
     if (add_ordinary_float(out, value)) return;
     if (std::isfinite(value)) return add_finite_float(out, value);
@@ -86,7 +93,8 @@ inline void add_base64(Bytes& out, Span bytes) {
     }
 }
 
-// Whether the text is printable ASCII without `a` or `b`. Tests eight bytes at a time.
+// Whether every byte is in the ASCII range 32 to 127 and is neither `a` nor `b`. Text of eight bytes or more is tested
+// a word at a time, and the last word overlaps the one before so that no read passes the end.
 INLINE bool is_plain(Span text, char a, char b) {
     constexpr u64 ONES = 0x0101010101010101;
     auto flagged = [&](u64 word) {
@@ -100,7 +108,7 @@ INLINE bool is_plain(Span text, char a, char b) {
     return !flagged(load<u64>(p + size - 8));
 }
 
-// Appends a JSON string, or nothing and returns false where the text is not UTF-8.
+// Appends text as a quoted JSON string. If the text is not UTF-8, appends nothing and returns false.
 INLINE bool add_json_string(Bytes& out, Span text) {
     if (is_plain(text, '"', '\\')) {
         char* to = out.room(text.size() + 2);
@@ -125,7 +133,8 @@ INLINE void add_json_bytes(Bytes& out, Span bytes) {
     if (!add_json_string(out, bytes)) out.add("{\"base64\":\""), add_base64(out, bytes), out.add("\"}");
 }
 
-// A feature's values with commas between. `base64` and `quote_ints` are protobuf's JSON spellings.
+// Appends a feature's values as JSON, separated by commas. `base64` writes all bytes values as base64 strings, and
+// `quote_ints` writes integers as strings. Protobuf's JSON mapping requires both.
 INLINE void add_json_values(Bytes& out, const Feature& feature, bool base64, bool quote_ints) {
     const char* p = feature.body.data();
     for (u32 i = 0; i < feature.count; i++) {

@@ -1,3 +1,5 @@
+// Implements the parser that wire.h declares. Fast paths handle the usual encodings without copying, and the general_
+// functions handle everything else that protobuf allows.
 #include "wire.h"
 
 #include <numeric>
@@ -7,16 +9,17 @@ namespace {
 constexpr int MAX_DEPTH = 100;
 constexpr u32 FIELD_1 = 1 << 3 | 2, FIELD_2 = 2 << 3 | 2;
 
-// Reads fields from untrusted bytes. Every read is bounded by `end`; false means malformed.
+// Reads protobuf fields from borrowed, untrusted bytes. Every read is checked against `end`, and each reading method
+// returns false if the bytes are malformed.
 struct Reader {
     const char *p, *end;
     explicit Reader(Span bytes) : p(bytes.data()), end(p + bytes.size()) {}
     bool done() const { return p == end; }
 
-    INLINE bool varint(u64& value, int most_bytes = 10) {
+    INLINE bool varint(u64& value, int max_bytes = 10) {
         if (p < end && u8(*p) < 128) return value = u8(*p++), true;
         value = 0;
-        for (int shift = 0; shift < 7 * most_bytes && p < end; shift += 7) {
+        for (int shift = 0; shift < 7 * max_bytes && p < end; shift += 7) {
             u64 byte = u8(*p++);
             value |= (byte & 127) << shift;
             if (byte < 128) return true;
@@ -28,6 +31,7 @@ struct Reader {
         bytes = {p, size_t(size)}, p += size;
         return true;
     }
+    // Reads a length, and then that many bytes.
     INLINE bool sized(Span& bytes) {
         u64 size;
         return varint(size, 5) && take(size, bytes);
@@ -36,9 +40,10 @@ struct Reader {
         u64 value;
         return varint(value, 5) && value >> 32 == 0 && (tag = u32(value)) >= 8;
     }
-    // A length-delimited field with exactly this one-byte tag.
+    // Reads a length-delimited field, but only if it has exactly this one-byte tag.
     INLINE bool expect(u32 tag, Span& bytes) { return p < end && u8(*p) == tag && (p++, sized(bytes)); }
 
+    // Skips the value of the field whose tag is `opening`. MAX_DEPTH limits the recursion into nested groups.
     bool skip(u32 opening, int depth) {
         u64 number;
         Span bytes;
@@ -57,18 +62,21 @@ struct Reader {
     }
 };
 
-// Counts packed varints, provided that each is as we would write it.
+// Adds the number of varints in a packed field to `count`. Returns false unless every varint is complete and has the
+// shortest possible encoding.
 INLINE bool count_minimal_varints(Span run, u32& count) {
-    // Where no varint is long, which is usual, two sums decide it, in a loop that compilers vectorise.
+    // A fast path, in loops that compilers vectorise: count the bytes that end a varint, and look for signs of a padded
+    // or very long varint. If there are any, the exact loop below decides.
     if (run.size() >= 16 && u8(run.back()) < 128) {
-        u32 ends = u8(run[0]) < 128, doubts = 0;
+        u32 ends = u8(run[0]) < 128, suspects = 0;
         for (size_t i = 1; i < run.size(); i++) {
             u8 byte = run[i], before = run[i - 1];
-            ends += byte < 128, doubts += (before >> 7) & (byte == 0);
+            ends += byte < 128, suspects += (before >> 7) & (byte == 0);
         }
-        for (size_t i = 0; i + 4 <= run.size(); i += 4)  // Any nine bytes that continue take in such a word.
-            doubts += (load<u32>(run.data() + i) & 0x80808080) == 0x80808080;
-        if (!doubts) return count += ends, true;
+        // Nine continuation bytes in a row, as in a ten-byte varint, always cover one of these four-byte words.
+        for (size_t i = 0; i + 4 <= run.size(); i += 4)
+            suspects += (load<u32>(run.data() + i) & 0x80808080) == 0x80808080;
+        if (!suspects) return count += ends, true;
     }
     u32 continued = 0;
     for (char c : run) {
@@ -80,7 +88,8 @@ INLINE bool count_minimal_varints(Span run, u32& count) {
     return !continued;
 }
 
-// The form that every known writer uses, which needs no copy. False leaves it to any_feature().
+// Parses a Feature in the encoding that every known writer uses, leaving its body pointing into `bytes`. Returns false
+// for any other encoding, and the caller then tries general_feature().
 INLINE bool usual_feature(Span bytes, Feature& feature) {
     feature = {};
     if (bytes.empty()) return true;
@@ -105,12 +114,14 @@ INLINE bool usual_feature(Span bytes, Feature& feature) {
     return feature.body.size() % 4 == 0;
 }
 
-// An entry of under 128 bytes, as most are: each of its lengths is one byte, so all follow from the first two.
-// It holds one text, or one packed run. Returns its size with its tag, or 0 to leave it to the general path.
+// The fastest path: parses a map entry of under 128 bytes that holds one bytes value or one packed field, as most
+// entries do. Every length in such an entry is one byte, and follows from the sizes of the entry and its key. `left` is
+// the number of readable bytes at `p`. Returns the number of bytes parsed, or 0 for any other entry.
 INLINE size_t short_entry(const char* p, size_t left, Span& key, Feature& feature) {
     if (left < 10) return 0;
     size_t size = u8(p[1]), key_size = u8(p[3]);
-    // The second test leaves room for the key and the six bytes read after it; the third bounds the whole.
+    // `key_size + 8 <= size` keeps the key and the six bytes read after it inside the entry, and `size + 2 <= left`
+    // keeps the entry inside the input.
     if (size >= 128 || key_size + 8 > size || size + 2 > left || p[0] != FIELD_1 || p[2] != FIELD_1) return 0;
     const char* at = p + 4 + key_size;
     u64 values = size - key_size - 8, head = load<u32>(at) | u64(load<uint16_t>(at + 4)) << 32;
@@ -158,12 +169,14 @@ bool is_utf8(Span text) {
     return true;
 }
 
-// Merges the parts as protobuf does: values of one kind add up, and another kind starts anew.
-bool Parser::any_feature(const Span* parts, size_t count, Feature& feature) {
+// Parses a Feature in any valid encoding, and stores its re-encoded body in the arena. The Feature may be split into
+// `count` parts, which are merged as protobuf merges them: lists of the same kind are concatenated, and a list of
+// another kind replaces the earlier values.
+bool Parser::general_feature(const Span* parts, size_t count, Feature& feature) {
     feature = {};
     scratch_.cut(0);
-    u8 of_kind = 0;  // Traits that go when their kind is replaced.
-    int packed_runs = 0, loose_values = 0;
+    u8 kind_traits = 0;  // The current list's traits, which are discarded if another kind replaces the list.
+    int packed_runs = 0, unpacked_values = 0;
     bool has_two_kinds = false;
     for (size_t part = 0; part < count; part++) {
         for (Reader outer(parts[part]); !outer.done();) {
@@ -178,9 +191,9 @@ bool Parser::any_feature(const Span* parts, size_t count, Feature& feature) {
             if (!outer.sized(list)) return false;
             if (Kind kind = Kind(tag >> 3); kind != feature.kind) {
                 has_two_kinds |= feature.kind != NONE;
-                feature = {{}, 0, kind}, scratch_.cut(0), of_kind = packed_runs = loose_values = 0;
+                feature = {{}, 0, kind}, scratch_.cut(0), kind_traits = packed_runs = unpacked_values = 0;
             } else {
-                of_kind |= RUNS;
+                kind_traits |= RUNS;
             }
             for (Reader values(list); !values.done();) {
                 u64 number;
@@ -199,25 +212,26 @@ bool Parser::any_feature(const Span* parts, size_t count, Feature& feature) {
                     }
                 } else if (feature.kind == INT64 && tag == (1 << 3 | 0)) {
                     if (!values.varint(number)) return false;
-                    add_int(scratch_, number), feature.count++, loose_values = 1;
+                    add_int(scratch_, number), feature.count++, unpacked_values = 1;
                 } else if (feature.kind == FLOAT && tag == (1 << 3 | 5)) {
                     if (!values.take(4, bytes)) return false;
-                    scratch_.add(bytes), feature.count++, loose_values = 1;
+                    scratch_.add(bytes), feature.count++, unpacked_values = 1;
                 } else {
-                    of_kind |= UNKNOWN;
+                    kind_traits |= UNKNOWN;
                     if (!values.skip(tag, 4)) return false;
                 }
             }
         }
     }
-    if (packed_runs + loose_values > 1) of_kind |= RUNS;
-    traits |= has_two_kinds ? (of_kind & ~RUNS) | TWO_KINDS : of_kind;  // TensorFlow never gets to such runs.
+    if (packed_runs + unpacked_values > 1) kind_traits |= RUNS;
+    // RUNS is not reported with two kinds: TensorFlow reads only the first kind, so it never reaches these runs.
+    traits |= has_two_kinds ? (kind_traits & ~RUNS) | TWO_KINDS : kind_traits;
     feature.body = arena.keep(scratch_);
     return true;
 }
 
 template <bool LIST>
-bool Parser::any_entry(Span body, Span& key, Entry& entry) {
+bool Parser::general_entry(Span body, Span& key, Entry& entry) {
     key = {};
     parts_.clear();
     for (Reader fields(body); !fields.done();) {
@@ -231,7 +245,7 @@ bool Parser::any_entry(Span body, Span& key, Entry& entry) {
             return false;
         }
     }
-    if (!LIST) return any_feature(parts_.data(), parts_.size(), entry.feature);
+    if (!LIST) return general_feature(parts_.data(), parts_.size(), entry.feature);
     entry.first = u32(steps.size());
     for (Span part : parts_) {
         for (Reader fields(part); !fields.done();) {
@@ -240,7 +254,8 @@ bool Parser::any_entry(Span body, Span& key, Entry& entry) {
             if (!fields.tag(tag)) return false;
             if (tag == FIELD_1) {
                 Feature& step = steps.emplace_back();
-                if (!fields.sized(bytes) || !(usual_feature(bytes, step) || any_feature(&bytes, 1, step))) return false;
+                if (!fields.sized(bytes) || !(usual_feature(bytes, step) || general_feature(&bytes, 1, step)))
+                    return false;
                 if (!entry.feature.kind) entry.feature.kind = step.kind;
             } else if (traits |= UNKNOWN; !fields.skip(tag, 3)) {
                 return false;
@@ -251,15 +266,16 @@ bool Parser::any_entry(Span body, Span& key, Entry& entry) {
     return true;
 }
 
+// Returns whether a name is valid UTF-8, and notes whether it has control characters. Each name is examined once.
 bool Parser::check_name(u32 name) {
-    if (name >= uses_.size()) uses_.resize(name + 1);
-    Use& use = uses_[name];
-    if (!use.checked) {
+    if (name >= name_states_.size()) name_states_.resize(name + 1);
+    NameState& state = name_states_[name];
+    if (!state.checked) {
         Span text = names[name];
-        use.checked = true, use.valid = is_utf8(text);
-        use.has_control = std::any_of(text.begin(), text.end(), [](char c) { return u8(c) < 32; });
+        state.checked = true, state.valid = is_utf8(text);
+        state.has_control = std::any_of(text.begin(), text.end(), [](char c) { return u8(c) < 32; });
     }
-    return use.valid;
+    return state.valid;
 }
 
 template <bool LIST>
@@ -274,7 +290,8 @@ bool Parser::section(Span body) {
         if (size_t size = LIST ? 0 : short_entry(fields.p, fields.end - fields.p, key, feature)) {
             fields.p += size;
         } else {
-            // Copies, so that the variables of the path above never have their address taken.
+            // Work on copies, so that the fast path's variables never have their address taken and can stay in
+            // registers.
             Reader rest = fields;
             Span bytes, name, value;
             Entry entry;
@@ -288,16 +305,18 @@ bool Parser::section(Span body) {
             Reader usual(bytes);
             bool is_usual = !LIST && usual.expect(FIELD_1, name) && usual.expect(FIELD_2, value) && usual.done() &&
                             usual_feature(value, entry.feature);
-            if (!is_usual && !any_entry<LIST>(bytes, name, entry)) return false;
+            if (!is_usual && !general_entry<LIST>(bytes, name, entry)) return false;
             key = name, feature = entry.feature, first = entry.first, step_count = entry.steps;
         }
         u32 name = names.add(key);
-        if ((name >= uses_.size() || !uses_[name].valid) && !check_name(name)) return false;
-        Use& use = uses_[name];
+        if ((name >= name_states_.size() || !name_states_[name].valid) && !check_name(name)) return false;
+        NameState& state = name_states_[name];
         if (feature.kind) has_kinds = true;
-        else if (use.has_control) traits |= ODD_NAME;
-        if (use.stamp[LIST] != stamp) use.stamp[LIST] = stamp, use.slot[LIST] = u32(entries.size()), entries.emplace_back();
-        Entry& entry = entries[use.slot[LIST]];
+        else if (state.has_control) traits |= ODD_NAME;
+        // If a name occurs twice, the later entry replaces the earlier one, as in a protobuf map.
+        if (state.stamp[LIST] != stamp)
+            state.stamp[LIST] = stamp, state.slot[LIST] = u32(entries.size()), entries.emplace_back();
+        Entry& entry = entries[state.slot[LIST]];
         entry.feature.body = feature.body, entry.feature.count = feature.count, entry.feature.kind = feature.kind;
         entry.name = name, entry.first = first, entry.steps = step_count;
     }
@@ -328,13 +347,14 @@ Payload Parser::read(size_t row) {
     if (payload_ == RAW) return RAW;
     if (!message(payload_of(frames_[row]))) return traits = MALFORMED, RAW;
     if (is_forced()) return payload_;
-    int doubts = !(traits & KINDS) + bool(traits & (UNKNOWN | ODD_NAME)) + (payload_ == LIKELY_RAW);
-    if (doubts > 1) return RAW;
+    int signs_of_raw = !(traits & KINDS) + bool(traits & (UNKNOWN | ODD_NAME)) + (payload_ == LIKELY_RAW);
+    if (signs_of_raw > 1) return RAW;
     return traits & LISTS || payload_ == LIKELY_SEQUENCE ? SEQUENCE : EXAMPLE;
 }
 
-// Ranks the table's names once, and then orders a record by setting a bit for each of its entries.
-// Where new names keep coming, or a record has few of many, it compares names instead.
+// Avoids comparing strings for each record. All known names are ranked once, and a record is then sorted by setting the
+// bit for each entry's rank and reading the bits in order. If new names keep appearing, or the record has only a few of
+// very many names, an ordinary comparison sort is used instead.
 void Parser::sort(std::vector<Entry>& entries) {
     if (entries.size() < 2) return;
     if (rank_.size() < names.size() && (sorted_without_ranks_ += entries.size()) >= names.size()) {
