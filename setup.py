@@ -1,4 +1,4 @@
-"""Builds the native kernel. Where that fails, the install goes on and the Python twin runs instead."""
+"""Builds the C++ kernel. If compiling fails, the install still succeeds, and tfrtool uses its Python kernel."""
 
 import sys
 from glob import glob

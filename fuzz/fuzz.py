@@ -1,7 +1,7 @@
-"""Fuzzes one target: `python fuzz.py TARGET [libFuzzer's options]`.
+"""Fuzzes one of the targets in tests/fuzz_targets.py: `python fuzz.py TARGET [libFuzzer's options]`.
 
-Each kernel target feeds the same bytes to the native kernel and to its twin. `make fuzz` builds the native one with
-coverage and the sanitizers.
+Most targets give the same bytes to the C++ kernel and to the reference implementation, and compare the results.
+`make fuzz` builds the C++ kernel with coverage tracking and sanitizers, and runs every target.
 """
 
 import sys
@@ -16,7 +16,8 @@ with atheris.instrument_imports(include=["tfrtool.features.expression"]):
     import fuzz_targets
 
     if sys.argv[1] == "expression":
-        import tfrtool.stages.computed  # noqa: F401  # It loads on first use, which is too late for coverage.
+        # tfrtool imports this module on first use. Import it now, while Atheris is adding coverage tracking.
+        import tfrtool.stages.computed  # noqa: F401
 
 
 def main() -> None:

@@ -1,4 +1,8 @@
-"""Functions of arbitrary bytes that fail where the two kernels disagree, or where anything but a refusal is raised."""
+"""Fuzz targets: functions that take arbitrary bytes, and fail if those bytes reveal a bug.
+
+A target fails if the C++ kernel and the reference implementation disagree, or if the code under test raises anything
+other than its usual errors for bad input.
+"""
 
 from contextlib import suppress
 
@@ -12,33 +16,39 @@ SEPARATOR = b"\xfe\xfd"
 NAMES = ["a", "b", "c"]
 
 
-def plain(value):
+def comparable(value):
+    """Convert a kernel result to values that `==` can compare. Lists whose order is unspecified are sorted."""
     if isinstance(value, Rows):
         return list(value)
     if isinstance(value, memoryview):
         return value.tobytes()
     if isinstance(value, dict):
-        return [(key, plain(item)) for key, item in value.items()]
+        return [(key, comparable(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
-        items = list(map(plain, value))
+        items = list(map(comparable, value))
         is_unordered = isinstance(value, list) and value and (isinstance(value[0], str) or hasattr(value[0], "kind"))
         return sorted(items, key=repr) if is_unordered else items
     return repr(value) if isinstance(value, float) else value
 
 
 def agree(name, *arguments):
+    """Assert that the function `name` gives the same result in both kernels, or rejects the same record in both."""
+
     def outcome(kernel):
         try:
-            return plain(getattr(kernel, name)(*arguments))
-        except KernelError as kernel_error:
-            return "refused", kernel_error.row
+            return comparable(getattr(kernel, name)(*arguments))
+        except KernelError as error:
+            return "refused", error.row
 
-    ours, theirs = outcome(_native), outcome(reference)
-    assert ours == theirs, (name, ours, theirs)
+    native_result, reference_result = outcome(_native), outcome(reference)
+    assert native_result == reference_result, (name, native_result, reference_result)
 
 
 def on_records(calls):
-    """The first byte picks the options, and the rest are payloads."""
+    """Make a fuzz target that compares the two kernels on the function calls that `calls` lists.
+
+    The first byte of the target's input picks the message type and the options. The rest is split into payloads.
+    """
 
     def target(data):
         choice, frames = int.from_bytes(data[:1]), Rows.of(map(frame, data[1:].split(SEPARATOR)))
@@ -72,19 +82,22 @@ def rows(data):
 
 
 def untrusted_offsets(data):
-    """The reference trusts its caller, so here the native kernel only has to stay in bounds."""
+    """Give the C++ kernel arbitrary offsets, so that the sanitizers can catch any access outside a buffer.
+
+    The results are not compared, because the reference implementation does not check offsets.
+    """
     a, b, c, d = (ints(int.from_bytes([byte], signed=True) for byte in data[start::4]) for start in range(4))
-    frames, wild = Rows.of([frame(b"")] * 3), Rows(data, b or ints([0]))
+    frames, unchecked = Rows.of([frame(b"")] * 3), Rows(data, b or ints([0]))
     column = Column("a", len(data) % 4, a, b, data, c, d if len(data) % 8 > 3 else None, data or None)
     calls = [
         ("encode", frames, 0, {}, True, [column], True),
-        ("gather", [wild], a),
-        ("sort", [wild]),
+        ("gather", [unchecked], a),
+        ("sort", [unchecked]),
         ("partition", a, 5),
     ]
     calls += [
         ("stack", frames, 0, a, [], False, True),
-        ("to_json", wild, 0, 0),
+        ("to_json", unchecked, 0, 0),
         ("rebase", a),
         ("origins", a, 0, 0),
         ("bucket", a, [3]),
@@ -129,6 +142,7 @@ TARGETS = {
 
 
 def seeds(target):
+    """Return the inputs that the fuzzer starts from for a target."""
     if target is expression:
         texts = [
             "a + 1 > 2 and not has(b)",

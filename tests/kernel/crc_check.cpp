@@ -1,5 +1,5 @@
-// Checks the CRC code against the bitwise definition, on a processor where Python is not at hand.
-// Its argument is the name of the method that must have been chosen.
+// Checks the CRC code against a bit-by-bit computation. This program needs no Python, so `make arm` can cross-compile
+// it and run it in an emulator. Its argument names the CRC method that choose_crc32c() is expected to pick.
 #include <cstdio>
 
 #include "../../tfrtool/kernel/native/crc32c.h"

@@ -1,4 +1,4 @@
-"""The native kernel and its reference give the same results and the same refusals."""
+"""The C++ kernel and the reference implementation give the same results, and reject the same records."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ values = st.one_of(
     st.lists(texts, min_size=1, max_size=3),
 )
 features = st.dictionaries(names, values, max_size=4)
-sound = features.map(example) | st.builds(
+valid = features.map(example) | st.builds(
     sequence, features, st.dictionaries(names, st.lists(values, max_size=3), max_size=2)
 )
 
@@ -32,8 +32,8 @@ def mutated(draw, source):
     return bytes(data)
 
 
-odd = st.one_of(mutated(sound), st.builds(bytes.__add__, sound, sound), sound.map(lambda p: p + field(7, b"x")))
-frames = (st.lists(sound, max_size=5) | st.lists(sound | odd, max_size=4)).map(lambda p: Rows.of(map(frame, p)))
+unusual = st.one_of(mutated(valid), st.builds(bytes.__add__, valid, valid), valid.map(lambda p: p + field(7, b"x")))
+frames = (st.lists(valid, max_size=5) | st.lists(valid | unusual, max_size=4)).map(lambda p: Rows.of(map(frame, p)))
 payloads = st.sampled_from([Payload.LIKELY_EXAMPLE] * 4 + list(Payload))
 some_rows = st.lists(st.binary(max_size=12) | st.sampled_from([b"", b"\0", b"a" * 9]), max_size=30).map(Rows.of)
 
@@ -45,7 +45,7 @@ def agree(native):
     return agree
 
 
-def test_they_have_the_same_functions(native):
+def test_both_kernels_have_the_same_functions(native):
     assert {name for name in vars(native) if name[0] != "_"} == set(reference.__all__)
 
 
@@ -92,7 +92,7 @@ def test_on_encoding_what_was_decoded(agree, frames):
 
 
 @given(frames, payloads, st.integers(1, 3), st.lists(names), st.booleans(), st.booleans())
-def test_on_joining_and_back(agree, frames, payload, size, context, flat, lossy):
+def test_on_stacking_and_unstacking(agree, frames, payload, size, context, flat, lossy):
     agree("stack", frames, payload, ints([*range(0, len(frames), size), len(frames)]), context, flat, lossy)
     agree("unstack", frames, payload, size - 1, 60 * len(context), lossy)
 
@@ -111,7 +111,7 @@ sections = st.dictionaries(
 )
 
 
-@given(sections | st.dictionaries(st.sampled_from(["context", "feature_lists"]), sections) | leaves, sound)
+@given(sections | st.dictionaries(st.sampled_from(["context", "feature_lists"]), sections) | leaves, valid)
 def test_on_python_objects(agree, item, hint):
     agree("from_dicts", [item], Rows.of([frame(hint)]), Payload.LIKELY_EXAMPLE)
 

@@ -1,3 +1,5 @@
+"""Checks both kernels against answers from outside the code: stored cases, literal values and other libraries."""
+
 import hashlib
 import json
 import os
@@ -12,14 +14,15 @@ from support import cases, example, frame, masked, sequence
 
 from tfrtool.kernel.values import KIND_NAMES, PLAIN, PROTO, KernelError, Payload, Rows
 
-EITHER_WAY = ("unknown_in_entry", "tag_and_length_padded")
+AMBIGUOUS_CASES = ("unknown_in_entry", "tag_and_length_padded")
 
 
 def rows(*payloads):
     return Rows.of(map(frame, payloads))
 
 
-def as_in_the_cases(column):
+def in_case_format(column):
+    """Convert a Column to the form in which testdata/cases/wire.json lists expected features."""
     offsets = np.frombuffer(column.offsets, np.int64)
     if KIND_NAMES[column.kind] == "bytes":
         values = [value.hex() for value in Rows(column.values, column.ends)]
@@ -34,7 +37,9 @@ def as_in_the_cases(column):
     ]
 
 
-@pytest.mark.parametrize("case", [c for c in cases("wire") if c["name"] not in EITHER_WAY], ids=lambda c: c["name"])
+@pytest.mark.parametrize(
+    "case", [c for c in cases("wire") if c["name"] not in AMBIGUOUS_CASES], ids=lambda c: c["name"]
+)
 def test_decodes_as_protobuf_does(kernel, case):
     frames = rows(bytes.fromhex(case["hex"]))
     payload = Payload.EXAMPLE if case["type"].lower() == "example" else Payload.SEQUENCE
@@ -44,7 +49,7 @@ def test_decodes_as_protobuf_does(kernel, case):
         return
     features, lists = {}, {}
     for column in kernel.decode(frames, payload, None):
-        found = as_in_the_cases(column)
+        found = in_case_format(column)
         if column.steps is None:
             (features[column.name],) = found
         else:
@@ -55,8 +60,11 @@ def test_decodes_as_protobuf_does(kernel, case):
 
 
 def test_frames_are_the_documented_bytes(kernel):
-    made = kernel.frame(Rows.of([b"", b"abc"]))
-    assert [row.hex() for row in made] == ["000000000000000029039807d8ea82a2", "0300000000000000b099490e6162636e57f121"]
+    frames = kernel.frame(Rows.of([b"", b"abc"]))
+    assert [row.hex() for row in frames] == [
+        "000000000000000029039807d8ea82a2",
+        "0300000000000000b099490e6162636e57f121",
+    ]
 
 
 def test_crc_holds_at_every_length_and_alignment(kernel):
@@ -66,7 +74,7 @@ def test_crc_holds_at_every_length_and_alignment(kernel):
         assert struct.pack("<I", kernel.masked_crc(piece)) == masked(piece)
 
 
-def test_the_table_crc_gives_the_same(native):
+def test_the_crc_is_right_without_hardware_support(native):
     script = "from tfrtool import kernel; print(kernel.DESCRIPTION, kernel.masked_crc(bytes(range(256)) * 99 + b'x'))"
     environment = os.environ | {"TFRTOOL_CRC": "table", "TFRTOOL_KERNEL": ""}
     *description, crc = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
@@ -112,6 +120,6 @@ def test_groups_nested_past_the_limit_are_refused(kernel):
 
 
 def test_any_one_flipped_bit_is_found_and_two_are_not(kernel):
-    sound = int.from_bytes(b"some payload" + masked(b"some payload"), "little")
-    assert [kernel.find_flip((sound ^ 1 << bit).to_bytes(16, "little")) for bit in range(128)] == list(range(128))
-    assert {kernel.find_flip((sound ^ mask).to_bytes(16, "little")) for mask in (0, 3, 5 << 40)} == {-1}
+    valid = int.from_bytes(b"some payload" + masked(b"some payload"), "little")
+    assert [kernel.find_flip((valid ^ 1 << bit).to_bytes(16, "little")) for bit in range(128)] == list(range(128))
+    assert {kernel.find_flip((valid ^ mask).to_bytes(16, "little")) for mask in (0, 3, 5 << 40)} == {-1}

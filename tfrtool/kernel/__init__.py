@@ -1,7 +1,14 @@
-"""The per-byte work, one call a chunk.
+"""The kernel: the functions that do tfrtool's byte-level work, such as checking CRCs and parsing records.
 
-The native extension is used where it was built. `twin` defines and documents the same functions in Python,
-and is used elsewhere, or with TFRTOOL_KERNEL=python.
+Each call handles a whole chunk (a batch of records, about 1 MB), so Python's cost for a call is not paid for each
+record. `scan` finds the frames in bytes read from a file. Other functions take those frames and return columns, sort
+keys, JSON, CSV, Python objects or new frames. The types that go in and out are in `values.py`.
+
+Every function exists twice: in C++ in `native/`, and in Python in `reference/`, where it is documented. This package
+exports the C++ versions, unless they were not built or TFRTOOL_KERNEL=python is set.
+
+The functions read no files, leave their arguments unchanged, and can be called from several threads at once. Most of
+the C++ versions release the GIL. A record that a function can't handle raises `KernelError`.
 """
 
 import os

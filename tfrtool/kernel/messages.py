@@ -1,4 +1,7 @@
-"""TensorFlow's messages as protobuf classes, in private pools that never clash with TensorFlow's."""
+"""Protobuf classes for TensorFlow's messages, such as Example, built at run time without TensorFlow.
+
+The classes live in private descriptor pools, so they can't clash with TensorFlow's own in a program that imports both.
+"""
 
 from functools import cache
 from typing import Any
@@ -7,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
-# Message name -> fields, numbered from 1. A star marks a repeated field.
+# Each message's fields, as `type name`. Fields are numbered from 1, and a star marks a repeated field.
 _STANDARD = {
     "BytesList": "*bytes value",
     "FloatList": "*float value",
@@ -23,7 +26,7 @@ _STANDARD = {
 }
 
 
-# Only the fields that we show. `=N` gives a field's number.
+# TensorProto and Event, with only the fields that tfrtool shows. `name=N` sets a field's number to N.
 _OTHERS = {
     "Dim": "int64 size",
     "Shape": "*Dim dim=2",
@@ -35,35 +38,40 @@ _OTHERS = {
     "Event": "double wall_time, int64 step, string file_version, Summary summary=5",
 }
 
-# Maps are declared as the repeated entries that they are on the wire: as maps, protobuf's back ends
-# disagree on entries with unknown fields.
-_DIALECTS = {
+# The sets of message definitions that `message_class` can use. A map field is declared as a repeated key-value entry,
+# which has the same encoding. With real map fields, protobuf's back ends would disagree on how to read an entry that
+# has unknown fields.
+_VARIANTS = {
     "others": _OTHERS,
     "standard": _STANDARD,
-    # Floats as bit patterns, which a trip through a Python float could change.
+    # Reads floats as 32-bit integers, because converting to a Python float and back can change a NaN's bits.
     "bits": _STANDARD | {"FloatList": "*fixed32 value"},
-    # A Feature's pieces before they are merged, and a list's packed runs.
-    "pieces": _STANDARD | {"Feature": "*bytes bytes_list, *bytes float_list, *bytes int64_list"},
+    # Keeps each list field of a Feature as unparsed bytes. This shows when a field occurs more than once, which
+    # protobuf would hide by merging the occurrences.
+    "unmerged": _STANDARD | {"Feature": "*bytes bytes_list, *bytes float_list, *bytes int64_list"},
 }
 
 
 @cache
-def _pool(dialect: str) -> Any:
+def _pool(variant: str) -> Any:
+    """Build a descriptor pool from the message definitions in `_VARIANTS[variant]`."""
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="tfrtool", syntax="proto3")
-    for name, fields in _DIALECTS[dialect].items():
+    for name, fields in _VARIANTS[variant].items():
         message = file.message_type.add(name=name)
         for number, declaration in enumerate(fields.split(", "), 1):
             type_name, field_name = declaration.removeprefix("*").split()
-            field_name, _, given = field_name.partition("=")
+            field_name, _, explicit_number = field_name.partition("=")
             label = _Field.LABEL_REPEATED if declaration[0] == "*" else _Field.LABEL_OPTIONAL
-            field = message.field.add(name=field_name, number=int(given or number), label=label)
+            field = message.field.add(name=field_name, number=int(explicit_number or number), label=label)
             if type_name.islower():
                 field.type = getattr(_Field, f"TYPE_{type_name.upper()}")
             else:
                 field.type, field.type_name = _Field.TYPE_MESSAGE, f".tfrtool.{type_name}"
                 if name == "Feature":
                     field.oneof_index = 0
-            if field_name in ("key", "simple_value"):  # Zero counts as there: TensorFlow needs an empty key written.
+            # A field in a oneof is written, and counts as present, even if it is "" or 0. TensorFlow needs an empty key
+            # to be written.
+            if field_name in ("key", "simple_value"):
                 field.oneof_index = 0
         if any(field.HasField("oneof_index") for field in message.field):
             message.oneof_decl.add(name="kind")
@@ -73,5 +81,9 @@ def _pool(dialect: str) -> Any:
 
 
 @cache
-def message_class(name: str, dialect: str = "standard") -> Any:
-    return message_factory.GetMessageClass(_pool(dialect).FindMessageTypeByName(f"tfrtool.{name}"))
+def message_class(name: str, variant: str = "standard") -> Any:
+    """Return the protobuf class for the TensorFlow message called `name`, such as "Example".
+
+    `variant` picks a set of definitions from `_VARIANTS`. Tensor and Event are in the set "others".
+    """
+    return message_factory.GetMessageClass(_pool(variant).FindMessageTypeByName(f"tfrtool.{name}"))

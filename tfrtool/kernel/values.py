@@ -1,4 +1,7 @@
-"""The values that the kernel takes and gives. `native/wire.h` mirrors the numbers."""
+"""The types and constants that kernel functions take and return.
+
+The C++ code in `native/` defines the same constants, mostly in `wire.h`. Change both copies together.
+"""
 
 from __future__ import annotations
 
@@ -12,22 +15,29 @@ from typing import Any, NamedTuple, TypeAlias
 # Anything with the buffer protocol, which Python 3.11 has no type for.
 Buffer: TypeAlias = Any
 
-HEADER = 12
-OVERHEAD = 16
-MAX_RECORD = 1 << 31
+# A frame is one record as stored in a file: the payload's length (8 bytes), a CRC of that length (4 bytes),
+# the payload, and a CRC of the payload (4 bytes).
+HEADER = 12  # The bytes before the payload.
+OVERHEAD = 16  # All of a frame's bytes except the payload.
+MAX_RECORD = 1 << 31  # The largest payload allowed, in bytes.
 
+# A feature's kind is the type of its values. NONE is the kind of a Feature message that holds no list at all.
 NONE, BYTES, FLOAT, INT64 = range(4)
 KIND_NAMES = ("none", "bytes", "float", "int64")
 
-# What `salvage` makes of a range.
+# How `salvage` labels a range of bytes: valid frames, one frame with a wrong payload CRC, or not a frame.
 GOOD, BAD, LOST = range(3)
 
-# The styles of `to_json`.
+# The styles of `to_json`: every feature as a list, single values without the list, or protobuf's JSON mapping.
 PLAIN, UNWRAPPED, PROTO = range(3)
 
 
 class Payload(IntEnum):
-    """What records are taken for. A likely type only settles those that could be several."""
+    """The message type that records are read as: Example, SequenceExample, or raw (unparsed) bytes.
+
+    EXAMPLE, SEQUENCE and RAW force that type on every record. With a LIKELY_ value, each record's type is detected from
+    its contents, and the likely type decides only for records that could be more than one type.
+    """
 
     LIKELY_EXAMPLE = 0
     LIKELY_SEQUENCE = 1
@@ -38,20 +48,22 @@ class Payload(IntEnum):
 
 
 class Trait:
-    """Bits that describe a payload."""
+    """Bit flags for what the parser found in one record's payload. `classify` returns them."""
 
-    MALFORMED = 1
-    UNKNOWN = 2  # It has fields that the message does not define.
-    LISTS = 4  # It has the `feature_lists` field.
-    KINDS = 8  # Some feature has a kind.
-    ODD_NAME = 16  # A feature of no kind has a control character in its name, as nested messages do.
-    CONTEXT = 32  # It has the `features` or `context` field.
-    RUNS = 64  # A Feature of one kind has its list in several pieces.
-    TWO_KINDS = 128
+    MALFORMED = 1  # The payload does not parse.
+    UNKNOWN = 2  # The payload has fields that its message type does not define.
+    LISTS = 4  # The payload has the `feature_lists` field.
+    KINDS = 8  # At least one feature has a kind (int64, float or bytes).
+    # A feature has no kind, and has a control character in its name. This is typical of some other protobuf message
+    # that happens to parse as an Example.
+    ODD_NAME = 16
+    CONTEXT = 32  # The payload has the `features` or `context` field.
+    RUNS = 64  # A Feature's values are encoded in several pieces, which protobuf joins into one list.
+    TWO_KINDS = 128  # A Feature holds lists of more than one kind. Protobuf keeps the last kind.
 
 
 class Content:
-    """Bits that describe the values of a bytes feature."""
+    """Bit flags for what the values of a bytes feature look like, such as text or JPEG images."""
 
     TEXT = 1
     BINARY = 2
@@ -62,18 +74,22 @@ class Content:
 
 
 def ints(values: Iterable[int]) -> memoryview:
+    """Pack integers into a buffer of int64, the form in which kernel functions take offsets and indexes."""
     return memoryview(array("q", values))
 
 
 def _cast(buffer: Buffer, code: Any) -> memoryview:
+    """View a buffer as a flat array of the `struct` type `code`, without copying. The buffer may be empty."""
     view = memoryview(buffer)
     return (view if view.nbytes else memoryview(b"")).cast("B").cast(code)
 
 
 class Rows:
-    """Byte strings end to end: frames, lines or keys. Slices share the bytes.
+    """A sequence of byte strings, called rows, stored back to back in one buffer.
 
-    `layout` is either the width of every row, or int64 offsets into `data`, one more than there are rows.
+    The rows may be frames, lines of text or sort keys. If all rows have the same length, `layout` can be that length.
+    Otherwise `layout` is a buffer of int64 offsets into `data`: the start of each row, then the end of the last.
+    Neither the constructor nor `slice` copies the bytes, so a slice keeps the whole buffer alive.
     """
 
     __slots__ = ("data", "offsets", "width")
@@ -85,6 +101,7 @@ class Rows:
 
     @classmethod
     def of(cls, strings: Iterable[bytes]) -> Rows:
+        """Copy byte strings into a new `Rows`."""
         strings = list(strings)
         return cls(b"".join(strings), ints(accumulate(map(len, strings), initial=0)))
 
@@ -99,11 +116,12 @@ class Rows:
 
     @property
     def joined(self) -> memoryview:
-        """All the rows, as one run of bytes."""
+        """The bytes of all the rows as one contiguous view, without a copy."""
         return self.data[self.offsets[0] : self.offsets[-1]]
 
     @property
     def size(self) -> int:
+        """The total length of the rows, in bytes."""
         return self.offsets[-1] - self.offsets[0]
 
     def slice(self, start: int, stop: int) -> Rows:
@@ -112,54 +130,69 @@ class Rows:
         return Rows(self.data, self.offsets[start : stop + 1])
 
     def fitting(self, size: int, start: int = 0) -> int:
-        """How many rows from `start` on fit in `size` bytes."""
+        """Count how many consecutive rows, beginning with row `start`, fit in `size` bytes."""
         return bisect_right(self.offsets, self.offsets[start] + size, start) - 1 - start
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Pickle only the bytes of these rows, not the larger buffer that they may be a slice of."""
         from pickle import PickleBuffer
 
         data = PickleBuffer(self.joined) if protocol >= 5 else self.joined.tobytes()
-        return (Rows, (data, self.width)) if self.width else (_restore, (data, bytes(self.offsets)))
+        return (Rows, (data, self.width)) if self.width else (_unpickle_rows, (data, bytes(self.offsets)))
 
 
-def _restore(data: bytes, offsets: bytes) -> Rows:
+def _unpickle_rows(data: bytes, offsets: bytes) -> Rows:
+    """Rebuild pickled `Rows`. The offsets still refer to the original buffer, so they are shifted to start at 0."""
     from tfrtool import kernel
 
     return Rows(data, kernel.rebase(offsets))
 
 
 class Column(NamedTuple):
-    """One feature or feature list, where it has one kind. Offsets are int64, as in Arrow's large types."""
+    """The values of one feature or feature list across a chunk's records, stored in flat buffers.
+
+    A column holds values of one kind, so a feature whose kind differs between records gets one column for each kind.
+    Offsets are int64, as in Arrow's large types, and each array of offsets finishes with the end of the last item.
+    """
 
     name: str
     kind: int
-    rows: Buffer  # The records that have it, rising.
-    offsets: Buffer  # Into the values: for each of those records or, in a feature list, for each step.
-    values: Buffer  # int64, float32, or bytes end to end.
-    ends: Buffer = None  # For bytes: each value's offsets into `values`.
-    steps: Buffer = None  # For a feature list: each record's offsets into `offsets`.
-    step_has_kind: Buffer = None  # For a feature list: a byte a step, 0 where it has another kind or none.
+    rows: Buffer  # The indexes of the records that have this feature, in ascending order.
+    offsets: Buffer  # The index of each record's first value or, in a feature list, each step's first value.
+    values: Buffer  # All the values back to back: int64, float32 or bytes.
+    ends: Buffer = None  # For bytes only: the byte offset of each value in `values`.
+    steps: Buffer = None  # For a feature list only: the index in `offsets` of each record's first step.
+    # For a feature list only: one byte for each step, which is 0 if the step has no kind or a different kind.
+    step_has_kind: Buffer = None
 
 
 class FeatureStats(NamedTuple):
-    """What some records hold under one name, section and kind."""
+    """Counts and lengths of one feature or feature list over a set of records.
+
+    There is a separate FeatureStats for each combination of name, kind and `is_list`.
+    """
 
     name: str
-    is_list: bool
+    is_list: bool  # True for a feature list of a SequenceExample.
     kind: int
-    first: int
-    records: int
-    values: int
-    size: int  # Encoded bytes of the values.
-    least: int  # Values in a record or, in a feature list, in a step.
-    most: int
+    first: int  # The index of the first record that has the feature.
+    records: int  # How many records have the feature.
+    values: int  # How many values those records hold in total.
+    size: int  # The encoded size of those values, in bytes.
+    least: int  # The fewest values in one record or, for a feature list, in one step.
+    most: int  # The most values in one record or step.
     min_steps: int
     max_steps: int
-    contents: int
+    contents: int  # The `Content` flags of all the values, combined.
 
 
 class KernelError(Exception):
-    """A row that a kernel function can't handle. `features/refusals.py` words each reason."""
+    """Raised when a kernel function can't handle one of the records that it was given.
+
+    `reason` is a short code such as "name-clash", which `features/kernel_errors.py` turns into a message for the user.
+    `row` is the record's index in the input. `name` is the feature concerned, if any. `other` is the index of an
+    earlier record that this one conflicts with, or -1.
+    """
 
     def __init__(self, reason: str, row: int, name: str = "", other: int = -1) -> None:
         super().__init__(reason, row, name, other)

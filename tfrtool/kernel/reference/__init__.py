@@ -1,4 +1,15 @@
-"""The kernel in plain Python: its definition, the oracle in its tests, and what runs without a compiler."""
+"""The reference implementation: every kernel function, written in plain Python.
+
+This code defines what the C++ kernel must do, and the tests compare the two. It also runs in place of the C++ kernel,
+more slowly, where that could not be compiled.
+
+`frames` finds the records in a file's bytes, and `wire` parses one record's payload into a `Record`. From those,
+`decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`
+and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
+
+Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
+`expected` is a `Payload` value that says which message type to read the records as.
+"""
 
 from tfrtool.kernel.reference.csv import csv_line, to_csv
 from tfrtool.kernel.reference.decode import classify, decode, feature_stats, feature_stats_and_decode, keys

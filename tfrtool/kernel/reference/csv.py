@@ -1,4 +1,4 @@
-"""Records as CSV rows."""
+"""Formats records as lines of CSV."""
 
 import re
 from base64 import b64encode
@@ -12,12 +12,18 @@ _FORMULA = re.compile(rb"'*[-=+@\t\r]")
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-class _Writer:
+class _CellWriter:
+    """Formats CSV cells and lines.
+
+    If `guard` is set, text that a spreadsheet would run as a formula gets an apostrophe in front. `guarded` counts the
+    cells changed in that way.
+    """
+
     def __init__(self, delimiter: bytes, guard: bool) -> None:
         self.delimiter, self.guard, self.guarded = delimiter, guard, 0
 
     def text(self, value: bytes) -> bytes:
-        """Empty text is quoted, which tells it from a missing value."""
+        """Format text as a cell, quoted if needed. Empty text is quoted so that it differs from a missing value."""
         if self.guard and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
             self.guarded += 1
             value = b"'" + value
@@ -26,22 +32,29 @@ class _Writer:
         return value
 
     def cells(self, feature: Feature, width: int, base64: bool) -> list[bytes]:
+        """Format a feature as `width` cells, padded with empty ones. Width 0 gives one cell with a JSON array."""
         if not width:
             array = dumps([json_value(value, base64) for value in feature.plain()])
             return [self.text(array.encode()) if feature.kind else b""]
-        cells = [
-            self.text(b64encode(v) if base64 else v) if isinstance(v, bytes) else str(json_value(v)).encode()
-            for v in feature.plain()
-        ]
+        cells = []
+        for value in feature.plain():
+            if isinstance(value, bytes):
+                cells.append(self.text(b64encode(value) if base64 else value))
+            else:
+                cells.append(str(json_value(value)).encode())
         return cells + [b""] * (width - len(cells))
 
     def line(self, cells: Iterable[bytes]) -> bytes:
+        """Join cells into a line. A blank line is written as `""`, because most CSV readers skip blank lines."""
         return (self.delimiter.join(cells) or b'""') + b"\n"
 
 
 def csv_line(cells: Iterable[str], delimiter: bytes, guard: bool) -> tuple[memoryview, int]:
-    """One line of text cells, and how many of them `guard` kept from being formulas."""
-    writer = _Writer(delimiter, guard)
+    """Format strings as one line of CSV, such as the header. Return the line and the number of guarded cells.
+
+    If `guard` is set, a cell that a spreadsheet would run as a formula is guarded: it gets an apostrophe in front.
+    """
+    writer = _CellWriter(delimiter, guard)
     return memoryview(writer.line([writer.text(cell.encode()) for cell in cells])), writer.guarded
 
 
@@ -51,21 +64,28 @@ def to_csv(
     fields: Sequence[tuple[str, bool, int, bool]],
     delimiter: bytes,
     guard: bool,
-    number: int,
+    first_number: int,
 ) -> tuple[Rows, int]:
-    """Each record's lines, one for each step, and the number of guarded cells.
+    """Format records as CSV. Return the text of each record, and the number of guarded cells (see `csv_line`).
 
-    A field is (name, is a feature list, width, base64): `width` cells, or with width 0 a JSON array.
-    Unless `number` is negative, lines start with their record's number, counted from it.
+    An Example gives one line. A SequenceExample gives a line for each step of its longest feature list, and at least
+    one. If `first_number` is 0 or more, each line starts with its record's number, counted from `first_number`.
+
+    `fields` lists the features to write, each as (name, is a feature list, width, write bytes as base64). A feature
+    takes `width` cells, and having more values than that raises KernelError. With width 0, the feature takes one cell
+    that holds a JSON array.
     """
-    writer, result = _Writer(delimiter, guard), []
+    writer, result = _CellWriter(delimiter, guard), []
     for row, record in enumerate(read_all(frames, expected)):
         lines = []
         for step in range(max([1, *map(len, record.lists.values())])):
-            cells = [b"%d" % (number + row)] if number >= 0 else []
+            cells = [b"%d" % (first_number + row)] if first_number >= 0 else []
             for name, is_list, width, base64 in fields:
-                steps = record.lists.get(name, [])[step : step + 1] if is_list else [record.features.get(name)]
-                feature = (steps[0] if steps else None) or Feature()
+                if is_list:
+                    steps = record.lists.get(name, [])
+                    feature = steps[step] if step < len(steps) else Feature()
+                else:
+                    feature = record.features.get(name, Feature())
                 if 0 < width < len(feature.values):
                     raise KernelError("changed", row, name)
                 cells += writer.cells(feature, width, base64)

@@ -1,4 +1,4 @@
-"""What records hold: their types, tallies, columns and keys."""
+"""Parses records to get their message types, feature statistics, columns of values and sort keys."""
 
 import re
 import struct
@@ -23,11 +23,15 @@ from tfrtool.kernel.values import (
 )
 
 
-def _quirks(record: Record) -> int:
-    """The encodings that TensorFlow's parser reads in its own way."""
+def _ambiguous_encoding_traits(record: Record) -> int:
+    """Return the flags for encodings in this record that TensorFlow's parser and protobuf read differently.
+
+    `Trait.RUNS` marks a Feature whose values are split into several pieces. `Trait.TWO_KINDS` marks a Feature that
+    holds lists of more than one kind.
+    """
     if not record.traits & Trait.KINDS:
         return 0
-    message = message_class("SequenceExample" if record.traits & Trait.LISTS else "Example", "pieces")
+    message = message_class("SequenceExample" if record.traits & Trait.LISTS else "Example", "unmerged")
     parsed = message.FromString(record.payload)
     features = [entry.value for entry in (parsed.context if record.traits & Trait.LISTS else parsed.features).feature]
     if record.traits & Trait.LISTS:
@@ -40,18 +44,26 @@ def _quirks(record: Record) -> int:
         elif kinds and len(kinds[0]) > 1:
             traits |= Trait.RUNS
         elif kinds and not feature.bytes_list:
+            # Parsing a list of numbers as a BytesList gives one value for each packed run of numbers.
             runs = message_class("BytesList").FromString(kinds[0][0]).value
             numbers = message_class("FloatList" if feature.float_list else "Int64List")
             packed = message_class("BytesList")(value=runs).SerializeToString()
-            loose = len(numbers.FromString(kinds[0][0]).value) > len(numbers.FromString(packed).value)
-            traits |= Trait.RUNS if len(runs) + loose > 1 else 0
+            has_unpacked = len(numbers.FromString(kinds[0][0]).value) > len(numbers.FromString(packed).value)
+            if len(runs) > 1 or (runs and has_unpacked):
+                traits |= Trait.RUNS
     return traits
 
 
 def classify(frames: Rows, expected: int) -> tuple[memoryview, memoryview]:
-    """A byte a record of what it is taken for (EXAMPLE, SEQUENCE or RAW), and a byte of its traits."""
+    """Detect each record's message type, and note anything unusual in its encoding.
+
+    Return two buffers with one byte for each record: the type (`Payload.EXAMPLE`, `SEQUENCE` or `RAW`), and the
+    record's `Trait` flags. A payload that does not parse is reported as RAW and raises no error.
+    """
     records = [read(frame[HEADER:-4], expected) for frame in frames]
-    return memoryview(bytes(r.type for r in records)), memoryview(bytes(r.traits | _quirks(r) for r in records))
+    return memoryview(bytes(r.type for r in records)), memoryview(
+        bytes(r.traits | _ambiguous_encoding_traits(r) for r in records)
+    )
 
 
 def is_utf8(value: bytes) -> bool:
@@ -62,15 +74,19 @@ def is_utf8(value: bytes) -> bool:
     return True
 
 
-def _content(value: bytes) -> int:
+def _content_flags(value: bytes) -> int:
+    """Guess what a bytes value holds (text, an image, a tensor or other binary data), as `Content` flags."""
     encoding = 0 if is_utf8(value) else Content.NOT_UTF8
     if value.startswith(b"\xff\xd8\xff"):
         return Content.JPEG | encoding
     if value.startswith(b"\x89PNG\r\n\x1a\n"):
         return Content.PNG | encoding
-    if re.match(rb"\x08[\x01-\x21]\x12.", value, re.DOTALL):  # A TensorProto's dtype, then its shape.
+    # A serialised TensorProto starts with its dtype field, followed by its shape field.
+    if re.match(rb"\x08[\x01-\x21]\x12.", value, re.DOTALL):
         return Content.TENSOR | encoding
-    return (Content.BINARY if encoding or 0 in value[:64] else Content.TEXT if value else 0) | encoding
+    if encoding or 0 in value[:64]:
+        return Content.BINARY | encoding
+    return Content.TEXT if value else 0
 
 
 def _varint_size(number: int) -> int:
@@ -84,6 +100,10 @@ def _encoded_size(feature: Feature) -> int:
 
 
 def _all_features(record: Record) -> Iterator[tuple[str, bool, int, Feature]]:
+    """Yield (name, is a feature list, number of steps, Feature) for each feature and each step of a record.
+
+    A feature list with no steps yields one empty Feature, so that its name is still counted.
+    """
     for name, feature in record.features.items():
         yield name, False, 0, feature
     for name, steps in record.lists.items():
@@ -93,23 +113,25 @@ def _all_features(record: Record) -> Iterator[tuple[str, bool, int, Feature]]:
 
 
 def feature_stats(frames: Rows, expected: int) -> tuple[list[FeatureStats], int]:
-    """A tally for each name, section and kind, and the number of SequenceExamples.
+    """Summarise the features of the records. Return a list of `FeatureStats` and the number of SequenceExamples.
 
-    A step of no kind counts as an empty one of its list's kind.
+    Each combination of name and kind gets its own entry, and feature lists are counted apart from plain features. In a
+    feature list, a step that has no kind counts as an empty step of the list's kind.
     """
-    found: dict[tuple[str, bool, int], list[tuple[int, int, Feature]]] = {}
+    groups: dict[tuple[str, bool, int], list[tuple[int, int, Feature]]] = {}
     sequences = 0
     for row, record in enumerate(read_all(frames, expected)):
-        sequences += record.type == Payload.SEQUENCE
+        if record.type == Payload.SEQUENCE:
+            sequences += 1
         for name, is_list, steps, feature in _all_features(record):
-            found.setdefault((name, is_list, feature.kind), []).append((row, steps, feature))
+            groups.setdefault((name, is_list, feature.kind), []).append((row, steps, feature))
     all_stats = []
-    for key, uses in found.items():
-        rows, step_counts, features = zip(*uses, strict=True)
+    for key, occurrences in groups.items():
+        rows, step_counts, features = zip(*occurrences, strict=True)
         counts = [len(feature.values) for feature in features]
         contents = 0
         for value in (value for feature in features if feature.kind == BYTES for value in feature.values):
-            contents |= _content(value)
+            contents |= _content_flags(value)
         sizes = (sum(counts), sum(map(_encoded_size, features)), min(counts), max(counts))
         all_stats.append(
             FeatureStats(*key, rows[0], len(set(rows)), *sizes, min(step_counts), max(step_counts), contents)
@@ -122,14 +144,22 @@ def _offsets(lengths: Iterable[int]) -> memoryview:
 
 
 def _column(name: str, is_list: bool, kind: int, rows: dict[int, list[Feature]]) -> Column:
+    """Build the `Column` of one name and kind. Steps of any other kind become empty steps.
+
+    `rows` maps a record's index to its steps or, for a plain feature, to a list of that one feature.
+    """
     features = [feature if feature.kind == kind else Feature() for steps in rows.values() for feature in steps]
     values = [value for feature in features for value in feature.values]
+    if kind == BYTES:
+        packed = b"".join(values)
+    else:
+        packed = struct.pack(f"<{len(values)}{'I' if kind == FLOAT else 'q'}", *values)
     return Column(
         name,
         kind,
         ints(rows),
         _offsets(len(feature.values) for feature in features),
-        b"".join(values) if kind == BYTES else struct.pack(f"<{len(values)}{'I' if kind == FLOAT else 'q'}", *values),
+        packed,
         _offsets(map(len, values)) if kind == BYTES else None,
         _offsets(map(len, rows.values())) if is_list else None,
         bytes(feature.kind != NONE for feature in features) if is_list else None,
@@ -137,44 +167,60 @@ def _column(name: str, is_list: bool, kind: int, rows: dict[int, list[Feature]])
 
 
 def decode(frames: Rows, expected: int, names: Iterable[str] | None) -> list[Column]:
-    """A column for each name, section and kind: of the given names, or of all."""
+    """Parse records into columns of values, for the features in `names`, or for all features if `names` is None.
+
+    Each combination of name and kind gets its own `Column`, and feature lists are kept apart from plain features.
+    """
     wanted = None if names is None else set(names)
-    found: dict[tuple[str, bool, int], dict[int, list[Feature]]] = {}
+    groups: dict[tuple[str, bool, int], dict[int, list[Feature]]] = {}
     for row, record in enumerate(read_all(frames, expected)):
         for name, feature in record.features.items():
-            found.setdefault((name, False, feature.kind), {})[row] = [feature]
+            groups.setdefault((name, False, feature.kind), {})[row] = [feature]
         for name, steps in record.lists.items():
             for kind in sorted({step.kind for step in steps} - {NONE}) or [NONE]:
-                found.setdefault((name, True, kind), {})[row] = steps
-    return [_column(*key, rows) for key, rows in found.items() if wanted is None or key[0] in wanted]
+                groups.setdefault((name, True, kind), {})[row] = steps
+    return [_column(*key, rows) for key, rows in groups.items() if wanted is None or key[0] in wanted]
 
 
 def feature_stats_and_decode(frames: Rows, expected: int) -> tuple[tuple[list[FeatureStats], int], list[Column]]:
-    """Both, for the price of parsing once."""
+    """Return the results of both `feature_stats` and `decode`. The C++ version parses each record only once."""
     return feature_stats(frames, expected), decode(frames, expected, None)
 
 
-def _sortable(kind: int, value: int | bytes) -> bytes:
+def _sortable_bytes(kind: int, value: int | bytes) -> bytes:
+    """Encode one value as bytes whose byte order is the order of the values. A float is given as its bit pattern."""
     if isinstance(value, bytes):
         return value.replace(b"\0", b"\0\1") + b"\0\0"
     if kind == INT64:
         return (value + 2**63).to_bytes(8)
     magnitude = value & 0x7FFFFFFF
-    bits = 0x7FC00000 if magnitude > 0x7F800000 else value if magnitude else 0  # One NaN, one zero.
+    if magnitude > 0x7F800000:  # All NaNs get the same key.
+        bits = 0x7FC00000
+    elif magnitude == 0:  # So do 0.0 and -0.0.
+        bits = 0
+    else:
+        bits = value
     return (bits ^ 0xFFFFFFFF if bits >> 31 else bits | 1 << 31).to_bytes(4)
 
 
 def keys(frames: Rows, expected: int, name: str, descending: bool) -> tuple[Rows, list[int]]:
-    """A feature's values as bytes that sort as the values do, and for each kind the first row with it, or -1.
+    """Make a sort key for each record from the feature `name`. Comparing keys as bytes compares the values.
 
-    A key is a kind byte and a sortable form for each value, then 0x00. A record with no value has the key
-    0xff, which sorts last, and counts as kind NONE. `split --by` hashes these bytes, so they must never change.
+    Return the keys, and a list that gives for each kind the first record with values of that kind, or -1.
+
+    For each value, a key holds the kind as one byte and then the value in an order-preserving encoding. The key ends
+    with 0x00, and `descending` inverts all its bits. A record with no values counts as kind NONE and gets the key 0xff,
+    which sorts last in both directions.
+
+    `split --by` hashes these keys, so changing the encoding would change users' splits.
     """
-    result, firsts = [], [-1] * 4
+    result, first_rows = [], [-1] * 4
+    inversion = 0xFF if descending else 0
     for row, record in enumerate(read_all(frames, expected)):
         features = [record.features[name]] if name in record.features else record.lists.get(name, [])
         for kind in [feature.kind for feature in features if feature.values] or [NONE]:
-            firsts[kind] = row if firsts[kind] < 0 else firsts[kind]
-        key = b"".join(bytes([f.kind]) + _sortable(f.kind, value) for f in features for value in f.values)
-        result.append(bytes(byte ^ 255 * descending for byte in key + b"\0") if key else b"\xff")
-    return Rows.of(result), firsts
+            if first_rows[kind] < 0:
+                first_rows[kind] = row
+        key = b"".join(bytes([f.kind]) + _sortable_bytes(f.kind, value) for f in features for value in f.values)
+        result.append(bytes(byte ^ inversion for byte in key + b"\0") if key else b"\xff")
+    return Rows.of(result), first_rows

@@ -1,4 +1,4 @@
-"""Records to and from Python objects."""
+"""Converts records to Python dicts, and Python dicts to records."""
 
 import ctypes
 import struct
@@ -13,7 +13,11 @@ _DTYPE_KINDS = {"f": FLOAT, "i": INT64, "u": INT64, "b": INT64, "O": NONE}
 
 
 def to_dicts(frames: Rows, expected: int) -> list[Any]:
-    """Each record in the shape of its JSON, but with `bytes`. A raw record is its payload."""
+    """Convert each record to Python objects.
+
+    An Example becomes a dict from feature name to list of values, with bytes values left as `bytes`. A SequenceExample
+    becomes `{"context": ..., "feature_lists": ...}`. Any other record is returned as its payload.
+    """
     result: list[Any] = []
     for record in read_all(frames, expected, raw=True):
         features = {name: feature.plain() for name, feature in sorted(record.features.items())}
@@ -29,45 +33,53 @@ def to_bytes(rows: Rows) -> list[bytes]:
     return list(rows)
 
 
-class _Builder:
-    """Makes the Features of one name. `hint` is the kind to take where the values leave it open."""
+class _FeatureBuilder:
+    """Converts the Python values of one feature or feature list to `Feature` objects.
+
+    `hint` is the kind to use if there are no values. A hint of FLOAT also makes integers be stored as floats.
+    """
 
     def __init__(self, row: int, name: str, hint: int) -> None:
         self.row, self.name, self.hint = row, name, hint
 
-    def kernel_error(self, reason: str) -> KernelError:
+    def error(self, reason: str) -> KernelError:
         return KernelError(reason, self.row, self.name)
 
-    def plain(self, value: Any) -> Any:
+    def to_builtin(self, value: Any) -> Any:
+        """Convert a NumPy value, or the like, to built-in types. Its dtype becomes the hint if there is none yet."""
         if isinstance(value, list | tuple | int | float | bytes | str):
             return value
         if isinstance(value, bytearray):
             return bytes(value)
         if not hasattr(value, "tolist"):
-            raise self.kernel_error("bad-value")
+            raise self.error("bad-value")
         if not self.hint and hasattr(getattr(value, "dtype", None), "kind"):
             self.hint = _DTYPE_KINDS.get(value.dtype.kind, BYTES)
         return value.tolist()
 
     def flatten(self, value: Any, depth: int = 0) -> list[Any]:
         if depth > 100:
-            raise self.kernel_error("bad-value")
-        value = self.plain(value)
+            raise self.error("bad-value")
+        value = self.to_builtin(value)
         if isinstance(value, list | tuple):
             return [item for inner in value for item in self.flatten(inner, depth + 1)]
         return [value]
 
-    def kind(self, values: list[Any]) -> int:
+    def infer_kind(self, values: list[Any]) -> int:
+        """Choose the kind that can hold all the values. Raise KernelError if there is none."""
         if not all(isinstance(value, int | float | bytes | str) for value in values):
-            raise self.kernel_error("bad-value")
-        strings = sum(isinstance(value, bytes | str) for value in values)
-        if 0 < strings < len(values):
-            raise self.kernel_error("mixed-values")
-        if strings or not values:
-            return BYTES if strings else self.hint
+            raise self.error("bad-value")
+        if not values:
+            return self.hint
+        is_string = [isinstance(value, bytes | str) for value in values]
+        if all(is_string):
+            return BYTES
+        if any(is_string):
+            raise self.error("mixed-values")
         return FLOAT if self.hint == FLOAT or any(isinstance(value, float) for value in values) else INT64
 
-    def stored(self, kind: int, value: Any) -> Any:
+    def convert(self, kind: int, value: Any) -> Any:
+        """Convert a value to the form that `Feature` holds: bytes, an int64, or the bit pattern of a float32."""
         try:
             if kind == BYTES:
                 return value.encode() if isinstance(value, str) else bytes(value)
@@ -75,44 +87,49 @@ class _Builder:
                 return struct.unpack("I", ctypes.c_float(float(value)))[0]
             return struct.unpack("q", struct.pack("q", value))[0]
         except (UnicodeError, OverflowError, struct.error):
-            raise self.kernel_error("bad-value" if kind == BYTES else "out-of-range") from None
+            raise self.error("bad-value" if kind == BYTES else "out-of-range") from None
 
     def features(self, steps: list[list[Any]]) -> list[Feature]:
-        kind = self.kind([value for step in steps for value in step])
-        return [Feature(kind, tuple(self.stored(kind, value) for value in step)) for step in steps]
+        """Make one Feature from each list of values, all of the same kind."""
+        kind = self.infer_kind([value for step in steps for value in step])
+        return [Feature(kind, tuple(self.convert(kind, value) for value in step)) for step in steps]
 
 
-def _record(item: Any, before: Record, row: int) -> Record:
+def _record(item: Any, original: Record, row: int) -> Record:
+    """Build a Record from the dict `item`. Where its values leave a feature's kind open, use the kind in `original`."""
     if not isinstance(item, dict):
         raise KernelError("bad-record", row)
-    sections = item.keys() <= {"context", "feature_lists"} and all(isinstance(v, dict) for v in item.values())
-    record = Record(Payload.SEQUENCE if item and sections else Payload.EXAMPLE)
+    has_only_sections = item.keys() <= {"context", "feature_lists"} and all(isinstance(v, dict) for v in item.values())
+    record = Record(Payload.SEQUENCE if item and has_only_sections else Payload.EXAMPLE)
     if record.type == Payload.EXAMPLE:
         item = {"context": item}
-    feature_kinds = {name: feature.kind for name, feature in before.features.items()}
-    list_kinds = {name: list_kind(steps) for name, steps in before.lists.items()}
+    feature_kinds = {name: feature.kind for name, feature in original.features.items()}
+    list_kinds = {name: list_kind(steps) for name, steps in original.lists.items()}
 
-    def entries(section: str, hints: dict[str, int]) -> Iterator[tuple[_Builder, Any]]:
+    def entries(section: str, hints: dict[str, int]) -> Iterator[tuple[_FeatureBuilder, Any]]:
         for name, value in item.get(section, {}).items():
             if not isinstance(name, str) or any("\ud800" <= letter <= "\udfff" for letter in name):
                 raise KernelError("bad-name", row)
             if value is not None:
-                yield _Builder(row, name, hints.get(name, NONE)), value
+                yield _FeatureBuilder(row, name, hints.get(name, NONE)), value
 
     for builder, value in entries("context", list_kinds | feature_kinds):
         (record.features[builder.name],) = builder.features([builder.flatten(value)])
     for builder, value in entries("feature_lists", feature_kinds | list_kinds):
-        if not isinstance(steps := builder.plain(value), list | tuple):
-            raise builder.kernel_error("bad-value")
+        if not isinstance(steps := builder.to_builtin(value), list | tuple):
+            raise builder.error("bad-value")
         record.lists[builder.name] = builder.features([[] if s is None else builder.flatten(s) for s in steps])
     return record
 
 
 def from_dicts(items: Iterable[Any], hints: Rows, expected: int) -> Rows:
-    """Frames for what `to_dicts` gives, or the same with scalars, `str`, nested lists and NumPy values.
+    """Encode Python dicts as records, and return their frames. An item that is `bytes` becomes a payload as it is.
 
-    `hints` has a frame for each item. A feature takes its kind there if it comes empty, and stays float if
-    it comes as integers. None leaves a feature out.
+    The dicts have the form that `to_dicts` returns, but may also hold scalars, `str`, nested lists (which are
+    flattened) and NumPy values. A feature whose value is None is left out.
+
+    `hints` holds one frame for each item, usually the record that the item was made from. A feature given as an empty
+    list keeps the kind that it has in that frame, and a float feature stays float if it is given integers.
     """
     return Rows.of(
         framed(

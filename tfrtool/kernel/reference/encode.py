@@ -1,6 +1,7 @@
-"""Records made from other records and from columns.
+"""Writes new records from existing records and from columns of values.
 
-Unless `lossy` is set, these functions refuse a record with unknown fields, which they would drop.
+Rewriting a record drops any protobuf fields that Example and SequenceExample don't define. The functions that take
+`lossy` therefore raise KernelError for a record with such fields, unless `lossy` is true.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +15,7 @@ from tfrtool.kernel.values import BYTES, FLOAT, HEADER, NONE, Buffer, Column, Ke
 
 
 def _entries(column: Column) -> Iterator[tuple[int, Any]]:
-    """Each row, with its Feature or its list of steps."""
+    """Yield (record index, value) for each record in a column. The value is a Feature, or a feature list's steps."""
     values: list[Any]
     if column.kind == BYTES:
         values = list(Rows(column.values, column.ends))
@@ -33,9 +34,11 @@ def _entries(column: Column) -> Iterator[tuple[int, Any]]:
 def encode(
     frames: Rows, expected: int, renames: dict[str, str | None], keep_rest: bool, columns: Iterable[Column], lossy: bool
 ) -> tuple[Rows, list[str]]:
-    """Write records anew, with the columns added. Also returns the names that the records had.
+    """Rewrite records, renaming or dropping features and adding `columns` as new features.
 
-    `renames` gives a name its new one, or None to drop it. `keep_rest` says whether other names stay.
+    `renames` maps an old name to its new name, or to None to drop the feature. Features not in `renames` are kept only
+    if `keep_rest` is true. Return the new frames, and all the feature names found in the input records. Raise
+    KernelError if two features of a record would get the same name.
     """
     added: dict[int, list[tuple[bool, str, Any]]] = {}
     for column in columns:
@@ -62,12 +65,15 @@ def encode(
 
 
 def canonical(frames: Rows, expected: int) -> Rows:
-    """Records in one encoding for each content. Raw ones, and those with unknown fields, stay as they are."""
+    """Re-encode records so that records with the same features and values have the same bytes.
+
+    Records that are not an Example or SequenceExample, and records with unknown fields, are returned unchanged.
+    """
     result = []
     for row, frame in enumerate(frames):
         record = read(frame[HEADER:-4], expected)
         is_known = record.type != Payload.RAW and not record.traits & Trait.UNKNOWN
-        record.type = Payload.EXAMPLE
+        record.type = Payload.EXAMPLE  # So that `write` leaves out an empty `feature_lists` field.
         result.append(framed(write(record) if is_known else record.payload, row))
     return Rows.of(result)
 
@@ -75,49 +81,56 @@ def canonical(frames: Rows, expected: int) -> Rows:
 def stack(
     frames: Rows, expected: int, groups: Buffer, context: Collection[str], flat: bool, lossy: bool
 ) -> tuple[Rows, list[str]]:
-    """Make one record of each group, whose offsets are `groups`. Also returns the names that the members had.
+    """Merge each group of consecutive records into one record. `groups` holds the boundaries, as offsets.
 
-    It is a SequenceExample with a step a member or, if `flat`, an Example with the values joined. The
-    `context` features come from the first member alone.
+    A group becomes a SequenceExample with one step for each of its records. If `flat` is true, the group becomes an
+    Example with each feature's values concatenated. Features named in `context` are not merged: they are copied from
+    the group's first record. Return the new frames, and all the feature names found in the input records.
+
+    Raise KernelError if a record already has feature lists, or if a feature's kind differs within a group.
     """
     result: list[bytes] = []
     seen: set[str] = set()
     for start, end in pairwise(numbers(groups)):
-        joined = Record(Payload.EXAMPLE if flat else Payload.SEQUENCE)
-        kinds: dict[str, tuple[int, int]] = {}
+        merged = Record(Payload.EXAMPLE if flat else Payload.SEQUENCE)
+        kinds: dict[str, tuple[int, int]] = {}  # Each feature's kind, and the first record that gave it one.
         for row in range(start, end):
             try:
                 (record,) = read_all(frames.slice(row, row + 1), expected, lossy=lossy)
-            except KernelError as kernel_error:
-                raise KernelError(kernel_error.reason, row) from None
+            except KernelError as error:
+                raise KernelError(error.reason, row) from None
             if record.lists:
                 raise KernelError("nested", row)
             seen.update(record.features)
             for name, feature in record.features.items():
                 if name in context:
                     if row == start:
-                        joined.features[name] = feature
+                        merged.features[name] = feature
                     continue
                 if feature.kind and kinds.setdefault(name, (feature.kind, row))[0] != feature.kind:
                     raise KernelError("kind-clash", row, name, kinds[name][1])
-                if name not in joined.lists:
-                    joined.lists[name] = [Feature()] * (end - start)
-                joined.lists[name][row - start] = feature
-        while flat and joined.lists:
-            name, steps = joined.lists.popitem()
-            values = tuple(value for step in steps for value in step.values)
-            joined.features[name] = Feature(kinds.get(name, (NONE,))[0], values)
-        result.append(framed(write(joined), start))
+                if name not in merged.lists:
+                    merged.lists[name] = [Feature()] * (end - start)
+                merged.lists[name][row - start] = feature
+        if flat:
+            for name, steps in merged.lists.items():
+                values = tuple(value for step in steps for value in step.values)
+                merged.features[name] = Feature(kinds.get(name, (NONE,))[0], values)
+            merged.lists.clear()
+        result.append(framed(write(merged), start))
     return Rows.of(result), list(seen)
 
 
 def unstack(
-    frames: Rows, expected: int, first_step: int, enough: int, lossy: bool
+    frames: Rows, expected: int, first_step: int, byte_limit: int, lossy: bool
 ) -> tuple[Rows, memoryview, memoryview]:
-    """An Example for each step of SequenceExamples, with the context; and the row and step that each came from.
+    """Split SequenceExamples into one Example for each step. Each Example also gets the context features.
 
-    It starts at `first_step` of the first row, and stops once it has written `enough` bytes. With 0, it
-    only checks the records.
+    Return the new frames, and for each frame the index of its input record and its step number.
+
+    The output can be far larger than the input, so the function stops once it has written at least `byte_limit` bytes.
+    To continue, pass the remaining records, with `first_step` as the step to start from in the first of them. A
+    `byte_limit` of 0 writes nothing, and only checks that every record can be split.
     """
 
     def examples() -> Iterator[tuple[bytes, int, int]]:
@@ -127,14 +140,14 @@ def unstack(
             for name in record.lists:
                 if name in record.features:
                     raise KernelError("name-clash", row, name)
-            count = max(map(len, record.lists.values()), default=0) if enough else 0
+            count = max(map(len, record.lists.values()), default=0) if byte_limit else 0
             for step in range(0 if row else first_step, count):
                 present = {n: s[step] for n, s in record.lists.items() if step < len(s) and s[step].kind}
                 yield framed(write(Record(Payload.EXAMPLE, record.features | present)), row), row, step
 
-    made = []
+    results = []
     for example in examples():
-        made.append(example)
-        if (enough := enough - len(example[0])) <= 0:
+        results.append(example)
+        if (byte_limit := byte_limit - len(example[0])) <= 0:
             break
-    return Rows.of(e[0] for e in made), ints(e[1] for e in made), ints(e[2] for e in made)
+    return Rows.of(e[0] for e in results), ints(e[1] for e in results), ints(e[2] for e in results)

@@ -1,4 +1,4 @@
-"""Finding, checking and making frames."""
+"""Finds, checks and builds frames. A frame is a record's payload with its length header and CRCs."""
 
 import struct
 
@@ -8,28 +8,33 @@ from tfrtool.kernel.values import BAD, GOOD, HEADER, LOST, MAX_RECORD, OVERHEAD,
 
 
 def allocate(size: int) -> memoryview:
-    """Writable bytes of unspecified content."""
+    """Return a writable buffer of `size` bytes. The C++ version does not fill it with zeros."""
     return memoryview(bytearray(size))
 
 
 def keep_freed_memory() -> None:
-    """Have the whole process reuse blocks of a chunk's size, not fault them in anew. Only the native one can."""
+    """Tell the process's memory allocator to keep freed chunk-sized blocks for reuse, which avoids page faults.
+
+    Only the C++ version does this, and only with glibc. The Python version does nothing.
+    """
 
 
 def masked_crc(data: Buffer) -> int:
+    """Return the checksum that TFRecord stores: the CRC32C of `data`, rotated and with a constant added."""
     crc = crc32c(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _frame_size(data: memoryview, at: int) -> int:
-    """The size of the frame whose header is at `at`, or 0 where no sound header is."""
+    """Return the size of the frame that starts at offset `at`, or 0 if there is no valid header there."""
     if len(data) - at < HEADER:
         return 0
     length, crc = struct.unpack_from("<QI", data, at)
     return length + OVERHEAD if length <= MAX_RECORD and masked_crc(data[at : at + 8]) == crc else 0
 
 
-def _is_whole(data: memoryview, at: int, size: int, verify: bool) -> bool:
+def _is_valid_frame(data: memoryview, at: int, size: int, verify: bool) -> bool:
+    """Check that the `size`-byte frame at `at` ends within `data` and, if `verify`, has a correct payload CRC."""
     end = at + size
     if not size or end > len(data):
         return False
@@ -37,24 +42,31 @@ def _is_whole(data: memoryview, at: int, size: int, verify: bool) -> bool:
 
 
 def scan(data: Buffer, verify: bool) -> memoryview:
-    """The offsets of the whole, sound frames that `data` starts with. `verify` checks data CRCs too."""
+    """Find the frames at the start of `data`, stopping at the first one that is incomplete or damaged.
+
+    Return the offset of each frame, followed by the end of the last. The CRC of each length header is always checked.
+    The CRC of each payload is checked only if `verify` is true.
+    """
     data, offsets = memoryview(data), [0]
-    while _is_whole(data, offsets[-1], size := _frame_size(data, offsets[-1]), verify):
+    while _is_valid_frame(data, offsets[-1], size := _frame_size(data, offsets[-1]), verify):
         offsets.append(offsets[-1] + size)
     return ints(offsets)
 
 
 def salvage(data: Buffer, verify: bool, final: bool) -> list[tuple[int, int, int]]:
-    """Cut damaged data into ranges (verdict, start, end), up to where more data is needed to decide.
+    """Divide damaged data into labelled ranges of bytes, and return them as (label, start, end).
 
-    GOOD is a run of sound frames. BAD is one frame with a wrong data CRC, whose length leads to a sound header
-    or to the end; frames inside it don't surface. LOST is anything else. `final` says that no data follows.
+    GOOD is a series of valid frames. BAD is one frame whose payload CRC is wrong but whose length can be trusted,
+    because a valid header or the end of the data comes next. A BAD frame is not searched for frames inside it. LOST is
+    any other bytes. Payload CRCs are checked only if `verify` is true.
+
+    `final` says that no more data follows. Otherwise the ranges stop where more data is needed to choose a label.
     """
     data, at = memoryview(data), 0
     ranges: list[tuple[int, int, int]] = []
     while left := len(data) - at:
         size = _frame_size(data, at)
-        if _is_whole(data, at, size, verify):
+        if _is_valid_frame(data, at, size, verify):
             verdict = GOOD
         elif size + HEADER > left and not final:
             break
@@ -69,7 +81,11 @@ def salvage(data: Buffer, verify: bool, final: bool) -> list[tuple[int, int, int
 
 
 def find_flip(checked: Buffer) -> int:
-    """For data followed by its masked CRC: the number of the one bit whose flip makes them agree, or -1."""
+    """Find a single flipped bit that explains a CRC mismatch. `checked` is the data followed by its masked CRC.
+
+    Return the bit's position in `checked`, which may be inside the CRC. Return -1 if the CRC already matches, or if
+    flipping one bit can't make it match.
+    """
 
     def unmasked(crc: int) -> int:
         crc = (crc - 0xA282EAD8) & 0xFFFFFFFF
@@ -80,7 +96,10 @@ def find_flip(checked: Buffer) -> int:
     if (computed ^ stored).bit_count() == 1:
         return 8 * size + (computed ^ stored).bit_length() - 1
     difference = unmasked(computed) ^ unmasked(stored)
-    for bit in reversed(range(8 * size if difference else 0)):  # One step of the CRC's register, backwards.
+    if not difference:
+        return -1
+    # Run the CRC computation backwards, one bit at a time. The difference becomes 1 at the flipped bit.
+    for bit in reversed(range(8 * size)):
         difference = (difference << 1 ^ (0x05EC76F1 if difference >> 31 else 0)) & 0xFFFFFFFF
         if difference == 1:
             return bit
@@ -88,6 +107,7 @@ def find_flip(checked: Buffer) -> int:
 
 
 def framed(payload: bytes, row: int) -> bytes:
+    """Wrap one payload in a frame. `row` is the record index to report if the payload is too large."""
     if len(payload) > MAX_RECORD:
         raise KernelError("too-large", row)
     length = struct.pack("<Q", len(payload))
@@ -95,9 +115,10 @@ def framed(payload: bytes, row: int) -> bytes:
 
 
 def frame(payloads: Rows) -> Rows:
+    """Wrap each payload in a frame, by adding the length header and the CRCs."""
     return Rows.of(framed(payload, row) for row, payload in enumerate(payloads))
 
 
 def unframe(frames: Rows, ending: bytes) -> Rows:
-    """The payloads, each with `ending` after it."""
+    """Return the payload of each frame, with the bytes `ending` appended."""
     return Rows.of(row[HEADER:-4] + ending for row in frames)

@@ -1,4 +1,4 @@
-"""Records as JSON Lines."""
+"""Formats records as JSON Lines."""
 
 import json
 import math
@@ -16,6 +16,11 @@ def dumps(value: Any) -> str:
 
 
 def json_value(value: int | float | bytes, base64: bool = False) -> Any:
+    """Convert one feature value to an object that JSON can represent.
+
+    Bytes become text if they are UTF-8, and `{"base64": ...}` otherwise. With `base64`, bytes always become a base64
+    string. NaN and the infinities become strings.
+    """
     if isinstance(value, bytes):
         if base64:
             return b64encode(value).decode()
@@ -24,16 +29,19 @@ def json_value(value: int | float | bytes, base64: bool = False) -> Any:
         return value
     import numpy
 
-    # NumPy prints a float32's shortest digits, and as a double they print the same.
+    # NumPy prints the shortest digits that identify a float32. A Python float made from them prints the same digits.
     return float(str(numpy.float32(value))) if math.isfinite(value) else json.dumps(value)
 
 
 def _sections(record: Record, feature: Callable[[Feature], Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Apply the function `feature` to each feature and each step. Return the features and the feature lists."""
     features = {name: feature(value) for name, value in record.features.items()}
     return features, {name: list(map(feature, steps)) for name, steps in record.lists.items()}
 
 
 def _plain(record: Record, unwrap: bool) -> Any:
+    """Convert a record to tfrtool's JSON form. With `unwrap`, a single value is given without a list around it."""
+
     def feature(feature: Feature) -> Any:
         values = [json_value(value) for value in feature.plain()]
         return values[0] if unwrap and len(values) == 1 else values
@@ -43,6 +51,8 @@ def _plain(record: Record, unwrap: bool) -> Any:
 
 
 def _proto(record: Record) -> Any:
+    """Convert a record to protobuf's standard JSON mapping."""
+
     def unless_empty(field: str, value: Any) -> dict[str, Any]:
         return {field: value} if value else {}
 
@@ -61,14 +71,19 @@ def _proto(record: Record) -> Any:
 
 
 def to_json(frames: Rows, expected: int, style: int) -> tuple[Rows, int, int]:
-    """A line a record; the first row that is raw; and the first with unknown fields. -1 stands for none."""
+    """Format each record as one line of JSON, in the style PLAIN, UNWRAPPED or PROTO.
+
+    Return the lines, the index of the first record that is not an Example or SequenceExample, and the index of the
+    first record with unknown fields, which the JSON leaves out. Each index is -1 if there is no such record.
+    """
     lines, raw, unknown = [], [], []
     for row, record in enumerate(read_all(frames, expected, raw=True)):
         if record.type == Payload.RAW:
             raw.append(row)
             value = json_value(record.payload)
         else:
-            unknown += [row] if record.traits & Trait.UNKNOWN else []
+            if record.traits & Trait.UNKNOWN:
+                unknown.append(row)
             value = _proto(record) if style == PROTO else _plain(record, style == UNWRAPPED)
         lines.append(f"{dumps(value)}\n".encode())
     return Rows.of(lines), min(raw, default=-1), min(unknown, default=-1)

@@ -1,4 +1,4 @@
-"""Reading and writing one Example or SequenceExample, through the protobuf library."""
+"""Parses and serialises one Example or SequenceExample, using the protobuf library."""
 
 import struct
 from collections.abc import Iterator
@@ -10,14 +10,17 @@ from google.protobuf.message import DecodeError
 from tfrtool.kernel.messages import message_class
 from tfrtool.kernel.values import FLOAT, HEADER, NONE, KernelError, Payload, Rows, Trait
 
-_LISTS = (None, "bytes_list", "float_list", "int64_list")
+_LIST_FIELD_BY_KIND = (None, "bytes_list", "float_list", "int64_list")
 
 
 class Feature(NamedTuple):
+    """The kind and values of one feature, or of one step of a feature list."""
+
     kind: int = NONE
     values: tuple[Any, ...] = ()  # Floats are held as their bit patterns.
 
     def plain(self) -> list[Any]:
+        """Return the values as a list, with floats converted from bit patterns to Python floats."""
         if self.kind != FLOAT:
             return list(self.values)
         return [struct.unpack("<f", struct.pack("<I", bits))[0] for bits in self.values]
@@ -25,6 +28,8 @@ class Feature(NamedTuple):
 
 @dataclass
 class Record:
+    """One parsed record. For a SequenceExample, `features` is the context and `lists` holds the feature lists."""
+
     type: Payload  # EXAMPLE, SEQUENCE or RAW.
     features: dict[str, Feature] = field(default_factory=dict)
     lists: dict[str, list[Feature]] = field(default_factory=dict)
@@ -33,29 +38,37 @@ class Record:
 
 
 def list_kind(steps: list[Feature]) -> int:
+    """Return the kind of a feature list: the kind of its first step that has one, or NONE."""
     return next((step.kind for step in steps if step.kind), NONE)
 
 
 def _feature(message: Any) -> Feature:
     which = message.WhichOneof("kind")
-    return Feature(_LISTS.index(which), tuple(getattr(message, which).value)) if which else Feature()
+    return Feature(_LIST_FIELD_BY_KIND.index(which), tuple(getattr(message, which).value)) if which else Feature()
 
 
 def _has_unknown_fields(message: Any) -> bool:
+    """Check whether a message has fields that its type does not define. This removes those fields from the message."""
     size = message.ByteSize()
     message.DiscardUnknownFields()
     return bool(message.ByteSize() != size)
 
 
 def _name_traits(name: str, kind: int) -> int:
-    return Trait.KINDS if kind else Trait.ODD_NAME if any(letter < " " for letter in name) else 0
+    if kind:
+        return Trait.KINDS
+    return Trait.ODD_NAME if any(letter < " " for letter in name) else 0
 
 
 def read(payload: bytes, expected: int) -> Record:
-    """Parse a payload, and judge what it is.
+    """Parse a payload, and decide whether it is an Example, a SequenceExample or raw bytes.
 
-    Many other messages parse as a SequenceExample. So unless a type is forced, two of three doubts make a
-    payload raw: no feature has a kind; it has unknown fields or odd names; its file is likely raw.
+    A payload that does not parse is raw. Many unrelated protobuf messages do parse as a SequenceExample. So unless
+    `expected` forces a type, a payload is also treated as raw if at least two of these are true:
+
+    - No feature has a kind (int64, float or bytes).
+    - The payload has unknown fields, or a feature with no kind has a control character in its name.
+    - `expected` is LIKELY_RAW, which means that the file seems to hold raw records.
     """
     record = Record(Payload.RAW, payload=payload)
     if expected == Payload.RAW:
@@ -67,7 +80,11 @@ def read(payload: bytes, expected: int) -> Record:
         record.traits = Trait.MALFORMED
         return record
     context = "features" if only_example else "context"
-    traits = Trait.UNKNOWN * _has_unknown_fields(message) | Trait.CONTEXT * message.HasField(context)
+    traits = 0
+    if _has_unknown_fields(message):
+        traits |= Trait.UNKNOWN
+    if message.HasField(context):
+        traits |= Trait.CONTEXT
     for entry in getattr(message, context).feature:
         record.features[entry.key] = _feature(entry.value)
         traits |= _name_traits(entry.key, record.features[entry.key].kind)
@@ -77,10 +94,10 @@ def read(payload: bytes, expected: int) -> Record:
             record.lists[entry.key] = [_feature(step) for step in entry.value.feature]
             traits |= _name_traits(entry.key, list_kind(record.lists[entry.key]))
     record.traits = traits
-    doubts = (not traits & Trait.KINDS, traits & (Trait.UNKNOWN | Trait.ODD_NAME), expected == Payload.LIKELY_RAW)
+    signs_of_raw = (not traits & Trait.KINDS, traits & (Trait.UNKNOWN | Trait.ODD_NAME), expected == Payload.LIKELY_RAW)
     if expected in (Payload.EXAMPLE, Payload.SEQUENCE):
         record.type = Payload(expected)
-    elif sum(map(bool, doubts)) > 1:
+    elif len([sign for sign in signs_of_raw if sign]) >= 2:
         return Record(Payload.RAW, traits=traits, payload=payload)
     else:
         is_sequence = traits & Trait.LISTS or expected == Payload.LIKELY_SEQUENCE
@@ -89,7 +106,11 @@ def read(payload: bytes, expected: int) -> Record:
 
 
 def read_all(frames: Rows, expected: int, *, raw: bool = False, lossy: bool = True) -> Iterator[Record]:
-    """`raw` allows other payloads where no type is forced; `lossy` allows unknown fields."""
+    """Parse the payload of each frame, and yield a Record for each.
+
+    A payload that is not an Example or SequenceExample raises KernelError, unless `raw` is true and `expected` does not
+    force one of those two types. A payload with unknown fields raises KernelError if `lossy` is false.
+    """
     for row, frame in enumerate(frames):
         record = read(frame[HEADER:-4], expected)
         if record.type == Payload.RAW and (not raw or expected in (Payload.EXAMPLE, Payload.SEQUENCE)):
@@ -100,14 +121,15 @@ def read_all(frames: Rows, expected: int, *, raw: bool = False, lossy: bool = Tr
 
 
 def _fill(message: Any, feature: Feature) -> None:
+    """Copy a feature's kind and values into a protobuf Feature message. An empty list keeps its kind."""
     message.SetInParent()
-    if which := _LISTS[feature.kind]:
+    if which := _LIST_FIELD_BY_KIND[feature.kind]:
         getattr(message, which).SetInParent()
         getattr(message, which).value.extend(feature.values)
 
 
 def write(record: Record) -> bytes:
-    """The payload, with keys sorted."""
+    """Serialise a record as an Example or SequenceExample payload, with its features sorted by name."""
     message = message_class("SequenceExample", "bits")()
     message.context.SetInParent()
     for name, feature in sorted(record.features.items()):
