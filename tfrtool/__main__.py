@@ -1,4 +1,8 @@
-"""The program. It spares a short job what Python spends on collecting garbage as it starts and ends."""
+"""The entry point of the `tfrtool` command.
+
+To make short jobs faster, it turns garbage collection off during imports, and skips Python's clean-up at exit where
+that is safe.
+"""
 
 import gc
 import os
@@ -14,7 +18,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     gc.enable()
     code = exit_code()
-    if sys.modules.keys() & {"multiprocessing", "fsspec", "ray"}:  # These have work to do on the way out.
+    if sys.modules.keys() & {"multiprocessing", "fsspec", "ray"}:  # These need their exit handlers to run.
         sys.exit(code)
     with suppress(OSError, AttributeError):
         sys.stderr.flush()

@@ -1,4 +1,4 @@
-"""The exceptions that users see."""
+"""The exceptions and warnings that tfrtool raises for its users."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 
 class Error(Exception):
-    """Anything that ends a job. Its text is a whole message."""
+    """The base class of tfrtool's errors. `str(error)` is a complete message that can be shown to the user."""
 
 
 class UsageError(Error, ValueError):
-    """The job asked for can't be done, whatever the data."""
+    """The arguments or options are invalid, whatever the input data holds."""
 
 
 class FileError(Error):
@@ -18,11 +18,11 @@ class FileError(Error):
 
 
 class DataWarning(UserWarning):
-    """The job goes on, but its inputs or its result may not be what was meant."""
+    """A warning that does not stop the job, but says that its inputs or result may not be what the user meant."""
 
 
 class Location(NamedTuple):
-    """Where a record is. Records count from 0, and offsets are in the uncompressed stream."""
+    """A record's file, its number in that file (from 0) and, if known, its byte offset in the uncompressed data."""
 
     path: str
     record: int
@@ -33,9 +33,13 @@ class Location(NamedTuple):
 
 
 class DataError(Error):
-    """A record is damaged, or isn't what the job needs."""
+    """A record is damaged, or does not hold what the job needs.
 
-    # Which element of its chunk is at fault, where the ones before it can still be used.
+    `path`, `record` and `offset` say where the record is, and `place` holds all three as a `Location`. `message` is the
+    error's text without the location.
+    """
+
+    # The index of the faulty element in its chunk. Set only if the elements before it can still be used.
     element: int | None = None
     # Whether `skip_errors` may drop that element and go on.
     skippable = False
@@ -51,7 +55,11 @@ class DataError(Error):
 
 @contextmanager
 def file_errors(action: str, path: str) -> Iterator[None]:
-    """Name the user's path in an OS error, which knows at best a temporary one."""
+    """Turn an OSError in the block into a `FileError` that reads "can't ACTION PATH: cause".
+
+    The OSError itself names no path, or only a temporary one that the user would not know. BrokenPipeError passes
+    through unchanged.
+    """
     try:
         yield
     except BrokenPipeError:

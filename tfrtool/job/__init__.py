@@ -1,4 +1,10 @@
-"""What the parts of one run share: its options, its threads, and someone to tell."""
+"""The state that all parts of one running job share.
+
+The caller's settings arrive as `Options`, from which a `Job` is made and handed to the sources, stages and sinks. The
+`Job` owns the thread pool, the list of input paths and the count of skipped records, and it sends warnings and progress
+to a `Reporter`. `threads` runs work on several threads and returns the results in input order. `workers` runs users'
+Python functions in other processes. Nothing in this package knows the record format.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +20,19 @@ from tfrtool.wording import counted, size_text
 
 CHUNK_BYTES, BYTES_IN_FLIGHT = 1 << 20, 1 << 27
 
-# The command line sets these unless the user has, in a spelling that lets worker processes take them back.
-# NumPy would start a thread for each core, which spins beside ours. A worker would start with the current folder
-# on its path, where a user's `select.py` hides Python's.
+# Environment variables that the command line sets, unless the user already has. The unusual value "01" lets a
+# worker process tell them from the user's own settings, and unset them before it runs the user's code.
+# OPENBLAS_NUM_THREADS: NumPy would otherwise start a busy-waiting thread on each core, competing with our threads.
+# PYTHONSAFEPATH: a worker would otherwise import from the current folder, where a `select.py` hides Python's module.
 OUR_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "01", "PYTHONSAFEPATH": "01"}
 
 
 class Reporter:
-    """Hears what a job has to say. This one speaks through `warnings`; the command line has its own."""
+    """Receives a job's warnings, notes and progress.
+
+    This default issues warnings and notes as `DataWarning`, and ignores progress. The command line uses a subclass that
+    prints them. `advance` may be called from any thread.
+    """
 
     def warn(self, message: str) -> None:
         warnings.warn(message, DataWarning, stacklevel=2)
@@ -30,13 +41,15 @@ class Reporter:
         self.warn(message)
 
     def expect(self, size: int | None) -> None:
-        """So many more bytes will be read, or an unknown number."""
+        """Add `size` bytes to the total that the job is expected to read. None means that the total is unknown."""
 
     def advance(self, size: int) -> None:
-        """So many bytes were read. Called from any thread."""
+        """Report that `size` more bytes were read. This may be called from any thread."""
 
 
 class Options(NamedTuple):
+    """The settings that apply to a whole job, such as its number of threads, memory limit and seed."""
+
     jobs: int | None = None
     memory: int = 10**9
     tmp_dir: str | None = None
@@ -44,9 +57,9 @@ class Options(NamedTuple):
     verify: bool = True
     skip_errors: bool = False
     fix_bits: bool = False
-    rules: tuple[str, ...] | None = None  # The optimiser's; None is all of them.
+    rules: tuple[str, ...] | None = None  # The optimiser rules to apply. None means all of them.
     engine: str = "local"
-    address: str | None = None  # Of a Ray cluster.
+    address: str | None = None  # The address of the Ray cluster.
     reporter: Reporter = Reporter()
 
 
@@ -54,26 +67,33 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def salt_of(*facts: int | str) -> int:
-    """64 bits fixed by the facts, the same on every machine and in every release."""
+def salt_of(*values: int | str) -> int:
+    """Hash the arguments to a 64-bit integer, which is the same on every machine and in every release."""
     from hashlib import blake2b
 
-    return int.from_bytes(blake2b("/".join(map(str, facts)).encode(), digest_size=8).digest(), "little")
+    return int.from_bytes(blake2b("/".join(map(str, values)).encode(), digest_size=8).digest(), "little")
 
 
 class Job:
+    """The options, thread pool, input paths and warnings of one run on this machine.
+
+    Use it as a context manager. On exit it waits for the pool's threads to stop, and then runs the callbacks registered
+    with `cleanup`.
+    """
+
     def __init__(self, options: Options) -> None:
         if options.engine != "local":
             raise UsageError("this job can't run on Ray; leave out --engine")
         self.options = options
         self.threads = Threads(options.jobs or usable_cores())
         self.chunk_bytes = int(os.environ.get("TFRTOOL_CHUNK_BYTES") or CHUNK_BYTES)
-        self.paths: list[str] = []  # The inputs, by the number that records' origins hold.
+        self.paths: list[str] = []  # The input paths. A record ID refers to its file by an index into this list.
         self.skipped_records = self.skipped_bytes = 0
         self.first_skipped = ""
-        self.why_not_in_place = ""  # Set by a stage that doubts its result: then no input is replaced by it.
+        # A stage whose result may be a mistake describes itself here. The output may then not overwrite an input.
+        self.why_not_in_place = ""
         self.cleanup = ExitStack()  # Runs once the threads have stopped.
-        self._said: set[Hashable] = set()
+        self._reported_topics: set[Hashable] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -86,16 +106,19 @@ class Job:
 
     @property
     def has_spare_cores(self) -> bool:
-        """Whether a core for each file would leave some idle."""
+        """Whether the job has more threads than input files, so that one thread per file would leave some idle."""
         return self.threads.count > max(1, len(self.paths))
 
     def prefer_chunks(self, size: int) -> None:
-        """Read larger chunks from now on, as far as the cap on memory allows. A size set for a test stays."""
+        """Raise the chunk size towards `size`, as far as the limit on the bytes being processed at once allows.
+
+        A chunk size below the default, which tests set with TFRTOOL_CHUNK_BYTES, is left unchanged.
+        """
         if self.chunk_bytes >= CHUNK_BYTES:
             self.chunk_bytes = max(self.chunk_bytes, min(size, BYTES_IN_FLIGHT // self.threads.cap))
 
     def warn(self, message: str, topic: Hashable = None) -> None:
-        """Warn once for each topic, which is the message itself unless given."""
+        """Report a warning, unless one with the same `topic` was already reported. The default topic is the message."""
         if self._is_new(topic or message):
             self.options.reporter.warn(message)
 
@@ -104,16 +127,18 @@ class Job:
             self.options.reporter.note(message)
 
     def _is_new(self, topic: Hashable) -> bool:
-        known = topic in self._said
-        self._said.add(topic)
+        known = topic in self._reported_topics
+        self._reported_topics.add(topic)
         return not known
 
     def skip(self, reason: str, records: int = 1, size: int = 0) -> None:
+        """Count bad records, and `size` bytes of damage, as skipped. The first `reason` is kept for `tell_skipped`."""
         self.skipped_records += records
         self.skipped_bytes += size
         self.first_skipped = self.first_skipped or reason
 
     def tell_skipped(self) -> None:
+        """If any bad records were skipped, warn with their number and the reason for the first one."""
         if self.skipped_records:
             size = f" ({size_text(self.skipped_bytes)} of damage)" if self.skipped_bytes else ""
             first = self.first_skipped.partition("; ")[0]

@@ -1,4 +1,4 @@
-"""Work on several threads that comes back in order, with a cap on what is in flight."""
+"""Runs work on several threads and returns the results in input order, with a limit on how much is pending."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ R = TypeVar("R")
 def in_order(
     submit: Callable[[T], Future[R]], items: Iterable[T], cap: int, must_drain: Callable[[T], bool] | None = None
 ) -> Generator[R]:
-    """Results in the order of the items. An error among the items waits its turn too.
+    """Submit each item and yield the results in the items' order, with at most `cap` of them pending.
 
-    After an `must_drain` item, all results are given before another item is asked for.
+    If iterating over `items` raises an error, the results of the earlier items are yielded first. After an item for
+    which `must_drain` is true, all pending results are yielded before the next item is read.
     """
     pending: deque[Future[R]] = deque()
     source = iter(items)
@@ -46,11 +47,11 @@ def in_order(
 
 
 class Threads:
-    """A job's pool. With a count of 1, everything runs on the calling thread."""
+    """A job's thread pool, started on first use. With a `count` of 1, `map` and `ahead` use only the calling thread."""
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.cap = min(count + 2 + count // 2, 96)
+        self.cap = min(count + 2 + count // 2, 96)  # The most tasks that one caller may have pending.
         self._pool: ThreadPoolExecutor | None = None
         self._lock = threading.Lock()
 
@@ -65,14 +66,15 @@ class Threads:
     def map(
         self, work: Callable[[T], R], items: Iterable[T], must_drain: Callable[[T], bool] | None = None
     ) -> Generator[R]:
+        """Apply `work` to the items in parallel, and yield the results in order. See `in_order` for `must_drain`."""
         source = iter(items)
-        for item in source:  # The first is done here, so that a small job starts no thread.
+        for item in source:  # The first item runs on the calling thread, so a small job starts no threads.
             yield work(item)
             if self.count > 1:
                 yield from in_order(lambda item: self.submit(work, item), source, self.cap, must_drain)
 
     def ahead(self, items: Generator[T]) -> closing[Generator[T] | PrefetchIterator[T]]:
-        """A context for the items, in which the next is made while this one is used."""
+        """Return a context manager that gives the items, producing the next one in the background while one is used."""
         return closing(items if self.count == 1 else PrefetchIterator(items, 1))
 
     def close(self) -> None:
@@ -81,7 +83,11 @@ class Threads:
 
 
 class Backlog:
-    """`Threads.map` for a caller that pushes: each result goes to its own callback, in order."""
+    """Runs tasks on the thread pool, and passes each result to a callback in the order that the tasks were added.
+
+    It does the job of `Threads.map` for a caller that has its tasks one at a time. Callbacks run on the caller's
+    thread, inside `add` or `finish`.
+    """
 
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
@@ -95,6 +101,7 @@ class Backlog:
             self.finish(keep=self._threads.cap)
 
     def finish(self, keep: int = 0) -> None:
+        """Wait for the oldest tasks and run their callbacks, until at most `keep` tasks are pending."""
         while len(self._pending) > keep:
             future, then = self._pending.popleft()
             then(future.result())
@@ -108,13 +115,21 @@ _this_thread = threading.local()
 
 
 def stop_if_abandoned() -> None:
-    """For a generator that can work for long without an item: it ends here once its `PrefetchIterator` is closed."""
-    if (ahead := getattr(_this_thread, "ahead", None)) and ahead.is_closed:
+    """Stop the calling generator, by raising, if it runs in a `PrefetchIterator` that has been closed.
+
+    A generator that can work for a long time without yielding should call this regularly, or `close` has to wait for
+    its next item.
+    """
+    if (iterator := getattr(_this_thread, "iterator", None)) and iterator.is_closed:
         raise _Abandoned
 
 
 class PrefetchIterator(Generic[T]):
-    """Runs a generator on a thread of its own, from now on, up to `depth` items ahead of its reader."""
+    """Runs a generator on a background thread, which starts at once and keeps up to `depth` items ready.
+
+    An error in the generator is raised to the consumer after the items that came before it. Call `close` to stop the
+    thread.
+    """
 
     def __init__(self, items: Generator[T], depth: int) -> None:
         self._ready: deque[T] = deque()
@@ -125,7 +140,7 @@ class PrefetchIterator(Generic[T]):
         self._thread.start()
 
     def _produce(self, items: Generator[T], depth: int) -> None:
-        _this_thread.ahead = self
+        _this_thread.iterator = self
         try:
             with closing(items):
                 for item in items:

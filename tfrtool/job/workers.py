@@ -1,4 +1,4 @@
-"""Processes for users' Python functions, which threads would not speed up."""
+"""Worker processes that run users' Python functions, which the GIL would keep from running in parallel on threads."""
 
 from __future__ import annotations
 
@@ -17,40 +17,50 @@ from tfrtool.job import OUR_ENVIRONMENT
 R = TypeVar("R")
 
 
-def _start(lifeline: Any) -> None:
-    def leave_with_parent() -> None:
+def _initialise_worker(parent_pipe: Any) -> None:
+    """Set up a new worker's signals, environment and standard streams, and make it exit when `parent_pipe` closes."""
+
+    def exit_with_parent() -> None:
         with suppress(EOFError, OSError):
-            lifeline.recv()
+            parent_pipe.recv()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     for name, _ in OUR_ENVIRONMENT.items() & os.environ.items():
         del os.environ[name]
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A program that a function starts must not eat piped input.
-    os.dup2(2, 1)  # What a function prints must not land in the data, even from C.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A subprocess of the user's function must not consume piped input.
+    os.dup2(2, 1)  # What the user's function prints, even from C code, must not mix with the output records.
     sys.stdout = sys.stderr
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 def can_start() -> bool:
-    """A daemon, such as a data loader's worker, may have no children, and a script on standard input no copies."""
+    """Whether this process can start worker processes.
+
+    A daemon process, such as a data loader's worker, may not have children. A script read from standard input can't be
+    imported again by a worker.
+    """
     script = getattr(sys.modules["__main__"], "__file__", None)
     return not multiprocessing.current_process().daemon and script != "<stdin>"
 
 
 class Workers:
-    """Spawned, never forked: threads are running. They end with the parent, however it ends."""
+    """A pool of worker processes, used as a context manager. The workers exit when the parent does, even if it is
+    killed.
+
+    Workers are spawned, not forked, because forking is unsafe while threads are running.
+    """
 
     def __init__(self, count: int) -> None:
-        self._was_unset = multiprocessing.get_start_method(allow_none=True) is None
+        self._start_method_was_unset = multiprocessing.get_start_method(allow_none=True) is None
         context = multiprocessing.get_context("spawn")
-        self._their_end, self._lifeline = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(count, context, _start, (self._their_end,))
+        self._worker_end, self._parent_end = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(count, context, _initialise_worker, (self._worker_end,))
 
     def submit(self, work: Callable[..., R], *arguments: Any) -> Future[R]:
         if not hasattr(signal, "pthread_sigmask"):
             return self._pool.submit(work, *arguments)
-        # A worker that starts now inherits the mask, and so is deaf to Ctrl-C before `_start` runs.
+        # A worker that starts now inherits the signal mask, so Ctrl-C can't reach it before `_initialise_worker` runs.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             return self._pool.submit(work, *arguments)
@@ -63,10 +73,11 @@ class Workers:
     def __exit__(self, failure: object, *details: object) -> None:
         try:
             if failure:
-                self._lifeline.close()
+                self._parent_end.close()
             self._pool.shutdown(cancel_futures=True)
         finally:
-            self._lifeline.close()
-            self._their_end.close()
-            if self._was_unset:  # Spawning fixes the default, which the caller may yet want to choose.
+            self._parent_end.close()
+            self._worker_end.close()
+            # Spawning sets the global start method, which the caller may still want to choose.
+            if self._start_method_was_unset:
                 multiprocessing.set_start_method(None, force=True)

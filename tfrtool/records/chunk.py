@@ -1,4 +1,4 @@
-"""The unit of work: some whole frames, and where they came from."""
+"""`Chunk`, the unit of work: a batch of whole frames (records with their headers and CRCs) and their origins."""
 
 from __future__ import annotations
 
@@ -11,28 +11,33 @@ from tfrtool.errors import DataError, Location
 from tfrtool.job import BYTES_IN_FLIGHT
 from tfrtool.kernel.values import Buffer, Payload, Rows, ints
 
-RECORD_BITS = 40  # A record's place is its file's number above these bits, and its own number in them.
-NO_OFFSET = 1 << 62
-HUGE = BYTES_IN_FLIGHT // 2
+RECORD_BITS = 40  # A record ID is `file number << RECORD_BITS | record number within the file`.
+NO_OFFSET = 1 << 62  # An offset of this or more marks a record with no byte offset, such as an imported one.
+HUGE = BYTES_IN_FLIGHT // 2  # Reading pauses after a chunk of more bytes than this, to limit memory.
 
 
 class ContiguousOrigin(NamedTuple):
-    """The origin of frames that still lie as they did in their file."""
+    """Says where a chunk's records came from, in compact form, while they are still adjacent as in their file."""
 
-    record_id: int  # Of the first.
-    shift: int  # What turns an offset in the chunk into one in the file.
+    record_id: int  # The ID of the first record. The others follow consecutively.
+    shift: int  # Added to a frame's offset in the chunk's buffer, this gives its offset in the file.
 
 
 class Chunk:
-    """Its elements are records or, after a window or batch, groups of them. Never changed once made.
+    """A batch of records that passes through the pipeline as one unit. A chunk is never modified once it is made.
 
-    frames    The records. Once a sink has rendered them, their lines of text.
-    origins   A Run, or three uint64 a record: the identity that randomness is drawn from, place and offset.
-    groups    Offsets of each level of grouping, the outermost first.
-    keys      Bytes for each element, for a stage that orders or divides them.
-    total     How many elements the whole stream has, where that is known.
-    stalled   Whether its pipe had nothing more to give, so that nobody should wait for more.
-    made      What a plan's last stage made of it for Python: arrays, dicts, a partial result.
+    Its elements, which `len` counts, are records or, after a window or batch stage, groups of records.
+
+    frames    The records, each with its length header and CRCs. After rendering for text output, their lines of text.
+    origins   Where each record came from. Either a `ContiguousOrigin`, or three uint64 per record: the ID that sampling
+              and shuffling hash, the record ID (file and record number), and the byte offset.
+    paths     The job's input paths, which the file numbers index.
+    payload   Whether the records are taken to be Examples, SequenceExamples or raw bytes.
+    groups    For each level of grouping, outermost first, the offsets at which its groups start and end.
+    keys      One byte string per element, for a stage that sorts or partitions the elements.
+    total     The number of elements in the whole stream, if known.
+    stalled   True if the input pipe had no more data ready, so stages should pass on what they have without waiting.
+    result    A Python value that the plan's last stage computed from the chunk: arrays, dicts or a partial result.
     """
 
     __slots__ = ("frames", "groups", "keys", "origins", "paths", "payload", "result", "stalled", "total")
@@ -56,17 +61,22 @@ class Chunk:
         return len(self.groups[0]) - 1 if self.groups else len(self.frames)
 
     def must_drain(self) -> bool:
-        """Nothing is read past a stalled pipe, or past a huge record, until all before it is done."""
+        """Whether this chunk and all earlier ones must be fully processed before more input is read.
+
+        That is so if the input pipe had no more data ready, since the next read may block, or if the chunk is so large
+        that reading ahead would take too much memory.
+        """
         return self.stalled or self.frames.size > HUGE
 
     def replace(self, **changes: Any) -> Chunk:
         return Chunk(**{name: getattr(self, name) for name in self.__slots__} | changes)
 
     def with_frames(self, frames: Rows, **changes: Any) -> Chunk:
-        """The same records, written anew."""
+        """Return a copy in which `frames` replaces the records' bytes, one for one. Each record keeps its origin."""
         return self.replace(frames=frames, origins=self.explicit_origins(), **changes)
 
     def explicit_origins(self) -> Rows | None:
+        """Return the origins as one row per record, expanding a `ContiguousOrigin`, or None if they were dropped."""
         return (
             kernel.origins(self.frames.offsets, *self.origins)
             if isinstance(self.origins, ContiguousOrigin)
@@ -74,20 +84,20 @@ class Chunk:
         )
 
     def record_bounds(self) -> Buffer:
-        """For grouped elements, their offsets among the records."""
+        """For a chunk of groups, return the index of each element's first record, followed by the number of records."""
         bounds = self.groups[0]
         for level in self.groups[1:]:
             bounds = level[bounds]
         return bounds
 
     def element_origins(self) -> Rows:
-        """A group's origin is that of its first record."""
+        """Return one origin per element. A group has the origin of its first record."""
         origins = self.explicit_origins()
         assert origins is not None, "origins were dropped before their last use"
         return kernel.gather([origins], self.record_bounds()[:-1]) if self.groups else origins
 
     def source(self, row: int) -> tuple[int, int]:
-        """A record's place, and its offset."""
+        """Return the record ID and the file offset of the record at index `row`."""
         if isinstance(self.origins, ContiguousOrigin):
             return self.origins.record_id + row, self.frames.offsets[row] + self.origins.shift
         assert self.origins is not None, "origins were dropped before their last use"
@@ -103,6 +113,7 @@ class Chunk:
         return Location(self.paths[file], record, offset if offset < NO_OFFSET else None)
 
     def error(self, row: int, message: str, skippable: bool = False) -> DataError:
+        """Return a `DataError` about the record at index `row`, with its location and the element that holds it."""
         error = DataError(self.location(row), message)
         error.element = int(self.record_bounds().searchsorted(row, "right")) - 1 if self.groups else row
         error.skippable = skippable
@@ -110,7 +121,7 @@ class Chunk:
 
     @contextmanager
     def attributing_errors_to(self, element: int) -> Iterator[None]:
-        """For work on one element's members: an error there is that element's."""
+        """Mark any `DataError` raised in the block as caused by `element`. Used for work on a group's members."""
         try:
             yield
         except DataError as error:
@@ -131,7 +142,7 @@ class Chunk:
         return self.replace(frames=self.frames.slice(start, stop), origins=origins, groups=tuple(groups), keys=keys)
 
     def pieces(self, size: int) -> Iterator[Chunk]:
-        """Ungrouped records in slices of at most `size` bytes, or of one larger record."""
+        """Split a chunk of ungrouped records into chunks of at most `size` bytes, or of one larger record."""
         start = 0
         while start < len(self):
             stop = start + max(1, self.frames.fitting(size, start))
@@ -142,26 +153,33 @@ class Chunk:
         return gather([self], indexes)
 
     def grouped(self, offsets: Buffer) -> Chunk:
-        """Its elements as the members of groups."""
+        """Return a chunk whose elements are groups of this chunk's elements, with boundaries at `offsets`."""
         return self.replace(groups=(offsets, *self.groups), keys=None, total=None)
 
     def members(self) -> Chunk:
-        """The inverse of `grouped`."""
+        """Remove the outermost level of grouping, so that the groups' members become the elements."""
         return self.replace(groups=self.groups[1:], keys=None, total=None)
 
     def with_derived_ids(self, numbers: Buffer) -> Chunk:
-        """The same records under new identities, which depend on the old ones and on a number for each."""
+        """Return the same records with new IDs for sampling and shuffling: a hash of the old ID, plus one of `numbers`.
+
+        Copies of a record need different IDs, or they would all be kept or dropped together. The file, record number
+        and offset shown in errors do not change.
+        """
         import numpy as np
 
-        listed = self.explicit_origins()
-        assert listed is not None, "origins were dropped before their last use"
-        origins = np.frombuffer(listed.joined, np.int64).reshape(-1, 3).copy()
-        origins[:, 0] = np.frombuffer(kernel.scramble(listed, 1).data, np.int64) + numbers
+        old = self.explicit_origins()
+        assert old is not None, "origins were dropped before their last use"
+        origins = np.frombuffer(old.joined, np.int64).reshape(-1, 3).copy()
+        origins[:, 0] = np.frombuffer(kernel.scramble(old, 1).data, np.int64) + numbers
         return self.replace(origins=Rows(origins, 24))
 
 
 def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
-    """Copy elements out of chunks of one shape. An index is `part << 32 | element`."""
+    """Copy the selected elements of several chunks into one new chunk.
+
+    Each index is `chunk number << 32 | element number`. All the chunks must have the same levels of grouping.
+    """
     first = parts[0]
 
     def picked(rows: list[Any]) -> Rows | None:
@@ -173,7 +191,7 @@ def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
         groups.append(offsets)
     origins = picked([part.explicit_origins() for part in parts])
     frames = picked([part.frames for part in parts])
-    # Among files of different types, each record has to speak for itself.
+    # If the chunks differ in payload type, the type has to be detected for each record.
     payload = first.payload if all(part.payload == first.payload for part in parts) else Payload.LIKELY_EXAMPLE
     return first.replace(
         frames=frames, payload=payload, origins=origins, groups=tuple(groups), keys=keys, stalled=parts[-1].stalled
@@ -187,7 +205,11 @@ def concat(parts: Sequence[Chunk]) -> Chunk:
 
 
 def coalesce(chunks: Iterable[Chunk], is_enough: Callable[[int, int], bool]) -> Generator[list[Chunk]]:
-    """Runs of chunks with enough elements or bytes. A stall, an error or the end cuts a run short."""
+    """Collect consecutive chunks into lists, ending each list once `is_enough(elements, bytes)` is true.
+
+    A list ends early when the input pipe has no more data ready, before an error is raised, and at the end of the
+    input.
+    """
     run: list[Chunk] = []
     count = size = 0
     try:
@@ -206,12 +228,12 @@ def coalesce(chunks: Iterable[Chunk], is_enough: Callable[[int, int], bool]) -> 
 
 
 def equal_runs(keys: Rows) -> list[int]:
-    """The offsets of the runs of rows that are equal, where equal rows lie together."""
+    """Return the index at which each run of equal keys starts, then the number of keys. Equal keys must be adjacent."""
     return [*kernel.distinct(keys)[1], len(keys)]
 
 
 def _members(levels: list[Buffer], indexes: Buffer) -> tuple[Buffer, Buffer]:
-    """For the picked groups: the indexes of their members, and their offsets among those."""
+    """Return the `gather` indexes of the selected groups' members, and the groups' boundaries among those members."""
     import numpy as np
 
     picked = np.frombuffer(indexes, np.int64)

@@ -1,4 +1,4 @@
-"""Takes elements from streams of chunks in amounts of the reader's choosing."""
+"""Reads a chosen number of elements at a time from streams of chunks, wherever the chunks happen to end."""
 
 from collections.abc import Generator, Iterator, Sequence
 
@@ -6,21 +6,27 @@ from tfrtool.records.chunk import Chunk
 
 
 class Cursor:
+    """A position in a stream of chunks. Call `fill` to buffer a chunk, then `take` to consume elements from it."""
+
     def __init__(self, chunks: Generator[Chunk]) -> None:
-        self.chunks, self._ready = chunks, list[Chunk]()
+        self.chunks = chunks
+        self._buffered: Chunk | None = None
 
     def ready(self) -> int:
-        """How many elements it has without reading."""
-        return sum(map(len, self._ready))
+        """Return the number of buffered elements, which can be taken without reading."""
+        return 0 if self._buffered is None else len(self._buffered)
 
     def fill(self) -> int:
-        """How many it has after reading, should it have none: 0 only at the end."""
-        self._ready = self._ready or [chunk for chunk in [next(self.chunks, None)] if chunk]
+        """Read the next chunk if nothing is buffered. Return the number of buffered elements, which is 0 at the end."""
+        if self._buffered is None:
+            self._buffered = next(self.chunks, None) or None
         return self.ready()
 
     def take(self, count: int) -> Chunk:
-        (chunk,) = self._ready
-        self._ready = [chunk.slice(count, len(chunk))] if count < len(chunk) else []
+        """Remove and return the next `count` buffered elements, or all of them if there are fewer."""
+        chunk = self._buffered
+        assert chunk is not None, "take() needs a buffered chunk"
+        self._buffered = chunk.slice(count, len(chunk)) if count < len(chunk) else None
         return chunk.slice(0, count)
 
 
@@ -29,6 +35,6 @@ def any_must_drain(chunks: list[Chunk]) -> bool:
 
 
 def zip_chunks(cursors: Sequence[Cursor]) -> Iterator[list[Chunk]]:
-    """As many elements from each, until one ends."""
+    """Yield lists of one chunk per cursor, all with the same number of elements, until any cursor runs out."""
     while count := min(cursor.fill() for cursor in cursors):
         yield [cursor.take(count) for cursor in cursors]

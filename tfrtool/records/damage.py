@@ -1,4 +1,4 @@
-"""What is wrong at a place in a file: its kind, which is how it shows, and its cause."""
+"""Describes a damaged range of a file: its kind (the symptom, such as a bad CRC), its likely cause, and a message."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ _SYMPTOMS = {
 
 
 class Damage:
-    """Bytes that hold no sound record. `size` grows while the scanner looks for their end."""
+    """A range of bytes that holds no valid record.
+
+    `kind` is the symptom, such as `bad-data-crc`, and `cause` is the diagnosis, such as `bit-flip`. `size` is the
+    range's length in bytes, which keeps growing after the scanner yields the `Damage`, until the range's end is found.
+    """
 
     def __init__(self, location: Location, kind: str, cause: str, message: str) -> None:
         self.location, self.kind, self.cause, self.message, self.size = location, kind, cause, message, 0
@@ -26,30 +30,34 @@ class Damage:
         return DataError(self.location, self.message)
 
 
-def _kind(e: Evidence, cause: str) -> str:
-    if e.size is not None:
-        return "truncated" if e.final and e.size > len(e.data) else "bad-data-crc"
-    has_records = cause in ("bit-flip", "newline-conversion") or claimed_length(e.data[e.extent :]) is not None
-    if cause in _FOREIGN or (e.is_first and not has_records and (len(e.data) >= HEADER or any(e.data[4:8]))):
+def _kind(evidence: Evidence, cause: str) -> str:
+    if evidence.size is not None:
+        return "truncated" if evidence.final and evidence.size > len(evidence.data) else "bad-data-crc"
+    has_records = (
+        cause in ("bit-flip", "newline-conversion") or claimed_length(evidence.data[evidence.extent :]) is not None
+    )
+    may_be_cut_header = len(evidence.data) < HEADER and not any(evidence.data[4:8])
+    if cause in _FOREIGN or (evidence.is_first and not has_records and not may_be_cut_header):
         return "not-tfrecord"
-    return "truncated" if len(e.data) < HEADER else "bad-length-crc"
+    return "truncated" if len(evidence.data) < HEADER else "bad-length-crc"
 
 
-def of_frames(location: Location, evidence: Evidence) -> Damage:
+def frame_damage(location: Location, evidence: Evidence) -> Damage:
+    """Describe uncompressed bytes that should be a frame and are not."""
     if (length := (evidence.size or 0) - OVERHEAD) > MAX_RECORD:
         return Damage(location, "unreadable", "unknown", f"a record of {length:,} bytes is over the limit of 2 GiB")
-    verdict = diagnosis.of_frames(evidence)
-    kind = _kind(evidence, verdict.cause if verdict else "unknown")
-    if kind == "not-tfrecord" and (not verdict or verdict.cause == "cut"):
+    found = diagnosis.diagnose_frames(evidence)
+    kind = _kind(evidence, found.cause if found else "unknown")
+    if kind == "not-tfrecord" and (not found or found.cause == "cut"):
         return Damage(location, kind, "unknown", f"{_SYMPTOMS[kind]}: it starts with no record header; check the path")
-    if not verdict:
+    if not found:
         advice = "--skip-errors reads past it, and `tfrtool repair` keeps the sound records"
         return Damage(location, kind, "unknown", f"{_SYMPTOMS[kind]}; {advice}")
-    return Damage(
-        location, kind, verdict.cause, f"{_SYMPTOMS[kind]}: {verdict.message}" if kind in _SYMPTOMS else verdict.message
-    )
+    message = f"{_SYMPTOMS[kind]}: {found.message}" if kind in _SYMPTOMS else found.message
+    return Damage(location, kind, found.cause, message)
 
 
-def of_stream(location: Location, fault: Fault, compression: str) -> Damage:
+def stream_damage(location: Location, fault: Fault, compression: str) -> Damage:
+    """Describe a compressed stream that is cut short, is corrupt, or has other bytes after its end."""
     kind = "truncated" if fault.reason == "cut" else "bad-compression"
-    return Damage(location, kind, *diagnosis.of_stream(fault, compression))
+    return Damage(location, kind, *diagnosis.diagnose_stream(fault, compression))

@@ -1,6 +1,7 @@
-"""Where an uncompressed file's records start: from an index beside it, or from their headers.
+"""Finds the byte offsets of the records in an uncompressed file, from an index file or from the records' headers.
 
-An index is text, with a line of `offset size` for each record, as NVIDIA DALI and the tfrecord package read it.
+An index file lies beside the data file. It is text, with one `offset size` line per record, which is the format that
+NVIDIA DALI and the tfrecord package read.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ _SPOT_CHECKS = 64
 
 
 def lines_of(chunk: Chunk) -> bytes:
+    """Return the index file's lines for a chunk whose records are still adjacent as in their file."""
     assert isinstance(chunk.origins, ContiguousOrigin)
     import numpy as np
 
@@ -33,7 +35,11 @@ def lines_of(chunk: Chunk) -> bytes:
 
 
 class Offsets:
-    """`known` holds where records start, and where the last of those ends. It grows as more are asked for."""
+    """The byte offsets of the records in one uncompressed file, for random access.
+
+    `known` holds the start of each record found so far, followed by the end of the last one. It is loaded from an index
+    file if there is a usable one. Otherwise `reach` extends it on demand.
+    """
 
     def __init__(self, item: Input, job: Job) -> None:
         self.input, self.job = item, job
@@ -45,40 +51,42 @@ class Offsets:
                 self._load(index)
 
     def _load(self, index: Input) -> None:
+        """Use the offsets in an index file, unless it is malformed, older than the data file or does not match it."""
         import numpy as np
 
         with file_errors("read", index.path), index.open() as file:
-            words = file.read()
+            text = file.read()
         try:
-            starts, sizes = (
-                np.loadtxt(io.BytesIO(words), np.int64, ndmin=2).T if words.strip() else np.zeros((2, 0), np.int64)
-            )
+            table = np.loadtxt(io.BytesIO(text), np.int64, ndmin=2) if text.strip() else np.zeros((0, 2), np.int64)
+            starts, sizes = table.T
         except (ValueError, OverflowError):
-            return self._distrust(index, "it is not a list of offsets and sizes")
+            return self._reject_index(index, "it is not a list of offsets and sizes")
         bounds = np.append(starts, starts[-1] + sizes[-1] if len(starts) else 0)
         if bounds[0] or bounds[-1] != self.input.size or (np.diff(bounds) != sizes).any() or (sizes < OVERHEAD).any():
-            return self._distrust(index, "its sizes don't add up to the file's")
+            return self._reject_index(index, "its sizes don't add up to the size of the data file")
         if index.modified < self.input.modified:
-            return self._distrust(index, "it is older than the file")
+            return self._reject_index(index, "it is older than the data file")
         self.known, self.is_indexed = array("q", bounds.tobytes()), True
         return self.confirm(range(0, len(starts), len(starts) // _SPOT_CHECKS + 1), index)
 
-    def _distrust(self, index: Input | None, why: str) -> None:
+    def _reject_index(self, index: Input | None, why: str) -> None:
         name = index.path if index else f"the index of {self.input.path}"
-        self.job.warn(f"{name} is stale, and not used: {why}; `tfrtool index --force` writes it anew")
+        self.job.warn(f"{name} is stale, and not used: {why}; `tfrtool index --force` rebuilds it")
         self.known, self.is_indexed = array("q", [0]), False
 
     def confirm(self, records: range, index: Input | None = None) -> None:
-        """Check that the file has headers of the index's sizes at these records."""
+        """Check the index against the file's headers at these record numbers. If they differ, warn and drop it."""
         with Reader.for_looking(self.input) as reader:
-            for record in records if self.is_indexed else ():
+            if not self.is_indexed:
+                return None
+            for record in records:
                 reader.seek(self.known[record])
                 if claimed_length(reader.peek(HEADER)) != self.known[record + 1] - self.known[record] - OVERHEAD:
-                    return self._distrust(index, f"record {record} is not where it says")
+                    return self._reject_index(index, f"record {record} is not at the listed offset")
         return None
 
     def reach(self, count: int) -> bool:
-        """Hop from header to header until `count` records are known, or the end. Returns False at damage."""
+        """Follow the file's record headers until `count` records are known or the file ends. Return False on damage."""
         with Reader.for_looking(self.input) as reader:
             size = HEADER
             while len(self.known) <= count and (at := self.known[-1]) < (self.input.size or 0):
@@ -88,5 +96,6 @@ class Offsets:
                 if length is None or at + length + OVERHEAD > (self.input.size or 0):
                     return False
                 self.known.extend(map(at.__add__, found[1:] or [length + OVERHEAD]))
-                size = HEADER if length > 1 << 14 else 1 << 18  # Small records are faster read than hopped over.
+                # With small records, one large read is faster than a seek to each header.
+                size = HEADER if length > 1 << 14 else 1 << 18
         return True

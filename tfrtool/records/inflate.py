@@ -1,4 +1,8 @@
-"""The uncompressed bytes of an input, in segments that end where its compression is damaged."""
+"""Detects an input's compression and decompresses it.
+
+The uncompressed bytes come in segments. An undamaged file is one segment. Where the compressed data is damaged or the
+compression changes, the segment ends, and the next one starts where reading can resume.
+"""
 
 from __future__ import annotations
 
@@ -15,31 +19,37 @@ from tfrtool.records.reader import Reader
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _MAGIC = {"gzip": rb"\x1f\x8b\x08", "zlib": rb"\x78[\x01\x5e\x9c\xda]"}
-_FIRST_PIECE, _PIECE, _MOST_OUT = 1 << 12, 1 << 17, 1 << 20
+_FIRST_PIECE, _PIECE, _MAX_OUTPUT = 1 << 12, 1 << 17, 1 << 20
 
 
 def claimed_length(head: Buffer) -> int | None:
-    """The length in a frame's header, if its CRC holds."""
+    """Return the payload length in the frame header that `head` starts with, or None if that is no valid header."""
     if len(head) >= HEADER and kernel.masked_crc(head[:8]) == int.from_bytes(head[8:HEADER], "little"):
         return int.from_bytes(head[:8], "little")
     return None
 
 
 def detect(head: bytes) -> str:
-    """The compression of a stream, from its first twelve bytes. A length can look like either magic."""
+    """Return a stream's compression, judged from its first twelve bytes: `none`, `gzip`, `zlib` or `snappy`.
+
+    A valid frame header is checked for first, because a record's length can look like the magic bytes of gzip or zlib.
+    """
     if claimed_length(head) is not None or len(head) < 2:
         return "none"
     if b"\x1f\x8b\x08".startswith(head[:3]):
         return "gzip"
     is_zlib = head[0] & 0x8F == 8 and not head[1] & 0x20 and (head[0] << 8 | head[1]) % 31 == 0
     is_length_or_text = head[3:8] == bytes(5) or re.fullmatch(rb"[\t\r\n -~]*", head)
-    return "zlib" if is_zlib and not is_length_or_text else "snappy" if snappy.block_sizes(head) else "none"
+    if is_zlib and not is_length_or_text:
+        return "zlib"
+    return "snappy" if snappy.block_sizes(head) else "none"
 
 
 class Fault(NamedTuple):
-    """Why a compressed stream ends: `cut`, `corrupt`, or `trailing` bytes.
+    """Why decompression stopped before the input's proper end.
 
-    `evidence` is the start of those, or else the last compressed bytes that were read.
+    `reason` is `cut` (the data ends early), `corrupt`, or `trailing` (other bytes follow a complete stream). `evidence`
+    holds the first trailing bytes, or otherwise the last compressed bytes that were read.
     """
 
     reason: str
@@ -48,18 +58,21 @@ class Fault(NamedTuple):
 
 
 class Segment:
-    """Bytes that follow each other without a gap. `fault` is known once `readinto` has given 0."""
+    """A stretch of an input's uncompressed bytes with no gap in it, read with `readinto`.
+
+    Once `readinto` has returned 0, `fault` says why the segment ended. It is None if the input ended normally.
+    """
 
     def __init__(self, reader: Reader, compression: str) -> None:
         self.reader, self.compression = reader, compression
         self.fault: Fault | None = None
-        self._met: Fault | None = None  # By inflating, which may be far ahead of reading.
+        self._pending_fault: Fault | None = None  # Set by the decompressor, which may be far ahead of `readinto`.
         self._ready = memoryview(b"")
         self._pieces = self._blocks() if compression == "snappy" else self._members()
         self._ahead: PrefetchIterator[bytes] | None = None
 
     def inflate_ahead(self) -> None:
-        """Give inflating a thread of its own, for a file that is large enough."""
+        """Decompress on a background thread from now on, if enough of the file is left to make that worthwhile."""
         if self.compression != "none" and (self.reader.input.size or 0) - self.reader.position > 8 * _PIECE:
             self._ahead = PrefetchIterator(self._pieces, 3)
             self._pieces = (piece for piece in self._ahead)
@@ -73,13 +86,13 @@ class Segment:
             return self.reader.readinto(view)
         self._ready = self._ready or memoryview(next(self._pieces, b""))
         if not self._ready:
-            self.fault = self._met
+            self.fault = self._pending_fault
         count = min(len(view), len(self._ready))
         view[:count], self._ready = self._ready[:count], self._ready[count:]
         return count
 
-    def hand_back(self, data: Buffer) -> None:
-        """End here: the data, which was read from a plain segment, is another one."""
+    def end_before(self, data: Buffer) -> None:
+        """End this uncompressed segment early, and put `data` back to be read as the start of the next segment."""
         self.reader.unread(data)
         self.fault = Fault("trailing", evidence=bytes(data[:HEADER]))
 
@@ -88,82 +101,91 @@ class Segment:
 
     def _blocks(self) -> Generator[bytes]:
         reason = yield from snappy.blocks(self.reader)
-        self._met = Fault(reason) if reason else None
+        self._pending_fault = Fault(reason) if reason else None
 
     def _members(self) -> Generator[bytes]:
         while True:
             self.reader.input.members += 1
-            self._met = yield from _Member(self.reader, self.compression).inflate()
-            if self._met or not (head := self.reader.peek(HEADER)):
+            self._pending_fault = yield from _Member(self.reader, self.compression).inflate()
+            if self._pending_fault or not (head := self.reader.peek(HEADER)):
                 return
             if detect(head) != self.compression:
-                self._met = Fault("trailing", evidence=self.reader.peek(512))
+                self._pending_fault = Fault("trailing", evidence=self.reader.peek(512))
                 return
 
 
 class _Member:
-    """One gzip member or zlib stream.
+    """Decompresses one gzip member or zlib stream, recovering as much as possible if it is damaged.
 
-    An inflate call that fails gives none of its output. zlib-ng can copy its state beforehand and replay the
-    call up to the damage; isal, which is faster, can't. So isal goes first wherever we can start over.
+    A decompression call that fails returns none of its output. zlib-ng can copy its state before each call and repeat
+    the call up to the damage. isal is faster, but can't do that. So a seekable input is tried with isal first, and read
+    again with zlib-ng if it is corrupt.
     """
 
     def __init__(self, reader: Reader, compression: str) -> None:
         self.reader, self.compression = reader, compression
-        self.start, self.given = reader.position, 0
+        self.start, self.yielded = reader.position, 0
         self.recent: deque[memoryview] = deque(maxlen=3)
 
     def inflate(self) -> Generator[bytes, None, Fault | None]:
         head = self.reader.peek(_FIRST_PIECE) if self.reader.seekable else b""
-        is_quick = len(head) > 3 and (self.compression != "gzip" or _suits_isal(head))
-        fault = yield from self._attempt(careful=not is_quick)
-        if fault and is_quick and (fault.reason == "corrupt" or not self.given):
+        uses_isal = len(head) > 3 and (self.compression != "gzip" or _suits_isal(head))
+        fault = yield from self._attempt(recovering=not uses_isal)
+        if fault and uses_isal and (fault.reason == "corrupt" or not self.yielded):
             self.reader.seek(self.start)
             self.recent.clear()
-            fault = yield from self._attempt(careful=True)
-        if fault:  # Inflating may have run on into the next member, so the search for one starts further back.
+            fault = yield from self._attempt(recovering=True)
+        if fault:  # The decompressor may have read into the next member, so step back before searching for that.
             fault = fault._replace(evidence=b"".join(self.recent))
             self.reader.unread(fault.evidence[1:])
         return fault
 
-    def _attempt(self, careful: bool) -> Generator[bytes, None, Fault | None]:
-        state, failure = _inflater(self.compression, careful)
-        made, size = 0, _FIRST_PIECE
+    def _attempt(self, recovering: bool) -> Generator[bytes, None, Fault | None]:
+        """Yield the member's bytes, except those that an earlier attempt yielded. `recovering` selects zlib-ng."""
+        state, failure = _inflater(self.compression, recovering)
+        produced, size = 0, _FIRST_PIECE
         data: Buffer = b""
         out, fault = b"", None
         while not state.eof and not fault:
-            if not data and len(out) < _MOST_OUT:
+            if not data and len(out) < _MAX_OUTPUT:
                 if not (data := self.reader.read(size)):
                     return Fault("cut")
                 size = min(4 * size, _PIECE)  # Small at first, as members may be small too.
                 self.recent.append(data)
-            before = careful and state.copy()
+            before = recovering and state.copy()
             try:
-                out = state.decompress(data, _MOST_OUT)
-                data = state.unconsumed_tail if careful else b""  # isal keeps what it has not used yet.
+                out = state.decompress(data, _MAX_OUTPUT)
+                data = state.unconsumed_tail if recovering else b""  # isal keeps what it has not used yet.
             except failure as error:
                 fault = Fault("corrupt", str(error).rpartition(": ")[2])
                 out = _up_to_damage(before, data, failure) if before else b""
-            if fresh := out[max(0, self.given - made) :]:
-                self.given += len(fresh)
+            if fresh := out[max(0, self.yielded - produced) :]:
+                self.yielded += len(fresh)
                 yield fresh
-            made += len(out)
+            produced += len(out)
         if not fault:
             self.reader.unread(state.unused_data)
         return fault
 
 
 def _suits_isal(head: bytes) -> bool:
-    """It forgets a gzip header's flags between calls, so the header must end in `head`. It ignores reserved flags."""
+    """Whether isal can be trusted with the gzip header that `head` starts with.
+
+    The whole header must lie within `head`, because isal forgets the header's flags between calls. No reserved flag may
+    be set, because isal ignores those instead of failing.
+    """
     flags = head[3]
     texts_at = 12 + int.from_bytes(head[10:12], "little") if flags & 4 else 10
     texts = (flags & 24).bit_count()  # A name and a comment, each ending in a zero. A CRC of two bytes may follow.
     return flags < 32 and texts_at + 2 <= len(head) and head[texts_at:-2].count(0) >= texts
 
 
-def _inflater(compression: str, careful: bool) -> tuple[Any, Any]:
-    """A state, and the error that it raises. This one of isal's two takes the GIL only once in a call."""
-    if careful:
+def _inflater(compression: str, recovering: bool) -> tuple[Any, Any]:
+    """Return a decompressor and the exception type that it raises: zlib-ng's if `recovering`, and otherwise isal's.
+
+    Of isal's two decompressors, `IgzipDecompressor` is used because it takes the GIL only once per call.
+    """
+    if recovering:
         from zlib_ng import zlib_ng
 
         return zlib_ng.decompressobj(_WINDOW_BITS[compression]), zlib_ng.error
@@ -173,6 +195,7 @@ def _inflater(compression: str, careful: bool) -> tuple[Any, Any]:
 
 
 def _up_to_damage(state: Any, data: Buffer, error: type[Exception]) -> bytes:
+    """Decompress as much of the corrupt `data` as possible, by retrying with ever smaller pieces after each error."""
     out, step = [], len(data)
     while step and data:
         before = state.copy()
@@ -190,7 +213,8 @@ def _up_to_damage(state: Any, data: Buffer, error: type[Exception]) -> bytes:
     return b"".join(out)
 
 
-def opens_records(data: memoryview, compression: str) -> bool:
+def inflates_to_frames(data: memoryview, compression: str) -> bool:
+    """Whether `data` is the start of a gzip or zlib stream that holds a valid frame header or frame near its start."""
     from zlib_ng import zlib_ng
 
     if compression not in _WINDOW_BITS:
@@ -206,11 +230,12 @@ def opens_records(data: memoryview, compression: str) -> bool:
 
 
 def _find_member(reader: Reader, compression: str) -> bool:
+    """Advance the reader to the next gzip member or zlib stream that holds frames. Return False if there is none."""
     trial = 1 << 16
     while data := reader.peek(_PIECE + trial):
         stop_if_abandoned()
         matches = (m.start() for m in re.finditer(_MAGIC[compression], data) if m.start() < _PIECE)
-        start = next((at for at in matches if opens_records(memoryview(data)[at : at + trial], compression)), None)
+        start = next((at for at in matches if inflates_to_frames(memoryview(data)[at : at + trial], compression)), None)
         reader.read(_PIECE if start is None else start)
         if start is not None:
             return True
@@ -218,7 +243,10 @@ def _find_member(reader: Reader, compression: str) -> bool:
 
 
 def segments(reader: Reader) -> Iterator[Segment]:
-    """The next segment is looked for only when it is asked for, once the one before has ended."""
+    """Yield the input's segments of uncompressed bytes, resuming after damage to the compression where possible.
+
+    Read each segment to its end before asking for the next. The search for the next one starts only then.
+    """
     compression = reader.input.compression = detect(reader.peek(HEADER))
     reader.input.members = 0
     while True:

@@ -1,4 +1,4 @@
-"""From what the user typed to the files to read, and doubts about that set."""
+"""Expands the user's paths, folders and patterns into input files, and warns of missing shards and duplicates."""
 
 import os
 import re
@@ -15,17 +15,24 @@ from tfrtool.wording import counted, listed, redacted
 
 
 class Input:
-    """One file, object or pipe. Reading it fills in `compression`, `members`, `bytes_read` and `corrected`."""
+    """One input: a local file, a remote object or a pipe.
+
+    Reading it fills in `compression`, `members` (the number of gzip members or zlib streams), `bytes_read`, and
+    `corrected` (the number of records in which a flipped bit was corrected).
+    """
 
     def __init__(self, name: str, root: str | None = None, info: FileInfo | None = None) -> None:
-        """`root` is the folder that was searched, where a pattern or directory gave the name."""
+        """Look up the file, unless `info` is given. If a pattern or folder gave the name, `root` is the folder
+        searched.
+        """
         self.name, self.found, self.is_remote = name, root is not None, is_url(name)
-        self.path = redacted(name) if self.is_remote else name  # For messages.
+        self.path = redacted(name) if self.is_remote else name  # Without credentials, for messages.
         self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0
         info = info or file_info(name)
-        self.exists, self.info = info is not None, info or FileInfo()  # If it does not, reading it will say why.
+        # A file that can't be found is no error yet. Opening it reports the cause.
+        self.exists, self.info = info is not None, info or FileInfo()
         self.size, self.identity, self.modified = self.info.size, self.info.identity, self.info.modified
 
     def open(self, is_ahead: bool = True) -> BinaryIO:
@@ -34,9 +41,11 @@ class Input:
 
 
 def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, keeps_all: bool = False) -> list[Input]:
-    """A directory gives its record files or else, with `suffixes`, the files that have one, or with () all.
+    """Return the inputs that the given paths, folders, glob patterns and `name@N` shard sets refer to.
 
-    Names that start with an underscore are left out, unless it `keeps_all`.
+    A folder is searched at every depth. By default it gives all files except those whose names show that they hold no
+    records, such as `.json` files. With `suffixes`, it gives the files that have one of them, or all files if the tuple
+    is empty. Names in it that start with an underscore are left out unless `keeps_all` is true.
     """
 
     def is_wanted(inside: str) -> bool:
@@ -78,14 +87,14 @@ def _matches(storage: Storage, pattern: str, is_wanted: Callable[[str], bool]) -
 
 
 def require_all(inputs: Sequence[Input]) -> None:
-    """Fail on a missing file now, not after reading the ones before it."""
+    """Raise `FileError` if an input is missing, so that the job fails before it spends time on the other files."""
     for item in inputs:
         if not item.exists and item.path != "-":
             item.open().close()
 
 
 def _shard_sets(inputs: Sequence[Input]) -> dict[Shard, dict[int, Input]]:
-    """Each set, under the name of its shard 0."""
+    """Group the inputs that are named like shards. Maps each set's shard 0 to the set's inputs by shard number."""
     sets: dict[Shard, dict[int, Input]] = {}
     for item in inputs:
         if shard := Shard.parse(names.normal(item.path)):
@@ -93,14 +102,16 @@ def _shard_sets(inputs: Sequence[Input]) -> dict[Shard, dict[int, Input]]:
     return sets
 
 
-def gaps(inputs: Sequence[Input], lone: bool = False) -> Iterator[tuple[Shard, int, Iterator[Shard]]]:
-    """For each set of which several but not all shards are given: the set, how many are missing, and which.
+def gaps(inputs: Sequence[Input], include_single: bool = False) -> Iterator[tuple[Shard, int, Iterator[Shard]]]:
+    """Find the incomplete shard sets among the inputs. For each, yield its shard 0, how many shards are missing, and
+    which.
 
-    With `lone`, one shard is enough if a pattern or directory found it.
+    A set counts only if at least two of its shards are given. With `include_single`, one shard is enough if a pattern
+    or folder found it.
     """
     for first, given in _shard_sets(inputs).items():
         missing = first.total - sum(number < first.total for number in given)
-        if missing and (len(given) > 1 or (lone and all(item.found for item in given.values()))):
+        if missing and (len(given) > 1 or (include_single and all(item.found for item in given.values()))):
             yield first, missing, _absent(first, given)
 
 
@@ -109,13 +120,20 @@ def _absent(first: Shard, given: dict[int, Input]) -> Iterator[Shard]:
 
 
 def missing_shard_warnings(inputs: Sequence[Input]) -> Iterator[str]:
-    for first, missing, shards in gaps(inputs, lone=True):
-        numbers = ", ".join(f"{shard.number:05}" for shard in islice(shards, 4)) + ", ..." * (missing > 4)
+    for first, missing, shards in gaps(inputs, include_single=True):
+        numbers = ", ".join(f"{shard.number:05}" for shard in islice(shards, 4))
+        if missing > 4:
+            numbers += ", ..."
         name = f"{first.stem}-*-of-{first.total:05}{first.suffix}"
         yield f"{name} is missing {missing:,} of its {counted(first.total, 'shard')}: {numbers}"
 
 
 def duplicate_input_warnings(inputs: Sequence[Input]) -> Iterator[str]:
+    """Yield warnings about inputs that may hold the same records.
+
+    These are shard sets with the same name but different totals, and files given twice or both with and without a
+    compression suffix.
+    """
     totals: dict[tuple[str, str], set[int]] = {}
     for first in _shard_sets(inputs):
         totals.setdefault((first.stem, names.split_compression("x" + first.suffix)[0]), set()).add(first.total)
@@ -126,13 +144,13 @@ def duplicate_input_warnings(inputs: Sequence[Input]) -> Iterator[str]:
     spellings: dict[str, list[str]] = {}
     for item in inputs:
         spellings.setdefault(names.split_compression(names.normal(item.path))[0], []).append(item.path)
-    if twins := [paths for paths in spellings.values() if len(paths) > 1]:
-        more = f", as with {counted(len(twins) - 1, 'more file')}" if len(twins) > 1 else ""
-        one, other, *_ = twins[0]
+    if duplicates := [paths for paths in spellings.values() if len(paths) > 1]:
+        more = f" (likewise for {counted(len(duplicates) - 1, 'more file')})" if len(duplicates) > 1 else ""
+        one, other, *_ = duplicates[0]
         what = f"{one} is given twice" if one == other else f"both {one} and {other} are inputs"
         yield f"{what}{more}: records may be read twice"
 
 
 def total_size(inputs: Sequence[Input]) -> int | None:
-    """In bytes as stored, unless one of them is a pipe."""
+    """Return the inputs' total size in bytes as stored, or None if any size is unknown, as a pipe's is."""
     return None if any(item.size is None for item in inputs) else sum(item.size or 0 for item in inputs)

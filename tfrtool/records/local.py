@@ -15,11 +15,13 @@ R = TypeVar("R")
 
 
 class FileInfo(NamedTuple):
+    """What is known about a file or folder without reading it, like the result of `stat`."""
+
     is_folder: bool = False
-    size: int | None = None  # Known for what can be read again, and seeked in.
-    identity: Hashable = None  # Of a regular file: equal for two names of one.
+    size: int | None = None  # None unless the file is seekable and can be read more than once.
+    identity: Hashable = None  # Equal for two paths that name the same regular file.
     modified: float = 0.0
-    version: Hashable = None  # Changes when an object does.
+    version: Hashable = None  # Changes whenever a remote object's content does.
 
 
 def is_hidden(name: str) -> bool:
@@ -27,66 +29,87 @@ def is_hidden(name: str) -> bool:
 
 
 class Storage:
-    """The local file system. Its methods raise OSError."""
+    """The file operations that readers and sinks use, implemented for the local file system.
 
-    max_open_files = 64  # Outputs at once.
+    `Remote` overrides them for URLs, and `storage_for` picks the right one for a path. To read, use `look`, `walk`,
+    `glob` and `open`. To write, `create` a temporary file, and then either `prepare_move` and `move` it to its final
+    name, or `abort` and `remove` it. Failures of the file system are raised as OSError, and methods may be called from
+    any thread.
+    """
+
+    max_open_files = 64  # How many output files may be open at once.
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """For work that is one request or two."""
+        """Apply `work`, which should make only a request or two, to each item, and return the results in order.
+
+        Remote storage runs the calls concurrently, to hide the latency of the requests.
+        """
         return map(work, items)
 
     def look(self, path: str) -> FileInfo:
+        """Return information about a file or folder, as `stat` does. The path `-` is standard input."""
         status = os.fstat(0) if path == "-" else os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return FileInfo(stat.S_ISDIR(status.st_mode))
         return FileInfo(False, None if path == "-" else status.st_size, (status.st_dev, status.st_ino), status.st_mtime)
 
     def is_name(self, path: str) -> bool:
-        """Whether something has it, be that only a broken link."""
+        """Whether a file, a folder or even a broken link has exactly this path, so that it is not to be read as a
+        pattern.
+        """
         return os.path.lexists(path)
 
     def names_in(self, folder: str) -> list[str]:
         return os.listdir(folder or ".")
 
     def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, FileInfo | None]]:
-        """The files at any depth that are not hidden, with their facts where those come free."""
+        """Yield the files at any depth in `folder`, except hidden ones, each with its `FileInfo` if the listing gives
+        it.
+
+        `above` holds the real paths of the folders that are already being walked.
+        """
         real = os.path.realpath(folder)
-        if real not in above:  # A link may lead back up.
+        if real not in above:  # A symbolic link may point to a parent folder.
             with os.scandir(folder) as listing:
                 entries = [entry for entry in listing if not is_hidden(entry.name)]
             for entry in entries:
-                yield from self.walk(entry.path, (*above, real)) if entry.is_dir() else [(entry.path, None)]
+                if entry.is_dir():
+                    yield from self.walk(entry.path, (*above, real))
+                else:
+                    yield entry.path, None
 
     def glob(self, pattern: str) -> Iterator[tuple[str, FileInfo | None]]:
-        """A folder comes with its facts."""
+        """Return the paths that match a pattern, each with its `FileInfo` or None. A folder always has a `FileInfo`."""
         from glob import iglob
 
         return ((path, FileInfo(True) if os.path.isdir(path) else None) for path in iglob(pattern, recursive=True))
 
     def open(self, path: str, info: FileInfo, is_ahead: bool) -> BinaryIO:
-        """`is_ahead` allows fetching what was not asked for yet."""
+        """Open a file for reading. `is_ahead` lets remote storage fetch bytes before they are asked for."""
         return open(0 if path == "-" else path, "rb", 0, closefd=path != "-")
 
     def resolved(self, path: str) -> str:
-        """What gets replaced when the path is written."""
+        """Return the path with symbolic links resolved, which names the file that writing to `path` would replace."""
         return os.path.realpath(path)
 
     def create(self, temporary: str, made_folders: list[str]) -> BinaryIO:
+        """Create a new file for writing, and any missing parent folders. Those are appended to `made_folders`."""
         missing, folder = [], os.path.dirname(temporary)
         while not os.path.lexists(folder):
             missing.append(folder)
             folder = os.path.dirname(folder)
         for folder in reversed(missing):
-            with suppress(FileExistsError):  # Another job of the same `make -j` may be first.
+            with suppress(FileExistsError):  # Another process, as under `make -j`, may create it first.
                 os.mkdir(folder)
                 made_folders.append(folder)
         return open(temporary, "xb", 0)
 
     def abort(self, file: BinaryIO) -> None:
+        """Close a file from `create` whose content is not wanted."""
         file.close()
 
     def prepare_move(self, temporary: str, path: str) -> None:
-        """Fail now where `move` would. A file that is replaced keeps its permissions."""
+        """Check that `temporary` may replace `path`, and give it the permissions of the file that it will replace."""
         with suppress(FileNotFoundError):
             mode = os.stat(path).st_mode
             if not stat.S_ISREG(mode):
@@ -100,7 +123,7 @@ class Storage:
         os.unlink(path)
 
     def sweep(self, folder: str, prefix: str) -> None:
-        """Remove the temporary files that a dead process left."""
+        """Remove the files in `folder` whose names start with `prefix`, to clean up after a process that died."""
         for name in self.names_in(folder):
             if name.startswith(prefix):
                 self.remove(os.path.join(folder, name))

@@ -1,4 +1,4 @@
-"""What file names say: shard numbers, suffixes, and which files hold no records."""
+"""Parses and builds file names: shard numbers, compression suffixes, and the names of files that hold no records."""
 
 import os
 import re
@@ -15,10 +15,12 @@ _SIDECAR_NAMES = r"(readme|licen[cs]e|copying|notice|citation|makefile|md5sums|s
 
 
 def normal(path: str) -> str:
+    """Normalise a local path, and leave a URL unchanged."""
     return path if "://" in path else os.path.normpath(path)
 
 
 def is_sidecar(name: str) -> bool:
+    """Whether the name is that of a file commonly kept beside record files, such as an index, a README or JSON."""
     name = name.lower()
     return name.endswith(tuple(_SIDECAR_SUFFIXES.split())) or bool(re.fullmatch(_SIDECAR_NAMES, name))
 
@@ -29,23 +31,24 @@ def natural_order(path: str) -> tuple[list[str | int], str]:
 
 
 def split_compression(path: str) -> tuple[str, str]:
-    """The path without its compression suffix, and the compression that the suffix stands for."""
+    """Return the path without its compression suffix, and that suffix's compression: `gzip`, `zlib` or `none`."""
     rest, suffix = os.path.splitext(path)
     return (rest, SUFFIXES[suffix.lower()]) if suffix.lower() in SUFFIXES else (path, "none")
 
 
 def with_compression(path: str, compression: str) -> str:
+    """Add, change or remove the path's compression suffix to match `compression`."""
     rest, named = split_compression(path)
     return path if named == compression else rest + {"none": "", "gzip": ".gz", "zlib": ".zz"}[compression]
 
 
 def extension(path: str) -> str:
-    """What the name says of its content: `.jsonl` for `out/a.JSONL.gz`."""
+    """Return the file's extension in lower case, ignoring a compression suffix: `.jsonl` for `out/a.JSONL.gz`."""
     return os.path.splitext(split_compression(path)[0])[1].lower()
 
 
 def split_suffixes(path: str) -> tuple[str, str]:
-    """`out/train` and `.tfrecord.gz`: a part's name or a shard's number goes between them."""
+    """Split a path where a split's name or a shard number would be inserted: into `out/train` and `.tfrecord.gz`."""
     rest = split_compression(path)[0]
     stem, suffix = os.path.splitext(rest)
     stem = stem if suffix[1:].isalpha() else rest
@@ -53,6 +56,8 @@ def split_suffixes(path: str) -> tuple[str, str]:
 
 
 class Shard(NamedTuple):
+    """The parts of a shard's file name, such as `train-00002-of-00010.tfrecord`."""
+
     stem: str
     number: int
     total: int
@@ -65,7 +70,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def set_of(cls, path: str) -> "Shard | None":
-        """Its set, under the name of shard 0."""
+        """Identify the shard set that `path` belongs to by returning its shard 0. None if `path` is no shard's name."""
         shard = cls.parse(normal(path))
         return shard and shard._replace(number=0)
 

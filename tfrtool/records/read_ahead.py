@@ -1,4 +1,4 @@
-"""Reads the next few files at once, and hands them over in order."""
+"""Reads the next few input files on background threads, and returns their contents in input order."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -10,28 +10,30 @@ from tfrtool.records.inputs import Input
 
 T = TypeVar("T")
 
-WORTH_A_THREAD = 1 << 17
+MIN_PREFETCH_BYTES = 1 << 17
 MAX_LOCAL_FILES, MAX_REMOTE_FILES = 32, 24
 
 
 def prefetch_files(
     inputs: Sequence[Input], read: Callable[[int], Generator[T]], job: Job, depth: int
 ) -> Generator[tuple[Input, Iterable[T]]]:
-    """Each input with what `read` gives for its index, of which up to `depth` items wait in memory.
+    """Yield each input with the items of `read(index of the input)`, while later inputs are read in the background.
 
-    A pipe is read by the caller itself, when its turn comes, so that nothing is left blocked on it.
+    Up to `depth` items per file wait in memory. Small local files get no background thread. Nor do pipes, so that no
+    thread is left blocked on one if the job ends early.
     """
     started: deque[PrefetchIterator[T] | Generator[T]] = deque()
     try:
         for index, item in enumerate(inputs):
             width = min(job.threads.count, MAX_LOCAL_FILES)
-            if item.is_remote and width > 1:  # They wait more than they work. `head` should not start them all.
+            # Remote reads mostly wait, so more can run at once. Their number grows gradually, so `head` starts few.
+            if item.is_remote and width > 1:
                 width = max(width, min(2 + 8 * index, MAX_REMOTE_FILES))
             for upcoming in range(index + len(started), min(index + width, len(inputs))):
-                is_ahead = width > 1 and (inputs[upcoming].size or 0) >= (1 if item.is_remote else WORTH_A_THREAD)
-                started.append(PrefetchIterator(read(upcoming), depth) if is_ahead else read(upcoming))
+                prefetches = width > 1 and (inputs[upcoming].size or 0) >= (1 if item.is_remote else MIN_PREFETCH_BYTES)
+                started.append(PrefetchIterator(read(upcoming), depth) if prefetches else read(upcoming))
             yield item, started[0]
             started.popleft().close()
     finally:
-        for lane in started:
-            lane.close()
+        for items in started:
+            items.close()

@@ -1,4 +1,4 @@
-"""The bytes of one input, as they are stored."""
+"""Reads the bytes of one input as they are stored, without decompressing them."""
 
 from __future__ import annotations
 
@@ -17,6 +17,12 @@ STALL_SECONDS = 0.1
 
 
 class Reader:
+    """A binary reader over one input, with `peek` and `unread` that work on pipes too.
+
+    It reports progress by calling `advance` with the number of newly reached bytes, so bytes that are read twice count
+    once. Read failures are raised as `FileError`. Only `read_at` may be called from several threads at once.
+    """
+
     def __init__(
         self, item: Input, advance: Callable[[int], None], file: IO[bytes] | None = None, is_ahead: bool = True
     ) -> None:
@@ -29,36 +35,36 @@ class Reader:
 
     @classmethod
     def for_looking(cls, item: Input) -> closing[Reader]:
-        """For a few bytes here and there, which are no progress."""
+        """Open a reader for small, scattered reads. It reports no progress and fetches nothing in advance."""
         return closing(cls(item, lambda size: None, is_ahead=False))
 
     def close(self) -> None:
         self._file.close()
 
     def readinto(self, view: memoryview) -> int:
-        """Some bytes, or none at the end."""
+        """Read up to `len(view)` bytes into `view`. Return how many were read, which is 0 at the end."""
         view = view if self.end is None else view[: self.end - self.position]
         if self._unread:
             count = min(len(view), len(self._unread))
             view[:count], self._unread = self._unread[:count], self._unread[count:]
         else:
             with file_errors("read", self.input.path):
-                while (got := self._file.readinto(view)) is None:  # Someone left the pipe non-blocking.
+                while (got := self._file.readinto(view)) is None:  # The pipe is non-blocking and empty, so wait.
                     select.select([self._file], [], [])
             count = got
             if not count and len(view) and self.position < (self.input.size or 0):
                 raise FileError(f"can't read {self.input.path}: it shrank while it was being read")
-        self._reach(self.position + count)
+        self._set_position(self.position + count)
         return count
 
-    def _reach(self, position: int) -> None:
+    def _set_position(self, position: int) -> None:
         self.position = position
         if position > self.input.bytes_read:
             self._advance(position - self.input.bytes_read)
             self.input.bytes_read = position
 
     def read_at(self, position: int, size: int) -> memoryview:
-        """From a local file, on any thread. It leaves the position as it is."""
+        """Read up to `size` bytes at `position` of a local file, without moving the reader. Safe on any thread."""
         view = kernel.allocate(size)
         with file_errors("read", self.input.path):
             return view[: os.preadv(self._file.fileno(), [view], position)]
@@ -68,7 +74,7 @@ class Reader:
         return view[: self.readinto(view)]
 
     def peek(self, size: int) -> bytes:
-        """The next bytes, which stay to be read. Fewer only at the end."""
+        """Return the next `size` bytes without consuming them. Fewer are returned only at the end of the input."""
         data = b""
         while len(data) < size and (more := self.read(size - len(data))):
             data += more
@@ -81,10 +87,10 @@ class Reader:
 
     def seek(self, position: int) -> None:
         self._unread = memoryview(b"")
-        self._reach(self._file.seek(position))
+        self._set_position(self._file.seek(position))
 
     def is_stalled(self) -> bool:
-        """Whether a pipe has nothing to give for now."""
+        """Whether the input is a pipe that still has no data ready after a wait of `STALL_SECONDS`."""
         if self.seekable or self.input.is_remote or self._unread or not hasattr(select, "poll"):
             return False
         poll = select.poll()

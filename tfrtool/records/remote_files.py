@@ -1,4 +1,4 @@
-"""A remote object as a Python file that raises OSError alone."""
+"""File objects for reading and writing remote objects. They convert the storage libraries' exceptions to OSError."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 from tfrtool.wording import redacted
 
 REQUESTS = 32
-FIRST_RANGE, LARGEST_RANGE, RANGES_AHEAD = 5 << 18, 1 << 22, 12  # The last is shared among the open objects.
+FIRST_RANGE, LARGEST_RANGE, RANGES_AHEAD = 5 << 18, 1 << 22, 12  # All open objects share the RANGES_AHEAD requests.
 PART_BYTES = 1 << 23
 
 
@@ -26,15 +26,18 @@ def pool() -> ThreadPoolExecutor:
 
 @contextmanager
 def as_os_errors() -> Iterator[None]:
-    """Each library has exceptions of its own, and some put the URL, with its secrets, in them."""
+    """Convert any exception in the block to an OSError whose message has no credentials.
+
+    Each storage library has its own exception types, and some include the URL, with its secrets, in the message.
+    """
     try:
         yield
     except FileNotFoundError as error:
-        cause = error.__cause__  # The web's file system reports every failure as this.
+        cause = error.__cause__  # fsspec's HTTP file system reports every failure as FileNotFoundError.
         is_absent = not type(cause).__module__.startswith("aiohttp") or getattr(cause, "status", 0) == 404
-        raise (
-            FileNotFoundError(errno.ENOENT, "No such object") if is_absent else OSError(errno.EIO, cause_of(cause))
-        ) from None
+        if is_absent:
+            raise FileNotFoundError(errno.ENOENT, "No such object") from None
+        raise OSError(errno.EIO, cause_of(cause)) from None
     except PermissionError as error:
         raise PermissionError(errno.EACCES, cause_of(error)) from None
     except Exception as error:
@@ -42,12 +45,17 @@ def as_os_errors() -> Iterator[None]:
 
 
 def cause_of(error: BaseException | None) -> str:
+    """Return the first line of an exception's message, shortened and without the credentials in any URLs."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return redacted(str(text).splitlines()[0])[:300]
 
 
-class Ranges(io.RawIOBase):
-    """An object, read in ranges that grow and are fetched ahead for as long as reading goes straight on."""
+class RangeReader(io.RawIOBase):
+    """A seekable file that reads a remote object through range requests, made with `fetch(start, end)`.
+
+    With `is_ahead`, ranges are fetched before they are needed, and they grow in size and number while reading is
+    sequential. A seek resets that. Without it, only the requested bytes are fetched.
+    """
 
     open_count = 0
 
@@ -55,8 +63,8 @@ class Ranges(io.RawIOBase):
         self._fetch, self._size, self._is_ahead = fetch, size, is_ahead
         self._ready = memoryview(b"")
         self._pending: deque[Future[bytes]] = deque()
-        self._position = self._asked = self._streak = 0
-        Ranges.open_count += 1
+        self._position = self._requested_up_to = self._sequential_reads = 0
+        RangeReader.open_count += 1
 
     def readable(self) -> bool:
         return True
@@ -67,37 +75,40 @@ class Ranges(io.RawIOBase):
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (0, self._position, self._size)[whence]
         if position != self._position:
-            self._forget()
-            self._position = self._asked = position
+            self._discard_prefetched()
+            self._position = self._requested_up_to = position
         return position
 
-    def _forget(self) -> None:
+    def _discard_prefetched(self) -> None:
         while self._pending:
             self._pending.pop().cancel()
-        self._ready, self._streak = memoryview(b""), 0
+        self._ready, self._sequential_reads = memoryview(b""), 0
 
     def readinto(self, buffer: Any) -> int:
         if not self._ready and len(buffer):
-            depth = min(self._streak, RANGES_AHEAD // max(1, Ranges.open_count)) if self._is_ahead else 1
-            while len(self._pending) < max(1, depth) and self._asked < self._size:
-                length = min(FIRST_RANGE * max(1, self._streak), LARGEST_RANGE) if self._is_ahead else len(buffer)
-                start, self._asked = self._asked, min(self._asked + length, self._size)
-                self._pending.append(pool().submit(self._fetch, start, self._asked))
+            depth = min(self._sequential_reads, RANGES_AHEAD // max(1, RangeReader.open_count)) if self._is_ahead else 1
+            while len(self._pending) < max(1, depth) and self._requested_up_to < self._size:
+                length = (
+                    min(FIRST_RANGE * max(1, self._sequential_reads), LARGEST_RANGE) if self._is_ahead else len(buffer)
+                )
+                start, self._requested_up_to = self._requested_up_to, min(self._requested_up_to + length, self._size)
+                self._pending.append(pool().submit(self._fetch, start, self._requested_up_to))
             self._ready = memoryview(self._pending.popleft().result() if self._pending else b"")
-            self._streak += 1
+            self._sequential_reads += 1
         count = min(len(buffer), len(self._ready))
         memoryview(buffer).cast("B")[:count], self._ready = self._ready[:count], self._ready[count:]
         self._position += count
         return count
 
     def close(self) -> None:
-        Ranges.open_count -= not self.closed
-        self._forget()
+        if not self.closed:
+            RangeReader.open_count -= 1
+        self._discard_prefetched()
         super().close()
 
 
-class Guarded(io.RawIOBase):
-    """An fsspec file that raises OSError alone: an upload, or a download that can't be had in ranges."""
+class FsspecFile(io.RawIOBase):
+    """Wraps an fsspec file so that it raises only OSError. Used for uploads, and for downloads without ranges."""
 
     def __init__(self, file: Any) -> None:
         self.file = file
@@ -110,7 +121,7 @@ class Guarded(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         with as_os_errors():
-            if hasattr(self.file, "blocksize"):  # S3 takes 10,000 parts, so they grow with the object.
+            if hasattr(self.file, "blocksize"):  # S3 allows at most 10,000 parts, so parts grow with the object.
                 self.file.blocksize = max(PART_BYTES, self.file.tell() // 500)
             self.file.write(data)
         return len(data)

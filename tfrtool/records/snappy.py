@@ -1,4 +1,4 @@
-"""TensorFlow's own SNAPPY framing: raw Snappy blocks, each after its size as a big-endian uint32."""
+"""Reads TensorFlow's SNAPPY compression: raw Snappy blocks, each preceded by its size as a big-endian uint32."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from tfrtool.records.reader import Reader
 
 
 def block_sizes(head: bytes) -> tuple[int, int] | None:
-    """A block's size and what it expands to, where Snappy could have made the one of the other.
+    """Return the compressed and uncompressed sizes of the block that `head` starts, or None if it can't be Snappy.
 
-    There is no magic number, and this is all that tells the framing from other files.
+    The format has no magic number, so this check that the block's start is plausible is the only way to recognise it.
     """
     stored, expanded = int.from_bytes(head[:4]), 0
-    for place, byte in enumerate(head[4:9]):
-        expanded |= (byte & 127) << 7 * place
+    for index, byte in enumerate(head[4:9]):
+        expanded |= (byte & 127) << 7 * index
         if byte < 128:
-            opens_with_a_literal = len(head) > place + 5 and not head[place + 5] & 3
+            opens_with_a_literal = len(head) > index + 5 and not head[index + 5] & 3
             is_possible = 0 < expanded < 22 * stored and stored <= 32 + expanded + expanded // 6
             return (stored, expanded) if opens_with_a_literal and is_possible else None
     return None
 
 
 def blocks(reader: Reader) -> Generator[bytes, None, str | None]:
-    """Returns `cut` or `corrupt` where the stream is."""
+    """Yield the decompressed blocks. The generator returns `cut` or `corrupt` on damage, and otherwise None."""
     import pyarrow as pa
 
     while head := reader.peek(12):

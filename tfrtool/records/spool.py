@@ -1,4 +1,4 @@
-"""Chunks set aside on disk, in a file with no name, so that no failure can leave it behind."""
+"""Stores chunks in a temporary file, to be read back later. The file has no name, so no crash can leave it behind."""
 
 import pickle
 import tempfile
@@ -13,6 +13,8 @@ from tfrtool.records.chunk import Chunk
 
 
 class Spool:
+    """A temporary file to which chunks are appended, and from which they are loaded by position. Thread-safe."""
+
     def __init__(self, job: Job) -> None:
         self._job, self._end = job, 0
         self._file: IO[bytes] | None = None
@@ -20,7 +22,7 @@ class Spool:
         self._name = f"a temporary file in {job.options.tmp_dir or tempfile.gettempdir()} (see --tmp-dir)"
 
     def add(self, chunk: Chunk) -> int:
-        """Returns the position to `load` it from."""
+        """Append a chunk, and return the position to pass to `load`."""
         with self._lock, file_errors("write", self._name):
             self._file = self._file or tempfile.TemporaryFile(dir=self._job.options.tmp_dir)  # noqa: SIM115
             position = self._file.seek(self._end)
@@ -38,11 +40,16 @@ class Spool:
 
     def close(self) -> None:
         if self._file:
-            self._file.raw.close()  # type: ignore[attr-defined]  # What a full disk refused is not tried again.
+            # Close without flushing, so that a write that failed on a full disk is not tried again.
+            self._file.raw.close()  # type: ignore[attr-defined]
 
 
 class Replay:
-    """Lets a stream that can be read only once be read many times, each as far as its reader likes."""
+    """Makes a one-shot stream of chunks, such as a pipe, readable many times, by saving the chunks to disk.
+
+    Each call of `read` starts from the first chunk, and may stop anywhere. The original stream is consumed only as far
+    as needed.
+    """
 
     def __init__(self, chunks: Generator[Chunk], job: Job) -> None:
         self._chunks, self._spool = chunks, Spool(job)

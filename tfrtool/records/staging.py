@@ -1,4 +1,4 @@
-"""Output files that appear together, and only when the whole job has succeeded."""
+"""Writes outputs under temporary names, and renames them together only when the whole job has succeeded."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from tfrtool.records.storage import file_info, is_url, storage_for
 
 
 def identity_of(path: str) -> Hashable:
-    """Of the file that an output's name stands for now."""
+    """Return a value that identifies the file now at an output path, for comparison with the inputs' identities.
+
+    The path `-` is standard output. The result is None if there is no such file.
+    """
     if path == "-":
         with suppress(OSError):
             status = os.fstat(1)
@@ -25,18 +28,18 @@ def identity_of(path: str) -> Hashable:
 
 
 def is_direct(path: str) -> bool:
-    """Whether the path is a pipe, a device or an open descriptor, which are written as they are."""
+    """Whether the path is a pipe, a device or an open descriptor, which is written with no temporary file."""
     if path in ("-", "/dev/stdout", "/dev/stderr") or path.startswith(("/dev/fd/", "/proc/self/fd/")):
         return True
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 @contextmanager
-def signals_held() -> Iterator[None]:
-    """Ctrl-C and SIGTERM wait until the block is done."""
+def signals_deferred() -> Iterator[None]:
+    """Delay SIGINT (Ctrl-C), SIGTERM and SIGHUP until the block ends, and then deliver the first that arrived."""
     arrived: list[int] = []
     handlers = {}
-    with suppress(ValueError):  # Off the main thread, where no handler runs either.
+    with suppress(ValueError):  # Raised on other threads than the main one, which signals don't interrupt anyway.
         for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             if number not in handlers and signal.getsignal(number) is not None:
                 handlers[number] = signal.signal(number, lambda number, _: arrived.append(number))
@@ -45,17 +48,21 @@ def signals_held() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for pending in arrived[:1]:
-            signal.raise_signal(pending)
+        if arrived:
+            signal.raise_signal(arrived[0])
 
 
 class Target:
-    """One output. Its `path` may still change, within its folder, until the commit."""
+    """One output file that is being written.
+
+    The data goes to the path `temporary`, which is None for a pipe or device. `path` is the final name. Until the
+    commit, the caller may change it to another name in the same folder.
+    """
 
     def __init__(self, path: str, file: BinaryIO | None, temporary: str | None) -> None:
         self.path, self.file, self.temporary = path, file, temporary
-        # A request that is cut off could start an upload that nobody knows of.
-        self._guard = signals_held if is_url(path) else nullcontext
+        # A request that a signal interrupts could start an upload that we would not know of, and so could not abort.
+        self._guard = signals_deferred if is_url(path) else nullcontext
 
     def write(self, data: Buffer) -> None:
         assert self.file
@@ -63,7 +70,7 @@ class Target:
         with self._guard(), file_errors("write", "standard output" if self.path == "-" else self.path):
             while view:
                 count: int | None = self.file.write(view)
-                if count is None:  # Someone left the pipe non-blocking.
+                if count is None:  # The pipe is non-blocking and full, so wait.
                     select.select([], [self.file], [])
                 view = view[count or 0 :]
 
@@ -75,7 +82,10 @@ class Target:
 
 
 class Staging:
-    """A context that removes what was not committed, and the folders made for it."""
+    """Creates a job's output files under temporary names, and gives them their final names on `commit`.
+
+    Use it as a context manager. On exit it removes the files that were not committed, and the folders created for them.
+    """
 
     def __init__(self, prefix: str = ".tfrtool-") -> None:
         self.prefix = prefix
@@ -84,14 +94,18 @@ class Staging:
         self.protect((), "")
 
     def protect(self, inputs: Collection[Hashable], why_not_in_place: str) -> None:
-        """Inputs are never appended to. With a reason, they are not replaced either."""
+        """Register the inputs' identities, so that `check` refuses output that is redirected into one of them.
+
+        If `why_not_in_place` is not empty, `check` also refuses to replace an input. The text describes the job in the
+        error message, as in "a conversion".
+        """
         self._inputs, self._why_not_in_place = set(inputs) - {None}, why_not_in_place
 
     def __enter__(self) -> Staging:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        with signals_held():
+        with signals_deferred():
             for target in self.targets:
                 storage = storage_for(target.path)
                 with suppress(OSError):
@@ -105,8 +119,9 @@ class Staging:
                     os.rmdir(folder)
 
     def check(self, path: str) -> None:
+        """Raise `UsageError` if the output path is a folder, or an input that `protect` has ruled out."""
         if path != "-" and os.path.isdir(path):
-            raise UsageError(f"{path} is a folder; for a file for each input, end it with a slash: {path}/")
+            raise UsageError(f"{path} is a folder; to write one file per input into it, end it with a slash: {path}/")
         if (self._why_not_in_place or is_direct(path)) and identity_of(path) in self._inputs:
             if is_direct(path):
                 raise UsageError("the output is redirected into an input; name it with -o instead")
@@ -115,7 +130,10 @@ class Staging:
             )
 
     def create(self, path: str, provisional: bool = False) -> Target:
-        """With `provisional`, the path only gives the folder, and a name for messages."""
+        """Open a new output for `path`, under a temporary name unless it is a pipe or device.
+
+        With `provisional`, the final name is not known yet, and `path` only gives the folder and a name for messages.
+        """
         if len(self.targets) >= MAX_FILES:
             raise FileError(f"this job would write more than the limit of {MAX_FILES:,} files")
         if not provisional:
@@ -128,12 +146,15 @@ class Staging:
             storage = storage_for(path)
             folder = storage.resolved(os.path.dirname(path)) if provisional else os.path.dirname(storage.resolved(path))
             temporary = os.path.join(folder, f"{self.prefix}{os.urandom(8).hex()}.tmp")
-            with signals_held():
+            with signals_deferred():
                 self.targets.append(Target(path, storage.create(temporary, self.made_folders), temporary))
         return self.targets[-1]
 
     def commit(self, last: Target | None = None) -> None:
-        """Rename the closed files, and then `last`, after checking all that could stop that."""
+        """Give all closed outputs their final names, with `last` after the others.
+
+        All of them are checked before the first is renamed, so that a foreseeable error leaves none renamed.
+        """
         moves: dict[str, Target] = {}
         for target in self.targets:
             if target.temporary and not target.file:
@@ -143,12 +164,17 @@ class Staging:
                     storage.prepare_move(target.temporary, target.path)
                 if moves.setdefault(storage.resolved(target.path), target) is not target:
                     raise UsageError(f"two outputs would be named {target.path}")
-        with signals_held():
-            for batch in ([m for m in moves.items() if (m[1] is last) == is_last] for is_last in (False, True)):
-                for _ in storage_for(batch[0][0]).each(_move, batch) if batch else ():
-                    pass
+        with signals_deferred():
+            _move_all([(real, target) for real, target in moves.items() if target is not last])
+            _move_all([(real, target) for real, target in moves.items() if target is last])
             self.targets = [target for target in self.targets if target.file or target.temporary]
             self.made_folders.clear()
+
+
+def _move_all(moves: list[tuple[str, Target]]) -> None:
+    if moves:
+        first_path, _ = moves[0]
+        list(storage_for(first_path).each(_move, moves))  # `each` is lazy.
 
 
 def _move(move: tuple[str, Target]) -> None:

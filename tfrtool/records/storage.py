@@ -21,7 +21,7 @@ def storage_for(path: str) -> Storage:
 
 
 def file_info(path: str) -> FileInfo | None:
-    """None where there is nothing, or nothing that we may see."""
+    """Return information about the file or folder at `path`, or None if it does not exist or can't be accessed."""
     try:
         return storage_for(path).look(path)
     except OSError:
@@ -29,6 +29,6 @@ def file_info(path: str) -> FileInfo | None:
 
 
 def is_inside(path: str, folder: str) -> bool:
-    """Whether no link leads the path out of the folder."""
+    """Whether `path` is inside `folder` once symbolic links are resolved."""
     resolved = storage_for(folder).resolved
     return resolved(path).startswith(os.path.join(resolved(folder), ""))

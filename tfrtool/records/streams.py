@@ -1,4 +1,4 @@
-"""An input of another format as a Python file, inflated if it is gzip."""
+"""Opens an input that is not a TFRecord file, such as CSV or JSON, as a Python file, decompressing it if it is gzip."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
 
 
-class _Raw(io.RawIOBase):
+class _SegmentFile(io.RawIOBase):
     def __init__(self, segment: Segment) -> None:
         self._segment = segment
 
@@ -32,12 +32,14 @@ class _Raw(io.RawIOBase):
 
 
 class Stream:
-    def __init__(self, item: Input, job: Job, rereads: bool) -> None:
-        """Where it `rereads`, a pipe is first copied to a temporary file."""
-        self.input, self.path, self._job = item, item.path, job
-        self._copy = self._copied() if rereads and item.size is None else None
+    """An input for an importer, which can open it as stored bytes, as decompressed bytes or as text."""
 
-    def _copied(self) -> IO[bytes]:
+    def __init__(self, item: Input, job: Job, rereads: bool) -> None:
+        """Pass `rereads` to open the input more than once, or to seek. A pipe is then copied to a temporary file."""
+        self.input, self.path, self._job = item, item.path, job
+        self._copy = self._copy_to_temporary_file() if rereads and item.size is None else None
+
+    def _copy_to_temporary_file(self) -> IO[bytes]:
         import tempfile
 
         with file_errors("write", "a temporary file (see --tmp-dir)"):
@@ -49,7 +51,9 @@ class Stream:
         return copy
 
     def stored(self, is_ahead: bool = True) -> IO[bytes]:
-        """The bytes as they are, in a file to seek in and to close."""
+        """Open the input's bytes without decompressing them. The caller closes the file, and can seek if it set
+        `rereads`.
+        """
         if not self._copy:
             return self.input.open(is_ahead)
         self._copy.seek(0)
@@ -57,16 +61,19 @@ class Stream:
 
     @contextmanager
     def binary(self, may_be_gzip: bool = True) -> Iterator[io.BufferedReader[Any]]:
+        """Open the input as a binary file. With `may_be_gzip`, decompress gzip, and reject other compression and zip
+        files.
+        """
         with closing(Reader(self.input, self._job.options.reporter.advance, self.stored())) as reader:
             self.input.compression = "gzip" if may_be_gzip and reader.peek(3) == b"\x1f\x8b\x08" else "none"
-            verdict = foreign.recognise(reader.peek(8), "") if may_be_gzip else None
-            if verdict and verdict.cause in ("other-compression", "archive"):
-                raise Error(f"{self.path}: {verdict.message}")
-            yield io.BufferedReader(_Raw(Segment(reader, self.input.compression)))
+            diagnosis = foreign.recognise(reader.peek(8), "") if may_be_gzip else None
+            if diagnosis and diagnosis.cause in ("other-compression", "archive"):
+                raise Error(f"{self.path}: {diagnosis.message}")
+            yield io.BufferedReader(_SegmentFile(Segment(reader, self.input.compression)))
 
     @contextmanager
     def text(self, encoding: str | None) -> Iterator[IO[str]]:
-        """Line endings stay as they are."""
+        """Open the input as text, in UTF-8 unless `encoding` is given. Line endings are not translated."""
         with self.binary() as file:
             try:
                 text = io.TextIOWrapper(

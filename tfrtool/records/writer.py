@@ -1,7 +1,8 @@
-"""Writes bytes to one output, deflating on all cores.
+"""Writes bytes to one output file, compressing them on several threads if gzip or zlib is asked for.
 
-The compressed form is one stream of separately deflated, sync-flushed blocks, because TensorFlow can lose the
-tail of a file with several members. Blocks are cut at fixed offsets, so chunks and threads leave no trace.
+Blocks are compressed separately and sync-flushed, so that together they form a single stream. A file of several gzip
+members would be simpler, but TensorFlow can lose the end of one. Blocks are cut at fixed offsets, so the output is the
+same for any chunk size or number of threads.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ def _deflate(block: Buffer, history: bytes, level: int, last: bool) -> bytes:
 
 
 class Writer:
+    """Writes bytes to an output without compressing them. It is also the base class of `DeflateWriter`."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
 
@@ -37,13 +40,15 @@ class Writer:
         self.target.write(data)
 
     def flush(self) -> None:
-        """Hand over all that was written, for a stream that will not be closed."""
+        """Send all data written so far to the output without ending it. A failing job calls this, not `close`."""
 
     def close(self) -> None:
         self.target.close()
 
 
 class DeflateWriter(Writer):
+    """Writes a gzip or zlib stream, compressing its blocks in parallel through `backlog`."""
+
     def __init__(self, target: Target, compression: str, level: int | None, backlog: Backlog) -> None:
         from zlib_ng import zlib_ng
 
@@ -73,7 +78,7 @@ class DeflateWriter(Writer):
         self._backlog.finish()
 
     def close(self) -> None:
-        """The file is whole once the backlog has finished."""
+        """Submit the last block. The file is complete and closed only once the backlog has finished."""
         self._submit(self._pending, last=True)
 
     def _finish(self, block: bytes) -> None:
