@@ -1,4 +1,4 @@
-"""The ratios to the peers as bars, on a logarithmic scale."""
+"""Draws an SVG bar chart of how many times faster tfrtool is than the other tools, on a logarithmic scale."""
 
 from html import escape
 from math import log10

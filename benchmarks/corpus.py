@@ -1,4 +1,7 @@
-"""Real files, repeated to the size of the tabular workload. It takes the folders of the workloads and the corpus."""
+"""Times common commands on real TFRecord files, each repeated to the size of the synthetic tabular workload.
+
+Usage: python corpus.py WORKLOADS_FOLDER CORPUS_FOLDER
+"""
 
 import gzip
 import sys
@@ -18,6 +21,7 @@ COMMANDS += ["compress --level 1 -o out"]
 
 
 def repeated(source: Path, target: Path, size: int) -> Path:
+    """Write the source file to `target`, uncompressed, as many times as makes about `size` bytes."""
     data = gzip.decompress(source.read_bytes()) if source.suffix == ".gz" else source.read_bytes()
     with target.open("wb") as file:
         file.writelines([data] * round(size / len(data)))

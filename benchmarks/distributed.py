@@ -1,4 +1,7 @@
-"""Object stores and Ray, on loopback. It needs SeaweedFS's `weed`, and takes the folder of the workloads."""
+"""Times reading from S3 and shuffling on Ray, with both servers on this machine. SeaweedFS's `weed` serves the S3.
+
+Usage: python distributed.py WORKLOADS_FOLDER
+"""
 
 import os
 import sys

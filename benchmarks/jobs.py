@@ -1,31 +1,41 @@
-"""The jobs and their targets. A target is the peer's time over ours, so one below 1 allows us to be slower."""
+"""The benchmark jobs and their speed targets.
+
+Each job times a tfrtool command against a peer: another tool, or another tfrtool command. The target is the least
+acceptable ratio of the peer's time to ours, so 4 means four times as fast, and 1/2 allows twice as long.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-STREAMING, WITH_ARROW = 200, 400
+STREAMING, WITH_ARROW = 200, 400  # Peak memory allowed, in MB, for jobs without and with Arrow.
 PEERS = {"tf": "TensorFlow", "tfrecord": "tfrecord", "bsl": "tfx-bsl", "tfdv": "TFDV"}
 
 
 class Limit(NamedTuple):
+    """A command, such as `cp`, that does only the unavoidable part of a job, and so shows the best possible time."""
+
     name: str = ""
     command: str = ""
 
 
 class Job(NamedTuple):
+    """One benchmark: our command and the peer's, with placeholders such as `{tabular}` that run.py fills in."""
+
     name: str
     ours: str
     peer_name: str
     peer: str
     target: float
-    same: str = ""  # The function of results.py that compares the two, and its arguments.
+    same: str = ""  # The function in results.py that checks that both outputs agree, and its arguments.
     limit: Limit = Limit()
-    megabytes: float = STREAMING
-    needs: Mapping[str, str] = {}  # Inputs beyond the workloads, and the commands that make them.
-    ours_times_itself: bool = False
+    megabytes: float = STREAMING  # The peak memory allowed.
+    needs: Mapping[str, str] = {}  # Extra input files, each with the command that makes it.
+    ours_times_itself: bool = False  # True if our command prints its own time, which leaves out imports.
 
 
 class Row(NamedTuple):
+    """The measured result of a job, which prints as a row of a Markdown table."""
+
     job: Job
     seconds: float
     cores: float
@@ -44,7 +54,7 @@ class Row(NamedTuple):
     def __str__(self) -> str:
         job = self.job
         ratio = f"{self.ratio:.3g}x faster" if job.target >= 1 else f"{1 / self.ratio:.3g}x as long"
-        target = f"{max(job.target, 1 / job.target):.3g}x" + " **missed**" * (not self.is_met)
+        target = f"{max(job.target, 1 / job.target):.3g}x" + ("" if self.is_met else " **missed**")
         ours = f"{self.seconds:.2f} s | {self.cores:.1f} | {self.megabytes:.0f} MB"
         return (
             f"| {job.name} | {ours} | {job.peer_name} {self.peer_seconds:.2f} s | {ratio} | {target} | {self.limit} |"
@@ -52,13 +62,18 @@ class Row(NamedTuple):
 
 
 def race(name: str, ours: str, theirs: str, target: float, same: str, *limit: Limit, **more: Any) -> Job:
-    """`theirs` is a peer, its job and the input. It is our input too."""
+    """Make a job that times tfrtool against another tool.
+
+    `theirs` has three words: the tool, its task and the input file, as in `tf verify {tiny}`. Our command gets the same
+    input.
+    """
     peer, _, workload = theirs.split()
     runner = "{tfx_peers}" if peer in ("bsl", "tfdv") else "{peers}"
     return Job(name, f"{{tfrtool}} {ours} {workload}", PEERS[peer], f"{runner} {theirs}", target, same, *limit, **more)
 
 
 def own(name: str, ours: str, peer_name: str, peer: str, target: float, **more: Any) -> Job:
+    """Make a job that times one tfrtool command against another."""
     return Job(name, f"{{tfrtool}} {ours}", peer_name, f"{{tfrtool}} {peer}", target, **more)
 
 
@@ -78,6 +93,7 @@ def start_up(command: str) -> Job:
 
 
 def two_cores(name: str, ours: str, target: float = 1.6) -> Job:
+    """Make a job that times a command with `-j 2` against the same command with `-j 1`."""
     return own(f"{name}, -j 2", f"{ours} -j 2", "`-j 1`", f"{ours} -j 1", target, same="same_bytes", needs=SHARDS)
 
 

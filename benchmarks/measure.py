@@ -1,4 +1,4 @@
-"""Times a command, and reads its peak memory."""
+"""Measures the time, CPU use and peak memory of shell commands."""
 
 import os
 import shutil
@@ -14,12 +14,16 @@ PATIENCE_SECONDS = 25  # A command is not run again once its runs have taken thi
 class Measure(NamedTuple):
     seconds: float
     megabytes: float
-    cores: float  # How many were busy, on average.
-    printed: str
+    cores: float  # The average number of busy cores.
+    printed: str  # The start of the standard output.
 
 
 def once(command: str, folder: Path) -> Measure:
-    """In a fresh folder and after a sync, so that no run pays for removing or storing what another wrote."""
+    """Run a shell command once in `folder`, and measure it. Exit if the command fails.
+
+    The folder is emptied and the disk is synced first, so that the time does not include deleting or flushing the
+    output of an earlier run.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     os.sync()
@@ -37,7 +41,11 @@ def once(command: str, folder: Path) -> Measure:
 
 
 class Series:
-    """The runs of one command. One that `times_itself` prints its seconds last, and leaves its imports out of them."""
+    """Repeated runs of one command, summarised by their median time and their highest peak memory.
+
+    If `times_itself` is true, the command prints its own time in seconds, without its imports, as its last word of
+    output. That figure is then used in place of the measured time.
+    """
 
     def __init__(self, command: str, folder: Path, times_itself: bool = False) -> None:
         self.command, self.folder, self.times_itself = command, folder, times_itself
@@ -63,7 +71,7 @@ class Series:
 
 
 def in_turn(series: list[Series], runs: int) -> None:
-    """Taking turns, so that a machine that slows down for a while slows them all."""
+    """Run each command up to `runs` times, taking turns, so that a slow spell of the machine affects all alike."""
     for _ in range(runs):
         for one in series:
             one.run()

@@ -1,4 +1,8 @@
-"""Whether two runs gave the same result: `python results.py FUNCTION`, in the folder that holds both runs' folders."""
+"""Checks that tfrtool and its peer gave the same result in a benchmark, and exits with 1 if they did not.
+
+Run `python results.py FUNCTION` in the folder that holds the two runs' folders, `ours` and `peer`. FUNCTION names one
+of the comparisons below.
+"""
 
 import filecmp
 import gzip
@@ -33,7 +37,10 @@ def _equal(ours: Iterator[Any], peer: Iterator[Any]) -> bool:
 
 
 def _same_columns(ours: pa.Table, peer: pa.Table) -> bool:
-    """Peers print floats with more digits, and may give a missing text as an empty one."""
+    """Return whether two tables hold the same values, allowing for harmless differences.
+
+    Floats are compared as float32, because other tools print more digits, and a missing string equals an empty one.
+    """
 
     def scalars(column: Any) -> Any:
         column = pc.list_element(column, 0) if pa.types.is_nested(column.type) else column
@@ -83,7 +90,7 @@ def parquet() -> bool:
 
 
 def batches(path: str) -> bool:
-    """The timed runs keep no batch, so both are made again."""
+    """Compare our NumPy batches with TensorFlow's. The timed runs save no batches, so both are computed again here."""
     return all(
         ours.keys() == peer.keys()
         and all(np.array_equal(ours[name], array, equal_nan=array.dtype.kind == "f") for name, array in peer.items())

@@ -1,4 +1,8 @@
-"""Runs each job beside its peer and its physical limit, checks their results, and prints a table."""
+"""Runs the benchmarks and prints a Markdown table. Exits with 1 if a target is missed.
+
+Each job times tfrtool, a peer to compare with and, for some jobs, a command such as `cp` that shows the best possible
+time. Where the outputs of tfrtool and the peer are comparable, they must agree.
+"""
 
 import argparse
 import os
@@ -21,7 +25,7 @@ HEADER = "| Job | Time | Cores | Memory | Beside | Ratio | Target | Limit |\n|--
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run the jobs whose names match this")
-    parser.add_argument("--bench", type=Path, default=HERE / "../../shared/bench", help="has the peers' scripts")
+    parser.add_argument("--bench", type=Path, default=HERE / "../../shared/bench", help="the folder of peers.py")
     parser.add_argument("--data", type=Path, default=HERE / "../build/workloads", help="where the workloads are kept")
     parser.add_argument("--tfx-python", help="a Python that has tfx-bsl and TensorFlow Data Validation")
     parser.add_argument("--runs", type=int, default=5)
@@ -34,14 +38,16 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
         if not os.path.exists(shlex.split(names[name])[0]):
             subprocess.run(command.format_map(names), shell=True, check=True, stdout=subprocess.DEVNULL)
     command, limit_command = job.ours.format_map(names), job.limit.command.format_map(names)
-    subprocess.run(
-        ["cat", *filter(os.path.isfile, shlex.split(command))], stdout=subprocess.DEVNULL
-    )  # Warms the cache.
+    # Read the inputs once, so that every timed run finds them in the page cache.
+    subprocess.run(["cat", *filter(os.path.isfile, shlex.split(command))], stdout=subprocess.DEVNULL)
     ours = Series(command, scratch / "ours", job.ours_times_itself)
     peer = Series(job.peer.format_map(names), scratch / "peer", "peers}" in job.peer)
-    limits = [Series(limit_command, scratch / "limit") for word in shlex.split(limit_command)[:1] if shutil.which(word)]
+    limits = []
+    if limit_command and shutil.which(shlex.split(limit_command)[0]):
+        limits.append(Series(limit_command, scratch / "limit"))
     in_turn([ours, peer, *limits], runs)
-    # In a process of its own: memory that this one took would count in every later figure.
+    # Compare the outputs in a separate process. If this process grew, its memory would count towards the peak of
+    # every command that it starts later.
     check = f"{{python}} {{here}}/results.py {job.same}".format_map(names)
     if job.same and subprocess.run(check, shell=True, cwd=scratch).returncode:
         raise SystemExit(f"{job.name}: the two results differ")
@@ -50,6 +56,7 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
 
 
 def placeholders(data: Path, tfx_python: str | None) -> dict[str, str]:
+    """Return the shell-quoted text for each placeholder, such as `{tfrtool}`, in the jobs' commands."""
     paths = {"python": sys.executable, "tfrtool": Path(sys.executable).with_name("tfrtool"), "here": HERE}
     paths |= {name: data / f"{name}.tfrecord" for name in ("tiny", "tabular", "images")}
     paths |= {name: data / name for job in JOBS for name in job.needs}

@@ -1,6 +1,9 @@
-"""Ten times the input should take at most twelve times as long and, where it streams, no more memory.
+"""Checks how time and memory grow when the input is ten times as large.
 
-Give it the folder of the workloads.
+A command may take at most twelve times as long. With ten times as many records, its peak memory must also stay about
+the same.
+
+Usage: python scaling.py WORKLOADS_FOLDER
 """
 
 import subprocess
@@ -11,13 +14,14 @@ from pathlib import Path
 from measure import Series, in_turn
 
 TFRTOOL = Path(sys.executable).with_name("tfrtool")
-MOST_TIME, MOST_MEMORY = 12, 1.5  # Peak memory varies with how threads happen to overlap.
+# The growth allowed for ten times the input. Memory gets some slack, because its peak varies with thread timing.
+MOST_TIME, MOST_MEMORY = 12, 1.5
 
 COMMON = ["verify", "cat -o out", "cat", "to-csv", "shuffle --seed 1 --memory 200MB -o out", "schema"]
 MORE = ["split --shards 8 -o out", "compress --level 1 -o out", "window --size 8 -o out", "count --where label==1"]
 MORE += ["digest", "stats", "to-parquet -o out"]
 
-# The code that makes each shape of input at a size `n`, and the smaller size.
+# Other ways for an input to grow. Each has the code that writes an input of size `n`, and the smaller `n` to test.
 SHAPES = {
     "files": ("tfrtool.range(100 * n).write(path + '/part', shards=n)", 1000),
     "features a record": ("tfrtool.from_arrays({f'f{i}': np.arange(200) for i in range(n)}).write(path)", 1000),
@@ -26,6 +30,10 @@ SHAPES = {
 
 
 def compare(title: str, commands: list[str], small: str, large: str, scratch: Path, is_flat: bool) -> bool:
+    """Time each command on the small and the large input, print the figures, and return whether all scale well.
+
+    Memory is checked only if `is_flat` is true.
+    """
     is_met = True
     for command in commands:
         a, b = (Series(f"{TFRTOOL} {command} {inputs} > /dev/null", scratch / "run") for inputs in (small, large))

@@ -1,4 +1,7 @@
-"""The Python that some jobs run. A timed function prints its seconds, with the imports left out."""
+"""Python functions that benchmark jobs run, most as `python scripts.py FUNCTION ARGUMENTS`.
+
+A function that times itself prints the seconds that its work took, not counting imports.
+"""
 
 import json
 import os
@@ -11,7 +14,7 @@ from typing import Any
 
 
 def spin(record: dict) -> dict:
-    """About 0.2 ms of pure Python."""
+    """A slow function for `--map`: it spends about 0.2 ms in pure Python on each record."""
     return record | {"sum": sum(number * number for number in range(5000))}
 
 
@@ -37,7 +40,7 @@ def peers() -> Any:
 
 
 def _figures(feature: Any) -> dict[str, float]:
-    """TFDV's exact ones, under our names."""
+    """Return the exact statistics that TensorFlow Data Validation found for a feature, under tfrtool's key names."""
     if feature.HasField("string_stats"):
         texts = feature.string_stats
         return {"present": texts.common_stats.num_non_missing, "distinct": texts.unique}
@@ -46,7 +49,7 @@ def _figures(feature: Any) -> dict[str, float]:
 
 
 def peer(name: str, job: str, source: str) -> None:
-    """Runs a peer's job as its own script does, and keeps what it returns."""
+    """Run another tool's version of a job from peers.py, print its time, and save its return value in `result`."""
     for module in peers().IMPORTS[name]:
         import_module(module)
     started = time.perf_counter()

@@ -14,7 +14,7 @@ def test_fields_read_the_cifar_layout(work, jobs):
         {"a": [-2, 1], "b": [0.5]}
     ]
     assert "the fields take 1 byte" in work.fails("from-binary --record-bytes 2 --fields a:uint8", code=2)
-    assert "no multiple of 2" in work.fails("from-binary --record-bytes 2 -o out", stdin=b"abc")
+    assert "whole number of 2-byte records" in work.fails("from-binary --record-bytes 2 -o out", stdin=b"abc")
 
 
 def test_lines_and_bytes_as_a_feature(work):

@@ -82,7 +82,7 @@ def test_other_types_are_converted_with_a_note(work):
     ("values", "cause"),
     [
         ([[1], [2, None]], "record 1: 'x' has a null"),
-        (pa.array([1, 2**63], pa.uint64()), "record 1: 'x' has an integer past"),
+        (pa.array([1, 2**63], pa.uint64()), "record 1: 'x' has an integer too large"),
     ],
 )
 def test_what_a_feature_can_not_hold(work, values, cause):

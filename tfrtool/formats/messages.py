@@ -1,4 +1,7 @@
-"""Payloads that are no Example, shown by their fields' names where those are known, and else by number."""
+"""Shows payloads that are protobuf messages other than Example and SequenceExample.
+
+Fields are shown by name if the message type is recognised or given by the user, and by field number otherwise.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from tfrtool.kernel.values import PLAIN, Payload, Rows, Trait
 
 MAX_DEPTH = 100
 
-_VARINT, _FIXED64, _BYTES, _GROUP, _FIXED32 = 0, 1, 2, 3, 5
+_VARINT, _FIXED64, _BYTES, _GROUP, _FIXED32 = 0, 1, 2, 3, 5  # Protobuf's wire types.
 
 
 def _unknown_fields(message: Any) -> list[Any]:
@@ -27,16 +30,18 @@ def _unknown_fields(message: Any) -> list[Any]:
 
 
 def _fields(payload: bytes) -> list[Any] | None:
+    """Parse the payload as a protobuf message of unknown type. Return its fields, or None if invalid or empty."""
     try:
         return _unknown_fields(Empty.FromString(payload)) or None
     except DecodeError:
         return None
 
 
-def _float(value: float, is_single: bool = True) -> Any:
+def _json_float(value: float, is_float32: bool = True) -> Any:
+    """Prepare a float for JSON. NaN and infinities become strings, and a float32 keeps only the digits it needs."""
     if not math.isfinite(value):
         return json.dumps(value)
-    if is_single:
+    if is_float32:
         import numpy as np
 
         return float(str(np.float32(value)))
@@ -44,8 +49,9 @@ def _float(value: float, is_single: bool = True) -> Any:
 
 
 def _scalar(value: Any) -> Any:
+    """Return the number in a TensorBoard summary value, or None if the value is not a single number."""
     if value.HasField("simple_value"):
-        return _float(value.simple_value)
+        return _json_float(value.simple_value)
     if value.HasField("tensor") and all(dim.size == 1 for dim in value.tensor.tensor_shape.dim):
         from tfrtool.features.tensors import values_of
 
@@ -54,12 +60,16 @@ def _scalar(value: Any) -> Any:
         except ValueError:
             return None
         if numbers.dtype != object:
-            return _float(float(number), numbers.itemsize < 8) if numbers.dtype.kind == "f" else int(number)
+            return _json_float(float(number), numbers.itemsize < 8) if numbers.dtype.kind == "f" else int(number)
     return None
 
 
 def _event(payload: bytes) -> dict[str, Any] | None:
-    """TensorBoard's. It opens with its time, which must be a likely one, and has no field past the tenth."""
+    """Decode a TensorBoard event into a dict of its step, time, tags and scalars. Return None for other payloads.
+
+    A payload counts as an event if it starts with a plausible timestamp (between the years 2001 and 2286) and has no
+    field number above 10.
+    """
     if len(payload) < 11 or payload[0] != 9 or not 1e9 < struct.unpack_from("<d", payload, 1)[0] < 1e10:
         return None
     try:
@@ -71,8 +81,9 @@ def _event(payload: bytes) -> dict[str, Any] | None:
     if not all(field.field_number in others and field.wire_type == _BYTES for field in fields):
         return None
     values = event.summary.value
-    shown = {"file_version": [event.file_version] * bool(event.file_version), "tag": [value.tag for value in values]}
-    shown |= {
+    shown = {
+        "file_version": [event.file_version] if event.file_version else [],
+        "tag": [value.tag for value in values],
         "scalar": list(map(_scalar, values)),
         "holds": list(filter(None, (others[f.field_number] for f in fields))),
     }
@@ -82,15 +93,17 @@ def _event(payload: bytes) -> dict[str, Any] | None:
 
 
 def _example_list(payload: bytes) -> dict[str, Any] | None:
-    """TF-Ranking's ExampleListWithContext: Examples in field 1, and one in field 2."""
+    """Decode TF-Ranking's ExampleListWithContext into a dict. Return None for other payloads.
+
+    That message holds a list of Examples in field 1, and one context Example in field 2.
+    """
     fields = _fields(payload) if payload[:1] in (b"\x0a", b"\x12") else None
     if not fields or not all(field.field_number <= 2 and field.wire_type == _BYTES for field in fields):
         return None
     frames = kernel.frame(Rows.of(field.data for field in fields))
     traits = kernel.classify(frames, Payload.EXAMPLE)[1]
-    if any(bits & (Trait.MALFORMED | Trait.UNKNOWN) for bits in traits) or not any(
-        bits & Trait.KINDS for bits in traits
-    ):
+    is_malformed = any(bits & (Trait.MALFORMED | Trait.UNKNOWN) for bits in traits)
+    if is_malformed or not any(bits & Trait.KINDS for bits in traits):
         return None
     shown: dict[str, Any] = {"context": {}, "examples": []}
     for field, line in zip(fields, kernel.to_json(frames, Payload.EXAMPLE, PLAIN)[0], strict=True):
@@ -102,6 +115,7 @@ def _example_list(payload: bytes) -> dict[str, Any] | None:
 
 
 def recognised(payload: bytes) -> dict[str, Any] | None:
+    """Decode a TensorBoard event or a TF-Ranking example list into a dict. Return None for any other payload."""
     return _event(payload) or _example_list(payload)
 
 
@@ -109,49 +123,60 @@ def _is_text(data: bytes) -> bool:
     return data.decode(errors="replace").replace("\ufffd", "\0").isprintable()
 
 
-def _number(bits: int, wire_type: int) -> str:
-    """Those of fixed size are mostly floats, but nothing says so."""
+def _number_text(bits: int, wire_type: int) -> str:
+    """Format a numeric protobuf field whose declared type is unknown.
+
+    A varint is printed in decimal, and a 32-bit or 64-bit field in hex. The latter is usually a float, so its value as
+    a float is added as a comment if that value is of a plausible size.
+    """
     if wire_type == _VARINT:
         return str(bits)
     size, code = (4, "<f") if wire_type == _FIXED32 else (8, "<d")
     (value,) = struct.unpack(code, bits.to_bytes(size, "little"))
-    return f"0x{bits:0{2 * size}x}" + (f"  # {_float(value, size == 4)}" if 1e-12 < abs(value) < 1e15 else "")
+    return f"0x{bits:0{2 * size}x}" + (f"  # {_json_float(value, size == 4)}" if 1e-12 < abs(value) < 1e15 else "")
 
 
-def _tree(fields: list[Any], depth: int) -> Iterator[str]:
+def _tree_lines(fields: list[Any], depth: int) -> Iterator[str]:
     for field in fields:
         indent, data = "  " * depth, field.data
         inner = list(data) if field.wire_type == _GROUP else None
         if field.wire_type == _BYTES and depth < MAX_DEPTH and not _is_text(data):
             inner = _fields(data)
         if inner is not None:
-            yield from [f"{indent}{field.field_number} {{", *_tree(inner, depth + 1), f"{indent}}}"]
+            yield from [f"{indent}{field.field_number} {{", *_tree_lines(inner, depth + 1), f"{indent}}}"]
         elif field.wire_type == _BYTES:
             yield f'{indent}{field.field_number}: "{text_encoding.CEscape(data, _is_text(data))}"'
         else:
-            yield f"{indent}{field.field_number}: {_number(data, field.wire_type)}"
+            yield f"{indent}{field.field_number}: {_number_text(data, field.wire_type)}"
 
 
 def field_tree(payload: bytes) -> list[str] | None:
-    """As `protoc --decode_raw` prints it, but with likely floats, and printable text is never a message."""
+    """Show a protobuf message of unknown type as indented lines, in the style of `protoc --decode_raw`.
+
+    Unlike protoc, this adds the float value of fields that look like floats, and never parses printable text as a
+    message. Return None if the payload is printable text or is not a message.
+    """
     fields = None if _is_text(payload) else _fields(payload)
-    return fields and list(_tree(fields, 0))
+    return fields and list(_tree_lines(fields, 0))
 
 
 class Named:
-    """Shows payloads as a message type that the user gave. Its methods raise ValueError."""
+    """Shows payloads as the protobuf message type that the user named with --proto.
+
+    The methods raise ValueError for a payload that can't be parsed or shown as that type.
+    """
 
     def __init__(self, message_type: Any) -> None:
         self.type = message_type
 
-    def _parsed(self, payload: bytes) -> Any:
+    def _parse(self, payload: bytes) -> Any:
         try:
             return self.type.FromString(payload)
         except DecodeError:
-            raise ValueError(f"the payload is no {self.type.DESCRIPTOR.full_name}") from None
+            raise ValueError(f"the payload is not a valid {self.type.DESCRIPTOR.full_name} message") from None
 
     def has_unknown_fields(self, payload: bytes) -> bool:
-        size = (message := self._parsed(payload)).ByteSize()
+        size = (message := self._parse(payload)).ByteSize()
         message.DiscardUnknownFields()
         return bool(message.ByteSize() != size)
 
@@ -159,12 +184,11 @@ class Named:
         try:
             pool = self.type.DESCRIPTOR.file.pool
             return json_format.MessageToDict(
-                self._parsed(payload), preserving_proto_field_name=not is_camel_case, descriptor_pool=pool
+                self._parse(payload), preserving_proto_field_name=not is_camel_case, descriptor_pool=pool
             )
         except (json_format.Error, TypeError) as error:
-            raise ValueError(f"it has no JSON form: {error}") from None
+            raise ValueError(f"the message can't be converted to JSON: {error}") from None
 
     def as_lines(self, payload: bytes) -> list[str]:
-        return str(text_format.MessageToString(self._parsed(payload), as_utf8=True, print_unknown_fields=True)).split(
-            "\n"
-        )[:-1]
+        text = str(text_format.MessageToString(self._parse(payload), as_utf8=True, print_unknown_fields=True))
+        return text.split("\n")[:-1]

@@ -1,4 +1,4 @@
-"""The two views for a terminal: a block for each record, or a table."""
+"""Draws records for a terminal, either as a block of lines for each record or as a table with a row for each."""
 
 from __future__ import annotations
 
@@ -11,7 +11,15 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tfrtool.formats.display import Record, explained, kinds_of, records_of, show_bytes, show_steps, show_values
+from tfrtool.formats.display import (
+    Record,
+    kinds_of,
+    records_of,
+    show_bytes,
+    show_steps,
+    show_values,
+    with_message_fields,
+)
 from tfrtool.formats.tables import clipped
 from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
@@ -20,10 +28,11 @@ from tfrtool.wording import counted, listed, one_line
 if TYPE_CHECKING:
     from tfrtool.formats.messages import Named
 
-_CELL, _LINES = 28, 40
+_CELL_WIDTH = 28  # In terminal columns.
+_MAX_MESSAGE_LINES = 40
 
 
-def _printed(renderable: RenderableType, width: int, colour: bool, wrap: bool) -> str:
+def _render(renderable: RenderableType, width: int, colour: bool, wrap: bool) -> str:
     console = Console(file=io.StringIO(), width=width, color_system="standard" if colour else None, no_color=False)
     with console.capture() as capture:
         console.print(renderable, soft_wrap=not wrap)
@@ -31,13 +40,14 @@ def _printed(renderable: RenderableType, width: int, colour: bool, wrap: bool) -
 
 
 def _block(record: Record, width: int | None) -> list[Text]:
+    """Return the lines that show one record, shortened to `width` columns unless `width` is None."""
     if record.lines is not None:
-        shown = [
-            Text("  " + (clipped(line, width - 2) if width else one_line(line)))
-            for line in record.lines[: width and _LINES]
-        ]
-        more = len(record.lines) - len(shown)
-        return shown + [Text(f"  … ({counted(more, 'more line')})", "dim")] * bool(more)
+        if not width:
+            return [Text("  " + one_line(line)) for line in record.lines]
+        shown = [Text("  " + clipped(line, width - 2)) for line in record.lines[:_MAX_MESSAGE_LINES]]
+        if more := len(record.lines) - len(shown):
+            shown.append(Text(f"  … ({counted(more, 'more line')})", "dim"))
+        return shown
     if record.raw is not None:
         return [Text("  ") + show_bytes(record.raw, width and width - 2)]
     names = {name: one_line(name) for name in [*record.features, *(record.lists or ())]}
@@ -53,7 +63,8 @@ def _block(record: Record, width: int | None) -> list[Text]:
     for name, feature in record.features.items():
         text, room = start(name, feature.kind)
         lines.append(text + show_values(feature, room))
-    lines += [Text("  feature_lists", "dim")] if record.lists else []
+    if record.lists:
+        lines.append(Text("  feature_lists", "dim"))
     for name, steps in (record.lists or {}).items():
         text, room = start(name, kinds_of(steps))
         lines.append(text + show_steps(steps, room))
@@ -61,30 +72,37 @@ def _block(record: Record, width: int | None) -> list[Text]:
 
 
 class View(NamedTuple):
+    """Draws chunks of records as text for a terminal that is `width` columns wide."""
+
     width: int
     colour: bool
-    full: bool
-    named: Named | None
-    key: str | None = None
+    full: bool  # True to show every value and column in full, whatever the width.
+    named: Named | None  # The message type given with --proto.
+    key: str | None = None  # A feature to show as the table's first column, in place of the record numbers.
 
     def _records(self, chunk: Chunk) -> list[Record]:
-        """With `--type raw`, a payload is only its bytes."""
+        """Decode the chunk's records for display. With `--type raw` and no --proto, payloads are left as bytes."""
         is_bytes = chunk.payload == Payload.RAW and not self.named
-        return [record if is_bytes else explained(record, self.named) for record in records_of(chunk)]
+        return [record if is_bytes else with_message_fields(record, self.named) for record in records_of(chunk)]
 
     def blocks(self, chunk: Chunk) -> list[str]:
+        """Return a block of text for each record: a title with the record's number, then a line for each feature."""
         texts = []
         for row, record in enumerate(self._records(chunk)):
-            place = chunk.location(row)
-            path = f"  {one_line(place.path)}" if len(chunk.paths) > 1 else ""
-            title = Text.assemble((f"record {place.record}", "bold blue"), (path, "dim"))
+            location = chunk.location(row)
+            path = f"  {one_line(location.path)}" if len(chunk.paths) > 1 else ""
+            title = Text.assemble((f"record {location.record}", "bold blue"), (path, "dim"))
             lines = [title, *_block(record, None if self.full else self.width), Text()]
-            texts.append(_printed(Text("\n").join(lines), self.width, self.colour, wrap=False))
+            texts.append(_render(Text("\n").join(lines), self.width, self.colour, wrap=False))
         return texts
 
     def table(self, chunk: Chunk) -> list[str]:
-        """One table, as the text of the chunk's first record. Columns that don't fit are named below it."""
-        records, room = self._records(chunk), None if self.full else _CELL
+        """Draw the whole chunk as one table, with a row for each record and a column for each feature.
+
+        Columns that don't fit the width are left out and named below the table. The caller expects a string for each
+        record, so the first string is the table and the others are empty.
+        """
+        records, room = self._records(chunk), None if self.full else _CELL_WIDTH
         numbers = [Text(str(chunk.location(row).record), "dim") for row in range(len(records))]
         columns = [("#", "", numbers)] if self.key is None else []
         if any(record.raw is not None for record in records):
@@ -110,8 +128,8 @@ class View(NamedTuple):
             table.add_column(heading, no_wrap=True, justify="right" if kinds in ("", "int64", "float") else "left")
         for cells in zip(*(cells for _, _, cells in columns[: len(table.columns)]), strict=True):  # type: ignore[assignment]
             table.add_row(*cells)
-        text = _printed(table, used + len(columns) + 2, self.colour, wrap=True)
+        text = _render(table, used + len(columns) + 2, self.colour, wrap=True)
         if hidden := [title for title, _, _ in columns[len(table.columns) :]]:
             note = f"{counted(len(hidden), 'more column')} (--select, --full): {listed(hidden)}"
-            text += _printed(Text(note, "dim"), self.width, self.colour, wrap=True)
-        return [text, *[""] * (len(records) - 1)]
+            text += _render(Text(note, "dim"), self.width, self.colour, wrap=True)
+        return [text] + [""] * (len(records) - 1)

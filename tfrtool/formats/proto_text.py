@@ -1,4 +1,4 @@
-"""Records in protobuf's text format."""
+"""Prints records in protobuf's text format."""
 
 import json
 from base64 import b64encode
@@ -13,8 +13,10 @@ from tfrtool.records.chunk import Chunk
 
 
 def render(chunk: Chunk, named: Named | None) -> list[str]:
-    """Each record with a blank line after it. Other messages go by their fields' numbers, and what is no
-    message is a comment.
+    """Return each record of the chunk in protobuf's text format, followed by a blank line.
+
+    Features are sorted by name. A payload that is not an Example or SequenceExample is printed as the message type
+    `named`, if given, or else by field number. One that is not a message at all becomes a comment with its base64.
     """
     texts = []
     types = kernel.classify(chunk.frames, chunk.payload)[0]

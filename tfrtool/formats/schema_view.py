@@ -1,4 +1,4 @@
-"""A survey as a table for people."""
+"""Formats the observed kinds and lengths of features as the table that `tfrtool schema` prints."""
 
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.formats.tables import share, span, table
@@ -15,23 +15,26 @@ _CONTENTS = {
 
 
 def contents_of(feature_stats: FeatureStats) -> str:
+    """Name the sorts of data found in a bytes feature's values, such as `text` or `JPEG, PNG`."""
     return ", ".join(name for bit, name in _CONTENTS.items() if feature_stats.contents & bit)
 
 
 def length_of(feature_stats: FeatureStats) -> str:
-    return f"{span(feature_stats.min_steps, feature_stats.max_steps)} steps of " * feature_stats.is_list + span(
-        feature_stats.least, feature_stats.most
-    )
+    """Say how many values the feature has in a record, such as `1-3`, or `2-5 steps of 1` for a feature list."""
+    length = span(feature_stats.least, feature_stats.most)
+    if feature_stats.is_list:
+        return f"{span(feature_stats.min_steps, feature_stats.max_steps)} steps of {length}"
+    return length
 
 
 def headline(schema_stats: SchemaStats) -> str:
-    noun = (
-        "record"
-        if 0 < schema_stats.sequences < schema_stats.records
-        else "SequenceExample"
-        if schema_stats.sequences
-        else "Example"
-    )
+    """Return the first line of a report, such as `1,000 Examples, 4 features`."""
+    if not schema_stats.sequences:
+        noun = "Example"
+    elif schema_stats.sequences < schema_stats.records:
+        noun = "record"
+    else:
+        noun = "SequenceExample"
     return f"{counted(schema_stats.records, noun)}, {counted(len(schema_stats.features), 'feature')}"
 
 
@@ -39,18 +42,18 @@ def schema_table(schema_stats: SchemaStats) -> str:
     rows = []
     for (name, _), kinds in sorted(schema_stats.features.items(), key=lambda item: item[0][::-1]):
         found = [entry for kind, entry in kinds.items() if kind != NONE]
-        for feature_stats, place in found:
-            notes = [
-                contents_of(feature_stats),
-                f"kind changes: see record {place.record} of {place.path}" * (len(found) > 1),
-            ]
+        for feature_stats, location in found:
+            notes = [contents_of(feature_stats)]
+            if len(found) > 1:
+                notes.append(f"kind changes: see record {location.record} of {location.path}")
             cells = [
                 KIND_NAMES[feature_stats.kind],
                 share(feature_stats.records, schema_stats.records),
                 length_of(feature_stats),
             ]
             rows.append([name, *cells, "; ".join(filter(None, notes))])
-        rows += [] if found else [[name, "none", "0%", "", "never has a kind"]]
-    return headline(schema_stats) + (
-        "\n\n" + table(["feature", "kind", ">present", "length", "holds"], rows) if rows else ""
-    )
+        if not found:
+            rows.append([name, "none", "0%", "", "never has a kind"])
+    if not rows:
+        return headline(schema_stats)
+    return headline(schema_stats) + "\n\n" + table(["feature", "kind", ">present", "length", "holds"], rows)

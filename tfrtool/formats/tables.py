@@ -1,4 +1,4 @@
-"""Reports as aligned text."""
+"""Formats the tables, percentages and ranges of text reports."""
 
 from collections.abc import Sequence
 
@@ -8,14 +8,16 @@ from tfrtool.wording import one_line
 
 
 def clipped(text: str, width: int) -> str:
+    """Put the text on one line, and shorten it with an ellipsis if it is wider than `width` terminal columns."""
     text = one_line(text)
     return text if cell_len(text) <= width else set_cell_size(text, max(1, width - 1)) + "…"
 
 
 def table(titles: Sequence[str], rows: Sequence[Sequence[str]], width: int | None = None) -> str:
-    """A title that starts with `>` aligns its column right.
+    """Lay out rows as aligned columns under their titles. A title that starts with `>` aligns its column right.
 
-    To fit a `width`, the last column is cut, and a long cell of the first gets a line of its own.
+    If `width` is given, the table is fitted to it: cells in the last column are shortened, and a cell in the first
+    column that is too long gets a line of its own.
     """
     lines = [[title.removeprefix(">") for title in titles], *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -36,11 +38,16 @@ def table(titles: Sequence[str], rows: Sequence[Sequence[str]], width: int | Non
 
 
 def share(part: float, whole: float) -> str:
-    """Never 100% or 0% unless it is."""
+    """Format `part / whole` as a percentage, never rounded to 0% or 100%: such values show as `<0.1%` or `>99.9%`."""
     if not 0 < part < whole:
         return "100%" if part else "0%"
-    return "<0.1%" if part < whole / 1000 else ">99.9%" if part > whole * 0.999 else f"{part / whole:.1%}"
+    if part < whole / 1000:
+        return "<0.1%"
+    if part > whole * 0.999:
+        return ">99.9%"
+    return f"{part / whole:.1%}"
 
 
 def span(least: int, most: int) -> str:
+    """Format a range such as `1-3`, or a single number if both ends are equal."""
     return f"{least:,}" if least == most else f"{least:,}-{most:,}"

@@ -1,4 +1,7 @@
-"""CSV in two passes: the first finds each column's kind, the second makes the records."""
+"""Imports CSV, with one Example for each row.
+
+The input is read twice: the first pass finds each column's kind, and the second converts the rows to records.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +22,17 @@ from tfrtool.features.schema_stats import MAX_NAMES
 from tfrtool.features.spec import kind_named
 from tfrtool.formats.csv import parse_delimiter
 from tfrtool.formats.importers import Importer, csv_cells, rounding_warning
-from tfrtool.formats.importers.csv_cells import UNITS, Forms, SourceReader
+from tfrtool.formats.importers.csv_cells import UNITS, ColumnFormat, Forms
 from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, utf8
-from tfrtool.formats.importers.csv_rows import Table, parsed
+from tfrtool.formats.importers.csv_rows import Table, parse_block
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.names import extension
 from tfrtool.records.streams import Stream
 from tfrtool.wording import counted, listed, nearest
 
-_NONE: Container[str] = frozenset()
-_UNNAMED = "\0"  # Starts the name of a column that has none.
+_NO_COLUMNS: Container[str] = frozenset()
+_UNNAMED = "\0"  # A column with an empty header is named by this prefix and its number.
 
 
 class CsvOptions(NamedTuple):
@@ -45,14 +48,19 @@ class CsvOptions(NamedTuple):
     exact: bool = False
 
 
-def _type_named(text: str) -> str:
+def _parse_type(text: str) -> str:
+    """Parse a type given with --types. Return a feature kind or, for a timestamp, its unit (`s` by default)."""
     match = re.fullmatch(r"timestamp(?:\[(\w+)\])?", text.strip().lower())
-    if match and (match[1] or "s") not in UNITS:
-        raise UsageError(f"a timestamp's unit is s, ms, us or ns, not {match[1]!r}")
-    return match[1] or "s" if match else kind_named(text)
+    if not match:
+        return kind_named(text)
+    unit = match[1] or "s"
+    if unit not in UNITS:
+        raise UsageError(f"a timestamp's unit is s, ms, us or ns, not {unit!r}")
+    return unit
 
 
 def _has_line(data: bytes, line: bytes) -> bool:
+    """Return whether `line` occurs as a whole line of `data`, with or without a byte-order mark before it."""
     return line in data and bool(re.search(rb"(^|[\r\n])(\xef\xbb\xbf)?%s[\r\n]" % re.escape(line), data))
 
 
@@ -62,24 +70,29 @@ class CsvImporter(Importer):
     def __init__(self, options: CsvOptions) -> None:
         self.options, self.decimal = options, options.decimal or "."
         self.delimiter = options.delimiter and parse_delimiter(options.delimiter).decode()
-        self.types = {name: _type_named(text) for name, text in options.types.items()}
-        self.readings: dict[str, SourceReader] = {}
+        self.types = {name: _parse_type(text) for name, text in options.types.items()}
+        self.column_formats: dict[str, ColumnFormat] = {}
         self._first_names: list[str] = []
         if self.decimal not in (".", ","):
             raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
         if options.schema and options.schema.is_sequence:
-            raise UsageError("CSV rows become Examples, and the schema is of sequences; `group --by` makes those")
+            raise UsageError(
+                "the schema describes SequenceExamples, but CSV rows become Examples; "
+                "import without the schema, and then use `group --by` to make sequences"
+            )
 
     def _names(self, first_row: list[str], path: str) -> list[str]:
+        """Return the column names, from --names or the header, or else `column_0`, `column_1` and so on."""
         options = self.options
         if len(first_row) > MAX_NAMES:
             raise Error(f"{path}: {len(first_row):,} columns are over the limit of {MAX_NAMES:,}")
         if options.names and len(options.names) != len(first_row):
             raise Error(
-                f"{path}: --names gives {len(options.names)}, and the first row has {counted(len(first_row), 'cell')}"
+                f"{path}: --names gives {counted(len(options.names), 'name')}, "
+                f"but the first row has {counted(len(first_row), 'cell')}"
             )
         names = options.names or (first_row if options.header else [f"column_{n}" for n in range(len(first_row))])
-        names = [name.strip() if options.exact else csv_cells.unguarded_name(name).strip() for name in names]
+        names = [name.strip() if options.exact else csv_cells.unescaped_name(name).strip() for name in names]
         names = [name or f"{_UNNAMED}{number}" for number, name in enumerate(names, 1)]
         if len(set(names)) < len(names):
             twice = next(name for name, other in pairwise(sorted(names)) if name == other)
@@ -89,13 +102,20 @@ class CsvImporter(Importer):
         return names
 
     def _tables(
-        self, stream: Stream, job: Job, work: Any, settled: Container[str] = _NONE
+        self, stream: Stream, job: Job, work: Any, text_columns: Container[str] = _NO_COLUMNS
     ) -> Iterator[tuple[Table, Any]]:
-        """Each block, with what `work` makes of it on a thread. `settled` columns are not parsed."""
+        """Parse a CSV file block by block on the job's threads, and call `work` there on each block's `Table`.
+
+        Yield, in file order, each table (without its cells, to save memory) and the result of `work`. The columns in
+        `text_columns` are left out of the parsing.
+        """
         options = self.options
-        usual = "\t" if extension(stream.path) in (".tsv", ".tab") else ";" if self.decimal == "," else ","
+        default = ";" if self.decimal == "," else ","
+        if extension(stream.path) in (".tsv", ".tab"):
+            default = "\t"
         with stream.text(options.encoding) as file:
-            if not (layout := lay_out(file, stream.path, self.delimiter, usual, options.skip_lines, options.header)):
+            layout = lay_out(file, stream.path, self.delimiter, default, options.skip_lines, options.header)
+            if not layout:
                 return
             names = self._names(layout.first_row, stream.path)
             self._first_names = self._first_names or names
@@ -106,13 +126,17 @@ class CsvImporter(Importer):
 
             is_spaced = all(cell.startswith(" ") for cell in layout.first_row[1:])  # As in `a, b, c`.
 
-            header = utf8(layout.header) if settled is not _NONE and len(names) > 1 else b""
+            # Only the first pass, which gives `text_columns`, looks for a header that is repeated among the rows.
+            header = utf8(layout.header) if text_columns is not _NO_COLUMNS and len(names) > 1 else b""
 
             def run(block: Block) -> tuple[Table, Any]:
                 if header and _has_line(block.data, header):
-                    raise Error(f"{stream.path}: the header comes again among the rows; give joined files one by one")
-                wanted = [name for name in names if name not in settled] or names[:1]
-                table = parsed(names, wanted, layout.delimiter, stream.path, block, job.options.skip_errors)
+                    raise Error(
+                        f"{stream.path}: the header is repeated among the rows; "
+                        "if several files were concatenated, give them as separate inputs"
+                    )
+                wanted = [name for name in names if name not in text_columns] or names[:1]
+                table = parse_block(names, wanted, layout.delimiter, stream.path, block, job.options.skip_errors)
                 if is_spaced:
                     table.columns.update(
                         {name: pc.utf8_ltrim(table.columns[name], " ") for name in wanted if name != names[0]}
@@ -127,29 +151,37 @@ class CsvImporter(Importer):
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         forms: dict[str, Forms] = {}
-        settled: set[str] = set()  # Columns that are text, whatever else they hold.
+        text_columns: set[str] = set()  # Known to be text already, so this pass need not parse them again.
         for stream in streams:
-            for table, found in self._tables(stream, job, self._forms, settled):
-                job.skip(table.first_fault, table.bad_rows)
+            for table, found in self._tables(stream, job, self._forms, text_columns):
+                job.skip(table.first_error, table.bad_rows)
                 for name, seen in found.items():
-                    if name not in settled:
+                    if name not in text_columns:
                         forms[name] = seen | forms.get(name, {})
-                        settled |= {name} if "text" in seen else set()
+                        if "text" in seen:
+                            text_columns.add(name)
                     if seen and name.startswith(_UNNAMED):
                         raise Error(
                             f"{stream.path}: column {name[1:]} has values and no name; "
                             "if a title stands above the header use --skip-lines, or else give --names"
                         )
-        for name in [*self.types, *self.options.split] if forms else ():
-            if name not in forms:
+        for name in [*self.types, *self.options.split]:
+            if forms and name not in forms:
                 raise UsageError(f"there is no column {name!r}{nearest(name, forms)}")
-        self.readings = {name: self._reading(name, seen, job) for name, seen in forms.items() if seen}
+        self.column_formats = {name: self._choose_format(name, seen, job) for name, seen in forms.items() if seen}
         if absent := [
-            repr(name) for name, how in self.readings.items() if how.type != "bytes" and "absent" in forms[name]
+            repr(name)
+            for name, format_ in self.column_formats.items()
+            if format_.type != "bytes" and "absent" in forms[name]
         ]:
             job.note(f"NA and the like count as missing among the numbers of {listed(absent)}")
 
-    def _reading(self, name: str, forms: Forms, job: Job) -> SourceReader:
+    def _choose_format(self, name: str, forms: Forms, job: Job) -> ColumnFormat:
+        """Decide how to convert a column, given the forms (integer, float, text and so on) that its cells have.
+
+        A type from --types or the schema comes first. Otherwise the column is bytes if any cell is text, float if any
+        is a float, and else int64. Numbers with ambiguous separators, such as 1,234, raise `Error`.
+        """
         rule = self.options.schema.rules.get((name, False)) if self.options.schema else None
         type_ = self.types.get(name) or (rule.kind if rule else None)
         numbers = forms.keys() & {"int64", "float"}
@@ -163,31 +195,38 @@ class CsvImporter(Importer):
                     f"--decimal , for a decimal comma, --split for a list, or --types {name}=bytes to keep them as text"
                 )
             is_text = not numbers or "text" in forms or ("array" in forms and not is_array)
-            type_ = "bytes" if is_text else "float" if "float" in forms else "int64"
+            number_type = "float" if "float" in forms else "int64"
+            type_ = "bytes" if is_text else number_type
             if numbers and "text" in forms and not re.fullmatch(r"[\da-fA-F]{6,}", forms["text"]):
                 is_code = re.fullmatch(r"0\d+", forms["text"])
                 why = ", with its leading zero; see --types" if is_code else "; see --types and --skip-lines"
                 job.note(f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}{why}")
         elif type_ == "bytes":
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
-        return SourceReader(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
+        return ColumnFormat(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
 
-    def _converted(self, table: Table) -> tuple[Rows, dict[str, float]] | RowError:
+    def _to_frames(self, table: Table) -> tuple[Rows, dict[str, float]] | RowError:
+        """Convert a block's cells to frames. Also return, by column, a value that float32 changed by 0.5 or more.
+
+        The error for a bad cell is returned, not raised, because only the caller knows the block's position in the
+        file.
+        """
         columns, rounded = [], {}
         for name, cells in table.columns.items():
-            if how := self.readings.get(name):
+            if format_ := self.column_formats.get(name):
                 try:
-                    array = csv_cells.values_of(cells, how)
+                    array = csv_cells.values_of(cells, format_)
                 except RowError as error:
                     return RowError(error.row, f"in the column {name!r}, {error.message}")
-                if how.type == "float":
+                if format_.type == "float":
                     array, rounded[name] = narrowed(array)
-                columns.append((to_column if pa.types.is_large_list(array.type) else from_scalars)(name, array))
+                is_list = pa.types.is_large_list(array.type)
+                columns.append(to_column(name, array) if is_list else from_scalars(name, array))
         return frames_of(columns, table.rows), {name: value for name, value in rounded.items() if value is not None}
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         done = blank_rows = 0
-        for table, result in self._tables(stream, job, self._converted):
+        for table, result in self._tables(stream, job, self._to_frames):
             if isinstance(result, RowError):
                 raise DataError(Location(stream.path, done + result.row), result.message)
             for name, value in result[1].items():

@@ -1,4 +1,7 @@
-"""A column of CSV cells: what they look like, and the values that they stand for."""
+"""Detects what a column of CSV cells holds, and converts the cells to feature values.
+
+A column is an Arrow array of strings. A cell's form is what its text looks like: an integer, a float, text and so on.
+"""
 
 from __future__ import annotations
 
@@ -15,30 +18,30 @@ from tfrtool.features.arrow import lengths_of, lists, validity
 from tfrtool.features.expression.values import RowError, attempt, mask_of, only, whole_numbers
 from tfrtool.features.ragged import offsets_of
 
-UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # Nanoseconds in each timestamp unit.
 
 _DIGITS = r"(0|[1-9]\d*)"
 _INTEGER = rf"^[+-]?{_DIGITS}$"
 _FLOAT = rf"^([+-]?(({_DIGITS}(\.\d*)?|\.\d+)([eE][+-]?\d+)?|inf|Inf|Infinity)|NaN|nan)$"
+# A number with a decimal comma or with thousands separators.
 _GROUPED = r"^[+-]?(\d+,\d+([eE][+-]?\d+)?|[1-9]\d{0,2}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?)$"
-_USUAL = {
-    "int64": r"^-?(0|[1-9]\d{0,17})$",
-    "float": r"^-?(0|[1-9]\d{0,17})(\.\d+)?(e[+-]?\d+)?$",
-}  # One test clears most.
+# Most numeric columns match one of these patterns in every cell, which saves testing for each form in turn.
+_COMMON_NUMBERS = {"int64": r"^-?(0|[1-9]\d{0,17})$", "float": r"^-?(0|[1-9]\d{0,17})(\.\d+)?(e[+-]?\d+)?$"}
 _ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
-_GUARDED, _PLAIN_NUMBER = r"'+[-=+@\t\r]", r"'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+# `to-csv` puts an apostrophe before text that a spreadsheet would run as a formula, but never before a plain number.
+_ESCAPED_FORMULA, _PLAIN_NUMBER = r"'+[-=+@\t\r]", r"'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
-Forms = dict[str, str]  # Each form that some cell has, with an example.
+Forms = dict[str, str]  # Each form found in a column, such as `int64` or `text`, with a cell as an example.
 
 
-class SourceReader(NamedTuple):
-    """How to read a column."""
+class ColumnFormat(NamedTuple):
+    """How the cells of one CSV column are converted to feature values."""
 
-    type: str  # A kind, or a timestamp's unit.
-    is_array: bool = False
-    separator: str | None = None
+    type: str  # `int64`, `float`, `bytes`, or the unit of a timestamp.
+    is_array: bool = False  # True if the cells are JSON arrays.
+    separator: str | None = None  # Splits each cell into a list of values.
     decimal: str = "."
-    unguard: bool = True
+    unescape_formulas: bool = True  # True to remove the apostrophe that `to-csv` puts before text such as `=1+1`.
 
 
 def _matches(cells: Any, pattern: str) -> Any:
@@ -46,21 +49,32 @@ def _matches(cells: Any, pattern: str) -> Any:
 
 
 def _trimmed(cells: Any, decimal: str = ".") -> Any:
-    """A blank cell is null. With a decimal comma, a point is made to match no number but a grouped one."""
+    """Strip white space from the cells, make blank cells null, and turn a decimal comma into a point.
+
+    If the decimal mark is a comma, existing points first become apostrophes, so that they can be read only as thousands
+    separators.
+    """
     cells = pc.utf8_trim_whitespace(cells)
     if decimal != ".":
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "'"), decimal, ".")
     return only(cells, mask_of(pc.not_equal(cells, "")))
 
 
-def _has_any(cells: Any, letters: bytes) -> bool:
-    """Quick, and may say yes for a neighbouring cell."""
+def _may_contain(cells: Any, letters: bytes) -> bool:
+    """Quickly test whether any cell may contain one of the bytes in `letters`.
+
+    False is certain. True may be wrong for a slice of an array, because the whole underlying buffer is searched.
+    """
     data = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
     return any((data == letter).any() for letter in letters)
 
 
 def scalar_forms(cells: Any, decimal: str) -> Forms:
-    """`int64`, `float`, `absent` (NA and the like), `grouped` (1,234 or 0,5) and `text`."""
+    """Return the forms that occur among cells that hold one value each, with an example of each form.
+
+    The forms are `int64`, `float`, `absent` (NA, null and the like), `grouped` (a number such as 1,234 or 0,5) and
+    `text`. An integer too large for int64 adds the form `text`.
+    """
     forms, written = {}, cells.drop_null()
     rest = _trimmed(written, decimal)
     rest, written = rest.drop_null(), written.filter(rest.is_valid())
@@ -81,6 +95,7 @@ def scalar_forms(cells: Any, decimal: str) -> Forms:
 
 
 def _split(cells: Any, separator: str) -> Any:
+    """Split each cell into a list at the separator. A space as the separator means any run of white space."""
     pieces = (
         pc.split_pattern(cells, separator)
         if separator != " "
@@ -90,13 +105,14 @@ def _split(cells: Any, separator: str) -> Any:
 
 
 def _number_arrays(cells: Any) -> Any:
-    """JSON arrays of numbers, as lists of their texts."""
+    """Split cells that hold JSON arrays of numbers into lists of strings, one for each number."""
     inner = pc.replace_substring_regex(cells, r'^\s*\[\s*|\s*\]\s*$|"(NaN|-?Infinity)"', r"\1")
     pieces = _split(only(inner, mask_of(pc.not_equal(inner, ""))), ",")
     return lists(offsets_of(lengths_of(pieces)), pieces.flatten(), validity(cells))
 
 
 def _text_arrays(cells: Any) -> Any:
+    """Parse cells that hold JSON arrays of strings. Raise ValueError or TypeError if they hold anything else."""
     arrays = json.loads("[" + ",".join(cells.fill_null("null").to_pylist()) + "]")
     if len(arrays) != len(cells) or (found := pa.array(arrays, pa.large_list(pa.large_string()))).flatten().null_count:
         raise ValueError
@@ -104,13 +120,18 @@ def _text_arrays(cells: Any) -> Any:
 
 
 def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
-    """Those of its values. JSON arrays add the form `array`, and other cells `scalar`."""
+    """Return the forms of the values in a column, as `scalar_forms` does, looking inside lists too.
+
+    If every cell is a JSON array, the result also has the form `array`, and `strings` if the arrays hold text.
+    Otherwise it also has `scalar`, unless the cells are split at a `separator`.
+    """
     if cells.null_count == len(cells):
         return {}
     first = cells[int(validity(cells).argmax())].as_py()
-    for form, pattern in _USUAL.items() if separator is None and decimal == "." else ():
-        if re.match(pattern, first) and pc.all(pc.match_substring_regex(cells, pattern)).as_py():
-            return {form: first, "scalar": first}
+    if separator is None and decimal == ".":
+        for form, pattern in _COMMON_NUMBERS.items():
+            if re.match(pattern, first) and pc.all(pc.match_substring_regex(cells, pattern)).as_py():
+                return {form: first, "scalar": first}
     cells = cells.drop_null()
     if separator is not None:
         return scalar_forms(_split(cells, separator).flatten(), decimal)
@@ -122,33 +143,39 @@ def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
         except (ValueError, TypeError, RecursionError):
             return {"text": first, "scalar": first}
         return {"strings": first, "array": first}
-    return (forms := scalar_forms(cells, decimal)) and forms | {"scalar": first}
+    forms = scalar_forms(cells, decimal)
+    return forms | {"scalar": first} if forms else {}
 
 
-def unguarded_name(name: str) -> str:
-    return name[1:] if re.match(_GUARDED, name) and not re.match(_PLAIN_NUMBER, name) else name
+def unescaped_name(name: str) -> str:
+    """Remove the apostrophe that `to-csv` puts before a column name that looks like a spreadsheet formula."""
+    return name[1:] if re.match(_ESCAPED_FORMULA, name) and not re.match(_PLAIN_NUMBER, name) else name
 
 
-def _unguarded(cells: Any) -> Any:
-    if not _has_any(cells, b"'"):
+def _unescape_formulas(cells: Any) -> Any:
+    if not _may_contain(cells, b"'"):
         return cells
-    is_guarded = _matches(cells, "^" + _GUARDED) & ~_matches(cells, "^" + _PLAIN_NUMBER)
-    return pc.if_else(is_guarded, pc.utf8_slice_codeunits(cells, 1), cells)
+    is_escaped = _matches(cells, "^" + _ESCAPED_FORMULA) & ~_matches(cells, "^" + _PLAIN_NUMBER)
+    return pc.if_else(is_escaped, pc.utf8_slice_codeunits(cells, 1), cells)
 
 
 def _epoch_times(cells: Any, unit: int) -> Any:
-    """Seconds below 1e11, which is the year 5138; then milliseconds, microseconds and nanoseconds likewise."""
+    """Convert Unix times to int64 counts of a unit that is `unit` nanoseconds long.
+
+    Each cell's own unit is guessed from its size: seconds below 1e11 (the year 5138), milliseconds below 1e14,
+    microseconds below 1e17, and otherwise nanoseconds.
+    """
     parts = pc.extract_regex(cells.fill_null("0"), r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<part>\d{0,9})")
     whole = parts.field("whole").cast(pa.int64()).to_numpy()
     billionths = pc.utf8_rpad(parts.field("part"), 9, "0").cast(pa.int64()).to_numpy()
-    given = 10 ** (9 - 3 * np.searchsorted([10**11, 10**14, 10**17], whole, "right"))
-    scaled = pc.multiply_checked(whole, np.maximum(given // unit, 1)).to_numpy() // np.maximum(unit // given, 1)
+    cell_unit = 10 ** (9 - 3 * np.searchsorted([10**11, 10**14, 10**17], whole, "right"))
+    scaled = pc.multiply_checked(whole, np.maximum(cell_unit // unit, 1)).to_numpy() // np.maximum(unit // cell_unit, 1)
     signs = np.where(mask_of(pc.equal(parts.field("sign"), "-")), -1, 1)
-    return pa.array(signs * (scaled + billionths * given // 10**9 // unit), mask=~validity(cells))
+    return pa.array(signs * (scaled + billionths * cell_unit // 10**9 // unit), mask=~validity(cells))
 
 
 def _times(cells: Any, unit: str) -> Any:
-    """A time with no zone is in UTC."""
+    """Convert ISO 8601 or Unix times to int64 counts of `unit` since 1970. A time with no zone is taken as UTC."""
     is_epoch = _matches(cells, r"^-?\d+(\.\d*)?$")
     iso = pc.replace_substring_regex(only(cells, ~is_epoch), r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
     iso = pc.replace_substring_regex(iso, r"^(.{11}[\d:.]+)( UTC)?$", r"\1Z")
@@ -160,45 +187,51 @@ def _times(cells: Any, unit: str) -> Any:
     )
 
 
-def _numbers(cells: Any, how: SourceReader) -> Any:
-    """int64, or float64 that is yet to be narrowed."""
-    if how.decimal == "." and (how.type == "float" or (how.type == "int64" and not _has_any(cells, b"xX"))):
+def _numbers(cells: Any, format_: ColumnFormat) -> Any:
+    """Parse cells as numbers or times, with null for blank cells and for NA and the like.
+
+    The result is int64, or float64 that the caller narrows to float32. A cell that can't be parsed raises `RowError`.
+    """
+    if format_.decimal == "." and (
+        format_.type == "float" or (format_.type == "int64" and not _may_contain(cells, b"xX"))
+    ):
         with suppress(pa.ArrowInvalid):  # Most columns need no cleaning.
-            return cells.cast(pa.int64() if how.type == "int64" else pa.float64())
-    cleaned = _trimmed(cells, "." if how.type in UNITS else how.decimal)
+            return cells.cast(pa.int64() if format_.type == "int64" else pa.float64())
+    cleaned = _trimmed(cells, "." if format_.type in UNITS else format_.decimal)
     cleaned = only(cleaned, ~mask_of(pc.is_in(cleaned, pa.array(_ABSENT, cleaned.type))))
 
     def convert(texts: Any) -> Any:
-        if how.type == "int64":  # As in 3.0, from a program that had it as a float.
+        if format_.type == "int64":  # Accept 3.0, which programs write for an integer that they held as a float.
             return whole_numbers(pc.replace_substring_regex(texts, r"\.0*$", ""))
-        return texts.cast(pa.float64()) if how.type == "float" else _times(texts, how.type)
+        return texts.cast(pa.float64()) if format_.type == "float" else _times(texts, format_.type)
 
     try:
         return attempt(convert, [cleaned], np.ones(len(cells), bool), "")
     except RowError as error:
-        wanted = {"int64": "an int64", "float": "a float"}.get(how.type, "an ISO 8601 or epoch time")
+        wanted = {"int64": "an int64", "float": "a float"}.get(format_.type, "an ISO 8601 or epoch time")
         raise RowError(error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}; see --types") from None
 
 
-def values_of(cells: Any, how: SourceReader) -> Any:
-    """A value or a list for each cell, and null for an empty one."""
-    is_text = how.type == "bytes"
-    if how.is_array:
+def values_of(cells: Any, format_: ColumnFormat) -> Any:
+    """Convert a column of cells to an Arrow array with a value or a list for each cell, and null for an empty cell."""
+    is_text = format_.type == "bytes"
+    if format_.is_array:
         pieces = _text_arrays(cells) if is_text else _number_arrays(cells)
     else:
-        cells = _unguarded(cells) if is_text and how.unguard else cells
-        pieces = None if how.separator is None else _split(cells, how.separator)
+        cells = _unescape_formulas(cells) if is_text and format_.unescape_formulas else cells
+        pieces = None if format_.separator is None else _split(cells, format_.separator)
     if pieces is None:
-        return cells.view(pa.large_binary()) if is_text else _numbers(cells, how)
+        return cells.view(pa.large_binary()) if is_text else _numbers(cells, format_)
     offsets, items = offsets_of(lengths_of(pieces)), pieces.flatten()
     try:
-        values = (
-            items.cast(pa.large_binary())
-            if is_text
-            else _numbers(items, how._replace(decimal=".") if how.is_array else how)
-        )
+        if is_text:
+            values = items.cast(pa.large_binary())
+        else:
+            values = _numbers(items, format_._replace(decimal=".") if format_.is_array else format_)
         if values.null_count:
-            raise RowError(values.is_null().index(True).as_py(), "a list has a gap, which a feature can't hold")
+            raise RowError(
+                values.is_null().index(True).as_py(), "a list has a missing value, which a feature can't hold"
+            )
     except RowError as error:
         raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
     return lists(offsets, values, mask_of(pieces.is_valid()))

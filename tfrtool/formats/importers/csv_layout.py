@@ -1,4 +1,4 @@
-"""How a CSV file is laid out: its delimiter, its header, and where blocks of whole rows end."""
+"""Detects a CSV file's delimiter and header, and cuts the rest of the file into blocks of whole rows."""
 
 from __future__ import annotations
 
@@ -18,16 +18,19 @@ from tfrtool.wording import counted
 DELIMITERS = ",;\t|"
 LONGEST_ROW = 1 << 30
 
-_ROWS_SEEN, _CHARACTERS_SEEN = 50, 1 << 22
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 50, 1 << 22
 
 
 class Block(NamedTuple):
     data: bytes  # Whole rows, in UTF-8.
-    line: int  # Of its start, from 1.
+    line: int  # The number of its first line in the file, counted from 1.
 
 
-def _whole_rows(delimiter: str) -> re.Pattern[str]:
-    """A quote opens a field only at its start, as in Arrow's reader."""
+def _whole_rows_pattern(delimiter: str) -> re.Pattern[str]:
+    """Return a regex that matches as many complete CSV rows as possible, allowing line breaks in quoted cells.
+
+    As in Arrow's reader, a quote starts a quoted cell only if it is the cell's first character.
+    """
     inside = rf"[^{re.escape(delimiter)}\r\n]"
     return re.compile(rf'(?:(?:[^"\r\n]++|(?<!{inside})"(?:[^"]++|"")*+"|(?<={inside})")*+[\r\n])*+')
 
@@ -41,58 +44,75 @@ def utf8(text: str) -> bytes:
 
 
 def blocks(file: IO[str], layout: Layout, size: int, path: str) -> Iterator[Block]:
-    """Arrow would take a quote that is never closed for one long cell."""
-    text, line, rows, is_over = layout.body, layout.body_line, _whole_rows(layout.delimiter), False
-    while not is_over:
+    """Yield the rows after the header in blocks of about `size` characters, never splitting a row.
+
+    A quote that is never closed raises `Error` here, because Arrow would read all that follows it as one long cell.
+    """
+    text, line, rows, at_end = layout.body, layout.body_line, _whole_rows_pattern(layout.delimiter), False
+    while not at_end:
         more = file.read(max(size, min(len(text), LONGEST_ROW - len(text))))
-        text, is_over = text + (more or "\n"), not more
+        text, at_end = text + (more or "\n"), not more
         match = rows.match(text) if '"' in text else None
         end = match.end() if match else max(text.rfind("\n"), text.rfind("\r")) + 1
         whole, text = utf8(text[:end]), text[end:]
         if whole and not whole.isspace():
             yield Block(whole, line)
         line += line_count(whole)
-        if (text and is_over) or len(text) > LONGEST_ROW:
+        if (text and at_end) or len(text) > LONGEST_ROW:
             raise Error(f"{path}: line {line}: a quote is never closed, or a row is over the limit of 1 GiB")
 
 
 def _sample(file: IO[str]) -> list[str]:
-    """The next lines. They are parsed once for each delimiter, so of long ones it takes few, but at least two."""
+    """Read the next lines of the file, as a sample for detecting the delimiter.
+
+    The sample is parsed once for each candidate delimiter, so it is cut short if the lines are long, though never to
+    fewer than two lines.
+    """
     lines, size = [], 0
-    for line in islice(file, 4 * _ROWS_SEEN):
+    for line in islice(file, 4 * _SAMPLE_ROWS):
         lines.append(line)
-        if size > _CHARACTERS_SEEN:
+        if size > _SAMPLE_CHARACTERS:
             break
         size += len(line)
     return lines
 
 
-def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """The first rows that hold anything, each with the number of the line that it ends on."""
+def _first_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """Parse the first non-blank rows of the text. Return each row's last line number and its cells."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-    return list(islice(((reader.line_num, row) for row in reader if "".join(row).strip()), _ROWS_SEEN))
+    return list(islice(((reader.line_num, row) for row in reader if "".join(row).strip()), _SAMPLE_ROWS))
 
 
 def _table_start(rows: list[tuple[int, list[str]]]) -> int | None:
-    """The index of the first of two or more rows that have, as most do, one number of cells, and more than one."""
+    """Return the index of the row where the table starts, below any title lines, or None if there is no table.
+
+    That is the first row with the commonest number of cells. A table needs at least two columns, and two rows of that
+    width unless there is only one row in all.
+    """
     widths = [len(row) for _, row in rows]
-    usual = max(reversed(widths), key=widths.count, default=0)
-    return widths.index(usual) if usual > 1 and (widths.count(usual) > 1 or len(widths) == 1) else None
+    width = max(reversed(widths), key=widths.count, default=0)
+    return widths.index(width) if width > 1 and (widths.count(width) > 1 or len(widths) == 1) else None
 
 
 class Layout(NamedTuple):
+    """What the start of a CSV file shows: its delimiter, its first row, and where the data begins."""
+
     delimiter: str
     first_row: list[str]
-    header: str  # As it is written, if there is one.
-    body: str  # What was read past the header.
-    body_line: int
+    header: str  # The header line as it stands in the file, or "" if there is no header.
+    body: str  # The text after the header that was already read from the file.
+    body_line: int  # The number of the first line of `body`, counted from 1.
 
 
 def lay_out(
-    file: IO[str], path: str, given: str | None, usual: str, skip_lines: int, has_header: bool
+    file: IO[str], path: str, given: str | None, default: str, skip_lines: int, has_header: bool
 ) -> Layout | None:
-    """None for a file with no rows."""
+    """Read the start of a CSV file to find its delimiter and header. Return None if the file has no rows.
+
+    `given` is the delimiter that the user chose, if any. Otherwise `default` is tried first, and then the other common
+    delimiters. Raise `Error` if the delimiter is ambiguous, or if a title seems to stand above the table.
+    """
     for _ in islice(file, skip_lines):
         pass
     lines = _sample(file)
@@ -100,16 +120,16 @@ def lay_out(
         skip_lines, lines = skip_lines + len(lines), _sample(file)
     if "\0" in text[:4]:
         raise Error(f"{path} has zero bytes, so it is binary or in another encoding; {ENCODING_ADVICE}")
-    found = {d: _rows(text, d) for d in dict.fromkeys(given or usual + DELIMITERS)}
+    found = {d: _first_rows(text, d) for d in dict.fromkeys(given or default + DELIMITERS)}
     starts = {delimiter: _table_start(rows) for delimiter, rows in found.items()}
     fitting = [d for d, start in starts.items() if start == 0] or [
         d for d, rows in found.items() if rows and len(rows[0][1]) > 1
     ]
-    if len(fitting) > 1 and starts[fitting[0]] == 0 and usual == ",":
+    if len(fitting) > 1 and starts[fitting[0]] == 0 and default == ",":
         raise Error(
             f"{path}: its rows could be separated by {fitting[0]!r} or by {fitting[1]!r}; say which with --delimiter"
         )
-    delimiter = fitting[0] if fitting else given or usual
+    delimiter = fitting[0] if fitting else given or default
     if not (rows := found[delimiter]):
         return None
     for other, start in starts.items():
@@ -117,7 +137,7 @@ def lay_out(
             above, cells = skip_lines + found[other][start - 1][0], counted(len(found[other][start][1]), "cell")
             raise Error(
                 f"{path}: rows have {cells} separated by {other!r}, but not those up to line {above}; "
-                f"if that is a title, use --skip-lines {above}" + (", or else --delimiter" if other != usual else "")
+                f"if that is a title, use --skip-lines {above}" + (", or else --delimiter" if other != default else "")
             )
     past = rows[0][0] if has_header else 0
     header = lines[past - 1].strip("\r\n") if past else ""

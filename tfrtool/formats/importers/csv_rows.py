@@ -1,4 +1,4 @@
-"""A block of CSV rows as columns of text."""
+"""Parses a block of CSV rows into columns of text, with Arrow's CSV reader."""
 
 from __future__ import annotations
 
@@ -15,38 +15,50 @@ from tfrtool.errors import Error
 from tfrtool.formats.importers.csv_layout import Block, line_count, utf8
 from tfrtool.wording import counted
 
-_NUL = "\U0010ffff"  # No character, so it can stand in for one.
+_NUL_STAND_IN = "\U0010ffff"  # A Unicode noncharacter, which replaces NUL while Arrow parses a block.
 
 
 class Table(NamedTuple):
-    columns: dict[str, Any]
+    """The cells of one block of CSV rows, by column, with counts of the rows that were left out."""
+
+    columns: dict[str, Any]  # An Arrow array of strings for each column. Empty cells are null.
     rows: int
-    blank_rows: int
-    bad_rows: int
-    first_fault: str
+    blank_rows: int  # Rows left out because all their cells are empty.
+    bad_rows: int  # Rows left out because they have the wrong number of cells.
+    first_error: str  # The message for the first bad row, or "".
 
 
 def _line_of(row: str, block: Block) -> int:
+    """Find the text of a row in its block, and return its line number in the file."""
     found = re.search(rb"(?<![^\r\n])%s[\r\n]" % re.escape(utf8(row)), block.data)
     return block.line + line_count(block.data[: found.start() if found else 0])
 
 
-def parsed(names: list[str], wanted: list[str], delimiter: str, path: str, block: Block, skips: bool) -> Table:
-    bad_rows, fault = 0, ""
+def parse_block(
+    names: list[str], wanted: list[str], delimiter: str, path: str, block: Block, skip_errors: bool
+) -> Table:
+    """Parse a block of CSV rows whose columns are `names`, and keep the `wanted` columns, as text.
+
+    A row with the wrong number of cells raises `Error` or, with `skip_errors`, is counted and left out.
+    """
+    bad_rows, first_error = 0, ""
 
     def on_bad_row(row: Any) -> str:
-        nonlocal bad_rows, fault
+        nonlocal bad_rows, first_error
         if row.text.replace(delimiter, "").strip():
             bad_rows += 1
-            if not fault:
-                line = _line_of(row.text.replace(_NUL, "\0") if has_nul else row.text, block)
-                fault = f"{path}: line {line}: it has {counted(row.actual_columns, 'cell')}, not {len(names)}"
-        return "skip" if skips or not fault else "error"
+            if not first_error:
+                line = _line_of(row.text.replace(_NUL_STAND_IN, "\0") if has_nul else row.text, block)
+                first_error = (
+                    f"{path}: line {line}: the row has {counted(row.actual_columns, 'cell')}, not {len(names)}"
+                )
+        return "skip" if skip_errors or not first_error else "error"
 
-    # Arrow would drop a byte-order mark that starts a block, and older releases miss a quote just after a NUL.
-    has_nul = b"\0" in block.data and utf8(_NUL) not in block.data
+    # Work around two habits of Arrow: it drops a byte-order mark at the start of a block, even one that is part of a
+    # cell, and older releases miss a quote that comes just after a NUL.
+    has_nul = b"\0" in block.data and utf8(_NUL_STAND_IN) not in block.data
     data = b"\n" + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data
-    data = data.replace(b"\0", utf8(_NUL)) if has_nul else data
+    data = data.replace(b"\0", utf8(_NUL_STAND_IN)) if has_nul else data
     try:
         table = pa.csv.read_csv(
             pa.BufferReader(data),
@@ -61,8 +73,8 @@ def parsed(names: list[str], wanted: list[str], delimiter: str, path: str, block
             ),
         )
     except pa.ArrowInvalid as error:
-        fault = fault or f"{path}: {error}"
-        raise Error(f"{fault}; check its quotes and --delimiter, or use --skip-errors") from None
+        first_error = first_error or f"{path}: {error}"
+        raise Error(f"{first_error}; check its quotes and --delimiter, or use --skip-errors") from None
     rows = len(table)
     if all(column.null_count for column in table.columns):  # Spreadsheets save a blank row as its delimiters.
         has_cells = reduce(pc.or_, (column.is_valid() for column in table.columns))
@@ -72,5 +84,5 @@ def parsed(names: list[str], wanted: list[str], delimiter: str, path: str, block
         for name, column in zip(wanted, table.columns, strict=True)
     }
     if has_nul:
-        columns = {name: pc.replace_substring(cells, _NUL, "\0") for name, cells in columns.items()}
-    return Table(columns, len(table), rows - len(table), bad_rows, fault)
+        columns = {name: pc.replace_substring(cells, _NUL_STAND_IN, "\0") for name, cells in columns.items()}
+    return Table(columns, len(table), rows - len(table), bad_rows, first_error)

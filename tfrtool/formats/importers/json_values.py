@@ -1,4 +1,4 @@
-"""The values of a file of JSON Lines, or of one array, without holding the file."""
+"""Parses a JSON Lines file, or a file that holds a JSON array, one value at a time, without loading the whole file."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from tfrtool.errors import Error
 from tfrtool.features.schema.file import without_repeats
 
 _SPACE = re.compile(r"\s*")
-_LONGEST_TOKEN = 16  # An error this near the end of what was read may only mean that more is needed.
+# A parse error within this many characters of the buffer's end may only mean that a token was cut in two.
+_LONGEST_TOKEN = 16
 
 
 class JsonValues:
@@ -19,58 +20,65 @@ class JsonValues:
         self._file, self._path, self._text, self._at, self._lines_before = file, path, "", 0, 0
         self._decode = json.JSONDecoder(object_pairs_hook=without_repeats).raw_decode
 
-    def _more(self) -> bool:
+    def _read_more(self) -> bool:
+        """Drop the parsed text from the buffer and read more. Return False at the end of the file."""
         self._lines_before += self._text.count("\n", 0, self._at)
         rest = self._text[self._at :]
         self._text, self._at = rest + self._file.read(max(1 << 16, len(rest))), 0
         return len(self._text) > len(rest)
 
-    def _next_letter(self) -> str:
+    def _peek(self) -> str:
+        """Skip white space, and return the next character without consuming it, or "" at the end of the file."""
         while True:
             self._at = match.end() if (match := _SPACE.match(self._text, self._at)) else self._at
-            if self._at < len(self._text) or not self._more():
+            if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
     def _error(self, cause: str, at: int | None = None) -> Error:
         line = self._lines_before + self._text.count("\n", 0, self._at if at is None else at) + 1
         return Error(f"{self._path}: line {line}: not valid JSON: {cause}")
 
-    def _value(self) -> Any:
+    def _parse_value(self) -> Any:
         while True:
             try:
                 value, self._at = self._decode(self._text, self._at)
                 return value
             except json.JSONDecodeError as error:
                 failure = self._error(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos)
-                is_open = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
-                if not (is_open and self._more()):
+                may_be_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
+                if not (may_be_cut and self._read_more()):
                     raise failure from None
-            except (ValueError, RecursionError) as error:
-                raise self._error(
-                    str(error) if isinstance(error, ValueError) else "it is nested over the limit of 100 deep"
-                ) from None
+            except ValueError as error:
+                raise self._error(str(error)) from None
+            except RecursionError:
+                raise self._error("it is nested over the limit of 100 deep") from None
 
-    def _elements(self) -> Iterator[Any]:
+    def _array_items(self) -> Iterator[Any]:
         self._at += 1
-        while self._next_letter() != "]":
-            yield self._value()
-            if (letter := self._next_letter()) not in (",", "]"):
+        while self._peek() != "]":
+            yield self._parse_value()
+            if (character := self._peek()) not in (",", "]"):
                 raise self._error("expected ',' or ']'")
-            self._at += letter == ","
+            if character == ",":
+                self._at += 1
         self._at += 1
 
     def read(self, on_bad_line: Callable[[Error], None] | None) -> Iterator[Any]:
-        """Without `on_bad_line`, or inside an array, the first bad line is the end."""
-        while letter := self._next_letter():
-            if letter == "[":
-                yield from self._elements()
+        """Yield each top-level JSON value. For a top-level array, yield its items.
+
+        If a line is not valid JSON, its error is passed to `on_bad_line` and reading goes on at the next line. The
+        error is raised instead if `on_bad_line` is None, or if the bad text is inside a top-level array.
+        """
+        while character := self._peek():
+            if character == "[":
+                yield from self._array_items()
                 continue
             try:
-                yield self._value()
+                yield self._parse_value()
             except Error as error:
                 if not on_bad_line:
                     raise
                 on_bad_line(error)
-                while (end := self._text.find("\n", self._at)) < 0 and self._more():
+                while (end := self._text.find("\n", self._at)) < 0 and self._read_more():
                     pass
                 self._at = end if end >= 0 else len(self._text)

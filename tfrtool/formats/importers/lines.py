@@ -1,4 +1,4 @@
-"""A record for each line, as TensorFlow's TextLineDataset reads them."""
+"""Imports text files with one record for each line, like TensorFlow's TextLineDataset."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tfrtool.records.streams import ENCODING_ADVICE, Stream
 
 
 def as_records(values: Rows, feature: str | None) -> Rows:
-    """Raw records, or Examples with each value as one feature."""
+    """Frame each value as a raw record or, if `feature` is given, as an Example with that one bytes feature."""
     if feature is None:
         return kernel.frame(values)
     count = len(values)
@@ -30,7 +30,7 @@ class LinesImporter(Importer):
         self.payload = Payload.RAW if feature is None else Payload.LIKELY_EXAMPLE
 
     def _blocks(self, stream: Stream, job: Job) -> Iterator[bytes]:
-        """Without an encoding, the bytes are kept as they are."""
+        """Yield the file in blocks of bytes, converted to UTF-8 if an encoding was given, and otherwise unchanged."""
         size = job.chunk_bytes
         if self.encoding:
             with stream.text(self.encoding) as text:
@@ -38,28 +38,29 @@ class LinesImporter(Importer):
             return
         with stream.binary() as file:
             if (start := file.read(3)).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise Error(f"{stream.path} starts as UTF-16 text does; {ENCODING_ADVICE}")
+                raise Error(f"{stream.path} starts with a UTF-16 byte-order mark; {ENCODING_ADVICE}")
             if start == codecs.BOM_UTF8:
                 job.warn(
-                    f"{stream.path} has a byte-order mark, kept as TensorFlow keeps it; --encoding utf-8-sig drops it"
+                    f"{stream.path} starts with a byte-order mark, which stays in the first record, as in TensorFlow; "
+                    "--encoding utf-8-sig drops it"
                 )
             yield start
             yield from iter(lambda: file.read1(size), b"")
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
-        skip, unended, size = self.skip_lines, list[bytes](), 0
+        skip, partial_line, size = self.skip_lines, list[bytes](), 0
         has_cr = has_lf = False
         for block in self._blocks(stream, job):
             has_cr, has_lf = has_cr or b"\r" in block[:-1], has_lf or b"\n" in block
-            *lines, rest = block.replace(b"\r", b"").split(b"\n")  # TensorFlow drops every CR.
+            *lines, rest = block.replace(b"\r", b"").split(b"\n")  # TensorFlow, too, drops every CR.
             if lines:
-                lines[0], unended, size = b"".join([*unended, lines[0]]), [], 0
+                lines[0], partial_line, size = b"".join([*partial_line, lines[0]]), [], 0
                 yield as_records(Rows.of(lines[skip:]), self.feature)
                 skip = max(0, skip - len(lines))
-            unended.append(rest)
+            partial_line.append(rest)
             if (size := size + len(rest)) > MAX_RECORD:
                 raise Error(f"{stream.path}: a line is over the limit of 2 GiB for a record")
         if has_cr and not has_lf:
             raise Error(f"{stream.path}: its lines end in CR alone, so all would be one record; convert them to LF")
         if size and not skip:
-            yield as_records(Rows.of([b"".join(unended)]), self.feature)
+            yield as_records(Rows.of([b"".join(partial_line)]), self.feature)

@@ -1,4 +1,4 @@
-"""Parquet: a row becomes an Example or, where a column has lists of lists, a SequenceExample."""
+"""Imports Parquet. Each row becomes an Example, or a SequenceExample if a column holds lists of lists."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -26,36 +25,50 @@ from tfrtool.records.streams import Stream
 from tfrtool.wording import listed, nearest
 
 _types = pa.types
-_TRIED_ROWS = 16
+_SAMPLE_ROWS = 16  # How many rows of a row group are converted to estimate the size of its records.
 
 
 def _is_list(type_: Any) -> bool:
     return str(type_).startswith(("list<", "large_list<", "fixed_size_list<", "list_view<", "large_list_view<"))
 
 
-def _opened(stored: Any, job: Job) -> Any:
-    """In nanoseconds, which is Arrow's default, Spark's INT96 times would wrap around outside 1677 to 2262."""
+def _open(stored: Any, job: Job) -> Any:
+    """Open a Parquet file for streaming.
+
+    Spark's INT96 timestamps are read as microseconds. In Arrow's default unit, nanoseconds, dates outside the years
+    1677 to 2262 would overflow.
+    """
     checks = {"page_checksum_verification": job.options.verify, "coerce_int96_timestamp_unit": "us"}
     return pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False, **checks)
 
 
-def _scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
+def _cast_scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
+    """Cast an Arrow array of scalars to int64, float64 or binary. An array of the null type stays as it is.
+
+    Conversions that the user should hear of, such as a timestamp to an integer, are described in `changes[name]`.
+    """
     type_ = array.type
     if _types.is_floating(type_) or _types.is_decimal(type_):
-        changes |= {name: f"{type_} to float32".replace("double", "float64")} if type_.bit_width > 32 else {}
+        if type_.bit_width > 32:
+            changes[name] = f"{type_} to float32".replace("double", "float64")
         return array.cast(pa.float64(), safe=False)
     if _types.is_temporal(type_):
         unit = getattr(type_, "unit", "days" if type_.bit_width == 32 else "ms")
         changes[name] = f"{type_} to int64 {unit}"
         return array.cast(pa.int32() if type_.bit_width == 32 else pa.int64()).cast(pa.int64())
     if _types.is_integer(type_) or _types.is_boolean(type_):
-        everyone = mask_of(array.is_valid())
-        return attempt(lambda values: values.cast(pa.int64()), [array], everyone, f"{name!r} has an integer past int64")
+        valid = mask_of(array.is_valid())
+        return attempt(
+            lambda values: values.cast(pa.int64()), [array], valid, f"{name!r} has an integer too large for int64"
+        )
     return array if _types.is_null(type_) else array.cast(pa.large_binary())
 
 
 def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Iterator[tuple[str, Any]]:
-    """A struct's fields follow its name after a slash. `depth` counts the lists around the array."""
+    """Yield the name and values of each feature that a Parquet column becomes.
+
+    A struct gives a feature for each field, named `name/field`. `depth` is the number of lists that enclose `array`.
+    """
     if isinstance(array, pa.ExtensionArray | pa.DictionaryArray):
         array = array.storage if isinstance(array, pa.ExtensionArray) else array.dictionary_decode()
     if _types.is_map(array.type):
@@ -64,7 +77,7 @@ def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Ite
         for field, child in zip(array.type, array.flatten(), strict=True):
             yield from _features(f"{name}/{field.name}", child, depth, changes)
     elif not _is_list(array.type):
-        values = _scalars(name, array, changes)
+        values = _cast_scalars(name, array, changes)
         if depth and values.null_count:
             raise RowError(
                 values.is_null().index(True).as_py(), f"{name!r} has a null in a list, which a feature can't hold"
@@ -72,7 +85,9 @@ def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Ite
         valid = mask_of(values.is_valid())
         yield name, values if depth else lists(offsets_of(valid), values.drop_null(), valid)
     elif depth == 2:
-        raise UsageError(f"{name!r} has lists three deep, and a feature list has two; leave it out with --columns")
+        raise UsageError(
+            f"{name!r} has lists nested three deep, and a record can hold only two levels; leave it out with --columns"
+        )
     else:
         offsets = offsets_of(lengths_of(array).astype("i8"))
         try:
@@ -82,27 +97,33 @@ def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Ite
             raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
 
 
-def _converted(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, str], dict[str, float]]:
+def _to_frames(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, str], dict[str, float]]:
+    """Convert a batch of Parquet rows, given with the number of its first row, to frames.
+
+    Also return two dicts by feature name: the type conversions made, and a value that float32 changed by 0.5 or more.
+    """
     (start, batch), changes, rounded, columns = numbered, dict[str, str](), dict[str, float](), {}
     try:
         for title, column in zip(batch.schema.names, batch.columns, strict=True):
             for name, array in _features(title, column, 0, changes):
                 if "double" in str(array.type):
                     array, moved = narrowed(array)
-                    rounded |= {} if moved is None else {name: moved}
+                    if moved is not None:
+                        rounded[name] = moved
                 if name in columns:
                     raise Error(f"{path}: two features would be named {name!r}")
                 columns[name] = to_column(name, array)
     except RowError as error:
         raise DataError(Location(path, start + error.row), error.message) from None
     for name in [name for name in columns if name.startswith("context/") and name[8:] in columns]:
-        if columns[name[8:]].steps is not None:  # As `to-parquet` names a feature that a feature list hides.
+        # `to-parquet` writes a feature as `context/NAME` if a feature list has the same name. Undo that.
+        if columns[name[8:]].steps is not None:
             columns[name] = columns[name]._replace(name=name[8:])
     return frames_of(columns.values(), len(batch)), changes, rounded
 
 
 def _partitions(stream: Stream) -> dict[str, str]:
-    """The columns that Hive's layout keeps in the names of folders, as in `label=1/part-0.parquet`."""
+    """Return the Hive partition columns in the file's path: `label=1/part-0.parquet` gives `{"label": "1"}`."""
     pairs = (folder.split("=", 1) for folder in stream.input.relative.split(os.sep)[:-1] if "=" in folder)
     return {unquote(name): unquote(value) for name, value in pairs if value != "__HIVE_DEFAULT_PARTITION__"}
 
@@ -112,52 +133,65 @@ class ParquetImporter(Importer):
 
     def __init__(self, columns: Sequence[str] | None) -> None:
         self.columns = columns
-        self._texts: set[str] = set()  # Partition keys whose values are not all integers.
+        self._text_partitions: set[str] = set()  # Partition keys whose values are not all integers.
+
+    def _warn_of_mixed_types(self, streams: Sequence[Stream], job: Job) -> None:
+        types: dict[str, tuple[Any, str]] = {}
+        for stream in streams:
+            # A file that can't be read is passed over here, because `frames` reports it.
+            with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:
+                for field in _open(stored, job).schema_arrow:
+                    first_type, first_path = types.setdefault(field.name, (field.type, stream.path))
+                    if first_type != field.type:
+                        message = f"{field.name!r} is {first_type} in {first_path} but {field.type} in {stream.path}"
+                        job.warn(message, field.name)
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
-        types: dict[str, tuple[Any, str]] = {}
-        for stream in streams if len(streams) > 1 else ():
-            with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:  # `frames` words these.
-                for field in _opened(stored, job).schema_arrow:
-                    if (first := types.setdefault(field.name, (field.type, stream.path)))[0] != field.type:
-                        job.warn(
-                            f"{field.name!r} is {first[0]} in {first[1]} but {field.type} in {stream.path}", field.name
-                        )
-        for name, value in (pair for stream in streams for pair in _partitions(stream).items()):
-            self._texts |= set() if re.fullmatch(r"0|-?[1-9]\d{0,17}", value) else {name}
+        if len(streams) > 1:
+            self._warn_of_mixed_types(streams, job)
+        for stream in streams:
+            for name, value in _partitions(stream).items():
+                if not re.fullmatch(r"0|-?[1-9]\d{0,17}", value):
+                    self._text_partitions.add(name)
 
     def _with_partitions(self, batch: Any, stream: Stream) -> Any:
         for name, text in _partitions(stream).items():
             if name not in batch.schema.names and name in (self.columns or [name]):
-                batch = batch.append_column(name, pa.repeat(text if name in self._texts else int(text), len(batch)))
+                batch = batch.append_column(
+                    name, pa.repeat(text if name in self._text_partitions else int(text), len(batch))
+                )
         return batch
 
-    def _group(self, file: Any, number: int, rows: int) -> Iterator[Any]:
+    def _row_group(self, file: Any, number: int, rows: int) -> Iterator[Any]:
         for batch in file.iter_batches(rows, row_groups=[number], columns=self.columns, use_threads=False):
-            names = batch.schema.names  # Arrow takes `a.b` for a field of a struct `a` as well.
+            # Asked for the column `a.b`, Arrow also returns a struct `a` with a field `b`, so keep exact names only.
+            names = batch.schema.names
             yield batch.select([at for at, name in enumerate(names) if name in self.columns]) if self.columns else batch
 
     def _batches(self, file: Any, stream: Stream, job: Job) -> Iterator[tuple[int, Any]]:
+        """Yield the file's rows in batches of bounded size, each with the number of its first row."""
         known = [*file.schema_arrow.names, *_partitions(stream)]
-        for name in set(self.columns or ()) - set(known):
-            raise UsageError(f"there is no column {name!r}{nearest(name, known)}")
+        for name in self.columns or ():
+            if name not in known:
+                raise UsageError(f"there is no column {name!r}{nearest(name, known)}")
         start = 0
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
             row_bytes = max(1, group.total_byte_size // max(1, group.num_rows))
-            # That counts a dictionary's values once, however many rows have them, so some rows are tried too.
-            for batch in islice(self._group(file, number, _TRIED_ROWS), int(group.num_rows > _TRIED_ROWS)):
-                sizes = [len(frame) for frame in _converted(stream.path, (start, batch))[0]]
-                row_bytes = max(row_bytes, (sum(sizes) - max(sizes)) // _TRIED_ROWS)  # One large row is no rule.
-            for batch in self._group(file, number, max(1, min(8192, 4 * job.chunk_bytes // row_bytes))):
+            # The stored size counts a dictionary-encoded value once, however many rows have it, so also measure the
+            # first rows. Leave out the largest of them, which may be an outlier.
+            if group.num_rows > _SAMPLE_ROWS and (sample := next(self._row_group(file, number, _SAMPLE_ROWS), None)):
+                sizes = [len(frame) for frame in _to_frames(stream.path, (start, sample))[0]]
+                row_bytes = max(row_bytes, (sum(sizes) - max(sizes)) // _SAMPLE_ROWS)
+            for batch in self._row_group(file, number, max(1, min(8192, 4 * job.chunk_bytes // row_bytes))):
                 yield start, self._with_partitions(batch, stream)
                 start += len(batch)
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         try:
             with stream.stored(is_ahead=False) as stored:
-                batches = self._batches(_opened(stored, job), stream, job)
-                for frames, changes, rounded in job.threads.map(partial(_converted, stream.path), batches):
+                batches = self._batches(_open(stored, job), stream, job)
+                for frames, changes, rounded in job.threads.map(partial(_to_frames, stream.path), batches):
                     if changes:
                         job.note(
                             "stored " + listed((f"{name!r} from {change}" for name, change in changes.items()), 12)
