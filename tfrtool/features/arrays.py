@@ -1,4 +1,4 @@
-"""NumPy arrays as features."""
+"""Converts NumPy arrays of numbers to feature columns, and parses the names of number types."""
 
 from typing import Any
 
@@ -9,9 +9,14 @@ from tfrtool.kernel.values import FLOAT, INT64, Column
 
 
 def number_type(name: str) -> Any:
-    """Little-endian unless it says otherwise, as `>i4` does. `float` is the float32 of a feature."""
+    """Return the NumPy dtype for a name such as `uint8`.
+
+    The byte order is little-endian unless the name says otherwise, as `>i4` does. `float` means float32, as it does for
+    features.
+    """
+    spelling = name if len(name) < 4 else name.lower()  # Case matters in NumPy's short codes, such as `b` and `B`.
     try:
-        type_ = np.dtype("float32" if name.lower() == "float" else name if len(name) < 4 else name.lower())
+        type_ = np.dtype("float32" if spelling == "float" else spelling)
     except (TypeError, ValueError, SyntaxError):
         type_ = None
     if type_ is None or type_.kind not in "fiub":
@@ -20,9 +25,14 @@ def number_type(name: str) -> Any:
 
 
 def number_column(name: str, values: Any, rows: Any, offsets: Any) -> Column:
-    """Raises an OverflowError with a position among the offsets, and a message."""
-    for at in np.flatnonzero(values >= 2**63)[:1] if values.dtype.kind == "u" and values.itemsize == 8 else ():
-        raise OverflowError(int(offsets.searchsorted(at, "right")) - 1, f"{name!r} has an integer past int64")
+    """Build an int64 or float column from a flat array of numbers.
+
+    `rows` are the records that have the feature, and `offsets` split `values` into their lists. A value too large for
+    int64 raises `OverflowError(index of its list, message)`.
+    """
+    if values.dtype.kind == "u" and values.itemsize == 8 and len(too_large := np.flatnonzero(values >= 2**63)):
+        position = int(offsets.searchsorted(too_large[0], "right")) - 1
+        raise OverflowError(position, f"{name!r} has an integer too large for int64")
     kind = FLOAT if values.dtype.kind == "f" else INT64
     with np.errstate(over="ignore"):
         return Column(

@@ -1,4 +1,8 @@
-"""The kernel's columns as Arrow arrays, and back."""
+"""Converts the kernel's columns to Arrow arrays, and back.
+
+An array has one item for each record, and the item is null where the record lacks the feature. A feature becomes an
+array of lists, and a feature list an array of lists of lists. All lists are Arrow's large lists (int64 offsets).
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,13 @@ def int64s(buffer: Buffer) -> Any:
 
 
 def one_kind_columns(chunk: Chunk, names: Iterable[str] | None) -> dict[tuple[str, bool], list[Column]]:
-    """By name and whether it is a feature list: the column with a kind, if any, then the one without."""
+    """Decode a chunk into columns, and raise `DataError` if a feature has different kinds in different records.
+
+    The keys are (name, whether it is a feature list). Each value holds up to two columns: first the one with values,
+    then the one for records in which the feature has no kind.
+    """
     found: dict[tuple[str, bool], list[Column]] = {}
-    for column in columns_of(chunk, names):  # In the order of their first rows.
+    for column in columns_of(chunk, names):  # Columns come in the order of their first records.
         columns = found.setdefault((column.name, column.steps is not None), [])
         if column.kind and columns and columns[0].kind:
             row, earlier = (int(int64s(c.rows)[0]) for c in (column, columns[0]))
@@ -36,20 +44,21 @@ def one_kind_columns(chunk: Chunk, names: Iterable[str] | None) -> dict[tuple[st
 
 
 def values_of(column: Column) -> Any:
+    """Return all of a column's values as one flat Arrow array, without copying them."""
     count = int(int64s(column.offsets)[-1])
-    buffers = [column.ends, column.values] if column.kind == BYTES else [column.values] if column.kind else []
+    buffers = {NONE: [], BYTES: [column.ends, column.values]}.get(column.kind, [column.values])
     return pa.Array.from_buffers(TYPES[column.kind], count, [None, *map(pa.py_buffer, buffers)])
 
 
 def lists(offsets: Any, values: Any, valid: Any = None) -> Any:
-    """A large list array on NumPy offsets. It is null where `valid` is false."""
+    """Build an Arrow list array from NumPy offsets and an array of values. A list is null where `valid` is false."""
     bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers = [bitmap, pa.py_buffer(offsets)]
     return pa.Array.from_buffers(pa.large_list(values.type), len(offsets) - 1, buffers, children=[values])
 
 
-def _spread(offsets: Any, rows: Any, values: Any, count: int) -> Any:
-    """Lists for all `count` rows, from the offsets of those that have one."""
+def _lists_for_all_rows(offsets: Any, rows: Any, values: Any, count: int) -> Any:
+    """Build an array of `count` lists in which only `rows` have a list, and the other rows are null."""
     if len(rows) == count:
         return lists(offsets, values)
     valid, ends = np.zeros(count, bool), np.zeros(count + 1, np.int64)
@@ -58,23 +67,28 @@ def _spread(offsets: Any, rows: Any, values: Any, count: int) -> Any:
 
 
 def to_array(columns: list[Column], count: int) -> Any:
-    """A list a record, or a list of steps. What is missing or has no kind is null."""
+    """Convert one feature's columns, as `one_kind_columns` gives them, to an Arrow array of `count` records.
+
+    Each item is a list of values or, for a feature list, a list of steps. A missing feature is null, and so is a
+    feature or step that has no kind.
+    """
     first = columns[0]
     rows = int64s(first.rows)
     if first.steps is None:
         if not first.kind:
             return pa.nulls(count, pa.large_list(pa.null()))
-        return _spread(int64s(first.offsets), rows, values_of(first), count)
+        return _lists_for_all_rows(int64s(first.offsets), rows, values_of(first), count)
     steps = lists(int64s(first.offsets), values_of(first), np.frombuffer(first.step_has_kind, bool))
-    array = _spread(int64s(first.steps), rows, steps, count)
+    array = _lists_for_all_rows(int64s(first.steps), rows, steps, count)
     for kindless in columns[1:]:
         bounds = int64s(kindless.steps)
-        rest = _spread(bounds, int64s(kindless.rows), pa.nulls(int(bounds[-1]), steps.type), count)
+        rest = _lists_for_all_rows(bounds, int64s(kindless.rows), pa.nulls(int(bounds[-1]), steps.type), count)
         array = array.fill_null(rest)
     return array
 
 
 def kind_of(array: Any) -> int:
+    """Return the feature kind of the values in an Arrow array, however deeply they are nested in lists."""
     type_ = array.type
     while pa.types.is_large_list(type_):
         type_ = type_.value_type
@@ -86,7 +100,7 @@ def is_feature_list(array: Any) -> bool:
 
 
 def lengths_of(array: Any) -> Any:
-    """0 for a null."""
+    """Return the length of each list in an Arrow array, as a NumPy array. A null list has length 0."""
     if not pa.types.is_large_list(array.type) or not len(array):
         return array.value_lengths().fill_null(0).to_numpy()
     lengths = np.diff(int64s(array.buffers()[1])[array.offset : array.offset + len(array) + 1])
@@ -94,6 +108,7 @@ def lengths_of(array: Any) -> Any:
 
 
 def validity(array: Any) -> Any:
+    """Return a NumPy mask that is true where the Arrow array is not null."""
     if not array.null_count or array.null_count == len(array):
         return np.full(len(array), not array.null_count)
     bits = np.unpackbits(
@@ -103,7 +118,7 @@ def validity(array: Any) -> Any:
 
 
 def to_scalars(column: Column, count: int) -> Any:
-    """For a column with at most one value a record: that value, or null."""
+    """Convert a column with at most one value in each record to a flat Arrow array, null where there is no value."""
     values, valid = values_of(column), np.zeros(count, bool)
     if len(values) == count:
         return values
@@ -121,7 +136,10 @@ def to_scalars(column: Column, count: int) -> Any:
 
 
 def from_scalars(name: str, array: Any) -> Column:
-    """The inverse of `to_scalars`, for an array in which a null takes no bytes."""
+    """Convert a flat Arrow array to a column with one value in each record, leaving out the null rows.
+
+    In a binary array, each null must take up no bytes of the data buffer.
+    """
     rows, kind = np.flatnonzero(validity(array)), _KINDS[array.type]
     offsets, (_, data, *more) = np.arange(len(rows) + 1), array.buffers()
     if kind == BYTES:
@@ -133,12 +151,15 @@ def from_scalars(name: str, array: Any) -> Column:
 
 
 def _flatten(array: Any) -> tuple[Any, Any]:
-    """Offsets from 0, and the values."""
+    """Split a list array into its offsets, which start at 0, and its flat values."""
     return offsets_of(lengths_of(array)), array.flatten()
 
 
 def resized(array: Any, wanted: Any, filler: Any) -> Any:
-    """Each list clipped to its wanted length, or filled up to it with the one item of `filler`."""
+    """Clip or pad each list of an array to its length in `wanted`.
+
+    `filler` is an array of the one value to pad with.
+    """
     values, lengths, offsets = array.flatten().cast(filler.type), lengths_of(array), offsets_of(wanted)
     ranks, starts = ranks_in(offsets), np.repeat(offsets_of(lengths)[:-1], wanted)
     picks = np.where(ranks < np.repeat(lengths, wanted), starts + ranks, len(values))
@@ -146,7 +167,7 @@ def resized(array: Any, wanted: Any, filler: Any) -> Any:
 
 
 def to_column(name: str, array: Any) -> Column:
-    """The inverse of `to_array`."""
+    """Convert an Arrow array with a list for each record to a column. This is the inverse of `to_array`."""
     rows = np.flatnonzero(validity(array))
     offsets, values = offsets_of(lengths_of(array)[rows]), array.flatten()
     steps = step_has_kind = ends = None
@@ -163,11 +184,15 @@ def to_column(name: str, array: Any) -> Column:
 
 
 def to_arrays(chunk: Chunk) -> dict[Key, Any]:
+    """Decode every feature of a chunk to an Arrow array."""
     return {key: to_array(columns, len(chunk)) for key, columns in one_kind_columns(chunk, None).items()}
 
 
 def to_table(schema_stats: SchemaStats, count: int, arrays: dict[Key, Any]) -> Any:
-    """A column for each feature of the survey, sorted."""
+    """Build an Arrow table of `count` records, with a column for each feature in `schema_stats`, sorted by name.
+
+    A feature that `arrays` lacks becomes a column of nulls, so the tables of all chunks have the same schema.
+    """
     columns = {}
     for name, is_list in sorted(schema_stats.features):
         type_ = pa.large_list(TYPES[schema_stats.column((name, is_list)).kind])
@@ -177,11 +202,14 @@ def to_table(schema_stats: SchemaStats, count: int, arrays: dict[Key, Any]) -> A
 
 
 def narrowed(array: Any) -> tuple[Any, float | None]:
-    """float64, or lists of it, as float32, and the first value that this moves by 0.5 or more."""
+    """Cast an array of float64 values, or of lists of them, to float32.
+
+    Also returns the first value that the cast changes by 0.5 or more, or None if there is no such value.
+    """
     values, type_ = array, pa.float32()
     while pa.types.is_large_list(values.type):
         values, type_ = values.flatten(), pa.large_list(type_)
     wide = values.to_numpy(zero_copy_only=False)
     with np.errstate(all="ignore"):
         moved = wide[abs(wide.astype(np.float32) - wide) >= 0.5]
-    return array.cast(type_, safe=False), next(iter(moved[:1].tolist()), None)
+    return array.cast(type_, safe=False), float(moved[0]) if len(moved) else None

@@ -1,4 +1,4 @@
-"""The kernel's refusals, as errors that name the record."""
+"""Turns the kernel's error codes into messages for users, with the file and number of the record at fault."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,8 @@ _REASONS = {
     "not-sequence": "not a SequenceExample, so it has no steps to unbatch",
     "unknown-fields": "writing this record anew would lose fields that {type} doesn't define",
     "name-clash": "two features would be named {name!r}",
-    "nested": "a window or batch of SequenceExamples is no record; --unbatch them first, or use Python's .numpy()",
+    "nested": "a window or batch of SequenceExamples can't be stored as one record; --unbatch them first, "
+    "or use Python's .numpy()",
     "too-large": "the result would be over the limit of 2 GiB for a record",
     "changed": "{name!r} has more values than on the first pass; did the file change?",
     "bad-record": "a record must be a dict of features, or bytes",
@@ -25,6 +26,7 @@ _REASONS = {
 
 
 def kind_clash(name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
+    """Return the error message for a feature whose kind differs from its kind in an earlier record."""
     return (
         f"{name!r} is {KIND_NAMES[kind]} here but {KIND_NAMES[earlier_kind]} in record {earlier.record} of "
         f"{earlier.path}, and one column can't hold both; --drop it, or convert it with --map-feature"
@@ -32,6 +34,7 @@ def kind_clash(name: str, kind: int, earlier_kind: int, earlier: Location) -> st
 
 
 def reason_for(kernel_error: KernelError, payload: Payload) -> str:
+    """Return the message for a kernel error, without the record's location. `payload` is the expected record type."""
     if kernel_error.reason == "not-example" and payload in (Payload.EXAMPLE, Payload.SEQUENCE):
         return "does not parse as the --type that was asked for"
     message_type = "an Example (feature lists, say)" if payload == Payload.EXAMPLE else "its message type"
@@ -47,13 +50,15 @@ def _error(chunk: Chunk, kernel_error: KernelError) -> DataError:
         return chunk.error(
             kernel_error.row, kind_clash(kernel_error.name, kind, earlier_kind, chunk.location(kernel_error.other))
         )
-    # One stray payload among Examples is a bad record. A file of other messages is the wrong input.
-    stray = kernel_error.reason == "not-example" and chunk.payload not in (Payload.LIKELY_RAW, Payload.RAW)
-    return chunk.error(kernel_error.row, reason_for(kernel_error, chunk.payload), skippable=stray)
+    # --skip-errors may skip a payload that doesn't parse in a file of Examples. In a file of other messages it would
+    # skip everything, so there the error can't be skipped.
+    skippable = kernel_error.reason == "not-example" and chunk.payload not in (Payload.LIKELY_RAW, Payload.RAW)
+    return chunk.error(kernel_error.row, reason_for(kernel_error, chunk.payload), skippable=skippable)
 
 
 @contextmanager
 def kernel_errors(chunk: Chunk) -> Iterator[None]:
+    """Context manager that re-raises a `KernelError` as a `DataError` naming the chunk's record that caused it."""
     try:
         yield
     except KernelError as kernel_error:

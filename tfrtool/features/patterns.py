@@ -1,4 +1,4 @@
-"""Feature names and globs, as `--select` and `--drop` take them."""
+"""Matches feature names against the names and globs given to `--select` and `--drop`."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,10 @@ def is_glob(pattern: str) -> bool:
 
 
 class Patterns:
-    """A pattern matches its own spelling too, so `box[0]` can be named as it is."""
+    """A set of feature names and globs. `name in patterns` is true if any of them matches the name.
+
+    A glob also matches its own literal text, so a feature called `box[0]` can be selected without escaping.
+    """
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(dict.fromkeys(patterns))
@@ -21,6 +24,7 @@ class Patterns:
         return name in self._literal or any(glob.match(name) for glob in self._globs.values())
 
     def matches(self, pattern: str, names: set[str]) -> list[str]:
+        """Return, sorted, the names that one of this set's patterns matches."""
         glob = self._globs.get(pattern)
         return sorted({pattern} & names | set(filter(glob.match, names) if glob else ()))
 

@@ -1,4 +1,4 @@
-"""Which features a stream of records has, and of what kind and size."""
+"""Collects which features a stream of records has, with the kinds and lengths of each."""
 
 from __future__ import annotations
 
@@ -10,42 +10,50 @@ from tfrtool.records.chunk import Chunk
 
 MAX_NAMES = 100_000
 
-Key = tuple[str, bool]  # A name, and whether it is that of a feature list.
+Key = tuple[str, bool]  # A feature's name, and whether the feature is a feature list.
 
 
 class SchemaStats:
-    """Partial surveys are merged in the order of their records."""
+    """The features seen in some records, with counts and lengths for each kind that a feature has.
+
+    Make one for each chunk and merge them in record order, so that errors can name the first record of each kind. More
+    than `MAX_NAMES` feature names raise `DataError`. On a cluster, each task fills an empty `part()`, and the driver
+    adds the parts up with `absorb`.
+    """
 
     def __init__(self, chunk: Chunk | None = None, found: tuple[list[FeatureStats], int] | None = None) -> None:
-        """`found` is the kernel's survey of the chunk, for a caller that has it."""
+        """Summarise a chunk, or start empty.
+
+        Pass `kernel.feature_stats`'s result as `found` to avoid recomputing it.
+        """
         self.records = self.sequences = 0
-        self.features: dict[Key, dict[int, tuple[FeatureStats, Location]]] = {}  # By kind, with the first record of it.
+        # For each feature and kind: its statistics, and the first record in which the feature has that kind.
+        self.features: dict[Key, dict[int, tuple[FeatureStats, Location]]] = {}
         if chunk is not None:
             with kernel_errors(chunk):
                 all_stats, self.sequences = found or kernel.feature_stats(chunk.frames, chunk.payload)
             self.records = len(chunk.frames)
-            locations = {row: chunk.location(row) for row in {feature_stats.first for feature_stats in all_stats}}
-            for feature_stats in all_stats:
-                self.features.setdefault((feature_stats.name, feature_stats.is_list), {})[feature_stats.kind] = (
-                    feature_stats,
-                    locations[feature_stats.first],
-                )
-                self._check_width(locations[feature_stats.first])
+            locations = {row: chunk.location(row) for row in {stats.first for stats in all_stats}}
+            for stats in all_stats:
+                kinds = self.features.setdefault((stats.name, stats.is_list), {})
+                kinds[stats.kind] = stats, locations[stats.first]
+                self._check_name_limit(locations[stats.first])
 
     def merge(self, later: SchemaStats) -> None:
+        """Add the statistics of records that come after the ones seen so far."""
         self.records += later.records
         self.sequences += later.sequences
         for key, kinds in later.features.items():
             known = self.features.setdefault(key, {})
             for kind, (feature_stats, location) in kinds.items():
-                known[kind] = (
-                    (_sum(known[kind][0], feature_stats), known[kind][1])
-                    if kind in known
-                    else (feature_stats, location)
-                )
-                self._check_width(location)
+                if kind in known:
+                    earlier, first_location = known[kind]
+                    known[kind] = _merged(earlier, feature_stats), first_location
+                else:
+                    known[kind] = feature_stats, location
+                self._check_name_limit(location)
 
-    def _check_width(self, location: Location) -> None:
+    def _check_name_limit(self, location: Location) -> None:
         if len(self.features) > MAX_NAMES:
             raise DataError(location, f"over the limit of {MAX_NAMES:,} feature names; --select fewer")
 
@@ -55,11 +63,15 @@ class SchemaStats:
     absorb = merge
 
     def title(self, key: Key) -> str:
-        """Its column's name. A context feature that a feature list hides gets a prefix."""
+        """Return the name of a feature's column in tabular output.
+
+        This is the feature's own name, except that a context feature with the same name as a feature list becomes
+        `context/NAME`.
+        """
         return f"context/{key[0]}" if not key[1] and (key[0], True) in self.features else key[0]
 
     def column(self, key: Key) -> FeatureStats:
-        """The feature's tally, for a caller that needs it to have one kind."""
+        """Return a feature's statistics, or raise `DataError` if its kind differs between records."""
         found = [entry for kind, entry in self.features[key].items() if kind != NONE]
         if len(found) > 1:
             (earlier, earlier_location), (feature_stats, location) = found[:2]
@@ -67,7 +79,7 @@ class SchemaStats:
         return (found[0] if found else self.features[key][NONE])[0]
 
 
-def _sum(a: FeatureStats, b: FeatureStats) -> FeatureStats:
+def _merged(a: FeatureStats, b: FeatureStats) -> FeatureStats:
     return FeatureStats(
         *(a.name, a.is_list, a.kind, a.first, a.records + b.records, a.values + b.values, a.size + b.size),
         *(min(a.least, b.least), max(a.most, b.most)),
@@ -76,5 +88,6 @@ def _sum(a: FeatureStats, b: FeatureStats) -> FeatureStats:
 
 
 def names_in(chunk: Chunk) -> set[str]:
+    """Return the names of all features and feature lists that occur in the chunk."""
     with kernel_errors(chunk):
         return {feature_stats.name for feature_stats in kernel.feature_stats(chunk.frames, chunk.payload)[0]}

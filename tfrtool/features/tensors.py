@@ -1,4 +1,4 @@
-"""TensorProtos, as `tf.io.serialize_tensor` writes them and `tf.io.parse_tensor` reads them."""
+"""Decodes TensorProto messages, the format that `tf.io.serialize_tensor` writes and `tf.io.parse_tensor` reads."""
 
 import math
 from typing import Any
@@ -8,11 +8,12 @@ from google.protobuf.message import DecodeError
 
 from tfrtool.kernel.messages import message_class
 
-MOST_VALUES = 1 << 27
+MAX_VALUES = 1 << 27
 
 _STRING, _BFLOAT16, _HALF = 7, 14, 19
 
-# By dtype: how `tensor_content` holds the values, and the field that holds them otherwise.
+# For each TensorFlow dtype number: the NumPy type of the bytes in `tensor_content`, and the field that holds the
+# values when `tensor_content` is empty.
 _DTYPES = {
     1: ("<f4", "float_val"), 2: ("<f8", "double_val"), 3: ("<i4", "int_val"), 4: ("u1", "int_val"),
     5: ("<i2", "int_val"), 6: ("i1", "int_val"), _STRING: ("O", "string_val"), 9: ("<i8", "int64_val"),
@@ -22,16 +23,20 @@ _DTYPES = {
 
 
 def values_of(tensor: Any) -> Any:
-    """In row-major order. A short list of values repeats its last, and an empty one stands for zeros."""
+    """Return a TensorProto's values as a flat NumPy array, in row-major order. Raises ValueError for a bad tensor.
+
+    As in TensorFlow, a tensor that lists fewer values than its shape needs repeats its last value, and one that lists
+    none is all zeros.
+    """
     if tensor.dtype not in _DTYPES:
-        raise ValueError(f"it is no tensor of numbers or strings (its dtype is {tensor.dtype})")
+        raise ValueError(f"the value is not a tensor of numbers or strings (its dtype is {tensor.dtype})")
     (type_, field), sizes = _DTYPES[tensor.dtype], [dim.size for dim in tensor.tensor_shape.dim]
     count = math.prod(sizes)
-    if min(sizes, default=0) < 0 or (count > MOST_VALUES and not tensor.tensor_content):
-        raise ValueError(f"its shape {sizes} is unknown, or over the limit of {MOST_VALUES:,} values")
+    if min(sizes, default=0) < 0 or (count > MAX_VALUES and not tensor.tensor_content):
+        raise ValueError(f"the tensor's shape {sizes} is unknown, or over the limit of {MAX_VALUES:,} values")
     if tensor.tensor_content:
         if type_ == "O" or len(tensor.tensor_content) != count * np.dtype(type_).itemsize:
-            raise ValueError(f"its {len(tensor.tensor_content):,} bytes don't fill its shape {sizes}")
+            raise ValueError(f"the tensor's {len(tensor.tensor_content):,} bytes don't match its shape {sizes}")
         values = np.frombuffer(tensor.tensor_content, type_)
     else:
         given = np.array(
@@ -45,7 +50,8 @@ def values_of(tensor: Any) -> Any:
 
 
 def parse(data: bytes) -> Any:
+    """Decode a serialized TensorProto to a flat NumPy array. Raises ValueError if the bytes are not a valid tensor."""
     try:
         return values_of(message_class("Tensor", "others").FromString(data))
     except DecodeError:
-        raise ValueError("it is no serialized tensor") from None
+        raise ValueError("the value is not a serialized tensor") from None

@@ -1,7 +1,8 @@
-"""Runs an expression's tree on columns.
+"""Evaluates a parsed expression for all the records of a chunk at once.
 
-`active` marks the rows that Python would evaluate a node for. Only those can fail, so `len(x) == 1 and x > 0`
-is safe, although each side is computed for a whole chunk.
+Each node is computed for the whole chunk, so `and`, `or` and `if` can't skip an operand as Python does. Instead, a
+NumPy mask called `active` marks the records for which Python would have evaluated the node, and only those records can
+raise an error. That makes `len(x) == 1 and x > 0` safe when some records have several values.
 """
 
 from __future__ import annotations
@@ -18,7 +19,17 @@ import pyarrow.compute as pc
 from tfrtool.features.arrow import TYPES, kind_of, lengths_of, lists
 from tfrtool.features.expression import functions
 from tfrtool.features.expression.syntax import TEXT_TESTS
-from tfrtool.features.expression.values import Value, comparable, doubles, fail_at, flat, item, mask_of, scalar, truth
+from tfrtool.features.expression.values import (
+    Value,
+    as_float64,
+    comparable,
+    fail_at,
+    flat,
+    item_at,
+    mask_of,
+    scalar,
+    truth,
+)
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE
 
 _COMPARISONS = {
@@ -29,22 +40,22 @@ _COMPARISONS = {
     ast.Gt: pc.greater,
     ast.GtE: pc.greater_equal,
 }
-_STORED = {"none": NONE, "bytes": BYTES, "float": FLOAT, "int64": INT64}
+_KIND_BY_NAME = {"none": NONE, "bytes": BYTES, "float": FLOAT, "int64": INT64}
 
 
 def _constants(values: tuple[Any, ...]) -> Any:
+    """Convert literal values to one Arrow array, of float64 if any of them is a float."""
     types = set(map(type, values))
     if float in types:
         return pa.array(map(float, values), pa.float64())
-    return (
-        pa.array(values, pa.large_binary())
-        if bytes in types
-        else pa.array(map(int, values), pa.int64() if values else pa.null())
-    )
+    if bytes in types:
+        return pa.array(values, pa.large_binary())
+    return pa.array(map(int, values), pa.int64() if values else pa.null())
 
 
 @lru_cache(1024)
-def _quoted(node: ast.expr) -> str:
+def _display_text(node: ast.expr) -> str:
+    """Return how error messages refer to a node: its source text, or "the value" if that text is long."""
     if isinstance(node, ast.Name) and not node.id.isidentifier():
         return f"`{node.id}`"
     text = ast.unparse(node).replace("b'", "'")
@@ -52,17 +63,24 @@ def _quoted(node: ast.expr) -> str:
 
 
 class Evaluation:
+    """Evaluates expressions on the `count` records of one chunk.
+
+    `arrays` holds each feature as an Arrow array, and a name that it lacks is missing from every record. Hints for the
+    user are added to `notes`. A record for which the expression can't be computed raises `RowError`.
+    """
+
     def __init__(self, arrays: Mapping[str, Any], count: int, notes: dict[str, str]) -> None:
         self.arrays, self.count, self.notes = arrays, count, notes
 
     def mask(self, tree: ast.expr) -> Any:
-        everyone = np.ones(self.count, bool)
-        return truth(self._value(tree, everyone), everyone)
+        """Evaluate an expression as a condition, and return a NumPy mask of the records for which it is true."""
+        all_rows = np.ones(self.count, bool)
+        return truth(self._value(tree, all_rows), all_rows)
 
     def feature(self, tree: ast.expr) -> Any:
-        """As `arrow.to_column` takes it."""
+        """Evaluate an expression as a new feature: an Arrow array with a list for each record, for `to_column`."""
         value = self._value(tree, np.ones(self.count, bool))
-        array, type_ = value.array if value.is_list else flat(value).array, TYPES[_STORED[value.kind]]
+        array, type_ = value.array if value.is_list else flat(value).array, TYPES[_KIND_BY_NAME[value.kind]]
         is_steps = pa.types.is_large_list(array.type.value_type)
         return array.cast(pa.large_list(pa.large_list(type_) if is_steps else type_), safe=False)
 
@@ -74,11 +92,12 @@ class Evaluation:
             return parts[-1]
 
         array = self._array(node, active, inner)
-        is_single = kind_of(array) == FLOAT if isinstance(node, ast.Name) else any(part.is_single for part in parts)
-        value = Value(array, _quoted(node), is_literal=isinstance(node, ast.Constant))
-        return value._replace(is_single=is_single and value.kind == "float")
+        is_float32 = kind_of(array) == FLOAT if isinstance(node, ast.Name) else any(part.is_float32 for part in parts)
+        value = Value(array, _display_text(node), is_literal=isinstance(node, ast.Constant))
+        return value._replace(is_float32=is_float32 and value.kind == "float")
 
     def _array(self, node: ast.expr, active: Any, inner: Any) -> Any:
+        """Compute one node as an Arrow array. `inner` evaluates a child node, and remembers it as an operand."""
         match node:
             case ast.Name(name):
                 return self.arrays[name] if name in self.arrays else pa.nulls(self.count, pa.large_list(pa.null()))
@@ -112,7 +131,7 @@ class Evaluation:
                     scalar(inner(side, rows), rows)
                     for side, rows in ((body, active & chosen), (orelse, active & ~chosen))
                 )
-                return _either(chosen, active, *sides)
+                return _if_else(chosen, active, *sides)
             case ast.Subscript(target, index):
                 return _indexed(inner(target), scalar(self._value(index, active), active), active)
             case ast.Call(ast.Name(name), [argument, ast.Constant(bytes() as pattern)]) if name in TEXT_TESTS:
@@ -124,13 +143,13 @@ class Evaluation:
             case ast.Call(ast.Name("sum" | "mean" | "min" | "max" as name), [argument]):
                 return functions.reduction(name, inner(argument), active)
             case ast.Call(ast.Name("min" | "max" as name), arguments):
-                return functions.extreme(name, list(map(inner, arguments)), active)
+                return functions.min_or_max(name, list(map(inner, arguments)), active)
             case ast.Call(ast.Name(name), [argument]):
                 return functions.elementwise(name, inner(argument), active)
         raise AssertionError(f"the syntax check let {ast.dump(node)} through")
 
     def _compare(self, op: ast.cmpop, left: Value, right: ast.expr, active: Any) -> Any:
-        """False where either side is missing."""
+        """Return a mask of the records for which one comparison holds. It is false where either side is missing."""
         if not isinstance(op, ast.In | ast.NotIn):
             pair = comparable(left, scalar(self._value(right, active), active), active)
             return mask_of(_COMPARISONS[type(op)](*pair)) if pair else False
@@ -145,50 +164,59 @@ class Evaluation:
                 return False
             among = flat(among)
             found, known = _in_list(left, among, active), left.valid & among.valid
-            if left.is_literal and not found.any() and _is_inside_text(left, among):
+            if left.is_literal and not found.any() and _is_substring(left, among):
                 self.notes["in"] = f"`in` compares whole values; to look inside {among.text}, use contains()"
         return known & (found == isinstance(op, ast.In))
 
 
 def _in_constants(left: Value, constants: Any, active: Any) -> Any:
-    """A set lookup, so that a long list costs no more for each record than a short one."""
+    """Evaluate `x in [constants]`. This uses a hash set, so the time for each record doesn't grow with the list."""
     right = Value(constants, "the list", is_literal=True)
-    if len(constants):  # For the message alone, should their kinds differ.
-        comparable(left, right.holding(pa.repeat(constants[0], len(active))), active)
+    if len(constants):  # Called only to raise its error if text is compared with numbers.
+        comparable(left, right.with_array(pa.repeat(constants[0], len(active))), active)
     if "none" in (left.kind, right.kind) or (left.kind == "bytes") != (right.kind == "bytes"):
         return np.zeros(len(active), bool)
     pair = comparable(left, right, active)
     assert pair
-    # Adding zero turns -0.0 into 0.0, which a set would keep apart.
+    # Adding zero turns -0.0 into 0.0. The hash set would otherwise treat the two as different.
     return mask_of(pc.is_in(*(pc.add(side, 0.0) if pa.types.is_floating(side.type) else side for side in pair)))
 
 
 def _in_list(left: Value, among: Value, active: Any) -> Any:
-    comparable(left, among.holding(item(among.array, np.zeros(len(active), np.int64), active)), active)
+    """Evaluate `x in feature`: for each record, whether its own list in `among` contains its value of `left`."""
+    comparable(left, among.with_array(item_at(among.array, np.zeros(len(active), np.int64), active)), active)
     rows = np.repeat(np.arange(len(active)), lengths_of(among.array))
-    items = among.holding(among.array.flatten())
-    pair = comparable(left.holding(left.array.take(rows)), items, np.zeros(len(rows), bool))
+    items = among.with_array(among.array.flatten())
+    pair = comparable(left.with_array(left.array.take(rows)), items, np.zeros(len(rows), bool))
     return np.bincount(rows[mask_of(pc.equal(*pair))] if pair else rows[:0], minlength=len(active)) > 0
 
 
-def _is_inside_text(literal: Value, among: Value) -> bool:
+def _is_substring(literal: Value, among: Value) -> bool:
+    """Whether a text literal occurs inside some value of a feature that has at most one value in each record.
+
+    If so, a user whose `in` found nothing probably wanted `contains()`.
+    """
     if not literal.kind == among.kind == "bytes" or (lengths_of(among.array) > 1).any():
         return False
     return bool(pc.any(pc.match_substring(among.array.flatten(), literal.array[0].as_py())).as_py())
 
 
-def _either(chosen: Any, active: Any, body: Value, orelse: Value) -> Any:
+def _if_else(chosen: Any, active: Any, body: Value, orelse: Value) -> Any:
+    """Evaluate `body if condition else orelse`, where the mask `chosen` marks the records that take `body`."""
     kinds = {body.kind, orelse.kind} - {"none"}
     if "bytes" in kinds and len(kinds) > 1:
-        fail_at(active, f"{body.text} is {body.kind} and {orelse.text} is {orelse.kind}, and a choice needs one kind")
+        fail_at(
+            active,
+            f"{body.text} is {body.kind} and {orelse.text} is {orelse.kind}, but if and else must give the same kind",
+        )
         return pa.nulls(len(active))
-    return pc.if_else(chosen, *(doubles(side) if "float" in kinds else side.array for side in (body, orelse)))
+    return pc.if_else(chosen, *(as_float64(side) if "float" in kinds else side.array for side in (body, orelse)))
 
 
 def _indexed(target: Value, index: Value, active: Any) -> Any:
-    """Missing past either end."""
+    """Evaluate `target[index]` for each record. An index beyond either end of the list gives a missing value."""
     if index.kind != "int64":
         fail_at(active & index.valid, f"an index must be an integer, and {index.text} is {index.kind}")
         return pa.nulls(len(active))
     array = target.array if target.is_list else flat(target).array
-    return item(array, index.array.fill_null(0).to_numpy(), index.valid)
+    return item_at(array, index.array.fill_null(0).to_numpy(), index.valid)

@@ -1,4 +1,7 @@
-"""Arithmetic and the named functions. Only `active` rows can make one fail."""
+"""The arithmetic and built-in functions of expressions, computed for a whole chunk at once.
+
+The functions take `Value`s and return an Arrow array. Only records in the mask `active` can raise `RowError`.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,8 @@ from tfrtool.features.arrow import lengths_of, lists
 from tfrtool.features.expression.values import (
     RowError,
     Value,
+    as_float64,
     attempt,
-    doubles,
     fail_at,
     flat,
     mask_of,
@@ -41,8 +44,11 @@ _TEXT_TESTS = {
 }
 
 
-def _require(value: Value, is_text: bool, what: str, active: Any) -> bool:
-    """Whether the value is of the sort needed. If not, no active row may have it."""
+def _check_kind(value: Value, is_text: bool, what: str, active: Any) -> bool:
+    """Return whether a value is text (if `is_text`) or numbers (if not).
+
+    A value of the wrong kind raises `RowError` if an active record has it. `what` names the operation in that error.
+    """
     if value.kind != "none" and (value.kind == "bytes") != is_text:
         fail_at(
             active & value.valid, f"{what} needs {'text' if is_text else 'numbers'}, and {value.text} is {value.kind}"
@@ -50,69 +56,79 @@ def _require(value: Value, is_text: bool, what: str, active: Any) -> bool:
     return value.kind != "none" and (value.kind == "bytes") == is_text
 
 
-def _numpy(function: Any, a: Any, b: Any) -> Any:
+def _apply_numpy(function: Any, a: Any, b: Any) -> Any:
+    """Apply a NumPy function to two Arrow arrays. The result is null where either input is null."""
     missing = ~mask_of(pc.and_(a.is_valid(), b.is_valid()))
     with np.errstate(all="ignore"):
         return pa.array(function(a.fill_null(1).to_numpy(), b.fill_null(1).to_numpy()), mask=missing)
 
 
 def arithmetic(operator: type[ast.operator], left: Value, right: Value, active: Any) -> Any:
+    """Apply a binary operator such as `+` to two scalar values. `+` also joins text. Integer overflow is an error."""
     both = active & left.valid & right.valid
     if operator is ast.Add and left.kind == right.kind == "bytes":
         return pc.binary_join_element_wise(left.array, right.array, pa.scalar(b"", pa.large_binary()))
-    if not all([_require(side, False, "arithmetic", both) for side in (left, right)]):  # noqa: C419
+    if not all([_check_kind(side, False, "arithmetic", both) for side in (left, right)]):  # noqa: C419
         return pa.nulls(len(active))
-    is_whole = left.kind == right.kind == "int64" and operator is not ast.Div
-    a, b = (left.array, right.array) if is_whole else (doubles(left), doubles(right))
+    is_integer = left.kind == right.kind == "int64" and operator is not ast.Div
+    a, b = (left.array, right.array) if is_integer else (as_float64(left), as_float64(right))
     if operator in (ast.FloorDiv, ast.Mod):
-        if is_whole:
+        if is_integer:
             fail_at(both & mask_of(pc.equal(b, 0)), "an integer is divided by zero")
             if operator is ast.FloorDiv:
                 fail_at(both & mask_of(pc.and_(pc.equal(a, -(2**63)), pc.equal(b, -1))), _OVERFLOW)
-        return _numpy(np.floor_divide if operator is ast.FloorDiv else np.mod, a, b)
-    if not is_whole:
+        return _apply_numpy(np.floor_divide if operator is ast.FloorDiv else np.mod, a, b)
+    if not is_integer:
         return _UNCHECKED[operator](a, b)
     return attempt(_CHECKED[operator], [a, b], active, _OVERFLOW + "; use float()")
 
 
 def length(value: Value, active: Any) -> Any:
-    """Of a list, of a feature list in steps, or of one text in bytes. What is missing has none."""
+    """Compute `len()`: the number of values in a list, steps in a feature list, or bytes in one text value.
+
+    A missing value has length 0.
+    """
     if value.is_list:
         return pa.array(lengths_of(value.array))
-    is_text = _require(value, True, "len() of one value", active)
+    is_text = _check_kind(value, True, "len() of one value", active)
     return pc.binary_length(value.array).fill_null(0) if is_text else pa.array(np.zeros(len(active), np.int64))
 
 
 def reduction(name: str, value: Value, active: Any) -> Any:
-    """Missing for a missing list and, but for a sum, for an empty one."""
-    if not _require(value, False, f"{name}()", active):
+    """Compute `sum`, `mean`, `min` or `max` over each record's list.
+
+    A missing list gives a missing result. So does an empty list, except that its sum is 0.
+    """
+    if not _check_kind(value, False, f"{name}()", active):
         return pa.nulls(len(active))
     array = flat(value).array
-    lengths, is_whole = lengths_of(array), value.kind == "int64" and name != "mean"
-    items = array.flatten().cast(pa.int64() if is_whole else pa.float64(), safe=False).to_numpy()
+    lengths, is_integer = lengths_of(array), value.kind == "int64" and name != "mean"
+    items = array.flatten().cast(pa.int64() if is_integer else pa.float64(), safe=False).to_numpy()
     starts, result = offsets_of(lengths)[:-1][lengths > 0], np.zeros(len(lengths), items.dtype)
     with np.errstate(all="ignore"):
         result[lengths > 0] = {"min": np.minimum, "max": np.maximum}.get(name, np.add).reduceat(items, starts)
-        if name == "sum" and is_whole:
-            rough = np.zeros(len(lengths))
-            rough[lengths > 0] = np.add.reduceat(items.astype(float), starts)
-            fail_at(active & (abs(rough - result) > 2.0**63), _OVERFLOW)
+        if name == "sum" and is_integer:
+            # An int64 sum wraps around silently. If it did, it is far from the same sum computed in floats.
+            float_sums = np.zeros(len(lengths))
+            float_sums[lengths > 0] = np.add.reduceat(items.astype(float), starts)
+            fail_at(active & (abs(float_sums - result) > 2.0**63), _OVERFLOW)
         return pa.array(
             result / lengths if name == "mean" else result, mask=~value.valid if name == "sum" else lengths == 0
         )
 
 
-def extreme(name: str, values: list[Value], active: Any) -> Any:
+def min_or_max(name: str, values: list[Value], active: Any) -> Any:
+    """Compute `min(a, b, ...)` or `max(a, b, ...)` for each record. The result is missing if any argument is."""
     values = [scalar(value, active) for value in values]
-    if not all([_require(value, False, f"{name}()", active) for value in values]):  # noqa: C419
+    if not all([_check_kind(value, False, f"{name}()", active) for value in values]):  # noqa: C419
         return pa.nulls(len(active))
-    is_whole = all(value.kind == "int64" for value in values)
+    is_integer = all(value.kind == "int64" for value in values)
     function = pc.min_element_wise if name == "min" else pc.max_element_wise
-    return function(*(value.array if is_whole else doubles(value) for value in values), skip_nulls=False)
+    return function(*(value.array if is_integer else as_float64(value) for value in values), skip_nulls=False)
 
 
 def _as_text(array: Any) -> Any:
-    """The same bytes, unchecked."""
+    """View a binary array as strings, for Arrow's string functions, without checking that the bytes are UTF-8."""
     return array.view(pa.large_string())
 
 
@@ -138,22 +154,23 @@ _ELEMENTWISE = {"int": _to_int, "float": _to_float, "str": _to_text, "abs": pc.a
 
 
 def elementwise(name: str, value: Value, active: Any) -> Any:
-    """A list gives a list."""
+    """Apply `int`, `float`, `str` or `abs` to a value. A list is converted item by item, and stays a list."""
     if not value.is_list:
         value = scalar(value, active)
-        if value.kind == "none" or (name == "abs" and not _require(value, False, "abs()", active)):
+        if value.kind == "none" or (name == "abs" and not _check_kind(value, False, "abs()", active)):
             return pa.nulls(len(active))
         return attempt(_ELEMENTWISE[name], [value.array], active, f"{name}() can't take this value of {value.text}")
     array = only(value.array, active)
     offsets, items = offsets_of(lengths_of(array)), array.flatten()
     try:
-        converted = elementwise(name, value.holding(items), np.ones(len(items), bool))
+        converted = elementwise(name, value.with_array(items), np.ones(len(items), bool))
     except RowError as error:
         raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
     return lists(offsets, converted, value.valid & active)
 
 
 def check_pattern(pattern: bytes) -> None:
+    """Raise `UsageError` if the pattern given to `matches()` is not a valid regular expression."""
     try:
         pc.match_substring_regex(pa.array([""]), pattern)
     except pa.ArrowInvalid as error:
@@ -161,7 +178,8 @@ def check_pattern(pattern: bytes) -> None:
 
 
 def text_test(name: str, value: Value, pattern: bytes, active: Any) -> Any:
+    """Compute `startswith`, `endswith`, `contains` or `matches` for each record. A missing value gives false."""
     value = scalar(value, active)
-    if not _require(value, True, f"{name}()", active):
+    if not _check_kind(value, True, f"{name}()", active):
         return pa.array(np.zeros(len(active), bool))
     return _TEXT_TESTS[name](_as_text(value.array), pattern).fill_null(False)

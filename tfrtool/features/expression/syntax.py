@@ -1,4 +1,4 @@
-"""Reads an expression, and refuses all of Python's syntax that is not ours."""
+"""Parses an expression, and rejects any Python syntax that the expression language doesn't support."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TEXT_TESTS = ("startswith", "endswith", "contains", "matches")
 _LOGIC = ast.And | ast.Or | ast.Not
 _ARITHMETIC = ast.USub | ast.UAdd | ast.Add | ast.Sub | ast.Mult | ast.Div | ast.FloorDiv | ast.Mod | ast.Pow
 _OPERATORS = _LOGIC | _ARITHMETIC | ast.Eq | ast.NotEq | ast.Lt | ast.LtE | ast.Gt | ast.GtE | ast.In | ast.NotIn
-_INSTEAD = {
+_OPERATOR_HINTS = {
     ast.BitAnd: "and",
     ast.BitOr: "or",
     ast.Invert: "not",
@@ -26,55 +26,104 @@ _INSTEAD = {
     ast.IsNot: "has()",
 }
 _STRING_OR_QUOTED_NAME = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]*)`"""
-_BACKTICKS = "a name with / or other signs in it goes in backticks, as in `image/class/label`"
-_SLIPS = {r"&&|\|\||![^=]": "use `and`, `or` and `not`", "[^=!<>]=[^=]": "to compare, use ==", "/": _BACKTICKS}
+_BACKTICKS = "a name with / or other punctuation in it goes in backticks, as in `image/class/label`"
+_SYNTAX_HINTS = {r"&&|\|\||![^=]": "use `and`, `or` and `not`", "[^=!<>]=[^=]": "to compare, use ==", "/": _BACKTICKS}
+
+_CONSTRUCT_NAMES = {
+    ast.Lambda: "a lambda",
+    ast.ListComp: "a list comprehension",
+    ast.SetComp: "a set comprehension",
+    ast.DictComp: "a dict comprehension",
+    ast.GeneratorExp: "a generator expression (... for ... in ...)",
+    ast.Dict: "a dict",
+    ast.JoinedStr: "an f-string",
+    ast.NamedExpr: "assignment with :=",
+    ast.Starred: "unpacking with *",
+    ast.Await: "`await`",
+    ast.Yield: "`yield`",
+    ast.YieldFrom: "`yield from`",
+}
+
+
+def _construct_name(node: ast.expr) -> str:
+    """Describe an unsupported piece of syntax in words that a user knows, such as "a slice"."""
+    match node:
+        case ast.Subscript() | ast.Slice():
+            return "a slice, such as x[1:3],"
+        case ast.Call(keywords=[_, *_]):
+            return "a keyword argument"
+        case ast.Call(ast.Attribute(attr=name)):
+            return f"the method .{name}()"
+        case ast.Call(ast.Lambda()):
+            return "a lambda"
+        case ast.Call():
+            return "calling anything other than a function's name"
+        case ast.Constant(complex()):
+            return "a complex number"
+        case ast.Constant():
+            return "an ellipsis (...)"
+    return _CONSTRUCT_NAMES.get(type(node), "this Python syntax")
 
 
 class Expression:
-    """`tree` has only the nodes that `evaluation` knows. A list of constants is one Constant with a tuple."""
+    """A parsed and validated expression. Invalid text raises `UsageError`.
+
+    `tree` is a Python syntax tree with only the nodes that `evaluation` handles. In it, text constants are bytes, and a
+    list of constants is one `Constant` that holds a tuple. `reads` has the names of all the features used, and `needs`
+    has those of them that the expression doesn't test with `has()`.
+    """
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
-            raise UsageError("an expression is text, as in 'label == 1'; for a function, use map and return None")
+            raise UsageError(
+                "an expression is text, as in 'label == 1'; to filter with a function, "
+                "use map and return None for the records to drop"
+            )
         self.text = text
         self.reads: set[str] = set()
-        self.needs: dict[str, None] = {}  # What it reads, in order, but for names that `has` asks about.
+        self.needs: dict[str, None] = {}  # Used as an ordered set.
         self._quoted: list[str] = []
         self._optional: set[str] = set()
-        source = re.sub(_STRING_OR_QUOTED_NAME, self._set_aside, text.strip().replace("\n", " "))
+        source = re.sub(_STRING_OR_QUOTED_NAME, self._replace_backticks, text.strip().replace("\n", " "))
         try:
-            with warnings.catch_warnings(action="ignore"):  # About `\d` in a pattern, which is kept as it is.
+            with warnings.catch_warnings(action="ignore"):  # Python warns of `\d` in a regex, but keeps it as it is.
                 tree = ast.parse(source.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cause = getattr(
                 error, "msg", "it is nested too deeply" if isinstance(error, RecursionError | MemoryError) else error
             )
-            hint = next((hint for slip, hint in _SLIPS.items() if re.search(slip, source)), "")
-            raise self._refusal(f"{cause}; {hint}" if hint else str(cause)) from None
+            hint = next((hint for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, source)), "")
+            raise self._error(f"{cause}; {hint}" if hint else str(cause)) from None
         self.tree = self._checked(tree, 1)
         self.needs = {name: None for name in self.needs if name not in self._optional}
 
-    def _set_aside(self, match: re.Match[str]) -> str:
+    def _replace_backticks(self, match: re.Match[str]) -> str:
+        """Replace a name in backticks with a placeholder that Python can parse.
+
+        String literals are left as they are.
+        """
         if match[1]:
             return match[1]
         self._quoted.append(match[2])
         return f" _tfrtool_quoted_{len(self._quoted) - 1} "
 
-    def _refusal(self, cause: str) -> UsageError:
+    def _error(self, cause: str) -> UsageError:
         shown = self.text if len(self.text) < 80 else self.text[:77] + "..."
         return UsageError(f"can't read the expression {shown!r}: {cause}")
 
     def _checked(self, node: ast.expr, depth: int) -> ast.expr:
+        """Validate a node and its children, note the features they read, and return the simplified node."""
         if depth > MAX_DEPTH:
-            raise self._refusal(f"it is nested over the limit of {MAX_DEPTH} deep")
+            raise self._error(f"it is nested over the limit of {MAX_DEPTH} deep")
 
         def inner(child: ast.expr) -> ast.expr:
             return self._checked(child, depth + 1)
 
         for operator in [*getattr(node, "ops", ()), *filter(None, [getattr(node, "op", None)])]:
             if not isinstance(operator, _OPERATORS):
-                instead = _INSTEAD.get(type(operator))
-                raise self._refusal("it has an operator that is not supported" + f"; use {instead}" * bool(instead))
+                instead = _OPERATOR_HINTS.get(type(operator))
+                hint = f"; use {instead}" if instead else ""
+                raise self._error(f"it has an operator that is not supported{hint}")
         match node:
             case ast.Name(id=name):
                 quoted = re.fullmatch(r"_tfrtool_quoted_(\d+)", name)
@@ -85,13 +134,13 @@ class Expression:
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
                 return inner(ast.Constant(-number))
             case ast.Constant(int() as number) if not -(2**63) <= number < 2**63:
-                raise self._refusal("it has an integer that doesn't fit in 64 bits")
+                raise self._error("it has an integer that doesn't fit in 64 bits")
             case ast.Constant(str() as text):
                 return ast.Constant(text.encode(errors="surrogatepass"))
             case ast.Constant(int() | float() | bytes()):
                 return node
             case ast.Constant(None):
-                raise self._refusal("None is not a value; ask has(name) instead")
+                raise self._error("None is not a value; use has(name) to test whether a feature is present")
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return self._constants(list(map(inner, items)))
             case ast.BoolOp(op, values):
@@ -113,37 +162,39 @@ class Expression:
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, list(map(inner, arguments)))
             case ast.Attribute():
-                raise self._refusal(f"there are no attributes; {_BACKTICKS}")
-        raise self._refusal(f"it has syntax that is not supported ({type(node).__name__})")
+                raise self._error(f"there are no attributes; {_BACKTICKS}")
+        raise self._error(f"{_construct_name(node)} is not supported")
 
     def _constants(self, items: list[ast.expr]) -> ast.expr:
+        """Fold a list literal into one constant. The items must be all numbers or all text."""
         values = tuple(item.value for item in items if isinstance(item, ast.Constant))
         is_numbers = all(isinstance(value, int | float) for value in values)
         if len(values) < len(items) or not (is_numbers or all(isinstance(value, bytes) for value in values)):
-            raise self._refusal("a list holds only numbers, or only quoted text")
+            raise self._error("a list must hold only numbers, or only quoted text")
         return ast.Constant(values)  # type: ignore[arg-type]
 
     def _call(self, name: str, arguments: list[ast.expr]) -> ast.expr:
+        """Check a function's name and arguments, and return the node for the call."""
         match name, arguments:
             case "has", [ast.Name(feature)]:
                 self._optional.add(feature)
             case "has", _:
-                raise self._refusal("has() takes a feature's name")
+                raise self._error("has() takes a feature's name")
             case _, [_, ast.Constant(bytes())] if name in TEXT_TESTS:
                 pass
             case _ if name in TEXT_TESTS:
-                raise self._refusal(f"{name}() takes a value and some quoted text")
+                raise self._error(f"{name}() takes a value and some quoted text")
             case _ if name not in FUNCTIONS:
-                raise self._refusal(f"there is no function {name!r}{choices(name, FUNCTIONS + TEXT_TESTS)}")
+                raise self._error(f"there is no function {name!r}{choices(name, FUNCTIONS + TEXT_TESTS)}")
             case "min" | "max", [_, _, *_]:
                 pass
             case _ if len(arguments) != 1:
-                raise self._refusal(f"{name}() takes one value")
+                raise self._error(f"{name}() takes one value")
         return ast.Call(ast.Name(name), arguments, [])
 
 
 def split_assignment(text: str) -> tuple[str, str]:
-    """The name and the expression of `name = expression`."""
+    """Split the text `name = expression` into the name and the expression. The name may be in backticks."""
     match = re.fullmatch(r"\s*(?:`([^`]+)`|([^\s=!<>`]+))\s*=(?!=)(.*)", text, re.DOTALL)
     if not match:
         raise UsageError(f"{text!r} is not of the form 'name = expression'")

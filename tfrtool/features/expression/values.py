@@ -1,4 +1,7 @@
-"""An expression's values: an Arrow array with an item for each record, null where it is missing."""
+"""The values that expressions compute with, and conversions between lists, scalars and truth values.
+
+Parameters called `active` are NumPy masks of the records that are allowed to raise an error.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,19 @@ _FALSE = pa.scalar(False, pa.bool_())
 
 
 class RowError(Exception):
+    """An error in the record at position `row` of an array. The caller adds the file and the record's number."""
+
     def __init__(self, row: int, message: str) -> None:
         super().__init__(row, message)
         self.row, self.message = row, message
 
 
 class Value(NamedTuple):
+    """The result of part of an expression: an Arrow array with an item for each record, null where it is missing."""
+
     array: Any
-    text: str  # As the user wrote it, more or less.
-    is_single: bool = False  # It comes from float features, which have only the precision of a float32.
+    text: str  # How error messages refer to the value: roughly its source text.
+    is_float32: bool = False  # True if computed from float features, which have only float32 precision.
     is_literal: bool = False
 
     @property
@@ -34,7 +41,7 @@ class Value(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """`none` where no record of the chunk has a value."""
+        """The kind of the values: "int64", "float" or "bytes", or "none" if no record of the chunk gives it a kind."""
         type_ = self.array.type
         while pa.types.is_large_list(type_):
             type_ = type_.value_type
@@ -44,30 +51,35 @@ class Value(NamedTuple):
 
     @property
     def valid(self) -> Any:
+        """A NumPy mask of the records in which the value is not missing."""
         return validity(self.array)
 
-    def holding(self, array: Any) -> Value:
+    def with_array(self, array: Any) -> Value:
         return self._replace(array=array)
 
 
 def mask_of(array: Any) -> Any:
-    """Null counts as false."""
+    """Convert an Arrow boolean array to a NumPy mask, with null as false."""
     return (pc.coalesce(array, _FALSE) if array.null_count else array).to_numpy(zero_copy_only=False)
 
 
 def fail_at(rows: Any, message: str | Callable[[int], str]) -> None:
+    """Raise `RowError` for the first true row of a mask, if there is one. `message` may be a function of that row."""
     if rows.any():
         row = int(rows.argmax())
         raise RowError(row, message if isinstance(message, str) else message(row))
 
 
 def only(array: Any, rows: Any) -> Any:
-    """Null outside the rows."""
+    """Return the array with nulls wherever the mask `rows` is false."""
     return array if rows.all() else array.take(pa.array(np.arange(len(array)), pa.int64(), mask=~rows))
 
 
 def attempt(function: Callable[..., Any], arrays: list[Any], active: Any, message: str) -> Any:
-    """Run an Arrow function that can fail, and blame the first active row that makes it."""
+    """Apply an Arrow function to the active rows of some arrays, and raise `RowError` for the first row it rejects.
+
+    Arrow doesn't say which row failed, so the row is found by a binary search over prefixes of the arrays.
+    """
     arrays = [only(array, active) for array in arrays]
 
     def fails(stop: int) -> bool:
@@ -84,27 +96,36 @@ def attempt(function: Callable[..., Any], arrays: list[Any], active: Any, messag
 
 
 def whole_numbers(texts: Any) -> Any:
-    """Decimal digits as int64. Arrow's cast refuses a plus sign, and reads 0xFFFFFFFFFFFFFFFF as -1."""
+    """Parse an Arrow array of decimal strings as int64.
+
+    Arrow's own cast is not enough: it rejects a plus sign, and accepts hexadecimal, reading 0xFFFFFFFFFFFFFFFF as -1.
+    """
     return pc.replace_substring_regex(pc.replace_substring_regex(texts, r"^\+(\d)", r"\1"), "[xX]", "?").cast(
         pa.int64()
     )
 
 
 def flat(value: Value) -> Value:
-    """One list a record: a scalar as a list of one, and a feature list with its steps joined."""
+    """Convert a value to one flat list for each record.
+
+    A scalar becomes a list of one item, and a feature list has its steps concatenated.
+    """
     array = value.array
     if not value.is_list:
-        return value.holding(lists(np.arange(len(array) + 1), array, value.valid))
+        return value.with_array(lists(np.arange(len(array) + 1), array, value.valid))
     if not pa.types.is_large_list(array.type.value_type):
         return value
     steps = array.flatten()
-    return value.holding(
+    return value.with_array(
         lists(offsets_of(lengths_of(steps))[offsets_of(lengths_of(array))], steps.flatten(), value.valid)
     )
 
 
-def item(array: Any, positions: Any, wanted: Any) -> Any:
-    """Each list's item at its position, which counts from the end if negative. Null where there is none."""
+def item_at(array: Any, positions: Any, wanted: Any) -> Any:
+    """Pick one item from each list of an array. A negative position counts from the end.
+
+    The result is null where the position is out of range or the mask `wanted` is false.
+    """
     lengths = lengths_of(array)
     positions = np.where(positions < 0, positions + lengths, positions)
     found = wanted & (positions >= 0) & (positions < lengths)
@@ -112,7 +133,10 @@ def item(array: Any, positions: Any, wanted: Any) -> Any:
 
 
 def scalar(value: Value, active: Any) -> Value:
-    """A list of one is its item, and an empty list is missing."""
+    """Convert a value to a single item for each record. Booleans become 0 and 1.
+
+    A list of one gives its item, and an empty list gives a missing value. A longer list in an active row is an error.
+    """
     if value.is_list:
         array = flat(value).array
         lengths = lengths_of(array)
@@ -120,11 +144,14 @@ def scalar(value: Value, active: Any) -> Value:
         fail_at(
             active & (lengths > 1), lambda row: f"{value.text} has {lengths[row]} values where one is needed; {advice}"
         )
-        value = value.holding(array.flatten() if (lengths == 1).all() else item(array, lengths * 0, active))
-    return value.holding(value.array.cast(pa.int64())) if pa.types.is_boolean(value.array.type) else value
+        value = value.with_array(
+            array.flatten() if (lengths == 1).all() else item_at(array, np.zeros_like(lengths), active)
+        )
+    return value.with_array(value.array.cast(pa.int64())) if pa.types.is_boolean(value.array.type) else value
 
 
 def truth(value: Value, active: Any) -> Any:
+    """Return a NumPy mask of the records in which the value is true, meaning present and neither zero nor empty."""
     if pa.types.is_boolean(value.array.type):
         return mask_of(value.array)
     value = scalar(value, active)
@@ -133,15 +160,18 @@ def truth(value: Value, active: Any) -> Any:
     return mask_of(pc.not_equal(value.array, b"" if value.kind == "bytes" else 0))
 
 
-def doubles(value: Value, rounded: bool = False) -> Any:
+def as_float64(value: Value, rounded: bool = False) -> Any:
+    """Cast a value's array to float64. If `rounded` is true, round the numbers to float32 first."""
     array = value.array.cast(pa.float32(), safe=False) if rounded else value.array
     return array.cast(pa.float64(), safe=False)
 
 
 def comparable(left: Value, right: Value, active: Any) -> tuple[Any, Any] | None:
-    """Two arrays of one type, or None where nothing can be compared.
+    """Convert two values to Arrow arrays of one type, so that they can be compared.
 
-    Beside a float feature, numbers are rounded as it was, so that 0.1 equals the float32 that prints as 0.1.
+    Returns None if either has no kind, or if one is text and the other numbers; the second case is an error for an
+    active row that has both. When one side comes from a float feature, floats and literals are rounded to float32, so
+    that the literal 0.1 equals a stored 0.1.
     """
     kinds = {left.kind, right.kind}
     if "none" in kinds or ("bytes" in kinds and len(kinds) > 1):
@@ -151,6 +181,6 @@ def comparable(left: Value, right: Value, active: Any) -> tuple[Any, Any] | None
         return None
     if "float" not in kinds:
         return left.array, right.array
-    is_single = left.is_single or right.is_single
-    a, b = (doubles(side, is_single and (side.kind == "float" or side.is_literal)) for side in (left, right))
+    is_float32 = left.is_float32 or right.is_float32
+    a, b = (as_float64(side, is_float32 and (side.kind == "float" or side.is_literal)) for side in (left, right))
     return a, b

@@ -1,4 +1,4 @@
-"""The schema file: versioned JSON that people edit."""
+"""Reads and writes tfrtool's schema file, a versioned JSON document that users may edit by hand."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tfrtool.wording import choices
 
 VERSION = 1
 
+# For each type of schema: its sections, and whether a section describes feature lists.
 _SECTIONS = {"example": {"features": False}, "sequence": {"context": False, "feature_lists": True}}
 
 
@@ -33,15 +34,18 @@ def _is_range(value: Any) -> bool:
 
 
 def _is_shape(value: Any) -> bool:
-    sizes = isinstance(value, list) and value[value[:1] == [None] :]
-    return isinstance(sizes, list) and all(_is_count(size) and size for size in sizes) and math.prod(sizes) < 2**62
+    if not isinstance(value, list):
+        return False
+    sizes = value[1:] if value[:1] == [None] else value
+    return all(_is_count(size) and size for size in sizes) and math.prod(sizes) < 2**62
 
 
+# For each key of a feature's entry: a test of its value, and what an error says the value must be.
 _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "kind": (lambda value: isinstance(value, str), "int64, float or bytes"),
     "required": (lambda value: isinstance(value, bool), "true or false"),
-    "length": (_is_range, "[least, most], with null for no most"),
-    "steps": (_is_range, "[least, most], with null for no most"),
+    "length": (_is_range, "[least, most], where most may be null for no limit"),
+    "steps": (_is_range, "[least, most], where most may be null for no limit"),
     "min": (_is_number, "a number"),
     "max": (_is_number, "a number"),
     "values": (lambda value: isinstance(value, list), "a list"),
@@ -52,25 +56,30 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def _mapping(value: Any, what: str, keys: Any = None) -> Mapping[str, Any]:
+    """Return `value` after checking that it is a JSON object and, if `keys` is given, that it has no other keys."""
     if not isinstance(value, Mapping):
         raise UsageError(f"{what} must be an object")
-    for key in value if keys else ():
-        if key not in keys:
+    for key in value:
+        if keys and key not in keys:
             raise UsageError(f"{what} has an unknown key {key!r}{choices(key, keys)}")
     return value
 
 
 def _rule(name: str, entry: Any, is_list: bool) -> Rule:
+    """Validate one feature's entry in a schema file, and convert the entry to a `Rule`."""
     given = {key: value for key, value in _mapping(entry, repr(name), _KEYS).items() if value is not None}
     for key in ("kind", *given):
-        if not _KEYS[key][0](given.get(key)):
-            raise UsageError(f"the {key!r} of {name!r} must be {_KEYS[key][1]}")
+        is_valid, expected = _KEYS[key]
+        if not is_valid(given.get(key)):
+            raise UsageError(f"the {key!r} of {name!r} must be {expected}")
     kind, finite = kind_named(given.pop("kind")), given.pop("finite", False)
-    misplaced = {"min", "max"} & given.keys() if kind == "bytes" else set()
-    for key in sorted(misplaced | (set() if is_list else {"steps"} & given.keys())):
-        raise UsageError(f"{key!r} has no meaning for {name!r}, which is a feature of {kind}")
+    for key in ("max", "min"):
+        if key in given and kind == "bytes":
+            raise UsageError(f"{key!r} applies only to numbers, and {name!r} is a bytes feature")
+    if "steps" in given and not is_list:
+        raise UsageError(f"'steps' applies only to feature lists, and {name!r} is not one")
     if given.get("min", -math.inf) > given.get("max", math.inf):
-        raise UsageError(f"the 'min' of {name!r} is over its 'max'")
+        raise UsageError(f"the 'min' of {name!r} is greater than its 'max'")
     for value in given.get("values", ()):
         fits = (
             isinstance(value, str)
@@ -88,6 +97,7 @@ def _rule(name: str, entry: Any, is_list: bool) -> Rule:
 
 
 def from_json(document: Any) -> Schema:
+    """Convert the parsed JSON of a schema file to a `Schema`. Raises `UsageError` if the document is not valid."""
     if _mapping(document, "a schema").get("version") != VERSION:
         raise UsageError(f"its 'version' is {document.get('version')!r}, and this release reads version {VERSION}")
     type_ = str(document.get("type", "example")).lower()
@@ -103,6 +113,7 @@ def from_json(document: Any) -> Schema:
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a dict from a JSON object's pairs, and fail on a duplicate key. For `json.loads(object_pairs_hook=...)`."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -112,7 +123,7 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read(path: str) -> Schema:
-    """Ours, or TensorFlow Metadata's in text format."""
+    """Read a schema file, in either tfrtool's JSON format or TensorFlow Metadata's text format (schema.pbtxt)."""
     with file_errors("read", path), io.BufferedReader(Input(path).open()) as file:  # type: ignore[type-var]
         data = file.read(1 << 26)
     try:
@@ -127,15 +138,15 @@ def read(path: str) -> Schema:
 
 
 def to_json(schema: Schema) -> str:
-    """An inferred schema, with a line for each feature so that changes make small diffs."""
+    """Format an inferred schema as JSON text. Each feature takes one line, so that changes make small diffs."""
     type_ = "sequence" if schema.is_sequence else "example"
     parts = [f'  "version": {VERSION}', f'  "type": "{type_}"']
-    for section, wanted in _SECTIONS[type_].items():
+    for section, holds_lists in _SECTIONS[type_].items():
+        keys = ("kind", "required", "length", "steps") if holds_lists else ("kind", "required", "length")
         lines = [
-            f"    {json.dumps(name)}: "
-            + json.dumps({key: getattr(rule, key) for key in ("kind", "required", "length", "steps")[: 3 + is_list]})
+            f"    {json.dumps(name)}: " + json.dumps({key: getattr(rule, key) for key in keys})
             for (name, is_list), rule in schema.rules.items()
-            if is_list == wanted
+            if is_list == holds_lists
         ]
         parts.append(f'  "{section}": {{' + ("\n" + ",\n".join(lines) + "\n  " if lines else "") + "}")
     return "{\n" + ",\n".join(parts) + "\n}\n"

@@ -1,4 +1,4 @@
-"""A schema as Python code for `tf.io`'s parsers."""
+"""Writes a schema as Python code that parses the records with TensorFlow's `tf.io` functions."""
 
 from tfrtool.features.feature import Feature
 from tfrtool.features.schema import Schema
@@ -6,21 +6,24 @@ from tfrtool.features.schema import Schema
 _DTYPES = {"int64": "tf.int64", "float": "tf.float32", "bytes": "tf.string"}
 
 
-def _call(feature: Feature) -> str:
+def _tf_feature_source(feature: Feature) -> str:
     dtype = _DTYPES[feature.kind]
     if feature.shape is None:
         return f"tf.io.VarLenFeature({dtype})"
     if not feature.sequence:
         return f"tf.io.FixedLenFeature({list(feature.shape)}, {dtype})"
-    missing = ", allow_missing=True" * (feature.default is not None)
+    missing = "" if feature.default is None else ", allow_missing=True"
     return f"tf.io.FixedLenSequenceFeature({list(feature.shape)}, {dtype}{missing})"
 
 
 def to_python(schema: Schema) -> str:
-    """For an inferred schema. Names are written as ASCII literals, so none can be taken for code."""
+    """Return the source of a Python module with the feature spec of an inferred schema and a `parse` function.
+
+    Feature names are written as ASCII string literals, so a name from the data can never be run as code.
+    """
 
     def spec(variable: str, is_list: bool) -> str:
-        lines = (f"    {name!a}: {_call(f)},\n" for name, f in schema.features() if f.sequence == is_list)
+        lines = (f"    {name!a}: {_tf_feature_source(f)},\n" for name, f in schema.features() if f.sequence == is_list)
         return f"{variable} = {{\n{''.join(lines)}}}\n"
 
     if schema.is_sequence:
