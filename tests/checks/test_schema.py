@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import CORPUS, corpus, example, frame, needs_corpus, sequence
 
 import tfrtool
-from tfrtool.checks.conformance import breaches
+from tfrtool.checks.conformance import violations
 from tfrtool.features.schema import file, infer, metadata
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.kernel.values import Payload, Rows
@@ -87,7 +87,7 @@ def test_an_unexpected_feature(work):
         ('{"version": 1, "features": {"a": {"kind": "int64", "values": ["1"]}}}', "must be int64"),
         ('{"version": 1, "features": {"a": {"kind": "int64"}, "a": {"kind": "float"}}}', "'a' twice"),
         ('{"version": 1,}', "line 1"),
-        ("item { id: 1 }", "no TensorFlow Metadata schema"),
+        ("item { id: 1 }", "not a TensorFlow Metadata schema"),
         ("feature { name: 'a'", "can't use the schema"),
         pytest.param("feature {" * 500, "100 deep", id="deep"),
     ],
@@ -119,7 +119,7 @@ def test_an_inferred_schema_passes_on_its_data_in_either_format(payloads):
     schema = infer(SchemaStats(chunk))
     for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(metadata.to_pbtxt(schema))):
         assert not again.unchecked
-        assert [breach for piece in [chunk, *chunk.pieces(1)] for breach in breaches(piece, again, False)] == []
+        assert [found for piece in [chunk, *chunk.pieces(1)] for found in violations(piece, again, False)] == []
 
 
 PBTXT = """

@@ -48,7 +48,7 @@ def test_a_feature_of_few_values_takes_no_more_memory_in_a_longer_input():
     tracemalloc.start()
     try:
         for _ in range(3000):
-            spread.merge(batch(), room=1 << 16)
+            spread.merge(batch(), max_exact=1 << 16)
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

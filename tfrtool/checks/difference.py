@@ -1,4 +1,4 @@
-"""Which features differ between records that lie side by side."""
+"""Compares two chunks record by record, and finds which features differ. This is the core of `tfrtool diff`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import BYTES, FLOAT, Column, Payload, Rows, Trait
 from tfrtool.records.chunk import Chunk
 
-PAYLOAD = "(payload)"  # Stands for all of a record that is raw, or has unknown fields.
+# Reported in place of a feature's name when records can only be compared whole: they are raw, or have unknown fields.
+PAYLOAD = "(payload)"
 
 
 def _ints(buffer: Any) -> Any:
@@ -20,7 +21,11 @@ def _ints(buffer: Any) -> Any:
 
 
 def _lists_differ(offsets: list[Any], picks: list[Any], items_differ: Callable[[Any, Any], Any]) -> Any:
-    """For each pair of picked lists: whether their lengths or any of their items differ."""
+    """Compare pairs of lists, and return a mask of the pairs that differ in length or in any item.
+
+    `offsets` and `picks` have one entry for each side: the offsets of its lists, and which lists to compare.
+    `items_differ` takes two arrays of item indices, and returns a mask of the items that differ.
+    """
     starts = [bounds[at] for bounds, at in zip(offsets, picks, strict=True)]
     a, b = (bounds[at + 1] - start for bounds, at, start in zip(offsets, picks, starts, strict=True))
     shared = np.where(a == b, a, 0)
@@ -30,6 +35,10 @@ def _lists_differ(offsets: list[Any], picks: list[Any], items_differ: Callable[[
 
 
 def _values_differ(a: Column, b: Column, tolerance: float) -> Callable[[Any, Any], Any]:
+    """Return a function that compares the values of `a` and `b` at two arrays of indices, true where they differ.
+
+    Bytes are compared by their hashes. Floats are compared bit for bit, unless there is a tolerance.
+    """
     if a.kind == BYTES:
         x, y = (np.frombuffer(kernel.fingerprint(Rows(c.values, c.ends)).data, "V16") for c in (a, b))
     else:
@@ -45,6 +54,7 @@ def _values_differ(a: Column, b: Column, tolerance: float) -> Callable[[Any, Any
 
 
 def _rows_differing(a: Column | None, b: Column | None, tolerance: float) -> Any:
+    """Return the rows in which two columns of one feature differ, including the rows that only one of them has."""
     if a is None or b is None:
         return _ints(next(column for column in (a, b) if column).rows)
     rows, *picks = np.intersect1d(_ints(a.rows), _ints(b.rows), True, True)
@@ -66,7 +76,10 @@ def _rows_differing(a: Column | None, b: Column | None, tolerance: float) -> Any
 
 
 def differences(a: Chunk, b: Chunk, tolerance: float) -> dict[str, Any]:
-    """For each feature that differs, the rows where it does. Floats within the tolerance are equal."""
+    """Compare two chunks of equal length, and map each feature that differs to the rows in which it does.
+
+    Floats that differ by no more than `tolerance` count as equal.
+    """
     if bytes(a.frames.joined) == bytes(b.frames.joined):
         return {}
     payload = Payload.RAW if a.payload == Payload.RAW else Payload.LIKELY_EXAMPLE

@@ -1,7 +1,8 @@
-"""How one feature's values are spread, in bounded memory.
+"""Summarises the distribution of one feature's values, in bounded memory.
 
-Values are counted exactly in a table. A table that outgrows its share is poured into sketches (Apache
-DataSketches: t-digest, HyperLogLog, frequent items), and from then on the figures that need them are approximate.
+Values are counted exactly, in a table of each distinct value and its count. When the table grows too large, it is moved
+into sketches, which are summaries of bounded size (from Apache DataSketches). From then on the quantiles, histogram,
+distinct count and commonest values are approximate.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from tfrtool import kernel
 from tfrtool.errors import Error
 from tfrtool.kernel.values import Rows
 
-LONGEST_KEPT = 80  # A longer value is counted by its start and a hash.
-MOST_TABLES = 32  # Each costs memory, however few values it has.
+MAX_VALUE_BYTES = 80  # A longer bytes value is replaced with this many of its first bytes and a hash.
+MAX_TABLES = 32  # More pending tables than this are combined, since even a small table costs memory.
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 
 
@@ -29,24 +30,28 @@ def _rows(array: Any) -> Rows:
 
 
 def shortened(array: Any) -> Any:
-    if array.type != pa.large_binary() or not (is_long := np.diff(_rows(array).offsets) > LONGEST_KEPT).any():
+    """Replace each long value in a bytes array with its first `MAX_VALUE_BYTES` bytes and a hash of the whole value.
+
+    Different values stay different, so they can still be counted. An array of numbers is returned unchanged.
+    """
+    if array.type != pa.large_binary() or not (is_long := np.diff(_rows(array).offsets) > MAX_VALUE_BYTES).any():
         return array
     is_long = pa.array(is_long, pa.bool_())
     long = array.filter(is_long)
     hashes = pa.FixedSizeBinaryArray.from_buffers(
         pa.binary(16), len(long), [None, pa.py_buffer(kernel.fingerprint(_rows(long)).data)]
     )
-    parts = pc.binary_slice(long, 0, LONGEST_KEPT), hashes.cast(array.type), pa.scalar(b"", array.type)
+    parts = pc.binary_slice(long, 0, MAX_VALUE_BYTES), hashes.cast(array.type), pa.scalar(b"", array.type)
     return pc.replace_with_mask(array, is_long, pc.binary_join_element_wise(*parts))
 
 
 def _moments(values: Any, counts: Any) -> tuple[float, float]:
-    """The mean, and the sum of the squared distances from it."""
+    """Return the mean and the sum of squared deviations from it, for values that each occur `counts` times."""
     mean = float((values.astype(float) * counts).sum() / counts.sum())
     return mean, float(((values.astype(float) - mean) ** 2 * counts).sum())
 
 
-def _library() -> Any:
+def _datasketches() -> Any:
     try:
         import datasketches
     except ModuleNotFoundError:
@@ -56,11 +61,20 @@ def _library() -> Any:
 
 
 class Sketches:
+    """The approximate summaries of one feature's values, which can be merged and pickled.
+
+    A t-digest gives the quantiles, a HyperLogLog the distinct count, and a frequent items sketch the commonest values.
+    """
+
     def __init__(self, stored: tuple[bytes, bytes, bytes] | None = None) -> None:
-        library = _library()
-        sorts = library.tdigest_double, library.hll_sketch, library.frequent_strings_sketch
-        made = [sort.deserialize(data) for sort, data in zip(sorts, stored, strict=True)] if stored else None
-        self.digest, self.distinct, self.frequent = made or (sorts[0](200), sorts[1](13), sorts[2](10))
+        library = _datasketches()
+        classes = library.tdigest_double, library.hll_sketch, library.frequent_strings_sketch
+        restored = (
+            [sketch_class.deserialize(data) for sketch_class, data in zip(classes, stored, strict=True)]
+            if stored
+            else None
+        )
+        self.digest, self.distinct, self.frequent = restored or (classes[0](200), classes[1](13), classes[2](10))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sketches, ((self.digest.serialize(), self.distinct.serialize_compact(), self.frequent.serialize()),)
@@ -68,19 +82,22 @@ class Sketches:
     def merge(self, other: Sketches) -> None:
         self.digest.merge(other.digest)
         self.frequent.merge(other.frequent)
-        union = _library().hll_union(13)
+        union = _datasketches().hll_union(13)
         for sketch in (self.distinct, other.distinct):
             union.update(sketch)
         self.distinct = union.get_result()
 
 
 class Partial:
-    """Some values, `shortened`, counted. Moments and counts are of the finite ones."""
+    """The exact statistics of one batch of a feature's values: each distinct value's count, the range and the mean.
+
+    Bytes must have been through `shortened`. NaNs and infinities are counted apart, and left out of all other figures.
+    """
 
     def __init__(self, array: Any) -> None:
         self.is_numeric = not pa.types.is_large_binary(array.type)
         self.nans = self.infinities = self.zeros = 0
-        self.mean = self.squares = 0.0
+        self.mean = self.squared_deviations = 0.0
         self.least, self.most = math.inf, -math.inf
         self.values: Any
         self.counts: Any
@@ -91,19 +108,25 @@ class Partial:
         numbers = array.to_numpy()
         if numbers.dtype.kind == "f":
             self.nans, self.infinities = int(np.isnan(numbers).sum()), int(np.isinf(numbers).sum())
-            numbers = numbers[np.isfinite(numbers)] + np.float32(0)  # One zero.
-        values, self.counts = np.unique(numbers, return_counts=True)  # NumPy sorts faster than Arrow hashes.
+            numbers = numbers[np.isfinite(numbers)] + np.float32(0)  # Adding zero turns -0.0 into 0.0.
+        values, self.counts = np.unique(numbers, return_counts=True)  # NumPy classes faster than Arrow hashes.
         self.count, self.values = len(numbers), pa.array(values)
         if self.count:
             self.least, self.most, self.zeros = values[0], values[-1], int(self.counts[values == 0].sum())
-            self.mean, self.squares = _moments(values, self.counts)
+            self.mean, self.squared_deviations = _moments(values, self.counts)
 
 
 class Distribution:
+    """The distribution of one feature's values over any number of batches.
+
+    Make one from each batch's `Partial`, `merge` them in order, and call `finish` before reading results. `total` holds
+    the overall count, range and mean, which never come from sketches.
+    """
+
     def __init__(self, first: Partial) -> None:
         self.total = first
         self._tables = [(first.values, first.counts)]
-        self._held = len(first.values)
+        self._table_rows = len(first.values)
         self._sketches: Sketches | None = None
         first.values = first.counts = None
 
@@ -111,37 +134,42 @@ class Distribution:
     def is_approximate(self) -> bool:
         return self._sketches is not None
 
-    def merge(self, other: Distribution, room: int) -> None:
-        """`room` is how many different values it may count exactly."""
-        t, later = self.total, other.total
-        count = t.count + later.count
-        shift = later.mean - t.mean
-        t.squares += later.squares + shift * shift * t.count * later.count / max(count, 1)
-        t.mean += shift * later.count / max(count, 1)
-        t.count, t.least, t.most = count, min(t.least, later.least), max(t.most, later.most)
-        t.nans, t.infinities, t.zeros = t.nans + later.nans, t.infinities + later.infinities, t.zeros + later.zeros
+    def merge(self, other: Distribution, max_exact: int) -> None:
+        """Add another distribution to this one. With over `max_exact` distinct values, it may switch to sketches."""
+        total, later = self.total, other.total
+        count = total.count + later.count
+        shift = later.mean - total.mean
+        total.squared_deviations += later.squared_deviations + shift * shift * total.count * later.count / max(count, 1)
+        total.mean += shift * later.count / max(count, 1)
+        total.count, total.least, total.most = count, min(total.least, later.least), max(total.most, later.most)
+        total.nans, total.infinities, total.zeros = (
+            total.nans + later.nans,
+            total.infinities + later.infinities,
+            total.zeros + later.zeros,
+        )
         self._tables += other._tables
         if self._sketches and other._sketches:
             self._sketches.merge(other._sketches)
         self._sketches = self._sketches or other._sketches
-        self._held += other._held
-        if self._held > 2 * room and len(self._table()[0]) > room:
-            self._pour()
-        elif len(self._tables) > MOST_TABLES:
-            self._table()
+        self._table_rows += other._table_rows
+        if self._table_rows > 2 * max_exact and len(self._merged_table()[0]) > max_exact:
+            self._flush_to_sketches()
+        elif len(self._tables) > MAX_TABLES:
+            self._merged_table()
 
-    def _table(self) -> tuple[Any, Any]:
-        """Makes one table of all."""
+    def _merged_table(self) -> tuple[Any, Any]:
+        """Combine the pending tables into one, and return its distinct values and their counts."""
         if len(self._tables) > 1:
             codes = pc.dictionary_encode(pa.concat_arrays([values for values, _ in self._tables]))
             counts = np.bincount(codes.indices.to_numpy(), np.concatenate([counts for _, counts in self._tables]))
             self._tables = [(codes.dictionary, counts.astype(np.int64))]
-            self._held = len(counts)
+            self._table_rows = len(counts)
         return self._tables[0]
 
-    def _pour(self) -> None:
-        values, counts = self._table()
-        self._tables, self._held = [(values.take(counts[:0]), counts[:0].copy())], 0
+    def _flush_to_sketches(self) -> None:
+        """Move the exact counts into the sketches, leaving the table empty."""
+        values, counts = self._merged_table()
+        self._tables, self._table_rows = [(values.take(counts[:0]), counts[:0].copy())], 0
         sketches = self._sketches = self._sketches or Sketches()
         if self.total.is_numeric:
             numbers, ends = values.to_numpy(), counts.cumsum()
@@ -155,26 +183,27 @@ class Distribution:
         else:
             items = list(map(bytes.hex, kernel.to_bytes(_rows(values))))
         deque(map(sketches.distinct.update, items), 0)
-        for at in np.argsort(-counts, kind="stable")[:256]:  # The rest are too rare here to be among the commonest.
+        for at in np.argsort(-counts, kind="stable")[:256]:  # Only this table's commonest values are tracked.
             sketches.frequent.update(str(items[at]), int(counts[at]))
 
     def finish(self) -> None:
         if self._sketches:
-            self._pour()
-        elif self.total.is_numeric and self.total.count:  # Anew, so that no rounding shows how it was read.
+            self._flush_to_sketches()
+        elif self.total.is_numeric and self.total.count:
+            # Recompute from the exact counts, so that rounding errors don't depend on how the input was batched.
             values, ends = self._sorted()
-            self.total.mean, self.total.squares = _moments(values, np.diff(ends, prepend=0))
+            self.total.mean, self.total.squared_deviations = _moments(values, np.diff(ends, prepend=0))
 
     def distinct(self) -> int:
         return (
             min(round(self._sketches.distinct.get_estimate()), self.total.count)
             if self._sketches
-            else len(self._table()[0])
+            else len(self._merged_table()[0])
         )
 
     def commonest(self, count: int) -> list[tuple[Any, int]]:
-        """Values with their counts, which once approximate are lower bounds."""
-        values, counts = self._table()
+        """Return up to `count` of the commonest values, with their counts. Approximate counts are lower bounds."""
+        values, counts = self._merged_table()
         if not self._sketches:
             if len(counts) > count:
                 is_common = counts >= np.partition(counts, -count)[-count]
@@ -187,13 +216,14 @@ class Distribution:
                 return bytes.fromhex(item)
             return float(np.int32(item).view(np.float32)) if pa.types.is_floating(values.type) else int(item)
 
-        found = self._sketches.frequent.get_frequent_items(_library().NO_FALSE_POSITIVES)
+        found = self._sketches.frequent.get_frequent_items(_datasketches().NO_FALSE_POSITIVES)
         return sorted(
             ((value(item), least) for item, _, least, _ in found if least > 1), key=lambda pair: (-pair[1], pair[0])
         )[:count]
 
     def _sorted(self) -> tuple[Any, Any]:
-        values, counts = self._table()
+        """Return the distinct numbers in ascending order, and their cumulative counts."""
+        values, counts = self._merged_table()
         if ((numbers := values.to_numpy())[1:] < numbers[:-1]).any():
             order = np.argsort(numbers)
             numbers, counts = numbers[order], counts[order]
@@ -201,7 +231,7 @@ class Distribution:
         return numbers, counts.cumsum()
 
     def quantiles(self, shares: Any = QUANTILES) -> list[Any]:
-        """For each share, the least value that so many of the values don't pass."""
+        """For each fraction in `shares`, return the smallest value with at least that fraction at or below it."""
         if self._sketches:
             found = np.array([self._sketches.digest.get_quantile(share) for share in shares])
             return (
@@ -213,6 +243,7 @@ class Distribution:
         return list(values[ends.searchsorted(np.array(shares) * ends[-1] * (1 - 1e-12))])
 
     def shares_up_to(self, edges: Any) -> Any:
+        """For each number in `edges`, return the fraction of the values that are less than or equal to it."""
         if self._sketches:
             return np.array(
                 [1.0 if e >= self.total.most else self._sketches.digest.get_rank(e) for e in map(float, edges)]
@@ -221,12 +252,15 @@ class Distribution:
         return np.append(0, ends)[values.searchsorted(edges, "right")] / ends[-1]
 
     def histogram(self, edges: Any) -> Any:
-        """The share of the values between each two edges. The outer bins take in what lies beyond them."""
+        """Return the fraction of the values in each bin. The first and last bins include values beyond the edges."""
         return np.diff([0, *self.shares_up_to(edges[1:-1]), 1])
 
 
 def edges_for(least: Any, most: Any, bins: int) -> Any:
-    """Bins of equal width. Integers get the same number of values in each."""
+    """Return the edges of up to `bins` histogram bins of equal width that cover `least` to `most`.
+
+    For integers the width is a whole number, so that every bin spans equally many possible values.
+    """
     if isinstance(least, np.floating) or int(most) - int(least) > 2**50:
         return np.linspace(float(least), float(most), bins + 1 if most > least else 2)
     span = int(most) - int(least) + 1

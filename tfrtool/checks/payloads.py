@@ -1,4 +1,4 @@
-"""Checks on what is inside one chunk's records."""
+"""Checks the contents of one chunk's records for `verify`: that they parse, follow a schema and hold valid images."""
 
 from __future__ import annotations
 
@@ -6,21 +6,26 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.checks.report import MOST_PROBLEMS, FileReport, Problem
+from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem
 from tfrtool.kernel.values import KernelError, Payload, Trait, ints
 from tfrtool.records.chunk import Chunk
 
 if TYPE_CHECKING:
     from tfrtool.features.schema import Schema
 
-_MISREAD = {
+_TENSORFLOW_MISREADS = {
     Trait.RUNS: "has a list in several packed runs, of which TensorFlow's parser keeps only the first",
     Trait.TWO_KINDS: "has a Feature of two kinds, of which TensorFlow's parser takes the first and protobuf the last",
 }
-_WANTED = {Payload.EXAMPLE: "an Example", Payload.SEQUENCE: "a SequenceExample"}
+_TYPE_NAMES = {Payload.EXAMPLE: "an Example", Payload.SEQUENCE: "a SequenceExample"}
 
 
 class Findings:
+    """The results of checking one chunk, to be added to its file's report in order.
+
+    Each problem is paired with its topic for `FileReport.add`. `unlisted` counts problems that were found but not kept.
+    """
+
     def __init__(self, records: int) -> None:
         self.records, self.images, self.unlisted = records, 0, 0
         self.problems: list[tuple[Problem, Hashable]] = []
@@ -36,6 +41,12 @@ class Findings:
 
 
 class PayloadChecks(NamedTuple):
+    """Which checks to run on the contents of records. Call it with a chunk, from any thread, to get the `Findings`.
+
+    `parse` requires each payload to be an Example or SequenceExample. `schema` is a schema to check against, and
+    `allow_extra` permits features that it doesn't list. `images` decodes the images.
+    """
+
     parse: bool = False
     schema: Schema | None = None
     allow_extra: bool = False
@@ -44,43 +55,44 @@ class PayloadChecks(NamedTuple):
     def __call__(self, chunk: Chunk) -> Findings:
         findings = Findings(len(chunk))
         if self.parse:
-            chunk = _parsed(chunk, findings)
+            chunk = _parsable_records(chunk, findings)
         try:
             self._check_features(chunk, findings)
-        except KernelError:  # Records are parsed twice only where one is bad.
-            self._check_features(_parsed(chunk, findings), findings)
+        except KernelError:  # Some record doesn't parse. Report the bad records, and check the others again.
+            self._check_features(_parsable_records(chunk, findings), findings)
         return findings
 
     def _check_features(self, chunk: Chunk, findings: Findings) -> None:
         if self.schema and len(chunk):
-            from tfrtool.checks.conformance import breaches
+            from tfrtool.checks.conformance import violations
 
-            for breach in breaches(chunk, self.schema, self.allow_extra):
-                facts = {"feature": breach.feature, "records": breach.records}
+            for violation in violations(chunk, self.schema, self.allow_extra):
+                facts = {"feature": violation.feature, "records": violation.records}
                 findings.problems.append(
-                    (Problem.at(chunk.location(breach.row), "schema", breach.message, **facts), breach[:2])
+                    (Problem.at(chunk.location(violation.row), "schema", violation.message, **facts), violation[:2])
                 )
         if self.images and len(chunk):
-            from tfrtool.checks.images import faults
+            from tfrtool.checks.images import image_problems
 
-            found, findings.images = faults(chunk)
+            found, findings.images = image_problems(chunk)
             for row, name, message in found:
                 findings.problems.append((Problem.at(chunk.location(row), "bad-image", message, feature=name), None))
 
 
-def _parsed(chunk: Chunk, findings: Findings) -> Chunk:
-    """The records that have features. The others become problems."""
+def _parsable_records(chunk: Chunk, findings: Findings) -> Chunk:
+    """Return the chunk's records that parse as an Example or SequenceExample, and add the others to `findings`.
+
+    Also adds a warning for any unusual encoding that TensorFlow's parser would read differently from protobuf's.
+    """
     types, traits = map(bytes, kernel.classify(chunk.frames, chunk.payload))
-    for trait, message in _MISREAD.items():
+    for trait, message in _TENSORFLOW_MISREADS.items():
         marks = traits.translate(bytes(bool(bits & trait) for bits in range(256)))
         if (row := marks.find(1)) >= 0:
             findings.warnings[message] = f"{chunk.location(row)} {message}"
     if Payload.RAW not in types:
         return chunk
     bad = [row for row, type_ in enumerate(types) if type_ == Payload.RAW]
-    message = f"the payload is not {_WANTED.get(chunk.payload, 'an Example or SequenceExample')}"
-    findings.problems += [
-        (Problem.at(chunk.location(row), "bad-payload", message), None) for row in bad[:MOST_PROBLEMS]
-    ]
-    findings.unlisted += len(bad[MOST_PROBLEMS:])
+    message = f"the payload is not {_TYPE_NAMES.get(chunk.payload, 'an Example or SequenceExample')}"
+    findings.problems += [(Problem.at(chunk.location(row), "bad-payload", message), None) for row in bad[:MAX_PROBLEMS]]
+    findings.unlisted += len(bad[MAX_PROBLEMS:])
     return chunk.take(ints(row for row, type_ in enumerate(types) if type_ != Payload.RAW))

@@ -1,4 +1,4 @@
-"""What `verify` found, as text, JSON and JUnit XML."""
+"""Holds the results of `verify`, and formats them as text, JSON and JUnit XML."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 from tfrtool.errors import Location
 from tfrtool.wording import counted, one_line
 
-MOST_PROBLEMS = 100
+MAX_PROBLEMS = 100
 
 
 class Problem(NamedTuple):
+    """One thing that `verify` found wrong. `kind` is a short code such as "bad-payload", not a feature's kind."""
+
     kind: str
     message: str
     record: int | None = None
     offset: int | None = None
     cause: str = "unknown"
     feature: str | None = None
-    records: int | None = None  # How many have it, for a problem that stands for several.
+    records: int | None = None  # How many records have the problem, if it is reported once for all of them.
 
     @classmethod
     def at(cls, location: Location, kind: str, message: str, **more: Any) -> Problem:
@@ -30,37 +32,45 @@ class Problem(NamedTuple):
         return facts | ({} if self.feature is None else {"feature": self.feature, "count": self.records or 1})
 
     def text(self, path: str | None) -> str:
-        where = [] if path is None else [path if self.record is None else str(Location(path, self.record, self.offset))]
-        more = (
-            f" ({counted(self.records or 0, 'record')}, of which this is the first)" if (self.records or 0) > 1 else ""
-        )
-        return one_line(
-            ": ".join([*where, self.kind, *[repr(self.feature)] * (self.feature is not None), self.message]) + more
-        )
+        """Format the problem as one line. `path` is None for a problem of the whole data set."""
+        parts = []
+        if path is not None:
+            parts.append(path if self.record is None else str(Location(path, self.record, self.offset)))
+        parts.append(self.kind)
+        if self.feature is not None:
+            parts.append(repr(self.feature))
+        line = ": ".join([*parts, self.message])
+        if self.records and self.records > 1:
+            line += f" ({counted(self.records, 'record')}, of which this is the first)"
+        return one_line(line)
 
 
 class FileReport:
-    """`problems` holds the first MOST_PROBLEMS of `problem_count`. `records` counts the sound ones."""
+    """What `verify` found in one file.
+
+    `records` counts the records that were read without damage. `problem_count` counts all problems, but `problems`
+    keeps only the first `MAX_PROBLEMS`.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.compression: str | None = None
         self.records = self.images = self.problem_count = 0
         self.problems: list[Problem] = []
-        self.warnings: dict[str, str] = {}  # By topic.
-        self._positions: dict[Hashable, int] = {}
+        self.warnings: dict[str, str] = {}  # One message for each topic.
+        self._positions: dict[Hashable, int] = {}  # For each topic, the index of its problem.
 
     def add(self, problem: Problem, topic: Hashable = None) -> None:
-        """Problems of one topic become one, with their records added up."""
+        """Record a problem. If an earlier problem has the same `topic`, only add to that problem's count of records."""
         if topic in self._positions:
             if (position := self._positions[topic]) < len(self.problems):
                 first = self.problems[position]
                 self.problems[position] = first._replace(records=(first.records or 0) + (problem.records or 0))
             return
-        if topic is not None and len(self._positions) < 1000 * MOST_PROBLEMS:
+        if topic is not None and len(self._positions) < 1000 * MAX_PROBLEMS:
             self._positions[topic] = self.problem_count
         self.problem_count += 1
-        if len(self.problems) < MOST_PROBLEMS:
+        if len(self.problems) < MAX_PROBLEMS:
             self.problems.append(problem)
 
     def lines(self) -> Iterator[str]:
@@ -77,11 +87,14 @@ class FileReport:
 
 
 class Report:
-    """`problems` are those of the set as a whole. If `strict`, a warning is a failure."""
+    """What `verify` found in a whole data set: a report for each file, warnings, and problems of no single file.
+
+    If `strict` is true, any warning makes the check fail.
+    """
 
     def __init__(self, strict: bool = False) -> None:
         self.strict = strict
-        self.missing_shards = 0  # `files` lists only the first of each set.
+        self.missing_shards = 0  # The full count. `files` has at most MAX_PROBLEMS missing shards of each set.
         self.files: list[FileReport] = []
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
@@ -99,6 +112,7 @@ class Report:
         return not (self.problems or any(file.problems for file in self.files) or (self.strict and self.warnings))
 
     def set_lines(self) -> list[str]:
+        """Return a line for each failure of the data set as a whole, including the warnings in strict mode."""
         failed = [f"strict: {one_line(warning)}" for warning in self.warnings] if self.strict else []
         return [problem.text(None) for problem in self.problems] + failed
 
@@ -109,8 +123,10 @@ class Report:
             facts = [f"{bad:,} of {files} bad", counted(self.records, "sound record")]
         else:
             facts = [f"{counted(self.records, 'record')} in {files}"]
-        facts += [f"{counted(self.missing_shards, 'shard')} missing"] if self.missing_shards else []
-        facts += [f"{counted(self.images, 'image')} checked"] if self.images else []
+        if self.missing_shards:
+            facts.append(f"{counted(self.missing_shards, 'shard')} missing")
+        if self.images:
+            facts.append(f"{counted(self.images, 'image')} checked")
         return f"{'ok' if self.ok else 'failed'}: {', '.join(facts)}"
 
     def as_json(self) -> dict[str, Any]:
@@ -123,20 +139,23 @@ class Report:
         }
 
     def as_junit(self) -> str:
-        """A test case for each file, and one for the set where that fails."""
+        """Format the results as JUnit XML: a test case for each file, and one for the whole data set if that fails."""
         from xml.etree import ElementTree
 
-        def legal(text: str) -> str:
+        def xml_safe(text: str) -> str:
             return re.sub("[\ufffe\uffff]", "?", one_line(text))
 
         cases = [(file.path, list(file.lines())) for file in self.files]
-        cases += [("the set", lines)] if (lines := self.set_lines()) else []
+        if lines := self.set_lines():
+            cases.append(("the set", lines))
         counts = {"tests": str(len(cases)), "failures": str(sum(bool(lines) for _, lines in cases)), "errors": "0"}
         root = ElementTree.Element("testsuites", counts)
         suite = ElementTree.SubElement(root, "testsuite", counts, name="tfrtool verify")
         for name, lines in cases:
-            case = ElementTree.SubElement(suite, "testcase", classname="tfrtool.verify", name=legal(name))
+            case = ElementTree.SubElement(suite, "testcase", classname="tfrtool.verify", name=xml_safe(name))
             if lines:
-                ElementTree.SubElement(case, "failure", message=legal(lines[0])).text = "\n".join(map(legal, lines))
+                ElementTree.SubElement(case, "failure", message=xml_safe(lines[0])).text = "\n".join(
+                    map(xml_safe, lines)
+                )
         ElementTree.indent(root)
         return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"

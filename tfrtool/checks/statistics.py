@@ -1,4 +1,8 @@
-"""Statistics of every feature, in one pass."""
+"""Computes the statistics of every feature in one pass over the records.
+
+`decoded` extracts a chunk's values, `counted` counts the values of a batch of such chunks, and `Statistics` merges the
+counts of all batches.
+"""
 
 from __future__ import annotations
 
@@ -12,38 +16,43 @@ import numpy as np
 import pyarrow as pa
 
 from tfrtool import kernel
-from tfrtool.checks.distribution import LONGEST_KEPT, QUANTILES, Distribution, Partial, edges_for, shortened
+from tfrtool.checks.distribution import MAX_VALUE_BYTES, QUANTILES, Distribution, Partial, edges_for, shortened
 from tfrtool.features.arrow import values_of
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, FeatureStats
 from tfrtool.records.chunk import Chunk
 
+# How many distinct values are counted exactly: for one feature, and for all features together.
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
 
-ColumnKey = tuple[str, bool, int]  # A name, whether it is that of a feature list, and a kind.
+ColumnKey = tuple[str, bool, int]  # A feature's name, whether it is a feature list, and its kind.
 
-_SIZES = ("", False, -1)
+_PAYLOAD_SIZES = ("", False, -1)  # Payload sizes are counted like a feature, under a key that no feature has.
 
 
 class Decoded(NamedTuple):
+    """One chunk's values, ready to be counted: a flat Arrow array for each feature and kind."""
+
     schema_stats: SchemaStats
     values: dict[ColumnKey, Any]
-    weight: int  # The memory that it holds, roughly.
+    weight: int  # Roughly how many bytes of memory the arrays use.
 
 
 def decoded(chunk: Chunk) -> Decoded:
+    """Decode all of a chunk's features, and measure its payloads. Long bytes values are shortened to save memory."""
     with kernel_errors(chunk):
         found, columns = kernel.feature_stats_and_decode(chunk.frames, chunk.payload)
     schema_stats = SchemaStats(chunk, found)
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
-    values[_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
-    reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel expects a value in each record.
+    values[_PAYLOAD_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
+    reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel reserves room for one value a record.
     weight = sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values())
     return Decoded(schema_stats, values, weight)
 
 
 def counted(batch: list[Decoded]) -> tuple[SchemaStats, dict[ColumnKey, Partial]]:
+    """Count the values of each feature in a batch of decoded chunks. The result goes to `Statistics.merge`."""
     schema_stats, arrays = SchemaStats(), defaultdict(list)
     for piece in batch:
         schema_stats.merge(piece.schema_stats)
@@ -53,111 +62,130 @@ def counted(batch: list[Decoded]) -> tuple[SchemaStats, dict[ColumnKey, Partial]
 
 
 class FeatureStatistics(NamedTuple):
-    title: str  # Its name, and its kind too where it has several.
+    """The statistics of one feature. A feature whose kind differs between records has one of these for each kind."""
+
+    title: str  # The feature's name, followed by the kind if the feature has more than one.
     feature_stats: FeatureStats
-    spread: Distribution | None  # None for a feature that never has a kind.
+    distribution: Distribution | None  # None for a feature that never has a kind.
 
 
 class Statistics:
+    """Accumulates the statistics of a data set.
+
+    Call `merge` with each result of `counted`, in record order, and then `finish` before reading any result. On a
+    cluster, each task fills an empty `part()`, and the driver adds the parts up with `absorb`. Memory is bounded,
+    because a feature with too many distinct values switches to approximate statistics.
+    """
+
     def __init__(self) -> None:
         self.schema_stats = SchemaStats()
-        self._spreads: dict[ColumnKey, Distribution] = {}
+        self._distributions: dict[ColumnKey, Distribution] = {}
 
     def merge(self, later: tuple[SchemaStats, dict[ColumnKey, Partial]]) -> None:
-        self._take(later[0], {key: Distribution(found) for key, found in later[1].items()})
+        self._add(later[0], {key: Distribution(found) for key, found in later[1].items()})
 
     def part(self) -> Statistics:
         return Statistics()
 
     def absorb(self, part: Statistics) -> None:
-        self._take(part.schema_stats, part._spreads)
+        self._add(part.schema_stats, part._distributions)
 
-    def _take(self, schema_stats: SchemaStats, spreads: dict[ColumnKey, Distribution]) -> None:
+    def _add(self, schema_stats: SchemaStats, distributions: dict[ColumnKey, Distribution]) -> None:
         self.schema_stats.merge(schema_stats)
-        room = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.schema_stats.features) + 1)))
-        for key, spread in spreads.items():
-            if self._spreads.setdefault(key, spread) is not spread:
-                self._spreads[key].merge(spread, room)
+        max_exact = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.schema_stats.features) + 1)))
+        for key, distribution in distributions.items():
+            if self._distributions.setdefault(key, distribution) is not distribution:
+                self._distributions[key].merge(distribution, max_exact)
 
     def finish(self) -> Statistics:
-        for spread in self._spreads.values():
-            spread.finish()
+        for distribution in self._distributions.values():
+            distribution.finish()
         return self
 
     @property
     def sizes(self) -> Distribution | None:
-        """Of the payloads."""
-        return self._spreads.get(_SIZES)
+        """The distribution of the payloads' sizes in bytes, or None if there are no records."""
+        return self._distributions.get(_PAYLOAD_SIZES)
 
     @property
     def size(self) -> int:
+        """The total size of the payloads in bytes."""
         return round(self.sizes.total.mean * self.sizes.total.count) if self.sizes else 0
 
     def features(self) -> Iterator[FeatureStatistics]:
+        """Yield the statistics of each feature, sorted by name, and then those of each feature list."""
         for key, kinds in sorted(self.schema_stats.features.items(), key=lambda item: item[0][::-1]):
             shown = [kind for kind in sorted(kinds) if kind != NONE] or [NONE]
             for kind in shown:
-                title = key[0] + f" ({KIND_NAMES[kind]})" * (len(shown) > 1)
-                yield FeatureStatistics(title, kinds[kind][0], self._spreads.get((*key, kind)))
+                title = f"{key[0]} ({KIND_NAMES[kind]})" if len(shown) > 1 else key[0]
+                yield FeatureStatistics(title, kinds[kind][0], self._distributions.get((*key, kind)))
 
     def as_json(self) -> dict[str, Any]:
-        sections: dict[bool, dict[str, Any]] = {False: {}, True: {}}
-        for title, feature_stats, spread in self.features():
+        features: dict[str, Any] = {}
+        feature_lists: dict[str, Any] = {}
+        for title, feature_stats, distribution in self.features():
             present = feature_stats.records if feature_stats.kind else 0
             facts: dict[str, Any] = {
                 "kind": KIND_NAMES[feature_stats.kind],
                 "present": present,
                 "missing": self.schema_stats.records - present,
+                "length": [feature_stats.least, feature_stats.most],
             }
-            facts |= {"length": [feature_stats.least, feature_stats.most]} | (
-                {"steps": [feature_stats.min_steps, feature_stats.max_steps]} if feature_stats.is_list else {}
-            )
+            if feature_stats.is_list:
+                facts["steps"] = [feature_stats.min_steps, feature_stats.max_steps]
             facts |= {
                 "values": feature_stats.values,
                 "bytes": feature_stats.size,
                 "share_of_bytes": feature_stats.size / max(self.size, 1),
             }
-            sections[feature_stats.is_list][title] = facts | (_spread_json(spread) if spread else {})
+            section = feature_lists if feature_stats.is_list else features
+            section[title] = facts | (_distribution_json(distribution) if distribution else {})
         whole = {
             "records": self.schema_stats.records,
             "bytes": self.size,
-            "record_bytes": self.sizes and _spread_json(self.sizes),
+            "record_bytes": self.sizes and _distribution_json(self.sizes),
+            "features": features,
         }
-        return (
-            whole
-            | {"features": sections[False]}
-            | ({"feature_lists": sections[True]} if self.schema_stats.sequences else {})
-        )
+        if self.schema_stats.sequences:
+            whole["feature_lists"] = feature_lists
+        return whole
 
 
 def plain(value: Any) -> Any:
-    """A value as `cat` prints it. A long one has only its start."""
+    """Convert a feature value to a JSON value, in the form that `cat` prints. Long bytes values are truncated."""
     if isinstance(value, bytes):
         try:
-            return value.decode() if len(value) <= LONGEST_KEPT else value[: LONGEST_KEPT - 4].decode()[:-1] + "…"
+            return value.decode() if len(value) <= MAX_VALUE_BYTES else value[: MAX_VALUE_BYTES - 4].decode()[:-1] + "…"
         except UnicodeDecodeError as error:
-            if len(value) > LONGEST_KEPT and error.reason == "unexpected end of data":
+            if len(value) > MAX_VALUE_BYTES and error.reason == "unexpected end of data":
                 return value[: error.start].decode() + "…"
-            return {"base64": b64encode(value[:LONGEST_KEPT]).decode()} | (
-                {"cut": True} if len(value) > LONGEST_KEPT else {}
+            return {"base64": b64encode(value[:MAX_VALUE_BYTES]).decode()} | (
+                {"cut": True} if len(value) > MAX_VALUE_BYTES else {}
             )
     return float(str(np.float32(value))) if isinstance(value, float | np.floating) else int(value)
 
 
-def _spread_json(spread: Distribution) -> dict[str, Any]:
-    t = spread.total
-    facts: dict[str, Any] = {"zeros": t.zeros, "nans": t.nans, "infinities": t.infinities} if t.is_numeric else {}
-    if t.is_numeric and t.count:
-        edges = edges_for(t.least, t.most, 10)
-        facts |= {"min": plain(t.least), "max": plain(t.most), "mean": t.mean, "std": math.sqrt(t.squares / t.count)}
+def _distribution_json(distribution: Distribution) -> dict[str, Any]:
+    total = distribution.total
+    facts: dict[str, Any] = (
+        {"zeros": total.zeros, "nans": total.nans, "infinities": total.infinities} if total.is_numeric else {}
+    )
+    if total.is_numeric and total.count:
+        edges = edges_for(total.least, total.most, 10)
+        facts |= {
+            "min": plain(total.least),
+            "max": plain(total.most),
+            "mean": total.mean,
+            "std": math.sqrt(total.squared_deviations / total.count),
+        }
         facts["quantiles"] = {
-            str(share): plain(value) for share, value in zip(QUANTILES, spread.quantiles(), strict=True)
+            str(share): plain(value) for share, value in zip(QUANTILES, distribution.quantiles(), strict=True)
         }
         facts["histogram"] = {
             "edges": edges.tolist(),
-            "counts": [round(share * t.count) for share in spread.histogram(edges)],
+            "counts": [round(share * total.count) for share in distribution.histogram(edges)],
         }
-    facts["distinct"] = spread.distinct()
-    facts["commonest"] = [{"value": plain(value), "count": count} for value, count in spread.commonest(10)]
+    facts["distinct"] = distribution.distinct()
+    facts["commonest"] = [{"value": plain(value), "count": count} for value, count in distribution.commonest(10)]
     sketched = [name for name in ("quantiles", "histogram", "distinct", "commonest") if name in facts]
-    return facts | {"approximate": sketched if spread.is_approximate else []}
+    return facts | {"approximate": sketched if distribution.is_approximate else []}

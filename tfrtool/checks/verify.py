@@ -1,4 +1,4 @@
-"""Reads every file to its end, and lists what is wrong with each and with the set."""
+"""Runs `verify`: reads every file to its end, and reports problems in each file and in the data set as a whole."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tfrtool.checks.payloads import Findings, PayloadChecks
-from tfrtool.checks.report import MOST_PROBLEMS, FileReport, Problem, Report
+from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem, Report
 from tfrtool.errors import FileError
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload
@@ -23,11 +23,18 @@ from tfrtool.wording import counted
 
 _SEVERAL_MEMBERS = {
     "gzip": "has {} gzip members, and TensorFlow can lose the tail of such a file",
-    "zlib": "is {} zlib streams joined, of which TensorFlow reads only the first",
+    "zlib": "consists of {} zlib streams, of which TensorFlow reads only the first",
 }
 
 
 class VerifyOptions(NamedTuple):
+    """What `verify` checks in addition to each record's length header and CRCs.
+
+    `payloads` selects the checks on the records' contents. `payload` is the record type to expect, and `compression`
+    the compression that every file must have. `partial` allows shards to be missing. `min_records` and `exact_records`
+    apply to the total over all files.
+    """
+
     payloads: PayloadChecks = PayloadChecks()
     payload: Payload | None = None
     compression: str | None = None
@@ -40,17 +47,18 @@ def _must_drain(event: Chunk | Damage) -> bool:
     return isinstance(event, Chunk) and event.must_drain()
 
 
-def _check(item: Input, number: int, job: Job, verify_options: VerifyOptions, report: FileReport) -> Generator[None]:
-    """Yields after each chunk, which is when it can be stopped."""
+def _check_file(
+    item: Input, number: int, job: Job, verify_options: VerifyOptions, report: FileReport
+) -> Generator[None]:
+    """Check one file, and add what is found to `report`. Yields after each chunk, so that the caller can stop it."""
 
     def examine(event: Chunk | Damage) -> Findings | Damage:
         return event if isinstance(event, Damage) else verify_options.payloads(event)
 
     events = scan(item, number, job, verify_options.payload)
+    has_payload_checks = any(verify_options.payloads)
     try:
-        for found in (
-            job.threads.map(examine, events, _must_drain) if any(verify_options.payloads) else map(examine, events)
-        ):
+        for found in job.threads.map(examine, events, _must_drain) if has_payload_checks else map(examine, events):
             if isinstance(found, Damage):
                 report.add(Problem.at(found.location, found.kind, found.message, cause=found.cause))
             else:
@@ -59,7 +67,7 @@ def _check(item: Input, number: int, job: Job, verify_options: VerifyOptions, re
     except FileError as error:
         report.add(Problem("unreadable", str(error)))
     report.compression = item.compression
-    # TensorFlow reads a file of no bytes under any compression.
+    # A file of zero bytes passes, because TensorFlow can read it with any compression setting.
     if verify_options.compression and item.bytes_read and item.compression != verify_options.compression:
         report.add(
             Problem("wrong-compression", f"its compression is {item.compression}, not {verify_options.compression}")
@@ -70,11 +78,11 @@ def _check(item: Input, number: int, job: Job, verify_options: VerifyOptions, re
 
 
 def check_files(found: Mapping[int, Input], job: Job, verify_options: VerifyOptions) -> Generator[FileReport]:
-    """The inputs go by their numbers among the job's paths."""
+    """Check files in parallel, and yield their reports in order. `found` is keyed by index in `job.paths`."""
     numbers, files = list(found), [FileReport(item.path) for item in found.values()]
 
     def read(at: int) -> Generator[None]:
-        return _check(found[numbers[at]], numbers[at], job, verify_options, files[at])
+        return _check_file(found[numbers[at]], numbers[at], job, verify_options, files[at])
 
     with closing(prefetch_files(list(found.values()), read, job, 1 << 20)) as checks:
         for file, (_, steps) in zip(files, checks, strict=True):
@@ -84,9 +92,10 @@ def check_files(found: Mapping[int, Input], job: Job, verify_options: VerifyOpti
 
 
 def _missing_shards(present: Sequence[Input]) -> list[FileReport]:
+    """Return a failed report for each shard that is missing from a set, up to `MAX_PROBLEMS` for each set."""
     reports = []
     for first, count, shards in inputs.gaps(present):
-        for shard in islice(shards, MOST_PROBLEMS):
+        for shard in islice(shards, MAX_PROBLEMS):
             reports.append(FileReport(str(shard)))
             message = f"the set lacks this shard ({count:,} of {first.total:,} missing); --partial allows that"
             reports[-1].add(Problem("missing-shard", message))
@@ -94,9 +103,12 @@ def _missing_shards(present: Sequence[Input]) -> list[FileReport]:
 
 
 def _mixed_compression(files: Sequence[FileReport]) -> list[str]:
+    """Return one warning if the files that have records differ in their compression, and otherwise none."""
     examples = {file.compression: file.path for file in reversed(files) if file.records}
+    if len(examples) < 2:
+        return []
     shown = ", ".join(f"{path} is {compression}" for compression, path in sorted(examples.items(), key=str))
-    return [f"the files' compression is mixed, and a TensorFlow dataset takes one: {shown}"] * (len(examples) > 1)
+    return [f"the files' compression is mixed, and a TFRecordDataset can read only one type: {shown}"]
 
 
 def verify(
@@ -107,6 +119,12 @@ def verify(
     on_file: Callable[[FileReport], None],
     check: Callable[..., Generator[FileReport]] = check_files,
 ) -> None:
+    """Check all the files that `patterns` match, and fill in `report`.
+
+    Damaged and unreadable files are reported, not raised. `on_file` is called with each file's report, in order, once
+    it is complete. `check` reads the files; a run on a cluster passes its own.
+    """
+
     def warn(*messages: str) -> None:
         report.warnings += messages
         for message in messages:
@@ -120,7 +138,7 @@ def verify(
         on_file(file)
 
     found = inputs.expand(patterns)
-    # A shard that is named but not there, as by `train@8`, is a gap in its set like any other.
+    # A pattern such as `train@8` can name shards that don't exist. Treat those as missing shards, not unreadable files.
     present = [item for item in found if item.exists]
     gaps = {first for first, _, _ in inputs.gaps(present)}
     found = [item for item in found if item.exists or Shard.set_of(item.path) not in gaps]
@@ -130,7 +148,7 @@ def verify(
         missing = _missing_shards(present)
         report.files += missing
         report.missing_shards = sum(count for _, count, _ in inputs.gaps(present))
-        for file in missing[:3]:  # Each says how many there are.
+        for file in missing[:3]:  # Three are enough, since each message gives the total number missing.
             on_file(file)
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))

@@ -1,4 +1,9 @@
-"""The report: one HTML page that needs no other file, runs no script and uses no network."""
+"""Builds the HTML page of `tfrtool report`, a single file with no scripts and no links to other resources.
+
+`page` takes one data set, or two to compare, and lays out their file checks, schema, statistics and first records.
+`charts` draws each feature's values, `samples` shows records with their images, and `markup` builds the tags and
+escapes all text that comes from the data.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +23,16 @@ from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import size_text
 
-MOST_FILES, MOST_FEATURES = 200, 500
+MAX_FILES, MAX_FEATURES = 200, 500
 
 
 class Side(NamedTuple):
+    """Everything that the report shows about one data set. A comparison has two sides, A and B.
+
+    `health` is the result of verifying the files, and each chunk in `samples` holds one record. `caveat` is a warning
+    to show at the top of the page, such as why there are no statistics.
+    """
+
     name: str
     health: Report
     statistics: Statistics
@@ -29,12 +40,13 @@ class Side(NamedTuple):
     caveat: str = ""
 
 
-def _key(sides: Sequence[Side], at: int) -> Markup | None:
+def _legend_key(sides: Sequence[Side], at: int) -> Markup | None:
+    """Return the colour swatch that identifies side `at`, or None if the report has only one side."""
     return tag(f"span.key.{'ab'[at]}") if len(sides) > 1 else None
 
 
-def _files(side: Side) -> Iterator[Markup]:
-    listed = sorted(side.health.files, key=lambda file: not file.problems)[:MOST_FILES]
+def _files_table(side: Side) -> Iterator[Markup]:
+    listed = sorted(side.health.files, key=lambda file: not file.problems)[:MAX_FILES]
     rows = (
         [
             file.path,
@@ -50,13 +62,13 @@ def _files(side: Side) -> Iterator[Markup]:
     yield from (tag("p.dim", f"Warning: {warning}") for warning in side.health.warnings[:10])
 
 
-def _schema(pairs: list[Pair], sides: Sequence[Side]) -> Markup:
+def _schema_table(pairs: list[Pair], sides: Sequence[Side]) -> Markup:
     def row(pair: Pair) -> Iterator[object]:
         feature = next(side for side in pair if side)
         yield from (feature.title, KIND_NAMES[feature.feature_stats.kind], contents_of(feature.feature_stats))
         for found, side in zip(pair, sides, strict=False):
             records, size = side.statistics.schema_stats.records, side.statistics.size
-            feature_stats = found.feature_stats if found and found.spread else None
+            feature_stats = found.feature_stats if found and found.distribution else None
             yield from (
                 (share(feature_stats.records, records), length_of(feature_stats), share(feature_stats.size, size))
                 if feature_stats
@@ -71,14 +83,17 @@ def _schema(pairs: list[Pair], sides: Sequence[Side]) -> Markup:
 def _sections(sides: Sequence[Side]) -> Iterator[object]:
     yield tag("h1", " against ".join(side.name for side in sides))
     for at, side in enumerate(sides):
-        summary = (
-            f"{'AB'[at]}: " * (len(sides) > 1)
-            + f"{headline(side.statistics.schema_stats)}, {size_text(side.statistics.size)}. "
-        )
+        summary = f"{headline(side.statistics.schema_stats)}, {size_text(side.statistics.size)}. "
+        if len(sides) > 1:
+            summary = f"{'AB'[at]}: {summary}"
         yield tag(
-            "p", _key(sides, at), summary, tag("span.good" if side.health.ok else "span.bad", side.health.summary())
+            "p",
+            _legend_key(sides, at),
+            summary,
+            tag("span.good" if side.health.ok else "span.bad", side.health.summary()),
         )
-        yield tag("p.bad", side.caveat) if side.caveat else None
+        if side.caveat:
+            yield tag("p.bad", side.caveat)
     pairs = paired(sides[0].statistics, sides[1].statistics if len(sides) > 1 else None)
     if len(sides) > 1:
         records = sides[0].statistics.schema_stats.records, sides[1].statistics.schema_stats.records
@@ -95,28 +110,31 @@ def _sections(sides: Sequence[Side]) -> Iterator[object]:
         )
         yield (
             tag("h2", "Drift"),
-            tag("p.dim", "From 0, the same, to 1. Small sets differ by chance too."),
+            tag("p.dim", "Scores range from 0 (no change) to 1. Small data sets also differ by chance."),
             table(["feature", ">score", "", "largest change"], rows),
         )
-    yield tag("h2", "Files"), map(_files, sides)
+    yield tag("h2", "Files"), map(_files_table, sides)
     if pairs:
         more = (
-            tag("p.dim", f"and {len(pairs) - MOST_FEATURES:,} more; --select picks others")
-            if len(pairs) > MOST_FEATURES
+            tag("p.dim", f"and {len(pairs) - MAX_FEATURES:,} more; --select picks others")
+            if len(pairs) > MAX_FEATURES
             else None
         )
-        yield tag("h2", "Schema"), _schema(pairs[:MOST_FEATURES], sides), more
+        yield tag("h2", "Schema"), _schema_table(pairs[:MAX_FEATURES], sides), more
         yield (
             tag("h2", "Features"),
-            tag("div.cards", (charts.card(pair, len(sides) > 1) for pair in pairs[:MOST_FEATURES])),
+            tag("div.cards", (charts.card(pair, len(sides) > 1) for pair in pairs[:MAX_FEATURES])),
         )
     for at, side in enumerate(sides):
         if side.samples:
-            yield tag("h2", _key(sides, at), "First records" + f" of {side.name}" * (len(sides) > 1))
+            yield tag(
+                "h2", _legend_key(sides, at), f"First records of {side.name}" if len(sides) > 1 else "First records"
+            )
             yield tag("div.cards", map(samples.card, side.samples))
 
 
 def page(sides: Sequence[Side]) -> str:
+    """Return the complete HTML report for one data set, or for two compared with each other."""
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),

@@ -1,4 +1,4 @@
-"""A card for each feature, with its histogram."""
+"""Draws the report's card for each feature: a histogram of its numbers, or a bar chart of its commonest values."""
 
 import math
 from collections.abc import Sequence
@@ -6,26 +6,27 @@ from collections.abc import Sequence
 from tfrtool.checks.distribution import Distribution, edges_for
 from tfrtool.checks.drift import Pair, shares_of
 from tfrtool.checks.page.markup import Markup, tag
-from tfrtool.checks.statistics_view import label, number
+from tfrtool.checks.statistics_view import approximate_mark, label, number
 from tfrtool.formats.tables import share
 from tfrtool.kernel.values import KIND_NAMES
 
-Sides = Sequence[tuple[str, Distribution]]  # Each with its class in the style sheet.
+Sides = Sequence[tuple[str, Distribution]]  # For each data set: its CSS class ("a" or "b"), and the feature's values.
 
 
 def _histogram(sides: Sides) -> Markup:
+    """Draw an SVG histogram. When two data sets are compared, their bars stand side by side in the same bins."""
     least, most = min(s.total.least for _, s in sides), max(s.total.most for _, s in sides)
     edges = edges_for(least, most, 24)
-    shares = [spread.histogram(edges) for _, spread in sides]
+    shares = [distribution.histogram(edges) for _, distribution in sides]
     tallest, step = max(part.max() for part in shares), 300 / max(len(edges) - 1, 6)
     width, bars = (step - 1.5) / len(sides), []
-    for side, ((sort, _), parts) in enumerate(zip(sides, shares, strict=True)):
+    for side, ((css_class, _), parts) in enumerate(zip(sides, shares, strict=True)):
         for at, part in enumerate(parts):
             height = max(1, 80 * part / tallest) if part > 0 else 0
             tip = tag("title", f"{number(edges[at])} to {number(edges[at + 1])}: {share(part, 1)}")
             bars.append(
                 tag(
-                    f"rect.{sort}",
+                    f"rect.{css_class}",
                     tip,
                     x=f"{at * step + side * width:.1f}",
                     y=f"{80 - height:.1f}",
@@ -43,19 +44,20 @@ def _histogram(sides: Sides) -> Markup:
 
 
 def _commonest(sides: Sides) -> Markup:
-    shares = [shares_of(spread) for _, spread in sides]
+    """Draw a bar for each of the six commonest values, or say that no value repeats."""
+    shares = [shares_of(distribution) for _, distribution in sides]
     values = sorted(
         {value for found in shares for value in found}, key=lambda v: (-max(f.get(v, 0) for f in shares), v)
     )
     longest = max((part for found in shares for part in found.values()), default=1)
-    if all(count == 1 for _, spread in sides for _, count in spread.commonest(1)):
+    if all(count == 1 for _, distribution in sides for _, count in distribution.commonest(1)):
         return tag("p.dim", "No value repeats." + (f" One is {label(values[0])}." if values else ""))
     rows = []
     for value in values[:6]:
         parts = [found.get(value, 0) for found in shares]
         bars = (
-            tag(f"div.bar.{sort}", style=f"width:{100 * part / longest:.1f}%")
-            for (sort, _), part in zip(sides, parts, strict=True)
+            tag(f"div.bar.{css_class}", style=f"width:{100 * part / longest:.1f}%")
+            for (css_class, _), part in zip(sides, parts, strict=True)
         )
         rows += [
             tag("span.value", label(value)),
@@ -65,25 +67,36 @@ def _commonest(sides: Sides) -> Markup:
     return tag("div.bars", rows)
 
 
-def _facts(spread: Distribution) -> str:
-    t = spread.total
-    facts = [f"{'~' * spread.is_approximate}{spread.distinct():,} distinct"]
-    facts += (
-        [f"mean {number(t.mean)}", f"std {number(math.sqrt(t.squares / t.count))}"] if t.is_numeric and t.count else []
-    )
-    return ", ".join(facts + [f"{t.nans:,} NaN"] * bool(t.nans) + [f"{t.infinities:,} infinite"] * bool(t.infinities))
+def _summary(distribution: Distribution) -> str:
+    """Summarise a feature's values in one line: the distinct count, mean, standard deviation, NaNs and infinities."""
+    total = distribution.total
+    facts = [f"{approximate_mark(distribution)}{distribution.distinct():,} distinct"]
+    if total.is_numeric and total.count:
+        facts += [f"mean {number(total.mean)}", f"std {number(math.sqrt(total.squared_deviations / total.count))}"]
+    if total.nans:
+        facts.append(f"{total.nans:,} NaN")
+    if total.infinities:
+        facts.append(f"{total.infinities:,} infinite")
+    return ", ".join(facts)
 
 
 def card(pair: Pair, is_comparison: bool) -> Markup:
+    """Return one feature's card, with its name, kind, chart and a summary line for each data set that has it."""
     feature = next(side for side in pair if side)
-    sides = [(sort, side.spread) for sort, side in zip("ab", pair, strict=True) if side and side.spread]
-    drawn = [(sort, spread) for sort, spread in sides if spread.total.count]
-    chart = (
-        (_histogram if drawn[0][1].total.is_numeric else _commonest)(drawn)
-        if drawn
-        else tag("p.dim", "No values to draw.")
+    sides = [
+        (css_class, side.distribution) for css_class, side in zip("ab", pair, strict=True) if side and side.distribution
+    ]
+    drawn = [(css_class, distribution) for css_class, distribution in sides if distribution.total.count]
+    if not drawn:
+        chart = tag("p.dim", "No values to draw.")
+    elif drawn[0][1].total.is_numeric:
+        chart = _histogram(drawn)
+    else:
+        chart = _commonest(drawn)
+    facts = (
+        tag("p.dim", tag(f"span.key.{css_class}") if is_comparison else None, _summary(distribution))
+        for css_class, distribution in sides
     )
-    facts = (tag("p.dim", tag(f"span.key.{sort}") if is_comparison else None, _facts(spread)) for sort, spread in sides)
     return tag(
         "div.card",
         tag("h3", feature.title, tag("span.dim", " " + KIND_NAMES[feature.feature_stats.kind])),

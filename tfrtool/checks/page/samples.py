@@ -1,4 +1,4 @@
-"""A card for each sample record, with its images and their boxes."""
+"""Draws the report's card for each sample record: its feature values, and its images with their bounding boxes."""
 
 import io
 from base64 import b64encode
@@ -12,55 +12,58 @@ from tfrtool.formats.display import records_of, show_bytes, show_steps, show_val
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 
-MOST_IMAGES, MOST_BOXES, MOST_FEATURES, SIDE = 4, 100, 40, 360
+MAX_IMAGES, MAX_BOXES, MAX_FEATURES, THUMBNAIL_PIXELS = 4, 100, 40, 360
 
 
 def _boxes(features: dict[str, list[Any]]) -> list[Markup]:
+    """Return a record's bounding boxes as HTML elements to lay over its image, with class labels where it has them."""
     drawn = []
     for prefix, corners in boxes_of(features):
-        above = prefix.rstrip("/_").rpartition("/")[0]
+        parent = prefix.rstrip("/_").rpartition("/")[0]
         names = (
-            f"{start}{name}" for start in (above + "/", prefix, "") for name in ("class/text", "class/label", "label")
+            f"{start}{name}" for start in (parent + "/", prefix, "") for name in ("class/text", "class/label", "label")
         )
         labels = next((features[name] for name in names if len(features.get(name, ())) == len(corners[0])), None)
-        for at, box in enumerate(list(zip(*corners, strict=False))[:MOST_BOXES]):
+        for at, box in enumerate(list(zip(*corners, strict=False))[:MAX_BOXES]):
             left, top, right, bottom = (100 * min(max(value, 0), 1) for value in box)
             text = labels and (
                 labels[at].decode(errors="replace")[:40] if isinstance(labels[at], bytes) else labels[at]
             )
-            place = f"left:{left:.1f}%;top:{top:.1f}%;width:{right - left:.1f}%;height:{bottom - top:.1f}%"
-            drawn.append(tag("div.box", tag("span", text) if labels else None, style=place))
+            style = f"left:{left:.1f}%;top:{top:.1f}%;width:{right - left:.1f}%;height:{bottom - top:.1f}%"
+            drawn.append(tag("div.box", tag("span", text) if labels else None, style=style))
     return drawn
 
 
 def _thumbnail(name: str, data: bytes, boxes: list[Markup]) -> Markup:
+    """Return a small copy of an image, embedded in the HTML, or a line that says why it can't be shown."""
     try:
         with pillow().open(io.BytesIO(data)) as image:
-            image.thumbnail((SIDE, SIDE))
+            image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
             image.convert("RGB").save(saved := io.BytesIO(), "JPEG", quality=85)
             width = max(image.width, 112)
     except UsageError as missing:
         return tag("p.dim", missing)
-    except Exception:  # Pillow's decoders raise all sorts.
+    except Exception:  # Pillow's decoders raise many different exception types.
         return tag("p.bad", f"{name} can't be decoded")
     source = "data:image/jpeg;base64," + b64encode(saved.getvalue()).decode()
     return tag("div.picture", tag("img", src=source, alt=name, title=name, width=width), boxes)
 
 
 def card(chunk: Chunk) -> Markup:
-    """For a chunk of one record."""
+    """Return the card for a chunk that holds a single record. Bounding boxes are drawn on its first image only."""
     (record,), (whole,) = records_of(chunk), kernel.to_dicts(chunk.frames, chunk.payload)
     features = {"payload": [whole]} if isinstance(whole, bytes) else features_of(whole)
     images = [
         (name, v) for name, values in features.items() for v in values if isinstance(v, bytes) and image_format(v)
     ]
-    pictures = [_thumbnail(*image, [] if at else _boxes(features)) for at, image in enumerate(images[:MOST_IMAGES])]
+    pictures = [_thumbnail(*image, [] if at else _boxes(features)) for at, image in enumerate(images[:MAX_IMAGES])]
     rows = [(name, show_values(feature, 60)) for name, feature in record.features.items()]
     rows += [(name, show_steps(steps, 60)) for name, steps in (record.lists or {}).items()]
-    rows += [] if record.raw is None else [("payload", show_bytes(record.raw, 200))]
-    cells = [(tag("span.dim", name), tag("span", text.plain)) for name, text in rows[:MOST_FEATURES]]
-    more = tag("p.dim", f"and {len(rows) - MOST_FEATURES:,} more features") if len(rows) > MOST_FEATURES else None
-    place = chunk.location(0)
+    if record.raw is not None:
+        rows.append(("payload", show_bytes(record.raw, 200)))
+    cells = [(tag("span.dim", name), tag("span", text.plain)) for name, text in rows[:MAX_FEATURES]]
+    more = tag("p.dim", f"and {len(rows) - MAX_FEATURES:,} more features") if len(rows) > MAX_FEATURES else None
+    location = chunk.location(0)
     return tag(
-        "div.card", tag("h3", f"record {place.record}", title=place.path), pictures, tag("div.pairs", cells), more
+        "div.card", tag("h3", f"record {location.record}", title=location.path), pictures, tag("div.pairs", cells), more
     )
