@@ -30,7 +30,7 @@ def test_decode_raw_arrays(work, jobs):
     assert work.lines("cat steps --decode x=int16")[0]["feature_lists"] == {"x": [[0], []]}
     assert work.lines("cat in --decode x=float16 -n 3") == [{"x": [0.5, 2.0]}, {}, {"x": []}]
     assert "record 3" in work.fails("cat in --decode x=float16")
-    assert "no serialized tensor" in work.fails("cat in --skip 3 --decode x=tensor")
+    assert "not a serialized tensor" in work.fails("cat in --skip 3 --decode x=tensor")
     assert "NumPy's number types" in work.fails("cat in --decode x=object", code=2)
 
 
@@ -82,7 +82,7 @@ BOX = {f"image/object/bbox/{corner}": [0.1 + 0.5 * ("max" in corner)] for corner
     ("change", "cause"),
     [
         ({"image/encoded": image("JPEG", (64, 64))[:-700]}, "can't be decoded"),
-        ({"image/encoded": b"<html>"}, "no image"),
+        ({"image/encoded": b"<html>"}, "not an image"),
         ({"image/format": "png"}, "image/format says 'png'"),
         ({"image/width": 7}, "its width is 6"),
         ({"image/object/bbox/xmax": 1.5}, "outside 0 to 1"),
