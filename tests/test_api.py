@@ -6,6 +6,7 @@ import pytest
 from support import example, framed, ids, numbered, sequence
 
 import tfrtool
+from tfrtool.stages.base import Stage
 
 
 def test_iterating_gives_dicts_and_can_be_done_again(work):
@@ -72,3 +73,34 @@ def test_forms_that_people_guess():
     assert next(data.numpy({"a": np.int64, "b": float})) == {"a": 1, "b": 2.0}
     with pytest.raises(tfrtool.UsageError, match="use map"):
         data.where(lambda record: True)
+
+
+PICKLED = {
+    "files": lambda work: tfrtool.read(work / "in").where("id > 0").shuffle(seed=1),
+    "lambda": lambda work: tfrtool.read(work / "in").map(lambda record: {"id": record["id"][0] * 2}),
+    "csv": lambda work: tfrtool.from_csv(work / "in.csv"),
+    "list": lambda work: tfrtool.from_iterable(numbered(3)),
+    "generator function": lambda work: tfrtool.from_iterable(lambda: iter(numbered(3))),
+    "zip": lambda work: tfrtool.zip(tfrtool.range(3), tfrtool.from_arrays({"x": np.ones((3, 2))})).batch(2),
+}
+
+
+@pytest.mark.parametrize("name", PICKLED)
+def test_a_dataset_pickles(work, name):
+    work.write("in", numbered(3))
+    work.put("in.csv", "id\n1\n2\n")
+    data = PICKLED[name](work)
+    assert list(pickle.loads(pickle.dumps(data))) == list(data) != []
+
+
+def test_a_dataset_that_cannot_be_pickled_says_why():
+    with pytest.raises(tfrtool.UsageError, match="an iterator can be read only once"):
+        pickle.dumps(tfrtool.zip(tfrtool.range(3), tfrtool.from_iterable(iter(numbered(3)))))
+    lock = threading.Lock()
+    with pytest.raises(tfrtool.UsageError, match="lock"):
+        pickle.dumps(tfrtool.range(3).map(lambda record: lock and record))
+
+
+def test_a_stage_refuses_a_misspelt_attribute():
+    with pytest.raises(AttributeError, match="lable"):
+        Stage().replace(lable="x")

@@ -38,6 +38,12 @@ def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
     return patterns
 
 
+def _unpickle(pickled_plan: bytes) -> Dataset:
+    import pickle
+
+    return Dataset(pickle.loads(pickled_plan))
+
+
 class Dataset:
     """Lazy and immutable: each method gives a new dataset, and each pass reads the inputs again."""
 
@@ -46,6 +52,20 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset: {self.plan.label}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the plan with cloudpickle, which can also store lambdas and local functions."""
+        import pickle
+
+        import cloudpickle
+
+        try:
+            return _unpickle, (cloudpickle.dumps(self.plan),)
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"this dataset can't be pickled, because of an object that it uses: {error}") from None
+
+    def __copy__(self) -> Dataset:
+        return Dataset(self.plan)
 
     def _then(self, stage: Stage) -> Dataset:
         return Dataset(self.plan.then(stage))
@@ -369,8 +389,9 @@ class Dataset:
         and `skip_existing`.
         """
         from tfrtool.engine.actions import writing
+        from tfrtool.engine.outputs.preparing import prepare
 
-        return writing.write(writing.prepare(self.plan, output_of(path, options)))
+        return writing.write(prepare(self.plan, output_of(path, options)))
 
     def explain(self) -> str:
         """The plan, before and after the optimiser."""

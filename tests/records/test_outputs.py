@@ -140,7 +140,7 @@ def test_a_file_for_each_input(work, jobs):
     work.write("d/sub/empty", [])
     work.run(f"cat d --where id>0 -o new/ -j {jobs}")
     assert [len(work.payloads(f"new/{name}")) for name in ("a.gz", "sub/b", "sub/empty")] == [2, 1, 0]
-    assert "keep to their files" in work.fails("shuffle d -o other/", code=2)
+    assert "`shuffle` mixes or reorders" in work.fails("shuffle d -o other/", code=2)
     assert "would both be written" in work.fails("cat d/a.gz new/a.gz -o other/", code=2)
 
 

@@ -19,8 +19,8 @@ from tfrtool.errors import UsageError
 from tfrtool.records.names import extension
 
 if TYPE_CHECKING:
+    from tfrtool.engine.outputs.format import OutputFormat
     from tfrtool.engine.outputs.sink import Written
-    from tfrtool.stages.base import Stage
     from tfrtool.stages.parts import Parts
 
 
@@ -83,12 +83,18 @@ class Request:
             return staging.commit()
 
     def write(
-        self, data: Dataset, path: str | None, last: Stage | None = None, parts: Parts | None = None, **changes: Any
+        self,
+        data: Dataset,
+        path: str | None,
+        format_: OutputFormat | None = None,
+        parts: Parts | None = None,
+        **changes: Any,
     ) -> list[Written]:
         from tfrtool.engine.actions import writing
+        from tfrtool.engine.outputs.preparing import prepare
         from tfrtool.records.staging import is_direct
 
-        job = writing.prepare(data.plan, self.output_at(path, **changes), last, parts)
+        job = prepare(data.plan, self.output_at(path, **changes), format_, parts)
         with self.running(job.plan, prints_data=bool(path and is_direct(path))):
             return writing.write(job)
 
@@ -112,4 +118,4 @@ class Request:
         format_ = format_ or (("pretty" if key is None else "table") if is_for_reading else "jsonl")
         width, colour = (screen_width(), has_colour(1)) if is_screen else (100, False)
         style = Style(format_, unwrap, full, width, colour, proto, key)
-        self.write(data, "-" if self.output is None else self.output, style.stage())
+        self.write(data, "-" if self.output is None else self.output, style.output_format())

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tfrtool.errors import DataError
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Stage
+from tfrtool.stages.stats import StageStats
 
 
 class Outcome(NamedTuple):
@@ -31,7 +32,7 @@ def _apply(stage: Stage, chunk: Chunk, stats: StageStats, results: list[Chunk]) 
                 raise
             stats.kinds = kinds
             _apply(stage, chunk.slice(0, error.element), stats, results)
-            if not stats.error and stage.skip_errors and error.skippable:
+            if not stats.error and stage.settings.skip_errors and error.skippable:
                 stats.skipped += [str(error)] * len(chunk.slice(error.element, error.element + 1).frames)
             else:
                 stats.error = stats.error or error

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
-from tfrtool.stages.base import Mode, Stage
+from tfrtool.stages.base import Behaviour, Mode, Placement, Stage
 from tfrtool.stages.limits import Take
 from tfrtool.wording import choices
 
@@ -34,7 +34,12 @@ def drop_noops(plan: Plan) -> list[Stage]:
 
 def narrow(plan: Plan) -> list[Stage]:
     """Remove features before records are sorted or shuffled, so that only those needed are held."""
-    return _hoisted(plan, lambda a, b, cut: b.narrows and a.carries and not cut and not _disturbs(b, a))
+
+    def may_swap(earlier: Stage, later: Stage, is_cut_short: bool) -> bool:
+        saves_memory = Behaviour.PROJECTION in later.behaviour and Behaviour.BUFFERS_RECORDS in earlier.behaviour
+        return saves_memory and not is_cut_short and not _disturbs(later, earlier)
+
+    return _hoisted(plan, may_swap)
 
 
 def push_filters(plan: Plan) -> list[Stage]:
@@ -42,15 +47,18 @@ def push_filters(plan: Plan) -> list[Stage]:
     is_flat = not any(properties.depth for properties in plan.all_properties())
 
     def may_swap(earlier: Stage, later: Stage, is_cut_short: bool) -> bool:
-        can_pass = earlier.one_for_one and not _disturbs(earlier, later)
-        return later.filters and is_flat and (can_pass or (earlier.orders and not is_cut_short))
+        can_pass = Behaviour.ONE_FOR_ONE in earlier.behaviour and not _disturbs(earlier, later)
+        only_reorders = Behaviour.REORDERS in earlier.behaviour and not is_cut_short
+        return Behaviour.FILTER in later.behaviour and is_flat and (can_pass or only_reorders)
 
     return _hoisted(plan, may_swap)
 
 
 def push_limits(plan: Plan) -> list[Stage]:
     """Take and skip before stages that give one element for each."""
-    return _hoisted(plan, lambda earlier, later, _: later.mode is Mode.COUNTING and earlier.one_for_one)
+    return _hoisted(
+        plan, lambda earlier, later, _: later.mode is Mode.COUNTING and Behaviour.ONE_FOR_ONE in earlier.behaviour
+    )
 
 
 def fuse(plan: Plan) -> list[Stage]:
@@ -59,7 +67,7 @@ def fuse(plan: Plan) -> list[Stage]:
     for index, stage in enumerate(stages[1:], 1):
         pair = stages[index - 1], stage
         # A function that stays in the caller's process, and a result made for it, stay on their own.
-        if all(s.mode is Mode.RECORD and s.in_workers == s.runs_python and s.picklable for s in pair):
+        if all(s.mode is Mode.RECORD and s.placement in (Placement.ANYWHERE, Placement.WORKERS) for s in pair):
             stages[index] = stage.replace(fused=True)
     return stages
 

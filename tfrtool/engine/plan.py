@@ -1,4 +1,4 @@
-"""A job, as a value: a source, stages and options."""
+"""The plan: a description of a job as a source, a list of stages and options. Making one reads no data."""
 
 from __future__ import annotations
 
@@ -9,44 +9,52 @@ from tfrtool.errors import UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
-from tfrtool.stages.base import Mode, Stage, StreamProperties
+from tfrtool.stages.base import Mode, Placement, Stage, StreamProperties
 
 
 class SourceReader:
-    """A source, opened for one job."""
+    """A source that has been opened for one job. It has found its input files, and can produce their records."""
 
     inputs: Sequence[Input] = ()
-    is_cheap_to_replay = False
+    is_cheap_to_replay = False  # True if a second pass should call `chunks` again, instead of keeping a copy.
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
-        """`epoch` tells apart the rounds of a repeat that are to be shuffled anew."""
+        """The records, in chunks. A source that shuffles its files gives another order for each `epoch`."""
         raise NotImplementedError
 
     def names(self) -> set[str]:
-        """Some of the records' features, where looking disturbs nothing."""
+        """Feature names from the first records, to rule out a misspelling. Empty if reading would use up the input."""
         return set()
 
     def conclude(self) -> None:
-        """Called once the job has all that it wants."""
+        """Make the final checks. Called once the job has read all that it needs, before any output is committed."""
 
 
 class Source:
-    label = ""
+    """A description of where a plan's records come from: files, another format, or Python objects."""
+
+    label = ""  # How `--explain` and messages show the source.
     properties = StreamProperties()
-    is_foreign = False  # Its inputs are of another format.
+    is_foreign = False  # True if the input files are of another format, such as CSV.
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
-        """`repeated` says that `chunks` will be called again, even on what can be read only once."""
+        """Find the inputs, and fail if one is missing.
+
+        With `repeated`, `chunks` will be called more than once, so the reader must keep a copy of a pipe. With `lossy`,
+        no records are written, so unknown protobuf fields may be dropped.
+        """
         raise NotImplementedError
 
 
 class Plan(NamedTuple):
+    """A source, the stages that its records go through in order, and the options to run them with."""
+
     source: Source
     stages: tuple[Stage, ...] = ()
     options: Options = Options()
 
     def all_properties(self) -> list[StreamProperties]:
-        """Before each stage, and after the last."""
+        """The stream's properties before each stage, and after the last. Raises a UsageError if a stage can't run."""
         found = [self.source.properties]
         for stage in self.stages:
             if stage.mode is Mode.EXCHANGE:
@@ -56,6 +64,7 @@ class Plan(NamedTuple):
 
     @property
     def properties(self) -> StreamProperties:
+        """The properties of the plan's output."""
         return self.all_properties()[-1]
 
     @property
@@ -63,22 +72,32 @@ class Plan(NamedTuple):
         return "; ".join([self.source.label, *(stage.label for stage in self.stages)])
 
     def then(self, stage: Stage) -> Plan:
-        """Refuses at once what can't work."""
-        ordinal = sum(type(earlier) is type(stage) for earlier in self.stages)
+        """A plan with one more stage at the end. Raises a UsageError at once if the stage can't follow the others."""
+        ordinal = sum(earlier.random_name == stage.random_name for earlier in self.stages)
         plan = self._replace(stages=(*self.stages, stage.replace(ordinal=ordinal)))
         plan.all_properties()
         return plan
 
     def lines(self) -> list[str]:
-        rows = [(self.source.label, "")]
-        for stage in self.stages:
-            reads = "all" if stage.reads is None else ", ".join(sorted(stage.reads))
-            facts = [stage.mode.value, "in worker processes" * stage.in_workers, f"decodes {reads}" * bool(reads)]
-            rows.append(("+ " * stage.fused + stage.label, "; ".join(filter(None, facts))))
-        width = min(48, max(len(label) for label, facts in rows if facts)) if self.stages else 0
-        return [f"{label:{width}}  [{facts}]" if facts else label for label, facts in rows]
+        """The plan as `--explain` prints it: a line for the source, then one for each stage."""
+        labels = [f"+ {stage.label}" if stage.fused else stage.label for stage in self.stages]
+        width = min(48, max(map(len, labels), default=0))
+        rows = (f"{label:{width}}  [{_how_it_runs(stage)}]" for label, stage in zip(labels, self.stages, strict=True))
+        return [self.source.label, *rows]
+
+
+def _how_it_runs(stage: Stage) -> str:
+    facts = [stage.mode.value]
+    if stage.placement is Placement.WORKERS:
+        facts.append("in worker processes")
+    if stage.reads is None:
+        facts.append("decodes all")
+    elif stage.reads:
+        facts.append(f"decodes {', '.join(sorted(stage.reads))}")
+    return "; ".join(facts)
 
 
 def require_finite(properties: StreamProperties, what: str) -> None:
+    """Refuse to start `what`, which needs the whole stream, on a stream that never ends."""
     if properties.endless:
         raise UsageError(f"{what} would never end after a repeat for ever; add --take N, or repeat N times")

@@ -1,58 +1,103 @@
-"""Runs a plan on this machine. With one job, and no worker process, all of it is on the calling thread."""
+"""Runs a plan on this machine.
+
+Each stage is a generator that pulls chunks from the one before it. Record-by-record stages send each chunk to the job's
+threads or worker processes as a task, and take the results back in order. With `-j 1` and no worker processes,
+everything runs on the calling thread.
+"""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial, reduce
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tfrtool.engine import applying
 from tfrtool.engine.optimiser import optimise
-from tfrtool.engine.plan import Plan
+from tfrtool.engine.plan import Plan, SourceReader
 from tfrtool.errors import Error
 from tfrtool.job import Job, salt_of
 from tfrtool.job.threads import in_order
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageStats
+from tfrtool.stages.base import Mode, Placement, RunSettings, Stage
 from tfrtool.stages.repeating import Repeat
+from tfrtool.stages.stats import StageStats
 
 if TYPE_CHECKING:
     from tfrtool.job.workers import Workers
 
-SLICE_SECONDS = 0.05  # How long a Python function should run on one trip.
+TASK_SECONDS = 0.05  # Chunks are cut so that a user's function takes about this long on each.
+
+
+@contextmanager
+def running(plan: Plan, lossy: bool = True) -> Iterator[Execution]:
+    """Start a job for the plan, and give its Execution. Every way of running a plan goes through here.
+
+    If the block ends normally, the final checks run. However it ends, reading stops, and the job's threads, workers and
+    temporary files are cleaned up. Pass `lossy=False` if records will be written or compared, so that a stage fails
+    instead of dropping unknown protobuf fields.
+    """
+    with Job(plan.options) as job, closing(Execution(plan, job, lossy)) as execution:
+        yield execution
+        execution.finish()
+
+
+def results(plan: Plan) -> Generator[Chunk]:
+    """Run the plan and give its chunks, for a caller that writes no records."""
+    with running(plan) as execution:
+        yield from execution.chunks()
 
 
 class Execution:
-    """`lossy` says that no record will be written, so unknown fields may be dropped."""
+    """A plan that is being run within a job. It holds the opened source, and what each stage has seen so far.
+
+    `repeated` says that `chunks` will be called more than once. For `lossy`, see `running`.
+    """
 
     def __init__(self, plan: Plan, job: Job, lossy: bool, repeated: bool = False) -> None:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
         self.stage_stats = [StageStats() for _ in self.stages]
-        self.memory = job.options.memory // max(1, sum(stage.holds for stage in self.stages))
-        self._prefer_chunks(max((stage.preferred_chunk_bytes for stage in self.stages), default=0))
-        repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
-        self.reader = plan.source.open(job, repeated, lossy)
-        if sent := [stage for stage in self.stages if stage.in_workers]:
+        resources = [stage.resources for stage in self.stages]
+        self.memory = job.options.memory // max(1, sum(asked.memory_shares for asked in resources))
+        self._prefer_chunks(max((asked.preferred_chunk_bytes for asked in resources), default=0))
+        self._source = plan.source
+        self._repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
+        self._open_streams, self._is_finished = ExitStack(), False
+
+    @cached_property
+    def reader(self) -> SourceReader:
+        """The opened source. It is opened on first use, so that a sink that is set up before can report a failure."""
+        reader = self._source.open(self.job, self._repeated, self.lossy)
+        if for_workers := [stage for stage in self.stages if stage.placement is Placement.WORKERS]:
             from tfrtool.job.workers import can_start
 
             if can_start():
-                list(self._in_workers(applying.prepare, [sent]))
+                list(self._in_workers(applying.prepare, [for_workers]))
             else:
-                job.note("no worker process can start from here, so functions run in this one")
-                self.stages = tuple(stage.replace(in_workers=False) for stage in self.stages)
+                self.job.note("no worker process can start from here, so functions run in this one")
+                self.stages = tuple(s.replace(placement=Placement.CALLER) if s.runs_python else s for s in self.stages)
+        return reader
 
     def chunks(self, epoch: int = 0) -> Generator[Chunk]:
-        return self.stream(len(self.stages), epoch)
+        """The output of the last stage."""
+        _ = self.reader  # A missing input is an error even if no stage asks for a record.
+        return self._open_streams.enter_context(closing(self.stream(len(self.stages), epoch)))
+
+    def close(self) -> None:
+        """Stop reading."""
+        self._open_streams.close()
 
     def finish(self) -> None:
-        """For a job's one run, once it has all that it wants and before it commits anything."""
-        self.conclude()
-        self.job.tell_skipped()
+        """Stop reading, make the final checks, and report skipped records. Call this before committing any output."""
+        if not self._is_finished:
+            self._is_finished = True
+            self.close()
+            self.conclude()
+            self.job.tell_skipped()
 
     def conclude(self) -> None:
+        """Let the source and each stage make their checks on the records so far, such as for a misspelt name."""
         self.reader.conclude()
         for index, stage in enumerate(self.stages):
             stage.conclude(self.stage_stats[index], partial(self._names_before, index), self.job)
@@ -62,32 +107,34 @@ class Execution:
         return self.reader.names()
 
     def _names_before(self, index: int) -> set[str]:
+        """Feature names that are known to be in the input of the stage with this index."""
         return reduce(lambda names, stage: stage.names_after(names), self.stages[:index], self._source_names)
 
     def stream(self, end: int, epoch: int, quiet: bool = False) -> Generator[Chunk]:
-        """The output of the first `end` stages."""
+        """The output of the first `end` stages. With `quiet`, skipped records are not counted again."""
         if not end:
             yield from self.reader.chunks(epoch)
             return
         start = end - 1
         while self.stages[start].fused:
             start -= 1
-        stages = [self._bound(stage, epoch) for stage in self.stages[start:end]]
+        stages = [self._with_settings(stage, epoch) for stage in self.stages[start:end]]
         with closing(self.stream(start, epoch, quiet)) as chunks:
             if stages[0].mode is Mode.RECORD:
                 yield from self.through(stages, self.stage_stats[start:end], chunks, quiet)
-            else:
-                results = filter(len, stages[0].stream(_StageContext(self, start, stages[0], epoch, chunks)))
-                for chunk in islice(results, int(stages[0].mode is Mode.EXCHANGE)):
-                    # It has seen all its input, so a misspelt name need not wait behind a wrong result.
-                    stages[0].check_names(self.stage_stats[start], partial(self._names_before, start))
-                    yield chunk
-                yield from results
+                return
+            results = filter(len, stages[0].stream(_StageContext(self, start, stages[0], epoch, chunks)))
+            if stages[0].mode is Mode.EXCHANGE and (first := next(results, None)):
+                # The stage has now seen all its input. Report a misspelt name before printing a wrong result.
+                stages[0].check_names(self.stage_stats[start], partial(self._names_before, start))
+                yield first
+                del first
+            yield from results
 
-    def _bound(self, stage: Stage, epoch: int) -> Stage:
+    def _with_settings(self, stage: Stage, epoch: int) -> Stage:
         seed = self.job.options.seed if stage.seed is None else stage.seed
-        salt = salt_of(seed, stage.label.split()[0], stage.ordinal, epoch) if stage.is_random else 0
-        return stage.replace(salt=salt, lossy=self.lossy, skip_errors=self.job.options.skip_errors)
+        salt = salt_of(seed, stage.random_name, stage.ordinal, epoch) if stage.random_name else 0
+        return stage.replace(settings=RunSettings(salt, self.lossy, self.job.options.skip_errors))
 
     @cached_property
     def _workers(self) -> Workers:
@@ -103,17 +150,15 @@ class Execution:
         try:
             yield from in_order(partial(self._workers.submit, work), items, 2 * self.job.threads.count + 1, must_drain)
         except BrokenExecutor:
-            raise Error(
-                "a worker process died: its function crashed, exited, or was killed for want of memory"
-            ) from None
+            raise Error("a worker process died: its function crashed, exited, or ran out of memory") from None
 
     def through(
         self, stages: Sequence[Stage], stage_stats: Sequence[StageStats], chunks: Iterable[Chunk], quiet: bool
     ) -> Generator[Chunk]:
-        """Run record-by-record stages on the job's threads or workers, and take in what they found in order."""
+        """Apply record-by-record stages to the chunks in parallel, and merge what they saw into `stage_stats`."""
         runs_python = any(stage.runs_python for stage in stages)
-        most = min((stage.max_elements for stage in stages if stage.max_elements), default=1 << 32)
-        step = 1 if runs_python else most
+        limit = min(stage.resources.max_elements or 1 << 32 for stage in stages)
+        step = 1 if runs_python else limit  # A user's function starts with one record, since its speed is unknown.
         sent: deque[Chunk] = deque()
 
         def pieces() -> Iterator[Chunk]:
@@ -128,12 +173,13 @@ class Execution:
             for outcome in outcomes:
                 piece = sent.popleft()
                 if runs_python:
-                    pace = int(len(piece) * SLICE_SECONDS / max(outcome.seconds, 1e-6))
-                    step = max(1, min(pace, 4 * step, most))
+                    pace = int(len(piece) * TASK_SECONDS / max(outcome.seconds, 1e-6))
+                    step = max(1, min(pace, 4 * step, limit))
                 if not all(map(StageStats.agrees_with, stage_stats, outcome.stage_stats)):
+                    # A feature's kind differs from earlier chunks. Run the piece again to find the record at fault.
                     (outcome,) = self._outcomes(stages, iter([piece]), stage_stats)
                 for stats, found in zip(stage_stats, outcome.stage_stats, strict=True):
-                    self.take_in(stats, found, quiet)
+                    self._merge_stats(stats, found, quiet)
                 yield from outcome.chunks
                 if outcome.error:
                     raise outcome.error
@@ -142,8 +188,9 @@ class Execution:
         self, stages: Sequence[Stage], chunks: Iterator[Chunk], stage_stats: Sequence[StageStats] = ()
     ) -> Generator[applying.Outcome]:
         work = partial(applying.apply_stages, stages, earlier=stage_stats)
-        if any(stage.in_workers for stage in stages):
-            # Pickling moves the frames' offsets, which a Run of origins relies on.
+        if any(stage.placement is Placement.WORKERS for stage in stages):
+            # A chunk fresh from a file computes each record's file offset from its offset in the read buffer. Pickling
+            # changes the buffer offsets, so `with_frames` first stores the file offsets explicitly.
             yield from self._in_workers(work, (chunk.with_frames(chunk.frames) for chunk in chunks), Chunk.must_drain)
         elif any(stage.runs_python for stage in stages):
             yield from map(work, chunks)
@@ -153,7 +200,7 @@ class Execution:
     def _prefer_chunks(self, size: int) -> None:
         self.job.prefer_chunks(min(size, self.memory // 64))
 
-    def take_in(self, stats: StageStats, found: StageStats, quiet: bool) -> None:
+    def _merge_stats(self, stats: StageStats, found: StageStats, quiet: bool) -> None:
         stats.merge(found)
         self._prefer_chunks(found.preferred_chunk_bytes)
         for topic, message in found.notes.items():
@@ -163,17 +210,16 @@ class Execution:
 
 
 class _StageContext:
+    """The runner's implementation of `StageContext`, for the stage with this index."""
+
     def __init__(self, execution: Execution, index: int, stage: Stage, epoch: int, chunks: Generator[Chunk]) -> None:
         self._execution, self._index, self._stage, self._epoch, self._chunks = execution, index, stage, epoch, chunks
+        self.upstream: Iterator[Chunk] = chunks
         self.job, self.stats, self.memory = execution.job, execution.stage_stats[index], execution.memory
 
-    def __iter__(self) -> Iterator[Chunk]:
-        return self._chunks
-
     def again(self, round_number: int) -> Generator[Chunk]:
-        return self._execution.stream(
-            self._index, salt_of(self._epoch, self._stage.ordinal, round_number) if round_number else self._epoch
-        )
+        epoch = salt_of(self._epoch, self._stage.ordinal, round_number) if round_number else self._epoch
+        return self._execution.stream(self._index, epoch)
 
     def check_names(self) -> None:
         self._execution.conclude()
@@ -189,13 +235,4 @@ class _StageContext:
         return replay.read(), replay.read()
 
     def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
-        part = stage.replace(salt=self._stage.salt, lossy=self._stage.lossy, skip_errors=self._stage.skip_errors)
-        return self._execution.through([part], [self.stats], chunks, quiet)
-
-
-def results(plan: Plan) -> Generator[Chunk]:
-    """The plan's chunks, for a caller that writes no records."""
-    with Job(plan.options) as job:
-        execution = Execution(plan, job, lossy=True)
-        yield from execution.chunks()
-        execution.finish()
+        return self._execution.through([stage.replace(settings=self._stage.settings)], [self.stats], chunks, quiet)

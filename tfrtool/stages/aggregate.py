@@ -19,11 +19,12 @@ from tfrtool.features.coding import columns_of, frames_of, rewritten
 from tfrtool.features.expression.values import Value, flat
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties
+from tfrtool.stages.base import Mode, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.columns import arrays_of
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.grouping import whole_keys
 from tfrtool.stages.keys import KeyByFeature
+from tfrtool.stages.stats import StageStats
 
 _STATE = "\0state"
 
@@ -82,7 +83,8 @@ class _Partials(KeyByFeature):
 class Aggregate(Stage):
     """`measures` are pairs such as ("sum", "price"). A key with no values of a feature has no measure of it."""
 
-    mode, holds = Mode.EXCHANGE, 1
+    mode = Mode.EXCHANGE
+    resources = Resources(memory_shares=1)
 
     def __init__(self, name: str, count: bool, measures: Sequence[tuple[str, str]]) -> None:
         self.name, self.count, self.measures = name, count, list(dict.fromkeys(measures))
@@ -103,7 +105,7 @@ class Aggregate(Stage):
         return {self.name, *self.result_names}
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        for chunk in whole_keys(ordered(context.through(self.partials, context), context.job, context.memory)):
+        for chunk in whole_keys(ordered(context.through(self.partials, context.upstream), context.job, context.memory)):
             (state,) = columns_of(chunk, [_STATE])
             states, starts = np.frombuffer(state.values, self.partials.dtype), chunk.groups[0][:-1]
             with np.errstate(all="ignore"):

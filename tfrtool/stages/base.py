@@ -1,179 +1,190 @@
-"""What a stage declares, and what the engine gives it to work with."""
+"""The base class of all stages: what a stage tells the engine about itself, and what the engine gives it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
-from enum import Enum
+from collections.abc import Callable, Generator, Iterable, Iterator
+from enum import Enum, Flag, auto
 from typing import Any, NamedTuple, Protocol, Self
 
-from tfrtool.errors import DataError, Error, Location, UsageError
-from tfrtool.features.coding import columns_of
-from tfrtool.features.kernel_errors import kind_clash
-from tfrtool.features.schema_stats import names_in
+from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
-from tfrtool.kernel.values import Column
 from tfrtool.records.chunk import Chunk
+from tfrtool.stages.stats import StageStats
 from tfrtool.wording import nearest
 
 
 class Mode(Enum):
-    RECORD = "record by record"  # Has `apply`, and runs on any chunk on any worker.
-    COUNTING = "running count"  # This and the rest have `stream`.
-    SEQUENTIAL = "sequential"
-    EXCHANGE = "exchange"  # Gives nothing until it has seen everything.
+    """How much of the stream a stage must see. A RECORD stage implements `apply`, and the others `stream`."""
+
+    RECORD = "record by record"  # Chunks are independent, so they are processed in parallel.
+    COUNTING = "running count"  # It needs only each element's position, as `take` does.
+    SEQUENTIAL = "sequential"  # It needs the elements in order, as `window` does.
+    EXCHANGE = "exchange"  # It gives nothing until it has seen everything, as `sort` does.
+
+
+class Behaviour(Flag):
+    """What a stage promises about its output. The optimiser uses these promises to move stages past each other."""
+
+    UNKNOWN = 0
+    ONE_FOR_ONE = auto()  # Each element gives exactly one element, which depends on no other.
+    PROJECTION = auto()  # It only removes features.
+    FILTER = auto()  # It keeps or drops each element, unchanged, without regard to the others.
+    REORDERS = auto()  # It only changes the order, and would put any subset of the elements in the same order.
+    BUFFERS_RECORDS = auto()  # It holds or copies whole records, so removing features before it makes it cheaper.
+
+
+class Placement(Enum):
+    """Where the runner may call a stage's `apply`."""
+
+    ANYWHERE = auto()  # On the job's threads, or in a worker process together with a neighbouring stage.
+    THREADS = auto()  # On the job's threads only, because the stage or its result can't be pickled.
+    CALLER = auto()  # It calls a user's function, on the thread that runs the job.
+    WORKERS = auto()  # It calls a user's function, in worker processes.
+
+
+class Resources(NamedTuple):
+    """What a stage asks of the runner."""
+
+    memory_shares: int = 0  # `--memory` is divided among the stages in proportion to their shares.
+    preferred_chunk_bytes: int = 0  # For a stage that is faster on larger chunks than usual.
+    max_elements: int | None = (
+        None  # A limit for each chunk, for a stage whose output can be far larger than its input.
+    )
+
+
+class RunSettings(NamedTuple):
+    """What the runner tells a stage about the job that it is part of."""
+
+    salt: int = 0  # The number that a random stage hashes together with each record's ID.
+    lossy: bool = False  # True if no records are written, so that unknown protobuf fields may be dropped.
+    skip_errors: bool = False
 
 
 class StreamProperties(NamedTuple):
-    """What is known of a stream before it runs."""
+    """What is known about a stream of elements before it runs."""
 
-    depth: int = 0  # Levels of windows and batches.
+    depth: int = 0  # How deeply windows and batches are nested: 0 for plain records, 1 for batches of records.
     endless: bool = False
-    by_file: bool = True  # Whether each element comes from one file, and each file's elements lie together.
-
-
-class StageStats:
-    """What a stage found in one chunk or, merged in order, in all of them."""
-
-    def __init__(self, kinds: dict[str, tuple[int, Location]] | None = None) -> None:
-        self.elements = 0
-        self.names: set[str] = set()  # All that the stage looked for and found, and maybe others.
-        self.kinds = dict(kinds or {})  # Of features that must keep one, with the first record of it.
-        self.notes: dict[str, str] = {}  # By topic: only the first of each is told.
-        self.deferred_warnings: dict[
-            str, str
-        ] = {}  # Warnings that wait for the end, when a misspelt name is ruled out.
-        self.preferred_chunk_bytes = 0  # Where that depends on the records.
-        self.count = 0  # For the stage's own use.
-        self.skipped: list[str] = []
-        self.error: DataError | None = None  # Set by a stage that returns what came before a failure.
-
-    def see_kind(self, name: str, kind: int, chunk: Chunk, row: int) -> None:
-        earlier_kind, earlier = self.kinds.setdefault(name, (kind, chunk.location(row)))
-        if kind != earlier_kind:
-            raise chunk.error(row, kind_clash(name, kind, earlier_kind, earlier))
-
-    def see_names(self, wanted: Collection[str], found: Collection[str], chunk: Chunk) -> None:
-        """Where one that is wanted was not found, all the chunk's names are kept, to suggest another."""
-        self.names.update(found if set(found).issuperset(wanted) else names_in(chunk))
-
-    def columns(self, chunk: Chunk, name: str) -> list[Column]:
-        """Decode one feature, and note whether it was there."""
-        columns = columns_of(chunk, [name])
-        self.see_names([name], [column.name for column in columns], chunk)
-        return columns
-
-    def agrees_with(self, later: StageStats) -> bool:
-        return all(self.kinds.get(name, found)[0] == found[0] for name, found in later.kinds.items())
-
-    def merge(self, later: StageStats) -> None:
-        self.elements += later.elements
-        self.count += later.count
-        self.kinds = later.kinds | self.kinds
-        if len(self.names) < 100_000:  # Past that, they would only serve suggestions.
-            self.names |= later.names
-        self.names.update(name for name in later.kinds if not name.startswith("\0"))
-        self.deferred_warnings = later.deferred_warnings | self.deferred_warnings
+    by_file: bool = True  # True if each element comes from one input file, and each file's elements lie together.
 
 
 class StageContext(Protocol):
-    """The chunks that reach a stage. None of them is empty."""
+    """What the runner gives to `Stage.stream`: the stage's input, and ways to run work on the job's threads."""
 
+    upstream: Iterator[Chunk]  # The input. No chunk is empty.
     job: Job
     stats: StageStats
-    memory: int  # For each thing that the stage `holds`.
-
-    def __iter__(self) -> Iterator[Chunk]: ...
+    memory: int  # The bytes that the stage may hold for each of its `memory_shares`.
 
     def again(self, round_number: int) -> Generator[Chunk]:
-        """All that comes before the stage, run anew with other random choices."""
+        """Run the source and all earlier stages once more. Each round number gives other random choices."""
 
     def check_names(self) -> None:
-        """Fail now on a name that no record has had, for a stream that will not come to an end."""
+        """Fail now if a stage needs a feature that no record has had. An endless stream would never check."""
 
     def twice(self) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
-        """The same chunks for two passes, from the inputs where that is cheap and otherwise from a spool."""
+        """The input, for two passes. The second reads the files again if that is cheap, or else a temporary copy."""
 
     def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
-        """Run a record-by-record stage as a part of this one. `quiet` leaves skipped records uncounted."""
+        """Apply a record-by-record helper stage to the chunks, in parallel, and give the results in order.
+
+        With `quiet`, skipped records are not counted, because another pass has counted them.
+        """
 
 
 class Stage:
-    """A description, never changed by a run. The optimiser and the runner go by the declarations alone."""
+    """One step of a pipeline, such as a filter or a sort.
+
+    A stage is a description that running never changes, so several threads and jobs can share it. A subclass sets the
+    attributes that apply to it, and implements `apply` or `stream`. The engine knows a stage by these attributes alone.
+    """
 
     mode = Mode.RECORD
-    label = ""  # As `--explain` and messages show it.
-    reads: frozenset[str] | None = frozenset()  # The features that it decodes. None is all of them.
-    needs: tuple[str, ...] = ()  # Those that some record must have, or the name is taken for a mistake.
-    is_noop = False
-    one_for_one = False  # Each element gives one, which depends on no other.
-    filters = False  # It keeps or drops elements, untouched and each on its own merits.
-    orders = False  # It gives every element, untouched, in an order that leaving out others would not change.
-    carries = False  # It holds or copies records whole, so smaller ones make it cheaper.
-    narrows = False  # All that it does is remove features.
-    is_per_file = False  # Though not record by record, it treats each file on its own.
-    is_random = False
-    runs_python = False
-    in_workers = False
-    picklable = True  # It can be sent to a worker process, and its result back.
-    holds = 0  # How many shares of the job's memory it takes.
-    preferred_chunk_bytes = 0  # For a stage that is faster on larger chunks than usual.
-    max_elements: int | None = None  # In a chunk, for a stage whose output can be far larger than its input.
-    seed: int | None = None
-    suffix: str | None = None  # For a stage that renders records as another format: that of its files.
-    is_binary = False
-    is_styled = False  # What it renders is safe on a terminal as it is.
+    label = ""  # How `--explain` and messages show the stage.
+    needs: tuple[str, ...] = ()  # Features that some record must have. Otherwise the name is reported as a mistake.
 
-    # The plan and the runner set these, on a copy.
-    ordinal = 0  # Among the plan's stages of its class, which keeps their random choices apart.
-    fused = False  # It shares a trip to a worker with the stage before it.
-    salt = 0
-    lossy = False  # No record is written, so unknown fields may be dropped.
-    skip_errors = False
+    # For the optimiser.
+    reads: frozenset[str] | None = frozenset()  # The features that the stage decodes. None means all of them.
+    behaviour = Behaviour.UNKNOWN
+    is_noop = False
+
+    # For the runner.
+    placement = Placement.ANYWHERE
+    resources = Resources()
+    random_name = ""  # Set by a stage that makes random choices. Seeded orders depend on it, so it must never change.
+    seed: int | None = None  # None means the job's seed.
+
+    # For Ray and `--skip-existing`, which process each file on its own.
+    is_per_file = False  # True if the stage, though not record by record, keeps no state from one file to the next.
+
+    # Set by the plan, the optimiser and the runner, on a copy of the stage.
+    ordinal = 0  # How many earlier stages have the same `random_name`. It keeps their random choices apart.
+    fused = False  # True if the stage runs in one task with the stage before it.
+    settings = RunSettings()
+
+    @property
+    def runs_python(self) -> bool:
+        return self.placement in (Placement.CALLER, Placement.WORKERS)
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with some attributes changed."""
+        if unknown := [name for name in changes if not hasattr(self, name)]:
+            raise AttributeError(f"{type(self).__name__} has no attribute {unknown[0]!r}")
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
         return copy
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
-        """The stream's shape after it. Raises a UsageError for a stream that it can't take."""
+        """The properties of the stage's output, given its input's. Raises a UsageError for an input it can't take."""
         return before
 
     def changes(self, name: str) -> bool:
-        """Whether it may add, alter or remove this feature."""
+        """Whether the stage may add, alter or remove the feature of this name."""
         return False
 
     def names_after(self, names: set[str]) -> set[str]:
-        """Features known to be in its output, given some of its input."""
+        """Features that are known to be in the stage's output, given some that are in its input."""
         return {name for name in names if not self.changes(name)}
 
     def for_remote(self) -> Self:
-        """For a task on another machine, which is itself a worker process."""
+        """The version of the stage to send to a Ray task, which may run on another machine."""
         return self
 
     def prepare(self) -> None:
-        """Called before any work, where `apply` will run."""
+        """Load whatever `apply` needs. Called before any data is read, so that a failure to load comes first."""
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        """Transform one chunk. Several threads call this at once, each with its own `stats`.
+
+        For a bad record, raise `chunk.error(row, message)`. The runner then applies the stage to the records before it.
+        """
         raise NotImplementedError
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
+        """Transform the whole stream, `context.upstream`. This runs on one thread."""
         raise NotImplementedError
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
-        """Called at the end, before any output is committed. `other_names` looks past the records it saw."""
+        """Make the final checks and give the final warnings. Called before any output is committed.
+
+        `other_names` gives feature names from records that the stage never saw, such as those past a `take`.
+        """
         self.check_names(stats, other_names)
         for message in stats.deferred_warnings.values():
             job.warn(message)
 
     def check_names(self, stats: StageStats, other_names: Callable[[], set[str]]) -> None:
-        for name in self.needs if stats.elements else ():
+        """Fail if the stage saw records, and needs a feature that no record has."""
+        if not stats.elements:
+            return
+        for name in self.needs:
             if name not in stats.names and name not in (names := stats.names | other_names()):
                 raise Error(f"{self.label}: no record has a feature {name!r}{self.advice(name, names)}")
 
     def advice(self, missing: str, names: set[str]) -> str:
+        """The end of the error about a missing feature: a guess at what the user meant."""
         if "," in missing and names.issuperset(missing.split(",")):
-            return """; it takes one, which --set can make, as in 'key = str(a) + "/" + str(b)'"""
+            return """; this takes one feature, and --set can combine several, as in 'key = str(a) + "/" + str(b)'"""
         return nearest(missing, names)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from tfrtool.features.arrow import int64s, one_kind_columns, to_array, to_column
 from tfrtool.features.coding import with_columns
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import StageStats
+from tfrtool.stages.stats import StageStats
 
 
 def arrays_of(chunk: Chunk, names: Collection[str], stats: StageStats) -> dict[str, Any]:

@@ -13,14 +13,15 @@ from tfrtool.features.expression.functions import check_pattern
 from tfrtool.features.expression.syntax import Expression
 from tfrtool.features.expression.values import RowError
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats, StreamProperties
+from tfrtool.stages.base import Behaviour, Resources, Stage, StreamProperties
 from tfrtool.stages.columns import arrays_of, with_arrays
 from tfrtool.stages.stacking import require_flat, stacked
+from tfrtool.stages.stats import StageStats
 from tfrtool.wording import nearest
 
 
 class _Computed(Stage):
-    preferred_chunk_bytes = 1 << 22  # Each call into Arrow has a cost, under the GIL.
+    resources = Resources(preferred_chunk_bytes=1 << 22)  # Each call into Arrow has a cost, under the GIL.
 
     def __init__(self, text: str, label: str) -> None:
         expression = Expression(text)
@@ -57,7 +58,7 @@ class _Computed(Stage):
 class Where(_Computed):
     """A window or batch is judged as the SequenceExample that it would be written as."""
 
-    filters = True
+    behaviour = Behaviour.FILTER
 
     def __init__(self, text: str) -> None:
         super().__init__(text, f"where {text}")
@@ -79,7 +80,8 @@ class Set(_Computed):
         super().__init__(text, f"set {name} = {text}")
         self.name = name
         # A choice between an int and a float is an int where the float's feature is not there to say otherwise.
-        self.one_for_one = not any(isinstance(node, ast.IfExp) for node in ast.walk(self.tree))
+        self.has_choice = any(isinstance(node, ast.IfExp) for node in ast.walk(self.tree))
+        self.behaviour = Behaviour.UNKNOWN if self.has_choice else Behaviour.ONE_FOR_ONE
 
     def changes(self, name: str) -> bool:
         return name == self.name
@@ -90,8 +92,8 @@ class Set(_Computed):
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         with self.evaluation(chunk, stats) as evaluation:
             array = evaluation.feature(self.tree)
-        kind = not self.one_for_one and validity(array).any() and kind_of(array)
+        kind = self.has_choice and validity(array).any() and kind_of(array)
         if kind and stats.kinds.setdefault("\0result", (kind, chunk.location(0)))[0] != kind:
             message = "the result is an int64 for some records and a float for others; write 0.0 for 0, or use float()"
             raise chunk.error(int(validity(array).argmax()), f"{self.label}: {message}")
-        return with_arrays(chunk, {self.name: array}, self.lossy)
+        return with_arrays(chunk, {self.name: array}, self.settings.lossy)

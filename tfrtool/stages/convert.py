@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Placement, Stage
+from tfrtool.stages.stats import StageStats
 
 
 class Convert(Stage):
     """Puts what a function makes of each chunk in `made`."""
 
-    picklable = False
+    placement = Placement.THREADS
 
     def __init__(self, make: Callable[[Chunk], Any], label: str = "", reads: frozenset[str] | None = None) -> None:
         self.make, self.label, self.reads = make, label, reads

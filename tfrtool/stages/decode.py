@@ -10,14 +10,15 @@ from tfrtool.features.coding import with_columns
 from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Behaviour, Stage
+from tfrtool.stages.stats import StageStats
 from tfrtool.wording import counted
 
 
 class Decode(Stage):
     """Several values, or a step's, are joined. A tensor's shape is not kept."""
 
-    one_for_one = True
+    behaviour = Behaviour.ONE_FOR_ONE
 
     def __init__(self, name: str, type_: str) -> None:
         self.name, self.type = name, None if type_.lower() == "tensor" else number_type(type_)
@@ -31,7 +32,7 @@ class Decode(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         columns = [self._decoded(c, chunk, stats) if c.kind else c for c in stats.columns(chunk, self.name)]
-        return with_columns(chunk, columns, [self.name], self.lossy)
+        return with_columns(chunk, columns, [self.name], self.settings.lossy)
 
     def _decoded(self, column: Column, chunk: Chunk, stats: StageStats) -> Column:
         rows, offsets = (np.frombuffer(buffer, np.int64) for buffer in (column.rows, column.offsets))

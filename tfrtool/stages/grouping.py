@@ -11,9 +11,10 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk, coalesce, concat
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
+from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import KeyByFeature
+from tfrtool.stages.stats import StageStats
 from tfrtool.stages.window import key_codes
 from tfrtool.wording import size_text
 
@@ -40,7 +41,8 @@ def _by_key(chunk: Chunk) -> Chunk:
 
 
 class _Grouping(Stage):
-    carries, holds = True, 1
+    behaviour = Behaviour.BUFFERS_RECORDS
+    resources = Resources(memory_shares=1)
 
     def __init__(self, key: Stage, label: str) -> None:
         self.key, self.label, self.reads, self.needs = key, label, key.reads, key.needs
@@ -56,7 +58,7 @@ class GroupAll(_Grouping):
         super().__init__(KeyByFeature(name), f"group by {name}")
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        return whole_keys(ordered(context.through(self.key, context), context.job, context.memory))
+        return whole_keys(ordered(context.through(self.key, context.upstream), context.job, context.memory))
 
 
 class GroupByWindow(_Grouping):
@@ -74,7 +76,9 @@ class GroupByWindow(_Grouping):
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         held: list[Chunk] = []
-        for fresh in coalesce(context.through(self.key, context), lambda count, _: count >= sum(map(len, held))):
+        for fresh in coalesce(
+            context.through(self.key, context.upstream), lambda count, _: count >= sum(map(len, held))
+        ):
             chunk = concat(held + fresh)
             codes = key_codes(chunk.keys)
             order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)

@@ -6,8 +6,9 @@ from tfrtool import kernel
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats, StreamProperties
+from tfrtool.stages.base import Stage, StreamProperties
 from tfrtool.stages.stacking import require_flat, stacked
+from tfrtool.stages.stats import StageStats
 
 MISSING = b"\xff"
 
@@ -67,13 +68,10 @@ class KeyByContent(Stage):
 class KeyAtRandom(Stage):
     """Eight bytes drawn from each element's identity."""
 
-    is_random = True
-
-    def __init__(self, seed: int | None, label: str = "at random") -> None:
-        self.seed, self.label = seed, label
+    label = "at random"
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        return chunk.replace(keys=kernel.scramble(chunk.element_origins(), self.salt))
+        return chunk.replace(keys=kernel.scramble(chunk.element_origins(), self.settings.salt))
 
 
 def key_values(key: bytes) -> list[int | float | bytes]:

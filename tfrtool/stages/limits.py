@@ -21,9 +21,9 @@ class Take(Stage):
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         if self.count < 0:
-            yield from context
+            yield from context.upstream
         elif left := self.count:
-            for chunk in context:
+            for chunk in context.upstream:
                 yield chunk.slice(0, left)
                 if (left := left - len(chunk)) <= 0:
                     return
@@ -39,7 +39,7 @@ class Skip(Stage):
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         left = self.count
-        for chunk in context if left >= 0 else ():
+        for chunk in context.upstream if left >= 0 else ():
             if left < len(chunk):
                 yield chunk.slice(left, len(chunk))
             left = max(0, left - len(chunk))
@@ -56,6 +56,6 @@ class TakeShard(Stage):
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         first = self.index
-        for chunk in context:
+        for chunk in context.upstream:
             yield chunk.take(ints(range(first, len(chunk), self.count)))
             first = (first - len(chunk)) % self.count

@@ -10,25 +10,27 @@ from tfrtool.features.coding import require_rewritable
 from tfrtool.features.kernel_errors import kernel_errors, reason_for
 from tfrtool.kernel.values import KernelError, Payload, Rows, Trait, ints
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Behaviour, Placement, Resources, Stage
 from tfrtool.stages.functions import Function, own_frames
+from tfrtool.stages.stats import StageStats
 
 
 class Map(Stage):
     """The function gives a record, None, or a list of records."""
 
-    reads, runs_python = None, True
-    max_elements = 4096
+    reads = None
+    resources = Resources(max_elements=4096)
 
     def __init__(self, function: Callable[..., Any] | str, parallel: bool) -> None:
-        self.function, self.in_workers = Function(function, parallel), parallel
+        self.function = Function(function, parallel)
+        self.placement = Placement.WORKERS if parallel else Placement.CALLER
         self.label = f"map {self.function.name}"
 
     def changes(self, name: str) -> bool:
         return True
 
     def for_remote(self) -> Self:
-        return self.replace(function=self.function.for_remote(), in_workers=False)
+        return self.replace(function=self.function.for_remote(), placement=Placement.CALLER)
 
     def prepare(self) -> None:
         self.function.load()
@@ -45,7 +47,7 @@ class Map(Stage):
 
     def check(self, chunk: Chunk) -> None:
         """Refuse what can't be taken, before the function has seen anything."""
-        if not self.lossy:
+        if not self.settings.lossy:
             types, traits = kernel.classify(chunk.frames, chunk.payload)
             for row, (type_, bits) in enumerate(zip(types, traits, strict=True)):
                 if bits & Trait.UNKNOWN and type_ != Payload.RAW:
@@ -75,7 +77,7 @@ class Map(Stage):
         payload = Payload.LIKELY_RAW if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) else Payload.LIKELY_EXAMPLE
         origins = kernel.gather([chunk.element_origins()], ints(parents))
         result = chunk.replace(frames=Rows.of(frames), origins=origins, keys=None, payload=payload)
-        return result if self.one_for_one else result.with_derived_ids(ints(ranks))
+        return result if Behaviour.ONE_FOR_ONE in self.behaviour else result.with_derived_ids(ints(ranks))
 
     def _fail(self, chunk: Chunk, row: int, cause: BaseException, stats: StageStats) -> bool:
         """Whether to stop."""
@@ -86,17 +88,17 @@ class Map(Stage):
         else:
             error = chunk.error(row, f"{self.label} raised {own_frames(cause)}")
             error.__cause__ = cause
-        if self.skip_errors:
+        if self.settings.skip_errors:
             stats.skipped.append(str(error).partition("\n")[0])
         else:
             stats.error = error
-        return not self.skip_errors
+        return not self.settings.skip_errors
 
 
 class MapFeature(Map):
     """The function gets one feature's values, in records that have it. None removes the feature."""
 
-    one_for_one = True
+    behaviour = Behaviour.ONE_FOR_ONE
 
     def __init__(self, name: str, function: Callable[..., Any] | str, parallel: bool) -> None:
         super().__init__(function, parallel)
@@ -109,7 +111,7 @@ class MapFeature(Map):
         return names
 
     def check(self, chunk: Chunk) -> None:
-        require_rewritable(chunk, self.lossy)
+        require_rewritable(chunk, self.settings.lossy)
 
     def results(self, function: Callable[..., Any], record: Any, stats: StageStats) -> list[Any]:
         is_sequence = isinstance(record.get("feature_lists"), dict)

@@ -32,5 +32,5 @@ class Measuring(Stage):
     mode, label, reads, is_per_file = Mode.SEQUENTIAL, "stats", None, True
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        pieces = context.through(Convert(statistics.decoded), rechunk(context, PIECE_BYTES))
+        pieces = context.through(Convert(statistics.decoded), rechunk(context.upstream, PIECE_BYTES))
         return context.through(Convert(lambda chunk: statistics.counted(chunk.result)), _batched(pieces))

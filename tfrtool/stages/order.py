@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties
+from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import KeyAtRandom, KeyByFeature
 
@@ -11,9 +11,12 @@ from tfrtool.stages.keys import KeyAtRandom, KeyByFeature
 class Shuffle(Stage):
     """Sorts by a random key of 64 bits, so every order is as likely as any other."""
 
-    mode, label, holds = Mode.EXCHANGE, "shuffle", 1
-    orders = carries = is_random = True
-    preferred_chunk_bytes = 1 << 23  # What is held costs less in blocks that are large enough for large pages.
+    mode = Mode.EXCHANGE
+    label = "shuffle"
+    random_name = "shuffle"
+    behaviour = Behaviour.REORDERS | Behaviour.BUFFERS_RECORDS
+    # Large chunks are cheaper to hold, because the system can give them huge pages.
+    resources = Resources(memory_shares=1, preferred_chunk_bytes=1 << 23)
     keeps_origins = True  # They cost as much as a small record, and are of no use to a sink that comes next.
 
     def __init__(self, seed: int | None) -> None:
@@ -23,14 +26,15 @@ class Shuffle(Stage):
         return before._replace(by_file=False)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        keyed = context.through(KeyAtRandom(None), context)
+        keyed = context.through(KeyAtRandom(), context.upstream)
         chunks = keyed if self.keeps_origins else (chunk.replace(origins=None) for chunk in keyed)
         return (chunk.replace(keys=None) for chunk in ordered(chunks, context.job, context.memory))
 
 
 class Sort(Stage):
-    mode, holds = Mode.EXCHANGE, 1
-    orders = carries = True
+    mode = Mode.EXCHANGE
+    behaviour = Behaviour.REORDERS | Behaviour.BUFFERS_RECORDS
+    resources = Resources(memory_shares=1)
 
     def __init__(self, name: str, descending: bool) -> None:
         self.key, self.label = KeyByFeature(name, descending), f"sort-by {name}{':desc' * descending}"
@@ -42,5 +46,5 @@ class Sort(Stage):
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         return (
             chunk.replace(keys=None)
-            for chunk in ordered(context.through(self.key, context), context.job, context.memory)
+            for chunk in ordered(context.through(self.key, context.upstream), context.job, context.memory)
         )

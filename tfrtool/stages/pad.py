@@ -19,9 +19,10 @@ from tfrtool.features.coding import columns_of
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
 from tfrtool.records.chunk import Chunk, coalesce
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
+from tfrtool.stages.base import Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.stages.columns import arrays_of, with_arrays
 from tfrtool.stages.schema_stats import schema_stats_of
+from tfrtool.stages.stats import StageStats
 from tfrtool.wording import nearest
 
 Value = int | float | bytes | str | None
@@ -99,7 +100,8 @@ class _Fit(Stage):
         """`room` is about how many values of each feature an element will have, if that is known."""
         self.columns, self.wanted = columns, wanted
         self.fillers = {name: _filler(name, column, value, len(columns) == 1) for name, column in columns.items()}
-        self.max_elements = max(1, (1 << 19) // max(1, room * sum(c.step_width or 1 for c in columns.values())))
+        values_each = room * sum(column.step_width or 1 for column in columns.values())
+        self.resources = Resources(max_elements=max(1, (1 << 19) // max(1, values_each)))
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         stats.kinds = {name: (column.kind, column.first) for name, column in self.columns.items()} | stats.kinds
@@ -111,7 +113,7 @@ class _Fit(Stage):
                 row = array.is_valid().index(True).as_py()
                 raise chunk.error(row, f"{name!r} is a feature in some records and a feature list in others")
             arrays[name] = resized(array, self.wanted(chunk, name, lengths), self.fillers[name])
-        return with_arrays(chunk, arrays, self.lossy) if arrays else chunk
+        return with_arrays(chunk, arrays, self.settings.lossy) if arrays else chunk
 
 
 def _checked_length(length: int) -> int:
@@ -138,7 +140,7 @@ class Pad(Stage):
         return name == self.name
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        columns, chunks = _look(iter(context), context)
+        columns, chunks = _look(context.upstream, context)
         for first in chunks:
             fit = _Fit(_named([self.name], columns, self.label), self.value, self._wanted, self.length)
             yield from context.through(fit, chain([first], chunks))
@@ -198,7 +200,7 @@ class PadGroups(Stage):
         return names
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        columns, chunks = _look(iter(context), context)
+        columns, chunks = _look(context.upstream, context)
         known_lists = {name for name, column in columns.items() if not column.is_scalar}
         sequences = {name for name in known_lists if columns[name].step_width is not None}
         # A fixed length is meant for a SequenceExample's steps, not for the lists in its context.

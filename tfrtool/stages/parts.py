@@ -13,8 +13,9 @@ from tfrtool.job import salt_of
 from tfrtool.kernel.values import Buffer, Rows, ints
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.names import MAX_FILES, is_sidecar
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Stage
 from tfrtool.stages.keys import MISSING, HashByFeature, KeyAtRandom, KeyByFeature, key_values
+from tfrtool.stages.stats import StageStats
 
 LONGEST_NAME = 100
 
@@ -55,7 +56,8 @@ class Fractions(Parts):
         if not math.isclose(total := sum(fractions.values()), 1, abs_tol=1e-6):
             raise UsageError(f"the fractions add up to {total:g}, not 1")
         self.names, self.pattern = list(fractions), "|".join(map(re.escape, fractions))
-        self.stage = KeyAtRandom(None, "split at random") if by is None else _HashedFeature(by, seed)
+        at_random = KeyAtRandom().replace(label="split at random", random_name="split")
+        self.stage = at_random if by is None else _HashedFeature(by, seed)
         self._bounds = [min(int(share * 2**64), 2**64 - 1) for share in accumulate(fractions.values())][:-1]
 
     def codes(self, chunk: Chunk) -> Buffer:

@@ -15,6 +15,7 @@ class Repeat(Stage):
     """A count of None or below 0 is for ever. A round that gives nothing is the last."""
 
     mode = Mode.SEQUENTIAL
+    random_name = "repeat"
 
     def __init__(self, rounds: int | None, reshuffle: bool) -> None:
         self.rounds, self.reshuffle = None if rounds is None or rounds < 0 else rounds, reshuffle
@@ -46,7 +47,7 @@ class Prefetch(Stage):
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         if self.is_noop:
-            yield from context
+            yield from context.upstream
             return
         ahead = PrefetchIterator(context.again(0), min(self.chunks, MOST_AHEAD))
         try:

@@ -9,13 +9,15 @@ from tfrtool import kernel
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
+from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import HashByFeature, KeyAtRandom, KeyByContent
+from tfrtool.stages.stats import StageStats
 
 
 class Sample(Stage):
-    filters = is_random = True
+    behaviour = Behaviour.FILTER
+    random_name = "sample"
 
     def __init__(self, fraction: float, seed: int | None) -> None:
         if not 0 <= fraction <= 1:
@@ -24,7 +26,7 @@ class Sample(Stage):
         self.label, self.is_noop = f"sample {fraction:g}", fraction == 1
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        draws = np.frombuffer(kernel.scramble(chunk.element_origins(), self.salt).data, np.uint64)
+        draws = np.frombuffer(kernel.scramble(chunk.element_origins(), self.settings.salt).data, np.uint64)
         return chunk.take(np.flatnonzero(draws >> np.uint64(11) < self.fraction * 2**53))
 
 
@@ -54,13 +56,15 @@ def _in_first_order(chunks: Iterable[Chunk], context: StageContext) -> Iterator[
 class SampleN(Stage):
     """The elements with the lowest random keys."""
 
-    mode, holds, is_random = Mode.EXCHANGE, 3, True
+    mode = Mode.EXCHANGE
+    resources = Resources(memory_shares=3)
+    random_name = "sample-n"
 
     def __init__(self, count: int, seed: int | None) -> None:
         self.count, self.seed, self.label = (at_least(0, "the size of a sample", count), seed, f"sample-n {count}")
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = _numbered(context.through(KeyAtRandom(None), context if self.count else ()))
+        chunks = _numbered(context.through(KeyAtRandom(), context.upstream if self.count else ()))
         if 48 * self.count < context.memory:
             chunks = self._candidates(chunks)
         return _in_first_order(self._lowest(ordered(chunks, context.job, context.memory)), context)
@@ -88,7 +92,8 @@ class SampleN(Stage):
 class Unique(Stage):
     """The first element of each content or key, told apart by a hash of 128 bits."""
 
-    mode, holds = Mode.EXCHANGE, 2
+    mode = Mode.EXCHANGE
+    resources = Resources(memory_shares=2)
 
     def __init__(self, name: str | None) -> None:
         self.key = KeyByContent() if name is None else HashByFeature(name)
@@ -99,7 +104,7 @@ class Unique(Stage):
         return self.key.properties_after(before)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = ordered(_numbered(context.through(self.key, context)), context.job, context.memory)
+        chunks = ordered(_numbered(context.through(self.key, context.upstream)), context.job, context.memory)
         return _in_first_order(_firsts(chunks), context)
 
 

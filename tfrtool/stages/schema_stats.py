@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import StageContext, StageStats
+from tfrtool.stages.base import StageContext
 from tfrtool.stages.convert import Convert
+from tfrtool.stages.stats import StageStats
 
 CHUNK_BYTES_A_FEATURE = 1 << 11
 

@@ -8,7 +8,8 @@ from tfrtool.features.patterns import Patterns, is_glob
 from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Behaviour, Stage
+from tfrtool.stages.stats import StageStats
 from tfrtool.wording import nearest
 
 
@@ -21,7 +22,7 @@ def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, stat
 class Select(Stage):
     """Keeps the features that match or, without `keep`, the others."""
 
-    one_for_one = narrows = True
+    behaviour = Behaviour.ONE_FOR_ONE | Behaviour.PROJECTION
 
     def __init__(self, patterns: Iterable[str | Iterable[str]], keep: bool) -> None:
         names = [name for given in patterns for name in ([given] if isinstance(given, str) else given)]
@@ -40,7 +41,9 @@ class Select(Stage):
             return chunk
         given = self.patterns.patterns
         names = filter(self.patterns.__contains__, names_in(chunk)) if any(map(is_glob, given)) else given
-        return _rewrite(chunk, {name: name if self.keep else None for name in names}, not self.keep, stats, self.lossy)
+        return _rewrite(
+            chunk, {name: name if self.keep else None for name in names}, not self.keep, stats, self.settings.lossy
+        )
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
         for pattern in self.patterns.patterns if stats.elements and not self.is_noop else ():
@@ -55,7 +58,7 @@ class Select(Stage):
 class Rename(Stage):
     """All at once, so two names can be swapped."""
 
-    one_for_one = True
+    behaviour = Behaviour.ONE_FOR_ONE
 
     def __init__(self, renames: Mapping[str, str]) -> None:
         self.renames = {old: new for old, new in renames.items() if old != new}
@@ -69,4 +72,4 @@ class Rename(Stage):
         return {self.renames.get(name, name) for name in names}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, stats, self.lossy)
+        return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, stats, self.settings.lossy)

@@ -7,12 +7,13 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.kernel.values import Buffer, Rows
 from tfrtool.records.chunk import Chunk, coalesce, concat
-from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties, at_least
+from tfrtool.stages.base import Behaviour, Mode, Stage, StageContext, StreamProperties, at_least
 
 
 class ShuffleBuffer(Stage):
     mode = Mode.SEQUENTIAL
-    carries = is_random = True
+    behaviour = Behaviour.BUFFERS_RECORDS
+    random_name = "shuffle-buffer"
 
     def __init__(self, size: int, seed: int | None) -> None:
         self.size, self.seed = at_least(1, "the size of the buffer", size), seed
@@ -22,12 +23,12 @@ class ShuffleBuffer(Stage):
         return before._replace(by_file=before.by_file and self.is_noop)
 
     def _draws(self, chunk: Chunk) -> Rows:
-        return kernel.scramble(chunk.element_origins(), self.salt)
+        return kernel.scramble(chunk.element_origins(), self.settings.salt)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         held: list[Chunk] = []  # The slots' holders, in order.
         # Each step copies the buffer, so it waits for as many new elements as the buffer holds.
-        for fresh in coalesce(context, lambda count, _: count >= self.size):
+        for fresh in coalesce(context.upstream, lambda count, _: count >= self.size):
             chunk = concat(held + fresh)
             held = [chunk]
             del fresh[:]

@@ -7,7 +7,8 @@ from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import Buffer, Payload, Trait
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Stage, StageStats, StreamProperties
+from tfrtool.stages.base import Behaviour, Stage, StreamProperties
+from tfrtool.stages.stats import StageStats
 
 
 def require_flat(properties: StreamProperties, what: str) -> StreamProperties:
@@ -44,7 +45,7 @@ def are_stackable(chunk: Chunk) -> Buffer:
 
 
 class Stack(Stage):
-    one_for_one = True
+    behaviour = Behaviour.ONE_FOR_ONE
     reads = None
 
     def __init__(self, context: Iterable[str] = (), flat: bool = False) -> None:
@@ -64,6 +65,6 @@ class Stack(Stage):
         return names
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        result, names = _stack(chunk, self.needs, self.flat, self.lossy)
+        result, names = _stack(chunk, self.needs, self.flat, self.settings.lossy)
         stats.names.update(names)
         return result

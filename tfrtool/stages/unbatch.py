@@ -9,7 +9,8 @@ from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.ragged import ranks_in
 from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties
+from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties
+from tfrtool.stages.stats import StageStats
 
 
 class _CheckSteps(Stage):
@@ -17,7 +18,7 @@ class _CheckSteps(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         with kernel_errors(chunk):
-            kernel.unstack(chunk.frames, chunk.payload, 0, 0, self.lossy)
+            kernel.unstack(chunk.frames, chunk.payload, 0, 0, self.settings.lossy)
         return chunk
 
 
@@ -31,7 +32,7 @@ class Unbatch(Stage):
         return before._replace(depth=max(0, before.depth - 1))
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        for chunk in context:
+        for chunk in context.upstream:
             if chunk.groups:
                 yield _members(chunk)
             else:
@@ -43,7 +44,7 @@ class Unbatch(Stage):
         step = 0
         while True:
             with kernel_errors(chunk):
-                frames, rows, steps = kernel.unstack(chunk.frames, chunk.payload, step, enough, self.lossy)
+                frames, rows, steps = kernel.unstack(chunk.frames, chunk.payload, step, enough, self.settings.lossy)
             if not frames:
                 return
             origins = kernel.gather([chunk.element_origins()], rows)

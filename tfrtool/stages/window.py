@@ -11,8 +11,9 @@ from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesce, concat
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties, at_least
+from tfrtool.stages.base import Behaviour, Mode, Stage, StageContext, StreamProperties, at_least
 from tfrtool.stages.keys import KeyByFeature
+from tfrtool.stages.stats import StageStats
 
 MOST_REMEMBERED = 1_000_000
 
@@ -90,7 +91,8 @@ class _WithoutStrays(Stage):
 class Window(Stage):
     """As `tf.data.Dataset.window`, over each run of one key or file where those are asked for."""
 
-    mode, carries = Mode.SEQUENTIAL, True
+    mode = Mode.SEQUENTIAL
+    behaviour = Behaviour.BUFFERS_RECORDS
 
     def __init__(
         self,
@@ -126,7 +128,11 @@ class Window(Stage):
         runs = _Runs(self, context) if self.key or self.per_file else None
         held: list[Chunk] = []  # From the start of the next window on.
         gap = 0  # How far past the elements seen so far the next window starts.
-        chunks = context.through(self.key or _WithoutStrays(), context) if self.key or self.skip_errors else context
+        chunks = (
+            context.through(self.key or _WithoutStrays(), context.upstream)
+            if self.key or self.settings.skip_errors
+            else context.upstream
+        )
         for fresh in coalesce(chunks, lambda count, _: count >= sum(map(len, held))):
             old = sum(map(len, held))
             chunk = concat(held + fresh)

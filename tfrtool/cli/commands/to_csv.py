@@ -3,7 +3,7 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import choice
 from tfrtool.cli.request import Request
-from tfrtool.engine.outputs.csv import ToCsv
+from tfrtool.engine.outputs.csv import csv_format
 from tfrtool.records.names import extension
 
 
@@ -30,7 +30,5 @@ def to_csv(request: Request, lists: str, delimiter: str | None, no_header: bool,
     data = request.data().records("to-csv")
     if delimiter is None:
         delimiter = "\t" if extension(request.output or "") == ".tsv" else ","
-    stage = ToCsv(data.plan.stages, delimiter, not no_header, lists == "columns", exact)
-    if request.output and request.output.endswith("/"):
-        raise click.UsageError("to-csv writes one file, since all rows share their columns; name it")
-    request.write(data, "-" if request.output is None else request.output, stage)
+    format_ = csv_format(data.plan.stages, delimiter, not no_header, lists == "columns", exact)
+    request.write(data, "-" if request.output is None else request.output, format_)

@@ -20,6 +20,6 @@ def to_parquet(request: Request, output: str, codec: str) -> None:
     Example:
       tfrtool to-parquet 'train-*' --codec zstd -o train.parquet
     """
-    from tfrtool.engine.outputs.parquet import ToParquet
+    from tfrtool.engine.outputs.parquet import parquet_format
 
-    request.write(request.data().records("to-parquet"), output, ToParquet(codec))
+    request.write(request.data().records("to-parquet"), output, parquet_format(codec))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrtool.checks.difference import differences
 from tfrtool.engine.plan import Plan, require_finite
-from tfrtool.engine.runner import Execution
+from tfrtool.engine.runner import Execution, running
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
@@ -114,14 +114,11 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
 def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int) -> Comparison:
     require_finite(a.properties, "diff")
     result = Comparison(shown)
-    with Job(a.options) as job:
-        runs = [Execution(plan, job, lossy=False) for plan in (a, b)]
-        with closing(runs[0].chunks()) as left, closing(runs[1].chunks()) as right:
-            if ignore_order:
-                _in_any_order([left, right], job, result)
-            else:
-                _side_by_side([left, right], job, tolerance, result)
-        for run in runs:
-            run.conclude()
-        job.tell_skipped()
+    with running(a, lossy=False) as left, closing(Execution(b, left.job, lossy=False)) as right:
+        streams = [left.chunks(), right.chunks()]
+        if ignore_order:
+            _in_any_order(streams, left.job, result)
+        else:
+            _side_by_side(streams, left.job, tolerance, result)
+        right.conclude()
     return result

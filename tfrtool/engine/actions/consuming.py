@@ -13,12 +13,15 @@ from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Resources
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.keys import KeyByFeature, key_values
 from tfrtool.stages.stacking import are_stackable, stacked
 
 if TYPE_CHECKING:
     from tfrtool.features.spec import Spec
+
+_DICT_RESOURCES = Resources(max_elements=1024)  # Python objects are far larger than the records.
 
 
 def _each(plan: Plan, stage: Convert) -> Iterator[Any]:
@@ -44,7 +47,7 @@ def _dicts(chunk: Chunk) -> list[Any]:
 
 
 def dicts(plan: Plan) -> Iterator[Any]:
-    return _each(plan, Convert(_dicts, "to dicts").replace(max_elements=1024))
+    return _each(plan, Convert(_dicts, "to dicts").replace(resources=_DICT_RESOURCES))
 
 
 def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
@@ -60,10 +63,10 @@ def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
         at = max(index for index, properties in enumerate(plan.all_properties()) if not properties.depth)
         if not any(stage.changes(name) for stage in plan.stages[at:] for name in features):
             plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.read, "check"), *plan.stages[at:]))
-    stage = Convert(parser, "to NumPy", frozenset(features)).replace(preferred_chunk_bytes=1 << 22)
-    # Padding can make a small record large.
-    is_padded = any(feature.is_padded for feature in features.values())
-    elements = _each(plan, stage.replace(max_elements=(4 if plan.properties.depth else 256) if is_padded else None))
+    resources = Resources(preferred_chunk_bytes=1 << 22)
+    if any(feature.is_padded for feature in features.values()):  # Padding can make a small record large.
+        resources = resources._replace(max_elements=4 if plan.properties.depth else 256)
+    elements = _each(plan, Convert(parser, "to NumPy", frozenset(features)).replace(resources=resources))
     return elements if target is None else ((element, element.pop(target)) for element in elements)
 
 
@@ -91,7 +94,9 @@ def reduced(
 
     require_finite(plan.properties, "reduce()")
     states: dict[bytes, Any] = {}
-    pairs = Convert(lambda chunk: list(zip(chunk.keys or (), _dicts(chunk), strict=True))).replace(max_elements=1024)
+    pairs = Convert(lambda chunk: list(zip(chunk.keys or (), _dicts(chunk), strict=True))).replace(
+        resources=_DICT_RESOURCES
+    )
     for key, record in _each(plan.then(KeyByFeature(by)), pairs):
         states[key] = step(states[key] if key in states else init(plain(key)), record)
     return {plain(key): finish(states[key]) for key in sorted(states)}

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import closing
 from typing import Any
 
 from tfrtool import kernel
 from tfrtool.engine.plan import Plan, require_finite
-from tfrtool.engine.runner import Execution
+from tfrtool.engine.runner import running
 from tfrtool.errors import Error
-from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 from tfrtool.records.staging import Staging
 from tfrtool.records.storage import is_inside
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Placement, Stage
 from tfrtool.stages.keys import KeyByFeature, key_values
 from tfrtool.stages.parts import DistinctNames, value_name
+from tfrtool.stages.stats import StageStats
 
 _SIGNATURES = {
     ".wav": rb"RIFF....WAVE",
@@ -43,7 +42,7 @@ def extension_for(data: bytes) -> str:
 class _Files(Stage):
     """Makes, for each record, its values and what its name and folder features say."""
 
-    picklable = False
+    placement = Placement.THREADS
 
     def __init__(self, feature: str, name_by: str | None, folder_by: str | None) -> None:
         self.feature, self.namers, self.label = feature, (name_by, folder_by), f"extract {feature}"
@@ -91,24 +90,22 @@ def _said(names: Any, position: int, count: int) -> tuple[str | None, bool]:
 def extract(plan: Plan, folder: str) -> int:
     """Returns the number of files. Records are numbered as they come, after any stages."""
     distinct, number, files = DistinctNames(), 0, 0
-    with Job(plan.options) as job, Staging() as staging:
-        execution = Execution(plan, job, lossy=True)
+    with running(plan) as execution, Staging() as staging:
         staging.protect([item.identity for item in execution.reader.inputs], "a conversion")
-        with closing(execution.chunks()) as chunks:
-            for values, names, folders in (record for chunk in chunks for record in chunk.result):
-                for position, data in enumerate(values):
-                    (name, is_own), suffix = _said(names, position, len(values)), extension_for(data)
-                    stem = re.sub(f"(?i)(?<=.){_SAME.get(suffix, re.escape(suffix))}$", "", name or f"{number:06}")
-                    stem += f"-{position}" if len(values) > 1 and not is_own else ""
-                    inner = "" if folders is None else (_said(folders, position, len(values))[0] or "__missing__") + "/"
-                    path = os.path.join(folder, distinct.claim(_shown(inner) + _shown(stem), suffix))
-                    if not is_inside(path, folder):
-                        raise Error(f"{path} is a link that leads out of {folder}")
-                    target = staging.create(path)
-                    target.write(data)
-                    target.close()
-                    files += 1
-                number += 1
+        for values, names, folders in (record for chunk in execution.chunks() for record in chunk.result):
+            for position, data in enumerate(values):
+                (name, is_own), suffix = _said(names, position, len(values)), extension_for(data)
+                stem = re.sub(f"(?i)(?<=.){_SAME.get(suffix, re.escape(suffix))}$", "", name or f"{number:06}")
+                stem += f"-{position}" if len(values) > 1 and not is_own else ""
+                inner = "" if folders is None else (_said(folders, position, len(values))[0] or "__missing__") + "/"
+                path = os.path.join(folder, distinct.claim(_shown(inner) + _shown(stem), suffix))
+                if not is_inside(path, folder):
+                    raise Error(f"{path} is a link that leads out of {folder}")
+                target = staging.create(path)
+                target.write(data)
+                target.close()
+                files += 1
+            number += 1
         execution.finish()
         staging.commit()
     return files

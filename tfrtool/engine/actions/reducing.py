@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from tfrtool.engine import cluster
 from tfrtool.engine.plan import Plan, require_finite
-from tfrtool.engine.runner import Execution
-from tfrtool.job import Job
+from tfrtool.engine.runner import Execution, running
 from tfrtool.records.inputs import Input
 from tfrtool.stages.base import Stage
 
@@ -41,16 +39,14 @@ def in_parts(plan: Plan, work: Callable[[Execution], R], take: Callable[[R], obj
             for result in driver.over_files(work):
                 take(result)
             return driver.conclude()
-    with Job(plan.options) as job:
-        take(work(execution := Execution(plan, job, lossy=True)))
-        execution.finish()
+    with running(plan) as execution:
+        take(work(execution))
     return execution.reader.inputs
 
 
 def _merged(total: T, execution: Execution) -> T:
-    with closing(execution.chunks()) as chunks:
-        for chunk in chunks:
-            total.merge(chunk.result)
+    for chunk in execution.chunks():
+        total.merge(chunk.result)
     return total
 
 

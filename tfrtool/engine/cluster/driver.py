@@ -17,7 +17,7 @@ from tfrtool.checks.report import FileReport
 from tfrtool.engine.cluster.task import Findings, Setting, SomeFiles, job_for, run_part
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
-from tfrtool.engine.runner import Execution
+from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.features.kernel_errors import kind_clash
@@ -102,8 +102,8 @@ class Driver:
 
     def __enter__(self) -> Driver:
         with ExitStack() as stack:
-            self.job = stack.enter_context(Job(self.plan.options))
-            self.execution = Execution(self.plan, self.job, self.lossy)
+            self.execution = stack.enter_context(running(self.plan, self.lossy))
+            self.job = self.execution.job
             self.inputs = self.execution.reader.inputs
             _require_files(self.inputs)
             self.exits = stack.pop_all()

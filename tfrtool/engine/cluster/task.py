@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import ray
@@ -15,7 +15,8 @@ from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.job import Job, Options, Reporter
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
-from tfrtool.stages.base import Stage, StageStats
+from tfrtool.stages.base import Stage
+from tfrtool.stages.stats import StageStats
 
 
 class Setting(NamedTuple):
@@ -107,6 +108,7 @@ class Blocks(Source, SourceReader):
 def run_part(
     setting: Setting, source: Source, stages: Sequence[Stage], work: Callable[[Execution], Any]
 ) -> tuple[Any, Findings]:
-    with job_for(setting) as job:
-        result = work(execution := Execution(Plan(source, tuple(stages), setting.options), job, setting.lossy))
-        return result, findings_of(job, execution)
+    plan = Plan(source, tuple(stages), setting.options)
+    with job_for(setting) as job, closing(Execution(plan, job, setting.lossy)) as execution:
+        result = work(execution)
+    return result, findings_of(job, execution)

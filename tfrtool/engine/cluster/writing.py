@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from tfrtool.engine.actions.writing import Writing
 from tfrtool.engine.cluster.driver import Driver, remote
 from tfrtool.engine.cluster.exchange import emitted, in_key_order, partition
 from tfrtool.engine.cluster.task import Block, Blocks, run_part
 from tfrtool.engine.outputs.output import Output, part_path, shard_path
+from tfrtool.engine.outputs.preparing import WritePlan
 from tfrtool.engine.outputs.sink import Content, Sink, Written
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.files import FileReader
@@ -45,9 +45,8 @@ def _stage(
     with Sink(output, content, parts, execution.job) as sink:
         sink.staging.prefix = prefix
         sink.route(paths, execution.reader.by_number if isinstance(execution.reader, FileReader) else {})
-        with closing(execution.chunks()) as chunks:
-            for chunk in chunks:
-                sink.write(chunk)
+        for chunk in execution.chunks():
+            sink.write(chunk)
         written, staging = sink.close(), sink.staging
         staged = _Staged(written, [(t.path, t.temporary) for t in staging.targets], sink.bases, staging.made_folders)
         staging.targets, staging.made_folders = [], []
@@ -106,8 +105,8 @@ def _shards(blocks: list[Block], output: Output, is_shuffled: bool, memory: int)
 
 
 class _Job:
-    def __init__(self, writing: Writing, driver: Driver, sink: Sink) -> None:
-        self.writing, self.driver, self.sink = writing, driver, sink
+    def __init__(self, write_plan: WritePlan, driver: Driver, sink: Sink) -> None:
+        self.write_plan, self.driver, self.sink = write_plan, driver, sink
         self.prefix, self.folders = f"{sink.staging.prefix}{os.urandom(4).hex()}-", set[str]()
         self.written: list[Written] = []
         driver.exits.callback(_sweep, self.folders, self.prefix)
@@ -117,7 +116,7 @@ class _Job:
     ) -> Any:
         for path in list(paths.values()) or [output.path or ""]:
             self.folders.add(os.path.dirname(storage_for(path).resolved(path)))
-        work = partial(_stage, output._replace(manifest=None), self.writing.content, parts, paths, self.prefix)
+        work = partial(_stage, output._replace(manifest=None), self.write_plan.content, parts, paths, self.prefix)
         return remote(run_part).remote(self.driver.setting, source, stages, work)
 
     def _adopt(self, ref: Any, first_stage: int = 0, part: str | None = None) -> _Staged:
@@ -128,7 +127,7 @@ class _Job:
         return staged
 
     def file_for_file(self, paths: dict[int, str]) -> None:
-        _, output, _, parts = self.writing
+        _, output, _, parts = self.write_plan
         sources, stages = self.driver.sources(list(paths)), self.driver.plan.stages
         refs = [self._start(source, stages, output, parts, {n: paths[n] for n in source.inputs}) for source in sources]
         for at, ref in enumerate(refs):
@@ -140,21 +139,21 @@ class _Job:
 
     def _blocks(self, end: int) -> Iterator[Block]:
         """The output of the first `end` stages, in order."""
-        driver, parts, stages = self.driver, self.writing.parts, self.driver.plan.stages
+        driver, parts, stages = self.driver, self.write_plan.parts, self.driver.plan.stages
         on_keys = parts.codes if isinstance(parts, ByValue) else None
         sources: Sequence[Any] = driver.sources()
         start, origins = 0, end < len(stages)
         for at, stage in enumerate(stages[:end]):
             if isinstance(stage, Shuffle):  # The same keys as the stage would draw.
-                key = KeyAtRandom(stage.seed, stage.label).replace(ordinal=stage.ordinal)
+                key = KeyAtRandom().replace(random_name=stage.random_name, seed=stage.seed, ordinal=stage.ordinal)
                 blocks = list(emitted(driver, sources, [*stages[start:at], key], start, stage.keeps_origins))
                 sources, start = in_key_order(blocks, driver.job.options.memory), at + 1
         return emitted(driver, sources, stages[start:end], start, origins or bool(on_keys), on_keys)
 
     def exchanged(self) -> None:
-        (_, output, content, parts), stages = self.writing, self.driver.plan.stages
+        (_, output, content, parts), stages = self.write_plan, self.driver.plan.stages
         assert output.path
-        end = len(stages) - bool(stages and _is_last_pass(stages[-1]))
+        end = len(stages) - 1 if _encodes_whole_stream(content) else len(stages)
         blocks, memory = list(self._blocks(end)), self.driver.job.options.memory
         if is_direct(output.path):
             self.sink.route({}, {})
@@ -193,22 +192,22 @@ class _Job:
             self._adopt(ref, end, part)
 
 
-def _is_last_pass(stage: Stage) -> bool:
-    """A rendering that needs the whole stream, as Parquet does. The task that writes the file runs it."""
-    return stage.suffix is not None and stage.mode is not Mode.RECORD
+def _encodes_whole_stream(content: Content) -> bool:
+    """Whether the encoder needs all of a file's records, as Parquet's does. The task that writes the file runs it."""
+    return content.format.encoder is not None and content.format.encoder.mode is not Mode.RECORD
 
 
-def write(writing: Writing) -> list[Written]:
-    plan, output, content, parts = writing
+def write(write_plan: WritePlan) -> list[Written]:
+    plan, output, content, parts = write_plan
 
     def is_shared(stage: Stage) -> bool:
-        return not output.is_per_input and (
-            isinstance(stage, Shuffle) or (_is_last_pass(stage) and not output.is_sharded)
-        )
+        if isinstance(stage, type(content.format.encoder)):
+            return not (output.is_per_input or output.is_sharded)
+        return isinstance(stage, Shuffle) and not output.is_per_input
 
-    with Driver(plan, content.suffix is not None, is_shared) as driver:
+    with Driver(plan, content.is_encoded, is_shared) as driver:
         sink = driver.exits.enter_context(Sink(output, content, parts, driver.job))
-        paths, job = sink.admit(driver.inputs), _Job(writing, driver, sink)
+        paths, job = sink.admit(driver.inputs), _Job(write_plan, driver, sink)
         if output.path and not output.is_per_input:
             sink.staging.check(output.path)
         driver.connect()

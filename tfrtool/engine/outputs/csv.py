@@ -3,22 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tfrtool import kernel
+from tfrtool.engine.outputs.format import OutputFormat
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.patterns import is_glob
 from tfrtool.formats.csv import Layout, lay_out, parse_delimiter
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats
+from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.schema_stats import schema_stats_of
 from tfrtool.stages.select import Rename, Select
+from tfrtool.stages.stats import StageStats
 from tfrtool.wording import counted, listed
 
 
 class _Rows(Stage):
     def __init__(self, layout: Layout, delimiter: bytes, guard: bool) -> None:
         self.layout, self.delimiter, self.guard = layout, delimiter, guard
-        self.max_elements = max(1, (1 << 22) // len(layout.header))
+        self.resources = Resources(max_elements=max(1, (1 << 22) // len(layout.header)))
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         number = int.from_bytes(chunk.keys[0], "little") if chunk.keys else -1
@@ -53,8 +55,8 @@ def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
 
 
 class ToCsv(Stage):
-    mode, label, reads, suffix = Mode.EXCHANGE, "print csv", None, ".csv"
-    preferred_chunk_bytes = 1 << 21
+    mode, label, reads = Mode.EXCHANGE, "print csv", None
+    resources = Resources(preferred_chunk_bytes=1 << 21)
 
     def __init__(self, earlier: Sequence[Stage], delimiter: str, header: bool, spread: bool, exact: bool) -> None:
         self.columns, self.delimiter = _selected(earlier), parse_delimiter(delimiter)
@@ -83,3 +85,11 @@ class ToCsv(Stage):
             job.note(
                 f"put an apostrophe before {cells} that a spreadsheet would run as a formula; --exact turns this off"
             )
+
+
+def csv_format(earlier: Sequence[Stage], delimiter: str, header: bool, spread: bool, exact: bool) -> OutputFormat:
+    """CSV output. A `select` among the `earlier` stages sets the order of the columns.
+
+    With `spread`, a list gets a column for each value. With `exact`, text that looks like a formula is left as it is.
+    """
+    return OutputFormat("CSV", ".csv", ToCsv(earlier, delimiter, header, spread, exact), can_shard=False)

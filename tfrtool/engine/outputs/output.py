@@ -66,7 +66,7 @@ class Output(NamedTuple):
                 raise UsageError(f"{item.path} is a pipe, and has no name to give an output; use -o FILE")
             path = item.name if self.path is None else os.path.join(self.path, item.relative)
             if is_imported:
-                path = names.split_suffixes(path)[0] + (suffix or ".tfrecord")
+                path = names.split_suffixes(path)[0] + (suffix or "")
             elif suffix:
                 path = names.split_compression(path)[0] + suffix
             path = names.with_compression(path, self.compression) if self.compression else path

@@ -11,12 +11,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfrtool.engine.outputs.format import OutputFormat
 from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
 from tfrtool.features.schema_stats import Key
 from tfrtool.kernel.values import BYTES, FLOAT, Content, FeatureStats, Payload, Rows
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageContext
+from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.rechunk import rechunk
 from tfrtool.stages.schema_stats import schema_stats_of
@@ -83,8 +84,8 @@ class _Pending(io.RawIOBase):
 
 
 class ToParquet(Stage):
-    mode, label, reads, suffix, is_binary = Mode.EXCHANGE, "write parquet", None, ".parquet", True
-    preferred_chunk_bytes = 1 << 21
+    mode, label, reads = Mode.EXCHANGE, "write parquet", None
+    resources = Resources(preferred_chunk_bytes=1 << 21)
 
     def __init__(self, codec: str) -> None:
         self.codec = codec
@@ -115,3 +116,7 @@ class ToParquet(Stage):
                 writer.write_table(table)
                 yield pending.chunk()
         yield pending.chunk()
+
+
+def parquet_format(codec: str) -> OutputFormat:
+    return OutputFormat("Parquet", ".parquet", ToParquet(codec), is_binary=True, can_shard=False)

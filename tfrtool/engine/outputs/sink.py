@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.engine.outputs import routing
+from tfrtool.engine.outputs.format import TFRECORD, OutputFormat
 from tfrtool.engine.outputs.output import (
     COMPRESSIONS,
     Output,
@@ -44,17 +45,21 @@ class Written(NamedTuple):
 
 
 class Content(NamedTuple):
-    """What the chunks hold."""
+    """What a sink must know about the chunks that it is given."""
 
-    suffix: str | None = None  # Of the format. None is records.
-    is_styled: bool = False  # Text that was made for a terminal, and is safe there.
-    is_binary: bool = True
-    is_imported: bool = False
-    is_shuffled: bool = False  # Shards are then runs of it, where otherwise they take turns.
+    format: OutputFormat = TFRECORD
+    is_imported: bool = False  # The inputs are of another format, such as CSV.
+    is_shuffled: bool = False  # If so, each shard takes a consecutive part of the stream. Otherwise shards take turns.
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether the chunks hold the bytes of another format, in place of frames."""
+        return self.format.encoder is not None
 
     @property
     def is_conversion(self) -> bool:
-        return bool(self.suffix) or self.is_imported
+        """Whether the output's format differs from the input's."""
+        return self.is_encoded or self.is_imported
 
 
 class _File:
@@ -62,9 +67,9 @@ class _File:
         self.target = sink.staging.create(path, provisional)
         self.part, self.records = part, 0
         is_terminal = bool(self.target.file and self.target.file.isatty())
-        if is_terminal and (compression != "none" or sink.content.is_binary):
+        if is_terminal and (compression != "none" or sink.content.format.is_binary):
             raise UsageError("binary output would garble the terminal; name a file with -o, or use a pipe")
-        self._is_escaped = is_terminal and not sink.content.is_styled
+        self._is_escaped = is_terminal and not sink.content.format.is_terminal_safe
         if compression != "none":
             sink.job.prefer_chunks(4 * BLOCK_BYTES)  # A block that spans two chunks has to be copied.
         self.writer = open_writer(self.target, compression, sink.output.level, sink.backlog)
@@ -121,7 +126,8 @@ class Sink:
             self.job.warn(f"the inputs take in this job's own earlier output, beside its sources: {listed(own)}")
         if output.path and not output.is_per_input:
             return {}
-        paths = output.paths_for(inputs, self.content.suffix, self.content.is_imported)
+        suffix = self.content.format.suffix if self.content.is_conversion else None
+        paths = output.paths_for(inputs, suffix, self.content.is_imported)
         list(storage_for(paths[0]).each(self.staging.check, paths))
         found = list(storage_for(paths[0]).each(file_info, paths)) if output.skip_existing else [None] * len(paths)
         pairs = enumerate(zip(found, inputs, strict=True))
@@ -246,7 +252,7 @@ class Sink:
     def _break_stream(self, patient: bool) -> None:
         """End a stream of records with half a frame, so that whoever reads it fails too."""
         path = self.output.path
-        if self.content.suffix or not path or not is_direct(path) or self.output.is_sharded:
+        if self.content.is_encoded or not path or not is_direct(path) or self.output.is_sharded:
             return
         if not self.files and self._inputs is None and path == "-" and not os.path.isfile("/dev/stdout"):
             _File(self, path, self.output.compression_for(path), None)  # No input was opened, and none is this.

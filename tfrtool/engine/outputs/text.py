@@ -7,12 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfrtool import kernel
+from tfrtool.engine.outputs.format import OutputFormat
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows
 from tfrtool.records.chunk import Chunk, coalesce, concat
-from tfrtool.stages.base import Mode, Stage, StageContext, StageStats, StreamProperties
+from tfrtool.stages.base import Mode, Placement, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.stacking import are_stackable, require_flat, stacked
+from tfrtool.stages.stats import StageStats
 
 if TYPE_CHECKING:
     from tfrtool.formats.messages import Named
@@ -38,14 +40,21 @@ class Style(NamedTuple):
 
         return Named(message_type(self.proto))
 
-    def stage(self) -> Stage:
+    def output_format(self) -> OutputFormat:
         if self.unwrap and self.format == "proto-json":
             raise UsageError("--unwrap has no meaning in proto-json")
-        if self.format in ("jsonl", "proto-json") and (named := self.named()):
-            return NamedJson(named, self.format == "proto-json")
         if self.format in ("jsonl", "proto-json"):
-            return Json(PROTO if self.format == "proto-json" else UNWRAPPED if self.unwrap else PLAIN)
-        return Raw() if self.format == "raw" else Pages(self)
+            return OutputFormat("JSON", ".jsonl", self._json_encoder())
+        if self.format == "raw":
+            return OutputFormat("raw payloads", ".txt", Raw())
+        return OutputFormat("text", ".txt", Pages(self), is_terminal_safe=self.format != "text")
+
+    def _json_encoder(self) -> Stage:
+        if named := self.named():
+            return NamedJson(named, self.format == "proto-json")
+        if self.format == "proto-json":
+            return Json(PROTO)
+        return Json(UNWRAPPED if self.unwrap else PLAIN)
 
 
 def _note_oddities(chunk: Chunk, stats: StageStats, raw: int, unknown: int) -> None:
@@ -80,7 +89,8 @@ def _with_known_messages(chunk: Chunk, lines: Rows, raw: int) -> tuple[Rows, int
 
 
 class NamedJson(Stage):
-    label, suffix, picklable = "print jsonl", ".jsonl", False
+    label = "print jsonl"
+    placement = Placement.THREADS
 
     def __init__(self, named: Named, is_camel_case: bool) -> None:
         self.named, self.is_camel_case = named, is_camel_case
@@ -105,7 +115,7 @@ class NamedJson(Stage):
 class Json(Stage):
     """A line an element. A group that can't be one record is an array of its members."""
 
-    reads, suffix = None, ".jsonl"
+    reads = None
 
     def __init__(self, style: int) -> None:
         self.style, self.label = style, "print proto-json" if style == PROTO else "print jsonl"
@@ -134,7 +144,7 @@ class Json(Stage):
 
 
 class Raw(Stage):
-    label, suffix = "print raw", ".txt"
+    label = "print raw"
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return require_flat(before, self.label)
@@ -147,7 +157,7 @@ class Raw(Stage):
 class _Printable(Stage):
     """Stops at what can't be shown, so that a page is made of records that can."""
 
-    max_elements = 4 * PAGE
+    resources = Resources(max_elements=4 * PAGE)
 
     def __init__(self, named: Named | None) -> None:
         self.check = NamedJson(named, False) if named else Json(PLAIN)
@@ -161,12 +171,11 @@ class _Printable(Stage):
 class Pages(Stage):
     """The formats that people read. They are made in Python, a page at a time, so that the first shows at once."""
 
-    mode, reads, suffix = Mode.SEQUENTIAL, None, ".txt"
+    mode, reads = Mode.SEQUENTIAL, None
 
     def __init__(self, style: Style) -> None:
         self.style, self.label = style, f"print {style.format}"
         self.named = style.named()
-        self.is_styled = style.format != "text"
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return require_flat(before, self.label)
@@ -183,7 +192,7 @@ class Pages(Stage):
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         render = self._renderer()
-        for page in _pages(context.through(_Printable(self.named), context)):
+        for page in _pages(context.through(_Printable(self.named), context.upstream)):
             yield page.with_frames(Rows.of(text.encode() for text in render(page)))
 
 

@@ -23,6 +23,14 @@ class Generated(Source):
     def __init__(self, label: str, make: Callable[[int], Iterator[Rows]], is_once: bool = False) -> None:
         self.label, self.make, self.is_once, self.is_used = label, make, is_once, False
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self.is_once:
+            raise UsageError(
+                "a dataset over an iterator can't be pickled, because an iterator can be read only once; "
+                "give from_iterable a list or a generator function"
+            )
+        return vars(self)
+
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if self.is_once and self.is_used:
             raise UsageError("the iterator has been read; for several passes, give a list or a generator function")

@@ -1,0 +1,75 @@
+"""Decides which format a job writes, and adds the stages to its plan that produce that format."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfrtool.engine.outputs.format import TFRECORD, OutputFormat
+from tfrtool.engine.outputs.output import Output
+from tfrtool.engine.outputs.sink import Content
+from tfrtool.engine.outputs.text import Style
+from tfrtool.engine.plan import Plan, require_finite
+from tfrtool.engine.sources.files import require_separable
+from tfrtool.errors import UsageError
+from tfrtool.records.names import extension
+from tfrtool.records.staging import is_direct
+from tfrtool.stages.base import Mode
+from tfrtool.stages.order import Shuffle
+from tfrtool.stages.parts import Parts
+from tfrtool.stages.stacking import Stack
+
+_COMMANDS = {".csv": "to-csv", ".tsv": "to-csv", ".parquet": "to-parquet"}
+
+
+class WritePlan(NamedTuple):
+    """A job that is ready to write: a plan whose output is the bytes to write, and where those go."""
+
+    plan: Plan
+    output: Output
+    content: Content
+    parts: Parts | None
+
+
+def choose_format(path: str | None, asked: OutputFormat | None = None) -> OutputFormat:
+    """The format to write: the one that the command asked for, or else the one that the output's name stands for."""
+    if asked:
+        return asked
+    named = extension(path or "")
+    if named in _COMMANDS:
+        raise UsageError(f"{path} would hold records, not what its name says; use `tfrtool {_COMMANDS[named]}`")
+    return Style().output_format() if named in (".json", ".jsonl") else TFRECORD
+
+
+def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts: Parts | None = None) -> WritePlan:
+    """Check that the plan can be written to the output, and add the stages that divide and encode its records."""
+    format_ = choose_format(output.path, asked)
+    encoder = format_.encoder
+    if not (output.path and is_direct(output.path)):
+        require_finite(plan.properties, "writing a file")
+    if not format_.can_shard and (output.is_per_input or output.is_sharded or parts):
+        raise UsageError(f"{format_.name} is written as one file, since all rows share their columns; use -o FILE")
+    if output.is_per_input:
+        _require_by_file(plan)
+    if output.skip_existing:
+        require_separable(plan, plan.stages, "--skip-existing")
+    is_shuffled = bool(plan.stages) and isinstance(plan.stages[-1], Shuffle)
+    if is_shuffled and not (encoder or parts or plan.properties.depth):
+        plan = plan._replace(stages=(*plan.stages[:-1], plan.stages[-1].replace(keeps_origins=False)))
+    encoder_takes_groups = encoder and encoder.mode is Mode.RECORD and not parts
+    if plan.properties.depth and not encoder_takes_groups:
+        plan = plan.then(Stack())
+    if parts:
+        plan = plan.then(parts.stage)
+    if encoder:
+        plan = plan.then(encoder)
+    return WritePlan(plan, output, Content(format_, plan.source.is_foreign, is_shuffled), parts)
+
+
+def _require_by_file(plan: Plan) -> None:
+    labels = [plan.source.label, *(stage.label for stage in plan.stages)]
+    for label, properties in zip(labels, plan.all_properties(), strict=True):
+        if not properties.by_file:
+            raise UsageError(
+                f"-o DIR/ writes one file for each input, but `{label}` mixes or reorders the records of different "
+                "inputs; use -o FILE, with --shards N if you want several files"
+            )
