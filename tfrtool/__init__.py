@@ -1,4 +1,9 @@
-"""Inspect and transform TFRecord files without TensorFlow. The API loads on first use."""
+"""Inspect and transform TFRecord files without TensorFlow.
+
+Start with `read` or one of the `from_*` functions, which give a `Dataset`. Its methods add steps, and iterating,
+`count` or `write` runs them. `Writer` writes records one at a time. These names are imported on first use, so that the
+command line starts quickly.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,6 +1,6 @@
-"""The Python API's dataset: a plan, and methods that extend or run it. The commands are built on it.
+"""The `Dataset` class: a plan, with methods that add stages to it or run it. The commands are built on it.
 
-Stages that need NumPy or Arrow are imported where they are used, so that the others start fast.
+Stages that need NumPy or Arrow are imported inside their methods, so that jobs without them start quickly.
 """
 
 from __future__ import annotations
@@ -45,7 +45,12 @@ def _unpickle(pickled_plan: bytes) -> Dataset:
 
 
 class Dataset:
-    """Lazy and immutable: each method gives a new dataset, and each pass reads the inputs again."""
+    """A description of some records and of the steps to apply to them.
+
+    Each method that adds a step returns a new dataset and reads nothing. Data is read when you iterate, count or write,
+    and again on each such pass. An *element* is a record or, after `batch` or `window`, a group of records. A dataset
+    can be pickled, unless it reads from an iterator.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -83,7 +88,11 @@ class Dataset:
         engine: str | None = None,
         address: str | None = None,
     ) -> Dataset:
-        """Set what the options of the same names set for a command. They hold for the whole plan."""
+        """Change how the whole dataset runs, including earlier steps. Each option means what it does on the command
+        line.
+
+        For example, `jobs` is `-j`, `memory` is `--memory`, and `verify=False` is `--no-verify`.
+        """
         if engine not in (None, "local", "ray") or (address and engine == "local"):
             raise UsageError("the engine is local or ray, and only ray takes an address")
         given = {
@@ -107,17 +116,21 @@ class Dataset:
         return Dataset(plan)
 
     def shuffle_files(self, *, seed: int | None = None) -> Dataset:
-        """Read the files in a random order. Acts on the source, wherever it is called."""
+        """Read the input files in a random order. This changes how files are read, so it acts before other steps."""
         return self._reading("shuffle-files", shuffled=True, seed=seed)
 
     def interleave(self, cycle: int, block: int = 1) -> Dataset:
-        """Read `cycle` files at once, `block` records from each in turn. Acts on the source too."""
+        """Read `cycle` files at once, taking `block` records from each in turn. It acts before all other steps."""
         return self._reading(
             "interleave", interleave=(at_least(1, "the cycle", cycle), at_least(1, "the block", block))
         )
 
     def pick(self, *records: int | tuple[int, int]) -> Dataset:
-        """Fetch records by number, or ranges as (first, last), seeking where it can. It must come first."""
+        """Fetch records by their numbers, which count from 0, or from the end if negative.
+
+        A pair `(first, last)` is a range that includes both. Uncompressed files are not read through. Call this
+        directly on the result of `read`.
+        """
         from tfrtool.engine.sources.picked import Picked
 
         if not isinstance(self.plan.source, Files) or self.plan.stages:
@@ -128,91 +141,99 @@ class Dataset:
     # Features.
 
     def select(self, *names: str | Iterable[str]) -> Dataset:
-        """Keep only the features with these names or globs."""
+        """Keep only the features whose names match these names or glob patterns."""
         from tfrtool.stages.select import Select
 
         return self._then(Select(names, keep=True))
 
     def drop(self, *names: str | Iterable[str]) -> Dataset:
-        """Remove the features with these names or globs."""
+        """Remove the features whose names match these names or glob patterns."""
         from tfrtool.stages.select import Select
 
         return self._then(Select(names, keep=False))
 
     def rename(self, names: Mapping[str, str]) -> Dataset:
-        """Give features new names, all at once."""
+        """Rename features, given as `{old: new}`. All are renamed at once, so two names can be swapped."""
         from tfrtool.stages.select import Rename
 
         return self._then(Rename(names))
 
     def set(self, name: str, expression: str) -> Dataset:
-        """Add or replace a feature with the value of an expression."""
+        """Add or replace a feature with the value of an expression, as in `set("n", "len(tokens)")`."""
         from tfrtool.stages.computed import Set
 
         return self.records("set")._then(Set(name, expression))
 
     def pad(self, name: str, length: int, value: Value = None) -> Dataset:
-        """Pad or clip a list, or the steps of a feature list."""
+        """Make a feature exactly `length` values long, by cutting it or adding `value` (by default 0, or empty bytes).
+
+        For a feature list of a SequenceExample, `length` is the number of steps.
+        """
         from tfrtool.stages.pad import Pad
 
         return self.records("pad")._then(Pad(name, length, value))
 
     def decode(self, name: str, type: str) -> Dataset:
-        """Turn a bytes feature into the numbers in it: a serialized `tensor`, or a raw array of a NumPy type."""
+        """Replace a bytes feature with the numbers that it encodes.
+
+        `type` is "tensor" for the output of `tf.io.serialize_tensor`, or a NumPy type such as "float32" for a raw
+        array.
+        """
         from tfrtool.stages.decode import Decode
 
         return self._then(Decode(name, type))
 
     def map(self, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Dataset:
-        """Replace each record, a dict of lists, with a dict, a list of dicts or None.
+        """Call a function on each record, which it gets as a dict of lists.
 
-        With `parallel` the function runs in worker processes, which import the main script: guard that with
-        `if __name__ == "__main__":`.
+        The function returns a dict to replace the record, a list of dicts to make several, or None to drop it. With
+        `parallel` it runs in worker processes. Those import the main script, so put the script's work under `if
+        __name__ == "__main__":`.
         """
         from tfrtool.stages.mapping import Map
 
         return self.records("map")._then(Map(function, parallel))
 
     def map_feature(self, name: str, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Dataset:
-        """Replace one feature's list of values."""
+        """Call a function on one feature's list of values, and store what it returns. `parallel` is as in `map`."""
         from tfrtool.stages.mapping import MapFeature
 
         return self.records("map-feature")._then(MapFeature(name, function, parallel))
 
-    # Picking.
+    # Filtering.
 
     def where(self, expression: str) -> Dataset:
-        """Keep the elements for which an expression is true."""
+        """Keep the elements for which an expression is true, as in `where("label == 1")`."""
         from tfrtool.stages.computed import Where
 
         return self._then(Where(expression))
 
     def skip(self, count: int) -> Dataset:
-        """Leave out the first elements."""
+        """Leave out the first `count` elements."""
         return self._then(Skip(count))
 
     def take(self, count: int) -> Dataset:
-        """Stop after so many elements."""
+        """Keep only the first `count` elements, and read no further."""
         return self._then(Take(count))
 
     def take_shard(self, index: int, count: int) -> Dataset:
-        """Keep every `count`-th element, from number `index` on."""
+        """Keep every `count`-th element, starting with number `index`. This gives each of `count` readers its share."""
         return self._then(TakeShard(index, count))
 
     def sample(self, fraction: float, *, seed: int | None = None) -> Dataset:
-        """Keep each element with this probability."""
+        """Keep each element with probability `fraction`."""
         from tfrtool.stages.sampling import Sample
 
         return self._then(Sample(fraction, seed))
 
     def sample_n(self, count: int, *, seed: int | None = None) -> Dataset:
-        """Keep exactly so many elements, chosen at random, in their order."""
+        """Keep `count` elements chosen at random, in their original order. If there are fewer, keep all."""
         from tfrtool.stages.sampling import SampleN
 
         return self._then(SampleN(count, seed))
 
     def unique(self, by: str | None = None) -> Dataset:
-        """Keep the first element of each content, or of each value of a feature."""
+        """Remove duplicate elements, keeping the first. With `by`, compare only that feature."""
         from tfrtool.stages.sampling import Unique
 
         return self._then(Unique(by))
@@ -220,13 +241,17 @@ class Dataset:
     # Order.
 
     def sort_by(self, name: str, *, descending: bool = False) -> Dataset:
-        """Sort by a feature's values. It is stable, and elements without one come last."""
+        """Sort by a feature's values. Equal elements keep their order, and those with no value come last."""
         from tfrtool.stages.order import Sort
 
         return self._then(Sort(name, descending))
 
     def shuffle(self, buffer: int | None = None, *, seed: int | None = None) -> Dataset:
-        """Shuffle through a buffer of so many elements as they stream or, with none, everything uniformly."""
+        """Put the elements in a random order.
+
+        Without `buffer`, all elements are shuffled, using temporary files if they don't fit in memory. With it, only
+        that many are held: each new element replaces a random one, which is passed on.
+        """
         if buffer is None:
             from tfrtool.stages.order import Shuffle
 
@@ -236,11 +261,14 @@ class Dataset:
         return self._then(ShuffleBuffer(buffer, seed))
 
     def repeat(self, count: int | None = None, *, reshuffle: bool = True) -> Dataset:
-        """Run all that comes before so many times, or for ever, with new random choices each time."""
+        """Run all earlier steps `count` times, or for ever if it is None.
+
+        Earlier shuffles and samples make new random choices each time, unless `reshuffle` is false.
+        """
         return self._then(Repeat(count, reshuffle))
 
     def prefetch(self, chunks: int = 2) -> Dataset:
-        """Keep up to so many chunks of about 1 MB ready, on a thread of their own."""
+        """Run the earlier steps on a background thread, up to `chunks` chunks of about 1 MB ahead of the later ones."""
         return self._then(Prefetch(chunks))
 
     # Groups.
@@ -255,13 +283,18 @@ class Dataset:
         by: str | None = None,
         per_file: bool = False,
     ) -> Dataset:
-        """Group consecutive elements as tf.data does, starting anew where `by` or the file changes."""
+        """Group consecutive elements into windows of `size`, which may overlap.
+
+        A window starts every `shift` elements (by default `size`), and takes every `stride`-th element.
+        `drop_remainder` leaves out windows that are too short. No window spans a change in the feature `by` or, with
+        `per_file`, two files.
+        """
         from tfrtool.stages.window import Window
 
         return self._then(Window(size, shift, stride, drop_remainder, by, per_file))
 
     def batch(self, size: int, *, drop_remainder: bool = False) -> Dataset:
-        """Group so many consecutive elements."""
+        """Group consecutive elements into batches of `size`. `drop_remainder` leaves out a shorter last batch."""
         from tfrtool.stages.window import Window
 
         return self._then(Window(size, drop_remainder=drop_remainder, noun="batch"))
@@ -275,7 +308,11 @@ class Dataset:
         features: Sequence[str] = (),
         drop_remainder: bool = False,
     ) -> Dataset:
-        """Batch, and pad the lists to the batch's longest, or to a length that none may pass."""
+        """Make batches of `size` records, and pad their lists with `value` to the longest list in each batch.
+
+        With `length`, pad to that length instead; a longer list is then an error. `features` names the features to pad.
+        By default they are all those that don't always have exactly one value.
+        """
         from tfrtool.stages.pad import PadGroups
 
         batches = self.records("padding").batch(size, drop_remainder=drop_remainder)
@@ -292,7 +329,12 @@ class Dataset:
         features: Sequence[str] = (),
         drop_remainder: bool = False,
     ) -> Dataset:
-        """Padded batches of records of like length, as tf.data's `bucket_by_sequence_length`."""
+        """Make padded batches of records in which the feature `name` has a similar length, so that little padding is
+        needed.
+
+        `boundaries` are the lengths at which a new bucket starts, and `sizes` is the batch size for each bucket. This
+        is tf.data's `bucket_by_sequence_length`.
+        """
         from tfrtool.stages.grouping import Bucket
         from tfrtool.stages.pad import PadGroups
 
@@ -300,7 +342,10 @@ class Dataset:
         return batches._then(PadGroups(max(sizes), None, value, features, name, boundaries if pad_to_boundary else ()))
 
     def group_by(self, name: str, size: int | None = None, *, drop_remainder: bool = False) -> Dataset:
-        """A group for each value of a feature, sorted; or groups of `size`, as tf.data's `group_by_window`."""
+        """Collect the records that have the same value of a feature into a group. The groups are sorted by that value.
+
+        With `size`, give a group as soon as a value has that many records, as tf.data's `group_by_window` does.
+        """
         from tfrtool.stages.grouping import GroupAll, GroupByWindow
 
         return self._then(GroupAll(name) if size is None else GroupByWindow(name, size, drop_remainder))
@@ -315,7 +360,10 @@ class Dataset:
         min: Iterable[str] = (),
         max: Iterable[str] = (),
     ) -> Dataset:
-        """A record for each value of `by`, sorted, with features such as `count` and `sum_price`."""
+        """Summarise the records that have the same value of the feature `by`, as one record for each value, sorted.
+
+        For example, `count=True, sum=["price"]` gives records with the features `by`, `count` and `sum_price`.
+        """
         from tfrtool.stages.aggregate import Aggregate
 
         asked = {"sum": sum, "mean": mean, "min": min, "max": max}
@@ -323,16 +371,23 @@ class Dataset:
         return self.records("group")._then(Aggregate(by, count, measures))
 
     def join(self, *, context: Iterable[str] = (), flat: bool = False) -> Dataset:
-        """Make each group a SequenceExample or, if `flat`, an Example. `context` comes from its first record."""
+        """Turn each window or batch into one record: a SequenceExample with a step for each member.
+
+        With `flat`, make an Example instead, with the members' values end to end. The features in `context` are taken
+        from the first member only.
+        """
         return self._then(Stack(context, flat))
 
     def records(self, purpose: str = "this") -> Dataset:
-        """Join the groups, should there be any."""
+        """Make sure that the elements are single records: call `join` if they are windows or batches, else do nothing.
+
+        `purpose` names the caller in the error for batches of windows, which can't become records.
+        """
         require_flat(self.plan.properties, purpose)
         return self.join() if self.plan.properties.depth else self
 
     def unbatch(self) -> Dataset:
-        """Give each group's members, or an Example for each step of a SequenceExample."""
+        """Replace each window or batch with its members, and each SequenceExample with an Example for each step."""
         from tfrtool.stages.unbatch import Unbatch
 
         return self._then(Unbatch())
@@ -340,7 +395,7 @@ class Dataset:
     # Running it.
 
     def __iter__(self) -> Iterator[Any]:
-        """Dicts in the shape of `cat`'s JSON, but with `bytes`."""
+        """Read the data, and give each record as a dict that maps feature names to lists of int, float or bytes."""
         from tfrtool.engine.actions import consuming
 
         return consuming.dicts(self.plan)
@@ -350,22 +405,24 @@ class Dataset:
     @overload
     def numpy(self, spec: Spec, target: str) -> Iterator[tuple[dict[str, Any], Any]]: ...
     def numpy(self, spec: Spec, target: str | None = None) -> Iterator[Any]:
-        """A dict of arrays for each element, with an axis for each window or batch; or that and the target.
+        """Read the data, and give each element as a dict of NumPy arrays.
 
-        It is an iterator, so each pass needs a call.
+        `spec` maps each feature's name to a `Feature`, which gives its kind and shape. Each `batch` or `window` adds a
+        leading axis. With `target`, give pairs of the other features and that one. The result is an iterator, so call
+        this again for each pass.
         """
         from tfrtool.engine.actions import consuming
 
         return consuming.arrays(self.plan, spec, target)
 
     def arrow(self) -> Any:
-        """All of it as a `pyarrow.Table`, with a list column for each feature."""
+        """Read all the data into a `pyarrow.Table`, with a column of lists for each feature."""
         from tfrtool.engine.actions import consuming
 
         return consuming.table(self.records("arrow()").plan)
 
     def count(self) -> int:
-        """The number of elements."""
+        """Read the data, and return the number of elements."""
         from tfrtool.engine.actions.counting import count
 
         return count(self.plan).records
@@ -377,16 +434,20 @@ class Dataset:
         step: Callable[[State, Any], State],
         finish: Callable[[State], Result] | None = None,
     ) -> dict[Any, Any]:
-        """For each value of `by`, sorted: `finish` of `step(state, record)` over its records, from `init(key)`."""
+        """Fold the records into one result for each value of the feature `by`, and return them as a sorted dict.
+
+        A value's state starts as `init(value)`. Each of its records updates it to `step(state, record)`, and its result
+        is `finish(state)`, or the state itself.
+        """
         from tfrtool.engine.actions import consuming
 
         return consuming.reduced(self.records("reduce()").plan, by, init, step, finish or (lambda state: state))
 
     def write(self, path: Path, **options: Unpack[OutputOptions]) -> list[Written]:
-        """Write records as a command's `-o` does, and list the files.
+        """Write the records as a command's `-o` does, and return the list of files, each with `path` and `records`.
 
-        The options are `compression`, `level`, `shards`, `shard_records`, `shard_size`, `manifest`, `force`
-        and `skip_existing`.
+        The options are those of the command line: `compression`, `level`, `shards`, `shard_records`, `shard_size`,
+        `manifest`, `force` and `skip_existing`.
         """
         from tfrtool.engine.actions import writing
         from tfrtool.engine.outputs.preparing import prepare
@@ -394,5 +455,5 @@ class Dataset:
         return writing.write(prepare(self.plan, output_of(path, options)))
 
     def explain(self) -> str:
-        """The plan, before and after the optimiser."""
+        """The plan as text, before and after the optimiser has rewritten it. No data is read."""
         return explain(self.plan)

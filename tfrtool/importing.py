@@ -1,4 +1,4 @@
-"""The Python API's ways to read other formats. Their options are those of the commands of the same names."""
+"""The functions that start a dataset from another format. Their options are those of the commands of the same names."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def from_csv(
     header: bool = True,
     exact: bool = False,
 ) -> Dataset:
-    """An Example for each row, with kinds from the whole input."""
+    """A dataset with an Example for each row of CSV files. Each column's kind is inferred from all of its cells."""
     from tfrtool.features.schema.file import read
     from tfrtool.formats.importers.csv import CsvImporter, CsvOptions
 
@@ -45,14 +45,14 @@ def from_csv(
 
 
 def from_json(inputs: Inputs, *, encoding: str | None = None) -> Dataset:
-    """A record for each object of JSON Lines, or of one array."""
+    """A dataset with a record for each object in JSON Lines files, or in files that hold one JSON array."""
     from tfrtool.formats.importers.json import JsonImporter
 
     return _imported("json", inputs, lambda: JsonImporter(encoding))
 
 
 def from_parquet(inputs: Inputs, *, columns: Sequence[str] | None = None) -> Dataset:
-    """A record for each row."""
+    """A dataset with a record for each row of Parquet files."""
     from tfrtool.formats.importers.parquet import ParquetImporter
 
     return _imported("parquet", inputs, lambda: ParquetImporter(columns))
@@ -61,7 +61,7 @@ def from_parquet(inputs: Inputs, *, columns: Sequence[str] | None = None) -> Dat
 def from_lines(
     inputs: Inputs, *, feature: str | None = None, skip_lines: int = 0, encoding: str | None = None
 ) -> Dataset:
-    """A raw record for each line, or an Example with one feature."""
+    """A dataset with a record for each line of text: the line's bytes, or with `feature` an Example that holds them."""
     from tfrtool.formats.importers.lines import LinesImporter
 
     return _imported("lines", inputs, lambda: LinesImporter(feature, skip_lines, encoding))
@@ -76,7 +76,11 @@ def from_binary(
     feature: str | None = None,
     fields: Sequence[str] | None = None,
 ) -> Dataset:
-    """Records of one size: raw, as one feature, or cut into fields such as `label:uint8` and `image:bytes:3072`."""
+    """A dataset from files of fixed-size binary records.
+
+    Each becomes a raw record, or an Example with its bytes in `feature`, or an Example cut into `fields` such as
+    `label:uint8` and `image:bytes:3072`.
+    """
     from tfrtool.formats.importers.binary import BinaryImporter
 
     return _imported(
@@ -85,7 +89,7 @@ def from_binary(
 
 
 def from_images(folder: Path) -> Dataset:
-    """An Example for each image, in a folder that has a folder for each class."""
+    """A dataset with an Example for each image in a folder. Each subfolder holds the images of one class."""
     from tfrtool.engine.sources.image_folder import ImageFolder
 
     return Dataset(Plan(ImageFolder(os.fspath(folder))))

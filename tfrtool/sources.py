@@ -1,4 +1,4 @@
-"""The Python API's ways to start a dataset."""
+"""The functions that start a dataset from record files, Python objects or other datasets."""
 
 from __future__ import annotations
 
@@ -16,28 +16,38 @@ PAYLOADS = {"example": Payload.EXAMPLE, "sequence": Payload.SEQUENCE, "raw": Pay
 
 
 def read(*inputs: Inputs, type: Literal["example", "sequence", "raw"] | None = None, **options: Any) -> Dataset:
-    """The records of files, globs, folders and `name@N` shard sets. `options` are those of `Dataset.options`."""
+    """A dataset of the records in TFRecord files.
+
+    Each input is a path, a glob, a folder, or `name@N` for a set of N shards. `type` says what the records are, instead
+    of detecting it. `options` are those of `Dataset.options`.
+    """
     if type not in (None, *PAYLOADS):
         raise UsageError(f"the type must be example, sequence or raw, not {type!r}")
     return Dataset(Plan(Files(patterns_of(inputs), PAYLOADS[type] if type else None))).options(**options)
 
 
 def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Dataset:
-    """Dicts of features, or bytes for raw records. A generator function is called anew for each pass."""
+    """A dataset with a record for each item, which is a dict of features, or bytes for a raw record.
+
+    An iterator can be read only once. For several passes, give a list, or a function that returns a new iterator.
+    """
     from tfrtool.engine.sources import objects
 
     return Dataset(Plan(objects.from_iterable(records)))
 
 
 def from_arrays(arrays: Mapping[str, Any]) -> Dataset:
-    """A record for each slice along the first axis, with each array's values in row-major order."""
+    """A dataset with a record for each row of the arrays, and a feature for each name.
+
+    All arrays must have the same length. A row with several dimensions is flattened in row-major order.
+    """
     from tfrtool.engine.sources import objects
 
     return Dataset(Plan(objects.from_arrays(arrays)))
 
 
 def range(start: int, stop: int | None = None, step: int = 1, *, name: str = "value") -> Dataset:
-    """A record for each number, as Python's `range` counts them."""
+    """A dataset with a record for each number of Python's `range`, stored in the feature `name`."""
     from tfrtool.engine.sources import objects
 
     if not step:
@@ -47,7 +57,11 @@ def range(start: int, stop: int | None = None, step: int = 1, *, name: str = "va
 
 
 def zip(*datasets: Dataset, prefixes: Sequence[str] | None = None) -> Dataset:
-    """The features of several datasets side by side, up to the shortest. The first one's options hold."""
+    """Merge datasets by position: record i has the features of record i of each of them.
+
+    It stops at the shortest. `prefixes` go before each dataset's feature names, to keep them apart. The options of the
+    first dataset apply.
+    """
     from tfrtool.engine.sources.zipped import Zipped
 
     plans = [data.records("zip").plan for data in datasets]

@@ -1,4 +1,4 @@
-"""The Python API's way to write records one at a time."""
+"""Writes records one at a time from Python."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from tfrtool.records.chunk import Chunk
 
 
 class Writer:
-    """Takes the options of `Dataset.write`. The files appear at `close`, or when a `with` block ends well."""
+    """Writes records to a file, or to shards, with the options of `Dataset.write`.
+
+    The files appear when `close` is called, or when a `with` block ends without an exception.
+    """
 
     def __init__(self, path: Path, **options: Unpack[OutputOptions]) -> None:
         output = output_of(path, options)
@@ -32,7 +35,7 @@ class Writer:
             self._stack: ExitStack | None = stack.pop_all()
 
     def write(self, record: dict[str, Any] | bytes) -> None:
-        """A dict of features, as a map function returns it, or a payload."""
+        """Add one record: a dict that maps feature names to values, or the bytes of a raw record."""
         if not self._stack:
             raise UsageError("the Writer is closed")
         self._frames.append(frame_of(record, Location(self._sink.output.path or "", self._count)))

@@ -1,4 +1,4 @@
-"""One chunk's way through some record-by-record stages, on a thread or in a worker process."""
+"""Applies record-by-record stages to one chunk. This is the task that runs on a thread or in a worker process."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from tfrtool.stages.stats import StageStats
 
 
 class Outcome(NamedTuple):
+    """The result of one task: the output chunks, what each stage saw, and the error that ended it, if any."""
+
     chunks: list[Chunk]  # All that came before the error, if there is one.
     stage_stats: list[StageStats]
     error: DataError | None
@@ -20,7 +22,11 @@ class Outcome(NamedTuple):
 
 
 def _apply(stage: Stage, chunk: Chunk, stats: StageStats, results: list[Chunk]) -> None:
-    """What comes before a bad element still gets through, so that no result depends on where chunks end."""
+    """Apply one stage to a chunk, and add its output to `results`.
+
+    If the stage fails on an element, apply it again to the elements before that one, and then skip the element or stop.
+    The output is therefore the same wherever the chunk boundaries fall.
+    """
     while len(chunk) and not stats.error:
         kinds = dict(stats.kinds)
         try:
@@ -40,7 +46,10 @@ def _apply(stage: Stage, chunk: Chunk, stats: StageStats, results: list[Chunk]) 
 
 
 def apply_stages(stages: Sequence[Stage], chunk: Chunk, earlier: Sequence[StageStats] = ()) -> Outcome:
-    """With the `earlier` logs, a kind that differs from theirs is an error too."""
+    """Apply the stages to one chunk, in order.
+
+    Given what the stages saw in `earlier` chunks, a feature whose kind differs from those chunks is an error too.
+    """
     started = time.perf_counter()
     stage_stats = [StageStats(stats.kinds) for stats in earlier] or [StageStats() for _ in stages]
     chunks, error = [chunk], None
@@ -53,5 +62,6 @@ def apply_stages(stages: Sequence[Stage], chunk: Chunk, earlier: Sequence[StageS
 
 
 def prepare(stages: Sequence[Stage]) -> None:
+    """Let the stages load their functions. This is sent to a worker first, so that a broken function fails early."""
     for stage in stages:
         stage.prepare()

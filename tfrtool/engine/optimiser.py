@@ -12,10 +12,13 @@ Rule = Callable[[Plan], list[Stage]]
 
 
 def _hoisted(plan: Plan, may_swap: Callable[[Stage, Stage, bool], bool]) -> list[Stage]:
-    """Move each stage up as far as `may_swap(earlier, later, is_cut_short)` lets it."""
+    """Move each stage towards the source, one swap at a time, while `may_swap(earlier, later, is_cut_short)` allows.
+
+    `is_cut_short` says that a `take` comes later in the plan.
+    """
     stages = list(plan.stages)
     for index in range(len(stages)):
-        # Where a take follows, a stage that moves past a reordering would meet, and might fail on, more records.
+        # A stage between a sort and a take sees few records. Moved before the sort, it sees all, and might fail.
         is_cut_short = any(isinstance(stage, Take) for stage in stages[index + 1 :])
         while index and may_swap(stages[index - 1], stages[index], is_cut_short):
             stages[index - 1 : index + 1] = stages[index], stages[index - 1]
@@ -24,11 +27,12 @@ def _hoisted(plan: Plan, may_swap: Callable[[Stage, Stage, bool], bool]) -> list
 
 
 def _disturbs(writer: Stage, reader: Stage) -> bool:
+    """Whether `writer` may change a feature that `reader` decodes."""
     return reader.reads is None or any(map(writer.changes, reader.reads))
 
 
 def drop_noops(plan: Plan) -> list[Stage]:
-    """Leave out stages that do nothing, so that frames pass untouched."""
+    """Remove the stages that do nothing, such as `skip 0`."""
     return [stage for stage in plan.stages if not stage.is_noop]
 
 
@@ -55,18 +59,18 @@ def push_filters(plan: Plan) -> list[Stage]:
 
 
 def push_limits(plan: Plan) -> list[Stage]:
-    """Take and skip before stages that give one element for each."""
+    """Move `take` and `skip` in front of stages that give one element for each, so that those process fewer records."""
     return _hoisted(
         plan, lambda earlier, later, _: later.mode is Mode.COUNTING and Behaviour.ONE_FOR_ONE in earlier.behaviour
     )
 
 
 def fuse(plan: Plan) -> list[Stage]:
-    """Give neighbouring record-by-record stages one trip to a worker."""
+    """Mark neighbouring record-by-record stages to run as one task, which saves handing chunks between threads."""
     stages = list(plan.stages)
     for index, stage in enumerate(stages[1:], 1):
         pair = stages[index - 1], stage
-        # A function that stays in the caller's process, and a result made for it, stay on their own.
+        # A fused task may go to a worker process, so stages that must stay in this process are not fused.
         if all(s.mode is Mode.RECORD and s.placement in (Placement.ANYWHERE, Placement.WORKERS) for s in pair):
             stages[index] = stage.replace(fused=True)
     return stages
@@ -83,6 +87,7 @@ _REORDERING = (narrow, push_filters, push_limits)
 
 
 def parse_rules(text: str) -> tuple[str, ...]:
+    """The names of the rules that an `--optimize` value such as `narrow,fuse` selects."""
     names = [name.strip().lower().replace("_", "-") for name in text.split(",")]
     for name in names:
         if name not in (*RULES, "default", "none"):
@@ -100,5 +105,6 @@ def optimise(plan: Plan) -> Plan:
 
 
 def explain(plan: Plan) -> str:
+    """The text that `--explain` prints: the plan as given, then as optimised."""
     before, after = ("".join(f"  {line}\n" for line in p.lines()) for p in (plan, optimise(plan)))
     return f"plan\n{before}optimised\n{after}"

@@ -20,7 +20,7 @@ from tfrtool.stages.keys import content_hashes
 
 
 class Instance(NamedTuple):
-    """One differing record from each side, or from the one side that has it."""
+    """One difference to show: the record from each input, or None for the input that lacks it."""
 
     a: Chunk | None
     b: Chunk | None
@@ -28,6 +28,8 @@ class Instance(NamedTuple):
 
 
 class Comparison:
+    """The result of `diff`: counts of the differences, and up to `shown` examples. Pairs hold A's figure, then B's."""
+
     def __init__(self, shown: int) -> None:
         self.shown = shown
         self.records, self.only, self.differing = [0, 0], [0, 0], 0
@@ -40,14 +42,17 @@ class Comparison:
 
     @property
     def room(self) -> int:
+        """How many more examples may be kept."""
         return self.shown - len(self.instances)
 
     def add_lone(self, side: int, chunk: Chunk, row: int) -> None:
+        """Keep, as an example, a record that only one input has. `side` is 0 for A and 1 for B."""
         record = chunk.take(np.array([row]))
         self.instances.append(Instance(None, record, []) if side else Instance(record, None, []))
 
 
 def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
+    """Compare the first record of A with the first of B, and so on. Records past the shorter input are extra."""
     cursors = list(map(Cursor, streams))
     compared = job.threads.map(
         lambda pair: (pair, differences(pair[0], pair[1], tolerance)), zip_chunks(cursors), any_must_drain
@@ -71,7 +76,11 @@ def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Compar
 
 
 def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
-    """Both sides are sorted together by content, so equal records meet, and what doesn't cancel out is left."""
+    """Compare which records the inputs have, and how often, whatever their order.
+
+    The records of both are sorted together by a hash of their content, so equal records become neighbours. Each group
+    of equal records has a balance: its count in A minus its count in B. A balance other than zero is a difference.
+    """
     exchange = ExternalSort(job, job.options.memory // 2)
     for side, stream in enumerate(streams):
         for chunk, hashes in job.threads.map(lambda chunk: (chunk, content_hashes(chunk)), stream, Chunk.must_drain):
@@ -81,9 +90,10 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
     carried: tuple[Any, int, list[Chunk | None]] | None = None  # The last content: its hash, balance and records.
 
     def settle(balance: int, records: list[Chunk | None]) -> None:
-        result.only[balance < 0] += abs(balance)
-        if balance and result.room and (record := records[balance < 0]):
-            result.add_lone(balance < 0, record, 0)
+        side = 1 if balance < 0 else 0
+        result.only[side] += abs(balance)
+        if balance and result.room and (record := records[side]):
+            result.add_lone(side, record, 0)
 
     for chunk in exchange.drain():
         assert chunk.keys is not None
@@ -92,7 +102,7 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
         balances, ends = np.add.reduceat(1 - 2 * keys[:, 2], starts), np.append(starts[1:], len(chunk))
 
         def records(run: int, chunk: Chunk = chunk, starts: Any = starts, ends: Any = ends) -> list[Chunk | None]:
-            """Side A sorts first in a run, and side B last."""
+            """The first and last of a group of equal records. A's copies sort first, and B's last."""
             return [chunk.slice(int(at), int(at) + 1) for at in (starts[run], ends[run] - 1)]
 
         first = records(0)
@@ -112,6 +122,7 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
 
 
 def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int) -> Comparison:
+    """Run both plans in one job and compare their records. Floats within `tolerance` of each other count as equal."""
     require_finite(a.properties, "diff")
     result = Comparison(shown)
     with running(a, lossy=False) as left, closing(Execution(b, left.job, lossy=False)) as right:

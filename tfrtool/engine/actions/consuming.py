@@ -1,4 +1,4 @@
-"""Runs a plan into Python's own objects."""
+"""Runs a plan to give Python objects: dicts, NumPy arrays, an Arrow table, or the result of a reduction."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _each(plan: Plan, stage: Convert) -> Iterator[Any]:
 
 
 def _dicts(chunk: Chunk) -> list[Any]:
-    """A group that can't be one record is a list of its members."""
+    """A dict for each element. A group that can't be one record, such as a batch of windows, becomes a list."""
     if not chunk.groups:
         with kernel_errors(chunk):
             return kernel.to_dicts(chunk.frames, chunk.payload)
@@ -59,7 +59,8 @@ def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
         raise UsageError(f"the target {target!r} is not in the spec")
     parser = Parser(features)
     if plan.options.skip_errors and plan.properties.depth:
-        # A record that doesn't fit is dropped before it is grouped, where it is already as it will be.
+        # Drop a record that doesn't fit the spec before it is batched, or its whole batch would be dropped. That is
+        # only right if no later stage changes the features in the spec.
         at = max(index for index, properties in enumerate(plan.all_properties()) if not properties.depth)
         if not any(stage.changes(name) for stage in plan.stages[at:] for name in features):
             plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.read, "check"), *plan.stages[at:]))
@@ -86,7 +87,10 @@ def table(plan: Plan) -> Any:
 def reduced(
     plan: Plan, by: str, init: Callable[[Any], Any], step: Callable[[Any, Any], Any], finish: Callable[[Any], Any]
 ) -> dict[Any, Any]:
-    """A key is one value, a tuple of several, or None where the feature has none."""
+    """Fold each key's records into a state with `step`, and return `finish(state)` by key, in sorted order.
+
+    A key is the one value of the feature `by`, a tuple if it has several, or None if it has none.
+    """
 
     def plain(key: bytes) -> Any:
         values = key_values(key)

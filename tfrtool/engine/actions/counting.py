@@ -1,4 +1,4 @@
-"""How many elements a plan gives, in all and from each input."""
+"""Counts the elements that a plan gives, in total and for each input file."""
 
 from collections import Counter
 from contextlib import closing
@@ -25,7 +25,7 @@ class Counts(NamedTuple):
 
 
 def _by_file(chunk: Chunk) -> dict[int, int]:
-    """A group counts for the file of its first record."""
+    """How many of the chunk's elements come from each input. A group counts for the file of its first record."""
     if isinstance(chunk.origins, chunks.ContiguousOrigin):
         return {chunk.file_of(0): len(chunk)}
     import numpy as np
@@ -36,7 +36,7 @@ def _by_file(chunk: Chunk) -> dict[int, int]:
 
 
 def totals_of(execution: Execution) -> Counter[int]:
-    """By the inputs' numbers."""
+    """Run to the end, and return the number of elements from each input, by the input's position in the list."""
     totals: Counter[int] = Counter()
     if isinstance(execution.reader, FileReader) and not execution.stages:
         found = execution.reader.each(_by_file, depth=1 << 16)  # Counts are small, so no file waits for another.

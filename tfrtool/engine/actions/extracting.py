@@ -28,10 +28,11 @@ _SIGNATURES = {
     ".mp4": rb"....ftyp",
 }
 _SIGNATURES |= {".npy": rb"\x93NUMPY", ".pdf": rb"%PDF-", ".gz": rb"\x1f\x8b\x08", ".zip": rb"PK\x03\x04"}
-_SAME = {".jpg": r"\.jpe?g", ".tiff": r"\.tiff?"}
+_OTHER_SPELLINGS = {".jpg": r"\.jpe?g", ".tiff": r"\.tiff?"}
 
 
 def extension_for(data: bytes) -> str:
+    """The file extension that suits the data, judged by its first bytes."""
     if image := image_format(data):
         return "." + image.lower().replace("jpeg", "jpg")
     if found := next((suffix for suffix, magic in _SIGNATURES.items() if re.match(magic, data, re.DOTALL)), None):
@@ -39,8 +40,8 @@ def extension_for(data: bytes) -> str:
     return ".txt" if b"\0" not in data and data.decode(errors="ignore").encode() == data else ".bin"
 
 
-class _Files(Stage):
-    """Makes, for each record, its values and what its name and folder features say."""
+class _CollectValues(Stage):
+    """Collects what `extract` needs from each record: the values to write, and their file and folder names."""
 
     placement = Placement.THREADS
 
@@ -79,26 +80,34 @@ class _Files(Stage):
 
 def prepare(plan: Plan, feature: str, name_by: str | None, folder_by: str | None) -> Plan:
     require_finite(plan.properties, "extract")
-    return plan.then(_Files(feature, name_by, folder_by))
+    return plan.then(_CollectValues(feature, name_by, folder_by))
 
 
-def _said(names: Any, position: int, count: int) -> tuple[str | None, bool]:
-    """The name for one of a record's values, and whether it is that value's own."""
+def _name_for(names: Any, position: int, count: int) -> tuple[str | None, bool]:
+    """The name for the value at `position` among a record's `count` values, and whether that value alone has the name.
+
+    If the naming feature has as many values as the extracted one, they are paired. Otherwise all share one name.
+    """
     return (names[position], True) if names and len(names) == count else ("_".join(names[:2]) if names else None, False)
 
 
 def extract(plan: Plan, folder: str) -> int:
-    """Returns the number of files. Records are numbered as they come, after any stages."""
+    """Run a plan from `prepare`, write its files into the folder, and return how many there are.
+
+    A file without a naming feature is named by its record's position in the output, after any stages.
+    """
     distinct, number, files = DistinctNames(), 0, 0
     with running(plan) as execution, Staging() as staging:
         staging.protect([item.identity for item in execution.reader.inputs], "a conversion")
         for values, names, folders in (record for chunk in execution.chunks() for record in chunk.result):
             for position, data in enumerate(values):
-                (name, is_own), suffix = _said(names, position, len(values)), extension_for(data)
-                stem = re.sub(f"(?i)(?<=.){_SAME.get(suffix, re.escape(suffix))}$", "", name or f"{number:06}")
+                (name, is_own), suffix = _name_for(names, position, len(values)), extension_for(data)
+                stem = re.sub(
+                    f"(?i)(?<=.){_OTHER_SPELLINGS.get(suffix, re.escape(suffix))}$", "", name or f"{number:06}"
+                )
                 stem += f"-{position}" if len(values) > 1 and not is_own else ""
-                inner = "" if folders is None else (_said(folders, position, len(values))[0] or "__missing__") + "/"
-                path = os.path.join(folder, distinct.claim(_shown(inner) + _shown(stem), suffix))
+                inner = "" if folders is None else (_name_for(folders, position, len(values))[0] or "__missing__") + "/"
+                path = os.path.join(folder, distinct.claim(_visible(inner) + _visible(stem), suffix))
                 if not is_inside(path, folder):
                     raise Error(f"{path} is a link that leads out of {folder}")
                 target = staging.create(path)
@@ -111,6 +120,6 @@ def extract(plan: Plan, folder: str) -> int:
     return files
 
 
-def _shown(name: str) -> str:
-    """Neither hidden nor like an option."""
+def _visible(name: str) -> str:
+    """Escape a leading dot or hyphen, so that the file is not hidden and its name is not taken for an option."""
     return f"%{ord(name[0]):02X}{name[1:]}" if name.startswith((".", "-")) else name

@@ -1,4 +1,4 @@
-"""Runs a plan into one result: each chunk gives a partial, and the partials are merged in order."""
+"""Runs a plan to one summary, such as statistics. Each chunk gives a partial result, and those are merged in order."""
 
 from __future__ import annotations
 
@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 
 
 class Total(Protocol):
+    """A summary that is built up from partial results."""
+
     def merge(self, partial: Any, /) -> None:
-        """Take in a chunk's partial."""
+        """Add the partial result of the next chunk."""
 
     def part(self) -> Self:
-        """An empty total for some of the files, on another machine."""
+        """A new, empty summary, for a Ray task to fill in from its share of the files."""
 
-    def absorb(self, part: Self, /) -> None: ...
+    def absorb(self, part: Self, /) -> None:
+        """Add a summary that a Ray task has filled in."""
 
 
 T = TypeVar("T", bound=Total)
@@ -31,7 +34,11 @@ R = TypeVar("R")
 
 
 def in_parts(plan: Plan, work: Callable[[Execution], R], take: Callable[[R], object]) -> Sequence[Input]:
-    """`work` gets a run of all the files here, or on Ray of a few. Its results are taken in order."""
+    """Run `work` on the plan, pass its result to `take`, and return the inputs that were read.
+
+    Locally, `work` is called once, for all files. On Ray, each task calls it for a few files, and `take` gets the
+    results in the order of the files.
+    """
     if cluster.is_asked(plan.options):
         from tfrtool.engine.cluster.driver import Driver
 
@@ -51,7 +58,7 @@ def _merged(total: T, execution: Execution) -> T:
 
 
 def reduced(plan: Plan, total: T, partials: Stage) -> T:
-    """The stage puts them in its chunks' `made`."""
+    """Run the plan with the stage `partials` at its end, and merge each chunk's `result` into `total`."""
     require_finite(plan.properties, partials.label)
     is_here = plan.options.engine == "local"
     work = partial(_merged, total if is_here else total.part())

@@ -1,4 +1,4 @@
-"""Copies the sound records of damaged files, and accounts for the rest."""
+"""Copies the valid records out of damaged files, and reports the byte ranges that were lost."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -18,7 +18,10 @@ class Repair(NamedTuple):
 
 
 def repair(source: Files, output: Output, options: Options, on_loss: Callable[[Damage], None]) -> Repair:
-    """Nothing is written if an input has damage and no record."""
+    """Write every valid record to the output, and call `on_loss` for each damaged range.
+
+    If a damaged input has no valid record at all, this fails and writes nothing.
+    """
     first_damage: dict[int, Damage] = {}
     with_records: set[int] = set()
 

@@ -1,4 +1,10 @@
-"""The Ray engine. Each task is the local engine on a part of the job; Ray schedules, retries and moves data."""
+"""Runs jobs on a Ray cluster.
+
+The `driver` lists the input files and gives a few to each Ray `task`, which runs the local engine on them. For a
+summary, the driver merges the tasks' results in order. For a shuffle or sharded output, tasks put blocks of records in
+Ray's object store, `exchange` moves the records between blocks, and one task writes each file. Ray schedules and
+retries the tasks.
+"""
 
 import os
 from importlib.util import find_spec
@@ -8,7 +14,10 @@ from tfrtool.job import Options
 
 
 def is_asked(options: Options) -> bool:
-    """Call it before importing this package's modules: Ray reads these settings as it is imported."""
+    """Whether the options ask for Ray. If so, check that it is installed, and set its environment variables.
+
+    Call this before importing the other modules here, because Ray reads those variables when it is imported.
+    """
     if options.engine != "ray":
         return False
     if not find_spec("ray"):

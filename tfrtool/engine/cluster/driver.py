@@ -1,4 +1,4 @@
-"""The driver's side of a job on Ray: it lists the inputs, starts tasks, and takes in their findings in order."""
+"""The coordinating side of a job on Ray: it lists the inputs, starts the tasks, and merges what they report."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def remote(function: Callable[..., Any]) -> Any:
 
 @contextmanager
 def connected(options: Options) -> Iterator[None]:
-    """A program that has started Ray itself keeps it. Ray's errors come out as ours."""
+    """Context manager that connects to Ray, and turns Ray's exceptions into tfrtool's.
+
+    If the calling program had already started Ray, that connection is used and left open.
+    """
     is_ours = not ray.is_initialized()
     try:
         if is_ours:
@@ -66,6 +69,7 @@ def _start(options: Options) -> None:
 
 
 def _setting(job: Job, lossy: bool) -> Any:
+    """Put the settings that all tasks share in Ray's object store, and return the reference."""
     options = job.options._replace(jobs=1, rules=(), reporter=Options().reporter)
     return ray.put(Setting(options, lossy, job.paths, os.getcwd(), job.chunk_bytes))
 
@@ -77,7 +81,7 @@ def _require_files(inputs: Sequence[Input]) -> None:
 
 
 def _batches(inputs: Mapping[int, Input]) -> list[dict[int, Input]]:
-    """Runs of files, small enough to keep every core busy to the end."""
+    """Group consecutive files into one batch for each task. Batches are small enough to keep every core busy."""
     cores = int(ray.cluster_resources().get("CPU", 1))
     enough = min(TASK_BYTES, sum(item.size or 0 for item in inputs.values()) // (8 * cores))
     batches: list[dict[int, Input]] = []
@@ -92,7 +96,12 @@ def _batches(inputs: Mapping[int, Input]) -> list[dict[int, Input]]:
 
 
 class Driver:
-    """A context. `is_shared` marks the stages that need all files and that the caller will see to."""
+    """Context manager that runs a plan on Ray.
+
+    Each task processes its own files, so a stage that needs records from all files is rejected. `is_shared(stage)`
+    exempts the stages that the caller distributes itself: the global shuffle, and an encoder that needs the whole
+    stream.
+    """
 
     def __init__(self, plan: Plan, lossy: bool, is_shared: Callable[[Stage], bool] = lambda stage: False) -> None:
         stages = tuple(stage.for_remote() for stage in optimise(plan).stages)
@@ -113,17 +122,19 @@ class Driver:
         self.exits.__exit__(*failure)
 
     def connect(self) -> None:
-        """Contexts that are on `exits` by now end after Ray's tasks have."""
+        """Connect to Ray. Clean-ups that were added to `exits` before this call run after Ray's tasks have stopped."""
         self.exits.enter_context(connected(self.plan.options))
         self.setting = _setting(self.job, self.lossy)
 
     def sources(self, numbers: Sequence[int] | None = None) -> list[SomeFiles]:
+        """A source for each task, which together cover the inputs with these numbers, or all inputs."""
         assert isinstance(self.plan.source, Files)
         inputs = {number: self.inputs[number] for number in (range(len(self.inputs)) if numbers is None else numbers)}
         self.job.options.reporter.expect(total_size(list(inputs.values())))
         return [SomeFiles(self.plan.source, batch) for batch in _batches(inputs)]
 
     def over_files(self, work: Callable[[Execution], Any]) -> Iterator[Any]:
+        """Run `work` in a task for each batch of files, and yield the results in the order of the files."""
         self.connect()
         refs = [remote(run_part).remote(self.setting, source, self.plan.stages, work) for source in self.sources()]
         refs.reverse()
@@ -136,6 +147,7 @@ class Driver:
         return result
 
     def take_in(self, findings: Findings, first_stage: int = 0) -> None:
+        """Pass a task's warnings on to the user, and merge what its stages saw. Its stages start at `first_stage`."""
         for is_warning, message, topic in findings.messages:
             (self.job.warn if is_warning else self.job.note)(message, topic)
         self.job.skip(*findings.skipped)
@@ -159,6 +171,7 @@ def _check(setting: Setting, inputs: Mapping[int, Input], verify_options: verify
 
 
 def check_files(found: Mapping[int, Input], job: Job, verify_options: verify.VerifyOptions) -> Generator[FileReport]:
+    """Verify the files in Ray tasks, and yield a report for each, in order."""
     _require_files(list(found.values()))
     with connected(job.options):
         setting, batches = _setting(job, lossy=True), _batches(found)

@@ -1,7 +1,7 @@
-"""Moves records among blocks in Ray's object store, which spills to disk.
+"""Moves records between blocks in Ray's object store, which spills to disk.
 
-Records are dealt out in rounds, each of which divides a range of destinations by FAN_OUT at most. So each round
-makes FAN_OUT objects for each block's worth of data, however many inputs and outputs there are.
+Records are partitioned in rounds, and each round divides a block into at most FAN_OUT pieces. The number of Ray objects
+therefore grows with the amount of data, not with the number of inputs times the number of outputs.
 """
 
 from __future__ import annotations
@@ -31,19 +31,23 @@ Coder = Callable[[Chunk, int], Any]
 
 
 def block_bytes(memory: int) -> int:
-    """A task holds a few blocks at once."""
+    """The size of a block for this memory budget. It is a fraction of the budget, since a task holds several blocks."""
     return max(1, min(memory // 8, 1 << 27))
 
 
 def _distinct(chunk: Chunk) -> Chunk:
-    """The first element of each key, without its data."""
+    """A chunk with one element for each different key, and no record data. It tells the driver which keys exist."""
     assert chunk.keys is not None
     firsts = chunk.take(kernel.distinct(chunk.keys)[1])
     return firsts.replace(frames=Rows(b"", bytes(8 * (len(firsts) + 1))))
 
 
 def _emit(setting: Setting, source: Source, stages: Sequence[Stage], tells_keys: bool, origins: bool) -> Iterator[Any]:
-    """For each block, what the driver must know of it and then the block. Last come the findings."""
+    """The Ray task that runs stages on a source and cuts their output into blocks.
+
+    For each block it yields a summary (records, bytes and, with `tells_keys`, the keys), and then the block itself. The
+    last item is the task's Findings.
+    """
     with job_for(setting) as job:
         execution = Execution(Plan(source, tuple(stages), setting.options), job, setting.lossy)
         enough = block_bytes(job.options.memory)
@@ -64,7 +68,7 @@ def emitted(
     origins: bool,
     on_keys: Callable[[Chunk], object] | None = None,
 ) -> Iterator[Block]:
-    """The stages' output for each source, in order."""
+    """Run the stages on each source in a Ray task, and yield references to the output blocks, in order."""
     task = remote(_emit).options(num_returns="streaming")
     for refs in [task.remote(driver.setting, source, stages, bool(on_keys), origins) for source in sources]:
         while type(facts := ray.get(next(refs))) is tuple:
@@ -75,7 +79,11 @@ def emitted(
 
 
 def _divide(blocks: Sequence[Block], coder: Coder | None, position: int, bounds: list[int]) -> list[Any]:
-    """The sizes of the pieces between the bounds, then the pieces. Destinations travel on in `made`."""
+    """The Ray task that divides some blocks into a piece for each range of destinations between `bounds`.
+
+    It returns the pieces' sizes, then the pieces. Each piece keeps its elements' destinations in `result`, for the next
+    round.
+    """
     chunks = ray.get([block.ref for block in blocks])
     chunk = concat([part.replace(result=None) for part in chunks])
     codes = (
@@ -88,6 +96,7 @@ def _divide(blocks: Sequence[Block], coder: Coder | None, position: int, bounds:
 
 
 def _runs(blocks: Sequence[Block], enough: int) -> list[list[Block]]:
+    """Group consecutive blocks, up to `enough` bytes in each group."""
     runs: list[list[Block]] = []
     size = enough
     for block in blocks:
@@ -100,7 +109,7 @@ def _runs(blocks: Sequence[Block], enough: int) -> list[list[Block]]:
 
 
 def partition(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> list[list[Block]]:
-    """For each of `count` destinations, its elements in their order."""
+    """Divide the blocks' elements among `count` destinations, keeping their order, and return each one's blocks."""
     ranges = {(0, count): list(blocks)} if count else {}
     is_first = True
     while any(high - low > 1 for low, high in ranges):
@@ -118,12 +127,15 @@ def partition(blocks: Sequence[Block], coder: Coder, count: int, memory: int) ->
             ranges |= {span: [] for span in pairwise(bounds)}
         for bounds, (sizes, *refs) in started:
             for span, ref, (records, size) in zip(pairwise(bounds), refs, ray.get(sizes), strict=True):
-                ranges[span] += [Block(ref, records, size)] if records else []
+                if records:
+                    ranges[span].append(Block(ref, records, size))
         is_first = False
     return [ranges[low, low + 1] for low in range(count)]
 
 
 class _Sorted(Blocks):
+    """Blocks whose records are read in the order of their keys."""
+
     def chunks(self, epoch: int) -> Any:
         return (chunk.replace(keys=None) for chunk in ordered(super().chunks(epoch), self.job, self.job.options.memory))
 
@@ -134,7 +146,7 @@ def _key_range(count: int, chunk: Chunk, position: int) -> Any:
 
 
 def in_key_order(blocks: Sequence[Block], memory: int) -> list[Source]:
-    """For blocks with random keys of eight bytes: sources that give them sorted, a range of keys each."""
+    """Sort blocks whose elements have random 8-byte keys. Returns a source for each range of keys, in order."""
     size = sum(block.size + 64 * block.records for block in blocks)
     count = max(-(-size // block_bytes(memory)), int(ray.cluster_resources().get("CPU", 1)))
     return [_Sorted(part) for part in partition(blocks, partial(_key_range, count), count, memory) if part]

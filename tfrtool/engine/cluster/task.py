@@ -1,4 +1,4 @@
-"""What runs inside a Ray task. It is a function of its arguments, so a retry gives the same."""
+"""What runs inside a Ray task. A task's result depends only on its arguments, so Ray can safely retry it."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ from tfrtool.stages.stats import StageStats
 
 
 class Setting(NamedTuple):
-    """What all of a job's tasks share."""
+    """The options and facts that all of a job's tasks share."""
 
     options: Options
     lossy: bool
     paths: list[str]
-    folder: str  # That relative paths start from.
+    folder: str  # The driver's working folder, which relative paths start from.
     chunk_bytes: int
 
 
 class Findings(NamedTuple):
-    """What a task would have told the user, for the driver to tell."""
+    """What a task reports to the driver besides its result: warnings, skipped records, and what its stages saw."""
 
     messages: list[tuple[bool, str, Any]]
     skipped: tuple[str, int, int]
@@ -39,6 +39,8 @@ class Findings(NamedTuple):
 
 
 class _Listener(Job):
+    """A job that collects its warnings and notes for the driver, instead of printing them."""
+
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting.options._replace(reporter=Reporter()))
         self.paths, self.chunk_bytes = setting.paths, setting.chunk_bytes
@@ -68,6 +70,8 @@ def findings_of(job: _Listener, execution: Execution) -> Findings:
 
 
 class SomeFiles(Source):
+    """The source for one task: its share of the job's files, by their numbers in the whole job."""
+
     def __init__(self, files: Files, inputs: Mapping[int, Input]) -> None:
         self.files, self.inputs = Files([], files.payload), inputs
 
@@ -76,7 +80,7 @@ class SomeFiles(Source):
 
 
 class Block(NamedTuple):
-    """A chunk in Ray's object store, or a slice of one. The driver holds these, and never their data."""
+    """A reference to a chunk in Ray's object store, or to a slice of one. The driver never fetches the chunk itself."""
 
     ref: Any
     records: int
@@ -85,10 +89,13 @@ class Block(NamedTuple):
 
 
 def for_object_store(chunk: Chunk) -> Chunk:
+    """The chunk, ready to be pickled: with explicit file offsets, and without the job's list of paths."""
     return chunk.with_frames(chunk.frames, paths=(), stalled=False)
 
 
 class Blocks(Source, SourceReader):
+    """The source that reads blocks from Ray's object store."""
+
     is_cheap_to_replay = True
 
     def __init__(self, blocks: Sequence[Block]) -> None:
@@ -108,6 +115,7 @@ class Blocks(Source, SourceReader):
 def run_part(
     setting: Setting, source: Source, stages: Sequence[Stage], work: Callable[[Execution], Any]
 ) -> tuple[Any, Findings]:
+    """The Ray task that runs the stages on one source, and returns `work(execution)` with the task's findings."""
     plan = Plan(source, tuple(stages), setting.options)
     with job_for(setting) as job, closing(Execution(plan, job, setting.lossy)) as execution:
         result = work(execution)

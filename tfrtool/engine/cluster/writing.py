@@ -1,4 +1,8 @@
-"""Writing on Ray. One task writes each file, under a temporary name; the driver commits those of tasks that ended."""
+"""Writes a job's output on Ray.
+
+One task writes each file, under a temporary name. The driver renames only the files of tasks that finished, so a
+retried task doubles nothing.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +37,8 @@ from tfrtool.stages.parts import ByValue, Parts
 
 
 class _Staged(NamedTuple):
+    """The files that a task has written under temporary names, for the driver to commit."""
+
     written: list[Written]
     names: list[tuple[str, str | None]]  # Final and temporary.
     bases: list[str]
@@ -42,6 +48,7 @@ class _Staged(NamedTuple):
 def _stage(
     output: Output, content: Content, parts: Parts | None, paths: Mapping[int, str], prefix: str, execution: Execution
 ) -> _Staged:
+    """Inside a task: write the execution's output under temporary names, and hand those files over to the driver."""
     with Sink(output, content, parts, execution.job) as sink:
         sink.staging.prefix = prefix
         sink.route(paths, execution.reader.by_number if isinstance(execution.reader, FileReader) else {})
@@ -54,18 +61,19 @@ def _stage(
 
 
 def _sweep(folders: set[str], prefix: str) -> None:
-    """What attempts left that were killed, or whose results never reached us."""
+    """Remove the temporary files of task attempts that were killed, or whose results never reached the driver."""
     for folder in folders:
         with suppress(OSError):
             storage_for(folder).sweep(folder, prefix)
 
 
 def _turn(count: int, chunk: Chunk, position: int) -> Any:
+    """The shard of each element, when `count` shards take elements in turn."""
     return np.arange(position, position + len(chunk)) % count
 
 
 def _between(blocks: Sequence[Block], bounds: Sequence[int]) -> list[list[Block]]:
-    """The slices of the blocks that hold the records between each two bounds."""
+    """Cut the stream of blocks at the record positions in `bounds`, and return the slices between each two bounds."""
     starts, result = list(accumulate((block.records for block in blocks), initial=0)), []
     for low, high in pairwise(bounds):
         spans = (
@@ -77,7 +85,10 @@ def _between(blocks: Sequence[Block], bounds: Sequence[int]) -> list[list[Block]
 
 
 def _cuts(chunk: Chunk, used: int, size: int) -> tuple[list[int], int]:
-    """Where in a block new shards start, and the bytes in the last. `used` are those in the open one before."""
+    """For `--shard-size`: the rows of a block at which a new shard starts, and the bytes in the last shard after it.
+
+    `used` is the number of bytes that the open shard has before this block.
+    """
     cuts, at = [], 0
     while at < len(chunk):
         if room := max(chunk.frames.fitting(max(size - used, 0), at), 0 if used else 1):
@@ -89,6 +100,7 @@ def _cuts(chunk: Chunk, used: int, size: int) -> tuple[list[int], int]:
 
 
 def _shards(blocks: list[Block], output: Output, is_shuffled: bool, memory: int) -> list[list[Block]]:
+    """The blocks of each shard, divided as the local engine would divide them."""
     total = sum(block.records for block in blocks)
     if output.shards and not is_shuffled:
         return partition(blocks, partial(_turn, output.shards), output.shards, memory)
@@ -105,6 +117,8 @@ def _shards(blocks: list[Block], output: Output, is_shuffled: bool, memory: int)
 
 
 class _Job:
+    """The driver's side of one writing job: it starts the tasks, and collects the files that they staged."""
+
     def __init__(self, write_plan: WritePlan, driver: Driver, sink: Sink) -> None:
         self.write_plan, self.driver, self.sink = write_plan, driver, sink
         self.prefix, self.folders = f"{sink.staging.prefix}{os.urandom(4).hex()}-", set[str]()
@@ -127,6 +141,7 @@ class _Job:
         return staged
 
     def file_for_file(self, paths: dict[int, str]) -> None:
+        """Write an output for each input. Each task takes its files from input to output, and exchanges nothing."""
         _, output, _, parts = self.write_plan
         sources, stages = self.driver.sources(list(paths)), self.driver.plan.stages
         refs = [self._start(source, stages, output, parts, {n: paths[n] for n in source.inputs}) for source in sources]
@@ -151,6 +166,7 @@ class _Job:
         return emitted(driver, sources, stages[start:end], start, origins or bool(on_keys), on_keys)
 
     def exchanged(self) -> None:
+        """Write one file, or shards or parts, whose records come from all inputs through the object store."""
         (_, output, content, parts), stages = self.write_plan, self.driver.plan.stages
         assert output.path
         end = len(stages) - 1 if _encodes_whole_stream(content) else len(stages)
@@ -211,6 +227,9 @@ def write(write_plan: WritePlan) -> list[Written]:
         if output.path and not output.is_per_input:
             sink.staging.check(output.path)
         driver.connect()
-        job.file_for_file(paths) if output.is_per_input else job.exchanged()
+        if output.is_per_input:
+            job.file_for_file(paths)
+        else:
+            job.exchanged()
         driver.conclude()
         return sink.commit(job.written)

@@ -1,4 +1,4 @@
-"""CSV in two passes: the first finds the columns, the second writes the rows."""
+"""The CSV encoder. It makes two passes: the first finds the columns, and the second writes the rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -18,6 +18,10 @@ from tfrtool.wording import counted, listed
 
 
 class _Rows(Stage):
+    """Encodes each record as CSV lines. With `guard`, text that a spreadsheet would run as a formula gets an
+    apostrophe.
+    """
+
     def __init__(self, layout: Layout, delimiter: bytes, guard: bool) -> None:
         self.layout, self.delimiter, self.guard = layout, delimiter, guard
         self.resources = Resources(max_elements=max(1, (1 << 22) // len(layout.header)))
@@ -33,7 +37,7 @@ class _Rows(Stage):
 
 
 def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """The numbers travel as keys, which stay right when a chunk is sliced."""
+    """Give each record its position in the stream as its key, for the `record` column of a SequenceExample's rows."""
     import numpy as np
 
     start = 0
@@ -42,7 +46,10 @@ def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
-    """The patterns of the last `select`, and the names among them that later stages leave alone."""
+    """The patterns of the last `select`, which order the columns, and the plain names among them that must be columns.
+
+    A name that a later stage changes or removes is left out of the second.
+    """
     patterns, expected = list[str](), set[str]()
     for stage in stages:
         expected = stage.names_after(expected)

@@ -1,4 +1,4 @@
-"""Where a job writes, and under which names."""
+"""The options that say where a job writes, and the file names that follow from them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ COMPRESSIONS = ("none", "gzip", "zlib")
 
 
 class Output(NamedTuple):
+    """Where and how to write: what `-o`, `--compression`, `--shards` and the like ask for."""
+
     path: str | None = "-"  # None puts each input's result beside it.
     compression: str | None = None
     level: int | None = None
@@ -30,6 +32,7 @@ class Output(NamedTuple):
 
     @property
     def is_per_input(self) -> bool:
+        """Whether each input gets an output file of its own, as with `-o DIR/`."""
         return self.path is None or self.path.endswith(("/", os.sep))
 
     @property
@@ -37,6 +40,7 @@ class Output(NamedTuple):
         return bool(self.shards or self.shard_records or self.shard_size)
 
     def check(self, has_parts: bool) -> None:
+        """Refuse options that contradict each other. `has_parts` says that the job is a split into named parts."""
         sizes = [size for size in (self.shards, self.shard_records, self.shard_size) if size is not None]
         if len(sizes) > 1:
             raise UsageError("give only one of --shards, --shard-records and --shard-size")
@@ -59,7 +63,7 @@ class Output(NamedTuple):
         return self.compression or names.split_compression(path)[1]
 
     def paths_for(self, inputs: Sequence[Input], suffix: str | None, is_imported: bool) -> list[str]:
-        """The name of each input's own output. `suffix` is that of the format, where it is another."""
+        """The output path for each input, for `-o DIR/`. `suffix` is that of the new format, if the job converts."""
         paths: dict[str, Input] = {}
         for item in inputs:
             if item.size is None:
@@ -92,6 +96,7 @@ class OutputOptions(TypedDict, total=False):
 
 
 def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Output:
+    """An Output from the keyword options of `Dataset.write`."""
     given: dict[str, Any] = dict(options)
     for name, convert in (("shard_size", parse_size), ("manifest", os.fspath)):
         given[name] = None if given.get(name) is None else convert(given[name])
@@ -109,18 +114,25 @@ def shard_path(path: str, number: int, total: int) -> str:
 
 
 def own_outputs(inputs: Sequence[Input], path: str, parts: str | None) -> list[str]:
-    """Inputs that a pattern found beside others, under names that this job writes."""
+    """The inputs that look like this job's output from an earlier run, which a glob or folder has picked up.
+
+    `parts` is a regular expression for the names of the job's parts. If all the inputs match, the job is rewriting them
+    on purpose, and none is returned.
+    """
     if path.endswith(("/", os.sep)):
         family = re.escape(os.path.join(os.path.abspath(path), "")) + ".*"
     else:
         stem, suffix = map(re.escape, names.split_suffixes(os.path.abspath(path)))
-        family = stem + f"-(?:{parts})" * bool(parts) + r"(-\d{5,}-of-\d{5,})?" + suffix
+        family = stem + (f"-(?:{parts})" if parts else "") + r"(-\d{5,}-of-\d{5,})?" + suffix
     found = [item.path for item in inputs if item.found and re.fullmatch(family, os.path.abspath(item.path))]
     return found if len(found) < len(inputs) else []
 
 
 def other_parts(path: str, bases: Collection[str], inputs: Sequence[Input]) -> list[str]:
-    """Files that are named as parts of `path` but are none of the `bases`, nor shards of those."""
+    """Files that are named like parts of `path`, such as `data-val` for `data`, but that this job did not write.
+
+    `bases` are the names of the parts that it did write, without shard numbers.
+    """
     (stem, suffix), folder = names.split_suffixes(names.normal(path)), os.path.dirname(names.normal(path))
     known = {names.normal(name) for name in [*bases, *(item.name for item in inputs)]}
     try:
@@ -140,13 +152,16 @@ def other_parts(path: str, bases: Collection[str], inputs: Sequence[Input]) -> l
 def older_outputs(
     bases: Collection[str], written: Collection[str], inputs: Sequence[Input]
 ) -> Iterator[tuple[str, bool]]:
-    """Files named as `bases` or as shards of them that were not written now, and whether each is an input."""
+    """Files left by an earlier run with another number of shards, each with whether it is also an input.
+
+    `bases` are this job's output names without shard numbers, and `written` the files that it wrote.
+    """
     bases, written = set(map(names.normal, bases)), set(map(names.normal, written))
     identities = {item.identity for item in inputs}
     for folder in sorted({os.path.dirname(base) for base in bases}):
         try:
             paths = sorted(os.path.join(folder, name) for name in storage_for(folder).names_in(folder))
-        except OSError:  # One may be allowed to write there, and not to list.
+        except OSError:  # A folder may allow writing but not listing.
             continue
         for path in paths:
             shard = names.Shard.parse(path)

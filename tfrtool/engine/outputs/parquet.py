@@ -1,4 +1,4 @@
-"""Parquet in two passes: the first finds one schema for the whole input, the second writes the row groups."""
+"""The Parquet encoder. It makes two passes: the first finds one schema for all records, and the second writes them."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ PIECE_BYTES = 1 << 22
 
 
 def _type_of(feature_stats: FeatureStats) -> Any:
+    """The Arrow type of a feature's column: a plain value if it never has several, else a list, or a list of lists."""
     is_text = feature_stats.kind == BYTES and not feature_stats.contents & Content.NOT_UTF8
     type_ = pa.large_string() if is_text else TYPES[feature_stats.kind]
     type_ = pa.large_list(type_) if feature_stats.most > 1 or feature_stats.is_list else type_
@@ -33,11 +34,12 @@ def _type_of(feature_stats: FeatureStats) -> Any:
 
 
 def _leaf(field: Any) -> str:
-    """The path of a field's values in the file."""
+    """The dotted path by which Parquet names the column that holds a field's values."""
     return str(field.name + ".list.element" * str(field.type).count("large_list"))
 
 
 def _batch(keys: list[Key], schema: Any, chunk: Chunk) -> Any:
+    """The chunk's records as an Arrow record batch with this schema."""
     found, arrays = one_kind_columns(chunk, None), []
     for key, type_ in zip(keys, schema.types, strict=True):
         columns = found.get(key)
@@ -45,16 +47,16 @@ def _batch(keys: list[Key], schema: Any, chunk: Chunk) -> Any:
             arrays.append(pa.nulls(len(chunk), type_))
             continue
         array = to_array(columns, len(chunk)) if pa.types.is_large_list(type_) else to_scalars(columns[0], len(chunk))
-        # The survey has checked that text is UTF-8.
+        # The first pass has checked that text is UTF-8.
         arrays.append(array.view(type_) if columns[0].kind else array.cast(type_))
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _cuts(columns: int) -> tuple[int, int]:
-    """The most rows in a piece, and the pieces in a row group.
+def _batch_sizes(columns: int) -> tuple[int, int]:
+    """For a table of this many columns: the most rows in a record batch, and the number of batches in a row group.
 
-    A missing feature takes room in a table, which limits the cells. Each column has a cost in each piece, so wide
-    ones get more cells.
+    A missing feature still takes memory in a table, so the number of cells is limited. Wide tables get more cells,
+    because each column adds a fixed cost to each batch.
     """
     rows = max((1 << 18) // columns, min(512, (1 << 21) // columns))
     return rows, min(16, (1 << 23) // (rows * columns))
@@ -66,7 +68,7 @@ def _row_groups(batches: Iterator[Any], count: int) -> Generator[Any]:
 
 
 class _Pending(io.RawIOBase):
-    """What the Parquet writer has written since it was last asked."""
+    """A file in memory that collects the Parquet writer's bytes until `chunk` takes them for the sink."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -99,7 +101,7 @@ class ToParquet(Stage):
         schema = pa.schema([(schema_stats.title(key), _type_of(schema_stats.column(key))) for key in keys])
         if not keys:
             context.job.warn("there are no records, so the file has no columns, and some readers refuse that")
-        piece_rows, group_pieces = _cuts(max(1, len(keys)))
+        piece_rows, group_pieces = _batch_sizes(max(1, len(keys)))
         pieces = rechunk(second, PIECE_BYTES, piece_rows)
         batches = (
             chunk.result for chunk in context.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True)

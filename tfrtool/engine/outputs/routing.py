@@ -1,4 +1,8 @@
-"""Which file each element goes to. Destinations nest: inputs hold parts, parts hold shards."""
+"""Sends each element to its output file.
+
+Destinations nest: each input can have its own output, an output can be split into named parts, and a part into shards.
+Each class here is one level of that, and passes elements on to the destinations below it.
+"""
 
 from __future__ import annotations
 
@@ -15,22 +19,27 @@ from tfrtool.kernel.values import Buffer, Rows, ints
 from tfrtool.records.chunk import Chunk, equal_runs
 
 OVERFLOW_MEMORY = 64 * 10**6
-DEALT_BYTES = 1 << 22  # Each destination has a cost in each chunk.
+FANOUT_CHUNK_BYTES = 1 << 22  # Each chunk costs a write for each destination, so larger chunks are faster.
 
 
 class Destination(Protocol):
+    """Something that takes chunks: one file, or a group of files."""
+
     def write(self, chunk: Chunk) -> None: ...
 
     def close(self) -> None: ...
 
 
 class Series:
-    """One file after another. `room` says how many of a chunk's elements the open file still takes."""
+    """Fills one file after another, and makes at least `least` files.
+
+    `room(chunk, file_number, elements, size)` says how many of the chunk's elements still fit in the open file, which
+    so far has that many elements and bytes.
+    """
 
     def __init__(
         self, open_file: Callable[[int], Destination], room: Callable[[Chunk, int, int, int], int], least: int
     ) -> None:
-        """`room` also gets the file's number, and the elements and bytes that it has."""
         self._open_file, self._room, self._least = open_file, room, least
         self._file = open_file(0)
         self.files, self._count, self._size = 1, 0, 0
@@ -56,9 +65,10 @@ class Series:
 
 
 class Fanout:
-    """Deals elements out by a code. The first `width` destinations are open together.
+    """Divides elements among numbered destinations. `codes` gives the destination number of each element of a chunk.
 
-    The elements of the others wait in an exchange, so that they can be written one destination at a time.
+    Only the first `width` destinations are open at once. Elements for the others are held in an external sort, and
+    written at the end, one destination at a time.
     """
 
     def __init__(
@@ -74,20 +84,20 @@ class Fanout:
         self._codes, self._count, self._open_one, self._width = codes, count, open_one, width
         self._open: list[Destination] = []
         self._backlog = Backlog(job.threads)
-        job.prefer_chunks(DEALT_BYTES)
+        job.prefer_chunks(FANOUT_CHUNK_BYTES)
         self._overflow = ExternalSort(job, min(job.options.memory, OVERFLOW_MEMORY))
 
     def write(self, chunk: Chunk) -> None:
         keyed = chunk.replace(keys=Rows(self._codes(chunk), 8))
-        self._backlog.add(partial(self._sorted, keyed), self._deal)
+        self._backlog.add(partial(self._sorted, keyed), self._write_sorted)
 
     def _sorted(self, chunk: Chunk) -> tuple[Chunk, memoryview]:
         assert chunk.keys is not None
         order, starts = kernel.partition(chunk.keys.joined, self._width)
         return chunk.replace(origins=None, keys=chunk.keys if starts[-2] < starts[-1] else None).take(order), starts
 
-    def _deal(self, dealt: tuple[Chunk, memoryview]) -> None:
-        chunk, starts = dealt
+    def _write_sorted(self, sorted_chunk: tuple[Chunk, memoryview]) -> None:
+        chunk, starts = sorted_chunk
         for code, (start, stop) in enumerate(pairwise(starts)):
             if start < stop and code == self._width:
                 self._overflow.add(chunk.slice(start, stop))
@@ -112,6 +122,7 @@ def _code_runs(chunk: Chunk) -> list[tuple[int, Chunk]]:
 
 
 def file_runs(chunk: Chunk) -> list[tuple[int, Chunk]]:
+    """Cut a chunk into pieces that each come from one input, with that input's number."""
     runs = []
     while len(chunk):
         file = chunk.file_of(0)
@@ -122,7 +133,11 @@ def file_runs(chunk: Chunk) -> list[tuple[int, Chunk]]:
 
 
 class InTurn:
-    """Destinations whose elements come together, so one is open at a time. Those that get none are made too."""
+    """Writes to one destination at a time, for a stream in which each destination's elements are consecutive.
+
+    `runs` cuts a chunk into pieces, each with its destination's number. A destination that gets no elements is still
+    created, empty.
+    """
 
     def __init__(
         self,
@@ -154,7 +169,7 @@ class InTurn:
 
 
 class RoundRobin:
-    """Codes from 0 to `count` - 1, over and over."""
+    """Assigns elements to `count` destinations in turn: 0, 1, 2, and so on, then 0 again."""
 
     def __init__(self, count: int) -> None:
         self._count, self._next, self._cycle = count, 0, bytes(ints(range(count)))

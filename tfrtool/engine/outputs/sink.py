@@ -37,7 +37,7 @@ from tfrtool.wording import counted, listed, printable, redacted
 
 
 class Written(NamedTuple):
-    """One output file. `part` is its name in a split by fractions or values."""
+    """One file that a job wrote, and its number of records. `part` is the name of its part, if the job was a split."""
 
     path: str
     records: int
@@ -63,6 +63,8 @@ class Content(NamedTuple):
 
 
 class _File:
+    """One output file, compressed if asked. With `provisional`, its final name is set once all shards are counted."""
+
     def __init__(self, sink: Sink, path: str, compression: str, part: int | None, provisional: bool = False) -> None:
         self.target = sink.staging.create(path, provisional)
         self.part, self.records = part, 0
@@ -85,7 +87,12 @@ class _File:
 
 
 class Sink:
-    """A context. Nothing appears under its name before `commit`."""
+    """Context manager that writes chunks to a job's output files.
+
+    Call `admit` and `route` (or `open`, which does both), then `write` for each chunk, then `close` and `commit`. No
+    file appears under its real name before `commit`, and leaving the context removes what was not committed. Only one
+    thread may use a sink.
+    """
 
     def __init__(self, output: Output, content: Content, parts: Parts | None, job: Job) -> None:
         output.check(parts is not None)
@@ -108,7 +115,11 @@ class Sink:
                     self._break_stream(patient=issubclass(failure, Exception))
 
     def admit(self, inputs: Sequence[Input]) -> dict[int, str]:
-        """Refuse what would harm the inputs. Where each gets an output, returns those still to write, by number."""
+        """Refuse an output that would harm the inputs.
+
+        If each input gets its own output, return the paths still to be written, by input number. With `skip_existing`,
+        that leaves out the outputs that are newer than their inputs.
+        """
         output, self._inputs = self.output, inputs
         reasons = {
             "a conversion": self.content.is_conversion,
@@ -142,7 +153,7 @@ class Sink:
         return to_write
 
     def route(self, paths: Mapping[int, str], inputs: Mapping[int, Input] | Sequence[Input]) -> None:
-        """Get ready to write: to the output or, with those of `admit`, each input's records to its path."""
+        """Set up the destinations. `paths` is the result of `admit`."""
         output = self.output
 
         def open_one(number: int) -> Destination:
@@ -161,6 +172,7 @@ class Sink:
         self.route(self.admit(inputs), inputs)
 
     def commit_closed(self) -> None:
+        """Give the files that are already complete their real names, so that `skip_existing` can resume after them."""
         self.backlog.finish()
         self.staging.commit()
 
@@ -177,7 +189,8 @@ class Sink:
 
     def _sharded(self, path: str, compression: str, part: int | None) -> Destination:
         output = self.output
-        self.bases += [] if is_direct(path) else [path]
+        if not is_direct(path):
+            self.bases.append(path)
         if not output.is_sharded:
             return _File(self, path, compression, part)
         if not (total := output.shards or 0):
@@ -199,6 +212,7 @@ class Sink:
         )
 
     def _room(self, chunk: Chunk, number: int, records: int, size: int) -> int:
+        """How many more of the chunk's elements fit in shard `number`, which so far has these records and bytes."""
         if self.output.shards:
             share, spare = divmod(chunk.total or 0, self.output.shards)
             return share + (number < spare) - records
@@ -210,7 +224,7 @@ class Sink:
         self._root.write(chunk)
 
     def close(self) -> list[Written]:
-        """Finish the files, which are still under their temporary names."""
+        """Finish writing the files, and list them. They keep their temporary names until `commit`."""
         self._root.close()
         self.backlog.finish()
         for path, files in self._uncounted:
@@ -221,6 +235,7 @@ class Sink:
         return [Written(f.target.path, f.records, None if f.part is None else names[f.part]) for f in files]
 
     def commit(self, written: list[Written]) -> list[Written]:
+        """Give all files their real names, the manifest last. Then deal with outputs left by earlier runs."""
         if self.job.why_not_in_place:
             self.staging.protect([item.identity for item in self._inputs or ()], self.job.why_not_in_place)
         manifest = self.staging.create(self.output.manifest) if self.output.manifest else None
@@ -232,6 +247,7 @@ class Sink:
         return written
 
     def _settle_older(self, written: list[str]) -> None:
+        """Warn about files that earlier runs left under this job's output names. With `force`, remove older shards."""
         path = self.output.path
         if (
             self.parts
@@ -250,7 +266,10 @@ class Sink:
             self.job.warn(f"{counted(len(older), 'older output')} of the same name left: {listed(older, 2)}; {advice}")
 
     def _break_stream(self, patient: bool) -> None:
-        """End a stream of records with half a frame, so that whoever reads it fails too."""
+        """After a failure, end a piped stream of records with half a frame, so that the program reading it fails too.
+
+        Unless `patient`, give up if the pipe is full, so that Ctrl-C does not wait for the reader.
+        """
         path = self.output.path
         if self.content.is_encoded or not path or not is_direct(path) or self.output.is_sharded:
             return
@@ -264,7 +283,7 @@ class Sink:
 
 
 def manifest_json(written: Sequence[Written], kept: Sequence[str] = ()) -> str:
-    """`kept` are outputs of an earlier run, whose counts are not known."""
+    """The text of a manifest. `kept` are outputs that `skip_existing` left as they were, whose counts are unknown."""
     import json
 
     files = [{"path": redacted(f.path), "records": f.records} | ({"part": f.part} if f.part else {}) for f in written]

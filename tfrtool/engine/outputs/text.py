@@ -1,4 +1,4 @@
-"""Records as text, for a sink that writes bytes as they come."""
+"""Encoders that turn records into text: JSON Lines, raw payloads, and the views for people to read."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ PAGE = 50
 
 
 class Style(NamedTuple):
+    """How to print records: what `--format`, `--unwrap`, `--full` and `--proto` ask for, and the screen's size."""
+
     format: Format = "jsonl"
     unwrap: bool = False
     full: bool = False
@@ -58,6 +60,10 @@ class Style(NamedTuple):
 
 
 def _note_oddities(chunk: Chunk, stats: StageStats, raw: int, unknown: int) -> None:
+    """Tell the user about a record that is not an Example (row `raw`) or has unknown fields (row `unknown`), if any.
+
+    A row of -1 means that there is no such record.
+    """
     if raw >= 0 and chunk.payload != Payload.RAW:
         advice = "such records print as they are, unless --proto names their message"
         stats.notes["raw"] = f"{chunk.location(raw)} is no Example or SequenceExample; {advice}"
@@ -75,13 +81,16 @@ def _json_line(value: object) -> bytes:
 
 
 def _with_known_messages(chunk: Chunk, lines: Rows, raw: int) -> tuple[Rows, int]:
-    """The lines with the messages that we know shown by name, and the first row that is still raw."""
+    """Replace the JSON lines of well-known messages, such as TensorBoard events, with lines that name their fields.
+
+    `raw` is the first row that is not an Example. Also returns the first row that is still not recognised, or -1.
+    """
     payloads = kernel.unframe(chunk.frames, b"")
     if payloads[raw][:1] not in (b"\x09", b"\x0a", b"\x12"):
         return lines, raw
     from tfrtool.formats.messages import recognised
 
-    if not recognised(payloads[raw]):  # One look a chunk, so that other raw files print at the kernel's speed.
+    if not recognised(payloads[raw]):  # Try one record of the chunk first, so that other raw files print fast.
         return lines, raw
     known = list(map(recognised, payloads))
     shown = Rows.of(_json_line(message) if message else line for message, line in zip(known, lines, strict=True))
@@ -89,6 +98,8 @@ def _with_known_messages(chunk: Chunk, lines: Rows, raw: int) -> tuple[Rows, int
 
 
 class NamedJson(Stage):
+    """Encodes each record as a line of JSON, parsed as the protobuf message that `--proto` names."""
+
     label = "print jsonl"
     placement = Placement.THREADS
 
@@ -113,7 +124,7 @@ class NamedJson(Stage):
 
 
 class Json(Stage):
-    """A line an element. A group that can't be one record is an array of its members."""
+    """Encodes each element as a line of JSON. A group that can't be one record becomes an array of its members."""
 
     reads = None
 
@@ -144,6 +155,8 @@ class Json(Stage):
 
 
 class Raw(Stage):
+    """Encodes each record as its payload's bytes and a newline."""
+
     label = "print raw"
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
@@ -155,7 +168,7 @@ class Raw(Stage):
 
 
 class _Printable(Stage):
-    """Stops at what can't be shown, so that a page is made of records that can."""
+    """Fails at the first record that can't be printed, so that the records before it are still shown."""
 
     resources = Resources(max_elements=4 * PAGE)
 
@@ -169,7 +182,11 @@ class _Printable(Stage):
 
 
 class Pages(Stage):
-    """The formats that people read. They are made in Python, a page at a time, so that the first shows at once."""
+    """Encodes records in the formats for people: pretty, table and protobuf text.
+
+    These are rendered in Python, which is slow, so they come a page of records at a time, and the first page shows at
+    once.
+    """
 
     mode, reads = Mode.SEQUENTIAL, None
 
@@ -197,7 +214,7 @@ class Pages(Stage):
 
 
 def _pages(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """PAGE records each, or fewer where they would pass 8 MB."""
+    """Regroup the records into chunks of PAGE records, or fewer if that many would pass 8 MB."""
     records = (
         chunk.slice(row, row + 1).replace(stalled=chunk.stalled and row + 1 == len(chunk))
         for chunk in chunks

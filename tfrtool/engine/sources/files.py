@@ -25,10 +25,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-SECOND_LOOK_BYTES = 1 << 26
+NAME_SEARCH_BYTES = 1 << 26
 
 
 class Files(Source):
+    """TFRecord files, named by paths, globs or folders. `payload` forces a record type in place of the detected one."""
+
     def __init__(
         self,
         patterns: Sequence[str],
@@ -39,7 +41,7 @@ class Files(Source):
     ) -> None:
         self.patterns, self.payload = patterns, payload
         self.shuffled, self.seed, self.interleave = shuffled, seed, interleave
-        self.label = f"read {listed(patterns)}" + ", shuffle-files" * shuffled
+        self.label = f"read {listed(patterns)}" + (", shuffle-files" if shuffled else "")
         self.label += ", interleave {}:{}".format(*interleave) if interleave else ""
         self.properties = StreamProperties(by_file=not interleave)
 
@@ -52,7 +54,7 @@ class Files(Source):
 
 
 def require_separable(plan: Plan, stages: Iterable[Stage], what: str) -> None:
-    """Refuse a plan in which what becomes of one file depends on the others."""
+    """Refuse a plan whose files can't be processed one by one, for `what`, which is Ray or `--skip-existing`."""
     if not isinstance(plan.source, Files) or plan.source.interleave or plan.source.shuffled:
         raise UsageError(f"{what} needs record files, read in their order, and can't do `{plan.source.label}`")
     for stage in stages:
@@ -61,23 +63,26 @@ def require_separable(plan: Plan, stages: Iterable[Stage], what: str) -> None:
 
 
 class FileReader(SourceReader):
-    """`numbers` are those of the inputs to read, which count from `first_number` among the job's paths."""
+    """Reads record files into chunks, several files ahead, and stops at damage or skips it.
+
+    Inputs are numbered from 0. `numbers` lists those to read, and input 0 is `job.paths[first_number]`.
+    """
 
     def __init__(self, source: Files, job: Job, repeated: bool, given: Mapping[int, Input] | None = None) -> None:
-        """With inputs `given` by number, it reads a part of a larger job."""
+        """Find the source's files. A Ray task passes its share of them as `given`, by their numbers in the job."""
         self.source, self.job, self.repeated = source, job, repeated
         self.inputs = list(given.values()) if given else inputs.expand(source.patterns)
         self.by_number = given or dict(enumerate(self.inputs))
         self.numbers, self.first_number = list(self.by_number), 0 if given else len(job.paths)
         if not given:
             inputs.require_all(self.inputs)
-            for doubt in (*inputs.duplicate_input_warnings(self.inputs), *inputs.missing_shard_warnings(self.inputs)):
-                job.warn(doubt)
+            for warning in (*inputs.duplicate_input_warnings(self.inputs), *inputs.missing_shard_warnings(self.inputs)):
+                job.warn(warning)
             job.paths.extend(item.path for item in self.inputs)
         self.is_cheap_to_replay = all(item.size is not None for item in self.inputs)
-        self.on_damage: Callable[[int, Damage], None] = self._skip  # Gets the input's number too.
+        self.on_damage: Callable[[int, Damage], None] = self._skip  # Called with the input's number.
         self._replays: dict[int, Replay] = {}
-        self._told: set[tuple[int, int | None]] = set()  # Damage that was counted, should a file be read again.
+        self._reported_damage: set[tuple[int, int | None]] = set()  # So that a second pass doesn't count it again.
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         order = list(self.numbers)
@@ -92,10 +97,14 @@ class FileReader(SourceReader):
         return interleave(map(self.one, order), *self.source.interleave, self.job)
 
     def one(self, index: int) -> Generator[Chunk]:
-        return self._sound(index, self._events(index))
+        """The chunks of one input."""
+        return self._without_damage(index, self._events(index))
 
     def each(self, make: Callable[[Chunk], T], depth: int, order: Sequence[int] = ()) -> Generator[T]:
-        """What `make` makes of each chunk, on the thread that read it."""
+        """Yield `make(chunk)` for every chunk, in order. `make` runs on the thread that read the chunk.
+
+        Up to `depth` results wait in memory for each file that is read ahead.
+        """
         order = order or self.numbers
 
         def read(position: int) -> Generator[T | Damage]:
@@ -105,23 +114,24 @@ class FileReader(SourceReader):
         self._expect()
         with closing(prefetch_files([self.by_number[index] for index in order], read, self.job, depth)) as files:
             for index, (_, events) in zip(order, files, strict=True):
-                yield from self._sound(index, events)
+                yield from self._without_damage(index, events)
 
     def _expect(self) -> None:
         self.job.options.reporter.expect(inputs.total_size([self.by_number[number] for number in self.numbers]))
 
     def _events(self, index: int) -> Generator[Chunk | Damage]:
+        """One input's chunks and damage. A pipe that will be read again is copied to a temporary file on the way."""
         events = scan(self.by_number[index], self.first_number + index, self.job, self.source.payload)
         if not self.repeated or self.by_number[index].size is not None:
             return events
         from tfrtool.records.spool import Replay
 
         if index not in self._replays:
-            self._replays[index] = Replay(self._sound(index, events), self.job)
+            self._replays[index] = Replay(self._without_damage(index, events), self.job)
         return self._replays[index].read()
 
-    def _sound(self, index: int, events: Iterable[T | Damage]) -> Generator[T]:
-        """Stop at damage, or count it and go on."""
+    def _without_damage(self, index: int, events: Iterable[T | Damage]) -> Generator[T]:
+        """Pass on the chunks. At damage, fail, or with `skip_errors` report it to `on_damage` and go on."""
         damage = None  # Its size is known only when the next event comes.
         for event in events:
             self._count(index, damage)
@@ -133,25 +143,26 @@ class FileReader(SourceReader):
         self._count(index, damage)
 
     def _count(self, index: int, damage: Damage | None) -> None:
-        if damage and (index, damage.location.offset) not in self._told:
-            self._told.add((index, damage.location.offset))
+        if damage and (index, damage.location.offset) not in self._reported_damage:
+            self._reported_damage.add((index, damage.location.offset))
             self.on_damage(index, damage)
 
     def _skip(self, index: int, damage: Damage) -> None:
-        if damage.size or damage.cause != "mixed-compression":  # Nothing is lost at a join.
+        if damage.size or damage.cause != "mixed-compression":  # Nothing is lost where two files were concatenated.
             self.job.skip(str(damage.error()), size=damage.size)
 
     def names(self) -> set[str]:
         names: set[str] = set()
-        left = SECOND_LOOK_BYTES
+        left = NAME_SEARCH_BYTES
         with suppress(Error):
-            for chunk in self._quietly():
+            for chunk in self._chunks_for_names():
                 names |= names_in(chunk)
                 if (left := left - chunk.frames.size) < 0:
                     break
         return names
 
-    def _quietly(self) -> Iterator[Chunk]:
+    def _chunks_for_names(self) -> Iterator[Chunk]:
+        """The chunks of the inputs that can be read again, ignoring any damage."""
         for index, item in enumerate(self.inputs):
             if item.size is not None:
                 events = scan(

@@ -1,4 +1,4 @@
-"""The sources that read other formats."""
+"""The source that reads files of another format, such as CSV, through an `Importer`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from tfrtool.wording import listed
 
 
 class Imported(Source):
+    """Files that an importer turns into records. `make` gives a new importer for each job, as importers keep state."""
+
     is_foreign = True
 
     def __init__(self, format_: str, patterns: Sequence[str], make: Callable[[], Importer]) -> None:
@@ -29,8 +31,8 @@ class _ImportedReader(SourceReader):
         self.importer, self.job, self.repeated = importer, job, repeated
         self.inputs = inputs.expand(patterns, importer.suffixes)
         inputs.require_all(self.inputs)
-        for doubt in inputs.duplicate_input_warnings(self.inputs):
-            job.warn(doubt)
+        for warning in inputs.duplicate_input_warnings(self.inputs):
+            job.warn(warning)
         self.first_number = len(job.paths)
         job.paths.extend(item.path for item in self.inputs)
         self._streams: list[Stream] = []

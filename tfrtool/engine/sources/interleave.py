@@ -1,4 +1,4 @@
-"""Takes blocks of records from several files in turn, in the order of tf.data's `interleave`."""
+"""Reads several files at once, taking a block of records from each in turn, exactly as tf.data's `interleave` does."""
 
 from collections.abc import Generator, Iterator
 
@@ -37,6 +37,7 @@ def _turns(files: Iterator[Generator[Chunk]], slots: list[Cursor | None], cycle:
 
 
 def interleave(files: Iterator[Generator[Chunk]], cycle: int, block: int, job: Job) -> Generator[Chunk]:
+    """Keep `cycle` files open, and take `block` records from each in turn. A file that ends is replaced."""
     slots: list[Cursor | None] = []
     try:
         turns = _turns(files, slots, cycle, block)

@@ -1,4 +1,4 @@
-"""Sources that make records of Python's own objects."""
+"""Sources that make records from Python objects: an iterable of dicts, NumPy arrays, or a range of numbers."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import INT64, Column, Payload, Rows, ints
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 
-PATIENCE_SECONDS = 0.05
+PATIENCE_SECONDS = 0.05  # Records from a slow iterable are passed on after this long, without a full chunk.
 
 
 class Generated(Source):
-    """`make(size)` gives frames, about `size` bytes at a time. `is_once` says that it can't be called twice."""
+    """A source whose frames come from a function. `make(size)` yields them, about `size` bytes at a time.
+
+    `is_once` says that `make` reads an iterator, and so can be called only once.
+    """
 
     def __init__(self, label: str, make: Callable[[int], Iterator[Rows]], is_once: bool = False) -> None:
         self.label, self.make, self.is_once, self.is_used = label, make, is_once, False
@@ -79,7 +82,7 @@ def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Sourc
 
 
 def from_arrays(arrays: Mapping[str, Any]) -> Source:
-    """Arrays of numbers are encoded a column at a time; text and ragged lists, a record at a time."""
+    """A record for each row of the arrays. Numbers are encoded a column at a time, and other values one by one."""
     import numpy as np
 
     from tfrtool.features.arrays import number_column

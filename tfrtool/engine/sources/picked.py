@@ -1,4 +1,4 @@
-"""The source that fetches records by their numbers, seeking wherever it can."""
+"""The source that fetches records by their numbers. It seeks in uncompressed files, and reads through the others."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tfrtool.records.scanner import scan
 from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted
 
-Span = tuple[int, int]  # The first and the last. Negative numbers count from the end.
+Span = tuple[int, int]  # The first and last record numbers. Negative numbers count from the end.
 
 
 class Picked(Source):
@@ -39,7 +39,7 @@ class Picked(Source):
 
 
 class _Streamed:
-    """A file that can only be read through. It starts over to go back."""
+    """Fetches records from a compressed file or a pipe by reading up to them. To go back, it reads from the start."""
 
     def __init__(self, reader: FileReader, index: int) -> None:
         self.reader, self.index = reader, index
@@ -48,7 +48,7 @@ class _Streamed:
         self._is_whole = False
 
     def count(self, enough: int) -> int:
-        """How many records it has, or `enough` if it has so many."""
+        """The number of records in the file, counting no further than `enough`."""
         if self._seen < enough and not self._is_whole:
             for _ in self.read(enough - 1, enough):
                 pass
@@ -70,13 +70,15 @@ class _Streamed:
 
 
 class _Seekable(_Streamed):
+    """Fetches records from an uncompressed file by seeking to their offsets."""
+
     def __init__(self, reader: FileReader, index: int) -> None:
         super().__init__(reader, index)
         self.offsets = Offsets(reader.inputs[index], reader.job)
 
     def count(self, enough: int) -> int:
         if not self.offsets.reach(enough):
-            for _ in self._scanned(len(self.offsets.known) - 1, sys.maxsize):  # The scanner words the damage.
+            for _ in self._scanned(len(self.offsets.known) - 1, sys.maxsize):  # Raises an error that names the damage.
                 pass
         return min(len(self.offsets.known) - 1, enough)
 
@@ -119,13 +121,18 @@ class _PickedReader(SourceReader):
     def chunks(self, epoch: int) -> Generator[Chunk]:
         for span in self.spans:
             first, last = (number + self._total() if number < 0 else number for number in span)
+            if not 0 <= first <= last:
+                raise self._out_of_range(span)
             start, stop = first, last + 1
-            for index in range(len(self.inputs)) if 0 <= first <= last else ():
+            for index in range(len(self.inputs)):
                 yield from self._file(index).read(start, stop)
                 count = self._file(index).count(stop)
                 start, stop = max(0, start - count), stop - count
                 if not stop:
                     break
             else:
-                asked = f"record {span[0]}" if span[0] == span[1] else f"records {span[0]} to {span[1]}"
-                raise Error(f"can't fetch {asked}: there are {counted(self._total(), 'record')}, numbered from 0")
+                raise self._out_of_range(span)
+
+    def _out_of_range(self, span: Span) -> Error:
+        asked = f"record {span[0]}" if span[0] == span[1] else f"records {span[0]} to {span[1]}"
+        return Error(f"can't fetch {asked}: there are {counted(self._total(), 'record')}, numbered from 0")

@@ -1,4 +1,4 @@
-"""The source that puts the records of several plans side by side."""
+"""The source that merges several plans by position: its first record has the features of each plan's first record."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tfrtool.wording import counted
 
 
 class Zipped(Source):
-    """The plans give records, not groups. The result has the first one's identities."""
+    """Each plan must give plain records, not windows or batches. A merged record keeps its ID from the first plan."""
 
     def __init__(self, plans: Sequence[Plan], prefixes: Sequence[str] | None) -> None:
         self.plans, self.prefixes = plans, prefixes or [""] * len(plans)
