@@ -1,7 +1,8 @@
-"""A record for each key, with counts, sums, means and extremes: `group_by_reducer`.
+"""Computes counts, sums, means, minimums and maximums for each value of a feature, like SQL's GROUP BY.
 
-Each chunk becomes a partial record for each of its keys, which holds the key and the state so far. An exchange
-brings a key's partials together, so that any number of keys fits the memory budget.
+Each chunk is first reduced to one partial record for each of its keys, which holds the key and its totals in that
+chunk. An external sort then brings each key's partial records together to be merged, so any number of keys fits the
+memory budget.
 """
 
 from __future__ import annotations
@@ -22,13 +23,14 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.columns import arrays_of
 from tfrtool.stages.external_sort import ordered
-from tfrtool.stages.grouping import whole_keys
+from tfrtool.stages.grouping import group_equal_keys
 from tfrtool.stages.keys import KeyByFeature
 from tfrtool.stages.stats import StageStats
 
-_STATE = "\0state"
+_STATE = "\0state"  # The feature in which a partial record stores its totals.
 
-# For each feature: a field's type, its starting value, and how two are merged. An integer sum is kept in halves.
+# The totals that are kept for each feature, each with its NumPy type, its starting value, and the function that merges
+# two of them. The high and low 32 bits of integers are summed separately, so that an overflow can be detected.
 _FIELDS: dict[str, tuple[str, float, Any]] = {
     "values": ("i8", 0, np.add),
     "high": ("i8", 0, np.add),
@@ -36,12 +38,14 @@ _FIELDS: dict[str, tuple[str, float, Any]] = {
     "sum": ("f8", 0, np.add),
     "min": ("f8", np.inf, np.minimum),
     "max": ("f8", -np.inf, np.maximum),
-    "whole_min": ("i8", 2**63 - 1, np.minimum),
-    "whole_max": ("i8", -(2**63), np.maximum),
+    "int_min": ("i8", 2**63 - 1, np.minimum),
+    "int_max": ("i8", -(2**63), np.maximum),
 }
 
 
-class _Partials(KeyByFeature):
+class _PartialAggregate(KeyByFeature):
+    """Reduces a chunk to one partial record for each key, which holds the key and its totals within that chunk."""
+
     def __init__(self, name: str, features: Sequence[str]) -> None:
         super().__init__(name)
         self.features = features
@@ -67,11 +71,12 @@ class _Partials(KeyByFeature):
         return partials.replace(payload=Payload.LIKELY_EXAMPLE)
 
     def _add(self, states: Any, index: int, codes: Any, array: Any) -> None:
+        """Add the values of feature number `index` to the totals in `states`. `codes` numbers each record's key."""
         values, codes = array.flatten().to_numpy(), np.repeat(codes, lengths_of(array))
         if kind_of(array) == FLOAT:
             inputs = dict.fromkeys(("sum", "min", "max"), values.astype(float))
         else:
-            inputs = {"high": values >> 32, "low": values & 0xFFFFFFFF, "whole_min": values, "whole_max": values}
+            inputs = {"high": values >> 32, "low": values & 0xFFFFFFFF, "int_min": values, "int_max": values}
         states["values"][:, index] = np.bincount(codes, minlength=len(states))
         for field, given in inputs.items():
             merged = states[field][:, index].copy()
@@ -81,16 +86,23 @@ class _Partials(KeyByFeature):
 
 
 class Aggregate(Stage):
-    """`measures` are pairs such as ("sum", "price"). A key with no values of a feature has no measure of it."""
+    """Replaces the stream with one record for each value of the feature `name`, sorted by that value.
+
+    Each record holds the value, the number of records that had it (if `count` is true), and a feature for each of
+    `measures`. The measure ("sum", "price") gives the feature `sum_price`, which is left out for a key whose records
+    have no price. The stage holds only partial totals, and moves them to temporary files if they exceed its memory
+    share.
+    """
 
     mode = Mode.EXCHANGE
     resources = Resources(memory_shares=1)
 
     def __init__(self, name: str, count: bool, measures: Sequence[tuple[str, str]]) -> None:
         self.name, self.count, self.measures = name, count, list(dict.fromkeys(measures))
-        self.partials = _Partials(name, list(dict.fromkeys(feature for _, feature in measures)))
+        self.partials = _PartialAggregate(name, list(dict.fromkeys(feature for _, feature in measures)))
         self.needs = (name, *self.partials.features)
-        self.result_names = ["count"] * count + [f"{measure}_{feature}" for measure, feature in self.measures]
+        self.result_names = ["count"] if count else []
+        self.result_names += [f"{measure}_{feature}" for measure, feature in self.measures]
         self.reads, self.label = frozenset(self.needs), f"group by {name}: {', '.join(self.result_names)}"
         if name in self.result_names:
             raise UsageError(f"the key and a result would both be named {name!r}; --rename the key")
@@ -105,36 +117,39 @@ class Aggregate(Stage):
         return {self.name, *self.result_names}
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        for chunk in whole_keys(ordered(context.through(self.partials, context.upstream), context.job, context.memory)):
+        by_key = ordered(context.through(self.partials, context.upstream), context.job, context.memory)
+        for chunk in group_equal_keys(by_key):
             (state,) = columns_of(chunk, [_STATE])
             states, starts = np.frombuffer(state.values, self.partials.dtype), chunk.groups[0][:-1]
             with np.errstate(all="ignore"):
                 merged = {field: merge.reduceat(states[field], starts) for field, (_, _, merge) in _FIELDS.items()}
             keys = chunk.members().take(starts)
-            columns = [_column("count", np.add.reduceat(states["count"], starts))] * self.count
+            columns = [_scalar_column("count", np.add.reduceat(states["count"], starts))] if self.count else []
             for measure, feature in self.measures:
                 index = self.partials.features.index(feature)
                 fields = {field: values[:, index] for field, values in merged.items()}
-                is_whole = context.stats.kinds.get(feature, (INT64,))[0] == INT64
-                values = _measured(measure, fields, is_whole, keys, feature)
-                columns.append(_column(f"{measure}_{feature}", values, fields["values"] > 0))
+                is_int = context.stats.kinds.get(feature, (INT64,))[0] == INT64
+                values = _final_values(measure, fields, is_int, keys, feature)
+                columns.append(_scalar_column(f"{measure}_{feature}", values, fields["values"] > 0))
             columns += columns_of(keys, [self.name])
             yield keys.with_frames(frames_of(columns, len(keys)))
 
 
-def _measured(measure: str, fields: dict[str, Any], is_whole: bool, keys: Chunk, feature: str) -> Any:
+def _final_values(measure: str, fields: dict[str, Any], is_int: bool, keys: Chunk, feature: str) -> Any:
+    """Compute one measure (min, max, mean or sum) of a feature for each key, from the merged totals in `fields`."""
     if measure in ("min", "max"):
-        return fields["whole_" * is_whole + measure]
+        return fields[f"int_{measure}" if is_int else measure]
     high, low = fields["high"] + (fields["low"] >> 32), fields["low"] & 0xFFFFFFFF
     if measure == "mean":
-        return (high * 2.0**32 + low if is_whole else fields["sum"]) / np.maximum(fields["values"], 1)
-    for row in np.flatnonzero(high != high.astype(np.int32))[:1]:
-        raise keys.error(
-            int(row), f"the sum of {feature!r} for this key doesn't fit in an int64; --set it to float() first"
-        )
-    return high << 32 | low if is_whole else fields["sum"]
+        return (high * 2.0**32 + low if is_int else fields["sum"]) / np.maximum(fields["values"], 1)
+    overflows = np.flatnonzero(high != high.astype(np.int32))
+    if len(overflows):
+        message = f"the sum of {feature!r} for this key doesn't fit in an int64; --set it to float() first"
+        raise keys.error(int(overflows[0]), message)
+    return high << 32 | low if is_int else fields["sum"]
 
 
-def _column(name: str, values: Any, valid: Any = None) -> Column:
+def _scalar_column(name: str, values: Any, valid: Any = None) -> Column:
+    """Make an int64 or float column with one value for each record. Where `valid` is false, the feature is left out."""
     array = pa.array(values).cast(TYPES[INT64 if values.dtype.kind == "i" else FLOAT], safe=False)
     return to_column(name, lists(np.arange(len(values) + 1), array, valid))

@@ -1,4 +1,4 @@
-"""For stages that work on Arrow columns: the way there and back."""
+"""Converts a chunk's features to Arrow arrays and back, for stages that compute with Arrow."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,7 +10,10 @@ from tfrtool.stages.stats import StageStats
 
 
 def arrays_of(chunk: Chunk, names: Collection[str], stats: StageStats) -> dict[str, Any]:
-    """An array for each of the names that some record has. Each must keep its kind from chunk to chunk."""
+    """Decode the named features into Arrow arrays, by name. A feature that no record of the chunk has is left out.
+
+    Raises a DataError if a feature changes its kind (int64, float or bytes), within this chunk or since an earlier one.
+    """
     found, arrays = one_kind_columns(chunk, names), {}
     for (name, _), columns in found.items():
         first = int(int64s(columns[0].rows)[0])
@@ -24,5 +27,5 @@ def arrays_of(chunk: Chunk, names: Collection[str], stats: StageStats) -> dict[s
 
 
 def with_arrays(chunk: Chunk, arrays: Mapping[str, Any], lossy: bool) -> Chunk:
-    """The records with these features replaced. A null removes one."""
+    """Return the chunk with each named feature set from its Arrow array. A null removes the feature from a record."""
     return with_columns(chunk, [to_column(name, array) for name, array in arrays.items()], arrays, lossy)

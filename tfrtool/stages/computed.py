@@ -1,4 +1,4 @@
-"""Stages that run an expression: to filter, or to set a feature."""
+"""Stages that evaluate a user's expression for each record, to filter the records or to set a feature."""
 
 import ast
 from collections.abc import Iterator
@@ -20,8 +20,11 @@ from tfrtool.stages.stats import StageStats
 from tfrtool.wording import nearest
 
 
-class _Computed(Stage):
-    resources = Resources(preferred_chunk_bytes=1 << 22)  # Each call into Arrow has a cost, under the GIL.
+class _ExpressionStage(Stage):
+    """The base of `Where` and `Set`. It parses the expression once, and evaluates it on whole chunks with Arrow."""
+
+    # Each call into Arrow has a fixed cost, paid while holding the GIL, so larger chunks are faster.
+    resources = Resources(preferred_chunk_bytes=1 << 22)
 
     def __init__(self, text: str, label: str) -> None:
         expression = Expression(text)
@@ -34,10 +37,14 @@ class _Computed(Stage):
 
     @contextmanager
     def evaluation(self, records: Chunk, stats: StageStats) -> Iterator[Evaluation]:
-        arrays = arrays_of(records, self.reads or (), stats)
-        for name in stats.kinds.keys() & (
-            self.reads or ()
-        ):  # A feature that these records lack keeps its earlier kind.
+        """Decode the features that the expression reads, and give an `Evaluation` of these records.
+
+        An error that evaluation raises inside the `with` block becomes a DataError that gives the record's location.
+        """
+        reads = self.reads or ()
+        arrays = arrays_of(records, reads, stats)
+        # A feature that all these records lack keeps the kind that it had in earlier chunks.
+        for name in stats.kinds.keys() & reads:
             if name not in arrays or arrays[name].null_count == len(records):
                 arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[stats.kinds[name][0]]))
         try:
@@ -46,6 +53,7 @@ class _Computed(Stage):
             raise records.error(error.row, f"{self.label}: {error.message}") from None
 
     def advice(self, missing: str, names: set[str]) -> str:
+        """Suggest a fix for an unknown name in the expression: backticks, quotes, or a feature with a similar name."""
         for name in sorted(names):
             if not name.isidentifier() and name in self.label and f"`{name}`" not in self.label:
                 return f"; put the name in backticks, as in `{name}`"
@@ -55,8 +63,11 @@ class _Computed(Stage):
         return nearest(missing, names)
 
 
-class Where(_Computed):
-    """A window or batch is judged as the SequenceExample that it would be written as."""
+class Where(_ExpressionStage):
+    """Keeps the elements for which an expression is true. The stage holds one chunk at a time.
+
+    For a window or batch, the expression sees one SequenceExample that has a step for each of the group's records.
+    """
 
     behaviour = Behaviour.FILTER
 
@@ -73,15 +84,19 @@ class Where(_Computed):
         return chunk if mask.all() else chunk.take(np.flatnonzero(mask))
 
 
-class Set(_Computed):
-    """Where the value is missing, so is the feature."""
+class Set(_ExpressionStage):
+    """Sets the feature `name` of each record to the value of an expression. The stage holds one chunk at a time.
+
+    If the expression's value is missing for a record, the feature is removed from that record.
+    """
 
     def __init__(self, name: str, text: str) -> None:
         super().__init__(text, f"set {name} = {text}")
         self.name = name
-        # A choice between an int and a float is an int where the float's feature is not there to say otherwise.
-        self.has_choice = any(isinstance(node, ast.IfExp) for node in ast.walk(self.tree))
-        self.behaviour = Behaviour.UNKNOWN if self.has_choice else Behaviour.ONE_FOR_ONE
+        # `a if c else b` gives a float if either branch is a float. But a float feature that no record has had yet has
+        # no known kind, and the result is then an int64. So a record's result can depend on the other records.
+        self.has_conditional = any(isinstance(node, ast.IfExp) for node in ast.walk(self.tree))
+        self.behaviour = Behaviour.UNKNOWN if self.has_conditional else Behaviour.ONE_FOR_ONE
 
     def changes(self, name: str) -> bool:
         return name == self.name
@@ -92,7 +107,7 @@ class Set(_Computed):
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         with self.evaluation(chunk, stats) as evaluation:
             array = evaluation.feature(self.tree)
-        kind = self.has_choice and validity(array).any() and kind_of(array)
+        kind = self.has_conditional and validity(array).any() and kind_of(array)
         if kind and stats.kinds.setdefault("\0result", (kind, chunk.location(0)))[0] != kind:
             message = "the result is an int64 for some records and a float for others; write 0.0 for 0, or use float()"
             raise chunk.error(int(validity(array).argmax()), f"{self.label}: {message}")

@@ -1,4 +1,4 @@
-"""The last stage of a plan whose result goes to Python, not to a file."""
+"""The stage that computes a Python value, such as arrays or statistics, from each chunk."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,10 @@ from tfrtool.stages.stats import StageStats
 
 
 class Convert(Stage):
-    """Puts what a function makes of each chunk in `made`."""
+    """Calls `make` on each chunk, and stores the value that it returns in the chunk's `result`.
+
+    The records pass through unchanged. The stage holds one chunk at a time.
+    """
 
     placement = Placement.THREADS
 

@@ -1,4 +1,4 @@
-"""Turns a bytes feature into the values that it holds."""
+"""The stage that decodes a bytes feature holding packed numbers or a serialized tensor."""
 
 from typing import Any
 
@@ -16,7 +16,12 @@ from tfrtool.wording import counted
 
 
 class Decode(Stage):
-    """Several values, or a step's, are joined. A tensor's shape is not kept."""
+    """Replaces a bytes feature with the values that its bytes encode. The stage holds one chunk at a time.
+
+    `type_` is the number type of packed values, such as "float32", or "tensor" for a serialized TensorProto, whose
+    shape is not kept. If a feature, or a step of a feature list, has several byte strings, their values are
+    concatenated.
+    """
 
     behaviour = Behaviour.ONE_FOR_ONE
 
@@ -39,6 +44,7 @@ class Decode(Stage):
         bounds = offsets if column.steps is None else offsets[np.frombuffer(column.steps, np.int64)]
 
         def row_of(value: int) -> int:
+            """The index of the record that holds the column's byte string number `value`."""
             return int(rows[bounds.searchsorted(value, "right") - 1])
 
         def error(row: int, message: str) -> Exception:
@@ -48,12 +54,13 @@ class Decode(Stage):
             raise error(int(rows[0]), f"the feature is {KIND_NAMES[column.kind]}, not bytes")
         ends = np.frombuffer(column.ends, np.int64)
         if self.type:
-            for at in np.flatnonzero(np.diff(ends) % self.type.itemsize)[:1]:
-                raise error(
-                    row_of(at),
-                    f"{counted(int(ends[at + 1] - ends[at]), 'byte')} are no multiple of {self.type.itemsize}",
-                )
-            values, ends = np.frombuffer(column.values, self.type), ends // self.type.itemsize
+            item_bytes = self.type.itemsize
+            uneven = np.flatnonzero(np.diff(ends) % item_bytes)
+            if len(uneven):
+                at = uneven[0]
+                size = counted(int(ends[at + 1] - ends[at]), "byte")
+                raise error(row_of(at), f"a value has {size}, which is not a multiple of the type's {item_bytes} bytes")
+            values, ends = np.frombuffer(column.values, self.type), ends // item_bytes
         else:
             from tfrtool.features import tensors
 
@@ -66,7 +73,7 @@ class Decode(Stage):
                 kind = {"O": "bytes", "f": "float"}.get(parts[-1].dtype.kind, "int64")
                 stats.see_kind(self.name, KIND_NAMES.index(kind), chunk, row_of(at))
                 if parts[-1].dtype.kind == "u" and parts[-1].max(initial=0) >= 2**63:
-                    raise error(row_of(at), "it has an integer past int64")
+                    raise error(row_of(at), "the tensor has an integer too large for int64")
             if not parts:
                 return column._replace(kind=0, ends=None)
             ends = offsets_of([len(part) for part in parts])
@@ -77,7 +84,7 @@ class Decode(Stage):
                 texts = Rows.of(values)
                 return column._replace(offsets=ends[offsets], values=texts.data, ends=texts.offsets)
         if values.dtype.kind == "f" and values.itemsize > 4:
-            stats.notes[self.label] = f"{self.label}: float64 values are narrowed to the float32 of a feature"
+            stats.notes[self.label] = f"{self.label}: float64 values are rounded, because a float feature holds float32"
         try:
             return number_column(self.name, values, rows, ends[offsets])._replace(
                 steps=column.steps, step_has_kind=column.step_has_kind

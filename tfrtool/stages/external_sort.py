@@ -1,4 +1,8 @@
-"""Orders any number of elements by their keys, within a memory budget: sorted runs on disk, then a merge."""
+"""Sorts any number of elements by their keys, within a memory budget.
+
+Elements are held in memory until they exceed the budget. They are then sorted and written to a temporary file as a run,
+which is a sorted sequence of blocks. At the end, the runs are read back block by block and merged.
+"""
 
 from __future__ import annotations
 
@@ -12,32 +16,37 @@ from tfrtool import kernel
 from tfrtool.job import Job
 from tfrtool.records.chunk import HUGE, Chunk, concat, gather
 
-_SORT_BYTES = 48  # What sorting takes for each element, with the offsets of its frame.
-_BLOCKS = 256  # A run is read back in blocks of this share of the budget.
+_SORT_BYTES = 48  # The memory that sorting needs for each element, including the offsets of its frame.
+_BLOCKS = 256  # A run is stored and read back in blocks of about the memory budget divided by this number.
 
 
 def _weight(chunk: Chunk) -> int:
-    """A slice keeps all of its buffer alive."""
+    """Estimate the bytes needed to hold and sort a chunk. A slice counts the whole buffer that it keeps alive."""
     assert chunk.keys is not None
     origins = 0 if chunk.origins is None else 24 * len(chunk.frames)
     return len(chunk.frames.data) + chunk.keys.size + origins + _SORT_BYTES * len(chunk)
 
 
 class _Piece(NamedTuple):
+    """The task of copying out one sorted chunk: the elements of `parts` at the indexes in `order`."""
+
     parts: list[Chunk]
     order: memoryview
-    is_huge: bool
+    is_huge: bool  # True if the elements are so large that only one piece may be copied at a time.
 
 
 class _Head:
-    """The start of a sorted run. It holds up to two blocks, so that each step of a merge can take about one."""
+    """Reads one sorted run during a merge, and holds the elements at its front that are not merged yet.
+
+    It holds up to two blocks, so that each step of the merge can take about a block from each run.
+    """
 
     def __init__(self, blocks: Iterator[Chunk]) -> None:
         self._blocks, self.last_key = blocks, b""
         self._held: list[Any] = []
 
     def fill(self) -> bool:
-        """Whether anything is left."""
+        """Load blocks until two are held or the run ends. Return whether the run has any elements left."""
         while len(self._held) < 2 and (block := next(self._blocks, None)):
             assert block.keys is not None
             self._held.append(block)
@@ -45,13 +54,18 @@ class _Head:
         return bool(self._held)
 
     def take(self, bound: bytes, with_equal: bool) -> list[Chunk]:
+        """Remove and return the held elements whose keys are below `bound` or, if `with_equal`, at most `bound`."""
         cuts = [(block, (bisect_right if with_equal else bisect_left)(block.keys, bound)) for block in self._held]
         self._held = [block.slice(cut, len(block)) for block, cut in cuts if cut < len(block)]
         return [block.slice(0, cut) for block, cut in cuts if cut]
 
 
 class ExternalSort:
-    """Elements with equal keys keep the order that they were added in."""
+    """Sorts elements by their keys, using a temporary file when they take more than `memory` bytes.
+
+    Call `add` with each chunk, which must have keys and must not be empty. Then call `drain` once to get the elements
+    in order. Keys are compared as bytes, and elements with equal keys keep the order in which they were added.
+    """
 
     def __init__(self, job: Job, memory: int) -> None:
         self._job, self._memory = job, memory
@@ -64,9 +78,10 @@ class ExternalSort:
     def add(self, chunk: Chunk) -> None:
         chunk = chunk.with_frames(chunk.frames, stalled=False)
         self.total += len(chunk)
+        # Copy a small slice out of a large buffer, so that the buffer can be freed.
         if 2 * chunk.frames.size < len(chunk.frames.data):
             chunk = chunk.take(kernel.all_indexes(len(chunk).to_bytes(8, "little")))
-        if chunk.frames.size < 1 << 17:  # Each part has a cost in every gather.
+        if chunk.frames.size < 1 << 17:  # Small chunks are joined, since each held chunk slows every `gather`.
             self._small.append(chunk)
             self._small_weight += _weight(chunk) + 2000
             if self._small_weight > min(1 << 20, self._memory // 4):
@@ -87,10 +102,12 @@ class ExternalSort:
             self._spill()
 
     def _spill(self) -> None:
+        """Move the elements that are in memory to the temporary file, as one sorted run."""
         held, self._held, self._weight = self._held, [], 0
         self._runs.append(self._store([held]))
 
     def _store(self, batches: Iterable[list[Chunk]]) -> list[int]:
+        """Sort each batch, write them all to the temporary file as one run, and return the positions of its blocks."""
         from tfrtool.records.spool import Spool
 
         if self._spool is None:
@@ -102,7 +119,7 @@ class ExternalSort:
         return positions
 
     def _ordered(self, batches: Iterable[list[Chunk]], size: int) -> Generator[Chunk]:
-        """Each batch sorted, in chunks of about `size` bytes."""
+        """Sort each batch (a list of chunks) on its own, and yield its elements in chunks of about `size` bytes."""
 
         def pieces(parts: list[Any]) -> Iterator[_Piece]:
             order = kernel.sort([part.keys for part in parts])
@@ -114,21 +131,28 @@ class ExternalSort:
         return self._job.threads.map(lambda piece: gather(piece.parts, piece.order), work, lambda piece: piece.is_huge)
 
     def _merge(self, runs: list[list[int]]) -> Generator[list[Chunk]]:
-        """Batches that hold, in the order of the runs, all that sorts before what is still on disk."""
+        """Read sorted runs together, and yield batches that each sort before everything not yet yielded.
+
+        A batch is not itself sorted. Its chunks are in the order of the runs, so sorting it keeps equal keys in the
+        order in which they were added.
+        """
         heads = [_Head(map(self._spool.load, run)) for run in runs]
         while heads := [head for head in heads if head.fill()]:
             bound, first = min((head.last_key, number) for number, head in enumerate(heads))
             yield [piece for number, head in enumerate(heads) for piece in head.take(bound, number <= first)]
 
     def _batches(self) -> Generator[list[Chunk]]:
-        """All that was added, as batches that follow each other in the order of the keys."""
+        """Yield all the added elements as batches which, once each is sorted, are in key order from first to last.
+
+        If there are too many runs to merge at once within the budget, they are first merged into fewer, longer runs.
+        """
         if not self._runs:
             held, self._held = self._held, []
             yield from [held] if held else []
             return
         if self._held:
             self._spill()
-        # A merge holds two blocks of each run, and one more for each of two batches under way.
+        # A merge holds two blocks of each run, and one more of each run for each of the two batches in progress.
         runs, room = self._runs, self._memory // self._largest_block // 4
         while len(runs) > (width := max(2, room)):
             runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
@@ -139,6 +163,7 @@ class ExternalSort:
                 yield from batches
 
     def drain(self) -> Generator[Chunk]:
+        """Yield all the added elements in key order. Each chunk's `total` is the number of elements that were added."""
         self._hold_small()
         with closing(self._batches()) as batches:
             for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
@@ -148,6 +173,7 @@ class ExternalSort:
 
 
 def ordered(chunks: Iterable[Chunk], job: Job, memory: int) -> Generator[Chunk]:
+    """Yield the chunks' elements sorted by key, using a temporary file if they take more than `memory` bytes."""
     exchange = ExternalSort(job, memory)
     for chunk in filter(len, chunks):
         exchange.add(chunk)

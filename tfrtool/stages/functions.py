@@ -1,4 +1,4 @@
-"""A user's Python function: finding it, sending it to a worker, and showing how it failed."""
+"""Loads a user's Python function, prepares it to be sent to other processes, and formats the errors it raises."""
 
 from __future__ import annotations
 
@@ -18,28 +18,28 @@ from tfrtool.wording import nearest
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def own_frames(error: BaseException) -> str:
-    """The exception, then the frames of its traceback that are the user's."""
+def user_traceback(error: BaseException) -> str:
+    """Format an exception for the user: its message, then its traceback without tfrtool's or the importer's frames."""
     summary = traceback.TracebackException.from_exception(error)
     frames = [
         f
         for f in summary.stack
         if not f.filename.startswith((_PACKAGE, "<frozen", os.path.dirname(importlib.__file__)))
     ]
-    *source, what = (
-        list(summary.format_exception_only())
-        if isinstance(error, SyntaxError)
-        else ["".join(summary.format_exception_only())]
-    )
-    return "".join([what, *traceback.format_list(frames), *source]).rstrip()
+    lines = list(summary.format_exception_only())
+    if isinstance(error, SyntaxError):
+        *faulty_code, message = lines
+    else:
+        faulty_code, message = [], "".join(lines)
+    return "".join([message, *traceback.format_list(frames), *faulty_code]).rstrip()
 
 
 @cache
-def _module(where: str, source: bytes | None) -> Any:
+def _import(where: str, source: bytes | None) -> Any:
     if not where.endswith(".py"):
         sys.path.append(os.getcwd())
         return importlib.import_module(where)
-    sys.path.append(os.path.dirname(os.path.abspath(where)))  # It may import its neighbours, as a script can.
+    sys.path.append(os.path.dirname(os.path.abspath(where)))  # Like a script, the file may import files beside it.
     name = os.path.basename(where).removesuffix(".py")
     spec = importlib.util.spec_from_file_location(name, where)
     assert spec and spec.loader
@@ -53,20 +53,25 @@ def _module(where: str, source: bytes | None) -> Any:
 
 
 def load_module(where: str, source: bytes | None = None) -> Any:
-    """From a file's path, or a module's name, which may be in the current folder."""
+    """Import a module, given the path of a .py file or a module name. Raises a UsageError if that fails.
+
+    A module name is also looked for in the current folder. For a path, `source` can give the file's contents, so that
+    the file need not exist on this machine.
+    """
     try:
-        return _module(where, source)
+        return _import(where, source)
     except (Exception, SystemExit) as error:
-        raise UsageError(f"can't load {where}: {own_frames(error)}") from None
+        raise UsageError(f"can't load {where}: {user_traceback(error)}") from None
 
 
 @cache
-def _load(recipe: str | bytes, source: bytes | None) -> Callable[..., Any]:
-    if isinstance(recipe, bytes):
+def _load(reference: str | bytes, source: bytes | None) -> Callable[..., Any]:
+    """Load a function from `reference`, which is a pickled function or text such as `FILE.py:NAME`."""
+    if isinstance(reference, bytes):
         import pickle
 
-        return pickle.loads(recipe)  # type: ignore[no-any-return]
-    where, _, name = recipe.rpartition(":")
+        return pickle.loads(reference)  # type: ignore[no-any-return]
+    where, _, name = reference.rpartition(":")
     module = load_module(where, source)
     function = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if not callable(function):
@@ -76,7 +81,11 @@ def _load(recipe: str | bytes, source: bytes | None) -> Callable[..., Any]:
 
 
 class Function:
-    """A callable, or `FILE.py:NAME` or `package.module:NAME`, which is loaded only where it runs."""
+    """A user's function, given as a callable or as the text `FILE.py:NAME` or `package.module:NAME`.
+
+    A function given as text is imported only by the process that calls `load`. With `parallel`, a callable is pickled
+    at once, so that one that can't be sent to worker processes fails early.
+    """
 
     def __init__(self, given: Callable[..., Any] | str, parallel: bool) -> None:
         self._given: Callable[..., Any] | str | bytes = given
@@ -97,7 +106,7 @@ class Function:
                 raise UsageError(f"{self.name} can't be sent to worker processes: {error}") from None
 
     def for_remote(self) -> Function:
-        """For another machine, with the text of its file."""
+        """Return a copy to send to another machine. If the function is in a .py file, the copy has the file's text."""
         other = copy(self)
         if isinstance(self._given, str) and (where := self._given.rpartition(":")[0]).endswith(".py"):
             with file_errors("read", where), open(where, "rb") as file:

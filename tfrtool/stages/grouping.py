@@ -1,4 +1,4 @@
-"""Groups of elements that share a key or a range of lengths, wherever in the stream they are."""
+"""Stages that group the elements that share a key or a range of lengths, even if they are far apart in the stream."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -19,28 +19,31 @@ from tfrtool.stages.window import key_codes
 from tfrtool.wording import size_text
 
 
-def whole_keys(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """From chunks sorted by key: a group for each key."""
-    held: list[Chunk] = []  # The last key's elements, of which more may come.
+def group_equal_keys(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Given chunks sorted by key, yield chunks of groups, where each group holds all the elements of one key."""
+    held: list[Chunk] = []  # The elements of the latest key, which may continue in the next chunk.
     for chunk in chunks:
         assert chunk.keys is not None
         cut = int(kernel.distinct(chunk.keys)[1][-1])
         if held and (cut or (held[0].keys and held[0].keys[0] != chunk.keys[0])):
-            yield _by_key(concat([*held, chunk.slice(0, cut)]))
+            yield _grouped_by_key(concat([*held, chunk.slice(0, cut)]))
             held = []
         elif cut:
-            yield _by_key(chunk.slice(0, cut))
+            yield _grouped_by_key(chunk.slice(0, cut))
         held.append(chunk.slice(cut, len(chunk)))
     if held:
-        yield _by_key(concat(held))
+        yield _grouped_by_key(concat(held))
 
 
-def _by_key(chunk: Chunk) -> Chunk:
+def _grouped_by_key(chunk: Chunk) -> Chunk:
+    """Make one group of each key's elements, in a chunk that is sorted by key."""
     assert chunk.keys is not None
     return chunk.grouped(np.append(kernel.distinct(chunk.keys)[1], len(chunk)))
 
 
 class _Grouping(Stage):
+    """The base of the stages that group elements by key. `key` is the helper stage that computes the keys."""
+
     behaviour = Behaviour.BUFFERS_RECORDS
     resources = Resources(memory_shares=1)
 
@@ -52,37 +55,52 @@ class _Grouping(Stage):
 
 
 class GroupAll(_Grouping):
+    """Makes one group of all the elements that share a value of the feature `name`. Groups come sorted by that value.
+
+    The stage sorts the whole stream, using temporary files beyond its memory share. Each single group must fit in
+    memory.
+    """
+
     mode = Mode.EXCHANGE
 
     def __init__(self, name: str) -> None:
         super().__init__(KeyByFeature(name), f"group by {name}")
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        return whole_keys(ordered(context.through(self.key, context.upstream), context.job, context.memory))
+        return group_equal_keys(ordered(context.through(self.key, context.upstream), context.job, context.memory))
 
 
 class GroupByWindow(_Grouping):
-    """A key's group comes out when it is full. What is left at the end comes in the order of the keys."""
+    """Makes groups of `size` elements that share a value of the feature `name`, like tf.data's `group_by_window`.
+
+    A group is passed on when it is full. The groups that are unfinished at the end follow in key order, unless
+    `drop_remainder` is true. The stage holds the unfinished groups in memory, and fails if they exceed its memory
+    share.
+    """
 
     mode = Mode.SEQUENTIAL
 
     def __init__(self, name: str, size: int, drop_remainder: bool) -> None:
-        super().__init__(KeyByFeature(name), f"group by {name}, {size} each" + ", drop remainder" * drop_remainder)
+        label = f"group by {name}, {size} each"
+        if drop_remainder:
+            label += ", drop remainder"
+        super().__init__(KeyByFeature(name), label)
         self.size, self.drop_remainder = at_least(1, "the size of a group", size), drop_remainder
 
     def sizes(self, chunk: Chunk) -> Any:
-        """For each element, the size of a full group of its key."""
+        """Return, for each element of the chunk, how many elements with its key make a full group."""
         return np.full(len(chunk), self.size)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        held: list[Chunk] = []
-        for fresh in coalesce(
-            context.through(self.key, context.upstream), lambda count, _: count >= sum(map(len, held))
-        ):
-            chunk = concat(held + fresh)
+        held: list[Chunk] = []  # The elements of the unfinished groups.
+        keyed = context.through(self.key, context.upstream)
+        # Each step copies the held elements, so it waits for at least as many new ones.
+        for arrived in coalesce(keyed, lambda count, _: count >= sum(map(len, held))):
+            chunk = concat(held + arrived)
             codes = key_codes(chunk.keys)
             order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
             ranks, sizes = ranks_in(offsets_of(counts)), self.sizes(chunk)[order]
+            # Find the elements that complete a group, and put them in the order in which they arrived.
             lasts = np.flatnonzero((ranks + 1) % sizes == 0)
             lasts = lasts[np.argsort(order[lasts])]
             offsets = offsets_of(sizes[lasts])
@@ -94,13 +112,18 @@ class GroupByWindow(_Grouping):
                     f"{self.label}: unfinished groups hold more than {size_text(context.memory)}; "
                     "raise --memory, or use --sort-by and `window --by`"
                 )
-        for chunk in filter(len, held) if not self.drop_remainder else ():
+        if self.drop_remainder:
+            return
+        for chunk in filter(len, held):
             assert chunk.keys is not None
-            yield _by_key(chunk.take(kernel.sort([chunk.keys])))
+            yield _grouped_by_key(chunk.take(kernel.sort([chunk.keys])))
 
 
 class _KeyByLength(Stage):
-    """The number of the bucket that a list's or a feature list's length falls in."""
+    """Gives each record a key: the number of the bucket that the length of the feature `name` falls in.
+
+    The length is the number of values or, for a feature list, of steps. A record without the feature has length 0.
+    """
 
     def __init__(self, name: str, boundaries: Sequence[int]) -> None:
         self.name, self.boundaries = name, boundaries
@@ -121,18 +144,25 @@ class _KeyByLength(Stage):
 
 
 class Bucket(GroupByWindow):
-    """The batches of `bucket_by_sequence_length`, not yet padded."""
+    """Batches records of similar length, like tf.data's `bucket_by_sequence_length`, but without padding them.
+
+    `boundaries` divide the lengths of the feature `name` into buckets, and `sizes` gives each bucket's batch size.
+    `pad_to_boundary` says that a later stage will pad to the boundaries, so there must be at least one. The stage holds
+    one unfinished batch for each bucket.
+    """
 
     def __init__(
-        self, name: str, boundaries: Sequence[int], sizes: Sequence[int], is_capped: bool, drop_remainder: bool
+        self, name: str, boundaries: Sequence[int], sizes: Sequence[int], pad_to_boundary: bool, drop_remainder: bool
     ) -> None:
         if len(sizes) != len(boundaries) + 1:
             raise UsageError(
                 f"{len(boundaries)} boundaries make {len(boundaries) + 1} buckets, but {len(sizes)} sizes are given"
             )
-        if any(a >= b for a, b in pairwise([0, *boundaries])) or (is_capped and not boundaries):
-            raise UsageError("the boundaries must be positive, and rise")
-        label = f"bucket by {name} at {','.join(map(str, boundaries))}" + ", drop remainder" * drop_remainder
+        if any(a >= b for a, b in pairwise([0, *boundaries])) or (pad_to_boundary and not boundaries):
+            raise UsageError("the bucket boundaries must be one or more positive numbers, in increasing order")
+        label = f"bucket by {name} at {','.join(map(str, boundaries))}"
+        if drop_remainder:
+            label += ", drop remainder"
         _Grouping.__init__(self, _KeyByLength(name, boundaries), label)
         self.bucket_sizes = np.array([at_least(1, "the size of a batch", size) for size in sizes])
         self.drop_remainder = drop_remainder

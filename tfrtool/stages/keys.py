@@ -1,4 +1,7 @@
-"""Stages that give each element a key, for what orders or divides them next."""
+"""Helper stages that give each element a key: a byte string by which a later step sorts, groups or splits them.
+
+Each stage stores the keys in the chunk's `keys`, leaves the elements unchanged, and holds one chunk at a time.
+"""
 
 import struct
 
@@ -10,11 +13,15 @@ from tfrtool.stages.base import Stage, StreamProperties
 from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.stages.stats import StageStats
 
-MISSING = b"\xff"
+MISSING = b"\xff"  # The key of an element that has no value for the feature. It sorts last.
 
 
 class KeyByFeature(Stage):
-    """Keys that sort as the feature's values do. Records without a value share the key MISSING."""
+    """Gives each element a key made from the values of the feature `name`. The keys sort as the values do.
+
+    A window or batch gets its key from the values of all its records. All elements without a value share the key
+    MISSING, and the user is warned about them.
+    """
 
     def __init__(self, name: str, descending: bool = False) -> None:
         self.name, self.descending = name, descending
@@ -41,6 +48,8 @@ class KeyByFeature(Stage):
 
 
 class HashByFeature(KeyByFeature):
+    """Gives each element a 16-byte key that is a hash of the values of the feature `name`."""
+
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         keys = super().apply(chunk, stats).keys
         assert keys is not None
@@ -48,17 +57,23 @@ class HashByFeature(KeyByFeature):
 
 
 def content_hashes(chunk: Chunk) -> Rows:
-    """Equal for elements with the same features, however they are encoded and whichever file they are in."""
+    """Return a 16-byte hash of each element's content.
+
+    Elements with the same features and values have the same hash, however they are encoded and whichever file they are
+    in.
+    """
     rows = kernel.canonical(chunk.frames, Payload.RAW if chunk.payload == Payload.RAW else Payload.LIKELY_EXAMPLE)
     for level in reversed(chunk.groups):
         import numpy as np
 
-        # Each member is framed, and so is each inner group, which keeps different groupings apart.
+        # Framing each group adds its length, so the same records grouped in another way get another hash.
         rows = kernel.frame(Rows(rows.data, np.asarray(rows.offsets)[level]))
     return kernel.fingerprint(rows)
 
 
 class KeyByContent(Stage):
+    """Gives each element a 16-byte key that is a hash of its whole content, so duplicates get the same key."""
+
     reads = None
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
@@ -66,7 +81,7 @@ class KeyByContent(Stage):
 
 
 class KeyAtRandom(Stage):
-    """Eight bytes drawn from each element's identity."""
+    """Gives each element a pseudo-random 8-byte key, by hashing its ID with a salt that comes from the seed."""
 
     label = "at random"
 
@@ -75,17 +90,20 @@ class KeyAtRandom(Stage):
 
 
 def key_values(key: bytes) -> list[int | float | bytes]:
-    """The values that an ascending key of `kernel.keys` stands for."""
+    """Decode a key that `KeyByFeature` made in ascending order, back into the feature's values."""
     values: list[int | float | bytes] = []
     at = 0
     while (kind := key[at]) in (BYTES, FLOAT, INT64):
-        end = key.index(b"\0\0", at + 1) + 2 if kind == BYTES else at + (5 if kind == FLOAT else 9)
-        body, at = key[at + 1 : end], end
+        start = at + 1
         if kind == BYTES:
-            values.append(body[:-2].replace(b"\0\1", b"\0"))
+            end = key.index(b"\0\0", start)
+            values.append(key[start:end].replace(b"\0\1", b"\0"))
+            at = end + 2
         elif kind == INT64:
-            values.append(int.from_bytes(body) - 2**63)
+            at = start + 8
+            values.append(int.from_bytes(key[start:at]) - 2**63)
         else:
-            bits = int.from_bytes(body)
+            at = start + 4
+            bits = int.from_bytes(key[start:at])
             values.append(struct.unpack(">f", (bits ^ (1 << 31 if bits >> 31 else 0xFFFFFFFF)).to_bytes(4))[0])
     return values

@@ -1,4 +1,4 @@
-"""Stages that pick elements by their position."""
+"""Stages that keep or drop elements according to their position in the stream."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,10 @@ from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties, at_
 
 
 class Take(Stage):
-    """A negative count takes everything, as in tf.data."""
+    """Keeps the first `count` elements, and then stops reading. The stage holds one chunk at a time.
+
+    A negative count keeps every element, as in tf.data.
+    """
 
     mode = Mode.COUNTING
 
@@ -30,7 +33,10 @@ class Take(Stage):
 
 
 class Skip(Stage):
-    """A negative count skips everything, as in tf.data."""
+    """Drops the first `count` elements, and keeps the rest. The stage holds one chunk at a time.
+
+    A negative count drops every element, as in tf.data.
+    """
 
     mode = Mode.COUNTING
 
@@ -38,14 +44,21 @@ class Skip(Stage):
         self.count, self.label, self.is_noop = count, f"skip {count}", count == 0
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
+        if self.count < 0:
+            return
         left = self.count
-        for chunk in context.upstream if left >= 0 else ():
+        for chunk in context.upstream:
             if left < len(chunk):
                 yield chunk.slice(left, len(chunk))
             left = max(0, left - len(chunk))
 
 
 class TakeShard(Stage):
+    """Keeps one element in every `count`, starting at position `index`, like tf.data's `shard`.
+
+    The stage holds one chunk at a time.
+    """
+
     mode = Mode.COUNTING
 
     def __init__(self, index: int, count: int) -> None:

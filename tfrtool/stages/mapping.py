@@ -1,4 +1,4 @@
-"""Stages that call a user's function for each record."""
+"""Stages that call a user's Python function for each record."""
 
 from __future__ import annotations
 
@@ -11,12 +11,17 @@ from tfrtool.features.kernel_errors import kernel_errors, reason_for
 from tfrtool.kernel.values import KernelError, Payload, Rows, Trait, ints
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Placement, Resources, Stage
-from tfrtool.stages.functions import Function, own_frames
+from tfrtool.stages.functions import Function, user_traceback
 from tfrtool.stages.stats import StageStats
 
 
 class Map(Stage):
-    """The function gives a record, None, or a list of records."""
+    """Calls a user's function on each record, and replaces the record with what the function returns.
+
+    The function gets a dict, or bytes for a raw record. It returns a record, None to drop the record, or a list, tuple
+    or iterator of records. With `parallel`, it runs in worker processes. The stage holds one chunk at a time, as Python
+    objects, and the results for that chunk.
+    """
 
     reads = None
     resources = Resources(max_elements=4096)
@@ -36,17 +41,18 @@ class Map(Stage):
         self.function.load()
 
     def results(self, function: Callable[..., Any], record: Any, stats: StageStats) -> list[Any]:
+        """Call the function on one record, and return the list of records that replace it."""
         result = function(record)
-        if result is None or isinstance(result, dict | bytes):
-            return [] if result is None else [result]
-        return (
-            [item for item in result if item is not None]
-            if hasattr(result, "__next__") or isinstance(result, list | tuple)
-            else [result]
-        )
+        if result is None:
+            return []
+        if isinstance(result, dict | bytes):
+            return [result]
+        if hasattr(result, "__next__") or isinstance(result, list | tuple):
+            return [item for item in result if item is not None]
+        return [result]
 
     def check(self, chunk: Chunk) -> None:
-        """Refuse what can't be taken, before the function has seen anything."""
+        """Fail if re-encoding a record would lose its unknown protobuf fields. This runs before the user's function."""
         if not self.settings.lossy:
             types, traits = kernel.classify(chunk.frames, chunk.payload)
             for row, (type_, bits) in enumerate(zip(types, traits, strict=True)):
@@ -59,44 +65,48 @@ class Map(Stage):
         with kernel_errors(chunk):
             records = kernel.to_dicts(chunk.frames, chunk.payload)
         frames: list[bytes] = []
-        parents: list[int] = []
-        ranks: list[int] = []
+        parents: list[int] = []  # For each output record, the index of the input record that it came from.
+        result_numbers: list[int] = []  # For each output record, its position among that input record's results.
         for row, record in enumerate(records):
             try:
                 results = self.results(function, record, stats)
-                # Encoded at once: a function may hand back the same dict or array each time, changed.
+                # Encode the results now, because the function may change and return the same dict or array next time.
                 hints = chunk.frames.slice(row, row + 1)
-                made = [kernel.from_dicts([result], hints, chunk.payload)[0] for result in results]
+                encoded = [kernel.from_dicts([result], hints, chunk.payload)[0] for result in results]
             except (Exception, SystemExit, GeneratorExit) as cause:
-                if self._fail(chunk, row, cause, stats):
+                self._report_failure(chunk, row, cause, stats)
+                if not self.settings.skip_errors:
                     break
             else:
-                frames += made
-                parents += [row] * len(made)
-                ranks += range(len(made))
+                frames += encoded
+                parents += [row] * len(encoded)
+                result_numbers += range(len(encoded))
         payload = Payload.LIKELY_RAW if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) else Payload.LIKELY_EXAMPLE
         origins = kernel.gather([chunk.element_origins()], ints(parents))
         result = chunk.replace(frames=Rows.of(frames), origins=origins, keys=None, payload=payload)
-        return result if Behaviour.ONE_FOR_ONE in self.behaviour else result.with_derived_ids(ints(ranks))
+        return result if Behaviour.ONE_FOR_ONE in self.behaviour else result.with_derived_ids(ints(result_numbers))
 
-    def _fail(self, chunk: Chunk, row: int, cause: BaseException, stats: StageStats) -> bool:
-        """Whether to stop."""
+    def _report_failure(self, chunk: Chunk, row: int, cause: BaseException, stats: StageStats) -> None:
+        """Note in `stats` that the function failed on a record: as a skipped record, or as the job's error."""
         if isinstance(cause, KernelError):
             error = chunk.error(
-                row, f"{self.label} returned what can't be a record: {reason_for(cause, chunk.payload)}"
+                row, f"{self.label} returned a value that can't be a record: {reason_for(cause, chunk.payload)}"
             )
         else:
-            error = chunk.error(row, f"{self.label} raised {own_frames(cause)}")
+            error = chunk.error(row, f"{self.label} raised {user_traceback(cause)}")
             error.__cause__ = cause
         if self.settings.skip_errors:
             stats.skipped.append(str(error).partition("\n")[0])
         else:
             stats.error = error
-        return not self.settings.skip_errors
 
 
 class MapFeature(Map):
-    """The function gets one feature's values, in records that have it. None removes the feature."""
+    """Calls a user's function on the values of the feature `name`, and replaces them with what the function returns.
+
+    If the function returns None, the feature is removed. Records without the feature are passed on without a call. The
+    stage holds one chunk at a time, as Python objects.
+    """
 
     behaviour = Behaviour.ONE_FOR_ONE
 
@@ -111,6 +121,7 @@ class MapFeature(Map):
         return names
 
     def check(self, chunk: Chunk) -> None:
+        """Fail unless every record is an Example or SequenceExample that can be re-encoded."""
         require_rewritable(chunk, self.settings.lossy)
 
     def results(self, function: Callable[..., Any], record: Any, stats: StageStats) -> list[Any]:

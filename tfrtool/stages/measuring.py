@@ -1,4 +1,8 @@
-"""Makes the partials of statistics. They end where the records alone say, since sketches would show the cuts."""
+"""The stage behind the `stats` command, which computes partial statistics to be merged later.
+
+Approximate statistics (sketches) depend on how their input is batched. So batch boundaries are chosen from the records'
+sizes and contents, not from how the file was read. The result is then the same for any read size or number of threads.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,12 +12,13 @@ from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.rechunk import rechunk
 
-PIECE_BYTES = 3 << 20
-BATCH_BYTES, BATCH_VALUES = 1 << 24, 1 << 16  # In all, and of one feature.
+PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
+BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
+BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
 
 
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Each batch of decoded pieces travels with the last one's frames."""
+    """Collect decoded pieces into batches. For each batch, yield its last chunk with the whole batch as `result`."""
     batch: list[statistics.Decoded] = []
     weight = values = 0
     for piece in pieces:
@@ -27,7 +32,12 @@ def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 class Measuring(Stage):
-    """Pieces are decoded while they fit a processor's cache, and counted in batches, in which more values repeat."""
+    """Turns the stream into chunks whose `result` holds the partial statistics of a batch of records.
+
+    Records are decoded in pieces small enough for a processor's cache. Their values are counted in larger batches,
+    which is cheaper because more values repeat. The stage holds only the batches in progress, each of about BATCH_BYTES
+    at most.
+    """
 
     mode, label, reads, is_per_file = Mode.SEQUENTIAL, "stats", None, True
 

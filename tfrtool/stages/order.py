@@ -9,7 +9,10 @@ from tfrtool.stages.keys import KeyAtRandom, KeyByFeature
 
 
 class Shuffle(Stage):
-    """Sorts by a random key of 64 bits, so every order is as likely as any other."""
+    """Shuffles the whole stream, by giving each element a random 64-bit key and sorting by it.
+
+    Every order is equally likely. The stage holds elements up to its memory share, and the rest in temporary files.
+    """
 
     mode = Mode.EXCHANGE
     label = "shuffle"
@@ -17,7 +20,9 @@ class Shuffle(Stage):
     behaviour = Behaviour.REORDERS | Behaviour.BUFFERS_RECORDS
     # Large chunks are cheaper to hold, because the system can give them huge pages.
     resources = Resources(memory_shares=1, preferred_chunk_bytes=1 << 23)
-    keeps_origins = True  # They cost as much as a small record, and are of no use to a sink that comes next.
+    # A record's origin (its file and position) takes as much memory as a small record. This is set to False when the
+    # next step is the sink, which doesn't need origins.
+    keeps_origins = True
 
     def __init__(self, seed: int | None) -> None:
         self.seed = seed
@@ -32,12 +37,18 @@ class Shuffle(Stage):
 
 
 class Sort(Stage):
+    """Sorts the whole stream by the values of the feature `name`. Elements with equal values keep their order.
+
+    The stage holds elements up to its memory share, and the rest in temporary files.
+    """
+
     mode = Mode.EXCHANGE
     behaviour = Behaviour.REORDERS | Behaviour.BUFFERS_RECORDS
     resources = Resources(memory_shares=1)
 
     def __init__(self, name: str, descending: bool) -> None:
-        self.key, self.label = KeyByFeature(name, descending), f"sort-by {name}{':desc' * descending}"
+        self.key = KeyByFeature(name, descending)
+        self.label = f"sort-by {name}:desc" if descending else f"sort-by {name}"
         self.reads, self.needs = self.key.reads, self.key.needs
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:

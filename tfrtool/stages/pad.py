@@ -1,7 +1,8 @@
-"""Pads and clips lists and feature lists.
+"""Stages that pad or clip features and feature lists to a common length.
 
-A record may lack a feature, and nothing marks a feature as a scalar, so both stages first look at the start of
-the stream: there they learn each feature's kind, whether it always has one value, and how wide its steps are.
+A record may lack a feature, and nothing in a record marks a feature as a scalar. So `Pad` and `PadGroups` first inspect
+the start of the stream. There they learn each feature's kind, whether it always has exactly one value, and, for a
+feature list, how many values a step has.
 """
 
 from __future__ import annotations
@@ -27,62 +28,70 @@ from tfrtool.wording import nearest
 
 Value = int | float | bytes | str | None
 
-LOOK_RECORDS, LOOK_BYTES = 10_000, 1 << 24
-LONGEST = 1 << 27
+PEEK_RECORDS, PEEK_BYTES = 10_000, 1 << 24  # How much of the start of the stream is inspected, at most.
+MAX_LENGTH = 1 << 27
 
 
-class _Column(NamedTuple):
+class _Layout(NamedTuple):
+    """What the first records of the stream show about one feature or feature list."""
+
     kind: int
-    step_width: int | None  # For a feature list: the values in a step of padding.
-    is_scalar: bool
-    first: Location
+    step_width: int | None  # The values in each step of a feature list, or 0 if that varies. None for a feature.
+    is_scalar: bool  # True for a feature that had exactly one value wherever it appeared.
+    first: Location  # The first record that had this kind.
 
 
-def _look(chunks: Iterator[Chunk], context: StageContext) -> tuple[dict[str, _Column], Iterator[Chunk]]:
-    """What the first records hold, and the whole stream still."""
-    steady = (chunk.replace(stalled=False) for chunk in chunks)
-    runs = coalesce(steady, lambda count, size: is_seen or count > LOOK_RECORDS or size > LOOK_BYTES)
-    is_seen = False
-    start, is_seen = next(runs, []), True
-    pieces, room, count = [], LOOK_BYTES, LOOK_RECORDS
+def _peek(chunks: Iterator[Chunk], context: StageContext) -> tuple[dict[str, _Layout], Iterator[Chunk]]:
+    """Inspect the first records. Return each feature's layout, and the whole stream, including those records."""
+    has_peeked = False
+    # Clearing `stalled` keeps a slow pipe from changing which records are inspected.
+    unstalled = (chunk.replace(stalled=False) for chunk in chunks)
+    batches = coalesce(unstalled, lambda count, size: has_peeked or count > PEEK_RECORDS or size > PEEK_BYTES)
+    start = next(batches, [])
+    has_peeked = True  # From here on, each chunk is passed on as it arrives.
+    pieces, bytes_left, records_left = [], PEEK_BYTES, PEEK_RECORDS
     for chunk in start:
-        fitting = min(count, max(chunk.frames.fitting(max(room, 0)), int(room == LOOK_BYTES)))
+        minimum = 1 if bytes_left == PEEK_BYTES else 0  # The first record is inspected however large it is.
+        fitting = min(records_left, max(chunk.frames.fitting(max(bytes_left, 0)), minimum))
         pieces.append(chunk.replace(groups=()).slice(0, fitting))
-        room, count = room - chunk.frames.size, count - fitting
-    schema_stats, columns = schema_stats_of(pieces, context, quiet=True), {}
+        bytes_left, records_left = bytes_left - chunk.frames.size, records_left - fitting
+    schema_stats, layouts = schema_stats_of(pieces, context, quiet=True), {}
     for key, kinds in schema_stats.features.items():
-        if (feature_stats := schema_stats.column(key)).kind:
-            width = (
-                (feature_stats.most if feature_stats.least == feature_stats.most else 0)
-                if feature_stats.is_list
-                else None
-            )
-            is_scalar = not feature_stats.is_list and feature_stats.least == feature_stats.most == 1
-            columns[feature_stats.name] = _Column(feature_stats.kind, width, is_scalar, kinds[feature_stats.kind][1])
-    return columns, chain(start, chain.from_iterable(runs))
+        if (feature := schema_stats.column(key)).kind:
+            step_width = None
+            if feature.is_list:
+                step_width = feature.most if feature.least == feature.most else 0
+            is_scalar = not feature.is_list and feature.least == feature.most == 1
+            layouts[feature.name] = _Layout(feature.kind, step_width, is_scalar, kinds[feature.kind][1])
+    return layouts, chain(start, chain.from_iterable(batches))
 
 
-def _filler(name: str, column: _Column, value: Value, is_strict: bool) -> Any:
-    """An array of one value or step. Unless strict, a value of another kind gives way to zero or no bytes."""
+def _padding(name: str, layout: _Layout, value: Value, is_strict: bool) -> Any:
+    """Make the Arrow array that the feature `name` is padded with: one value or, for a feature list, one step.
+
+    Unless `is_strict`, a value meant for features of another kind is replaced by the default: a bytes feature gets
+    empty bytes in place of a number, and a numeric feature gets 0 in place of text.
+    """
     try:
-        if column.kind == BYTES:
+        if layout.kind == BYTES:
             is_number = isinstance(value, int | float) or (isinstance(value, str) and _number(value) is not None)
             one: Any = b"" if value is None or (is_number and not is_strict) else value
             one = one if isinstance(one, bytes) else str(one).encode()
         else:
             one = _number(value) if isinstance(value, str | bytes) else value or 0
-            if one is None or (column.kind != FLOAT and one != int(one)):
+            if one is None or (layout.kind != FLOAT and one != int(one)):
                 raise ValueError
-            one = float(one) if column.kind == FLOAT else int(one)
-        values = pa.array([one] * (1 if column.step_width is None else column.step_width), TYPES[column.kind])
+            one = float(one) if layout.kind == FLOAT else int(one)
+        values = pa.array([one] * (1 if layout.step_width is None else layout.step_width), TYPES[layout.kind])
     except (ValueError, OverflowError):
         if not is_strict and isinstance(value, str | bytes) and _number(value) is None:
-            return _filler(name, column, None, True)
-        raise Error(f"{name!r} is {KIND_NAMES[column.kind]}, and can't be padded with {value!r}") from None
-    return values if column.step_width is None else lists(np.array([0, len(values)]), values)
+            return _padding(name, layout, None, True)
+        raise Error(f"{name!r} is {KIND_NAMES[layout.kind]}, and can't be padded with {value!r}") from None
+    return values if layout.step_width is None else lists(np.array([0, len(values)]), values)
 
 
 def _number(text: str | bytes) -> int | float | None:
+    """Parse text as an int, or else as a float. Return None if it is not a number."""
     for convert in (int, float):
         try:
             return convert(text)
@@ -91,87 +100,114 @@ def _number(text: str | bytes) -> int | float | None:
     return None
 
 
-class _Fit(Stage):
-    """Pads or clips features to the lengths that `wanted` gives for each record."""
+class _Resize(Stage):
+    """Pads or clips the features in `layouts` to the lengths that `target_lengths` gives for each record.
+
+    `target_lengths` is called with the chunk, a feature's name, and the current lengths of all the features.
+    `expected_length` is about how many values or steps of a feature one padded element has, or 0 if unknown. It is used
+    to limit the number of elements in a chunk, since padding can make them far larger.
+    """
 
     def __init__(
-        self, columns: dict[str, _Column], value: Value, wanted: Callable[[Chunk, str, dict[str, Any]], Any], room: int
+        self,
+        layouts: dict[str, _Layout],
+        value: Value,
+        target_lengths: Callable[[Chunk, str, dict[str, Any]], Any],
+        expected_length: int,
     ) -> None:
-        """`room` is about how many values of each feature an element will have, if that is known."""
-        self.columns, self.wanted = columns, wanted
-        self.fillers = {name: _filler(name, column, value, len(columns) == 1) for name, column in columns.items()}
-        values_each = room * sum(column.step_width or 1 for column in columns.values())
+        self.layouts, self.target_lengths = layouts, target_lengths
+        self.paddings = {name: _padding(name, layout, value, len(layouts) == 1) for name, layout in layouts.items()}
+        values_each = expected_length * sum(layout.step_width or 1 for layout in layouts.values())
         self.resources = Resources(max_elements=max(1, (1 << 19) // max(1, values_each)))
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        stats.kinds = {name: (column.kind, column.first) for name, column in self.columns.items()} | stats.kinds
+        stats.kinds = {name: (layout.kind, layout.first) for name, layout in self.layouts.items()} | stats.kinds
         absent = pa.nulls(len(chunk.frames), pa.large_list(pa.null()))
-        arrays = dict.fromkeys(self.columns, absent) | arrays_of(chunk, self.columns, stats)
+        arrays = dict.fromkeys(self.layouts, absent) | arrays_of(chunk, self.layouts, stats)
         lengths = {name: lengths_of(array) for name, array in arrays.items()}
         for name, array in arrays.items():
-            if kind_of(array) and is_feature_list(array) != (self.columns[name].step_width is not None):
+            if kind_of(array) and is_feature_list(array) != (self.layouts[name].step_width is not None):
                 row = array.is_valid().index(True).as_py()
                 raise chunk.error(row, f"{name!r} is a feature in some records and a feature list in others")
-            arrays[name] = resized(array, self.wanted(chunk, name, lengths), self.fillers[name])
+            arrays[name] = resized(array, self.target_lengths(chunk, name, lengths), self.paddings[name])
         return with_arrays(chunk, arrays, self.settings.lossy) if arrays else chunk
 
 
 def _checked_length(length: int) -> int:
-    if at_least(0, "the length to pad to", length) > LONGEST:
-        raise UsageError(f"a length of {length:,} is over the limit of {LONGEST:,} for padding")
+    if at_least(0, "the length to pad to", length) > MAX_LENGTH:
+        raise UsageError(f"a length of {length:,} is over the limit of {MAX_LENGTH:,} for padding")
     return length
 
 
-def _named(names: Sequence[str], columns: dict[str, _Column], label: str) -> dict[str, _Column]:
+def _layouts_for(names: Sequence[str], layouts: dict[str, _Layout], label: str) -> dict[str, _Layout]:
+    """Return the layouts of the named features. Fail if the first records of the stream lack one of them."""
     for name in names:
-        if name not in columns:
-            raise Error(f"{label}: none of the first records has a feature {name!r}{nearest(name, columns)}")
-    return {name: columns[name] for name in names}
+        if name not in layouts:
+            raise Error(f"{label}: none of the first records has a feature {name!r}{nearest(name, layouts)}")
+    return {name: layouts[name] for name in names}
 
 
 class Pad(Stage):
+    """Pads the feature or feature list `name` with `value`, or clips it, so that it has `length` values or steps.
+
+    The stage first holds the start of the stream, to learn the feature's kind. After that it holds one chunk at a time.
+    """
+
     mode = Mode.SEQUENTIAL
 
     def __init__(self, name: str, length: int, value: Value) -> None:
         self.name, self.length, self.value = name, _checked_length(length), value
-        self.label, self.reads = f"pad {name}={length}" + f":{value!s}" * (value is not None), frozenset([name])
+        self.label = f"pad {name}={length}" if value is None else f"pad {name}={length}:{value!s}"
+        self.reads = frozenset([name])
 
     def changes(self, name: str) -> bool:
         return name == self.name
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        columns, chunks = _look(context.upstream, context)
-        for first in chunks:
-            fit = _Fit(_named([self.name], columns, self.label), self.value, self._wanted, self.length)
-            yield from context.through(fit, chain([first], chunks))
+        layouts, chunks = _peek(context.upstream, context)
+        if (first := next(chunks, None)) is None:
+            return
+        resize = _Resize(_layouts_for([self.name], layouts, self.label), self.value, self._target_lengths, self.length)
+        yield from context.through(resize, chain([first], chunks))
 
-    def _wanted(self, chunk: Chunk, name: str, lengths: dict[str, Any]) -> Any:
+    def _target_lengths(self, chunk: Chunk, name: str, lengths: dict[str, Any]) -> Any:
         return np.full(len(chunk), self.length)
 
 
 class _CheckScalars(Stage):
-    """A feature that was taken for a scalar, and so is not padded, must not turn out to be a list."""
+    """Fails if a feature that is not in `known_lists` has several values in a record, or is a feature list.
+
+    Such a feature was a scalar or absent in the first records, so it is not being padded, and batches would be uneven.
+    """
 
     def __init__(self, known_lists: set[str]) -> None:
         self.known_lists = known_lists
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        all_stats = (
-            feature_stats for kinds in SchemaStats(chunk).features.values() for feature_stats, _ in kinds.values()
-        )
-        late = {t.name for t in all_stats if t.name not in self.known_lists and t.kind and (t.is_list or t.most > 1)}
-        for column in columns_of(chunk, late) if late else ():
+        features = (feature for kinds in SchemaStats(chunk).features.values() for feature, _ in kinds.values())
+        new_lists = {f.name for f in features if f.kind and (f.is_list or f.most > 1)} - self.known_lists
+        if not new_lists:
+            return chunk
+        for column in columns_of(chunk, new_lists):
             rows = int64s(column.rows)
-            for row in rows[:1] if column.steps is not None else rows[np.diff(int64s(column.offsets)) > 1][:1]:
+            if column.steps is None:
+                rows = rows[np.diff(int64s(column.offsets)) > 1]
+            if len(rows):
                 message = f"{column.name!r} is a list here, but not in the first records, so it is not being padded"
-                raise chunk.error(int(row), f"{message}; name the features to pad with `batch --pad-features`")
+                raise chunk.error(int(rows[0]), f"{message}; name the features to pad with `batch --pad-features`")
         return chunk
 
 
 class PadGroups(Stage):
-    """Pads the members of each batch: to the longest, to `length`, or to just under their bucket's boundary.
+    """Pads the records of each batch with `value`, so that a feature has the same length throughout the batch.
 
-    `by` is the feature whose length chose the bucket.
+    With `boundaries`, the length is one less than the upper boundary of the batch's bucket, and `by` is the feature
+    whose length chose the bucket. Otherwise it is `length`, or else the longest in the batch. A longer feature is an
+    error, and is never clipped. `names` are the features to pad, by default those that are not scalars. `size` is the
+    most records that a batch has.
+
+    The stage first holds the start of the stream, to learn which features are scalars. After that it holds one chunk at
+    a time.
     """
 
     mode, reads = Mode.SEQUENTIAL, None
@@ -187,7 +223,12 @@ class PadGroups(Stage):
     ) -> None:
         self.size, self.length, self.value = size, length and _checked_length(length), value
         self.names, self.by, self.boundaries = names, by, list(map(_checked_length, boundaries))
-        self.label = f"pad to {'the boundary' if boundaries else 'the longest' if length is None else length}"
+        if boundaries:
+            self.label = "pad to the boundary"
+        elif length is None:
+            self.label = "pad to the longest"
+        else:
+            self.label = f"pad to {length}"
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         assert before.depth == 1, "groups are joined before they are batched and padded"
@@ -200,26 +241,39 @@ class PadGroups(Stage):
         return names
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        columns, chunks = _look(context.upstream, context)
-        known_lists = {name for name, column in columns.items() if not column.is_scalar}
-        sequences = {name for name in known_lists if columns[name].step_width is not None}
-        # A fixed length is meant for a SequenceExample's steps, not for the lists in its context.
+        layouts, chunks = _peek(context.upstream, context)
+        known_lists = {name for name, layout in layouts.items() if not layout.is_scalar}
+        sequences = {name for name in known_lists if layouts[name].step_width is not None}
         is_fixed = self.length is not None or self.boundaries
-        chosen = set(self.names or (sequences if is_fixed and sequences else known_lists))
-        chosen |= {self.by} & columns.keys() if self.by else set() if chosen or not is_fixed else set(columns)
-        for first in chunks:
-            room = self.size * (self.length or max(self.boundaries, default=0))
-            fit = _Fit(_named(sorted(chosen), columns, self.label), self.value, self._wanted, room)
-            rest = chain([first], chunks)
-            yield from context.through(
-                fit, rest if self.names else context.through(_CheckScalars(known_lists | chosen), rest)
-            )
+        if self.names:
+            chosen = set(self.names)
+        elif is_fixed and sequences:
+            # A fixed length is meant for a SequenceExample's feature lists, not for the features in its context.
+            chosen = set(sequences)
+        else:
+            chosen = set(known_lists)
+        if self.by:
+            chosen |= {self.by} & layouts.keys()
+        elif is_fixed and not chosen:  # Every feature looked like a scalar, so the length can only be meant for those.
+            chosen = set(layouts)
+        if (first := next(chunks, None)) is None:
+            return
+        expected_length = self.size * (self.length or max(self.boundaries, default=0))
+        to_pad = _layouts_for(sorted(chosen), layouts, self.label)
+        resize = _Resize(to_pad, self.value, self._target_lengths, expected_length)
+        chunks = chain([first], chunks)
+        if not self.names:
+            chunks = context.through(_CheckScalars(known_lists | chosen), chunks)
+        yield from context.through(resize, chunks)
 
-    def _wanted(self, chunk: Chunk, name: str, lengths: dict[str, Any]) -> Any:
+    def _target_lengths(self, chunk: Chunk, name: str, lengths: dict[str, Any]) -> Any:
+        """Return, for each record, the length to pad the feature `name` to. Fail if the feature is already longer."""
         offsets = chunk.groups[0]
         if self.boundaries:
             own = lengths.get(self.by or "", np.zeros(len(chunk.frames), np.int64))
-            for row in np.flatnonzero(own >= self.boundaries[-1])[:1]:
+            too_long = np.flatnonzero(own >= self.boundaries[-1])
+            if len(too_long):
+                row = too_long[0]
                 message = f"{self.by!r} has length {own[row]}, at or past the last boundary, {self.boundaries[-1]}"
                 raise chunk.error(int(row), f"{message}; add a boundary, or clip it with --pad")
             wanted = np.array(self.boundaries)[np.searchsorted(self.boundaries, own, "right")] - 1
@@ -227,7 +281,9 @@ class PadGroups(Stage):
             wanted = np.full(len(chunk.frames), self.length)
         else:
             return np.repeat(np.maximum.reduceat(lengths[name], offsets[:-1]), np.diff(offsets))
-        for row in np.flatnonzero(lengths[name] > wanted)[:1]:
+        too_long = np.flatnonzero(lengths[name] > wanted)
+        if len(too_long):
+            row = too_long[0]
             message = f"{name!r} has length {lengths[name][row]:,}, more than the {wanted[row]:,} to pad to"
             raise chunk.error(int(row), f"{message}; clip it with --pad, or leave it out of `batch --pad-features`")
         return wanted

@@ -1,4 +1,4 @@
-"""Ways to divide a stream into named parts. A stage gives each element a key, and the key its part."""
+"""Ways to divide a stream into named parts, such as train and test, that are written to separate files."""
 
 from __future__ import annotations
 
@@ -17,22 +17,30 @@ from tfrtool.stages.base import Stage
 from tfrtool.stages.keys import MISSING, HashByFeature, KeyAtRandom, KeyByFeature, key_values
 from tfrtool.stages.stats import StageStats
 
-LONGEST_NAME = 100
+MAX_NAME_BYTES = 100
 
 
 class Parts:
-    """For one job. `names` may grow with each call of `codes`, which gives each element's index in it."""
+    """The interface for assigning each element to a named part of the output. An instance serves one job.
+
+    First `stage` runs in the pipeline, and gives each element a key. Then `codes` turns a chunk's keys into indexes
+    into `names`. A call of `codes` may append new parts to `names`.
+    """
 
     stage: Stage
     names: list[str]
-    pattern: str  # Matches every name that it could give.
+    pattern: str  # A regular expression that matches every name that a part could have.
 
     def codes(self, chunk: Chunk) -> Buffer:
+        """Return, for each element of the chunk, the index of its part in `names`."""
         raise NotImplementedError
 
 
 class _HashedFeature(HashByFeature):
-    """Users rely on a key staying in its part for good, so this must never change."""
+    """Gives each element an 8-byte key that is a hash of the seed and of the values of the feature `name`.
+
+    Users rely on a value going to the same part in every run and every release, so this hash must never change.
+    """
 
     def __init__(self, name: str, seed: int) -> None:
         super().__init__(name)
@@ -45,6 +53,12 @@ class _HashedFeature(HashByFeature):
 
 
 class Fractions(Parts):
+    """Divides the elements among named parts, each of which gets about its fraction of them.
+
+    Each element is assigned at random or, with `by`, by a hash of that feature, so that equal values go to the same
+    part.
+    """
+
     def __init__(self, fractions: Mapping[str, float], by: str | None, seed: int) -> None:
         for name, fraction in fractions.items():
             if not re.fullmatch(r"\w[\w.-]*", name):
@@ -66,23 +80,28 @@ class Fractions(Parts):
 
 
 def file_safe(value: bytes) -> str:
-    """Letters, digits, '_', '-' and '.' stay; other bytes become %XX. A long name ends in a hash of the whole."""
+    """Turn a bytes value into text that is safe in a file name.
+
+    Letters, digits, '_', '-' and '.' are kept. Other bytes, and a final '.', become %XX. A name that is too long is cut
+    short and ends in a hash of the whole value. An empty value becomes `__empty__`.
+    """
     text = value.decode(errors="surrogateescape")
     name = re.sub(
         r"[^\w.-]|\.\Z", lambda m: "".join(f"%{byte:02X}" for byte in m[0].encode(errors="surrogateescape")), text
     )
-    if len(name.encode()) > LONGEST_NAME:
-        return f"{name.encode()[: LONGEST_NAME - 17].decode(errors='ignore')}~{salt_of(value.hex()):016x}"
+    if len(name.encode()) > MAX_NAME_BYTES:
+        return f"{name.encode()[: MAX_NAME_BYTES - 17].decode(errors='ignore')}~{salt_of(value.hex()):016x}"
     return name or "__empty__"
 
 
 class DistinctNames:
-    """Keeps names apart on file systems that ignore letter case and Unicode form."""
+    """Hands out file names that differ even on file systems that ignore letter case and Unicode normalisation."""
 
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
 
     def claim(self, name: str, suffix: str = "") -> str:
+        """Return `name + suffix`. If an earlier name clashes with it, put `~2`, `~3` and so on before the suffix."""
         from unicodedata import normalize
 
         folded = normalize("NFKD", name + suffix).casefold()
@@ -91,6 +110,7 @@ class DistinctNames:
 
 
 def value_name(value: int | float | bytes) -> str:
+    """Return a feature's value as text for use in a file name."""
     if isinstance(value, float):
         import numpy as np
 
@@ -99,6 +119,11 @@ def value_name(value: int | float | bytes) -> str:
 
 
 class ByValue(Parts):
+    """Makes one part for each value of the feature `name`, named after the value.
+
+    Elements without a value go to the part `__missing__`. Every value that has been seen is held in memory.
+    """
+
     pattern = r"[\w.%~+-]+"
 
     def __init__(self, name: str) -> None:
@@ -113,14 +138,16 @@ class ByValue(Parts):
         return kernel.gather([Rows(table, 8)], local).data
 
     def _code(self, chunk: Chunk, key: bytes, row: int) -> int:
+        """Return the index of a key's part, and add the part if the key is new. `row` locates any error."""
         if key not in self._codes:
             values = key_values(key)
             if len(values) > 1:
-                raise chunk.error(row, f"{self.feature!r} has {len(values)} values, and a file is named by one")
+                message = f"{self.feature!r} has {len(values)} values, but naming an output file needs a single value"
+                raise chunk.error(row, message)
             if len(self.names) == MAX_FILES:
                 raise Error(f"{self.feature!r} has more different values than the limit of {MAX_FILES:,} files")
             self._codes[key] = len(self.names)
             name = "__missing__" if key == MISSING else value_name(values[0])
-            # `part-a.json` would be left out when its folder is read.
+            # A file such as `part-a.json` is skipped as metadata when its folder is read, so escape the dots.
             self.names.append(self._distinct.claim(name.replace(".", "%2E") if is_sidecar(f"-{name}") else name))
         return self._codes[key]

@@ -1,4 +1,4 @@
-"""Stages that drive what comes before them: again, or ahead."""
+"""Stages that control how the earlier part of the pipeline runs: several times, or on a background thread."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -8,11 +8,15 @@ from tfrtool.job.threads import PrefetchIterator
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties, at_least
 
-MOST_AHEAD = 32
+MAX_PREFETCHED_CHUNKS = 32
 
 
 class Repeat(Stage):
-    """A count of None or below 0 is for ever. A round that gives nothing is the last."""
+    """Repeats the stream `rounds` times, by running the source and all earlier stages again for each round.
+
+    If `rounds` is None or negative, it repeats forever. It stops early if a round has no elements. With `reshuffle`,
+    the earlier stages make different random choices in each round. The stage holds one chunk at a time.
+    """
 
     mode = Mode.SEQUENTIAL
     random_name = "repeat"
@@ -34,11 +38,17 @@ class Repeat(Stage):
                     yield chunk.with_derived_ids(self.ordinal << 48 | number) if number else chunk
             if is_empty:
                 return
+            # An endless stream never reaches the final check for misspelt names, so check after rounds 1, 2, 4, 8...
             if self.rounds is None and number.bit_count() == 1:
                 context.check_names()
 
 
 class Prefetch(Stage):
+    """Runs the source and all earlier stages on a background thread, and passes their elements on unchanged.
+
+    The stage holds up to `chunks` chunks ready for the next stage, but never more than MAX_PREFETCHED_CHUNKS.
+    """
+
     mode = Mode.SEQUENTIAL
 
     def __init__(self, chunks: int) -> None:
@@ -49,8 +59,8 @@ class Prefetch(Stage):
         if self.is_noop:
             yield from context.upstream
             return
-        ahead = PrefetchIterator(context.again(0), min(self.chunks, MOST_AHEAD))
+        ahead = PrefetchIterator(context.again(0), min(self.chunks, MAX_PREFETCHED_CHUNKS))
         try:
             yield from ahead
         finally:
-            ahead.close(wait=1)  # It may be waiting on a pipe.
+            ahead.close(wait=1)  # Wait only briefly, because the thread may be blocked reading a pipe.

@@ -1,4 +1,4 @@
-"""Stages that keep some elements, at random or the first of each kind, in their order."""
+"""Stages that keep a random sample of the elements or remove duplicates. The kept elements stay in their order."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,6 +16,11 @@ from tfrtool.stages.stats import StageStats
 
 
 class Sample(Stage):
+    """Keeps each element with the probability `fraction`, decided by a hash of the seed and the element's ID.
+
+    The stage holds one chunk at a time.
+    """
+
     behaviour = Behaviour.FILTER
     random_name = "sample"
 
@@ -27,34 +32,41 @@ class Sample(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         draws = np.frombuffer(kernel.scramble(chunk.element_origins(), self.settings.salt).data, np.uint64)
+        # Compare the top 53 bits, which is as many as a float holds exactly.
         return chunk.take(np.flatnonzero(draws >> np.uint64(11) < self.fraction * 2**53))
 
 
-def _words(chunk: Chunk) -> Any:
-    """Keys of one width, as rows of numbers that sort as the keys do."""
+def _key_words(chunk: Chunk) -> Any:
+    """View the chunk's keys, which must be equally long, as a matrix with a row of big-endian uint64 for each key."""
     assert chunk.keys is not None
     return np.frombuffer(chunk.keys.joined, ">u8").reshape(len(chunk), -1)
 
 
-def _keyed(chunk: Chunk, *columns: Any) -> Chunk:
+def _with_key_words(chunk: Chunk, *columns: Any) -> Chunk:
+    """Return the chunk with new keys, made by joining these columns of uint64. This reverses `_key_words`."""
     words = np.column_stack(columns).astype(">u8")
     return chunk.replace(keys=Rows(words.view(np.uint8).ravel(), 8 * words.shape[1]))
 
 
-def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Each key gets its element's position as a last word."""
+def _with_positions(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Append each element's position in the stream to its key, as a uint64, so that the order can be restored."""
     start = 0
     for chunk in chunks:
-        yield _keyed(chunk, _words(chunk), np.arange(start, start := start + len(chunk), dtype=np.uint64))
+        yield _with_key_words(chunk, _key_words(chunk), np.arange(start, start := start + len(chunk), dtype=np.uint64))
 
 
-def _in_first_order(chunks: Iterable[Chunk], context: StageContext) -> Iterator[Chunk]:
-    by_position = (_keyed(chunk, _words(chunk)[:, -1]) for chunk in chunks if len(chunk))
+def _in_original_order(chunks: Iterable[Chunk], context: StageContext) -> Iterator[Chunk]:
+    """Sort elements back into stream order, by the positions that `_with_positions` added, and remove their keys."""
+    by_position = (_with_key_words(chunk, _key_words(chunk)[:, -1]) for chunk in chunks if len(chunk))
     return (chunk.replace(keys=None) for chunk in ordered(by_position, context.job, context.memory))
 
 
 class SampleN(Stage):
-    """The elements with the lowest random keys."""
+    """Keeps a uniform random sample of `count` elements, or all of them if there are fewer, in their original order.
+
+    Each element gets a random key, and those with the lowest keys are kept. The stage holds the candidates for the
+    sample, and moves them to temporary files if they exceed its memory shares.
+    """
 
     mode = Mode.EXCHANGE
     resources = Resources(memory_shares=3)
@@ -64,24 +76,28 @@ class SampleN(Stage):
         self.count, self.seed, self.label = (at_least(0, "the size of a sample", count), seed, f"sample-n {count}")
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = _numbered(context.through(KeyAtRandom(), context.upstream if self.count else ()))
-        if 48 * self.count < context.memory:
+        chunks = _with_positions(context.through(KeyAtRandom(), context.upstream if self.count else ()))
+        if 48 * self.count < context.memory:  # `_candidates` holds a few 8-byte keys for each sampled element.
             chunks = self._candidates(chunks)
-        return _in_first_order(self._lowest(ordered(chunks, context.job, context.memory)), context)
+        return _in_original_order(self._lowest(ordered(chunks, context.job, context.memory)), context)
 
     def _candidates(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        """Leaves out what enough others have beaten already, which soon is nearly everything."""
+        """Drop elements that can't be in the sample, because `count` others with lower keys have already been seen.
+
+        In a long stream, that is soon nearly every element, which leaves little to sort.
+        """
         draws: list[Any] = []
         bound, held = np.uint64(2**64 - 1), 0
         for chunk in chunks:
-            fresh = _words(chunk)[:, 0].astype(np.uint64)
-            draws.append(fresh[fresh <= bound])
+            new_draws = _key_words(chunk)[:, 0].astype(np.uint64)
+            draws.append(new_draws[new_draws <= bound])
             if (held := held + len(draws[-1])) >= 2 * self.count:
                 draws = [np.partition(np.concatenate(draws), self.count - 1)[: self.count].copy()]
                 bound, held = draws[0].max(), self.count
-            yield chunk.take(np.flatnonzero(fresh <= bound))
+            yield chunk.take(np.flatnonzero(new_draws <= bound))
 
     def _lowest(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Yield the first `count` elements of chunks that are sorted by their random keys."""
         left = self.count
         for chunk in chunks:
             yield chunk.slice(0, left)
@@ -90,7 +106,12 @@ class SampleN(Stage):
 
 
 class Unique(Stage):
-    """The first element of each content or key, told apart by a hash of 128 bits."""
+    """Removes duplicates, and keeps the first of each in its original order.
+
+    Elements are duplicates if they have the same content or, given `name`, the same values of that feature. They are
+    compared by a 128-bit hash. The stage sorts the stream by hash and then back by position, using temporary files
+    beyond its memory shares.
+    """
 
     mode = Mode.EXCHANGE
     resources = Resources(memory_shares=2)
@@ -104,14 +125,15 @@ class Unique(Stage):
         return self.key.properties_after(before)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = ordered(_numbered(context.through(self.key, context.upstream)), context.job, context.memory)
-        return _in_first_order(_firsts(chunks), context)
+        chunks = ordered(_with_positions(context.through(self.key, context.upstream)), context.job, context.memory)
+        return _in_original_order(_first_of_each_hash(chunks), context)
 
 
-def _firsts(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _first_of_each_hash(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Keep the first element with each hash, from chunks sorted by keys that hold a hash and then a position."""
     last = None
     for chunk in chunks:
-        hashes = _words(chunk)[:, :-1]
+        hashes = _key_words(chunk)[:, :-1]
         is_new = np.concatenate([[last is None or (hashes[0] != last).any()], (hashes[1:] != hashes[:-1]).any(1)])
         last = hashes[-1]
         yield chunk.take(np.flatnonzero(is_new))

@@ -1,4 +1,4 @@
-"""Finds out which features there are, for a schema or for the columns of a table."""
+"""Finds which features a stream has, with their kinds and lengths, for a schema or for the columns of a table."""
 
 from collections.abc import Iterable
 
@@ -8,22 +8,30 @@ from tfrtool.stages.base import StageContext
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.stats import StageStats
 
-CHUNK_BYTES_A_FEATURE = 1 << 11
+CHUNK_BYTES_PER_FEATURE = 1 << 11
 
 
 class CollectSchemaStats(Convert):
-    """Each feature has a cost in each chunk, so wide records ask for larger chunks."""
+    """Stores in each chunk's `result` a `SchemaStats`: the names, kinds and lengths of the chunk's features.
+
+    Each feature has a fixed cost in every chunk, so the stage asks for larger chunks when records have many features.
+    It holds one chunk at a time.
+    """
 
     def __init__(self) -> None:
         super().__init__(SchemaStats, "schema")
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         chunk = super().apply(chunk, stats)
-        stats.preferred_chunk_bytes = CHUNK_BYTES_A_FEATURE * len(chunk.result.features)
+        stats.preferred_chunk_bytes = CHUNK_BYTES_PER_FEATURE * len(chunk.result.features)
         return chunk
 
 
 def schema_stats_of(chunks: Iterable[Chunk], context: StageContext, quiet: bool = False) -> SchemaStats:
+    """Read all the chunks, and return the names, kinds and lengths of their features.
+
+    With `quiet`, skipped records are not counted, because another pass counts them.
+    """
     schema_stats = SchemaStats()
     for chunk in context.through(CollectSchemaStats(), chunks, quiet):
         schema_stats.merge(chunk.result)

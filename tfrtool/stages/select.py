@@ -14,13 +14,17 @@ from tfrtool.wording import nearest
 
 
 def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, stats: StageStats, lossy: bool) -> Chunk:
+    """Rename or remove features as `rewritten` does, and add the names that the records had to `stats`."""
     chunk, names = rewritten(chunk, renames, keep_rest, [], lossy)
     stats.names.update(names)
     return chunk
 
 
 class Select(Stage):
-    """Keeps the features that match or, without `keep`, the others."""
+    """Keeps only the features whose names match `patterns` or, if `keep` is false, removes those features.
+
+    A pattern is a name or a glob. The stage holds one chunk at a time.
+    """
 
     behaviour = Behaviour.ONE_FOR_ONE | Behaviour.PROJECTION
 
@@ -30,7 +34,7 @@ class Select(Stage):
         self.verb = "select" if keep else "drop"
         self.label = f"{self.verb} {self.patterns}"
         if not self.patterns.patterns:
-            raise UsageError(f"{self.verb} needs a feature's name")
+            raise UsageError(f"{self.verb} needs at least one feature name")
         self.is_noop = keep and "*" in self.patterns.patterns
 
     def changes(self, name: str) -> bool:
@@ -46,7 +50,10 @@ class Select(Stage):
         )
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
-        for pattern in self.patterns.patterns if stats.elements and not self.is_noop else ():
+        """Warn about each pattern that matched no feature. If it was one to keep, also forbid overwriting the input."""
+        if self.is_noop or not stats.elements:
+            return
+        for pattern in self.patterns.patterns:
             if not self.patterns.matches(pattern, stats.names):
                 names = stats.names | other_names()
                 if not self.patterns.matches(pattern, names):
@@ -56,7 +63,10 @@ class Select(Stage):
 
 
 class Rename(Stage):
-    """All at once, so two names can be swapped."""
+    """Renames features, given a mapping from old names to new. The stage holds one chunk at a time.
+
+    All the renames happen at once, so two names can be swapped.
+    """
 
     behaviour = Behaviour.ONE_FOR_ONE
 

@@ -1,4 +1,4 @@
-"""A window or batch as one record."""
+"""Stacking: merging the records of a group (a window or batch) into one record."""
 
 from collections.abc import Iterable
 
@@ -12,16 +12,20 @@ from tfrtool.stages.stats import StageStats
 
 
 def require_flat(properties: StreamProperties, what: str) -> StreamProperties:
-    """The shape once groups are joined, which groups of groups can't be."""
+    """Return the properties that a stream has once each of its groups is stacked into one record.
+
+    Groups of groups can't be stacked, so they raise a UsageError. `what` names the operation that needs records.
+    """
     if properties.depth > 1:
         raise UsageError(
-            f"{what} needs records, and a batch of windows or batches is none; "
+            f"{what} needs records, but a batch of windows or of batches can't be made into a record; "
             "--unbatch it first, print it as JSON, or use Python's .numpy()"
         )
     return properties._replace(depth=0)
 
 
 def _stack(chunk: Chunk, context: tuple[str, ...], flat: bool, lossy: bool) -> tuple[Chunk, list[str]]:
+    """Merge each group into one record, as `Stack` describes. Return the new chunk and the feature names found."""
     with kernel_errors(chunk):
         frames, names = kernel.stack(chunk.frames, chunk.payload, chunk.groups[0], context, flat, lossy)
     origins = None if chunk.origins is None else chunk.element_origins()
@@ -30,12 +34,18 @@ def _stack(chunk: Chunk, context: tuple[str, ...], flat: bool, lossy: bool) -> t
 
 
 def stacked(chunk: Chunk, lossy: bool = True) -> Chunk:
-    """A record for each element: a group becomes a SequenceExample, with a step a member."""
+    """Return a chunk with one record for each element. A chunk of plain records is returned as it is.
+
+    Each window or batch becomes a SequenceExample that has a step for each of its records.
+    """
     return _stack(chunk, (), False, lossy)[0] if chunk.groups else chunk
 
 
 def are_stackable(chunk: Chunk) -> Buffer:
-    """For each group, whether all its members are records without feature lists."""
+    """Return, for each group, whether it can be merged into one record.
+
+    That is so if all its members are Examples, or SequenceExamples without feature lists.
+    """
     import numpy as np
 
     if len(chunk.groups) > 1:
@@ -45,6 +55,12 @@ def are_stackable(chunk: Chunk) -> Buffer:
 
 
 class Stack(Stage):
+    """Merges each window or batch into one record. This is `Dataset.join`. The stage holds one chunk at a time.
+
+    A group becomes a SequenceExample with a step for each of its records or, if `flat`, an Example with each feature's
+    values concatenated. The features named in `context` are not merged, but copied from the group's first record.
+    """
+
     behaviour = Behaviour.ONE_FOR_ONE
     reads = None
 

@@ -1,4 +1,4 @@
-"""Takes groups apart, and SequenceExamples too."""
+"""The stage that splits windows and batches into their members, and SequenceExamples into their steps."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,10 @@ from tfrtool.stages.stats import StageStats
 
 
 class _CheckSteps(Stage):
-    """Meets the records that can't be taken apart, so that `Unbatch` has none."""
+    """Fails on a record that can't be split into steps, and otherwise passes the chunk on unchanged.
+
+    Run before the splitting, it lets the runner report or skip bad records, so that the splitting meets none.
+    """
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         with kernel_errors(chunk):
@@ -23,7 +26,10 @@ class _CheckSteps(Stage):
 
 
 class Unbatch(Stage):
-    """A SequenceExample gives an Example for each step, with the context in each."""
+    """Replaces each window or batch with its members or, in a stream of records, each SequenceExample with its steps.
+
+    Each step becomes an Example that also has all the context features. The stage holds one chunk at a time.
+    """
 
     mode = Mode.SEQUENTIAL
     label = "unbatch"
@@ -36,23 +42,29 @@ class Unbatch(Stage):
             if chunk.groups:
                 yield _members(chunk)
             else:
-                for sound in context.through(_CheckSteps(), [chunk]):
-                    yield from self._steps(sound, context.job.chunk_bytes)
+                for checked in context.through(_CheckSteps(), [chunk]):
+                    yield from self._steps(checked, context.job.chunk_bytes)
 
-    def _steps(self, chunk: Chunk, enough: int) -> Iterator[Chunk]:
-        """The context is copied into every step, so the result can be far larger, and comes in pieces."""
+    def _steps(self, chunk: Chunk, byte_limit: int) -> Iterator[Chunk]:
+        """Yield an Example for each step of the chunk's SequenceExamples, in chunks of about `byte_limit` bytes.
+
+        The context is copied into every step, so the whole result can be far larger than the input.
+        """
         step = 0
         while True:
             with kernel_errors(chunk):
-                frames, rows, steps = kernel.unstack(chunk.frames, chunk.payload, step, enough, self.settings.lossy)
+                frames, rows, steps = kernel.unstack(chunk.frames, chunk.payload, step, byte_limit, self.settings.lossy)
             if not frames:
                 return
             origins = kernel.gather([chunk.element_origins()], rows)
-            made = chunk.replace(frames=frames, origins=origins, keys=None, payload=Payload.LIKELY_EXAMPLE)
-            yield made.with_derived_ids(np.frombuffer(steps, np.int64))
+            examples = chunk.replace(frames=frames, origins=origins, keys=None, payload=Payload.LIKELY_EXAMPLE)
+            yield examples.with_derived_ids(np.frombuffer(steps, np.int64))
             chunk, step = chunk.slice(rows[-1], len(chunk)), steps[-1] + 1
 
 
 def _members(chunk: Chunk) -> Chunk:
-    """Windows that overlap hold a record more than once, and each copy gets an identity of its own."""
+    """Replace each group with its members, and give the records new IDs for sampling and shuffling.
+
+    Overlapping windows hold a record more than once, and its copies must not all be kept or dropped together.
+    """
     return chunk.with_derived_ids(ranks_in(chunk.record_bounds())).members()

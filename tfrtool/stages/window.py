@@ -1,4 +1,4 @@
-"""Groups of consecutive elements: windows, and batches, which are windows that don't overlap."""
+"""The stage that groups consecutive elements into windows. A batch is a window that doesn't overlap the next."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,38 +15,47 @@ from tfrtool.stages.base import Behaviour, Mode, Stage, StageContext, StreamProp
 from tfrtool.stages.keys import KeyByFeature
 from tfrtool.stages.stats import StageStats
 
-MOST_REMEMBERED = 1_000_000
+MAX_KEYS_REMEMBERED = 1_000_000
 
 
 def key_codes(keys: Rows | None) -> Any:
-    """A number for each key, the same for equal ones."""
+    """Number the distinct keys from 0 in order of first appearance, and return each key's number."""
     assert keys is not None
     return np.frombuffer(kernel.distinct(keys)[0], np.int64)
 
 
 class _Windows(NamedTuple):
+    """Describes some windows over a chunk, before their elements are copied out.
+
+    Window `i` has `counts[i]` elements, which begin at index `starts[i]` and are `stride` apart.
+    """
+
     chunk: Chunk
     starts: Any
     counts: Any
     stride: int
 
     def gathered(self) -> Chunk:
+        """Return a chunk whose elements are the windows. Windows that lie back to back are made without copying."""
         offsets = offsets_of(self.counts)
         if self.stride == 1 and np.array_equal(self.starts - self.starts[0], offsets[:-1]):
             return self.chunk.slice(int(self.starts[0]), int(self.starts[0] + offsets[-1])).grouped(offsets)
         return self.chunk.take(np.repeat(self.starts, self.counts) + self.stride * ranks_in(offsets)).grouped(offsets)
 
 
-class _Runs:
-    """Finds where a key or the file changes, and warns when a key comes back."""
+class _RunFinder:
+    """Finds where runs start. A run is a stretch of consecutive elements with the same key, the same file, or both.
+
+    It also warns if a key appears again after its run has ended, which suggests that the input is not sorted.
+    """
 
     def __init__(self, stage: "Window", context: StageContext) -> None:
         self.stage, self.job = stage, context.job
-        self.last: tuple[bytes | None, int | None] | None = None
-        self.seen: set[int] | None = set()
+        self.last: tuple[bytes | None, int | None] | None = None  # The key and file of the latest element.
+        self.seen: set[int] | None = set()  # Hashes of the keys of earlier runs, or None once the user is warned.
 
     def starts(self, chunk: Chunk) -> Any:
-        """The elements that open a run, which the very first does."""
+        """Return the indexes of the elements that start a run. Call this on each chunk of the stream, in order."""
         changed, files = np.zeros(len(chunk), bool), None
         if self.stage.per_file:
             files = np.frombuffer(chunk.element_origins().joined, np.int64)[1::3] >> RECORD_BITS
@@ -58,18 +67,19 @@ class _Runs:
         )
         changed[0], self.last = first != self.last, last
         starts = np.flatnonzero(changed)
-        if chunk.keys and self.seen is not None and len(self.seen) < MOST_REMEMBERED:
-            self._remember(chunk, starts, files)
+        if chunk.keys and self.seen is not None and len(self.seen) < MAX_KEYS_REMEMBERED:
+            self._warn_if_key_returns(chunk, starts, files)
         return starts
 
-    def _remember(self, chunk: Chunk, starts: Any, files: Any) -> None:
+    def _warn_if_key_returns(self, chunk: Chunk, starts: Any, files: Any) -> None:
+        """Remember the keys of the runs that begin at `starts`, and warn once if an earlier run had one of them."""
         assert chunk.keys and self.seen is not None and self.stage.key
         hashes = np.frombuffer(kernel.fingerprint(kernel.gather([chunk.keys], starts)).data, np.int64)[::2]
-        fresh = (hashes if files is None else hashes + files[starts]).tolist()
-        if len(set(fresh)) == len(fresh) and self.seen.isdisjoint(fresh):
-            self.seen.update(fresh)
+        run_keys = (hashes if files is None else hashes + files[starts]).tolist()
+        if len(set(run_keys)) == len(run_keys) and self.seen.isdisjoint(run_keys):
+            self.seen.update(run_keys)
             return
-        for element, key in zip(starts, fresh, strict=True):
+        for element, key in zip(starts, run_keys, strict=True):
             if key in self.seen:
                 location, name = chunk.slice(int(element), len(chunk)).location(0), self.stage.key.name
                 advice = f"to keep its records together, use --sort-by {name}, with any other keys after a comma"
@@ -79,8 +89,12 @@ class _Runs:
         self.seen = None
 
 
-class _WithoutStrays(Stage):
-    """Where errors are skipped, a payload that is no Example must go now, or its whole group would go later."""
+class _CheckExamples(Stage):
+    """Fails on a record that is not a valid Example or SequenceExample, unless the records are taken to be raw bytes.
+
+    When errors are skipped, this runs before grouping, so that only the bad record is dropped. A later stage would drop
+    the record's whole group.
+    """
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if chunk.payload not in (Payload.RAW, Payload.LIKELY_RAW):
@@ -89,7 +103,13 @@ class _WithoutStrays(Stage):
 
 
 class Window(Stage):
-    """As `tf.data.Dataset.window`, over each run of one key or file where those are asked for."""
+    """Groups consecutive elements into windows or batches, like `tf.data.Dataset.window`.
+
+    A window starts every `shift` elements, and holds up to `size` elements that are `stride` apart. With `by` or
+    `per_file`, windows start afresh wherever that feature's value or the input file changes. `drop_remainder` drops
+    windows with fewer than `size` elements. The stage holds the elements that unfinished windows span and, with `by`,
+    the hashes of up to about a million keys.
+    """
 
     mode = Mode.SEQUENTIAL
     behaviour = Behaviour.BUFFERS_RECORDS
@@ -112,8 +132,15 @@ class Window(Stage):
         self.key = None if by is None else KeyByFeature(by)
         if self.key:
             self.reads, self.needs = self.key.reads, self.key.needs
-        self.label = f"{noun} {size}" + f":{self.shift}:{stride}" * (noun == "window")
-        self.label += f" by {by}" * bool(self.key) + " per file" * per_file + ", drop remainder" * drop_remainder
+        self.label = f"{noun} {size}"
+        if noun == "window":
+            self.label += f":{self.shift}:{stride}"
+        if self.key:
+            self.label += f" by {by}"
+        if per_file:
+            self.label += " per file"
+        if drop_remainder:
+            self.label += ", drop remainder"
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         if self.per_file and not before.by_file:
@@ -125,34 +152,44 @@ class Window(Stage):
         return context.job.threads.map(_Windows.gathered, self._windows(context), lambda w: w.chunk.must_drain())
 
     def _windows(self, context: StageContext) -> Iterator[_Windows]:
-        runs = _Runs(self, context) if self.key or self.per_file else None
-        held: list[Chunk] = []  # From the start of the next window on.
+        """Read the stream, and yield the positions of its windows, for the job's threads to copy out."""
+        runs = _RunFinder(self, context) if self.key or self.per_file else None
+        held: list[Chunk] = []  # The elements read so far, from the start of the next window on.
         gap = 0  # How far past the elements seen so far the next window starts.
-        chunks = (
-            context.through(self.key or _WithoutStrays(), context.upstream)
-            if self.key or self.settings.skip_errors
-            else context.upstream
-        )
-        for fresh in coalesce(chunks, lambda count, _: count >= sum(map(len, held))):
+        chunks = context.upstream
+        if self.key:
+            chunks = context.through(self.key, chunks)
+        elif self.settings.skip_errors:
+            chunks = context.through(_CheckExamples(), chunks)
+        # Each step copies the held elements, so it waits for at least as many new ones.
+        for arrived in coalesce(chunks, lambda count, _: count >= sum(map(len, held))):
             old = sum(map(len, held))
-            chunk = concat(held + fresh)
-            opens = runs.starts(chunk.slice(old, len(chunk))) + old if runs else np.zeros(0, np.int64)
-            firsts, ends = np.concatenate([[gap], opens]), np.concatenate([opens, [len(chunk)]])
-            counts = self._counts(ends - firsts, whole=self.drop_remainder)
-            counts[-1] = self._counts(ends[-1] - firsts[-1], whole=True)  # More may follow in the last run.
-            yield from self._cut(chunk, firsts, ends, counts, context)
+            chunk = concat(held + arrived)
+            run_starts = runs.starts(chunk.slice(old, len(chunk))) + old if runs else np.zeros(0, np.int64)
+            firsts, ends = np.concatenate([[gap], run_starts]), np.concatenate([run_starts, [len(chunk)]])
+            counts = self._count_windows(ends - firsts, only_full=self.drop_remainder)
+            # The last run may continue in the next chunk, so only its full windows are made now.
+            counts[-1] = self._count_windows(ends[-1] - firsts[-1], only_full=True)
+            yield from self._split_into_windows(chunk, firsts, ends, counts, context)
             following = int(firsts[-1]) + int(counts[-1]) * self.shift
             held[:] = [chunk.slice(following, len(chunk))] if following < len(chunk) else []
             gap = max(0, following - len(chunk))
         for chunk in held:
             ends = np.array([len(chunk)])
-            yield from self._cut(chunk, ends * 0, ends, self._counts(ends, whole=self.drop_remainder), context)
+            counts = self._count_windows(ends, only_full=self.drop_remainder)
+            yield from self._split_into_windows(chunk, np.zeros_like(ends), ends, counts, context)
 
-    def _counts(self, lengths: Any, whole: bool) -> Any:
-        return np.maximum(0, (lengths - (self.span if whole else 1)) // self.shift + 1)
+    def _count_windows(self, lengths: Any, only_full: bool) -> Any:
+        """Return how many windows a run of each of these lengths has. With `only_full`, short windows don't count."""
+        return np.maximum(0, (lengths - (self.span if only_full else 1)) // self.shift + 1)
 
-    def _cut(self, chunk: Chunk, firsts: Any, ends: Any, counts: Any, context: StageContext) -> Iterator[_Windows]:
-        """Windows that overlap can be far larger than their chunk, so they come a few at a time."""
+    def _split_into_windows(
+        self, chunk: Chunk, firsts: Any, ends: Any, counts: Any, context: StageContext
+    ) -> Iterator[_Windows]:
+        """Yield the windows of a chunk's runs. Run `i` spans `firsts[i]` to `ends[i]`, and has `counts[i]` windows.
+
+        Overlapping windows can be far larger in total than their chunk, so they are yielded a few at a time.
+        """
         starts = np.repeat(firsts, counts) + self.shift * ranks_in(offsets_of(counts))
         sizes = np.minimum(self.size, (np.repeat(ends, counts) - starts - 1) // self.stride + 1)
         chunk = chunk.with_frames(chunk.frames, keys=None)
