@@ -1,4 +1,4 @@
-"""Writes terminal.svg, the README's picture, from what the commands print."""
+"""Runs two commands on the test data, and saves their output as terminal.svg, the picture in the README."""
 
 import subprocess
 import sys

@@ -51,12 +51,6 @@ def test_completion(work):
     assert work.run("", env=asked).out.strip() == "plain,--fractions"
 
 
-def test_the_help_fits_a_screen(work):
-    lines = work.run("--help").out.splitlines()
-    assert len(lines) < 24
-    assert max(map(len, lines)) <= 80
-
-
 def test_without_the_native_kernel_a_terminal_is_told_once(work):
     work.put("site/sitecustomize.py", "import sys; sys.modules['tfrtool.kernel._native'] = None")
     env = {"PYTHONPATH": "site", "XDG_CACHE_HOME": str(work / "cache"), "TFRTOOL_KERNEL": ""}

@@ -1,4 +1,4 @@
-"""A command with the shared options."""
+"""The `command` decorator, which makes a function into a command that has the shared options and a help page."""
 
 from __future__ import annotations
 
@@ -6,81 +6,111 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from enum import Flag, auto
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tfrtool.cli import options
+from tfrtool.cli.help_pages import Context, write_topics
 from tfrtool.cli.request import Request
 from tfrtool.cli.stage_options import STAGES
 from tfrtool.errors import UsageError
 
-if TYPE_CHECKING:
-    pass
-
 
 class Takes(Flag):
-    """Which shared options a command has, beyond those for reading."""
+    """Flags that choose which groups of shared options a command accepts. Every command has -j and -q."""
 
     NOTHING = 0
-    STAGES = auto()
-    OUTPUT = auto()
-    SHARDS = auto()
-    FORMATS = auto()
-    REMAINDER = auto()  # It has a use of its own for --drop-remainder.
-    FOREIGN = auto()  # Its inputs are not record files.
-    CLUSTER = auto()
+    STAGES = auto()  # --where, --select and the other stages, and options for running them, such as --memory.
+    OUTPUT = auto()  # -o, --compression and --level.
+    SHARDS = auto()  # --shards and the other options for writing several files.
+    FORMATS = auto()  # --format and the other options for printing records.
+    REMAINDER = auto()  # The command makes groups itself, so --drop-remainder needs no stage before it.
+    FOREIGN = auto()  # The inputs are not TFRecord files, so --type and --no-verify are left out.
+    CLUSTER = auto()  # --engine and --address.
     WRITING = STAGES | OUTPUT | SHARDS
     PRINTING = WRITING | FORMATS
     IMPORTING = PRINTING | FOREIGN
 
 
-class _WithoutPandas:
-    """Arrow imports pandas wherever it is installed, which takes longer than most jobs. Nothing here needs it."""
+class _PandasBlocker:
+    """An import hook that makes `import pandas` fail.
+
+    Arrow imports pandas if it is installed, which takes longer than most jobs do, and tfrtool does not need it.
+    """
 
     def find_spec(self, name: str, *where: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name)
 
 
-class Command(click.Command):
-    """Its function takes a Request, then its own options."""
+def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str) -> dict[str, list[click.Parameter]]:
+    """Return the shared options that `takes` asks for, under their headings in --help-all.
 
-    def __init__(self, *arguments: Any, takes: Takes, **settings: Any) -> None:
+    If one of the command's `own` options has the same name as a shared option, the shared one is left out.
+    """
+    printing: list[click.Parameter] = []
+    output: list[click.Parameter] = []
+    stages: list[click.Parameter] = []
+    running: list[click.Parameter] = [*options.READING]
+    if Takes.FORMATS in takes:
+        printing += options.PRINTING
+    if Takes.OUTPUT in takes:
+        output += [options.output_option(output_help), *options.ENCODING]
+    if Takes.SHARDS in takes:
+        output += options.SHARDING
+    if Takes.STAGES in takes:
+        own_flags = {flag for param in own for flag in param.opts}
+        stages += [stage.without(own_flags) for stage in STAGES]
+        running += options.RUNNING
+    if Takes.CLUSTER in takes:
+        running += options.CLUSTER
+    left_out = {param.name for param in own}
+    if Takes.FOREIGN in takes:
+        left_out |= {"type", "no_verify"}
+    sections = {"Printing": printing, "Output": output, "Stages, in the order typed": stages, "Running": running}
+    return {title: [param for param in params if param.name not in left_out] for title, params in sections.items()}
+
+
+class Command(click.Command):
+    """A click command that has the INPUT arguments and shared options in addition to its own options.
+
+    Its function is called with a Request, which holds the inputs and the shared options, and then with its own
+    options as keyword arguments. The `command` decorator describes the settings.
+    """
+
+    context_class = Context
+
+    def __init__(
+        self, *arguments: Any, takes: Takes, shared_in_help: str, topics: str, output_help: str, **settings: Any
+    ) -> None:
         super().__init__(*arguments, **settings)
-        self.takes, self._own_names = takes, [param.name for param in self.params]
-        taken = {flag for param in self.params for flag in param.opts}
-        sections: dict[str, list[Any]] = {
-            "Options": self.params,
-            "Printing": [*options.PRINTING] * (Takes.FORMATS in takes),
-            "Output": [options.OUTPUT, *options.ENCODING] * (Takes.OUTPUT in takes)
-            + [*options.SHARDING] * (Takes.SHARDS in takes),
-            "Stages, in the order typed": [o.without(taken) for o in STAGES] * (Takes.STAGES in takes),
-            "Running": [
-                *options.READING,
-                *options.RUNNING * (Takes.STAGES in takes),
-                *options.CLUSTER * (Takes.CLUSTER in takes),
-            ],
-        }
-        left_out = [*self._own_names, *["type", "no_verify"] * (Takes.FOREIGN in takes)]
-        self.sections = {
-            title: [param for param in params if title == "Options" or param.name not in left_out]
-            for title, params in sections.items()
-        }
+        self.takes = takes
+        self.topics = topics.split()
+        self.own_options = self.params
+        self.shared_sections = _shared_sections(takes, self.own_options, output_help)
+        shared = [param for params in self.shared_sections.values() for param in params]
+        by_flag = {flag: param for param in shared for flag in param.opts}
+        self.shared_in_help = [by_flag[flag] for flag in shared_in_help.split()]
         inputs = click.Argument(["inputs"], nargs=-1, type=click.Path(readable=False), metavar="[INPUT]...")
-        everything = click.Option(
-            ["--help-all"], is_flag=True, expose_value=False, is_eager=True, callback=self._help_all, hidden=True
+        help_all = click.Option(
+            ["--help-all"],
+            is_flag=True,
+            expose_value=False,
+            is_eager=True,
+            callback=self._help_all,
+            help="Describe every option of this command.",
         )
-        self.params = [inputs, *(param for params in self.sections.values() for param in params), everything]
+        self.params = [inputs, *self.own_options, *shared, help_all]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # Click keeps each option's values apart. Its parser alone knows their order among each other.
+        # Stages run in the order typed. Click returns each option's values separately, so ask its parser for the order.
         ctx.meta["order"] = [] if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[2]
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         assert self.callback
-        for param, uses in Counter(ctx.meta["order"]).items():  # Click would keep the last without a word.
+        for param, uses in Counter(ctx.meta["order"]).items():  # Click would silently keep only the last value.
             if uses > 1 and not param.multiple and param.type in (options.FEATURE, options.NAMES):
                 advice = "separate the names with commas" if param.type is options.NAMES else "it takes one feature"
                 raise UsageError(f"{param.opts[-1]} is given twice; {advice}")
@@ -88,32 +118,42 @@ class Command(click.Command):
         if request.drop_remainder and Takes.REMAINDER not in self.takes:
             raise UsageError("--drop-remainder needs --batch, --padded-batch or --window before it")
         if ctx.params.get("engine") != "ray" and not ctx.params.get("address"):
-            sys.meta_path.insert(0, _WithoutPandas())
-        return self.callback(request, **{name: ctx.params[name] for name in self._own_names if name})
+            sys.meta_path.insert(0, _PandasBlocker())
+        own_values = {param.name: ctx.params[param.name] for param in self.own_options if param.name}
+        return self.callback(request, **own_values)
 
     def _help_all(self, ctx: click.Context, _: click.Parameter, asked: bool) -> None:
         if asked and not ctx.resilient_parsing:
-            ctx.meta["in full"] = True
+            ctx.meta["help_all"] = True
             click.echo(ctx.get_help())
             ctx.exit()
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """The command's own options in full, and the shared ones by name."""
-        is_brief = False
-        for title, params in self.sections.items():
+        """Describe the command's own options, then the chosen shared ones or, for --help-all, all shared ones."""
+        shared = self.shared_sections if ctx.meta.get("help_all") else {"Shared options": self.shared_in_help}
+        for title, params in {"Options": self.own_options, **shared}.items():
             if params:
                 with formatter.section(title):
-                    if title == "Options" or ctx.meta.get("in full") or len(params) <= 3:
-                        formatter.write_dl([record for param in params if (record := param.get_help_record(ctx))])
-                    else:
-                        is_brief = True
-                        names = " ".join("/".join(param.opts).replace("-", "\0") for param in params)
-                        wrapped = click.wrap_text(names, formatter.width, "  ", "  ")
-                        formatter.write(wrapped.replace("\0", "-") + "\n")
-        if is_brief:
-            formatter.write("\n--help-all describes every option.\n")
+                    formatter.write_dl([record for param in params if (record := param.get_help_record(ctx))])
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """End the help with pointers to the command's topics and to --help-all."""
+        if self.topics:
+            write_topics(formatter, self.topics)
+        if not ctx.meta.get("help_all"):
+            formatter.write_paragraph()
+            formatter.write_text(f"`tfrtool {self.name} --help-all` describes every option.")
 
 
-def command(takes: Takes) -> Callable[[Callable[..., int | None]], Command]:
-    """The function's result is the exit code."""
-    return click.command(cls=Command, takes=takes, options_metavar="[OPTIONS]")
+def command(
+    takes: Takes, *, shared_in_help: str = "", topics: str = "", output_help: str = options.OUTPUT_HELP
+) -> Callable[[Callable[..., int | None]], Command]:
+    """Return a decorator that makes a function into a command. The function returns the exit code, or None for 0.
+
+    `takes` chooses the shared options that the command accepts. The other settings affect only its help:
+    `shared_in_help` names the shared options that --help describes, and `topics` names the help topics that it points
+    to, both separated by spaces. `output_help` is the description of the shared -o.
+    """
+    return click.command(
+        cls=Command, takes=takes, shared_in_help=shared_in_help, topics=topics, output_help=output_help
+    )

@@ -1,4 +1,4 @@
-"""The list of commands, and the one place where errors become messages and exit codes."""
+"""The program's entry point: finds and runs a command, and turns any error into a message and an exit code."""
 
 from __future__ import annotations
 
@@ -12,24 +12,25 @@ from typing import NoReturn
 import click
 
 from tfrtool import __version__, kernel
+from tfrtool.cli.help_pages import Context, write_topics
 from tfrtool.cli.terminal import say
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import OUR_ENVIRONMENT
 from tfrtool.wording import choices
 
+# Every command, under its heading in `tfrtool --help`.
 COMMANDS = {
-    "Look": ("head", "cat", "count", "schema", "stats", "report"),
-    "Check": ("verify", "repair", "digest", "diff"),
-    "Reorganise": ("split", "shuffle", "compress", "zip", "index"),
-    "Group": ("window", "batch", "group"),
-    "Import tables": ("from-csv", "from-json", "from-parquet"),
-    "Import files": ("from-lines", "from-binary", "from-images"),
+    "Look at records": ("head", "cat", "count", "schema", "stats", "report"),
+    "Check and compare": ("verify", "repair", "digest", "diff"),
+    "Reorganise files": ("split", "shuffle", "compress", "zip", "index"),
+    "Group records": ("window", "batch", "group"),
+    "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images"),
     "Export": ("to-csv", "to-parquet", "extract"),
-    "Set up": ("completion",),
+    "Help and setup": ("help", "completion"),
 }
 
 
-# What people guess, and what does that here.
+# Commands and options that people may try but that don't exist, and what to use instead.
 _GUESSES = {
     "info describe inspect": "tfrtool schema",
     "show view print dump merge concat": "tfrtool cat",
@@ -42,18 +43,20 @@ _GUESSES = {
     "tail": "tfrtool cat --records=-10-",
     "check validate": "tfrtool verify",
     "decompress gunzip": "tfrtool compress -d",
-    "help": "tfrtool COMMAND --help",
     "--limit --max-records -1 -2 -3 -4 -5 -6 -7 -8 -9": "-n N",
     "--filter": "--where EXPR",
 }
 
 
-def _instead(guess: str) -> str:
+def _suggestion(guess: str) -> str:
+    """Return advice to append to the error about an unknown command or option, or "" if there is none."""
     return next((f"; try `{ours}`" for guesses, ours in _GUESSES.items() if guess.lower() in guesses.split()), "")
 
 
 class _Commands(click.Group):
-    """Loads only the command that runs."""
+    """The group of all commands. It imports a command's module only when asked for it, to keep start-up fast."""
+
+    context_class = Context
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in COMMANDS.values() for name in names]
@@ -65,14 +68,23 @@ class _Commands(click.Group):
         if ctx.resilient_parsing:
             return None
         hint = f"; to see a file, try `tfrtool head {cmd_name}`" if os.path.exists(cmd_name) else ""
-        hint = hint or _instead(cmd_name) or choices(cmd_name, self.list_commands(ctx))
+        hint = hint or _suggestion(cmd_name) or choices(cmd_name, self.list_commands(ctx))
         raise UsageError(f"there is no command {cmd_name!r}{hint}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(title, " ".join(names)) for title, names in COMMANDS.items()])
-        formatter.write("\nStart with `tfrtool head FILE`. `cat` also filters, sorts, samples and merges.\n")
-        formatter.write("Each command has --help, with an example.\n")
+        """List the commands in groups, each with the first line of its help, and then the help topics."""
+        width = max(map(len, self.list_commands(ctx)))
+        for title, names in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self._summary(ctx, name)) for name in names])
+        write_topics(formatter)
+        formatter.write_paragraph()
+        formatter.write_text("Start with `tfrtool head FILE`. `tfrtool COMMAND --help` explains a command.")
+
+    def _summary(self, ctx: click.Context, name: str) -> str:
+        command = self.get_command(ctx, name)
+        assert command
+        return (command.help or "").partition("\n")[0]
 
 
 def _show_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -88,14 +100,18 @@ def _show_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
     expose_value=False,
     is_eager=True,
     callback=_show_version,
-    help="Show the version and the kernel in use.",
+    help="Show the version, and whether the fast C++ code is in use.",
 )
 def tfrtool() -> None:
-    """Inspect and transform TFRecord files, without TensorFlow."""
+    """Inspect and transform TFRecord files, without TensorFlow.
+
+    A TFRecord file is a series of records. A record is usually an Example: a set of named features, each of which is a
+    list of integers, floats or byte strings. A SequenceExample also has features with one such list for each step.
+    """
 
 
 class _Terminated(BaseException):
-    """A signal that asks us to end, as an exception, so that temporary files are removed on the way out."""
+    """Raised on SIGTERM or SIGHUP, so that clean-up code runs and removes temporary files before the program exits."""
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
@@ -103,7 +119,10 @@ def _terminate(number: int, frame: object) -> NoReturn:
 
 
 def _run() -> int:
-    """Click's own `main` is not used: it has other ideas about closed pipes and Ctrl-C."""
+    """Parse the command line, run the command, and return its exit code.
+
+    Click's own `main` is used only for shell completion, because it exits with 1 on a closed pipe and on Ctrl-C.
+    """
     if "_TFRTOOL_COMPLETE" in os.environ:
         tfrtool.main(prog_name="tfrtool")
     try:
@@ -114,18 +133,29 @@ def _run() -> int:
     return code
 
 
-def _outcome() -> int:
+def _usage_message(error: click.UsageError) -> str:
+    """Return one line for a mistake that click found in the command line, ending with the help page to read."""
+    message = " ".join(error.format_message().split()).removesuffix(".")
+    help_flag = "--help"
+    if isinstance(error, click.NoSuchOption) and error.ctx:
+        hint = _suggestion(error.option_name)
+        if not hint and error.possibilities:
+            hint = f"; nearest: {', '.join(error.possibilities)}"
+        message = f"there is no option {error.option_name}{hint}"
+        if any("--help-all" in param.opts for param in error.ctx.command.params):
+            help_flag = "--help-all"
+    return f"{message} (see `{error.ctx.command_path} {help_flag}`)" if error.ctx else message
+
+
+def _run_and_report_errors() -> int:
+    """Run the command and return the exit code. An expected failure is printed as one message, with no traceback."""
     try:
         return _run()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2
     except click.UsageError as error:
-        advice = f" (see `{error.ctx.command_path} --help`)" if error.ctx else ""
-        message = " ".join(error.format_message().split()).removesuffix(".")
-        if isinstance(error, click.NoSuchOption) and (hint := _instead(error.option_name)):
-            message = f"there is no option {error.option_name}{hint}"
-        say("error", message + advice)
+        say("error", _usage_message(error))
         return 2
     except Error as error:
         say("error", str(error))
@@ -146,8 +176,8 @@ def _outcome() -> int:
         return 128 + int(request.args[0])
 
 
-def _tell_once_if_slow() -> None:
-    """A file in the user's cache remembers that it was said."""
+def _note_once_if_slow() -> None:
+    """Tell a user at a terminal if the C++ kernel is missing. A file in their cache keeps it to once a version."""
     if kernel.DESCRIPTION == "python" and os.isatty(2) and not os.environ.get("TFRTOOL_KERNEL"):
         folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tfrtool")
         with suppress(OSError):
@@ -157,14 +187,15 @@ def _tell_once_if_slow() -> None:
 
 
 def exit_code() -> int:
+    """Set up the process, run the command in `sys.argv`, and return the code to exit with."""
     os.environ.update(OUR_ENVIRONMENT | dict(os.environ))
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
+        if signal.getsignal(number) == signal.SIG_DFL:  # Leave an ignored signal alone, as under `nohup`.
             signal.signal(number, _terminate)
     kernel.keep_freed_memory()
-    _tell_once_if_slow()
-    code = _outcome()
+    _note_once_if_slow()
+    code = _run_and_report_errors()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with suppress(OSError):  # What could not be written is not tried again on the way out.
+    with suppress(OSError):  # Discard unwritten output, or Python would try to flush it at exit and fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return code

@@ -1,4 +1,4 @@
-"""The options that commands share, and how their values are read."""
+"""The options that several commands share, apart from the stage options, and the parsers for option values."""
 
 from __future__ import annotations
 
@@ -15,7 +15,11 @@ from tfrtool.wording import parse_size
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # It is not generic in click 8.2.
-    """A value that a function reads. A ValueError means that it is not of the form that `name` shows."""
+    """A click type that converts an option's text with the function `parse`.
+
+    `name` shows the expected form, such as `OLD=NEW`, in help and in errors. If `parse` raises ValueError, the user is
+    told that the text is not of that form. If it raises UsageError, the user gets that error's message.
+    """
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self._parse = name, parse
@@ -26,7 +30,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # It is not generic in
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             if isinstance(value, str):
-                value.encode()  # Bytes of another encoding can't be part of a feature's name.
+                value.encode()  # Fails if the argument is not valid UTF-8, which a feature's name must be.
                 return self._parse(value)
             return value
         except UsageError as error:
@@ -42,7 +46,7 @@ def choice(*names: str) -> click.Choice[str]:
 
 
 def split_names(text: str) -> list[str]:
-    """Comma-separated, with `\\,` for a comma in a name."""
+    """Split a comma-separated list of names. A comma that is part of a name is written as `\\,`."""
     names = [name.replace("\0", ",").strip() for name in text.replace("\\,", "\0").split(",")]
     if not any(names):
         raise ValueError
@@ -50,6 +54,7 @@ def split_names(text: str) -> list[str]:
 
 
 def pairs(text: str) -> dict[str, str]:
+    """Parse `A=1,B=2` into a dict of strings."""
     items = [item.rpartition("=")[::2] for item in split_names(text)]
     found = {name.strip(): value.strip() for name, value in items}
     if not all((*found, *found.values())):
@@ -60,11 +65,12 @@ def pairs(text: str) -> dict[str, str]:
 
 
 def fraction(text: str) -> float:
+    """Parse a number such as `0.1`, or a percentage such as `10%`."""
     return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
 
 
 def whole(text: str) -> int:
-    """`10_000`, `10,000` and `1e4` too."""
+    """Parse an integer, which may be written as `10000`, `10_000`, `10,000` or `1e4`."""
     digits = text.strip().lower()
     head, *groups = digits.split(",")
     mantissa, e, exponent = (head + "".join(groups) if all(len(g) == 3 for g in groups) else digits).partition("e")
@@ -74,6 +80,7 @@ def whole(text: str) -> int:
 
 
 def count(text: str) -> int:
+    """Parse an integer that is not negative. A huge one is lowered to `sys.maxsize`."""
     if (number := whole(text)) < 0:
         raise UsageError(f"{number} is negative")
     return min(number, sys.maxsize)
@@ -92,52 +99,119 @@ def option(*names: str, **settings: Any) -> click.Option:
 
 
 READING: tuple[click.Option, ...] = (
-    option("--type", type=choice(*PAYLOADS), help="What the records are. By default it is told from the data."),
-    option("-j", "--jobs", type=N, help="Threads and worker processes. By default, the usable cores."),
-    option("-q", "--quiet", is_flag=True, help="Show no progress and no notes. Warnings stay."),
+    option(
+        "--type",
+        type=choice(*PAYLOADS),
+        help="Read every record as an Example, as a SequenceExample or as raw bytes. By default, the type is detected "
+        "from the data.",
+    ),
+    option("-j", "--jobs", type=N, help="Use N threads or worker processes. Default: the number of available cores."),
+    option("-q", "--quiet", is_flag=True, help="Hide the progress bar and notes. Warnings and errors are still shown."),
 )
 
 RUNNING: tuple[click.Option, ...] = (
-    option("--skip-errors", is_flag=True, help="Go on past bad records, and say how many there were."),
-    option("--no-verify", is_flag=True, help="Don't check the CRC of each record's data."),
-    option("--seed", type=N, help="Fixes every random choice. The default is 0, but for `shuffle`."),
-    option("--memory", type=SIZE, help="How much to hold before spilling to disk. The default is 1GB."),
-    option("--tmp-dir", type=click.Path(exists=True, file_okay=False), help="Where to spill. By default, $TMPDIR."),
-    option("--optimize", metavar="RULES", help="default, none, or the names of the optimiser's rules to use."),
-    option("--explain", is_flag=True, help="Print the plan before and after the optimiser, and run nothing."),
+    option(
+        "--skip-errors",
+        is_flag=True,
+        help="Skip damaged or invalid records instead of failing, and report how many were skipped.",
+    ),
+    option(
+        "--no-verify",
+        is_flag=True,
+        help="Don't check the checksum (CRC) of each record's data, so damage there can go unnoticed.",
+    ),
+    option(
+        "--seed",
+        type=N,
+        help="Seed for shuffling, sampling and random splits. The same seed and inputs give the same output. Default: "
+        "0, except in the shuffle command, which picks a seed at random.",
+    ),
+    option(
+        "--memory",
+        type=SIZE,
+        help="How much data to keep in memory when sorting, shuffling, grouping or finding duplicates. The rest goes "
+        "to temporary files. Default: 1GB.",
+    ),
+    option(
+        "--tmp-dir",
+        type=click.Path(exists=True, file_okay=False),
+        metavar="DIR",
+        help="The directory for temporary files. Default: $TMPDIR.",
+    ),
+    option(
+        "--optimize",
+        metavar="RULES",
+        help="Which rules may rearrange the stages to save work: default (all of them), none, or a comma-separated "
+        "list from drop-noops, narrow, push-filters, push-limits and fuse.",
+    ),
+    option(
+        "--explain",
+        is_flag=True,
+        help="Print the stages that would run, before and after optimisation, and exit without running them.",
+    ),
 )
 
 CLUSTER: tuple[click.Option, ...] = (
     option(
-        "--engine", type=choice("local", "ray"), help="Run here, or as Ray tasks over storage that every node reaches."
+        "--engine",
+        type=choice("local", "ray"),
+        help="Run on this machine (local, the default) or on a Ray cluster. With ray, every node must be able to "
+        "reach the inputs and outputs.",
     ),
-    option("--address", metavar="ADDRESS", help="The Ray cluster. Without one, a local Ray is started."),
+    option(
+        "--address",
+        metavar="ADDRESS",
+        help="Run on the Ray cluster at this address. Without it, --engine ray starts Ray on this machine.",
+    ),
 )
 
-OUTPUT = option(
-    "-o",
-    "--output",
-    type=click.Path(readable=False),
-    metavar="PATH",
-    help="A file (.gz, .zz and .zlib compress it), DIR/ for a file for each input, or - for standard output.",
+# For commands that mix the records of different inputs, and so can't write one file for each input.
+OUTPUT_FILE_HELP = (
+    "Write the records to this TFRecord file, or with - to standard output. A name that ends in .gz, .zz or .zlib "
+    "compresses the file."
 )
+OUTPUT_HELP = f"{OUTPUT_FILE_HELP} DIR/ writes one file for each input."
+
+
+def output_option(help_: str) -> click.Option:
+    return option("-o", "--output", type=click.Path(readable=False), metavar="PATH", help=help_)
+
 
 ENCODING: tuple[click.Option, ...] = (
-    option("--compression", type=choice(*COMPRESSIONS), help="Overrides what the output's name says."),
-    option("--level", type=N, help="From 1, the fastest, to 9. The default is 4."),
+    option(
+        "--compression", type=choice(*COMPRESSIONS), help="Compress the output this way, whatever its name ends in."
+    ),
+    option("--level", type=N, help="The compression level, from 1 (fastest) to 9 (smallest). Default: 4."),
 )
 
 SHARDING: tuple[click.Option, ...] = (
-    option("--shards", type=N, help="Write so many files, named as in train-00000-of-00008."),
-    option("--shard-records", type=N, help="Start a new file after so many records."),
-    option("--shard-size", type=SIZE, help="Keep each file within this size before compression, such as 200MB."),
-    option("--manifest", type=REPORT_PATH, help="List the outputs and their counts in this JSON file, written last."),
+    option("--shards", type=N, help="Divide the output among N files (shards), with names like train-00000-of-00008."),
+    option("--shard-records", type=N, help="Start a new output file after every N records."),
+    option(
+        "--shard-size",
+        type=SIZE,
+        help="Start a new output file before the current one would exceed this size, such as 200MB, measured before "
+        "compression.",
+    ),
+    option(
+        "--manifest",
+        type=REPORT_PATH,
+        help="Also write a JSON file that lists the output files and their record counts. It appears only when they "
+        "are all complete.",
+    ),
     option(
         "--skip-existing",
         is_flag=True,
-        help="With -o DIR/: keep outputs that are newer than their inputs, and commit file by file.",
+        help="With -o DIR/, skip each input whose output exists and is newer. Each output is saved as soon as it is "
+        "complete, so an interrupted job can be resumed.",
     ),
-    option("-f", "--force", is_flag=True, help="Remove older outputs of the same name, once the job has succeeded."),
+    option(
+        "-f",
+        "--force",
+        is_flag=True,
+        help="After a successful run, delete the files that an earlier run left under the same output name, such as "
+        "shards with another total.",
+    ),
 )
 
 PRINTING: tuple[click.Option, ...] = (
@@ -145,20 +219,26 @@ PRINTING: tuple[click.Option, ...] = (
         "--format",
         type=choice("jsonl", "json", "proto-json", "pretty", "table", "text", "raw"),
         metavar="FORMAT",
-        help="jsonl (the default in a pipe), pretty (on a terminal), table, proto-json, "
-        "text (protobuf's), or raw (a payload a line).",
+        help="How to print records: pretty (the default on a terminal), jsonl (a JSON object on each line; the "
+        "default in a pipe), table, proto-json (protobuf's JSON), text (protobuf's text format) or raw (each "
+        "record's bytes and a newline).",
     ),
-    option("--json", "as_jsonl", is_flag=True, help="The same as --format jsonl."),
-    option("--full", is_flag=True, help="Cut nothing short in pretty and table."),
-    option("--unwrap", is_flag=True, help="Print a list of one as its value in jsonl."),
+    option("--json", "as_jsonl", is_flag=True, help="Print a JSON object on each line, like --format jsonl."),
+    option("--full", is_flag=True, help="Don't shorten long values in the pretty and table formats."),
+    option("--unwrap", is_flag=True, help="In JSON, print a list of one value as just that value: 5 instead of [5]."),
 )
 
-FIRST = click.option("-n", "first", type=COUNT, help="Give only the first N results. --take limits what is read.")
+FIRST = click.option(
+    "-n", "first", type=COUNT, help="Stop after N results. To limit the number of input records instead, use --take."
+)
 
-TEXT_ENCODING = click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. The default is UTF-8.")
+TEXT_ENCODING = click.option(
+    "--encoding", metavar="NAME", help="The input's text encoding, such as cp1252 or utf-16. Default: UTF-8."
+)
 
 PROTO = click.option(
     "--proto",
     metavar="SET.desc:NAME",
-    help="Show payloads as this message, from a descriptor set or as module_pb2:Message.",
+    help="Decode each record as this protobuf message, for files that don't hold Examples. Give a descriptor set "
+    "and the message's full name, or a generated Python module, as in module_pb2:Message.",
 )

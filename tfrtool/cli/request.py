@@ -1,4 +1,4 @@
-"""What a command's function gets in place of the shared options."""
+"""`Request`, through which a command reads its inputs and writes its results as the shared options ask."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfrtool import sources
-from tfrtool.cli.stage_options import steps_of, with_steps
+from tfrtool.cli.stage_options import stage_uses, with_stages
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.dataset import Dataset
 from tfrtool.engine.optimiser import explain
@@ -25,51 +25,64 @@ if TYPE_CHECKING:
 
 
 class Request:
-    """What the shared options ask for."""
+    """The inputs and shared options of one command line, with methods that act on them.
+
+    A command's function gets a Request as its first argument. It calls `data` to get a Dataset, and then `show` or
+    `write` to output records. To compute a report instead, it runs the plan inside `running` and calls `save`.
+    `values` has every parsed option by name.
+    """
 
     def __init__(self, values: dict[str, Any], order: Sequence[click.Parameter]) -> None:
         self.values = values
         self.reporter = TerminalReporter(values["quiet"])
-        self.steps, self.drop_remainder = steps_of(order, values) if "where" in values else ([], False)
+        self.stage_uses, self.drop_remainder = stage_uses(order, values) if "where" in values else ([], False)
         self.output: str | None = values.get("output")
-        if self.output and self.output.startswith(("=", "--")):  # From `-o=x`, or an -o without its value.
+        if self.output and self.output.startswith(("=", "--")):  # The user typed `-o=x`, or forgot the path.
             raise UsageError(f"the output would be named {self.output!r}; write -o PATH, or ./{self.output} if meant")
 
     @property
     def inputs(self) -> list[str]:
+        """The INPUT arguments. With none, this is `-` for standard input, or an error if that is a terminal."""
         if not self.values["inputs"] and os.isatty(0):
             raise click.UsageError("name an input, or pipe one in", click.get_current_context())
         return list(self.values["inputs"]) or ["-"]
 
     def read(self, *inputs: str) -> Dataset:
+        """Return a Dataset that reads the given files, or by default the command's inputs, with no stages yet."""
         return sources.read(inputs or self.inputs, type="raw" if self.values.get("proto") else self.values["type"])
 
     def data(self, source: Dataset | None = None) -> Dataset:
-        """The inputs, or another source, after the stages that were typed."""
+        """Return a Dataset of the inputs, or of `source`, with the stage options and settings such as -j applied."""
         given = {
             name: self.values.get(name)
             for name in ("jobs", "memory", "tmp_dir", "seed", "skip_errors", "optimize", "engine", "address")
         }
         plan = (source or self.read()).options(verify=not self.values.get("no_verify"), **given).plan
-        return with_steps(Dataset(plan._replace(options=plan.options._replace(reporter=self.reporter))), self.steps)
+        return with_stages(
+            Dataset(plan._replace(options=plan.options._replace(reporter=self.reporter))), self.stage_uses
+        )
 
     def explain(self, plan: Plan) -> None:
-        """Ends the command, if that is all that was asked for."""
+        """If --explain was given, print the plan and end the command. Otherwise do nothing."""
         if self.values["explain"]:
             report(explain(plan).rstrip())
             raise click.exceptions.Exit
 
     def running(self, plan: Plan, prints_data: bool = False) -> TerminalReporter:
-        """A context to run the plan in, which shows its progress."""
+        """Return a context manager that shows progress while the plan runs. With --explain, print the plan and exit."""
         self.explain(plan)
         return self.reporter.watch(prints_data)
 
     def output_at(self, path: str | None, **changes: Any) -> Output:
+        """Return the output settings for `path`, from options such as --shards. `changes` override those options."""
         given: Any = {name: self.values[name] for name in OutputOptions.__annotations__ if name in self.values}
         return output_of(path, given | changes)
 
     def save(self, path: str | None, text: str, also_read: Sequence[str] = ()) -> None:
-        """Write a report as any output is written, or with no path print it."""
+        """Write a text report to `path` atomically, or print it if `path` is None or `-`.
+
+        It is an error if `path` is one of the command's inputs, or one of the inputs in `also_read`.
+        """
         from tfrtool.records.inputs import expand
         from tfrtool.records.staging import Staging
 
@@ -90,6 +103,11 @@ class Request:
         parts: Parts | None = None,
         **changes: Any,
     ) -> list[Written]:
+        """Run the Dataset, write its records to `path`, and return the files that were written.
+
+        A `path` of None puts each input's output next to that input. Without `format_`, the path's suffix chooses the
+        format. `parts` divides the records among files, as `split` does. `changes` override the output options.
+        """
         from tfrtool.engine.actions import writing
         from tfrtool.engine.outputs.preparing import prepare
         from tfrtool.records.staging import is_direct
@@ -99,7 +117,11 @@ class Request:
             return writing.write(job)
 
     def show(self, data: Dataset, proto: str | None = None, first: int | None = None, key: str | None = None) -> None:
-        """Print it, or with -o write it. With a `key`, it is a summary, which a screen gets as a table."""
+        """Print the Dataset's records as --format asks, or write them to the -o path if there is one.
+
+        `proto` is the value of --proto, and `first` limits the number of records. Give `key` if each record sums up
+        one value of that feature, as with `group --count`: a terminal then gets a table by default.
+        """
         from tfrtool.engine.outputs.text import Style
 
         data = data if first is None else data.take(first)
@@ -115,7 +137,9 @@ class Request:
         if self.output not in (None, "-") and not format_ and extension(self.output or "") not in (".json", ".jsonl"):
             raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
         is_for_reading = is_screen and not unwrap and data.plan.properties.depth < 2
-        format_ = format_ or (("pretty" if key is None else "table") if is_for_reading else "jsonl")
+        if not format_ and is_for_reading:
+            format_ = "pretty" if key is None else "table"
+        format_ = format_ or "jsonl"
         width, colour = (screen_width(), has_colour(1)) if is_screen else (100, False)
         style = Style(format_, unwrap, full, width, colour, proto, key)
         self.write(data, "-" if self.output is None else self.output, style.output_format())

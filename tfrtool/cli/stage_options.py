@@ -1,4 +1,4 @@
-"""The options that add a stage. Each is one call of the Python API."""
+"""The stage options, such as --where and --sort-by. Each adds a stage by calling the matching Dataset method."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from tfrtool.dataset import Dataset
 from tfrtool.errors import UsageError
 
 
-class Step(NamedTuple):
-    """A stage option as it was typed."""
+class StageUse(NamedTuple):
+    """One use of a stage option on the command line: its name, its parsed value, and the flags that modify it."""
 
     name: str
     value: Any
@@ -22,24 +22,30 @@ class Step(NamedTuple):
 
 
 class StageOption(click.Option):
+    """A repeatable option that adds a stage to the pipeline each time it is given.
+
+    `type_` parses the option's value, and is None for a flag. `add` returns the Dataset with the stage added. It is
+    None for a flag that only modifies other stages, such as --drop-remainder.
+    """
+
     def __init__(
-        self, names: str, type_: Parsed | None, add: Callable[[Dataset, Step], Dataset] | None, help_: str
+        self, names: str, type_: Parsed | None, add: Callable[[Dataset, StageUse], Dataset] | None, help_: str
     ) -> None:
         settings: dict[str, Any] = {"type": type_, "multiple": True} if type_ else {"count": True}
         super().__init__(names.split(), help=help_, **settings)
         self.add = add
 
     def without(self, flags: set[str]) -> StageOption:
-        """For a command that has its own use for a spelling, as `head` has for -n."""
+        """Return this option without the given spellings, which a command needs for itself, as `head` needs -n."""
+        if flags.isdisjoint(self.opts):
+            return self
         names = " ".join(name for name in self.opts if name not in flags)
-        return (
-            StageOption(names, self.type if isinstance(self.type, Parsed) else None, self.add, self.help or "")
-            if flags & {*self.opts}
-            else self
-        )
+        return StageOption(names, self.type if isinstance(self.type, Parsed) else None, self.add, self.help or "")
 
 
 def _numbers(form: str, separator: str, least: int) -> Parsed:
+    """Return a type for integers joined by `separator`: at least `least` of them, and at most as many as in `form`."""
+
     def parse(text: str) -> list[int]:
         if not least <= len(numbers := text.split(separator)) <= form.count(separator) + 1:
             raise ValueError
@@ -49,6 +55,7 @@ def _numbers(form: str, separator: str, least: int) -> Parsed:
 
 
 def _named(text: str) -> tuple[str, str]:
+    """Split `NAME=VALUE` at the first equals sign."""
     name, _, rest = text.partition("=")
     if not (name and rest):
         raise ValueError
@@ -67,144 +74,202 @@ def _assignment(text: str) -> tuple[str, str]:
     return split_assignment(text)
 
 
-def _sort(data: Dataset, step: Step) -> Dataset:
-    for key in reversed(step.value):  # Sorting is stable, so the last sort gives the first key.
+def _sort(data: Dataset, use: StageUse) -> Dataset:
+    for key in reversed(use.value):  # Sorting is stable, so sort by the most important key last.
         name, _, direction = key.rpartition(":")
         has_direction = name and direction.lower() in ("asc", "desc")
         data = data.sort_by(name, descending=direction.lower() == "desc") if has_direction else data.sort_by(key)
     return data
 
 
-def _rounds(text: str) -> int:
+def _passes(text: str) -> int:
     return -1 if text.lower() == "forever" else whole(text)
 
 
 _FUNCTION = "FILE.py:FUNC"
 
 STAGES: Sequence[StageOption] = (
-    StageOption("--select", NAMES, lambda d, s: d.select(*s.value), "Keep only these features. Globs work."),
-    StageOption("--drop", NAMES, lambda d, s: d.drop(*s.value), "Remove these features. Globs work."),
+    StageOption(
+        "--select", NAMES, lambda d, s: d.select(*s.value), "Keep only these features. Globs such as 'image/*' work."
+    ),
+    StageOption("--drop", NAMES, lambda d, s: d.drop(*s.value), "Remove these features. Globs such as 'image/*' work."),
     StageOption(
         "--rename",
         Parsed("OLD=NEW", pairs),
         lambda d, s: d.rename(s.value),
-        "Rename a feature, or several with commas.",
+        "Rename a feature. Separate several pairs with commas.",
     ),
     StageOption(
         "--where",
         Parsed("EXPR", str),
         lambda d, s: d.where(s.value),
-        "Keep the records for which this is true, as in 'label == 1 and len(tokens) > 8'.",
+        "Keep the records for which an expression is true, such as 'label == 1 and len(tokens) > 8'.",
     ),
     StageOption(
-        "--set", Parsed("'NAME = EXPR'", _assignment), lambda d, s: d.set(*s.value), "Add or replace a feature."
+        "--set",
+        Parsed("'NAME = EXPR'", _assignment),
+        lambda d, s: d.set(*s.value),
+        "Add or replace a feature with the result of an expression, as in 'n = len(tokens)'.",
     ),
     StageOption(
         "--map",
         Parsed(_FUNCTION, str),
         lambda d, s: d.map(s.value, parallel=True),
-        "Run a Python function on each record, a dict of lists. It returns a dict, a list of dicts or None. "
-        "package.module:FUNC works too.",
+        "Call a Python function on each record, given as a dict of lists. It returns a dict, a list of dicts to "
+        "make several records, or None to drop the record. package.module:FUNC works too.",
     ),
     StageOption(
         "--map-feature",
         Parsed(f"NAME={_FUNCTION}", _named),
         lambda d, s: d.map_feature(*s.value, parallel=True),
-        "Run a Python function on one feature's list.",
+        "Call a Python function on one feature's list of values in each record, and replace the list with the result.",
     ),
     StageOption(
         "--pad",
         Parsed("NAME=LENGTH[:VALUE]", _padding),
         lambda d, s: d.pad(*s.value),
-        "Pad or clip a list or a feature list.",
+        "Make a feature exactly LENGTH values long, by cutting off its end or appending VALUE (default: 0, or "
+        "empty bytes). For a feature list, LENGTH counts steps.",
     ),
     StageOption(
         "--decode",
         Parsed("NAME=TYPE", _named),
         lambda d, s: d.decode(*s.value),
-        "Read bytes as a serialized tensor (tensor), or as a raw array (float32, uint8, ...).",
+        "Replace a bytes feature with the values that it encodes. TYPE is tensor for the output of "
+        "tf.io.serialize_tensor, or a NumPy number type such as uint8 or float32 for a raw array.",
     ),
-    StageOption("--skip", N, lambda d, s: d.skip(s.value), "Leave out the first N."),
-    StageOption("-n --take", N, lambda d, s: d.take(s.value), "Stop after N."),
+    StageOption("--skip", N, lambda d, s: d.skip(s.value), "Leave out the first N records."),
+    StageOption(
+        "-n --take",
+        N,
+        lambda d, s: d.take(s.value),
+        "Keep only the first N records that reach this option. Filters and sorts typed after it see only those N.",
+    ),
     StageOption(
         "--take-shard",
         _numbers("I/N", "/", 2),
         lambda d, s: d.take_shard(*s.value),
-        "Keep every Nth, from number I on.",
+        "Keep every Nth record, starting at number I (counted from 0). For example, 1/4 keeps records 1, 5, 9 "
+        "and so on.",
     ),
     StageOption(
-        "--sample", Parsed("FRACTION", fraction), lambda d, s: d.sample(s.value), "Keep each with this probability."
-    ),
-    StageOption("--sample-n", COUNT, lambda d, s: d.sample_n(s.value), "Keep N at random, in their order."),
-    StageOption("--unique", None, lambda d, s: d.unique(), "Keep the first of each content."),
-    StageOption("--unique-by", FEATURE, lambda d, s: d.unique(s.value), "Keep the first of each value of a feature."),
-    StageOption(
-        "--sort-by", Parsed("A[:desc],B", split_names), _sort, "Sort by A, then by B. Equals keep their order."
+        "--sample",
+        Parsed("FRACTION", fraction),
+        lambda d, s: d.sample(s.value),
+        "Keep each record at random, with a probability such as 0.1 or 10%.",
     ),
     StageOption(
-        "--shuffle-buffer", N, lambda d, s: d.shuffle(s.value), "Shuffle through a buffer of N, as tf.data does."
+        "--sample-n",
+        COUNT,
+        lambda d, s: d.sample_n(s.value),
+        "Keep N records chosen at random, in their original order.",
     ),
-    StageOption("--shuffle-files", None, lambda d, s: d.shuffle_files(), "Read the files in a random order."),
+    StageOption(
+        "--unique", None, lambda d, s: d.unique(), "Drop each record that has the same content as an earlier one."
+    ),
+    StageOption(
+        "--unique-by",
+        FEATURE,
+        lambda d, s: d.unique(s.value),
+        "Keep only the first record for each value of this feature.",
+    ),
+    StageOption(
+        "--sort-by",
+        Parsed("A[:desc],B", split_names),
+        _sort,
+        "Sort by feature A, and break ties with B. Add :desc to a name for descending order. Records that still "
+        "tie keep their order.",
+    ),
+    StageOption(
+        "--shuffle-buffer",
+        N,
+        lambda d, s: d.shuffle(s.value),
+        "Shuffle roughly: keep a buffer of N records, and repeatedly output one at random and replace it with "
+        "the next. The shuffle command shuffles completely.",
+    ),
+    StageOption("--shuffle-files", None, lambda d, s: d.shuffle_files(), "Read the input files in a random order."),
     StageOption(
         "--interleave",
         _numbers("CYCLE[:BLOCK]", ":", 1),
         lambda d, s: d.interleave(*s.value),
-        "Read CYCLE files at once, BLOCK records from each in turn.",
+        "Read CYCLE files at once, taking BLOCK records (default: 1) from each in turn.",
     ),
     StageOption(
         "--repeat",
-        Parsed("N|forever", _rounds),
+        Parsed("N|forever", _passes),
         lambda d, s: d.repeat(s.value, reshuffle=s.reshuffle),
-        "Run all that comes before again, shuffled anew.",
+        "Run the input and the earlier stages N times, or forever. Each pass shuffles and samples afresh.",
     ),
-    StageOption("--no-reshuffle", None, None, "Make the same random choices in every round."),
-    StageOption("--prefetch", COUNT, lambda d, s: d.prefetch(s.value), "Keep up to N chunks of about 1 MB ready."),
-    StageOption("--batch", N, lambda d, s: d.batch(s.value, drop_remainder=s.drop_remainder), "Group each N."),
+    StageOption("--no-reshuffle", None, None, "With --repeat, shuffle and sample the same way in every pass."),
+    StageOption(
+        "--prefetch",
+        COUNT,
+        lambda d, s: d.prefetch(s.value),
+        "Run the earlier stages in the background, keeping up to N chunks of records (about 1 MB each) ready.",
+    ),
+    StageOption(
+        "--batch",
+        N,
+        lambda d, s: d.batch(s.value, drop_remainder=s.drop_remainder),
+        "Group every N consecutive records into a batch. Later stages treat each batch as one record.",
+    ),
     StageOption(
         "--padded-batch",
         _numbers("N[:LENGTH]", ":", 1),
         lambda d, s: d.padded_batch(*s.value, drop_remainder=s.drop_remainder),
-        "Group each N, with lists padded to the longest, or to LENGTH.",
+        "Group every N records into a batch, and pad each feature's lists to the longest in the batch, or to LENGTH.",
     ),
     StageOption(
         "--window",
         _numbers("SIZE[:SHIFT[:STRIDE]]", ":", 1),
         lambda d, s: d.window(*s.value, drop_remainder=s.drop_remainder),
-        "Group as tf.data's window does.",
+        "Group records into windows of SIZE. A new window starts every SHIFT records (default: SIZE), and takes "
+        "every STRIDE-th record (default: 1).",
     ),
     StageOption(
         "--drop-remainder",
         None,
         None,
-        "Drop short groups of the batch or window option before it, or else of the command.",
+        "Drop the groups that have too few records, such as a short last batch. This applies to the nearest "
+        "--batch, --padded-batch or --window before it or, if there is none, to the groups that the command "
+        "makes.",
     ),
     StageOption(
-        "--unbatch", None, lambda d, s: d.unbatch(), "Take groups apart, or SequenceExamples into their steps."
+        "--unbatch",
+        None,
+        lambda d, s: d.unbatch(),
+        "Split each batch or window back into its records, or each SequenceExample into one Example for each step.",
     ),
 )
 
 
-def steps_of(order: Sequence[click.Parameter], values: dict[str, Any]) -> tuple[list[Step], bool]:
-    """The stage options in the order typed, and whether a `--drop-remainder` is left for the command."""
-    left = {option.name: iter(values[option.name or ""]) for option in STAGES if option.multiple}
-    steps: list[Step] = []
-    is_left = False
+def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tuple[list[StageUse], bool]:
+    """Return the stage options in the order typed, and whether --drop-remainder applies to the command itself.
+
+    It does if no --batch, --padded-batch or --window comes before it. `order` has an entry for each use of an option,
+    and `values` has the parsed values by option name.
+    """
+    unused_values = {option.name: iter(values[option.name or ""]) for option in STAGES if option.multiple}
+    uses: list[StageUse] = []
+    command_drops_remainder = False
     for option in order:
         if option.name == "drop_remainder":
-            groupings = [at for at, step in enumerate(steps) if step.name in ("batch", "padded_batch", "window")]
-            is_left |= not groupings
-            for at in groupings[-1:]:
-                steps[at] = steps[at]._replace(drop_remainder=True)
+            groupings = [at for at, use in enumerate(uses) if use.name in ("batch", "padded_batch", "window")]
+            if groupings:
+                uses[groupings[-1]] = uses[groupings[-1]]._replace(drop_remainder=True)
+            else:
+                command_drops_remainder = True
         elif isinstance(option, StageOption) and option.add and option.name:
-            value = next(left[option.name]) if option.multiple else None
-            steps.append(Step(option.name, value, reshuffle=not values["no_reshuffle"]))
+            value = next(unused_values[option.name]) if option.multiple else None
+            uses.append(StageUse(option.name, value, reshuffle=not values["no_reshuffle"]))
     if values["no_reshuffle"] and not values["repeat"]:
         raise UsageError("--no-reshuffle needs --repeat")
-    return steps, is_left
+    return uses, command_drops_remainder
 
 
-def with_steps(data: Dataset, steps: Sequence[Step]) -> Dataset:
+def with_stages(data: Dataset, uses: Sequence[StageUse]) -> Dataset:
+    """Return `data` with the stage for each stage option added, in order."""
     adders = {option.name: option.add for option in STAGES if option.add}
-    for step in steps:
-        data = adders[step.name](data, step)
+    for use in uses:
+        data = adders[use.name](data, use)
     return data

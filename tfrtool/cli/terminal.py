@@ -1,4 +1,4 @@
-"""Standard error: messages, and a progress bar for a job that takes a while."""
+"""Prints a command's results on standard output, and its messages and progress bar on standard error."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def screen_width() -> int:
 
 
 def wrapped(text: str, descriptor: int) -> str:
-    """On a terminal, with lines that end between words."""
+    """Wrap the text between words if the file descriptor is a terminal. Otherwise return the text unchanged."""
     if not os.isatty(descriptor):
         return text
     from textwrap import TextWrapper
@@ -41,20 +41,22 @@ def wrapped(text: str, descriptor: int) -> str:
     return "\n".join(map(wrapper.fill, text.split("\n")))
 
 
-def say(sort: str, message: str) -> None:
-    text, label = wrapped(f"tfrtool: {sort}: {printable(redacted(message))}", 2), f"{sort}:"
-    text = text.replace(label, click.style(label, _COLOURS[sort], bold=True), 1) if has_colour(2) else text
+def say(level: str, message: str) -> None:
+    """Print an error, warning or note on standard error, escaping control characters and removing URL credentials."""
+    text, label = wrapped(f"tfrtool: {level}: {printable(redacted(message))}", 2), f"{level}:"
+    text = text.replace(label, click.style(label, _COLOURS[level], bold=True), 1) if has_colour(2) else text
     if sys.stderr:
         with suppress(OSError):
             print(text, file=sys.stderr, flush=True)
 
 
 def report_prose(text: str) -> None:
+    """Print sentences on standard output, wrapped to the terminal's width if it is a terminal."""
     report(wrapped(text, 1))
 
 
 def report(text: str) -> None:
-    """A line of a command's result, on standard output."""
+    """Print text and a newline on standard output. On a terminal, control characters are escaped."""
     if not sys.stdout:
         raise OSError("standard output is closed")
     sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape") + b"\n")
@@ -68,13 +70,17 @@ def report_json(value: object) -> None:
 
 
 def report_counts(rows: Sequence[tuple[int, str]]) -> None:
-    """As `wc` lists them."""
+    """Print a line for each count and name, with the counts right-aligned, as `wc` does."""
     width = max(len(str(count)) for count, _ in rows)
     report("\n".join(f"{count:{width}}  {one_line(name)}" for count, name in rows))
 
 
 class TerminalReporter(Reporter):
-    """A context, which takes its bar off the screen when it ends."""
+    """Shows a job's warnings, notes and progress bar on standard error.
+
+    Run the job inside `with reporter.watch(...)`. A background thread draws the bar once the job has run for a
+    second, and the bar is erased when the block ends. `quiet` hides the bar and the notes.
+    """
 
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet
@@ -99,7 +105,7 @@ class TerminalReporter(Reporter):
         self._done += size
 
     def aside(self, show: Any, *arguments: str) -> None:
-        """Print something where the bar was."""
+        """Call `show(*arguments)` with the progress bar hidden, so that the bar does not garble what `show` prints."""
         with self._lock:
             if self._bar:
                 self._bar.stop()
@@ -108,7 +114,11 @@ class TerminalReporter(Reporter):
                 self._bar.start()
 
     def watch(self, prints_data: bool) -> TerminalReporter:
-        """No bar is shown where data goes to the screen, or to a program that may be drawing there."""
+        """Start the progress bar if standard error is a terminal, and return this reporter as a context manager.
+
+        `prints_data` says that the job writes to standard output. If that is the terminal, or a pipe to a program
+        that may use the terminal, there is no bar.
+        """
         is_in_the_way = prints_data and (os.isatty(1) or stat.S_ISFIFO(os.fstat(1).st_mode))
         if os.isatty(2) and not self.quiet and not is_in_the_way:
             self._thread = threading.Thread(target=self._draw, daemon=True)

@@ -1,7 +1,7 @@
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import FEATURE, FIRST, NAMES, N, Parsed, whole
+from tfrtool.cli.options import FEATURE, FIRST, NAMES, OUTPUT_FILE_HELP, N, Parsed, whole
 from tfrtool.cli.request import Request
 from tfrtool.cli.stacking import Stacking, stacking_options
 from tfrtool.errors import UsageError
@@ -10,15 +10,48 @@ _NUMBERS = Parsed("N,N,...", lambda text: [whole(number) for number in text.spli
 _LENGTH = Parsed("longest|LENGTH", lambda text: "longest" if text.lower() == "longest" else whole(text))
 
 
-@command(Takes.PRINTING | Takes.REMAINDER)
-@click.option("--size", type=N, help="Records in a batch.")
-@click.option("--pad-to", type=_LENGTH, help="Pad lists to the batch's longest, or to a length that none may pass.")
-@click.option("--pad-value", metavar="VALUE", help="What to pad with. The default is 0, or no bytes.")
-@click.option("--pad-features", type=NAMES, help="Which to pad. By default, all that are not always one value.")
-@click.option("--bucket-by", type=FEATURE, help="Batch records of like length in this feature, padded.")
-@click.option("--boundaries", type=_NUMBERS, help="The lengths at which a new bucket starts.")
-@click.option("--sizes", type=_NUMBERS, help="Records in a batch, for each bucket: one more than the boundaries.")
-@click.option("--pad-to-boundary", is_flag=True, help="Pad to the bucket's boundary minus 1.")
+@command(
+    Takes.PRINTING | Takes.REMAINDER,
+    shared_in_help="--output --drop-remainder --select",
+    topics="inputs outputs stages",
+    output_help=OUTPUT_FILE_HELP,
+)
+@click.option("--size", type=N, help="Put N records in each batch.")
+@click.option(
+    "--pad-to",
+    type=_LENGTH,
+    help="Pad each feature's lists to the longest one in the batch, or to LENGTH values. A list that is longer "
+    "than LENGTH is an error.",
+)
+@click.option(
+    "--pad-value", metavar="VALUE", help="The value to pad with. Default: 0 for numbers, and an empty string for bytes."
+)
+@click.option(
+    "--pad-features",
+    type=NAMES,
+    help="Pad only these features. By default, all are padded except those that always have exactly one value.",
+)
+@click.option(
+    "--bucket-by",
+    type=FEATURE,
+    help="Batch together records that have a similar number of values in this feature, and pad them. This needs "
+    "--boundaries and --sizes.",
+)
+@click.option(
+    "--boundaries",
+    type=_NUMBERS,
+    help="The lengths at which a new bucket starts. For example, 4,8 makes three buckets: lengths up to 3, 4 to "
+    "7, and 8 or more.",
+)
+@click.option(
+    "--sizes", type=_NUMBERS, help="The batch size for each bucket. Give one more number than in --boundaries."
+)
+@click.option(
+    "--pad-to-boundary",
+    is_flag=True,
+    help="With --bucket-by, pad to the greatest length that the bucket allows (its upper boundary minus 1), not "
+    "to the longest list in the batch.",
+)
 @FIRST
 @stacking_options
 def batch(
@@ -34,9 +67,13 @@ def batch(
     first: int | None,
     stacking: Stacking,
 ) -> None:
-    """Make a record of each batch of records, padded or bucketed.
+    """Combine each batch of records into one, with optional padding.
 
-    A batch is written as a window is. --drop-remainder leaves out short ones. It holds a batch for each bucket.
+    With --size, a batch is N consecutive records. With --bucket-by, records are first sorted into buckets by the length
+    of a feature, and each bucket makes its own batches, so that less padding is needed.
+
+    Each batch becomes a SequenceExample with one step for each record. The batches are printed, or written to -o.
+    Memory use grows with the size of a batch and the number of buckets.
 
     \b
     Examples:
@@ -64,4 +101,4 @@ def batch(
         data = data.padded_batch(size, length, value=pad_value, features=features, drop_remainder=drop)
     else:
         data = data.batch(size, drop_remainder=drop)
-    request.show(stacking.of(data), first=first)
+    request.show(stacking.apply(data), first=first)

@@ -6,7 +6,7 @@ from click.shell_completion import get_completion_class
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that makes a shell complete commands and options.
+    """Print a script that sets up tab completion in your shell.
 
     \b
     Example, for ~/.bashrc:

@@ -6,14 +6,26 @@ from tfrtool.errors import UsageError
 from tfrtool.records.names import split_compression
 
 
-@command(Takes.WRITING | Takes.CLUSTER)
-@click.option("-d", "--decompress", is_flag=True, help="The same as --compression none.")
-@click.option("-f", "--force", is_flag=True, help="Replace a file beside an input, and remove older shards.")
+@command(
+    Takes.WRITING | Takes.CLUSTER,
+    shared_in_help="--output --compression --level --skip-existing",
+    topics="inputs outputs",
+)
+@click.option("-d", "--decompress", is_flag=True, help="Write uncompressed files, like --compression none.")
+@click.option(
+    "-f",
+    "--force",
+    is_flag=True,
+    help="Overwrite a result that already exists next to its input. Also delete shards that an earlier run left "
+    "under the same name.",
+)
 def compress(request: Request, decompress: bool, force: bool) -> None:
-    """Compress to GZIP or ZLIB on all cores, or decompress.
+    """Compress files with GZIP or ZLIB, or decompress them.
 
-    The result is one stream, which TensorFlow and gzip read whole. With no -o, each input gets its result beside
-    it, as NAME.gz. Inputs are kept. It streams.
+    Without -o, each result is written next to its input, as NAME.gz for GZIP, the default. The inputs are kept.
+
+    It uses all cores, but writes each file as a single compressed stream, so TensorFlow can read all of it. Memory use
+    grows with the largest record, not with the size of the input.
 
     \b
     Examples:
@@ -23,7 +35,9 @@ def compress(request: Request, decompress: bool, force: bool) -> None:
     asked, named = request.values["compression"], split_compression(request.output or "")[1]
     if decompress and (asked or named) != "none":
         asker = "--compression" if asked else request.output
-        raise UsageError(f"-d writes no compression, and {asker} asks for {asked or named}")
-    compression = "none" if decompress else asked or (named if named != "none" else "gzip")
+        raise UsageError(f"-d writes uncompressed files, but {asker} asks for {asked or named}")
+    compression = asked or named
+    if compression == "none" and not (asked or decompress):
+        compression = "gzip"
     path = "-" if request.output is None and request.inputs == ["-"] else request.output
     request.write(request.data(), path, compression=compression, force=force)

@@ -6,13 +6,19 @@ from tfrtool.cli.terminal import report, report_counts, report_json
 from tfrtool.engine.actions import counting
 
 
-@command(Takes.STAGES | Takes.CLUSTER)
-@click.option("--per-file", is_flag=True, help="List each file's count, then the total.")
-@click.option("--json", "as_json", is_flag=True, help="Give the total, and each file's compression, count and size.")
+@command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--where --skip-errors", topics="inputs expressions")
+@click.option("--per-file", is_flag=True, help="Print each file's count, and then the total.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print JSON with the total, and with each file's compression, count and size.",
+)
 def count(request: Request, per_file: bool, as_json: bool) -> None:
     """Count records.
 
-    It reads all the data and checks both CRCs, so a damaged file is an error and never a short count.
+    It reads all the data and checks every record's checksums, so a damaged file gives an error, not a count that is too
+    low.
 
     \b
     Examples:

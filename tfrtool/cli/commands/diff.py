@@ -20,30 +20,35 @@ from tfrtool.wording import counted, listed, one_line
 if TYPE_CHECKING:
     from tfrtool.engine.actions.comparing import Comparison, Instance
 
-_ROOM = 72
+_MAX_VALUE_WIDTH = 72
 
 
 def _features(record: Chunk) -> dict[str, Any]:
+    """Return a record's features by name, as JSON values. The first entry, under PAYLOAD, is the whole record."""
     from tfrtool.checks.difference import PAYLOAD
 
     whole = json.loads(kernel.to_json(record.frames, record.payload, PLAIN)[0][0])
-    is_sequence = isinstance(whole, dict) and isinstance(whole.get("feature_lists"), dict)
-    return {PAYLOAD: whole} | (
-        whole["context"] | whole["feature_lists"] if is_sequence else whole if isinstance(whole, dict) else {}
-    )
+    if not isinstance(whole, dict):
+        return {PAYLOAD: whole}
+    if isinstance(whole.get("feature_lists"), dict):
+        return {PAYLOAD: whole, **whole["context"], **whole["feature_lists"]}
+    return {PAYLOAD: whole, **whole}
 
 
 def _brief(value: Any) -> str:
+    """Format a value as JSON on one line, shortened if it is long. None is shown as `missing`."""
     text = json.dumps(value, ensure_ascii=False) if value is not None else "missing"
-    return one_line(text if len(text) <= _ROOM else text[: _ROOM - 1] + "…")
+    return one_line(text if len(text) <= _MAX_VALUE_WIDTH else text[: _MAX_VALUE_WIDTH - 1] + "…")
 
 
 def _sides(instance: Instance) -> dict[str, list[Any]]:
+    """For each feature that differs between a pair of records, return its value in each of the two."""
     sides = [_features(record) for record in (instance.a, instance.b) if record]
     return {name: [side.get(name) for side in sides] for name in instance.features}
 
 
 def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
+    """Yield the text report: the first differences, then the totals. `names` are the two inputs as typed."""
     for instance in found.instances:
         locations = [
             one_line(f"{(p := record.location(0)).path}: record {p.record}") for record in instance[:2] if record
@@ -55,10 +60,12 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
         yield " and ".join(locations)
         for name, (a, b) in _sides(instance).items():
             at = 0
-            if isinstance(a, list) and isinstance(b, list) and max(len(str(a)), len(str(b))) > _ROOM:
+            if isinstance(a, list) and isinstance(b, list) and max(len(str(a)), len(str(b))) > _MAX_VALUE_WIDTH:
                 at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
                 a, b = a[at:], b[at:]
-            note = f", from value {at} on" * bool(at) + " (they differ in kind or encoding)" * (a == b)
+            note = f", from value {at} on" if at else ""
+            if a == b:
+                note += " (they differ in kind or encoding)"
             yield f"  {one_line(name)}{note}\n    - {_brief(a)}\n    + {_brief(b)}"
     if found.is_equal:
         yield f"same: {counted(found.records[0], 'record')}"
@@ -67,7 +74,7 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
     sizes = ", ".join(
         f"{side} ({one_line(name)}) has {count:,}" for side, name, count in zip("AB", names, found.records, strict=True)
     )
-    changed = [f"{counted(found.differing, 'record')} changed"] * bool(found.differing)
+    changed = [f"{counted(found.differing, 'record')} changed"] if found.differing else []
     yield f"different: {', '.join(changed + counts)}; {sizes}"
     if found.features:
         yield "by feature: " + listed(
@@ -84,16 +91,30 @@ def _as_json(found: Comparison) -> dict[str, Any]:
     return {"same": found.is_equal, **totals, "features": dict(sorted(found.features.items())), "first": first}
 
 
-@command(Takes.STAGES)
-@click.option("--ignore-order", is_flag=True, help="Compare which records there are, and how often, not where.")
-@click.option("--tolerance", type=click.FloatRange(0), default=0.0, metavar="X", help="Floats this close are equal.")
-@click.option("--show", type=COUNT, default=5, help="How many differing records to show. The default is 5.")
-@click.option("--json", "as_json", is_flag=True, help="Give the totals and the first differences as JSON.")
+@command(Takes.STAGES, shared_in_help="--select --drop --sort-by", topics="inputs stages")
+@click.option(
+    "--ignore-order",
+    is_flag=True,
+    help="Check only that both inputs have the same records the same number of times, in any order.",
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    default=0.0,
+    metavar="X",
+    help="Treat two floats as equal if they differ by at most X. This can't be combined with --ignore-order.",
+)
+@click.option("--show", type=COUNT, default=5, help="Show the first N records that differ. Default: 5.")
+@click.option("--json", "as_json", is_flag=True, help="Print the totals and the first differences as JSON.")
 def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_json: bool) -> int:
     """Compare two data sets, and exit with 1 if they differ.
 
-    It takes two INPUTs, each of which may be a quoted glob or a folder. Compression, sharding and the order of keys
-    don't count. Stages apply to both. It streams or, with --ignore-order, keeps within --memory.
+    Give exactly two INPUTs. Each may be a file, a directory or a quoted glob. The first records of both are compared,
+    then the second ones, and so on. Only content counts: not compression, where one file ends and the next begins, or
+    the order of the features inside a record. Options such as --select apply to both inputs.
+
+    Memory use does not grow with the size of the inputs, except with --ignore-order or --sort-by. Those hold up to
+    --memory, and put the rest in temporary files.
 
     \b
     Example:
@@ -102,9 +123,9 @@ def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_j
     from tfrtool.engine.actions.comparing import compare
 
     if len(request.inputs) != 2 or request.inputs == ["-", "-"]:
-        raise UsageError("diff needs two inputs; quote a glob, so that it stays one")
+        raise UsageError("diff needs two inputs; put quotes around a glob, so that it counts as one input")
     if ignore_order and tolerance:
-        raise UsageError("--tolerance needs records side by side; in place of --ignore-order, use --sort-by FEATURE")
+        raise UsageError("--tolerance compares records in pairs, so in place of --ignore-order, use --sort-by FEATURE")
     a, b = (request.data(request.read(pattern)).records("diff").plan for pattern in request.inputs)
     with request.running(a):
         found = compare(a, b, ignore_order, tolerance, show)

@@ -9,14 +9,20 @@ from tfrtool.stages.convert import Convert
 from tfrtool.stages.keys import content_hashes
 
 
-@command(Takes.STAGES | Takes.CLUSTER)
-@click.option("--ignore-order", is_flag=True, help="Give the same for any order of the records.")
-@click.option("--json", "as_json", is_flag=True, help="Give the digest and the number of records as JSON.")
+@command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--select --drop", topics="inputs")
+@click.option(
+    "--ignore-order", is_flag=True, help="Compute a fingerprint that is the same for any order of the records."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the fingerprint and the number of records as JSON.")
 def digest(request: Request, ignore_order: bool, as_json: bool) -> None:
-    """Print a fingerprint of the content.
+    """Print a fingerprint (hash) of the records' content.
 
-    It stays the same across compression, sharding in order, and the order of keys inside a record. Shards that take
-    records in turn, as from --shards, change the order: compare those with --ignore-order. It streams.
+    Data sets with the same records in the same order get the same fingerprint. It does not depend on compression, on
+    where one file ends and the next begins, or on the order of the features inside a record. Memory use grows with the
+    largest record, not with the size of the input.
+
+    Writing with --shards N deals the records out to the files in turn, which changes their order. Use --ignore-order to
+    compare such files with the original.
 
     \b
     Example:

@@ -7,23 +7,30 @@ from tfrtool.engine.actions import extracting
 from tfrtool.wording import counted
 
 
-@command(Takes.STAGES)
-@click.option("--feature", type=FEATURE, required=True, help="The bytes feature to write out.")
+@command(Takes.STAGES, shared_in_help="--where --take", topics="inputs expressions")
+@click.option("--feature", type=FEATURE, required=True, help="The bytes feature whose values to save.")
 @click.option(
     "-o",
     "--output",
     type=click.Path(file_okay=False, readable=False),
     required=True,
     metavar="DIR",
-    help="The folder to write in.",
+    help="The folder to write the files in.",
 )
-@click.option("--name-by", type=FEATURE, help="Name each file by this feature, not by its record's number.")
-@click.option("--folder-by", type=FEATURE, help="Put each file in a folder named by this feature.")
+@click.option(
+    "--name-by",
+    type=FEATURE,
+    help="Name each file after this feature's value. By default, it is named after the record's number.",
+)
+@click.option(
+    "--folder-by", type=FEATURE, help="Put each file in a subfolder named after this feature's value, such as a label."
+)
 def extract(request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None) -> None:
-    """Write each value of a feature to a file of its own.
+    """Save each value of a feature, such as an image, as a file.
 
-    The extension is what the content calls for. Names are made safe and distinct, so no file lands outside the
-    folder or on another record's. It streams.
+    Each file's extension, such as .png or .txt, is chosen from its content. Names that come from the data are escaped
+    and made unique, so no file is written outside the output folder or over another record's file. The values are
+    written as they are read, so they don't have to fit in memory.
 
     \b
     Example:

@@ -8,20 +8,29 @@ from tfrtool.cli.options import COUNT, FEATURE, Parsed, split_names
 from tfrtool.cli.request import Request
 
 
-@command(Takes.IMPORTING)
-@click.option("--record-bytes", type=COUNT, help="The size of a record. With --fields, it may be left out.")
-@click.option("--header-bytes", type=COUNT, default=0, help="Leave out so many at the start of each file.")
-@click.option("--footer-bytes", type=COUNT, default=0, help="Leave out so many at its end.")
-@click.option("--feature", type=FEATURE, help="Write Examples with the bytes in this feature, not raw records.")
+@command(Takes.IMPORTING, shared_in_help="--output --shards --take", topics="outputs stages")
+@click.option(
+    "--record-bytes",
+    type=COUNT,
+    help="The size of each record in bytes. With --fields, the default is the total size of the fields.",
+)
+@click.option("--header-bytes", type=COUNT, default=0, help="Ignore the first N bytes of each file.")
+@click.option("--footer-bytes", type=COUNT, default=0, help="Ignore the last N bytes of each file.")
+@click.option("--feature", type=FEATURE, help="Make each record an Example that has all the bytes in this feature.")
 @click.option(
     "--fields",
     type=Parsed("NAME:TYPE[:N],...", split_names),
-    help="Cut a record into features: bytes, or NumPy types. CIFAR-10 is label:uint8,image:bytes:3072.",
+    help="Divide each record's bytes into these features, in order. TYPE is bytes or a NumPy number type, and N "
+    "is the number of bytes or numbers (default: 1). For CIFAR-10, use label:uint8,image:bytes:3072.",
 )
 def from_binary(request: Request, **options: Any) -> None:
-    """Cut files into records of one size, as FixedLengthRecordDataset does.
+    """Cut binary files into records of a fixed size.
 
-    A file whose size doesn't fit is an error. It streams.
+    By default, a record holds just those bytes. --feature or --fields makes it an Example instead. It is an error if a
+    file does not divide into whole records.
+
+    The records are printed, or written to -o. Memory use grows with the size of a record, not with the size of the
+    input.
 
     \b
     Example:

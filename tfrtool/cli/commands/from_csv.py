@@ -9,33 +9,67 @@ from tfrtool.cli.request import Request
 
 
 def _separator(text: str) -> tuple[str, str]:
+    """Parse the value of --split, `COLUMN=SEP`. A separator of `\\t` means a tab."""
     column, _, separator = text.partition("=")
     if not (column and separator):
         raise ValueError
     return column, "\t" if separator == "\\t" else separator
 
 
-@command(Takes.IMPORTING)
+@command(Takes.IMPORTING, shared_in_help="--output --shards --select --take", topics="outputs stages")
 @click.option(
     "--types",
     type=Parsed("A=TYPE,B=TYPE", pairs),
     multiple=True,
-    help="Fix kinds: int64, float, bytes, or timestamp[ms] (also s, us, ns) for ISO or epoch times.",
+    help="Set these columns' types instead of detecting them: int64, float, bytes or timestamp[UNIT]. A timestamp "
+    "stores an ISO 8601 or Unix time as an int64 in the UNIT s, ms, us or ns.",
 )
-@click.option("--schema", type=click.Path(), help="Take the kinds from this schema file.")
-@click.option("--split", type=Parsed("COLUMN=SEP", _separator), multiple=True, help="Make a list of each cell.")
-@click.option("--delimiter", metavar="CHAR", help="By default, whichever of , ; tab and | fits the first rows.")
-@click.option("--decimal", metavar="CHAR", help="Give , for numbers such as 0,5.")
+@click.option(
+    "--schema", type=click.Path(), help="Take the columns' types from this schema file, as written by `tfrtool schema`."
+)
+@click.option(
+    "--split",
+    type=Parsed("COLUMN=SEP", _separator),
+    multiple=True,
+    help="Split each cell of this column into a list at the separator SEP, as in 'tags=|'.",
+)
+@click.option(
+    "--delimiter",
+    metavar="CHAR",
+    help="The character between cells. By default, comma, semicolon, tab or | is detected from the first rows.",
+)
+@click.option("--decimal", metavar="CHAR", help="The decimal mark. Give a comma to read 0,5 as one half.")
 @TEXT_ENCODING
-@click.option("--skip-lines", type=COUNT, default=0, help="Leave out so many lines above the header of each file.")
-@click.option("--names", type=NAMES, help="Name the columns, in place of the header. With --no-header, there is none.")
-@click.option("--no-header", is_flag=True, help="The first row is data. Columns are column_0 and so on, or --names.")
-@click.option("--exact", is_flag=True, help="Keep an apostrophe that stands before a formula.")
+@click.option(
+    "--skip-lines",
+    type=COUNT,
+    default=0,
+    help="Ignore the first N lines of each file, such as a title above the header.",
+)
+@click.option(
+    "--names",
+    type=NAMES,
+    help="Use these column names instead of those in the header row. Add --no-header if the file has no header row.",
+)
+@click.option(
+    "--no-header",
+    is_flag=True,
+    help="Treat the first row as data. The columns are named by --names, or else column_0, column_1 and so on.",
+)
+@click.option(
+    "--exact",
+    is_flag=True,
+    help="Keep the apostrophe in a cell such as '=A1. By default it is removed, because to-csv adds it to stop "
+    "spreadsheets from running the text as a formula.",
+)
 def from_csv(request: Request, types: Any, split: Any, no_header: bool, **options: Any) -> None:
-    """Make an Example of each row of CSV or TSV files.
+    """Convert each row of CSV or TSV files to a record.
 
-    Each column's kind comes from the whole input, so it reads files twice, and keeps a pipe in --tmp-dir meanwhile.
-    An empty cell is a missing feature, and a JSON array a list.
+    Each column becomes a feature of an Example. An empty cell leaves the feature out, and a JSON array such as [1,2]
+    becomes a list. The records are printed, or written to -o.
+
+    The input is read twice: first to choose each column's kind (int64, float or bytes) from all its cells, then to
+    convert it. Input from a pipe is saved in a temporary file for the second pass.
 
     \b
     Example:

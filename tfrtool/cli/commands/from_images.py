@@ -4,12 +4,16 @@ from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 
 
-@command(Takes.IMPORTING)
+@command(Takes.IMPORTING, shared_in_help="--output --shards --shuffle-buffer", topics="outputs stages")
 def from_images(request: Request) -> None:
-    """Make an Example of each image in a folder with a folder for each class.
+    """Convert a folder of labelled images to records.
 
-    The features are image/encoded, format, height, width, filename, class/label and class/text. Labels count from 0
-    in the sorted order of the classes. Images are stored as they are. It streams.
+    INPUT is one folder with a subfolder for each class, as in photos/cat/1.png. Each image becomes an Example with the
+    features image/encoded (the file's bytes, unchanged), image/format, image/height, image/width, image/filename,
+    image/class/text (the subfolder's name) and image/class/label. The labels number the classes from 0, in sorted
+    order.
+
+    The records are printed, or written to -o. Memory holds the list of files, but only a few images at a time.
 
     \b
     Example:

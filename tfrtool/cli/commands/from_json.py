@@ -4,13 +4,17 @@ from tfrtool.cli.options import TEXT_ENCODING
 from tfrtool.cli.request import Request
 
 
-@command(Takes.IMPORTING)
+@command(Takes.IMPORTING, shared_in_help="--output --shards --select --take", topics="outputs stages")
 @TEXT_ENCODING
 def from_json(request: Request, encoding: str | None) -> None:
-    """Make a record of each object of JSON Lines, or of one array.
+    """Convert each JSON object to a record.
 
-    It takes what `cat` prints, the same with scalars, and proto-json. Booleans are 0 and 1, null is missing, and
-    nested objects become a/b. It reads files twice, and keeps a pipe in --tmp-dir meanwhile.
+    The input is JSON Lines (one object on each line) or a single array of objects, and may be what `tfrtool cat` prints
+    as jsonl or proto-json. Each key becomes a feature. true and false become 1 and 0, null leaves the feature out, and
+    a key b inside an object a becomes the feature a/b. The records are printed, or written to -o.
+
+    The input is read twice: first to choose each feature's kind (int64, float or bytes), then to convert it. Input from
+    a pipe is saved in a temporary file for the second pass.
 
     \b
     Example:

@@ -8,14 +8,19 @@ from tfrtool.cli.options import COUNT, FEATURE
 from tfrtool.cli.request import Request
 
 
-@command(Takes.IMPORTING)
-@click.option("--feature", type=FEATURE, help="Write Examples with the line in this feature, not raw records.")
+@command(Takes.IMPORTING, shared_in_help="--output --shards --take", topics="outputs stages")
+@click.option("--feature", type=FEATURE, help="Make each record an Example that has the line in this feature.")
 @click.option("--skip-lines", type=COUNT, default=0, help="Leave out the first N lines of each file.")
-@click.option("--encoding", metavar="NAME", help="Convert from this to UTF-8. By default, the bytes are kept.")
+@click.option(
+    "--encoding",
+    metavar="NAME",
+    help="Convert the text from this encoding to UTF-8. By default, the bytes are not converted.",
+)
 def from_lines(request: Request, **options: Any) -> None:
-    """Make a record of each line, as TextLineDataset does.
+    """Convert each line of text files to a record.
 
-    An empty line is a record too. It streams.
+    By default, a record holds just the line's bytes, without the line ending. An empty line becomes a record too. The
+    records are printed, or written to -o. Memory use grows with the longest line, not with the size of the input.
 
     \b
     Example:

@@ -6,12 +6,16 @@ from tfrtool.cli.options import NAMES
 from tfrtool.cli.request import Request
 
 
-@command(Takes.IMPORTING)
+@command(Takes.IMPORTING, shared_in_help="--output --shards --where --take", topics="outputs stages")
 @click.option("--columns", type=NAMES, help="Read only these columns.")
 def from_parquet(request: Request, columns: list[str] | None) -> None:
-    """Make a record of each row of Parquet files.
+    """Convert each row of Parquet files to a record.
 
-    Lists of lists become feature lists, and structs a/b. A note says which types were narrowed. It streams.
+    Each column becomes a feature, and a field b of a struct a becomes the feature a/b. A column of lists of lists
+    becomes a feature list in a SequenceExample. float64 and decimal columns become float32, and a note says so.
+
+    The records are printed, or written to -o. Rows are converted a batch at a time, so memory use does not grow with
+    the number of rows.
 
     \b
     Example:

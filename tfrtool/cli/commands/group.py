@@ -3,20 +3,50 @@ from itertools import chain
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import FEATURE, FIRST, NAMES, N
+from tfrtool.cli.options import FEATURE, FIRST, NAMES, OUTPUT_FILE_HELP, N
 from tfrtool.cli.request import Request
 from tfrtool.cli.stacking import Stacking, stacking_options
 from tfrtool.errors import UsageError
 
 
-@command(Takes.PRINTING | Takes.REMAINDER)
-@click.option("--by", type=FEATURE, required=True, help="The feature whose values are the keys.")
-@click.option("--count", is_flag=True, help="Count each key's records.")
-@click.option("--sum", type=NAMES, multiple=True, help="Add up these features, as sum_A and sum_B.")
-@click.option("--mean", type=NAMES, multiple=True, help="Their means, over all their values.")
-@click.option("--min", type=NAMES, multiple=True, help="Their least values.")
-@click.option("--max", type=NAMES, multiple=True, help="Their greatest values.")
-@click.option("--size", type=N, help="Give a group whenever a key has N records, as tf.data's group_by_window.")
+@command(
+    Takes.PRINTING | Takes.REMAINDER,
+    shared_in_help="--output --where --format --memory",
+    topics="inputs outputs expressions",
+    output_help=OUTPUT_FILE_HELP,
+)
+@click.option("--by", type=FEATURE, required=True, help="The feature to group by.")
+@click.option("--count", is_flag=True, help="Count the records in each group.")
+@click.option(
+    "--sum",
+    type=NAMES,
+    multiple=True,
+    help="Add up each of these features in each group. The results are named sum_A and sum_B.",
+)
+@click.option(
+    "--mean",
+    type=NAMES,
+    multiple=True,
+    help="Average all the values of each of these features in each group, as mean_A and mean_B.",
+)
+@click.option(
+    "--min",
+    type=NAMES,
+    multiple=True,
+    help="Find the smallest value of each of these features in each group, as min_A and min_B.",
+)
+@click.option(
+    "--max",
+    type=NAMES,
+    multiple=True,
+    help="Find the largest value of each of these features in each group, as max_A and max_B.",
+)
+@click.option(
+    "--size",
+    type=N,
+    help="Output a group as soon as it has N records, and start a new group for that value. The unfinished groups "
+    "must fit in --memory.",
+)
 @FIRST
 @stacking_options
 def group(
@@ -28,10 +58,14 @@ def group(
     stacking: Stacking,
     **measures: tuple[list[str], ...],
 ) -> None:
-    """Count, sum or collect the records of each key.
+    """Count, sum or collect records for each value of a feature.
 
-    With --count or a measure it gives a record for each key, sorted. With neither those nor --size, it gives a
-    SequenceExample of all of each key's records. It holds up to --memory, and spills the rest.
+    Records with the same value of the --by feature form a group. With --count, --sum, --mean, --min or --max, it gives
+    one summary record for each group, like SQL's GROUP BY. Without them, each group becomes a SequenceExample with one
+    step for each record.
+
+    Unless you give --size, the results are sorted by that value, and the data may be larger than memory: what exceeds
+    --memory goes to temporary files.
 
     \b
     Examples:
@@ -42,9 +76,9 @@ def group(
         raise UsageError("--drop-remainder needs --size")
     if not (count or any(measures.values())):
         groups = request.data().group_by(by, size, drop_remainder=request.drop_remainder)
-        request.show(stacking.of(groups), first=first)
+        request.show(stacking.apply(groups), first=first)
     elif size is not None or stacking.is_asked:
-        raise UsageError("--size, --as and --context are for groups of records, not for counts and measures")
+        raise UsageError("--size, --as and --context can't be used with --count, --sum, --mean, --min or --max")
     else:
         asked = {measure: list(chain.from_iterable(names)) for measure, names in measures.items()}
         request.show(request.data().aggregate(by, count=count, **asked), first=first, key=by)

@@ -5,18 +5,24 @@ from tfrtool.cli.options import COUNT, PROTO
 from tfrtool.cli.request import Request
 
 
-@command(Takes.PRINTING)
-@click.option("-n", "first", type=COUNT, help="How many to print, after all stages. The default is 10.")
+@command(Takes.PRINTING, shared_in_help="--format --full --select --where", topics="inputs stages expressions")
+@click.option(
+    "-n", "first", type=COUNT, help="Print N records, counted after all filters and other stages. Default: 10."
+)
 @PROTO
 def head(request: Request, first: int | None, proto: str | None) -> None:
     """Print the first records.
 
-    It is `cat -n 10`, and reads no further than it must.
+    It prints 10 records by default, and stops reading as soon as it has them.
+
+    Here -n limits the final result, wherever you type it. In cat, -n is short for --take, which acts at the place where
+    you type it. So `head -n 5 --where EXPR` prints the first five records that match, while `cat -n 5 --where EXPR`
+    takes the first five records and prints those of them that match.
 
     \b
     Example:
       tfrtool head train.tfrecord -n 3 --format table
     """
     data = request.data()
-    is_limited = first is None and any(step.name == "take" for step in request.steps)
+    is_limited = first is None and any(use.name == "take" for use in request.stage_uses)
     request.show(data if is_limited else data.take(10 if first is None else first), proto)

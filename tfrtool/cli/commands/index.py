@@ -7,14 +7,21 @@ from tfrtool.engine.actions.indexing import write_indexes
 from tfrtool.engine.sources.files import Files
 
 
-@command(Takes.NOTHING)
-@click.option("-o", "--output", type=REPORT_PATH, help="Write one input's index here, not beside it as NAME.idx.")
-@click.option("-f", "--force", is_flag=True, help="Replace an index that is there.")
+@command(Takes.NOTHING, topics="inputs")
+@click.option(
+    "-o",
+    "--output",
+    type=REPORT_PATH,
+    help="Write the index to this file instead of NAME.idx. This needs a single input.",
+)
+@click.option("-f", "--force", is_flag=True, help="Overwrite an existing index.")
 def index(request: Request, output: str | None, force: bool) -> None:
-    """Write an index beside each uncompressed input.
+    """Write an index of where each record starts in a file.
 
-    It has a line of `offset length` for each record, as NVIDIA DALI and the tfrecord package read it. `cat --records`
-    uses it too. It streams.
+    The index of an input NAME is the text file NAME.idx, with a line of `offset length` for each record. `tfrtool cat
+    --records` uses it to jump straight to a record. NVIDIA DALI and the tfrecord Python package read the same format.
+
+    The inputs must be uncompressed. Memory use grows with the largest record, not with the size of the input.
 
     \b
     Example:

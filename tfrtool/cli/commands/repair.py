@@ -14,14 +14,27 @@ from tfrtool.records.staging import is_direct
 from tfrtool.wording import counted, one_line
 
 
-@command(Takes.OUTPUT | Takes.SHARDS)
-@click.option("--fix-bits", is_flag=True, help="Correct a single flipped bit, where a record's CRC points at one.")
-@click.option("--json", "as_json", is_flag=True, help="Give the counts and the lost ranges as JSON.")
+@command(Takes.OUTPUT | Takes.SHARDS, shared_in_help="--output", topics="inputs outputs")
+@click.option(
+    "--fix-bits",
+    is_flag=True,
+    help="Correct a record if flipping a single bit makes its checksum match. Heavier damage can look like one "
+    "flipped bit, so a correction can be wrong, especially in a large record.",
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print the numbers of kept and corrected records, and the lost ranges, as JSON.",
+)
 def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
-    """Copy every sound record out of damaged files.
+    """Copy the intact records out of damaged files.
 
-    It finds the next frame after damage, takes what it can from a broken GZIP or ZLIB stream, and lists each lost
-    range. An input is never changed. It streams.
+    After a damaged part, it searches for the next valid record and continues there. From a broken GZIP or ZLIB file, it
+    recovers what still decompresses. It lists each range of bytes that was lost.
+
+    -o is required, and the inputs are never changed. Memory use grows with the largest record, not with the size of the
+    input.
 
     \b
     Example:
@@ -33,7 +46,10 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
     lost = []
 
     def tell(text: str) -> None:
-        request.reporter.aside(partial(say, "note") if is_stream else report if as_json else report_prose, text)
+        if is_stream:  # The records may be going to standard output, so the report must not.
+            request.reporter.aside(partial(say, "note"), text)
+        else:
+            request.reporter.aside(report if as_json else report_prose, text)
 
     def on_loss(damage: Damage) -> None:
         location = damage.location

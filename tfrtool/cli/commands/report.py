@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def _side(request: Request, patterns: list[str], samples: int) -> Side:
+    """Gather what the page shows about one data set: the damage in its files, its statistics and its first records."""
     from tfrtool.checks.page import Side
     from tfrtool.checks.statistics import Statistics
 
@@ -40,21 +41,23 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
     return Side(listed(patterns, 2), health, statistics, first, caveat)
 
 
-@command(Takes.STAGES)
+@command(Takes.STAGES, shared_in_help="--select --drop --where", topics="inputs expressions")
 @click.option("-o", "--output", type=REPORT_PATH, required=True, help="The HTML file to write.")
 @click.option(
     "--against",
     type=click.Path(),
     multiple=True,
     metavar="INPUT",
-    help="Put another data set beside it, and rank the features that drifted.",
+    help="Compare with a second data set: show both side by side, and rank the features by how much they differ.",
 )
-@click.option("--samples", type=COUNT, default=6, help="How many records to show. The default is 6.")
+@click.option("--samples", type=COUNT, default=6, help="Show the first N records on the page. Default: 6.")
 def report(request: Request, output: str, against: tuple[str, ...], samples: int) -> None:
-    """Write one HTML page of files, features and sample records.
+    """Write an HTML page that describes a data set.
 
-    The page has the files' health, the schema, a histogram for each feature, and images with their boxes. It needs
-    no network. Damage is listed there, and does not stop it. It takes two passes and bounded memory.
+    The page shows any damage in the files, the schema, a histogram of each feature, and the first records, with their
+    images and bounding boxes. It is a single file that works offline. Damaged records are listed and skipped.
+
+    The inputs are read more than once, so they can't be pipes. Memory use does not grow with the number of records.
 
     \b
     Example:

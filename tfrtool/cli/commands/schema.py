@@ -23,22 +23,29 @@ def _text(schema: Schema, format_: str) -> str:
     return file.to_json(schema) if format_ == "json" else tf_spec.to_python(schema)
 
 
-@command(Takes.STAGES | Takes.CLUSTER)
+@command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--take --select", topics="inputs schema")
 @click.option(
     "--format",
     "format_",
     type=choice("table", "json", "tf", "pbtxt"),
-    help="A table, our schema file, a tf.io parse spec, or TensorFlow Metadata's schema.",
+    help="What to produce: a table to read (the default without -o), a schema file (json), Python code for "
+    "TensorFlow's tf.io parsing functions (tf), or a TensorFlow Metadata schema (pbtxt).",
 )
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option(
-    "-o", "--output", type=REPORT_PATH, help="Write it to this file: JSON, unless the name ends in .pbtxt or .py."
+    "-o",
+    "--output",
+    type=REPORT_PATH,
+    help="Write to this file. Without --format, a name that ends in .py means tf, .pbtxt means pbtxt, and any "
+    "other means json.",
 )
 def schema(request: Request, format_: str | None, as_json: bool, output: str | None) -> None:
-    """Show each feature's kind, presence and length.
+    """List the features, with their types and lengths.
 
-    It reads everything, or as much as --take says. The JSON is a file to edit and commit, for `verify --schema`
-    and as a spec in Python.
+    For each feature, it shows the kind of its values (int64, float or bytes), how many records have it, and how many
+    values they hold. It reads the whole input, unless you limit that with --take.
+
+    With -o, it saves a schema file that you can edit, and check other data against with `tfrtool verify --schema`.
 
     \b
     Examples:
@@ -47,9 +54,10 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
     """
     if as_json and format_ not in (None, "json"):
         raise UsageError("give either --json or --format")
-    format_ = (
-        "json" if as_json else format_ or ("table" if output is None else _BY_EXTENSION.get(extension(output), "json"))
-    )
+    if as_json:
+        format_ = "json"
+    elif format_ is None:
+        format_ = "table" if output is None else _BY_EXTENSION.get(extension(output), "json")
     plan = request.data().records("schema").plan
     with request.running(plan):
         schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats())

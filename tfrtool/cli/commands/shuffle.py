@@ -1,16 +1,25 @@
 import os
 
 from tfrtool.cli.command import Takes, command
+from tfrtool.cli.options import OUTPUT_FILE_HELP
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import say
 
 
-@command(Takes.WRITING | Takes.CLUSTER)
+@command(
+    Takes.WRITING | Takes.CLUSTER,
+    shared_in_help="--output --seed --shards --memory --tmp-dir",
+    topics="inputs outputs",
+    output_help=OUTPUT_FILE_HELP,
+)
 def shuffle(request: Request) -> None:
-    """Put all records in a uniformly random order.
+    """Put all records in a random order.
 
-    The order depends on --seed and the inputs alone. With no seed, it picks one and prints it. With --shards,
-    each shard is a run of that order. It holds up to --memory, and spills the rest to --tmp-dir.
+    Every order is equally likely. The same --seed and inputs always give the same order. Without --seed, it picks a
+    seed and prints it. With --shards, the files are filled one after another, so reading them in sequence gives the
+    shuffled order. Without -o, the records go to standard output.
+
+    The data may be larger than memory: it holds up to --memory, and puts the rest in temporary files in --tmp-dir.
 
     \b
     Example:

@@ -14,22 +14,37 @@ from tfrtool.wording import counted, listed
 _FRACTIONS = Parsed("NAME=FRACTION,...", lambda text: {name: fraction(f) for name, f in pairs(text).items()})
 
 
-@command(Takes.WRITING | Takes.CLUSTER)
-@click.option(
-    "--fractions", type=_FRACTIONS, help="Parts at random, as in train=0.8,val=0.1,test=0.1. --seed fixes them."
+@command(
+    Takes.WRITING | Takes.CLUSTER,
+    shared_in_help="--output --shards --shard-records --shard-size --seed --force",
+    topics="inputs outputs",
+    output_help="Required. The base name of the output files. With out/data.tfrecord, the part `train` is "
+    "out/data-train.tfrecord. A name that ends in .gz compresses the files.",
 )
 @click.option(
-    "--by", type=FEATURE, help="With --fractions: hash this feature, so that a value never lands in two parts."
+    "--fractions",
+    type=_FRACTIONS,
+    help="Assign each record at random to a named part, as in train=0.8,val=0.1,test=0.1. The fractions must add "
+    "up to 1.",
 )
-@click.option("--partition-by", type=FEATURE, help="A part for each value of this feature.")
-@click.option("--json", "as_json", is_flag=True, help="List the files and their counts as JSON.")
+@click.option(
+    "--by",
+    type=FEATURE,
+    help="With --fractions, put all records that have the same value of this feature in the same part, so that a "
+    "user, say, is never in both train and test.",
+)
+@click.option("--partition-by", type=FEATURE, help="Make one part for each value of this feature.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list of files and their record counts as JSON.")
 def split(
     request: Request, fractions: dict[str, float] | None, by: str | None, partition_by: str | None, as_json: bool
 ) -> None:
-    """Divide records into shards, fractions, or a file for each value.
+    """Split records into shards, or parts such as train and test.
 
-    Shards come from --shards, --shard-records or --shard-size, within each part if there are parts. With
-    -o out/data.tfrecord, a part is out/data-train.tfrecord. It streams; past 64 files at once, it spills.
+    --fractions and --partition-by divide the records into named parts. --shards, --shard-records and --shard-size
+    divide them into numbered files, called shards. If you ask for both, each part is divided into shards.
+
+    Memory use does not grow with the size of the input. Up to 64 files are written at once; records for any further
+    files wait in temporary files.
 
     \b
     Examples:
@@ -45,7 +60,7 @@ def split(
     if not (is_sharded or fractions or partition_by is not None):
         raise UsageError("say how to split: --shards, --shard-records, --shard-size, --fractions or --partition-by")
     if request.output is None:
-        raise UsageError("split needs a name to make its files' names from, as in -o out/data.tfrecord")
+        raise UsageError("split needs a name for its files, as in -o out/data.tfrecord")
     data = request.data()
     parts: Parts | None = None if partition_by is None else ByValue(partition_by)
     parts = Fractions(fractions, by, data.plan.options.seed) if fractions else parts

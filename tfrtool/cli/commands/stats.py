@@ -10,14 +10,21 @@ from tfrtool.cli.terminal import screen_width
 from tfrtool.records.names import extension
 
 
-@command(Takes.STAGES | Takes.CLUSTER)
-@click.option("--json", "as_json", is_flag=True, help="Give all the figures as JSON, with quantiles and histograms.")
-@click.option("-o", "--output", type=REPORT_PATH, help="Write it to this file, as JSON if the name ends in .json.")
+@command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--select --drop --where --sample", topics="inputs expressions")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print all the statistics as JSON, including quantiles and histograms."
+)
+@click.option(
+    "-o", "--output", type=REPORT_PATH, help="Write the statistics to this file, as JSON if its name ends in .json."
+)
 def stats(request: Request, as_json: bool, output: str | None) -> None:
-    """Show how each feature's values are spread.
+    """Show statistics of each feature's values.
 
-    It takes one pass and bounded memory. For a feature with very many different values, the quantiles, distinct
-    count and commonest values come from sketches, and are marked as approximate.
+    They include the number of distinct values, the commonest values and, for numbers, the range, median, mean and a
+    histogram. It reads the input once.
+
+    Memory use does not grow with the number of records. To keep it so, the quantiles, histogram, distinct count and
+    commonest values are estimated if a feature has very many different values. Estimates are marked with ~.
 
     \b
     Example:

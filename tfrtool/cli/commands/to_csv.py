@@ -7,21 +7,39 @@ from tfrtool.engine.outputs.csv import csv_format
 from tfrtool.records.names import extension
 
 
-@command(Takes.STAGES | Takes.OUTPUT | Takes.CLUSTER)
+@command(
+    Takes.STAGES | Takes.OUTPUT | Takes.CLUSTER,
+    shared_in_help="--output --select --where --take",
+    topics="inputs stages expressions",
+    output_help="Write to this file instead of standard output. A name that ends in .gz compresses the file.",
+)
 @click.option(
     "--lists",
     type=choice("json", "columns"),
     default="json",
-    help="Several values as a JSON array in one cell (the default), or as name[0], name[1].",
+    help="How to write a feature that has several values: as a JSON array in one cell (json, the default), or in "
+    "the columns name[0], name[1] and so on (columns).",
 )
-@click.option("--delimiter", metavar="CHAR", help="The default is a comma, or a tab for a .tsv file.")
-@click.option("--no-header", is_flag=True, help="Leave out the line of names.")
-@click.option("--exact", is_flag=True, help="Put no apostrophe before text that a spreadsheet would run as a formula.")
+@click.option(
+    "--delimiter",
+    metavar="CHAR",
+    help="The character between cells. Default: a comma, or a tab if the output's name ends in .tsv.",
+)
+@click.option("--no-header", is_flag=True, help="Don't write the first line, which has the column names.")
+@click.option(
+    "--exact",
+    is_flag=True,
+    help="Write text unchanged. By default, text that a spreadsheet would run as a formula, such as =A1, gets an "
+    "apostrophe in front.",
+)
 def to_csv(request: Request, lists: str, delimiter: str | None, no_header: bool, exact: bool) -> None:
-    """Write a CSV row for each record, or for each step of a sequence.
+    """Export records as rows of a CSV file.
 
-    The columns are every feature of the whole input, sorted, or those of --select in its order. It reads files
-    twice, and keeps a pipe's records in --tmp-dir meanwhile.
+    Each Example becomes one row, and a SequenceExample becomes one row for each step. There is a column for every
+    feature in the input, sorted by name, or in the order that you give to --select.
+
+    The input is read twice: first to find the columns, then to write the rows. Input from a pipe is saved in a
+    temporary file for the second pass.
 
     \b
     Example:

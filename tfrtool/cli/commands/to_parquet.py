@@ -5,16 +5,22 @@ from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
 
 
-@command(Takes.STAGES | Takes.CLUSTER)
+@command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--select --where --take", topics="inputs stages expressions")
+@click.option("-o", "--output", type=REPORT_PATH, default="-", help="Write to this file instead of standard output.")
 @click.option(
-    "-o", "--output", type=REPORT_PATH, default="-", help="The file to write. The default is standard output."
+    "--codec",
+    type=choice("snappy", "zstd", "gzip", "none"),
+    default="snappy",
+    help="How to compress the data inside the Parquet file. Default: snappy.",
 )
-@click.option("--codec", type=choice("snappy", "zstd", "gzip", "none"), default="snappy", help="The default is snappy.")
 def to_parquet(request: Request, output: str, codec: str) -> None:
-    """Write a Parquet row for each record.
+    """Export records as rows of a Parquet file.
 
-    A feature that never holds several values is a plain column, and others are lists. Text is string. One schema
-    serves the whole input, so it reads files twice, and keeps a pipe's records in --tmp-dir meanwhile.
+    A feature that never has more than one value becomes a plain column, and any other becomes a column of lists. A
+    bytes feature becomes a string column if all its values are UTF-8.
+
+    The input is read twice: first to choose the columns' types, then to write the rows. Input from a pipe is saved in a
+    temporary file for the second pass.
 
     \b
     Example:

@@ -19,6 +19,7 @@ from tfrtool.sources import PAYLOADS
 def _payload_checks(
     request: Request, parse: bool, schema_path: str | None, allow_extra: bool, images: bool
 ) -> PayloadChecks:
+    """Return the checks that the options ask for on each record's content. --images fails here if Pillow is missing."""
     schema = None
     if schema_path is not None:
         from tfrtool.features.schema.file import read
@@ -34,23 +35,40 @@ def _payload_checks(
     return PayloadChecks(parse or request.values["type"] in ("example", "sequence"), schema, allow_extra, images)
 
 
-@command(Takes.CLUSTER)
-@click.option("--parse", is_flag=True, help="Check that each payload is an Example or SequenceExample.")
-@click.option("--schema", type=click.Path(), help="Check features against this file from `schema`, or a schema.pbtxt.")
-@click.option("--allow-extra", is_flag=True, help="Allow features that are not in the schema.")
-@click.option("--images", is_flag=True, help="Decode every image, and check its stated format, size and boxes.")
+@command(Takes.CLUSTER, shared_in_help="--jobs", topics="inputs schema")
+@click.option("--parse", is_flag=True, help="Also check that every record parses as an Example or SequenceExample.")
+@click.option(
+    "--schema",
+    type=click.Path(),
+    help="Also check every record's features against this schema: a JSON file from `tfrtool schema`, or a "
+    "TensorFlow Metadata schema.pbtxt.",
+)
+@click.option("--allow-extra", is_flag=True, help="With --schema, accept features that the schema does not list.")
+@click.option(
+    "--images",
+    is_flag=True,
+    help="Also decode every image, compare it with the format, width and height that its record states, and check "
+    "its bounding boxes.",
+)
 @click.option(
     "--expect-compression",
     type=choice(*COMPRESSIONS),
     metavar="NAME",
-    help="Fail unless it is this: none, gzip or zlib.",
+    help="Fail unless every file has this compression: none, gzip or zlib.",
 )
-@click.option("--expect-records", type=COUNT, help="Fail unless the set has exactly N records.")
-@click.option("--min-records", type=COUNT, help="Fail unless the set has N records or more.")
-@click.option("--partial", is_flag=True, help="Allow shards to be missing from a set.")
-@click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@click.option("--json", "as_json", is_flag=True, help="Give every file and problem as JSON.")
-@click.option("--junit", type=REPORT_PATH, help="Also write a JUnit XML report.")
+@click.option("--expect-records", type=COUNT, help="Fail unless the inputs have exactly N records in total.")
+@click.option("--min-records", type=COUNT, help="Fail unless the inputs have at least N records in total.")
+@click.option(
+    "--partial",
+    is_flag=True,
+    help="Don't fail if the inputs are only some of a numbered set of files (shards), such as "
+    "train-00000-of-00008 and its siblings.",
+)
+@click.option("--strict", is_flag=True, help="Treat warnings as failures.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, with each file and its problems.")
+@click.option(
+    "--junit", type=REPORT_PATH, help="Also write the result to this file as JUnit XML, which CI systems can display."
+)
 def verify(
     request: Request,
     parse: bool,
@@ -65,10 +83,12 @@ def verify(
     as_json: bool,
     junit: str | None,
 ) -> int:
-    """Check files, say why any is broken, and exit with 1 if so.
+    """Check files for damage, and explain any that is found.
 
-    It checks both CRCs of every record and a compressed stream's own check, and lists all the damage in each file.
-    It warns of what is valid but TensorFlow would misread.
+    It checks the checksums (CRCs) of every record and of each compressed file, and lists the problems with their likely
+    causes. It also warns about files that are valid but that TensorFlow would misread. The options add further checks.
+
+    The exit code is 0 if all checks pass, and 1 if any fails.
 
     \b
     Example:
@@ -82,7 +102,7 @@ def verify(
 
     def show(file: FileReport) -> None:
         if file.problems and not as_json:
-            with suppress(BrokenPipeError):  # The exit code is still wanted.
+            with suppress(BrokenPipeError):  # Keep checking, so that the exit code is right.
                 request.reporter.aside(report_prose, "\n".join(file.lines()))
 
     options, check = request.data().plan.options, checks.check_files

@@ -1,17 +1,32 @@
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import FEATURE, FIRST, N
+from tfrtool.cli.options import FEATURE, FIRST, OUTPUT_FILE_HELP, N
 from tfrtool.cli.request import Request
 from tfrtool.cli.stacking import Stacking, stacking_options
 
 
-@command(Takes.PRINTING | Takes.REMAINDER | Takes.CLUSTER)
-@click.option("--size", type=N, required=True, help="Records in a window.")
-@click.option("--shift", type=N, help="Records from one window's start to the next. The default is the size.")
-@click.option("--stride", type=N, default=1, help="Take every Nth record within a window.")
-@click.option("--by", type=FEATURE, help="Start anew whenever this feature's value changes.")
-@click.option("--per-file", is_flag=True, help="Start anew at each file.")
+@command(
+    Takes.PRINTING | Takes.REMAINDER | Takes.CLUSTER,
+    shared_in_help="--output --drop-remainder --select --sort-by",
+    topics="inputs outputs stages",
+    output_help=f"{OUTPUT_FILE_HELP} With --per-file, DIR/ writes one file for each input.",
+)
+@click.option("--size", type=N, required=True, help="Put N records in each window.")
+@click.option("--shift", type=N, help="Start a new window every N records. Default: the same as --size.")
+@click.option(
+    "--stride",
+    type=N,
+    default=1,
+    help="Put only every Nth record in a window: --size 3 --stride 2 gives records 0, 2 and 4. Default: 1.",
+)
+@click.option(
+    "--by",
+    type=FEATURE,
+    help="Start over whenever this feature's value changes, so that no window mixes two values. Records with the "
+    "same value should be next to each other.",
+)
+@click.option("--per-file", is_flag=True, help="Start over at each input file, so that no window spans two files.")
 @FIRST
 @stacking_options
 def window(
@@ -24,10 +39,13 @@ def window(
     first: int | None,
     stacking: Stacking,
 ) -> None:
-    """Make a record of each window of records, as tf.data does.
+    """Combine each sliding window of records into one record.
 
-    A window is a SequenceExample with a step for each record. --drop-remainder leaves out short ones. It holds
-    one window's span of records.
+    A window is a group of nearby records. For example, --size 3 --shift 1 gives records 0-2, then 1-3, then 2-4. The
+    last windows may have too few records, unless you add --drop-remainder.
+
+    Each window becomes a SequenceExample with one step for each record. The windows are printed, or written to -o.
+    Memory use grows with the number of records that one window spans.
 
     \b
     Example:
@@ -35,4 +53,4 @@ def window(
           --by user --context user -o windows.tfrecord
     """
     data = request.data().window(size, shift, stride, drop_remainder=request.drop_remainder, by=by, per_file=per_file)
-    request.show(stacking.of(data, always=True), first=first)
+    request.show(stacking.apply(data, always=True), first=first)

@@ -2,21 +2,28 @@ import click
 
 from tfrtool import sources
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import Parsed
+from tfrtool.cli.options import OUTPUT_FILE_HELP, Parsed
 from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 
 
-@command(Takes.PRINTING)
+@command(
+    Takes.PRINTING, shared_in_help="--output --select --take", topics="inputs outputs", output_help=OUTPUT_FILE_HELP
+)
 @click.option(
     "--prefix",
     type=Parsed("A_,B_", lambda text: text.split(",")),
-    help="Put before each input's feature names. One may be empty.",
+    help="One prefix for each input, put in front of its feature names so that they don't clash. A prefix may be "
+    "empty.",
 )
 def zip(request: Request, prefix: list[str] | None) -> None:
-    """Join the features of several inputs, record by record.
+    """Merge the features of several inputs, record by record.
 
-    Each INPUT is one side, and may be a quoted glob. It stops at the shortest, with a warning. It streams.
+    The first output record has the features of every input's first record, the second has those of their second
+    records, and so on. Each INPUT may be a quoted glob, which counts as one input. If one input has fewer records than
+    another, it stops there with a warning.
+
+    Memory use grows with the largest record, not with the size of the input.
 
     \b
     Example:
