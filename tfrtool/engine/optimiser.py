@@ -91,7 +91,7 @@ def parse_rules(text: str) -> tuple[str, ...]:
     names = [name.strip().lower().replace("_", "-") for name in text.split(",")]
     for name in names:
         if name not in (*RULES, "default", "none"):
-            raise UsageError(f"there is no rule {name!r}{choices(name, RULES)}")
+            raise UsageError(f"there is no rule {name!r}{choices(name, ['default', 'none', *RULES])}")
     return tuple(name for name in RULES if name in names or "default" in names)
 
 

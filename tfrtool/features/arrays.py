@@ -6,13 +6,18 @@ import numpy as np
 
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import FLOAT, INT64, Column
+from tfrtool.wording import choices
+
+NUMBER_TYPES = (
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"
+)  # fmt: skip
 
 
-def number_type(name: str) -> Any:
+def number_type(name: str, also_allowed: str) -> Any:
     """Return the NumPy dtype for a name such as `uint8`.
 
     The byte order is little-endian unless the name says otherwise, as `>i4` does. `float` means float32, as it does for
-    features.
+    features. `also_allowed` is the caller's other choice, which the error lists too.
     """
     spelling = name if len(name) < 4 else name.lower()  # Case matters in NumPy's short codes, such as `b` and `B`.
     try:
@@ -20,7 +25,10 @@ def number_type(name: str) -> Any:
     except (TypeError, ValueError, SyntaxError):
         type_ = None
     if type_ is None or type_.kind not in "fiub":
-        raise UsageError(f"{name!r} is not one of NumPy's number types, such as uint8, float32 or >i4")
+        raise UsageError(
+            f"there is no type {name!r}{choices(name, [also_allowed, *NUMBER_TYPES])}; "
+            "NumPy's codes work too, such as >i4 for big-endian"
+        )
     return type_ if type_.byteorder == ">" else type_.newbyteorder("<")
 
 

@@ -26,7 +26,7 @@ class Decode(Stage):
     behaviour = Behaviour.ONE_FOR_ONE
 
     def __init__(self, name: str, type_: str) -> None:
-        self.name, self.type = name, None if type_.lower() == "tensor" else number_type(type_)
+        self.name, self.type = name, None if type_.lower() == "tensor" else number_type(type_, "tensor")
         self.label, self.reads, self.needs = f"decode {name}={type_}", frozenset([name]), (name,)
 
     def changes(self, name: str) -> bool:

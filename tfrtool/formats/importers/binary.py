@@ -27,7 +27,7 @@ def _parse_field(text: str) -> tuple[str, Any, int]:
     name, type_, count, *extra = [*parts, "", ""]
     if not (name and count.isdecimal() and int(count)) or any(extra):
         raise UsageError(f"{text!r} is not a field of the form NAME:TYPE or NAME:TYPE:COUNT")
-    return name, None if type_.lower() == "bytes" else number_type(type_), int(count)
+    return name, None if type_.lower() == "bytes" else number_type(type_, "bytes"), int(count)
 
 
 class BinaryImporter(Importer):

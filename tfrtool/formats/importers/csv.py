@@ -17,9 +17,9 @@ from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.arrow import from_scalars, narrowed, to_column
 from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError
+from tfrtool.features.feature import kind_named
 from tfrtool.features.schema import Schema
 from tfrtool.features.schema_stats import MAX_NAMES
-from tfrtool.features.spec import kind_named
 from tfrtool.formats.csv import parse_delimiter
 from tfrtool.formats.importers import Importer, csv_cells, rounding_warning
 from tfrtool.formats.importers.csv_cells import UNITS, ColumnFormat, Forms
@@ -29,7 +29,7 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.names import extension
 from tfrtool.records.streams import Stream
-from tfrtool.wording import counted, listed, nearest
+from tfrtool.wording import choices, counted, listed, nearest
 
 _NO_COLUMNS: Container[str] = frozenset()
 _UNNAMED = "\0"  # A column with an empty header is named by this prefix and its number.
@@ -52,7 +52,11 @@ def _parse_type(text: str) -> str:
     """Parse a type given with --types. Return a feature kind or, for a timestamp, its unit (`s` by default)."""
     match = re.fullmatch(r"timestamp(?:\[(\w+)\])?", text.strip().lower())
     if not match:
-        return kind_named(text)
+        try:
+            return kind_named(text)
+        except UsageError:
+            types = ["int64", "float", "bytes", *(f"timestamp[{unit}]" for unit in UNITS)]
+            raise UsageError(f"there is no type {text!r}{choices(text, types)}") from None
     unit = match[1] or "s"
     if unit not in UNITS:
         raise UsageError(f"a timestamp's unit is s, ms, us or ns, not {unit!r}")
