@@ -31,7 +31,7 @@ def test_decode_raw_arrays(work, jobs):
     assert work.lines("cat in --decode x=float16 -n 3") == [{"x": [0.5, 2.0]}, {}, {"x": []}]
     assert "record 3" in work.fails("cat in --decode x=float16")
     assert "not a serialized tensor" in work.fails("cat in --skip 3 --decode x=tensor")
-    assert "NumPy's number types" in work.fails("cat in --decode x=object", code=2)
+    assert "the choices are tensor, bool" in work.fails("cat in --decode x=object", code=2)
 
 
 def test_a_folder_of_images_and_back(work):

@@ -78,7 +78,10 @@ def _check_file(
 
 
 def check_files(found: Mapping[int, Input], job: Job, verify_options: VerifyOptions) -> Generator[FileReport]:
-    """Check files in parallel, and yield their reports in order. `found` is keyed by index in `job.paths`."""
+    """Check input files in parallel, and yield a report for each, in order.
+
+    `found` holds the files to check, each under its position in `job.paths`.
+    """
     numbers, files = list(found), [FileReport(item.path) for item in found.values()]
 
     def read(at: int) -> Generator[None]:

@@ -8,11 +8,9 @@ from dataclasses import fields
 from typing import Any
 
 from tfrtool.errors import UsageError
-from tfrtool.features.feature import Feature, kind_named
+from tfrtool.features.feature import Feature
 from tfrtool.features.schema import file as schema_file
 from tfrtool.wording import choices
-
-__all__ = ["Feature", "Spec", "features_of", "kind_named"]
 
 Spec = Mapping[str, Any] | str | os.PathLike[str]
 
