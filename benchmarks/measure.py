@@ -18,8 +18,8 @@ class Measure(NamedTuple):
     printed: str  # The start of the standard output.
 
 
-def once(command: str, folder: Path) -> Measure:
-    """Run a shell command once in `folder`, and measure it. Exit if the command fails.
+def once(command: str, folder: Path, expected_status: int = 0) -> Measure:
+    """Run a shell command once in `folder`, and measure it. Exit unless it ends with the expected status.
 
     The folder is emptied and the disk is synced first, so that the time does not include deleting or flushing the
     output of an earlier run.
@@ -33,7 +33,7 @@ def once(command: str, folder: Path) -> Measure:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.returncode != expected_status:
         raise SystemExit(f"failed: {command}\n{(folder / 'stderr').read_text()[-2000:]}")
     with open(folder / "stdout", errors="replace") as printed:
         cores = (usage.ru_utime + usage.ru_stime) / seconds

@@ -1,0 +1,151 @@
+"""Measures the peak memory of jobs on awkward inputs, and prints each peak beside its bound. Exits with 1 on a miss.
+
+A job may use 400 MB, plus four times the largest record or group that it reads or writes. A job that spills to
+temporary files may add its `--memory`.
+
+To add a case, add a line to CASES. If the case needs a new input, add the code that makes it to INPUTS.
+"""
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from measure import once
+
+HERE = Path(__file__).parent.resolve()
+BASE_MEGABYTES, COPIES = 400, 4
+
+# The Python code that writes each input to `path`. It may use `tfrtool`, `np`, `rng` (a seeded NumPy generator) and
+# `workloads` (the module make_workloads.py). It runs in a process of its own, because this process's memory would count
+# towards the peak of every command that it starts.
+INPUTS = {
+    "tokens": """
+rows = workloads.tokens(random.Random(0), 200_000)
+tfrtool.from_iterable(workloads.field(1, b"".join(row)) for row in rows).write(path)
+""",
+    # 400 MB of 1 kB records, of which 95% have the key 0.
+    "skewed": """
+keys = np.where(rng.random(400_000) < 0.95, 0, rng.integers(1, 1000, 400_000)).tolist()
+tfrtool.from_iterable({"key": key, "n": n, "blob": rng.bytes(940)} for n, key in enumerate(keys)).write(path)
+""",
+    # 40,000 records, each with 20 of 5,000 features.
+    "sparse": """
+tfrtool.from_iterable({f"f{n}": n for n in rng.choice(5000, 20).tolist()} for _ in range(40_000)).write(path)
+""",
+    # 40,000 records, each with 20 of 20,000 features.
+    "sparser": """
+tfrtool.from_iterable({f"f{n}": n for n in rng.choice(20_000, 20).tolist()} for _ in range(40_000)).write(path)
+""",
+    "sparse.parquet": """
+records = ({f"f{n}": n for n in rng.choice(5000, 20).tolist()} for _ in range(40_000))
+tfrtool.from_iterable(records).to_parquet(path)
+""",
+    # Eight records of 200 MB. The second input differs from the first in one small feature of every record.
+    "huge": """
+tfrtool.from_iterable({"n": n, "blob": bytes([n]) * 200_000_000} for n in range(8)).write(path)
+""",
+    "huge-changed": """
+tfrtool.from_iterable({"n": -n - 1, "blob": bytes([n]) * 200_000_000} for n in range(8)).write(path)
+""",
+}
+PRELUDE = """
+import random, sys
+import numpy as np, tfrtool
+bench, path = sys.argv[1:]
+sys.path.insert(0, bench)
+rng = np.random.default_rng(0)
+"""
+
+
+class Case(NamedTuple):
+    """One job to measure.
+
+    `command` is the arguments of `tfrtool` or, if it starts with "tfrtool.", a Python expression. In it, `{NAME}`
+    stands for the path of an input. `largest` is the size of the largest record or group, and `memory` is the
+    `--memory` of a job that spills, both in megabytes. `status` is the exit status that the job must have.
+    """
+
+    command: str
+    largest: float = 0
+    memory: float = 0
+    status: int = 0
+
+    @property
+    def bound(self) -> float:
+        return BASE_MEGABYTES + COPIES * self.largest + self.memory
+
+
+CASES = [
+    Case("group {skewed} --by key --count --mean n --memory 20MB", memory=20),
+    Case("group {skewed} --by key --memory 20MB -o out", largest=365, memory=20),
+    Case("to-parquet {tokens} -o out"),
+    Case("schema {sparser}"),
+    Case("stats {sparser}"),
+    Case("to-csv {sparse} -o out"),
+    Case("to-parquet {sparse} -o out"),
+    Case("to-parquet {sparser} -o out"),
+    Case("from-parquet {sparse.parquet} -o out"),
+    Case("tfrtool.read('{sparse}').arrow()"),
+    Case("diff {huge} {huge}", largest=200),
+    Case("diff {huge} {huge-changed}", largest=200, status=1),
+    Case("diff {huge} {huge-changed} --ignore-order --memory 200MB", largest=200, memory=200, status=1),
+    Case("window {huge} --size 2 -o out", largest=400),
+    Case("window {huge} --size 2 --shift 1 -o out", largest=400),
+    Case("shuffle {huge} --seed 1 --memory 200MB -o out", largest=200, memory=200),
+]
+
+
+def input_path(name: str, data: Path, bench: Path) -> Path:
+    """Return the path of an input, after making the input if it is not there yet."""
+    path = data / (name if "." in name else f"{name}.tfrecord")
+    if not path.exists():
+        code = PRELUDE
+        if "workloads." in INPUTS[name]:
+            code += "import make_workloads as workloads\n"
+        subprocess.run([sys.executable, "-c", code + INPUTS[name], bench, path], check=True)
+    return path
+
+
+def shell_command(case: Case, given: argparse.Namespace) -> str:
+    command = case.command
+    for name in INPUTS:
+        if f"{{{name}}}" in command:
+            command = command.replace(f"{{{name}}}", str(input_path(name, given.data.resolve(), given.bench.resolve())))
+    if command.startswith("tfrtool."):
+        return f"{given.bin.resolve()}/python -c {shlex.quote('import tfrtool; ' + command)}"
+    return f"{given.bin.resolve()}/tfrtool {command}"
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run the cases whose commands match this")
+    parser.add_argument("--bench", type=Path, default=HERE / "../../shared/bench", help="where make_workloads.py is")
+    parser.add_argument("--data", type=Path, default=HERE / "../build/workloads", help="where the inputs are kept")
+    parser.add_argument("--bin", type=Path, default=Path(sys.executable).parent, help="where the tfrtool to measure is")
+    return parser.parse_args()
+
+
+def main() -> None:
+    given, is_met = arguments(), True
+    given.data.mkdir(parents=True, exist_ok=True)
+    print("| Job | Largest record or group | Peak | Bound |\n|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory(dir=given.data) as scratch:
+        for case in CASES:
+            if not re.search(given.pattern, case.command):
+                continue
+            peak = once(shell_command(case, given), Path(scratch) / "run", case.status).megabytes
+            job = re.sub(r"\{([\w.-]+)\}", r"\1", case.command)
+            largest = f"{case.largest:,.0f} MB" if case.largest else "small"
+            verdict = "" if peak <= case.bound else " **missed**"
+            print(f"| `{job}` | {largest} | {peak:,.0f} MB | {case.bound:,.0f} MB{verdict} |", flush=True)
+            is_met &= peak <= case.bound
+    sys.exit(not is_met)
+
+
+if __name__ == "__main__":
+    main()
