@@ -41,9 +41,11 @@ tfrtool.from_iterable({f"f{n}": n for n in rng.choice(5000, 20).tolist()} for _ 
     "sparser": """
 tfrtool.from_iterable({f"f{n}": n for n in rng.choice(20_000, 20).tolist()} for _ in range(40_000)).write(path)
 """,
+    # The same shape as "sparse", as another program would write it.
     "sparse.parquet": """
-records = ({f"f{n}": n for n in rng.choice(5000, 20).tolist()} for _ in range(40_000))
-tfrtool.from_iterable(records).to_parquet(path)
+import pyarrow as pa, pyarrow.parquet as pq
+columns = {f"f{n}": pa.array(np.full(40_000, n), mask=rng.random(40_000) > 0.004) for n in range(5000)}
+pq.write_table(pa.table(columns), path)
 """,
     # Eight records of 200 MB. The second input differs from the first in one small feature of every record.
     "huge": """
