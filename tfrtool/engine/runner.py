@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 from tfrtool.engine import applying
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan, SourceReader
-from tfrtool.errors import Error
 from tfrtool.job import Job, salt_of
 from tfrtool.job.threads import in_order
 from tfrtool.records.chunk import Chunk
@@ -145,12 +144,7 @@ class Execution:
     def _in_workers(
         self, work: Callable[[Any], Any], items: Iterable[Any], must_drain: Callable[[Any], bool] | None = None
     ) -> Generator[Any]:
-        from concurrent.futures import BrokenExecutor
-
-        try:
-            yield from in_order(partial(self._workers.submit, work), items, 2 * self.job.threads.count + 1, must_drain)
-        except BrokenExecutor:
-            raise Error("a worker process died: its function crashed, exited, or ran out of memory") from None
+        return in_order(partial(self._workers.submit, work), items, 2 * self.job.threads.count + 1, must_drain)
 
     def through(
         self, stages: Sequence[Stage], stage_stats: Sequence[StageStats], chunks: Iterable[Chunk], quiet: bool
@@ -168,6 +162,7 @@ class Execution:
                     sent.append(chunk.slice(start, start + step) if start or step < len(chunk) else chunk)
                     start += len(sent[-1])
                     yield sent[-1].replace(stalled=False) if chunk.stalled and start < len(chunk) else sent[-1]
+                del chunk  # It may be huge, so it must not stay alive while the next one is read.
 
         with closing(self._outcomes(stages, pieces())) as outcomes:
             for outcome in outcomes:
@@ -183,6 +178,7 @@ class Execution:
                 yield from outcome.chunks
                 if outcome.error:
                     raise outcome.error
+                del piece, outcome
 
     def _outcomes(
         self, stages: Sequence[Stage], chunks: Iterator[Chunk], stage_stats: Sequence[StageStats] = ()
@@ -201,10 +197,14 @@ class Execution:
         self.job.prefer_chunks(min(size, self.memory // 64))
 
     def _merge_stats(self, stats: StageStats, found: StageStats, quiet: bool) -> None:
+        if quiet:
+            found.tallies.clear()
         stats.merge(found)
         self._prefer_chunks(found.preferred_chunk_bytes)
         for topic, message in found.notes.items():
             self.job.note(message, topic)
+        for topic, message in found.warnings.items():
+            self.job.warn(message, topic)
         if found.skipped and not quiet:
             self.job.skip(found.skipped[0], len(found.skipped))
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfrtool import kernel
 from tfrtool.engine.plan import Plan, require_finite
-from tfrtool.engine.runner import results
+from tfrtool.engine.runner import running
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.job.forking import only_in_this_process
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Resources
 from tfrtool.stages.convert import Convert
@@ -25,9 +25,14 @@ _DICT_RESOURCES = Resources(max_elements=1024)  # Python objects are far larger 
 
 
 def _each(plan: Plan, stage: Convert) -> Iterator[Any]:
-    with closing(results(plan.then(stage))) as chunks:
-        for chunk in chunks:
-            yield from chunk.result
+    """Run the plan, and yield the Python objects that `stage` makes of its elements."""
+
+    def objects() -> Generator[Any]:
+        with running(plan.then(stage)) as execution:
+            for chunk in execution.chunks():
+                yield from chunk.result
+
+    return only_in_this_process(objects())
 
 
 def _dicts(chunk: Chunk) -> list[Any]:
