@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, Unpack, overload
 
+from tfrtool.arguments import feature_name, feature_names, integer, integers, is_number, items_of, key_name, optional_integer, wrong_type
 from tfrtool.engine.optimiser import explain, parse_rules
 from tfrtool.engine.outputs.output import OutputOptions, output_of
 from tfrtool.engine.plan import Plan
@@ -32,7 +33,11 @@ Result = TypeVar("Result")
 
 
 def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
-    patterns = [os.fspath(p) for given in inputs for p in ([given] if isinstance(given, str | os.PathLike) else given)]
+    paths = [path for given in inputs for path in ([given] if isinstance(given, os.PathLike) else items_of(given))]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise wrong_type("an input", "a path", path)
+    patterns = [str(os.fspath(path)) for path in paths]
     if not patterns:
         raise UsageError("there is no input to read")
     return patterns
@@ -125,44 +130,50 @@ class Dataset:
             "interleave", interleave=(at_least(1, "the cycle", cycle), at_least(1, "the block", block))
         )
 
-    def pick(self, *records: int | tuple[int, int]) -> Dataset:
+    def pick(self, *records: SupportsIndex | tuple[int, int] | Iterable[SupportsIndex | tuple[int, int]]) -> Dataset:
         """Fetch records by their numbers, which count from 0, or from the end if negative.
 
-        A pair `(first, last)` is a range that includes both. Uncompressed files are not read through. Call this
-        directly on the result of `read`.
+        Give numbers, or lists, ranges or arrays of them. A tuple `(first, last)` is a range that includes both.
+        Uncompressed files are not read through. Call this directly on the result of `read`.
         """
-        from tfrtool.engine.sources.picked import Picked
+        from tfrtool.engine.sources.picked import Picked, spans_of
 
         if not isinstance(self.plan.source, Files) or self.plan.stages:
             raise UsageError("pick must come straight after read")
-        spans = [span if isinstance(span, tuple) else (span, span) for span in records]
+        spans = [span for given in records for span in spans_of(given)]
         return Dataset(self.plan._replace(source=Picked(self.plan.source, spans)))
 
     # Features.
 
     def select(self, *names: str | Iterable[str]) -> Dataset:
-        """Keep only the features whose names match these names or glob patterns."""
+        """Keep only the features whose names match these names or glob patterns.
+
+        A pattern that is exactly the name of a feature means that feature alone. It is an error if nothing matches.
+        """
         from tfrtool.stages.select import Select
 
-        return self._then(Select(names, keep=True))
+        return self._then(Select(feature_names(*names), keep=True))
 
     def drop(self, *names: str | Iterable[str]) -> Dataset:
-        """Remove the features whose names match these names or glob patterns."""
+        """Remove the features whose names match these names or glob patterns, which work as in `select`."""
         from tfrtool.stages.select import Select
 
-        return self._then(Select(names, keep=False))
+        return self._then(Select(feature_names(*names), keep=False))
 
     def rename(self, names: Mapping[str, str]) -> Dataset:
         """Rename features, given as `{old: new}`. All are renamed at once, so two names can be swapped."""
         from tfrtool.stages.select import Rename
 
-        return self._then(Rename(names))
+        if not hasattr(names, "items"):
+            raise wrong_type("the names to rename", "a dict {old: new}", names)
+        renames = {feature_name("rename", old): feature_name("rename", new) for old, new in names.items()}
+        return self._then(Rename(renames))
 
     def set(self, name: str, expression: str) -> Dataset:
         """Add or replace a feature with the value of an expression, as in `set("n", "len(tokens)")`."""
         from tfrtool.stages.computed import Set
 
-        return self.records("set")._then(Set(name, expression))
+        return self.records("set")._then(Set(feature_name("set", name), expression))
 
     def pad(self, name: str, length: int, value: Value = None) -> Dataset:
         """Make a feature exactly `length` values long, by cutting it or adding `value` (by default 0, or empty bytes).
@@ -171,7 +182,7 @@ class Dataset:
         """
         from tfrtool.stages.pad import Pad
 
-        return self.records("pad")._then(Pad(name, length, value))
+        return self.records("pad")._then(Pad(feature_name("pad", name), length, value))
 
     def decode(self, name: str, type: str) -> Dataset:
         """Replace a bytes feature with the numbers that it encodes.
@@ -181,7 +192,9 @@ class Dataset:
         """
         from tfrtool.stages.decode import Decode
 
-        return self._then(Decode(name, type))
+        if not isinstance(type, str):
+            raise wrong_type("the type to decode", 'text, such as "float32"', type)
+        return self._then(Decode(feature_name("decode", name), type))
 
     def map(self, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Dataset:
         """Call a function on each record, which it gets as a dict of lists.
@@ -198,7 +211,7 @@ class Dataset:
         """Call a function on one feature's list of values, and store what it returns. `parallel` is as in `map`."""
         from tfrtool.stages.mapping import MapFeature
 
-        return self.records("map-feature")._then(MapFeature(name, function, parallel))
+        return self.records("map-feature")._then(MapFeature(feature_name("map_feature", name), function, parallel))
 
     # Filtering.
 
@@ -210,21 +223,23 @@ class Dataset:
 
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` elements."""
-        return self._then(Skip(count))
+        return self._then(Skip(integer("the number to skip", count)))
 
     def take(self, count: int) -> Dataset:
         """Keep only the first `count` elements, and read no further."""
-        return self._then(Take(count))
+        return self._then(Take(integer("the number to take", count)))
 
     def take_shard(self, index: int, count: int) -> Dataset:
         """Keep every `count`-th element, starting with number `index`. This gives each of `count` readers its share."""
-        return self._then(TakeShard(index, count))
+        return self._then(TakeShard(integer("the shard", index), integer("the number of shards", count)))
 
     def sample(self, fraction: float, *, seed: int | None = None) -> Dataset:
         """Keep each element with probability `fraction`."""
         from tfrtool.stages.sampling import Sample
 
-        return self._then(Sample(fraction, seed))
+        if not is_number(fraction):
+            raise wrong_type("the fraction to sample", "a number", fraction)
+        return self._then(Sample(float(fraction), seed))
 
     def sample_n(self, count: int, *, seed: int | None = None) -> Dataset:
         """Keep `count` elements chosen at random, in their original order. If there are fewer, keep all."""
@@ -236,15 +251,23 @@ class Dataset:
         """Remove duplicate elements, keeping the first. With `by`, compare only that feature."""
         from tfrtool.stages.sampling import Unique
 
-        return self._then(Unique(by))
+        return self._then(Unique(None if by is None else key_name("unique", by)))
 
     # Order.
 
-    def sort_by(self, name: str, *, descending: bool = False) -> Dataset:
-        """Sort by a feature's values. Equal elements keep their order, and those with no value come last."""
+    def sort_by(self, name: str | Iterable[str], *, descending: bool = False) -> Dataset:
+        """Sort by a feature's values. Equal elements keep their order, and those with no value come last.
+
+        Given several names, sort by the first, then by the second, and so on.
+        """
         from tfrtool.stages.order import Sort
 
-        return self._then(Sort(name, descending))
+        if not (names := feature_names(name)):
+            raise UsageError("sort_by needs at least one feature name")
+        data = self
+        for key in reversed(names):  # Sorting is stable, so sort by the most important key last.
+            data = data._then(Sort(key, descending))
+        return data
 
     def shuffle(self, buffer: int | None = None, *, seed: int | None = None) -> Dataset:
         """Put the elements in a random order.
@@ -265,7 +288,7 @@ class Dataset:
 
         Earlier shuffles and samples make new random choices each time, unless `reshuffle` is false.
         """
-        return self._then(Repeat(count, reshuffle))
+        return self._then(Repeat(optional_integer("the number of repeats", count), reshuffle))
 
     def prefetch(self, chunks: int = 2) -> Dataset:
         """Run the earlier steps on a background thread, up to `chunks` chunks of about 1 MB ahead of the later ones."""
@@ -291,13 +314,15 @@ class Dataset:
         """
         from tfrtool.stages.window import Window
 
+        size, stride = integer("the window size", size), integer("the stride", stride)
+        shift, by = optional_integer("the shift", shift), None if by is None else key_name("window", by)
         return self._then(Window(size, shift, stride, drop_remainder, by, per_file))
 
     def batch(self, size: int, *, drop_remainder: bool = False) -> Dataset:
         """Group consecutive elements into batches of `size`. `drop_remainder` leaves out a shorter last batch."""
         from tfrtool.stages.window import Window
 
-        return self._then(Window(size, drop_remainder=drop_remainder, noun="batch"))
+        return self._then(Window(integer("the batch size", size), drop_remainder=drop_remainder, noun="batch"))
 
     def padded_batch(
         self,
@@ -316,7 +341,8 @@ class Dataset:
         from tfrtool.stages.pad import PadGroups
 
         batches = self.records("padding").batch(size, drop_remainder=drop_remainder)
-        return batches._then(PadGroups(size, length, value, features))
+        size, length = integer("the batch size", size), optional_integer("the length to pad to", length)
+        return batches._then(PadGroups(size, length, value, feature_names(features)))
 
     def bucket_by_length(
         self,
@@ -338,6 +364,8 @@ class Dataset:
         from tfrtool.stages.grouping import Bucket
         from tfrtool.stages.pad import PadGroups
 
+        name, features = feature_name("bucket_by_length", name), feature_names(features)
+        boundaries, sizes = integers("a bucket boundary", boundaries), integers("the size of a batch", sizes)
         batches = self.records("padding")._then(Bucket(name, boundaries, sizes, pad_to_boundary, drop_remainder))
         return batches._then(PadGroups(max(sizes), None, value, features, name, boundaries if pad_to_boundary else ()))
 
@@ -348,6 +376,7 @@ class Dataset:
         """
         from tfrtool.stages.grouping import GroupAll, GroupByWindow
 
+        name, size = key_name("group_by", name), optional_integer("the size of a group", size)
         return self._then(GroupAll(name) if size is None else GroupByWindow(name, size, drop_remainder))
 
     def aggregate(
@@ -367,8 +396,10 @@ class Dataset:
         from tfrtool.stages.aggregate import Aggregate
 
         asked = {"sum": sum, "mean": mean, "min": min, "max": max}
-        measures = [(m, name) for m, names in asked.items() for name in ([names] if isinstance(names, str) else names)]
-        return self.records("group")._then(Aggregate(by, count, measures))
+        measures = [(m, name) for m, names in asked.items() for name in feature_names(names)]
+        if not is_number(count):
+            raise wrong_type("count", "True or False", count)
+        return self.records("group")._then(Aggregate(key_name("aggregate", by), bool(count), measures))
 
     def join(self, *, context: Iterable[str] = (), flat: bool = False) -> Dataset:
         """Turn each window or batch into one record: a SequenceExample with a step for each member.
@@ -376,7 +407,7 @@ class Dataset:
         With `flat`, make an Example instead, with the members' values end to end. The features in `context` are taken
         from the first member only.
         """
-        return self._then(Stack(context, flat))
+        return self._then(Stack(feature_names(context), flat))
 
     def records(self, purpose: str = "this") -> Dataset:
         """Make sure that the elements are single records: call `join` if they are windows or batches, else do nothing.
@@ -441,13 +472,14 @@ class Dataset:
         """
         from tfrtool.engine.actions import consuming
 
+        by = key_name("reduce", by)
         return consuming.reduced(self.records("reduce()").plan, by, init, step, finish or (lambda state: state))
 
     def write(self, path: Path, **options: Unpack[OutputOptions]) -> list[Written]:
         """Write the records as a command's `-o` does, and return the list of files, each with `path` and `records`.
 
         The options are those of the command line: `compression`, `level`, `shards`, `shard_records`, `shard_size`,
-        `manifest`, `force` and `skip_existing`.
+        `manifest`, `force`, `skip_existing` and `sync`.
         """
         from tfrtool.engine.actions import writing
         from tfrtool.engine.outputs.preparing import prepare

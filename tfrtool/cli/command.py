@@ -59,6 +59,8 @@ def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str)
         output += [options.output_option(output_help), *options.ENCODING]
     if Takes.SHARDS in takes:
         output += options.SHARDING
+    if Takes.OUTPUT in takes or any(param.name in ("output", "junit") for param in own):
+        output.append(options.SYNC)
     if Takes.STAGES in takes:
         own_flags = {flag for param in own for flag in param.opts}
         stages += [stage.without(own_flags) for stage in STAGES]

@@ -184,6 +184,13 @@ ENCODING: tuple[click.Option, ...] = (
     option("--level", type=N, help="The compression level, from 1 (fastest) to 9 (smallest). Default: 4."),
 )
 
+SYNC = option(
+    "--sync",
+    is_flag=True,
+    help="Flush the written files and their folders to disk before reporting success, so that a power cut can't lose "
+    "them.",
+)
+
 SHARDING: tuple[click.Option, ...] = (
     option("--shards", type=N, help="Divide the output among N files (shards), with names like train-00000-of-00008."),
     option("--shard-records", type=N, help="Start a new output file after every N records."),

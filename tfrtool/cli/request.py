@@ -13,13 +13,14 @@ from tfrtool.cli.stage_options import stage_uses, with_stages
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.dataset import Dataset
 from tfrtool.engine.optimiser import explain
+from tfrtool.engine.outputs.format import JSON_EXTENSIONS, OutputFormat
 from tfrtool.engine.outputs.output import Output, OutputOptions, output_of
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
 from tfrtool.records.names import extension
+from tfrtool.records.staging import Staging, identity_of, is_direct
 
 if TYPE_CHECKING:
-    from tfrtool.engine.outputs.format import OutputFormat
     from tfrtool.engine.outputs.sink import Written
     from tfrtool.stages.parts import Parts
 
@@ -39,6 +40,18 @@ class Request:
         self.output: str | None = values.get("output")
         if self.output and self.output.startswith(("=", "--")):  # The user typed `-o=x`, or forgot the path.
             raise UsageError(f"the output would be named {self.output!r}; write -o PATH, or ./{self.output} if meant")
+        self.sync: bool = values.get("sync", False)
+        self._protect_option_files()
+
+    def _protect_option_files(self) -> None:
+        """Refuse an output that would replace a file that an option reads, such as the --schema or a --map script."""
+        values = self.values
+        recipes = [values.get("proto"), *values.get("map", ()), *(use[1] for use in values.get("map_feature", ()))]
+        read = [values.get("schema"), *(recipe.rpartition(":")[0] for recipe in recipes if recipe)]
+        identities = {identity_of(path) for path in read if path} - {None}
+        for path in (self.output, values.get("junit"), values.get("manifest")):
+            if identities and path and identity_of(path) in identities:
+                raise UsageError(f"{path} is read by one of the options, so it can't be an output too")
 
     @property
     def inputs(self) -> list[str]:
@@ -84,11 +97,10 @@ class Request:
         It is an error if `path` is one of the command's inputs, or one of the inputs in `also_read`.
         """
         from tfrtool.records.inputs import expand
-        from tfrtool.records.staging import Staging
 
         if path in (None, "-"):
             return report(text.removesuffix("\n"))
-        with Staging() as staging:
+        with Staging(self.sync) as staging:
             staging.protect([item.identity for item in expand([*self.inputs, *also_read])], "a report")
             target = staging.create(path or "")
             target.write(text.encode(errors="backslashreplace"))
@@ -110,7 +122,6 @@ class Request:
         """
         from tfrtool.engine.actions import writing
         from tfrtool.engine.outputs.preparing import prepare
-        from tfrtool.records.staging import is_direct
 
         job = prepare(data.plan, self.output_at(path, **changes), format_, parts)
         with self.running(job.plan, prints_data=bool(path and is_direct(path))):
@@ -134,7 +145,7 @@ class Request:
         if self.output is not None and not (format_ or unwrap or proto):
             self.write(data, self.output)
             return
-        if self.output not in (None, "-") and not format_ and extension(self.output or "") not in (".json", ".jsonl"):
+        if self.output not in (None, "-") and not format_ and extension(self.output or "") not in JSON_EXTENSIONS:
             raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
         is_for_reading = is_screen and not unwrap and data.plan.properties.depth < 2
         if not format_ and is_for_reading:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -26,6 +27,32 @@ class FileInfo(NamedTuple):
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".")
+
+
+def _loops(folder: str) -> bool:
+    """Whether `folder` is a symbolic link to a folder that the path has come through, or to a parent of one."""
+    if not os.path.islink(path := os.path.abspath(folder)):
+        return False
+    target = os.path.join(os.path.realpath(path), "")
+    while path != (parent := os.path.dirname(path)):
+        if os.path.join(os.path.realpath(path := parent), "").startswith(target):
+            return True
+    return False
+
+
+def _matching(pattern: str) -> Iterator[str]:
+    """Yield the paths that match a glob pattern. Unlike the `glob` module's `**`, ours follows no link that loops."""
+    from glob import escape, iglob
+
+    if not (stars := re.search(r"(?<![^/])\*\*(/+|$)", pattern)):
+        yield from iglob(pattern)
+        return
+    start, rest = pattern[: stars.start()], pattern[stars.end() :] if stars[1] else "*"
+    folders = list(iglob(start)) if start else [""]  # Each ends with a slash, except the current folder.
+    while folders:
+        folder = escape(folders.pop())
+        yield from _matching(folder + rest)
+        folders += [inner for inner in iglob(folder + "*/") if not _loops(inner)]
 
 
 class Storage:
@@ -62,27 +89,26 @@ class Storage:
     def names_in(self, folder: str) -> list[str]:
         return os.listdir(folder or ".")
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, FileInfo | None]]:
-        """Yield the files at any depth in `folder`, except hidden ones, each with its `FileInfo` if the listing gives
-        it.
+    def walk(self, folder: str) -> Iterator[tuple[str, FileInfo | None]]:
+        """Yield the files at any depth in `folder`, each with its `FileInfo` if the listing gives it.
 
-        `above` holds the real paths of the folders that are already being walked.
+        Hidden files and folders are left out. Symbolic links are followed, except those that loop.
         """
-        real = os.path.realpath(folder)
-        if real not in above:  # A symbolic link may point to a parent folder.
-            with os.scandir(folder) as listing:
-                entries = [entry for entry in listing if not is_hidden(entry.name)]
-            for entry in entries:
-                if entry.is_dir():
-                    yield from self.walk(entry.path, (*above, real))
-                else:
-                    yield entry.path, None
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not is_hidden(entry.name)]
+        for entry in entries:
+            if not entry.is_dir():
+                yield entry.path, None
+            elif not _loops(entry.path):
+                yield from self.walk(entry.path)
 
     def glob(self, pattern: str) -> Iterator[tuple[str, FileInfo | None]]:
-        """Return the paths that match a pattern, each with its `FileInfo` or None. A folder always has a `FileInfo`."""
-        from glob import iglob
-
-        return ((path, FileInfo(True) if os.path.isdir(path) else None) for path in iglob(pattern, recursive=True))
+        """Yield the paths that match a pattern, each with its `FileInfo` or None. A folder always has a `FileInfo`."""
+        for path in _matching(pattern):
+            if not os.path.isdir(path):
+                yield path, None
+            elif not _loops(path):
+                yield path, FileInfo(True)
 
     def open(self, path: str, info: FileInfo, is_ahead: bool) -> BinaryIO:
         """Open a file for reading. `is_ahead` lets remote storage fetch bytes before they are asked for."""
@@ -107,6 +133,20 @@ class Storage:
     def abort(self, file: BinaryIO) -> None:
         """Close a file from `create` whose content is not wanted."""
         file.close()
+
+    def sync_file(self, file: BinaryIO) -> None:
+        """Flush a file that is being written to disk. A pipe or device has nothing to flush."""
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            os.fsync(file.fileno())
+
+    def sync_folder(self, folder: str) -> None:
+        """Flush a folder's list of names to disk. Windows has no way to do that."""
+        if os.name != "nt":
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     def prepare_move(self, temporary: str, path: str) -> None:
         """Check that `temporary` may replace `path`, and give it the permissions of the file that it will replace."""

@@ -56,6 +56,7 @@ class Remote(Storage):
 
     def __init__(self, system: Any, scheme: str) -> None:
         self._system, self._is_web = system, scheme in ("http", "https")
+        self._is_local = scheme in ("file", "local")
 
     def _key(self, url: str) -> str:
         """Convert a URL to the path that the fsspec file system expects."""
@@ -83,7 +84,8 @@ class Remote(Storage):
 
     def _stat(self, url: str) -> FileInfo:
         key = self._key(url)
-        return _file_info(self._with_retries(partial(self._system.info, key)), f"{self._system.protocol}/{key}")
+        identity = f"{self._system.protocol}/{os.path.realpath(key) if self._is_local else key}"
+        return _file_info(self._with_retries(partial(self._system.info, key)), identity)
 
     def look(self, path: str) -> FileInfo:
         info = self._stat(path)
@@ -121,14 +123,21 @@ class Remote(Storage):
             for key in self._with_retries(partial(self._system.ls, self._key(folder), detail=False))
         ]
 
+    def _prefix(self, url: str) -> str:
+        """The start of `url` that its fsspec path lacks, such as `s3://`."""
+        return "" if self._is_web else url.rstrip("/").removesuffix(self._key(url).rstrip("/"))
+
     def _listed_urls(self, url: str, listing: dict[str, Any]) -> Iterator[tuple[str, FileInfo | None]]:
         """Convert an fsspec listing to pairs of URL and file information. The URLs get the same prefix as `url`."""
-        start = "" if self._is_web else url.rstrip("/").removesuffix(self._key(url).rstrip("/"))
+        start = self._prefix(url)
         for key, details in listing.items():
             info = FileInfo(True) if key.endswith("/") else _file_info(details, f"{self._system.protocol}/{key}")
             yield start + key, None if self._is_web and not info.is_folder else info
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, FileInfo | None]]:
+    def walk(self, folder: str) -> Iterator[tuple[str, FileInfo | None]]:
+        if self._is_local:  # fsspec lists a link to a folder as if it were a file.
+            yield from ((self._prefix(folder) + path, info) for path, info in Storage().walk(self._key(folder)))
+            return
         listing = self._with_retries(partial(self._system.find, self._key(folder), detail=True))
         for url, info in self._listed_urls(folder, listing):
             parts = url[len(folder.rstrip("/")) + 1 :].split("/")
@@ -136,6 +145,8 @@ class Remote(Storage):
                 yield url, info
 
     def glob(self, pattern: str) -> Iterator[tuple[str, FileInfo | None]]:
+        if self._is_local:
+            return ((self._prefix(pattern) + path, info) for path, info in Storage().glob(self._key(pattern)))
         listing = self._with_retries(partial(self._system.glob, self._key(pattern), detail=True))
         wants_dots = pattern.rpartition("/")[2].startswith(".")
         return (
@@ -206,6 +217,12 @@ class Remote(Storage):
                     file.close()
             with suppress(AttributeError):
                 file.file.closed = True
+
+    def sync_file(self, file: BinaryIO) -> None:
+        """An object is durable once the store has accepted it."""
+
+    def sync_folder(self, folder: str) -> None:
+        pass
 
     def prepare_move(self, temporary: str, path: str) -> None:
         pass

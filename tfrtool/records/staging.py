@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import select
 import signal
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import BinaryIO
 
@@ -59,8 +59,8 @@ class Target:
     commit, the caller may change it to another name in the same folder.
     """
 
-    def __init__(self, path: str, file: BinaryIO | None, temporary: str | None) -> None:
-        self.path, self.file, self.temporary = path, file, temporary
+    def __init__(self, path: str, file: BinaryIO | None, temporary: str | None, sync: bool = False) -> None:
+        self.path, self.file, self.temporary, self._sync = path, file, temporary, sync
         # A request that a signal interrupts could start an upload that we would not know of, and so could not abort.
         self._guard = signals_deferred if is_url(path) else nullcontext
 
@@ -77,6 +77,8 @@ class Target:
     def close(self) -> None:
         assert self.file
         with self._guard(), file_errors("write", self.path):
+            if self._sync:
+                storage_for(self.path).sync_file(self.file)
             self.file.close()
         self.file = None
 
@@ -85,10 +87,11 @@ class Staging:
     """Creates a job's output files under temporary names, and gives them their final names on `commit`.
 
     Use it as a context manager. On exit it removes the files that were not committed, and the folders created for them.
+    With `sync`, the files and their names are flushed to disk before `commit` returns.
     """
 
-    def __init__(self, prefix: str = ".tfrtool-") -> None:
-        self.prefix = prefix
+    def __init__(self, sync: bool = False) -> None:
+        self.sync, self.prefix = sync, ".tfrtool-"
         self.targets: list[Target] = []
         self.made_folders: list[str] = []
         self.protect((), "")
@@ -141,13 +144,13 @@ class Staging:
         with file_errors("write", path):
             if not provisional and is_direct(path):
                 file = open(1 if path == "-" else path, "ab", 0, closefd=path != "-")  # noqa: SIM115
-                self.targets.append(Target(path, file, None))
+                self.targets.append(Target(path, file, None, self.sync))
                 return self.targets[-1]
             storage = storage_for(path)
             folder = storage.resolved(os.path.dirname(path)) if provisional else os.path.dirname(storage.resolved(path))
             temporary = os.path.join(folder, f"{self.prefix}{os.urandom(8).hex()}.tmp")
             with signals_deferred():
-                self.targets.append(Target(path, storage.create(temporary, self.made_folders), temporary))
+                self.targets.append(Target(path, storage.create(temporary, self.made_folders), temporary, self.sync))
         return self.targets[-1]
 
     def commit(self, last: Target | None = None) -> None:
@@ -165,10 +168,19 @@ class Staging:
                 if moves.setdefault(storage.resolved(target.path), target) is not target:
                     raise UsageError(f"two outputs would be named {target.path}")
         with signals_deferred():
-            _move_all([(real, target) for real, target in moves.items() if target is not last])
-            _move_all([(real, target) for real, target in moves.items() if target is last])
+            others = [(real, target) for real, target in moves.items() if target is not last]
+            for batch in (others, [(real, target) for real, target in moves.items() if target is last]):
+                _move_all(batch)
+                self.sync_folders([*(real for real, _ in batch), *self.made_folders])
             self.targets = [target for target in self.targets if target.file or target.temporary]
             self.made_folders.clear()
+
+    def sync_folders(self, paths: Iterable[str]) -> None:
+        """With `sync`, flush the folders that hold these paths, so that their new entries survive a power cut."""
+        if self.sync:
+            for folder in sorted({os.path.dirname(path) or "." for path in paths if not is_direct(path)}):
+                with file_errors("sync", folder):
+                    storage_for(folder).sync_folder(folder)
 
 
 def _move_all(moves: list[tuple[str, Target]]) -> None:

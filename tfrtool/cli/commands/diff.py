@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -35,16 +36,41 @@ def _features(record: Chunk) -> dict[str, Any]:
     return {PAYLOAD: whole, **whole}
 
 
-def _brief(value: Any) -> str:
-    """Format a value as JSON on one line, shortened if it is long. None is shown as `missing`."""
-    text = json.dumps(value, ensure_ascii=False) if value is not None else "missing"
+def _text(value: Any) -> str:
+    """Format a value as JSON. None is shown as `missing`."""
+    return json.dumps(value, ensure_ascii=False) if value is not None else "missing"
+
+
+def _brief(text: str) -> str:
     return one_line(text if len(text) <= _MAX_VALUE_WIDTH else text[: _MAX_VALUE_WIDTH - 1] + "…")
+
+
+def _contrast(a: Any, b: Any) -> tuple[str, list[str]]:
+    """Format a feature's values in A and in B. Long ones are cut to where they differ, and a note says where that is."""
+    note = ""
+    if isinstance(a, list) and isinstance(b, list) and a != b and max(len(str(a)), len(str(b))) > _MAX_VALUE_WIDTH:
+        at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+        a, b, note = a[at:], b[at:], f", from value {at} on" if at else ""
+    texts = [_text(a), _text(b)]
+    if texts[0] != texts[1] and _brief(texts[0]) == _brief(texts[1]):
+        start = len(os.path.commonprefix(texts)) - _MAX_VALUE_WIDTH // 4
+        texts = ["…" + text[start:] for text in texts]
+    return note, [_brief(text) for text in texts]
 
 
 def _sides(instance: Instance) -> dict[str, list[Any]]:
     """For each feature that differs between a pair of records, return its value in each of the two."""
     sides = [_features(record) for record in (instance.a, instance.b) if record]
     return {name: [side.get(name) for side in sides] for name in instance.features}
+
+
+def _kinds(instance: Instance) -> dict[str, list[str]]:
+    """For each feature that has equal values in a pair of records and differs in kind, return its kind in each."""
+    from tfrtool.checks.difference import PAYLOAD, kind_text
+
+    alike = [name for name, (a, b) in _sides(instance).items() if a == b and name != PAYLOAD]
+    kinds = {name: [kind_text(record, name) for record in instance[:2] if record] for name in alike}
+    return {name: pair for name, pair in kinds.items() if pair[0] != pair[1]}
 
 
 def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
@@ -55,18 +81,17 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
         ]
         if len(locations) == 1 and (record := instance.a or instance.b):
             yield f"only in {'A' if instance.a else 'B'}, {locations[0]}"
-            yield f"  {_brief(next(iter(_features(record).values())))}"
+            yield f"  {_brief(_text(next(iter(_features(record).values()))))}"
             continue
         yield " and ".join(locations)
+        kinds = _kinds(instance)
         for name, (a, b) in _sides(instance).items():
-            at = 0
-            if isinstance(a, list) and isinstance(b, list) and max(len(str(a)), len(str(b))) > _MAX_VALUE_WIDTH:
-                at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-                a, b = a[at:], b[at:]
-            note = f", from value {at} on" if at else ""
-            if a == b:
-                note += " (they differ in kind or encoding)"
-            yield f"  {one_line(name)}{note}\n    - {_brief(a)}\n    + {_brief(b)}"
+            note, shown = _contrast(a, b)
+            if name in kinds:
+                shown = [f"{text} ({kind})" for text, kind in zip(shown, kinds[name], strict=True)]
+            elif shown[0] == shown[1]:
+                note += " (they differ in their encoding, or in the bits of a NaN)"
+            yield f"  {one_line(name)}{note}\n    - {shown[0]}\n    + {shown[1]}"
     if found.is_equal:
         yield f"same: {counted(found.records[0], 'record')}"
         return
@@ -80,15 +105,18 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
         yield "by feature: " + listed(
             (f"{one_line(name)} {count:,}" for name, count in found.features.most_common()), 20
         )
+    if found.is_reordered:
+        yield "only the order differs: both have the same records; --ignore-order accepts that"
 
 
 def _as_json(found: Comparison) -> dict[str, Any]:
     def location(record: Chunk | None) -> Any:
         return record.location(0)._asdict() if record else None
 
-    first = [{"a": location(i.a), "b": location(i.b), "features": _sides(i)} for i in found.instances]
+    first = [{"a": location(i.a), "b": location(i.b), "features": _sides(i), "kinds": _kinds(i)} for i in found.instances]
     totals = {"records": found.records, "changed": found.differing, "only_a": found.only[0], "only_b": found.only[1]}
-    return {"same": found.is_equal, **totals, "features": dict(sorted(found.features.items())), "first": first}
+    features = dict(sorted(found.features.items()))
+    return {"same": found.is_equal, "reordered": found.is_reordered, **totals, "features": features, "first": first}
 
 
 @command(Takes.STAGES, shared_in_help="--select --drop --sort-by", topics="inputs stages")

@@ -25,7 +25,15 @@ from tfrtool.wording import counted
 @click.option(
     "--folder-by", type=FEATURE, help="Put each file in a subfolder named after this feature's value, such as a label."
 )
-def extract(request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None) -> None:
+@click.option(
+    "--digits",
+    type=click.IntRange(1, 20),
+    default=1,
+    metavar="N",
+    help="Pad the numbers in file and folder names with zeros to at least N digits, so that clip-02 sorts before "
+    "clip-10.",
+)
+def extract(request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None, digits: int) -> None:
     """Save each value of a feature, such as an image, as a file.
 
     Each file's extension, such as .png or .txt, is chosen from its content. Names that come from the data are escaped
@@ -37,7 +45,7 @@ def extract(request: Request, feature: str, output: str, name_by: str | None, fo
       tfrtool extract train.tfrecord --feature text --name-by id \\
           --folder-by label -o texts
     """
-    plan = extracting.prepare(request.data().records("extract").plan, feature, name_by, folder_by)
+    plan = extracting.prepare(request.data().records("extract").plan, feature, name_by, folder_by, digits)
     with request.running(plan):
-        count = extracting.extract(plan, output)
+        count = extracting.extract(plan, output, digits, request.sync)
     request.reporter.note(f"wrote {counted(count, 'file')} in {output}")

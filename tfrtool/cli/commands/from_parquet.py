@@ -12,7 +12,8 @@ def from_parquet(request: Request, columns: list[str] | None) -> None:
     """Convert each row of Parquet files to a record.
 
     Each column becomes a feature, and a field b of a struct a becomes the feature a/b. A column of lists of lists
-    becomes a feature list in a SequenceExample. float64 and decimal columns become float32, and a note says so.
+    becomes a feature list in a SequenceExample. float64 and decimal columns become float32, with a
+    warning if that changes a value by 0.5 or more, or makes it zero.
 
     The records are printed, or written to -o. Rows are converted a batch at a time, so memory use does not grow with
     the number of rows.

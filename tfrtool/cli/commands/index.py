@@ -28,4 +28,4 @@ def index(request: Request, output: str | None, force: bool) -> None:
       tfrtool index train.tfrecord && tfrtool cat train.tfrecord --records 5,-1
     """
     with request.reporter.watch(prints_data=output == "-"):
-        write_indexes(Files(request.inputs), output, force, request.data().plan.options)
+        write_indexes(Files(request.inputs), output, force, request.sync, request.data().plan.options)

@@ -7,6 +7,7 @@ from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_prose, say
 from tfrtool.engine.actions import repairing
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.sources.files import Files
 from tfrtool.errors import UsageError
 from tfrtool.records.damage import Damage
@@ -31,7 +32,8 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
     """Copy the intact records out of damaged files.
 
     After a damaged part, it searches for the next valid record and continues there. From a broken GZIP or ZLIB file, it
-    recovers what still decompresses. It lists each range of bytes that was lost.
+    recovers what still decompresses. It lists each range of bytes that was lost. If a file was copied as text, so
+    that each LF became CRLF, it undoes that.
 
     -o is required, and the inputs are never changed. Memory use grows with the largest record, not with the size of the
     input.
@@ -42,6 +44,7 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
     """
     if request.output is None:
         raise UsageError("repair needs somewhere to write, as in -o repaired.tfrecord or -o repaired/")
+    check_name(request.output, "TFRecord")
     is_stream = is_direct(request.output) and request.output != "/dev/null"
     lost = []
 

@@ -10,6 +10,7 @@ from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH
 from tfrtool.cli.request import Request
 from tfrtool.engine.actions.reducing import statistics_of
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.runner import results
 from tfrtool.errors import DataError, UsageError
 from tfrtool.job import Job
@@ -66,6 +67,7 @@ def report(request: Request, output: str, against: tuple[str, ...], samples: int
     """
     from tfrtool.checks.page import page
 
+    check_name(output, "HTML", can_compress=False)
     with request.reporter.watch(prints_data=output == "-"):
         sides = [_side(request, patterns, samples) for patterns in (request.inputs, list(against)) if patterns]
     request.save(output, page(sides), also_read=against)

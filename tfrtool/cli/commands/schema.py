@@ -4,6 +4,7 @@ from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
 from tfrtool.engine.actions.reducing import reduced
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.errors import DataError, UsageError
 from tfrtool.features.schema import Schema, infer
 from tfrtool.features.schema_stats import SchemaStats
@@ -11,6 +12,7 @@ from tfrtool.records.names import extension
 from tfrtool.stages.schema_stats import CollectSchemaStats
 
 _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
+_FORMAT_NAMES = {"table": "text", "json": "JSON", "pbtxt": "protobuf text", "tf": "Python"}
 
 
 def _text(schema: Schema, format_: str) -> str:
@@ -58,6 +60,7 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
         format_ = "json"
     elif format_ is None:
         format_ = "table" if output is None else _BY_EXTENSION.get(extension(output), "json")
+    check_name(output, _FORMAT_NAMES[format_], can_compress=False)
     plan = request.data().records("schema").plan
     with request.running(plan):
         schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats())

@@ -7,6 +7,7 @@ from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import screen_width
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.records.names import extension
 
 
@@ -33,11 +34,13 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
     from tfrtool.checks.statistics_view import statistics_text
     from tfrtool.engine.actions.reducing import statistics_of
 
+    as_json = as_json or extension(output or "") == ".json"
+    check_name(output, "JSON" if as_json else "text", can_compress=False)
     plan = request.data().records("stats").plan
     with request.running(plan):
         found = statistics_of(plan)
     is_screen = output in (None, "-") and os.isatty(1)
-    if as_json or extension(output or "") == ".json":
+    if as_json:
         request.save(output, json.dumps(found.as_json(), indent=2 if is_screen else None) + "\n")
     else:
         request.save(output, statistics_text(found, screen_width() if is_screen else None) + "\n")

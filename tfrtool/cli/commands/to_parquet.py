@@ -17,7 +17,7 @@ def to_parquet(request: Request, output: str, codec: str) -> None:
     """Export records as rows of a Parquet file.
 
     A feature that never has more than one value becomes a plain column, and any other becomes a column of lists. A
-    bytes feature becomes a string column if all its values are UTF-8.
+    bytes feature becomes a string column if all its values are text: UTF-8 without control bytes such as NUL.
 
     The input is read twice: first to choose the columns' types, then to write the rows. Input from a pipe is saved in a
     temporary file for the second pass.

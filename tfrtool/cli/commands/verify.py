@@ -10,6 +10,7 @@ from tfrtool.cli.options import COUNT, REPORT_PATH, choice
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report_json, report_prose
 from tfrtool.engine import cluster
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.outputs.output import COMPRESSIONS
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
@@ -94,6 +95,7 @@ def verify(
     Example:
       tfrtool verify 'train-*' --parse --min-records 100 --junit verify.xml
     """
+    check_name(junit, "XML", can_compress=False)
     payloads = _payload_checks(request, parse, schema, allow_extra, images)
     verify_options = checks.VerifyOptions(
         payloads, PAYLOADS.get(request.values["type"]), expect_compression, partial, min_records, expect_records

@@ -45,7 +45,8 @@ class _CollectValues(Stage):
 
     placement = Placement.THREADS
 
-    def __init__(self, feature: str, name_by: str | None, folder_by: str | None) -> None:
+    def __init__(self, feature: str, name_by: str | None, folder_by: str | None, digits: int) -> None:
+        self.digits = digits
         self.feature, self.namers, self.label = feature, (name_by, folder_by), f"extract {feature}"
         self.needs = tuple(name for name in (feature, name_by, folder_by) if name is not None)
         self.reads = frozenset(self.needs)
@@ -55,7 +56,10 @@ class _CollectValues(Stage):
             return [None] * len(chunk)
         keys = KeyByFeature(name).apply(chunk, found := StageStats()).keys
         stats.names |= found.names
-        return [[value_name(value) for value in key_values(key)] for key in keys or ()]
+        return [[self._name_of(value) for value in key_values(key)] for key in keys or ()]
+
+    def _name_of(self, value: Any) -> str:
+        return value_name(value).zfill(self.digits) if isinstance(value, int) else value_name(value)
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         values: list[list[bytes]] = [[] for _ in range(len(chunk))]
@@ -78,9 +82,9 @@ class _CollectValues(Stage):
         )
 
 
-def prepare(plan: Plan, feature: str, name_by: str | None, folder_by: str | None) -> Plan:
+def prepare(plan: Plan, feature: str, name_by: str | None, folder_by: str | None, digits: int) -> Plan:
     require_finite(plan.properties, "extract")
-    return plan.then(_CollectValues(feature, name_by, folder_by))
+    return plan.then(_CollectValues(feature, name_by, folder_by, digits))
 
 
 def _name_for(names: Any, position: int, count: int) -> tuple[str | None, bool]:
@@ -91,21 +95,22 @@ def _name_for(names: Any, position: int, count: int) -> tuple[str | None, bool]:
     return (names[position], True) if names and len(names) == count else ("_".join(names[:2]) if names else None, False)
 
 
-def extract(plan: Plan, folder: str) -> int:
+def extract(plan: Plan, folder: str, digits: int, sync: bool) -> int:
     """Run a plan from `prepare`, write its files into the folder, and return how many there are.
 
-    A file without a naming feature is named by its record's position in the output, after any stages.
+    A file without a naming feature is named by its record's position in the output, after any stages. Numbers in
+    names are padded with zeros to at least `digits` digits.
     """
     distinct, number, files = DistinctNames(), 0, 0
-    with running(plan) as execution, Staging() as staging:
+    with running(plan) as execution, Staging(sync) as staging:
         staging.protect([item.identity for item in execution.reader.inputs], "a conversion")
         for values, names, folders in (record for chunk in execution.chunks() for record in chunk.result):
             for position, data in enumerate(values):
                 (name, is_own), suffix = _name_for(names, position, len(values)), extension_for(data)
                 stem = re.sub(
-                    f"(?i)(?<=.){_OTHER_SPELLINGS.get(suffix, re.escape(suffix))}$", "", name or f"{number:06}"
+                    f"(?i)(?<=.){_OTHER_SPELLINGS.get(suffix, re.escape(suffix))}$", "", name or f"{number:0{max(6, digits)}}"
                 )
-                stem += f"-{position}" if len(values) > 1 and not is_own else ""
+                stem += f"-{position:0{digits}}" if len(values) > 1 and not is_own else ""
                 inner = "" if folders is None else (_name_for(folders, position, len(values))[0] or "__missing__") + "/"
                 path = os.path.join(folder, distinct.claim(_visible(inner) + _visible(stem), suffix))
                 if not is_inside(path, folder):

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job, Options
@@ -10,8 +11,9 @@ from tfrtool.records.inputs import Input
 from tfrtool.records.staging import Staging
 
 
-def write_indexes(source: Files, path: str | None, force: bool, options: Options) -> None:
-    with Job(options) as job, Staging() as staging:
+def write_indexes(source: Files, path: str | None, force: bool, sync: bool, options: Options) -> None:
+    check_name(path, "an index", can_compress=False)
+    with Job(options) as job, Staging(sync) as staging:
         reader = FileReader(source, job, repeated=False)
         staging.protect([item.identity for item in reader.inputs], "an index")
         if path is not None and len(reader.inputs) > 1:

@@ -20,7 +20,6 @@ from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.errors import DataError, Error, UsageError
-from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.job import Job, Options
 from tfrtool.records.inputs import Input, total_size
 from tfrtool.stages.base import Stage
@@ -151,10 +150,11 @@ class Driver:
         for is_warning, message, topic in findings.messages:
             (self.job.warn if is_warning else self.job.note)(message, topic)
         self.job.skip(*findings.skipped)
-        for stats, found in zip(self.execution.stage_stats[first_stage:], findings.stage_stats, strict=False):
+        stages, stage_stats = self.execution.stages[first_stage:], self.execution.stage_stats[first_stage:]
+        for stage, stats, found in zip(stages, stage_stats, findings.stage_stats, strict=False):
             for name, (kind, location) in found.kinds.items():
                 if (earlier := stats.kinds.get(name, (kind, location)))[0] != kind:
-                    raise DataError(location, kind_clash(name, kind, *earlier))
+                    raise DataError(location, stage.describe_clash(name, kind, *earlier))
             stats.merge(found)
         for number, compression in findings.compressions.items():
             self.inputs[number].compression = compression

@@ -201,7 +201,7 @@ class _Job:
             ]
         if len(files) > MAX_FILES:
             raise FileError(f"this job would write more than the limit of {MAX_FILES:,} files")
-        one = Output(None, output.compression_for(output.path), output.level)
+        one = Output(None, output.compression_for(output.path), output.level, sync=output.sync)
         for part, ref in [
             (part, self._start(Blocks(s), stages[end:], one._replace(path=path), None, {})) for path, part, s in files
         ]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tfrtool.errors import UsageError
+from tfrtool.records.names import extension, split_compression
 from tfrtool.stages.base import Stage
 
 
@@ -14,7 +16,7 @@ class OutputFormat(NamedTuple):
     frame with the bytes to write, and also gives any header and footer. The sink then writes those bytes as they come.
     """
 
-    name: str  # For messages.
+    name: str  # For messages, and for `check_name`.
     suffix: str  # For files that are named after their inputs.
     encoder: Stage | None = None  # None means that the records are written as they are.
     is_binary: bool = False  # Binary output is never sent to a terminal.
@@ -23,3 +25,37 @@ class OutputFormat(NamedTuple):
 
 
 TFRECORD = OutputFormat("TFRecord", ".tfrecord", is_binary=True)
+JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")
+
+_TEXT = ("text", "JSON", "CSV", "XML", "HTML", "Python", "protobuf text", "an index")
+
+# The extensions that plainly name a format. With each group: the formats that such a file may hold, and how to get one.
+_MEANINGS: dict[str, tuple[tuple[str, ...], str]] = {
+    ".tfrecord .tfrecords .tfrec": (("TFRecord",), "`tfrtool cat -o` writes records"),
+    " ".join(JSON_EXTENSIONS): (("JSON",), "`tfrtool cat -o` writes records as JSON"),
+    ".yaml .yml": (("JSON",), ""),  # JSON is valid YAML.
+    ".csv .tsv": (("CSV",), "use `tfrtool to-csv`"),
+    ".parquet .pq": (("Parquet",), "use `tfrtool to-parquet`"),
+    ".html .htm": (("HTML",), "use `tfrtool report`"),
+    ".xml": (("XML",), ""),
+    ".py": (("Python",), ""),
+    ".pbtxt .textproto .txtpb": (("protobuf text",), ""),
+    ".txt .md .log": (_TEXT, "give --format to write records as text"),
+    ".png .jpg .jpeg .gif .bmp .webp .tif .tiff .wav .mp3 .mp4": ((), "`tfrtool extract` saves a feature's values"),
+    ".npy .npz": ((), "in Python, .numpy() gives arrays"),
+    ".bz2 .xz .zst .zstd .lz4 .br": ((), "the compressions are .gz and .zz"),
+    ".tar .tgz .zip .7z .rar .pkl .pickle .pt .pth .safetensors .h5 .hdf5 .mat .lmdb .arrow .feather .avro .orc "
+    ".msgpack .xls .xlsx .ods .sqlite .sqlite3 .duckdb .toml .pdf .svg .docx .riegeli": ((), ""),
+}
+
+
+def check_name(path: str | None, format_name: str, can_compress: bool = True) -> None:
+    """Refuse to write a format to a file whose name plainly means another one, such as records to `data.npz`."""
+    if not path or format_name == "raw payloads":  # Those can be of any format.
+        return
+    if not can_compress and split_compression(path)[1] != "none":
+        raise UsageError(f"{path} would hold {format_name} without compression, which is not what its name says")
+    for extensions, (formats, advice) in _MEANINGS.items():
+        if extension(path) in extensions.split() and format_name not in formats:
+            hint = f"; {advice}" if advice and can_compress else "; give it another name"
+            raise UsageError(f"{path} would hold {format_name}, which is not what its name says{hint}")

@@ -7,11 +7,12 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.errors import UsageError
 from tfrtool.records import names
 from tfrtool.records.inputs import Input
 from tfrtool.records.staging import identity_of, is_direct
-from tfrtool.records.storage import storage_for
+from tfrtool.records.storage import is_url, storage_for
 from tfrtool.wording import parse_size
 
 COMPRESSIONS = ("none", "gzip", "zlib")
@@ -29,6 +30,17 @@ class Output(NamedTuple):
     manifest: str | None = None
     force: bool = False
     skip_existing: bool = False
+    sync: bool = False
+    anchor: str = ""  # The folder that `anchored` put in front of a relative `path`.
+
+    def anchored(self) -> Output:
+        """The same output with absolute paths, so that a later change of the working folder does not affect it."""
+
+        def absolute(path: str | None) -> str | None:
+            return path if not path or path == "-" or is_url(path) else os.path.join(os.getcwd(), path)
+
+        anchor = "" if absolute(self.path) == self.path else os.path.join(os.getcwd(), "")
+        return self._replace(path=absolute(self.path), manifest=absolute(self.manifest), anchor=anchor)
 
     @property
     def is_per_input(self) -> bool:
@@ -54,6 +66,7 @@ class Output(NamedTuple):
             raise UsageError(f"the level must be from 0 to 9, not {self.level}")
         if self.skip_existing and (sizes or has_parts or not self.is_per_input):
             raise UsageError("--skip-existing needs one file for each input, as with -o DIR/")
+        check_name(self.manifest, "JSON", can_compress=False)
         if self.path == "":
             raise UsageError("the output's name is empty")
         if (sizes or has_parts) and self.path and is_direct(self.path):
@@ -93,6 +106,7 @@ class OutputOptions(TypedDict, total=False):
     manifest: str | os.PathLike[str] | None
     force: bool
     skip_existing: bool
+    sync: bool
 
 
 def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Output:

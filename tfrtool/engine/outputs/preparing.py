@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfrtool.engine.outputs.format import TFRECORD, OutputFormat
+from tfrtool.engine.outputs.format import JSON_EXTENSIONS, TFRECORD, OutputFormat, check_name
 from tfrtool.engine.outputs.output import Output
 from tfrtool.engine.outputs.sink import Content
 from tfrtool.engine.outputs.text import Style
@@ -18,8 +18,6 @@ from tfrtool.stages.order import Shuffle
 from tfrtool.stages.parts import Parts
 from tfrtool.stages.stacking import Stack
 
-_COMMANDS = {".csv": "to-csv", ".tsv": "to-csv", ".parquet": "to-parquet"}
-
 
 class WritePlan(NamedTuple):
     """A job that is ready to write: a plan whose output is the bytes to write, and where those go."""
@@ -32,12 +30,9 @@ class WritePlan(NamedTuple):
 
 def choose_format(path: str | None, asked: OutputFormat | None = None) -> OutputFormat:
     """The format to write: the one that the command asked for, or else the one that the output's name stands for."""
-    if asked:
-        return asked
-    named = extension(path or "")
-    if named in _COMMANDS:
-        raise UsageError(f"{path} would hold records, not what its name says; use `tfrtool {_COMMANDS[named]}`")
-    return Style().output_format() if named in (".json", ".jsonl") else TFRECORD
+    by_name = Style().output_format() if extension(path or "") in JSON_EXTENSIONS else TFRECORD
+    check_name(path, (asked or by_name).name)
+    return asked or by_name
 
 
 def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts: Parts | None = None) -> WritePlan:

@@ -97,7 +97,7 @@ class Sink:
     def __init__(self, output: Output, content: Content, parts: Parts | None, job: Job) -> None:
         output.check(parts is not None)
         self.output, self.content, self.parts, self.job = output, content, parts, job
-        self.staging, self.backlog = Staging(), Backlog(job.threads)
+        self.staging, self.backlog = Staging(output.sync), Backlog(job.threads)
         self.files: list[_File] = []
         self._inputs: Sequence[Input] | None = None
         self.bases: list[str] = []  # The outputs' names, before any shard number.
@@ -148,7 +148,9 @@ class Sink:
         self._kept = [path for number, path in enumerate(paths) if number not in to_write]
         if self._kept:
             self.job.note(
-                f"kept {counted(len(self._kept), 'output')} newer than their inputs; {len(to_write):,} to write"
+                f"kept {counted(len(self._kept), 'output')} newer than their inputs; {len(to_write):,} to write. "
+                "Only file times were compared: if other stages or options made the kept files, "
+                "run again without --skip-existing"
             )
         return to_write
 
@@ -238,12 +240,15 @@ class Sink:
         """Give all files their real names, the manifest last. Then deal with outputs left by earlier runs."""
         if self.job.why_not_in_place:
             self.staging.protect([item.identity for item in self._inputs or ()], self.job.why_not_in_place)
+        paths = [file.path for file in written]
+        written = [file._replace(path=file.path.removeprefix(self.output.anchor)) for file in written]
         manifest = self.staging.create(self.output.manifest) if self.output.manifest else None
         if manifest:
             manifest.write(manifest_json(written, self._kept).encode())
             manifest.close()
         self.staging.commit(last=manifest)
-        self._settle_older([file.path for file in written] + [self.output.manifest or ""])
+        self._settle_older([*paths, self.output.manifest or ""])
+        self.staging.sync_folders(paths)
         return written
 
     def _settle_older(self, written: list[str]) -> None:

@@ -49,7 +49,9 @@ class Style(NamedTuple):
             return OutputFormat("JSON", ".jsonl", self._json_encoder())
         if self.format == "raw":
             return OutputFormat("raw payloads", ".txt", Raw())
-        return OutputFormat("text", ".txt", Pages(self), is_terminal_safe=self.format != "text")
+        if self.format == "text":
+            return OutputFormat("protobuf text", ".txt", Pages(self))
+        return OutputFormat("text", ".txt", Pages(self), is_terminal_safe=True)
 
     def _json_encoder(self) -> Stage:
         if named := self.named():

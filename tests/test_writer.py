@@ -1,0 +1,78 @@
+import gc
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import example
+
+import tfrtool
+
+
+@pytest.mark.parametrize("name", ["out", "out.gz"])
+def test_threads_may_share_a_writer(work, monkeypatch, name):
+    monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", "3000")
+    records = [{"id": number, "noise": os.urandom(500)} for number in range(8000)]
+    with tfrtool.Writer(work / name) as writer, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda start: list(map(writer.write, records[start::4])), range(4)))
+    assert sorted(work.payloads(name)) == sorted(map(example, records))
+
+
+def test_a_writer_that_is_dropped_unclosed_warns_and_leaves_nothing(work):
+    writer = tfrtool.Writer(work / "new" / "out")
+    writer.write({"id": 1})
+    with pytest.warns(tfrtool.DataWarning, match="never closed"):
+        del writer
+        gc.collect()
+    assert list(work.path.iterdir()) == []
+
+
+def test_a_writer_that_is_unclosed_at_exit_warns_and_leaves_nothing(work):
+    script = "import tfrtool; writer = tfrtool.Writer('out.gz'); writer.write({'id': 1})"
+    done = subprocess.run([sys.executable, "-c", script], cwd=work.path, capture_output=True, text=True)
+    assert "out.gz was never closed" in done.stderr
+    assert work.files() == []
+
+
+def test_close_fails_after_a_failed_write(monkeypatch):
+    monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", "1")
+    writer = tfrtool.Writer("/dev/full")
+    with pytest.raises(tfrtool.FileError):
+        writer.write({"id": 1})
+    with pytest.raises(tfrtool.Error, match="was not written"):
+        writer.close()
+
+
+def test_a_relative_path_stays_where_it_was_when_the_writer_opened(work, monkeypatch):
+    work.put("elsewhere/keep", "")
+    monkeypatch.chdir(work.path)
+    with tfrtool.Writer("out/x", shard_records=1, manifest="m.json") as writer:
+        os.chdir("elsewhere")
+        writer.write({"id": 1})
+    assert work.files() == ["elsewhere/keep", "m.json", "out/x-00000-of-00001"]
+    assert [file.path for file in writer.written] == ["out/x-00000-of-00001"]
+    assert json.loads((work / "m.json").read_text())["files"][0]["path"] == "out/x-00000-of-00001"
+
+
+def test_a_forked_child_can_neither_use_nor_spoil_a_writer(work):
+    script = """
+import os, tfrtool
+with tfrtool.Writer("out") as writer:
+    writer.write({"id": 1})
+    if not os.fork():
+        writer.write({"id": 2})
+    os.wait()
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=work.path, capture_output=True, text=True)
+    assert "give each process its own Writer" in done.stderr
+    assert work.payloads("out") == [example(id=1)]
+
+
+def test_the_name_chooses_the_format(work):
+    with tfrtool.Writer(work / "out.jsonl") as writer:
+        writer.write({"id": 1})
+    assert (work / "out.jsonl").read_text() == '{"id":[1]}\n'
+    with pytest.raises(tfrtool.UsageError, match="to-csv"):
+        tfrtool.Writer(work / "out.csv")
