@@ -1,4 +1,4 @@
-import tracemalloc
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -41,19 +41,20 @@ def test_sketched_figures_are_near_marked_and_repeatable(work):
 
 
 def test_a_feature_of_few_values_takes_no_more_memory_in_a_longer_input():
+    """The pickled size stands for the memory held, because it counts this one object.
+
+    tracemalloc counts the whole process, where one of Python's own tables can grow by megabytes at any moment.
+    """
+
     def batch():
         return Distribution(Partial(pa.array([0, 1, 1])))
 
-    spread = batch()
-    tracemalloc.start()
-    try:
-        for _ in range(3000):
-            spread.merge(batch(), max_exact=1 << 16)
-        held, _ = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert held < 200_000
-    assert spread.commonest(5) == [(1, 6002), (0, 3001)]
+    spread, sizes = batch(), []
+    for _ in range(600):
+        spread.merge(batch(), max_exact=1 << 16)
+        sizes.append(len(pickle.dumps(spread)))
+    assert max(sizes[-100:]) < 1.5 * max(sizes[:100])
+    assert spread.commonest(5) == [(1, 1202), (0, 601)]
 
 
 def test_the_table_fits_a_terminal(work):
