@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 import servers
@@ -17,6 +18,14 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each run of the program co
 # No library may look for a cloud, report its use, or listen beyond loopback.
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "no_proxy": "127.0.0.1"}
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """Give SIGINT its usual effect. A shell's background job ignores it, as would the programs that tests start."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

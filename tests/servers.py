@@ -42,7 +42,9 @@ class _Proxy(BaseHTTPRequestHandler):
         store = self.server.store
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         time.sleep(store.delay)
-        is_download = self.command == "GET" and "Range" in self.headers
+        # A request from an earlier test's program can still arrive after that test has ended.
+        is_current = self.path.startswith(store.url.removeprefix("s3:/"))
+        is_download = is_current and self.command == "GET" and "Range" in self.headers
         is_dropped = is_download and store.on_download(self.headers["Range"])
         upstream = http.client.HTTPConnection("127.0.0.1", store.port)
         upstream.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
@@ -55,7 +57,9 @@ class _Proxy(BaseHTTPRequestHandler):
                 self.send_header(name, value)
         self.send_header("Content-Length", response.getheader("Content-Length", len(data)))
         self.end_headers()
-        store.downloaded += len(data) * is_download
+        if is_download:
+            with store.lock:
+                store.downloaded += len(data)
         self.wfile.write(data[: len(data) // 2] if is_dropped else data)
         self.close_connection = bool(is_dropped)
 
@@ -68,7 +72,7 @@ class Store:
     def __init__(self, port, proxy_port):
         import s3fs
 
-        self.port = port
+        self.port, self.lock = port, threading.Lock()
         self.files = s3fs.S3FileSystem(
             key=KEY, secret=SECRET, endpoint_url=f"http://127.0.0.1:{port}", use_listings_cache=False
         )
@@ -91,11 +95,20 @@ class Store:
         return {key[len(root) + 1 :]: self.files.cat_file(key) for key in self.files.find(root) if key[-1] != "/"}
 
     def open_uploads(self):
-        return self.files.list_multipart_uploads("bucket")
+        """List the unfinished uploads in the current test's folder."""
+        folder = self.url.removeprefix("s3://bucket/")
+        return [upload for upload in self.files.list_multipart_uploads("bucket") if upload["Key"].startswith(folder)]
 
 
 @contextmanager
 def s3_server(folder):
+    # The proxy binds its port first, or it could take one that was picked for SeaweedFS.
+    with serving(_Proxy) as proxy, _seaweedfs(folder, proxy) as store:
+        yield store
+
+
+@contextmanager
+def _seaweedfs(folder, proxy):
     identity = {
         "name": "tests",
         "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
@@ -107,11 +120,7 @@ def s3_server(folder):
     command = ["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3"]
     command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-volume.max=100", "-master.volumeSizeLimitMB=512"]
     command += ["-master.raftHashicorp", *(f"{name}={port}" for name, port in zip(names, ports, strict=True))]
-    with (
-        open(folder / "log", "wb") as log,
-        subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process,
-        serving(_Proxy) as proxy,
-    ):
+    with open(folder / "log", "wb") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
         try:
             store = proxy.store = Store(ports[0], proxy.server_port)
             for _ in range(600):

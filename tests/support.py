@@ -4,9 +4,11 @@ import gzip
 import io
 import json
 import os
+import random
 import struct
 import subprocess
 import sys
+import time
 import zlib
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +20,15 @@ ROOT = Path(__file__).parent.parent
 TESTDATA = ROOT / "testdata"
 CORPUS = ROOT.parent / "shared" / "corpus"
 PROGRAM = [sys.executable, "-m", "tfrtool"]
+
+# Sets a resource limit and then becomes the program. subprocess's `preexec_fn` would set the limit in a fork of
+# pytest, whose threads and memory use depend on the tests that ran before.
+WITH_LIMIT = """
+import os, resource, sys
+_, name, value, *program = sys.argv
+resource.setrlimit(getattr(resource, name), (int(value), int(value)))
+os.execv(program[0], program)
+"""
 
 
 def needs_module(name):
@@ -96,10 +107,23 @@ def framed(records):
     return b"".join(frame(example(record) if isinstance(record, dict) else record) for record in records)
 
 
+def gzipped(data):
+    """Compress with a fixed time in the header, so that the bytes are the same in every run."""
+    return gzip.compress(data, mtime=0)
+
+
+def wait_until(condition, process):
+    """Wait for `condition()` to be true, and fail if the process ends first."""
+    while not condition():
+        assert process.poll() is None, f"the program ended early, with exit code {process.returncode}"
+        time.sleep(0.02)
+
+
 def image(format_, size=(6, 4)):
     from PIL import Image
 
-    Image.effect_noise(size, 60).convert("RGB").save(saved := io.BytesIO(), format_)
+    noise = random.Random(0).randbytes(size[0] * size[1])
+    Image.frombytes("L", size, noise).convert("RGB").save(saved := io.BytesIO(), format_)
     return saved.getvalue()
 
 
@@ -125,7 +149,7 @@ class Workdir:
         return str(self / name)
 
     def write(self, name, records, compression="none"):
-        compress = {"none": bytes, "gzip": gzip.compress, "zlib": zlib.compress}[compression]
+        compress = {"none": bytes, "gzip": gzipped, "zlib": zlib.compress}[compression]
         return self.put(name, compress(framed(records)))
 
     def payloads(self, name):
@@ -138,11 +162,19 @@ class Workdir:
             str(p.relative_to(self.path)) for p in self.path.rglob("*") if not p.is_dir() and p.suffix != ".pyc"
         )
 
-    def run(self, *arguments, code=0, stdin=b"", env=(), **settings):
-        """A string of arguments is split at spaces where it comes first."""
+    def run(self, *arguments, code=0, stdin=b"", env=(), limit=None, **settings):
+        """Run the program in this folder, and check its exit code. The first argument is split at spaces.
+
+        `limit` is a resource limit for the program, such as `("RLIMIT_NOFILE", 256)`.
+        """
         words = [*arguments[0].split(), *map(str, arguments[1:])]
         settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | settings
-        done = subprocess.run(PROGRAM + words, cwd=self.path, input=stdin, env=os.environ | dict(env), **settings)
+        command, environment = PROGRAM + words, os.environ | dict(env)
+        if limit:
+            command = [sys.executable, "-c", WITH_LIMIT, *map(str, limit), *command]
+            # Under a limit on file size, Python would leave truncated .pyc files, which break every later import.
+            environment["PYTHONDONTWRITEBYTECODE"] = "1"
+        done = subprocess.run(command, cwd=self.path, input=stdin, env=environment, **settings)
         done.err = (done.stderr or b"").decode()
         done.out = (done.stdout or b"").decode(errors="replace")
         assert "Traceback" not in done.err, done.err
@@ -165,7 +197,8 @@ class Workdir:
         import pty
 
         ours, theirs = pty.openpty()
-        environment = {"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": ""} | dict(env)
+        # A usable cache would let the first test, and no other, get the note about a missing native kernel.
+        environment = {"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "", "XDG_CACHE_HOME": os.devnull} | dict(env)
         words = [*PROGRAM, *arguments[0].split(), *arguments[1:]]
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
         with subprocess.Popen(words, cwd=self.path, env=os.environ | environment, **streams) as process:

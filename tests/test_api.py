@@ -60,11 +60,15 @@ def test_errors_carry_their_place_and_survive_pickling(work):
 
 
 def test_an_abandoned_pass_leaves_no_thread(work):
-    before = threading.active_count()
+    before = set(threading.enumerate())
     records = iter(tfrtool.read(work.write("in", [bytes(100_000)] * 100), jobs=2).prefetch())
     assert len([next(records) for _ in range(50)]) == 50
+    started = set(threading.enumerate()) - before
+    assert started
     del records
-    assert threading.active_count() == before
+    for thread in started:
+        thread.join(60)  # Closing a pass does not wait long for its threads.
+    assert set(threading.enumerate()) <= before
 
 
 def test_forms_that_people_guess():

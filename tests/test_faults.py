@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import resource
 import signal
 import stat
 import subprocess
@@ -66,13 +65,12 @@ def work(work):
     assert all((work / name).read_bytes() == data for name, data in before.items())
 
 
-def no_room():
-    resource.setrlimit(resource.RLIMIT_FSIZE, (12, 12))
+NO_ROOM = ("RLIMIT_FSIZE", 12)
 
 
 @every_writer
 def test_a_full_disk(work, job):
-    assert "File too large" in work.fails(job, preexec_fn=no_room)
+    assert "File too large" in work.fails(job, limit=NO_ROOM)
     assert not (work / "out").exists()
 
 
@@ -97,15 +95,15 @@ def test_a_folder_that_can_not_be_written(work, job):
 
 @pytest.mark.parametrize("job", ["shuffle --memory 1kB --seed 1", "to-csv", "from-csv", "cat --repeat 2"])
 def test_a_full_temporary_folder(work, job):
-    message = work.fails(f"{job} --tmp-dir . -o /dev/null", stdin=(work / "in").read_bytes(), preexec_fn=no_room)
+    message = work.fails(f"{job} --tmp-dir . -o /dev/null", stdin=(work / "in").read_bytes(), limit=NO_ROOM)
     assert "--tmp-dir" in message
 
 
 def test_an_input_that_shrinks_between_records_while_it_is_read(work):
     work.put("large", frame(bytes(100_000)) * 200)
-    with subprocess.Popen(
-        [*PROGRAM, "cat", "large", "-o", "-"], cwd=work.path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as process:
+    # With many threads, the program could read ahead past the cut before the file is truncated.
+    command = [*PROGRAM, "cat", "large", "-o", "-", "-j", "1"]
+    with subprocess.Popen(command, cwd=work.path, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.read(1)
         os.truncate(work / "large", 100_016 * 150)
         said = process.communicate()[1]
@@ -138,14 +136,10 @@ def test_a_signal_waits_until_all_shards_are_renamed(work, monkeypatch):
     assert sorted(os.listdir(work / "out")) == [f"x-{n:05}-of-00003" for n in range(3)]
 
 
-def little_memory():
-    resource.setrlimit(resource.RLIMIT_DATA, (300 << 20, 300 << 20))
-
-
 @pytest.mark.parametrize(("block", "code"), [(frame(bytes(999_984)), 0), (bytes(10**6), 1)], ids=["records", "zeros"])
 def test_a_gzip_bomb_streams(work, block, code):
     work.put("bomb", gzip.compress(block) * 600)
-    work.run("verify bomb -j 2", code=code, preexec_fn=little_memory, timeout=60)
+    work.run("verify bomb -j 2", code=code, limit=("RLIMIT_DATA", 300 << 20), timeout=60)
 
 
 def test_more_names_than_a_table_may_have(work):

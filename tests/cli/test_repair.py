@@ -1,10 +1,9 @@
-import gzip
 import random
 import struct
 import zlib
 
 import pytest
-from support import frame, framed, masked, unframe
+from support import frame, framed, gzipped, masked, unframe
 
 from tfrtool.checks.report import Report
 from tfrtool.checks.verify import VerifyOptions, verify
@@ -53,7 +52,7 @@ def repaired(work, **options):
 
 
 @pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
-@pytest.mark.parametrize("compress", [bytes, gzip.compress, zlib.compress])
+@pytest.mark.parametrize("compress", [bytes, gzipped, zlib.compress])
 def test_random_damage(work, jobs, compress):
     for seed in range(400):
         rng = random.Random(seed)
@@ -98,8 +97,8 @@ def test_fix_bits_corrects_one_bit_anywhere_in_a_frame(work, jobs):
 
 
 def test_it_goes_on_at_the_next_member_and_reads_joined_files(work):
-    broken = gzip.compress(GOOD)[:400]
-    work.put("bad", framed([b"a"]) + broken + gzip.compress(framed([b"b"])) + framed([b"c"]))
+    broken = gzipped(GOOD)[:400]
+    work.put("bad", framed([b"a"]) + broken + gzipped(framed([b"b"])) + framed([b"c"]))
     assert repaired(work) == [b"a", *PAYLOADS[:3], b"b", b"c"]
 
 

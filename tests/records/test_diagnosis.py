@@ -1,5 +1,4 @@
 import bz2
-import gzip
 import io
 import lzma
 import random
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import TESTDATA, example, frame, framed, ids, numbered
+from support import TESTDATA, example, frame, framed, gzipped, ids, numbered
 
 RECORDS = [{"id": n, "noise": random.Random(n).randbytes(900)} for n in range(8)]
 GOOD = framed(RECORDS)
@@ -49,16 +48,16 @@ CAUSES = {
         b'<?xml version="1.0"?><Error/>',
         b"a,b\n1,2\n",
         b'{"a": 1}',
-        gzip.compress("café\n".encode() * 999),
+        gzipped("café\n".encode() * 999),
     ],
-    "archive": [saved(tar), gzip.compress(saved(tar)), saved(zipped), gzip.compress(saved(zipped))],
+    "archive": [saved(tar), gzipped(saved(tar)), saved(zipped), gzipped(saved(zipped))],
     "other-compression": [
         bz2.compress(GOOD),
         lzma.compress(GOOD),
         *(pa.compress(GOOD, codec, asbytes=True) for codec in ("zstd", "lz4")),
         struct.pack(">II", len(GOOD), len(SNAPPY)) + SNAPPY,
     ],
-    "double-compression": [gzip.compress(gzip.compress(GOOD)), gzip.compress(zlib.compress(GOOD))],
+    "double-compression": [gzipped(gzipped(GOOD)), gzipped(zlib.compress(GOOD))],
     "other-format": [
         saved(lambda file: pq.write_table(pa.table({"a": [1]}), file)),
         saved(lambda file: np.save(file, np.ones(3))),
@@ -67,27 +66,23 @@ CAUSES = {
         example(RECORDS[0]),
         b'model_checkpoint_path: "ckpt-1"\n',
     ],
-    "cut": [GOOD[:-7], GOOD[: SIZE + 3], gzip.compress(GOOD)[:-900], zlib.compress(GOOD)[:-2]],
+    "cut": [GOOD[:-7], GOOD[: SIZE + 3], gzipped(GOOD)[:-900], zlib.compress(GOOD)[:-2]],
     "zero-filled": [
         GOOD + bytes(4096),
         bytes(4096),
         GOOD[:2000] + bytes(len(GOOD) - 2000),
         GOOD[:100] + bytes(600) + GOOD[700:],
-        gzip.compress(GOOD) + bytes(100),
-        gzip.compress(GOOD)[:3000] + bytes(3000),
+        gzipped(GOOD) + bytes(100),
+        gzipped(GOOD)[:3000] + bytes(3000),
     ],
     "newline-conversion": [
         GOOD.replace(b"\n", b"\r\n"),
         framed([bytes(10)]).replace(b"\n", b"\r\n"),
-        gzip.compress(GOOD).replace(b"\n", b"\r\n"),
+        gzipped(GOOD).replace(b"\n", b"\r\n"),
     ],
     "bit-flip": [flip(GOOD, at) for at in (0, 5, 9, 100, SIZE - 1, SIZE + 2)],
     "overlapping-writes": [GOOD[:500] + GOOD[SIZE:], GOOD[: SIZE + 5] + GOOD, GOOD[:500] + frame(b"short")],
-    "mixed-compression": [
-        GOOD + gzip.compress(GOOD),
-        gzip.compress(GOOD) + GOOD,
-        gzip.compress(GOOD) + zlib.compress(GOOD),
-    ],
+    "mixed-compression": [GOOD + gzipped(GOOD), gzipped(GOOD) + GOOD, gzipped(GOOD) + zlib.compress(GOOD)],
     "unknown": [random.Random(1).randbytes(999), GOOD[:50] + b"overwritten" + GOOD[61:]],
 }
 

@@ -1,13 +1,11 @@
 import json
 import os
-import resource
 import signal
 import subprocess
-import time
 import zlib
 
 import pytest
-from support import PROGRAM, framed, numbered
+from support import PROGRAM, framed, numbered, wait_until
 
 
 @pytest.fixture
@@ -57,10 +55,7 @@ def test_a_link_stays_a_link_and_a_device_a_device(work):
 
 
 def test_a_full_disk_leaves_nothing(work):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-    assert "can't write new/out: File too large" in work.fails("cat in -o new/out", preexec_fn=limit)
+    assert "can't write new/out: File too large" in work.fails("cat in -o new/out", limit=("RLIMIT_FSIZE", 100))
     assert "No space left" in work.fails("cat in -o /dev/full")
     with open("/dev/full", "wb") as full:
         assert "No space left" in work.fails("count in", stdout=full)
@@ -73,8 +68,7 @@ def test_an_interrupted_job_leaves_nothing(work, arguments, number, code):
     with subprocess.Popen(PROGRAM + arguments.split(), cwd=work.path, **pipes) as process:
         process.stdin.write(framed(numbered(10)))
         process.stdin.flush()
-        while work.files() == ["in"]:
-            time.sleep(0.01)
+        wait_until(lambda: work.files() != ["in"], process)
         process.send_signal(number)
         assert process.wait() == code
         assert len(process.stderr.read().splitlines()) == 1
@@ -93,6 +87,7 @@ def test_a_reader_that_leaves_is_no_failure(work):
     for arguments in ("cat in --repeat forever", "count in", "to-csv in", "verify in", "--help"):
         assert work.run(arguments, stdout=ours).err == ""
     work.run("verify - in", stdin=b"damaged, and long enough", stdout=ours, code=1)
+    os.close(ours)
 
 
 def test_binary_output_to_a_terminal_is_refused(work):

@@ -2,13 +2,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
 
 import pytest
 from servers import SECRET, serving
-from support import PROGRAM, framed, ids, needs_module, numbered, unframe
+from support import PROGRAM, framed, ids, needs_module, numbered, unframe, wait_until
 
 pytestmark = pytest.mark.xdist_group("servers")
 LARGE = framed([os.urandom(100_000) for _ in range(300)])
@@ -101,8 +100,7 @@ def test_a_failed_or_interrupted_job_leaves_no_object_and_no_upload(work, s3):
     with subprocess.Popen([*PROGRAM, "cat", "-o", f"{s3.url}/out"], stdin=subprocess.PIPE) as process:
         process.stdin.write(LARGE)
         process.stdin.flush()
-        while not s3.open_uploads():
-            time.sleep(0.05)
+        wait_until(s3.open_uploads, process)
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 143
     assert (s3.contents(), s3.open_uploads()) == ({"out": b"older"}, [])

@@ -2,11 +2,10 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
-from support import PROGRAM, example, ids, numbered
+from support import PROGRAM, example, ids, numbered, wait_until
 
 import tfrtool
 
@@ -102,8 +101,7 @@ def test_failures_get_a_message(work, name, code, cause):
 def test_no_worker_outlives_the_job(work, number):
     command = [*PROGRAM, "count", "in", "--map", "f.py:stall"]
     with subprocess.Popen(command, cwd=work.path, stderr=subprocess.PIPE, start_new_session=True) as process:
-        while not list(work.path.glob("pid-*")):
-            time.sleep(0.02)
+        wait_until(lambda: list(work.path.glob("pid-*")), process)
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
         said = process.communicate(timeout=30)[1]  # The pipe ends when the last process that holds it does.
     assert number == signal.SIGKILL or (process.returncode, said) == (130, b"tfrtool: error: interrupted\n")
