@@ -120,7 +120,8 @@ def test_a_fixed_kind_that_a_cell_does_not_fit(work):
     assert "record 1: in the column 'a', '1.5' is not an int64" in work.fails("from-csv in.csv --types a=int64")
     assert "is not an ISO 8601" in work.fails("from-csv in.csv --types t=timestamp[s]")
     assert "nearest: 'a'" in work.fails("from-csv in.csv --types A=int64", code=2)
-    assert "is an input" in work.fails("from-csv in.csv --manifest in.csv -o x", code=2)
+    work.put("in", "a\n1\n")
+    assert "is an input" in work.fails("from-csv in --manifest in -o x", code=2)
 
 
 def test_it_undoes_to_csv_through_a_pipe_with_a_schema(work):
@@ -167,3 +168,35 @@ def test_nuls_and_byte_order_marks_in_cells_are_kept(work):
 def test_a_ragged_row_is_not_mistaken_for_one_that_starts_alike(work):
     work.put("in.csv", "a,b\n1,2\n12,3\n5,6\n1\n")
     assert "line 5:" in work.fails("from-csv in.csv")
+
+
+def test_an_unclosed_quote_does_not_swallow_rows_up_to_the_next_quote(work, jobs):
+    work.put("in.csv", 'n,text\n1,one\n2,"two\n' + "3,three\n" * 100 + '4,"four"\n')
+    assert "line 3: a quote is never closed" in work.fails("from-csv in.csv -o out -j", jobs)
+
+
+@pytest.mark.parametrize(
+    ("options", "good", "stored", "wrong"),
+    [
+        ("--types x=int64", " +7.0", [7], ["oops", "1.5", "0x10", str(2**63), "[1]"]),
+        ("--types x=float", "-.5E1", [-5.0], ["oops", "1.2.3", "info", "1e"]),
+        ("--types x=timestamp", "1970-01-02", [86400], ["oops", "2024-13-45", "9" * 30]),
+        ("--types x=int64 --split x=|", "1|2", [1, 2], ["1|oops", "1||2", "NA|1"]),
+        ("--types x=int64", '"[1,2]"', [1, 2], ["oops", "[oops]", '"1,234"', '"[1,null]"', "[1"]),
+    ],
+)
+def test_skip_errors_skips_rows_with_a_cell_of_the_wrong_kind(work, jobs, options, good, stored, wrong):
+    cells = [cell for bad in wrong * 3 for cell in (good, bad)]
+    work.put("in.csv", "n,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells)) + "99,\n")
+    command = f"from-csv in.csv --delimiter , {options} -j {jobs}"
+    assert "record 1: in the column 'x'" in work.fails(command + " -o out")
+    done = work.run(command + " --skip-errors -o out")
+    assert f"skipped {len(cells) // 2} bad records, starting with in.csv: record 1" in done.err
+    assert work.lines("cat out") == [*({"n": [n], "x": stored} for n in range(0, len(cells), 2)), {"n": [99]}]
+
+
+def test_a_skipped_row_is_counted_once_for_all_its_cells_and_all_epochs(work):
+    work.put("in.csv", "a,b\n1,2\nx,y\n3,z\n")
+    done = work.run("from-csv in.csv --types a=int64,b=float --skip-errors --repeat 2 --unwrap")
+    assert done.out == '{"a":1,"b":2.0}\n' * 2
+    assert "skipped 2 bad records" in done.err
