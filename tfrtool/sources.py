@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from tfrtool.arguments import items_of, wrong_type
 from tfrtool.dataset import Dataset, Inputs, patterns_of
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import Files
@@ -39,7 +40,8 @@ def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Datas
 def from_arrays(arrays: Mapping[str, Any]) -> Dataset:
     """A dataset with a record for each row of the arrays, and a feature for each name.
 
-    All arrays must have the same length. A row with several dimensions is flattened in row-major order.
+    All arrays must have the same length. A row with several dimensions is flattened in row-major order. If a
+    row is null, or all its values are masked, its record lacks that feature. A partly masked row is an error.
     """
     from tfrtool.engine.sources import objects
 
@@ -56,7 +58,7 @@ def range(start: int, stop: int | None = None, step: int = 1, *, name: str = "va
     return Dataset(Plan(objects.from_range(numbers, name)))
 
 
-def zip(*datasets: Dataset, prefixes: Sequence[str] | None = None) -> Dataset:
+def zip(*datasets: Dataset | Iterable[Dataset], prefixes: Sequence[str] | None = None) -> Dataset:
     """Merge datasets by position: record i has the features of record i of each of them.
 
     It stops at the shortest. `prefixes` go before each dataset's feature names, to keep them apart. The options of the
@@ -64,5 +66,9 @@ def zip(*datasets: Dataset, prefixes: Sequence[str] | None = None) -> Dataset:
     """
     from tfrtool.engine.sources.zipped import Zipped
 
-    plans = [data.records("zip").plan for data in datasets]
+    plans = []
+    for data in (data for given in datasets for data in ([given] if isinstance(given, Dataset) else items_of(given))):
+        if not isinstance(data, Dataset):
+            raise wrong_type("each thing to zip", "a dataset", data)
+        plans.append(data.records("zip").plan)
     return Dataset(Plan(Zipped(plans, prefixes), options=plans[0].options))

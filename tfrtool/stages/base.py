@@ -6,7 +6,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from enum import Enum, Flag, auto
 from typing import Any, NamedTuple, Protocol, Self
 
-from tfrtool.errors import Error, UsageError
+from tfrtool.arguments import integer
+from tfrtool.errors import Error, Location, UsageError
+from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.stats import StageStats
@@ -181,6 +183,10 @@ class Stage:
             if name not in stats.names and name not in (names := stats.names | other_names()):
                 raise Error(f"{self.label}: no record has a feature {name!r}{self.advice(name, names)}")
 
+    def describe_clash(self, name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
+        """The error for an entry of `StageStats.kinds` that differs from the one in an earlier record."""
+        return kind_clash(name, kind, earlier_kind, earlier)
+
     def advice(self, missing: str, names: set[str]) -> str:
         """The end of the error about a missing feature: a guess at what the user meant."""
         if "," in missing and names.issuperset(missing.split(",")):
@@ -189,6 +195,7 @@ class Stage:
 
 
 def at_least(least: int, what: str, value: int) -> int:
+    value = integer(what, value)
     if not least <= value < 1 << 62:
         raise UsageError(f"{what} must be {'at least ' + str(least) if value < least else 'smaller'}, not {value}")
     return value

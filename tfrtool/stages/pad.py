@@ -83,7 +83,7 @@ def _padding(name: str, layout: _Layout, value: Value, is_strict: bool) -> Any:
                 raise ValueError
             one = float(one) if layout.kind == FLOAT else int(one)
         values = pa.array([one] * (1 if layout.step_width is None else layout.step_width), TYPES[layout.kind])
-    except (ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError):
         if not is_strict and isinstance(value, str | bytes) and _number(value) is None:
             return _padding(name, layout, None, True)
         raise Error(f"{name!r} is {KIND_NAMES[layout.kind]}, and can't be padded with {value!r}") from None
@@ -134,7 +134,7 @@ class _Resize(Stage):
 
 
 def _checked_length(length: int) -> int:
-    if at_least(0, "the length to pad to", length) > MAX_LENGTH:
+    if (length := at_least(0, "the length to pad to", length)) > MAX_LENGTH:
         raise UsageError(f"a length of {length:,} is over the limit of {MAX_LENGTH:,} for padding")
     return length
 

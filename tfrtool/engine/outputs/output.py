@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
+from tfrtool.arguments import integer
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.errors import UsageError
 from tfrtool.records import names
@@ -114,6 +115,9 @@ def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Ou
     given: dict[str, Any] = dict(options)
     for name, convert in (("shard_size", parse_size), ("manifest", os.fspath)):
         given[name] = None if given.get(name) is None else convert(given[name])
+    for name in ("level", "shards", "shard_records"):
+        if given.get(name) is not None:
+            given[name] = integer(name, given[name])
     return Output(None if path is None else os.fspath(path), **given)
 
 

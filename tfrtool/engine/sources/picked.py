@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
+from tfrtool.arguments import integer, items_of, wrong_type
 from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import Error, UsageError
@@ -21,6 +23,22 @@ from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted
 
 Span = tuple[int, int]  # The first and last record numbers. Negative numbers count from the end.
+
+
+def spans_of(given: Any) -> list[Span]:
+    """Convert an argument of `Dataset.pick`: a number, a tuple `(first, last)`, or a collection of those."""
+    if isinstance(given, range) and given.step == 1 and 0 <= given.start < given.stop:
+        return [(given.start, given.stop - 1)]
+    return [_span(item) for item in ([given] if isinstance(given, tuple) else items_of(given))]
+
+
+def _span(item: Any) -> Span:
+    if isinstance(item, bool):  # A mask of truth values would fetch records 0 and 1.
+        raise wrong_type("a record's number", "a whole number", item)
+    ends = item if isinstance(item, tuple) else (item, item)
+    if len(ends) != 2:
+        raise UsageError(f"pick takes a tuple as a range (first, last); give these {len(ends)} numbers in a list")
+    return integer("a record's number", ends[0]), integer("a record's number", ends[1])
 
 
 class Picked(Source):
