@@ -70,3 +70,10 @@ def test_the_summary_counts_missing_shards_apart(work):
     for number in (17, 42):
         work.write(f"o-{number:05}-of-00200", [{"id": 1}])
     assert work.run("verify o-*", code=1).out.splitlines()[-1] == "failed: 2 records in 2 files, 198 shards missing"
+
+
+@pytest.mark.parametrize("inputs", ["d", "d/*", "d/s@4"])
+def test_a_set_with_one_shard_left_fails_too(work, inputs):
+    work.write("d/s-00002-of-00004", numbered(2))
+    assert work.run("verify", inputs, code=1).out.splitlines()[-1] == "failed: 2 records in 1 file, 3 shards missing"
+    assert work.run("verify --partial --strict", inputs).err == ""

@@ -4,7 +4,7 @@ import threading
 import zlib
 
 import pytest
-from support import frame, framed, ids, numbered
+from support import frame, framed, ids, needs_module, numbered
 
 
 @pytest.fixture
@@ -109,3 +109,46 @@ def test_record_files_are_not_taken_for_sidecars(work):
     work.write("d/license.tfrecord", [{"k": "a.json"}, {"k": "b"}])
     work.run("split d --partition-by k -o parts/x")
     assert work.run("count parts").out == "2\n"
+
+
+@pytest.fixture(params=["path", pytest.param("url", marks=needs_module("fsspec"))])
+def top(request, work):
+    """What to put before a path in the working folder, to reach it directly or as a URL."""
+    return "" if request.param == "path" else f"file://{work.path}/"
+
+
+def test_a_shard_is_read_though_its_name_starts_with_an_underscore(work, top):
+    for name in ("a-train.tfrecord-00000-of-00001", "__b-train.tfrecord-00000-of-00001"):
+        work.write(f"d/{name}", numbered(2))
+    for name in ("_SUCCESS", "_metadata", "_temporary/c-00000-of-00001", "_c-00000-of-00001.json"):
+        work.put(f"d/{name}", "not records")
+    assert work.run("count", f"{top}d").out == work.run("count", f"{top}d*").out == "4\n"
+
+
+def test_a_folder_that_yields_nothing_says_what_was_left_out(work, top):
+    for name in (".hidden", "_train.tfrecord", "_temporary/a", "info.json"):
+        work.write(f"d/{name}", numbered(1))
+    left_out = [f"{top}d/{name}" for name in (".hidden", "_temporary/a", "_train.tfrecord", "info.json")]
+    assert work.fails("count", f"{top}d").endswith(f"left out because of their names: {', '.join(left_out)}")
+    assert f"{top}d/_temporary" in work.fails("count", f"{top}d/_te*")
+
+
+@pytest.mark.parametrize("command", ["count", "verify"])
+def test_a_file_that_is_reached_through_a_link_too_gets_a_warning(work, top, command):
+    work.write("ds/v2/a", numbered(3))
+    (work / "ds/latest").symlink_to("v2")
+    assert f"{top}ds/latest/a and {top}ds/v2/a are the same file" in work.run(command, f"{top}ds").err
+    assert work.run(command, f"{top}ds/latest").err == ""
+
+
+@pytest.mark.parametrize("pattern", ["ds", "ds/*", "ds/**", "ds/**/", "ds/**/*.rec", "d*/**/**/*.rec"])
+def test_a_link_that_loops_is_not_followed(work, top, pattern):
+    work.write("ds/a.rec", numbered(1))
+    work.write("ds/inner/b.rec", numbered(2))
+    work.write("outside.rec", numbered(4))
+    work.write("elsewhere/c.rec", numbered(8))
+    links = {"ds/self": ".", "ds/up": "..", "ds/inner/back": "..", "ds/inner/out": "../../elsewhere"}
+    for link, target in (links | {"elsewhere/home": "../ds"}).items():
+        (work / link).symlink_to(target)
+    done = work.run("count", top + pattern)
+    assert (done.out, done.err) == ("11\n", "")

@@ -159,3 +159,11 @@ os._exit(data.count())
 def test_a_forked_child_reads_urls_too(work):
     url = "file://" + work.write("in", numbered(7))
     assert subprocess.run([sys.executable, "-c", FORKING, url], timeout=60).returncode == 7
+
+
+def test_a_remote_folder_gives_shards_that_start_with_an_underscore(work, s3):
+    for name in ("d/_SUCCESS", "d/_temporary/a-00000-of-00001"):
+        s3.put(name, b"no records")
+    assert f"because of their names: {s3.url}/d/_SUCCESS, " in work.fails(f"count {s3.url}/d")
+    s3.put("d/__b-00000-of-00002", framed(numbered(2)))
+    assert work.run(f"verify {s3.url}/d", code=1).out.endswith("failed: 2 records in 1 file, 1 shard missing\n")

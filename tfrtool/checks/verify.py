@@ -15,6 +15,7 @@ from tfrtool.kernel.values import Payload
 from tfrtool.records import inputs
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
+from tfrtool.records.diagnosis import without_repair_advice
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import Shard
 from tfrtool.records.read_ahead import prefetch_files
@@ -47,6 +48,15 @@ def _must_drain(event: Chunk | Damage) -> bool:
     return isinstance(event, Chunk) and event.must_drain()
 
 
+def _until_archive(events: Generator[Chunk | Damage]) -> Generator[Chunk | Damage]:
+    """Pass on a file's chunks and damage, but stop once it turns out to be an archive, which has to be unpacked."""
+    with closing(events):
+        for event in events:
+            yield event
+            if isinstance(event, Damage) and event.cause == "archive":
+                return
+
+
 def _check_file(
     item: Input, number: int, job: Job, verify_options: VerifyOptions, report: FileReport
 ) -> Generator[None]:
@@ -55,7 +65,7 @@ def _check_file(
     def examine(event: Chunk | Damage) -> Findings | Damage:
         return event if isinstance(event, Damage) else verify_options.payloads(event)
 
-    events = scan(item, number, job, verify_options.payload)
+    events = _until_archive(scan(item, number, job, verify_options.payload))
     has_payload_checks = any(verify_options.payloads)
     try:
         for found in job.threads.map(examine, events, _must_drain) if has_payload_checks else map(examine, events):
@@ -66,6 +76,8 @@ def _check_file(
             yield
     except FileError as error:
         report.add(Problem("unreadable", str(error)))
+    if not report.records:
+        report.problems = [old._replace(message=without_repair_advice(old.message)) for old in report.problems]
     report.compression = item.compression
     # A file of zero bytes passes, because TensorFlow can read it with any compression setting.
     if verify_options.compression and item.bytes_read and item.compression != verify_options.compression:
@@ -147,7 +159,6 @@ def verify(
     found = [item for item in found if item.exists or Shard.set_of(item.path) not in gaps]
     warn(*inputs.duplicate_input_warnings(found))
     if not verify_options.partial:
-        warn(*inputs.missing_shard_warnings([item for item in found if Shard.set_of(item.path) not in gaps]))
         missing = _missing_shards(present)
         report.files += missing
         report.missing_shards = sum(count for _, count, _ in inputs.gaps(present))

@@ -6,6 +6,7 @@ past it, so that the time spent stays linear in the file's size.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,7 +26,15 @@ BROKEN_OFF = 0xDEAD
 
 _REPAIR = "`tfrtool repair` keeps the sound records"
 _ZEROS = Diagnosis("zero-filled", f"data was replaced by zeros, as after a crash or an unfinished download; {_REPAIR}")
-_NEWLINES = Diagnosis("newline-conversion", "LF was turned into CRLF in a transfer as text; copy it again as binary")
+_NEWLINES = Diagnosis(
+    "newline-conversion",
+    "LF was turned into CRLF in a transfer as text; copy it again as binary, or try `tfrtool repair` on the file",
+)
+
+
+def without_repair_advice(message: str) -> str:
+    """Remove from a message the advice on keeping the sound records, for a file that has none."""
+    return re.sub(f"(; |, or |; --skip-errors reads past it, and ){_REPAIR}$", "", message)
 
 
 class Evidence(NamedTuple):

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import BinaryIO
 
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.records import names
-from tfrtool.records.local import FileInfo, Storage
+from tfrtool.records.local import FileInfo, Storage, is_hidden
 from tfrtool.records.names import Shard
 from tfrtool.records.storage import file_info, is_url, storage_for
 from tfrtool.wording import counted, listed, redacted
@@ -21,10 +21,12 @@ class Input:
     `corrected` (the number of records in which a flipped bit was corrected).
     """
 
-    def __init__(self, name: str, root: str | None = None, info: FileInfo | None = None) -> None:
-        """Look up the file, unless `info` is given. If a pattern or folder gave the name, `root` is the folder
-        searched.
+    def __init__(self, name: str, root: str | None = None, info: FileInfo | None = None, in_set: bool = False) -> None:
+        """Look up the file, unless `info` is given.
+
+        If a pattern or folder gave the name, `root` is the folder searched. If `name@N` gave it, `in_set` is true.
         """
+        self.is_named_alone = root is None and not in_set
         self.name, self.found, self.is_remote = name, root is not None, is_url(name)
         self.path = redacted(name) if self.is_remote else name  # Without credentials, for messages.
         self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
@@ -45,12 +47,16 @@ def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, kee
 
     A folder is searched at every depth. By default it gives all files except those whose names show that they hold no
     records, such as `.json` files. With `suffixes`, it gives the files that have one of them, or all files if the tuple
-    is empty. Names in it that start with an underscore are left out unless `keeps_all` is true.
+    is empty. Files and folders in it whose names start with an underscore, such as `_SUCCESS` and `_temporary/`, are
+    left out unless `keeps_all` is true. A file that is named like a shard may start with one.
     """
 
     def is_wanted(inside: str) -> bool:
-        name = os.path.basename(inside)
-        if not keeps_all and any(part.startswith("_") for part in inside.split(os.sep)):
+        *folders, name = inside.split(os.sep)
+        is_private = any(folder.startswith("_") for folder in folders) or (
+            name.startswith("_") and not Shard.parse(name)
+        )
+        if is_private and not keeps_all:
             return False
         return not names.is_sidecar(name) if suffixes is None else not suffixes or names.extension(name) in suffixes
 
@@ -60,30 +66,60 @@ def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, kee
 def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
     storage, info = storage_for(pattern), file_info(pattern)
     shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), re.search(r"[*?[]", pattern)
+    search = _Search(storage, is_wanted)
     with file_errors("list", redacted(pattern)):
         if info and info.is_folder and pattern != "-":
-            found = {path: known for path, known in storage.walk(pattern) if is_wanted(path[len(pattern) :])}
-            root = pattern
+            search.add_folder(root := pattern)
         elif info or not (shards or magic) or storage.is_name(pattern):
             return [Input(pattern, info=info)]
         elif shards:
             if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:
                 raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
-            return list(storage.each(Input, (str(Shard(shards[1], n, total, shards[3] or "")) for n in range(total))))
+            paths = (str(Shard(shards[1], n, total, shards[3] or "")) for n in range(total))
+            return list(storage.each(lambda path: Input(path, in_set=True), paths))
         elif magic:
-            found, root = dict(_matches(storage, pattern, is_wanted)), os.path.dirname(pattern[: magic.start()])
-    if not found:
+            search.add_matches(pattern)
+            root = os.path.dirname(pattern[: magic.start()])
+    if not (found := search.found):
+        if left_out := search.left_out + (_hidden_in(storage, pattern) if root == pattern else []):
+            shown = listed(sorted(left_out, key=names.natural_order))
+            raise FileError(f"no files to read in {pattern}; these were left out because of their names: {shown}")
         raise FileError(f"no files to read in {pattern}" if root == pattern else f"no files match {pattern}")
     return list(storage.each(lambda path: Input(path, root, found[path]), sorted(found, key=names.natural_order)))
 
 
-def _matches(storage: Storage, pattern: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, FileInfo | None]]:
-    takes_folders = "**" not in pattern or pattern.endswith("/")  # Otherwise the pattern itself picks what is inside.
-    for path, info in storage.glob(pattern):
-        if not (info and info.is_folder):
-            yield path, info
-        elif takes_folders and not os.path.basename(path).startswith((".", "_")):
-            yield from (found for found in storage.walk(path) if is_wanted(found[0][len(path) :]))
+class _Search:
+    """Collects the files that a folder or a glob pattern gives, and the paths that were left out for their names."""
+
+    def __init__(self, storage: Storage, is_wanted: Callable[[str], bool]) -> None:
+        self.storage, self.is_wanted = storage, is_wanted
+        self.found: dict[str, FileInfo | None] = {}
+        self.left_out: list[str] = []
+
+    def add_folder(self, folder: str) -> None:
+        for path, info in self.storage.walk(folder):
+            if self.is_wanted(path[len(folder) :]):
+                self.found[path] = info
+            else:
+                self.left_out.append(path)
+
+    def add_matches(self, pattern: str) -> None:
+        takes_folders = "**" not in pattern or pattern.endswith("/")  # Otherwise the pattern picks what is inside.
+        for path, info in self.storage.glob(pattern):
+            if not (info and info.is_folder):
+                self.found[path] = info
+            elif takes_folders and os.path.basename(path).startswith((".", "_")):
+                self.left_out.append(path)
+            elif takes_folders:
+                self.add_folder(path)
+
+
+def _hidden_in(storage: Storage, folder: str) -> list[str]:
+    """The hidden files and folders directly in `folder`. They only add to an error, so a failed listing gives none."""
+    try:
+        return [os.path.join(folder, name) for name in storage.names_in(folder) if is_hidden(name)]
+    except OSError:
+        return []
 
 
 def require_all(inputs: Sequence[Input]) -> None:
@@ -102,16 +138,15 @@ def _shard_sets(inputs: Sequence[Input]) -> dict[Shard, dict[int, Input]]:
     return sets
 
 
-def gaps(inputs: Sequence[Input], include_single: bool = False) -> Iterator[tuple[Shard, int, Iterator[Shard]]]:
+def gaps(inputs: Sequence[Input]) -> Iterator[tuple[Shard, int, Iterator[Shard]]]:
     """Find the incomplete shard sets among the inputs. For each, yield its shard 0, how many shards are missing, and
     which.
 
-    A set counts only if at least two of its shards are given. With `include_single`, one shard is enough if a pattern
-    or folder found it.
+    A set does not count if only one of its shards is given, and that one by its own name.
     """
     for first, given in _shard_sets(inputs).items():
         missing = first.total - sum(number < first.total for number in given)
-        if missing and (len(given) > 1 or (include_single and all(item.found for item in given.values()))):
+        if missing and (len(given) > 1 or not all(item.is_named_alone for item in given.values())):
             yield first, missing, _absent(first, given)
 
 
@@ -120,7 +155,7 @@ def _absent(first: Shard, given: dict[int, Input]) -> Iterator[Shard]:
 
 
 def missing_shard_warnings(inputs: Sequence[Input]) -> Iterator[str]:
-    for first, missing, shards in gaps(inputs, include_single=True):
+    for first, missing, shards in gaps(inputs):
         numbers = ", ".join(f"{shard.number:05}" for shard in islice(shards, 4))
         if missing > 4:
             numbers += ", ..."
@@ -131,8 +166,8 @@ def missing_shard_warnings(inputs: Sequence[Input]) -> Iterator[str]:
 def duplicate_input_warnings(inputs: Sequence[Input]) -> Iterator[str]:
     """Yield warnings about inputs that may hold the same records.
 
-    These are shard sets with the same name but different totals, and files given twice or both with and without a
-    compression suffix.
+    These are shard sets with the same name but different totals, files given twice or both with and without a
+    compression suffix, and one file that is reached by two paths, as through a link.
     """
     totals: dict[tuple[str, str], set[int]] = {}
     for first in _shard_sets(inputs):
@@ -145,10 +180,20 @@ def duplicate_input_warnings(inputs: Sequence[Input]) -> Iterator[str]:
     for item in inputs:
         spellings.setdefault(names.split_compression(names.normal(item.path))[0], []).append(item.path)
     if duplicates := [paths for paths in spellings.values() if len(paths) > 1]:
-        more = f" (likewise for {counted(len(duplicates) - 1, 'more file')})" if len(duplicates) > 1 else ""
         one, other, *_ = duplicates[0]
         what = f"{one} is given twice" if one == other else f"both {one} and {other} are inputs"
-        yield f"{what}{more}: records may be read twice"
+        yield f"{what}{_likewise(duplicates)}: records may be read twice"
+    routes: dict[Hashable, dict[str, str]] = {}  # For each file, its paths by their normal forms.
+    for item in inputs:
+        if item.identity and item.size:
+            routes.setdefault(item.identity, {})[names.normal(item.path)] = item.path
+    if duplicates := [list(paths.values()) for paths in routes.values() if len(paths) > 1]:
+        one, other, *_ = duplicates[0]
+        yield f"{one} and {other} are the same file{_likewise(duplicates)}: records are read twice"
+
+
+def _likewise(duplicates: Sequence[object]) -> str:
+    return f" (likewise for {counted(len(duplicates) - 1, 'more file')})" if len(duplicates) > 1 else ""
 
 
 def total_size(inputs: Sequence[Input]) -> int | None:
