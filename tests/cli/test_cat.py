@@ -78,7 +78,7 @@ def test_select_and_drop_take_names_and_globs(work):
     work.write("in", [{"image/a": 1, "image/b": 2, "label": 3}])
     assert list(work.lines("cat in --select image/*")[0]) == ["image/a", "image/b"]
     assert list(work.lines("cat in --drop", "image/a, label")[0]) == ["image/b"]
-    assert "no feature matches 'lable'; nearest: 'label'" in work.run("cat in --select lable").err
+    assert "no feature matches 'lable'; nearest: 'label'" in work.run("cat in --select lable,image/a").err
 
 
 def test_a_feature_past_the_last_record_shown_is_no_mistake(work):
@@ -132,9 +132,9 @@ def test_simple_jobs_import_nothing_heavy(work, arguments):
 
 
 def test_a_misspelt_select_does_not_replace_its_input(work):
-    work.write("in", [{"user": 1}])
-    assert "unknown 'usr'" in work.fails("cat in --select usr -o in", code=2)
-    assert work.lines("cat in") == [{"user": [1]}]
+    work.write("in", [{"id": 0, "user": 1}])
+    assert "unknown 'usr'" in work.fails("cat in --select usr,id -o in", code=2)
+    assert work.lines("cat in") == [{"id": [0], "user": [1]}]
 
 
 def test_slips_with_text_get_advice(work):

@@ -2,15 +2,31 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from tfrtool.errors import UsageError
-from tfrtool.features.coding import rewritten
-from tfrtool.features.patterns import Patterns, is_glob
-from tfrtool.features.schema_stats import names_in
+from tfrtool import kernel
+from tfrtool.errors import Error, Location, UsageError
+from tfrtool.features.coding import columns_of, rewritten
+from tfrtool.features.kernel_errors import kernel_errors
+from tfrtool.features.patterns import Patterns
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Stage
 from tfrtool.stages.stats import StageStats
-from tfrtool.wording import nearest
+from tfrtool.wording import listed, nearest
+
+# The two ways to read a pattern such as `x[0]`. Like a feature's kind, the way may not change from record to record, so
+# it is kept in `StageStats.kinds`, under the pattern with a NUL in front.
+_AS_NAME, _AS_GLOB = 1, 2
+
+
+def _first_rows(chunk: Chunk) -> dict[str, int]:
+    """Map the name of each feature in the chunk to the first record that has it."""
+    with kernel_errors(chunk):
+        features = kernel.feature_stats(chunk.frames, chunk.payload)[0]
+    return {feature.name: feature.first for feature in sorted(features, key=lambda feature: -feature.first)}
+
+
+def _rows_with(chunk: Chunk, names: list[str]) -> set[int]:
+    return {row for column in columns_of(chunk, names) for row in memoryview(column.rows).cast("B").cast("q")}
 
 
 def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, stats: StageStats, lossy: bool) -> Chunk:
@@ -23,14 +39,15 @@ def _rewrite(chunk: Chunk, renames: dict[str, str | None], keep_rest: bool, stat
 class Select(Stage):
     """Keeps only the features whose names match `patterns` or, if `keep` is false, removes those features.
 
-    A pattern is a name or a glob. The stage holds one chunk at a time.
+    A pattern is a name or a glob. It is a name if a record has a feature of exactly that name. The stage holds one
+    chunk at a time and can't look ahead, so it fails if a pattern is a name in one record and matches as a glob in
+    another. `stats.count` is the number of chunks in which anything matched.
     """
 
     behaviour = Behaviour.ONE_FOR_ONE | Behaviour.PROJECTION
 
-    def __init__(self, patterns: Iterable[str | Iterable[str]], keep: bool) -> None:
-        names = [name for given in patterns for name in ([given] if isinstance(given, str) else given)]
-        self.patterns, self.keep = Patterns(names), keep
+    def __init__(self, patterns: Iterable[str], keep: bool) -> None:
+        self.patterns, self.keep = Patterns(patterns), keep
         self.verb = "select" if keep else "drop"
         self.label = f"{self.verb} {self.patterns}"
         if not self.patterns.patterns:
@@ -38,28 +55,69 @@ class Select(Stage):
         self.is_noop = keep and "*" in self.patterns.patterns
 
     def changes(self, name: str) -> bool:
-        return (name in self.patterns) != self.keep
+        return not self.patterns.must_match(name) if self.keep else self.patterns.may_match(name)
+
+    def names_after(self, names: set[str]) -> set[str]:
+        matched = self.patterns.all_matches(names)
+        return matched if self.keep else names - matched
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if self.is_noop:
             return chunk
-        given = self.patterns.patterns
-        names = filter(self.patterns.__contains__, names_in(chunk)) if any(map(is_glob, given)) else given
-        return _rewrite(
-            chunk, {name: name if self.keep else None for name in names}, not self.keep, stats, self.settings.lossy
+        names: Iterable[str] = self.patterns.patterns
+        if self.patterns.globs:
+            first_rows = _first_rows(chunk)
+            for pattern in self.patterns.globs:
+                self._require_one_reading(pattern, chunk, first_rows, stats)
+            names = self.patterns.all_matches(first_rows)
+        renames = {name: name if self.keep else None for name in names}
+        chunk = _rewrite(chunk, renames, not self.keep, stats, self.settings.lossy)
+        stats.count += not stats.names.isdisjoint(renames)
+        return chunk
+
+    def _require_one_reading(self, pattern: str, chunk: Chunk, first_rows: dict[str, int], stats: StageStats) -> None:
+        """Fail at the first record that reads `pattern` as a name after one read it as a glob, or the reverse."""
+        if pattern == "*":
+            return
+        matched = filter(self.patterns.globs[pattern].match, first_rows)
+        others = [name for name in matched if not self.patterns.must_match(name)]
+        readings = []
+        if pattern in first_rows:
+            readings.append((first_rows[pattern], _AS_NAME))
+            if others and (rows := _rows_with(chunk, others) - _rows_with(chunk, [pattern])):
+                readings.append((min(rows), _AS_GLOB))
+        elif others:
+            readings.append((min(first_rows[name] for name in others), _AS_GLOB))
+        for row, reading in sorted(readings):
+            earlier = stats.kinds.setdefault(key := "\0" + pattern, (reading, chunk.location(row)))
+            if earlier[0] != reading:
+                raise chunk.error(row, self.describe_clash(key, reading, *earlier))
+
+    def describe_clash(self, name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
+        from glob import escape
+
+        pattern, ways = name[1:], {_AS_NAME: "is the name of a feature", _AS_GLOB: "matches only as a glob"}
+        return (
+            f"{self.verb}: {pattern!r} {ways[kind]} here, but {ways[earlier_kind]} in record {earlier.record} of "
+            f"{earlier.path}; write {escape(pattern)!r} for the feature of that name, or list the others by name"
         )
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
-        """Warn about each pattern that matched no feature. If it was one to keep, also forbid overwriting the input."""
+        """Fail if nothing at all was selected. Otherwise warn about each pattern that matched no feature.
+
+        If such a pattern was one to keep, also forbid overwriting the input.
+        """
         if self.is_noop or not stats.elements:
             return
-        for pattern in self.patterns.patterns:
-            if not self.patterns.matches(pattern, stats.names):
-                names = stats.names | other_names()
-                if not self.patterns.matches(pattern, names):
-                    job.warn(f"{self.verb}: no feature matches {pattern!r}{nearest(pattern, names)}")
-                    if self.keep:
-                        job.why_not_in_place = f"a --select of the unknown {pattern!r}"
+        unmatched = [pattern for pattern in self.patterns.patterns if not self.patterns.matches(pattern, stats.names)]
+        names = stats.names | other_names() if unmatched else stats.names
+        unmatched = [pattern for pattern in unmatched if not self.patterns.matches(pattern, names)]
+        if self.keep and not stats.count and len(unmatched) == len(self.patterns.patterns):
+            raise Error(f"select: no feature matches {listed(map(repr, unmatched))}{nearest(unmatched[0], names)}")
+        for pattern in unmatched:
+            job.warn(f"{self.verb}: no feature matches {pattern!r}{nearest(pattern, names)}")
+            if self.keep:
+                job.why_not_in_place = f"a --select of the unknown {pattern!r}"
 
 
 class Rename(Stage):
