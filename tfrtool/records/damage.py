@@ -42,8 +42,10 @@ def _kind(evidence: Evidence, cause: str) -> str:
     return "truncated" if len(evidence.data) < HEADER else "bad-length-crc"
 
 
-def frame_damage(location: Location, evidence: Evidence) -> Damage:
-    """Describe uncompressed bytes that should be a frame and are not."""
+def frame_damage(location: Location, evidence: Evidence, in_archive: bool = False) -> Damage:
+    """Describe uncompressed bytes that should be a frame and are not. `in_archive` says that the file is an archive."""
+    if in_archive and evidence.size is None:
+        return Damage(location, "not-tfrecord", "archive", "these bytes of the archive are no records; unpack it first")
     if (length := (evidence.size or 0) - OVERHEAD) > MAX_RECORD:
         return Damage(location, "unreadable", "unknown", f"a record of {length:,} bytes is over the limit of 2 GiB")
     found = diagnosis.diagnose_frames(evidence)

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 from tfrtool import kernel
 from tfrtool.job.threads import PrefetchIterator, stop_if_abandoned
 from tfrtool.kernel.values import GOOD, HEADER, Buffer
-from tfrtool.records import snappy
+from tfrtool.records import foreign, snappy
 from tfrtool.records.reader import Reader
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_MAGIC = {"gzip": rb"\x1f\x8b\x08", "zlib": rb"\x78[\x01\x5e\x9c\xda]"}
+_MAGIC = rb"\x1f\x8b\x08|\x78[\x01\x5e\x9c\xda]"  # Of gzip, and of zlib.
+MEMBER_TRIAL = 1 << 16  # How many bytes are decompressed on trial, to tell a member from a chance match of its magic.
 _FIRST_PIECE, _PIECE, _MAX_OUTPUT = 1 << 12, 1 << 17, 1 << 20
 
 
@@ -61,10 +62,12 @@ class Segment:
     """A stretch of an input's uncompressed bytes with no gap in it, read with `readinto`.
 
     Once `readinto` has returned 0, `fault` says why the segment ended. It is None if the input ended normally.
+
+    `may_hide_members` marks bytes that are taken as uncompressed only because the input's start is unrecognisable.
     """
 
-    def __init__(self, reader: Reader, compression: str) -> None:
-        self.reader, self.compression = reader, compression
+    def __init__(self, reader: Reader, compression: str, may_hide_members: bool = False) -> None:
+        self.reader, self.compression, self.may_hide_members = reader, compression, may_hide_members
         self.fault: Fault | None = None
         self._pending_fault: Fault | None = None  # Set by the decompressor, which may be far ahead of `readinto`.
         self._ready = memoryview(b"")
@@ -94,7 +97,7 @@ class Segment:
     def end_before(self, data: Buffer) -> None:
         """End this uncompressed segment early, and put `data` back to be read as the start of the next segment."""
         self.reader.unread(data)
-        self.fault = Fault("trailing", evidence=bytes(data[:HEADER]))
+        self.fault = Fault("trailing", evidence=self.reader.peek(HEADER))
 
     def is_stalled(self) -> bool:
         return not self._ready and self.reader.is_stalled()
@@ -229,17 +232,35 @@ def inflates_to_frames(data: memoryview, compression: str) -> bool:
     return any(verdict == GOOD for verdict, _, _ in kernel.salvage(out, True, True))
 
 
-def _find_member(reader: Reader, compression: str) -> bool:
+def member_start(data: memoryview, start: int, end: int) -> int | None:
+    """Return the first offset from `start` to `end` at which a gzip member or zlib stream that holds frames begins.
+
+    `data` should go on for `MEMBER_TRIAL` bytes past `end`, if the input does.
+    """
+    for match in re.compile(_MAGIC).finditer(data, start, end + 2):
+        trial = data[match.start() : match.start() + MEMBER_TRIAL]
+        if match.start() < end and inflates_to_frames(trial, detect(bytes(trial[:HEADER]))):
+            return match.start()
+    return None
+
+
+def _find_member(reader: Reader) -> bool:
     """Advance the reader to the next gzip member or zlib stream that holds frames. Return False if there is none."""
-    trial = 1 << 16
-    while data := reader.peek(_PIECE + trial):
+    while data := reader.peek(_PIECE + MEMBER_TRIAL):
         stop_if_abandoned()
-        matches = (m.start() for m in re.finditer(_MAGIC[compression], data) if m.start() < _PIECE)
-        start = next((at for at in matches if inflates_to_frames(memoryview(data)[at : at + trial], compression)), None)
+        start = member_start(memoryview(data), 0, _PIECE)
         reader.read(_PIECE if start is None else start)
         if start is not None:
             return True
     return False
+
+
+def _has_lost_start(reader: Reader) -> bool:
+    """Whether the input starts with no frame header, compression or archive. It may then be a damaged gzip file."""
+    if claimed_length(head := reader.peek(HEADER)) is not None or detect(head) != "none":
+        return False
+    found = foreign.recognise(reader.peek(512), reader.input.path)
+    return not found or found.cause != "archive"
 
 
 def segments(reader: Reader) -> Iterator[Segment]:
@@ -249,12 +270,15 @@ def segments(reader: Reader) -> Iterator[Segment]:
     """
     compression = reader.input.compression = detect(reader.peek(HEADER))
     reader.input.members = 0
+    has_lost_start = _has_lost_start(reader)
     while True:
-        yield (segment := Segment(reader, compression))
+        yield (segment := Segment(reader, compression, has_lost_start and compression == "none"))
         if not segment.fault:
             return
-        head = segment.fault.evidence[:HEADER]
-        if segment.fault.reason == "trailing" and (claimed_length(head) is not None or detect(head) != "none"):
+        head, is_trailing = segment.fault.evidence[:HEADER], segment.fault.reason == "trailing"
+        if is_trailing and (has_lost_start or claimed_length(head) is not None or detect(head) != "none"):
             compression = detect(head)
-        elif compression not in _MAGIC or not _find_member(reader, compression):
+        elif compression in _WINDOW_BITS and _find_member(reader):
+            compression = detect(reader.peek(HEADER))
+        else:
             return

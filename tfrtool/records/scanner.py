@@ -14,7 +14,7 @@ from tfrtool.records import damage
 from tfrtool.records.chunk import RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.records.damage import Damage
 from tfrtool.records.diagnosis import Evidence, flipped_bit
-from tfrtool.records.inflate import Segment, claimed_length, segments
+from tfrtool.records.inflate import MEMBER_TRIAL, Segment, claimed_length, member_start, segments
 from tfrtool.records.inputs import Input
 from tfrtool.records.parallel_scan import can_scan_in_parallel, valid_blocks
 from tfrtool.records.reader import Reader
@@ -66,7 +66,7 @@ class _Scanner:
         self.input, self.number, self.job, self.payload = item, number, job, payload
         self.record = self.offset = 0  # The record number and offset of the next byte to scan.
         self.open_damage: Damage | None = None  # Damage whose end has not been found yet.
-        self.stalled = False
+        self.stalled = self.is_archive = False
         # The offset at which to try parallel reading. It is not 0, so that a job such as `head` reads little.
         self.parallel_from = 3 * job.chunk_bytes
         self.corrected_offsets: set[int] = set()  # Frames in which a bit was corrected. They may still be invalid.
@@ -85,6 +85,9 @@ class _Scanner:
                 if not window or (not final and len(window) < _bytes_needed(window)):
                     continue
             ranges = self._salvage(window, final)
+            member = _hidden_member(segment, window, ranges) if segment.may_hide_members else None
+            if member is not None:
+                ranges = [(verdict, start, min(end, member)) for verdict, start, end in ranges if start < member]
             for verdict, start, end in ranges:
                 if verdict == GOOD:
                     yield from self._chunks(window[start:end], kernel.scan(window[start:end], False))
@@ -94,7 +97,8 @@ class _Scanner:
                     evidence = Evidence(
                         window[start:], end - start, final, self.input.path, not self.offset, segment.compression
                     )
-                    found = damage.frame_damage(self._location(), evidence)
+                    found = damage.frame_damage(self._location(), evidence, self.is_archive)
+                    self.is_archive |= found.cause == "archive"
                     if segment.fault and found.cause in ("cut", "unknown"):  # Bad compression may be the cause.
                         stream_damage = damage.stream_damage(self._location(), segment.fault, segment.compression)
                         if found.cause == "cut" or stream_damage.cause in ("zero-filled", "newline-conversion"):
@@ -106,6 +110,9 @@ class _Scanner:
                 found.size += end - start
                 self.offset += end - start
                 self.open_damage = None if verdict == BAD else found
+            if member is not None:
+                self.open_damage = None
+                return segment.end_before(window[member:])
             window = window[ranges[-1][2] if ranges else 0 :]
         if segment.fault and not fault_reported:
             yield damage.stream_damage(self._location(), segment.fault, segment.compression)
@@ -189,6 +196,13 @@ class _Scanner:
 
     def _location(self) -> Location:
         return Location(self.input.path, self.record, self.offset)
+
+
+def _hidden_member(segment: Segment, window: memoryview, ranges: list[tuple[int, int, int]]) -> int | None:
+    """Return the offset of the first gzip member or zlib stream that begins in one of the window's lost ranges."""
+    data = memoryview(b"".join([window, segment.reader.peek(MEMBER_TRIAL)]))
+    starts = (member_start(data, start, end) for verdict, start, end in ranges if verdict == LOST)
+    return next((start for start in starts if start is not None), None)
 
 
 def _bytes_needed(rest: memoryview) -> int:

@@ -9,7 +9,9 @@ from tfrtool.engine.outputs.sink import Content, Sink
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import DataError
 from tfrtool.job import Job, Options
+from tfrtool.records import newlines
 from tfrtool.records.damage import Damage
+from tfrtool.records.diagnosis import without_repair_advice
 
 
 class Repair(NamedTuple):
@@ -20,7 +22,8 @@ class Repair(NamedTuple):
 def repair(source: Files, output: Output, options: Options, on_loss: Callable[[Damage], None]) -> Repair:
     """Write every valid record to the output, and call `on_loss` for each damaged range.
 
-    If a damaged input has no valid record at all, this fails and writes nothing.
+    A file whose LFs were turned into CRLF is read with that undone. If a damaged input has no valid record at all, this
+    fails and writes nothing.
     """
     first_damage: dict[int, Damage] = {}
     with_records: set[int] = set()
@@ -34,15 +37,17 @@ def repair(source: Files, output: Output, options: Options, on_loss: Callable[[D
         reader = FileReader(source, job, repeated=False)
         reader.on_damage = account
         sink.open(reader.inputs)
+        for index, item in enumerate(reader.inputs):
+            if restored := newlines.restored(item):
+                reader.inputs[index] = reader.by_number[index] = restored
+                job.note(f"{item.path} was copied as text; turned its CRLFs back into LF, which the CRCs confirm")
         with closing(reader.chunks(0)) as chunks:
             for chunk in chunks:
                 with_records.add(chunk.file_of(0))
                 sink.write(chunk)
         for index, damage in first_damage.items():
             if index not in with_records:
-                raise DataError(
-                    damage.location, f"no record can be saved: {damage.message.partition('; `tfrtool repair`')[0]}"
-                )
+                raise DataError(damage.location, f"no record can be saved: {without_repair_advice(damage.message)}")
         return Repair(
             sum(file.records for file in sink.commit(sink.close())), sum(item.corrected for item in reader.inputs)
         )

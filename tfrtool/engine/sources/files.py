@@ -71,8 +71,8 @@ class FileReader(SourceReader):
     def __init__(self, source: Files, job: Job, repeated: bool, given: Mapping[int, Input] | None = None) -> None:
         """Find the source's files. A Ray task passes its share of them as `given`, by their numbers in the job."""
         self.source, self.job, self.repeated = source, job, repeated
-        self.inputs = list(given.values()) if given else inputs.expand(source.patterns)
-        self.by_number = given or dict(enumerate(self.inputs))
+        self.inputs: list[Input] = list(given.values()) if given else inputs.expand(source.patterns)
+        self.by_number = dict(given or enumerate(self.inputs))
         self.numbers, self.first_number = list(self.by_number), 0 if given else len(job.paths)
         if not given:
             inputs.require_all(self.inputs)
