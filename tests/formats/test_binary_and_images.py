@@ -107,3 +107,12 @@ def test_verify_says_how_many_images_it_checked(work):
     work.write("none", [{"label": 1}])
     assert "2 images checked" in work.run("verify some --images").out
     assert "no image to check" in work.run("verify none --images --strict", code=1).out
+
+
+def test_extract_pads_numbers_only_if_asked(work):
+    work.write("in", [{"frames": ["x"] * 11, "clip": 7}])
+    work.run("extract in --feature frames --name-by clip -o plain")
+    work.run("extract in --feature frames --name-by clip --digits 3 -o padded")
+    assert work.files() == sorted(
+        ["in", *(name for n in range(11) for name in (f"plain/7-{n}.txt", f"padded/007-{n:03}.txt"))]
+    )

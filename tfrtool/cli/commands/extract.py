@@ -33,7 +33,9 @@ from tfrtool.wording import counted
     help="Pad the numbers in file and folder names with zeros to at least N digits, so that clip-02 sorts before "
     "clip-10.",
 )
-def extract(request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None, digits: int) -> None:
+def extract(
+    request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None, digits: int
+) -> None:
     """Save each value of a feature, such as an image, as a file.
 
     Each file's extension, such as .png or .txt, is chosen from its content. Names that come from the data are escaped

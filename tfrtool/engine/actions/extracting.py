@@ -108,7 +108,9 @@ def extract(plan: Plan, folder: str, digits: int, sync: bool) -> int:
             for position, data in enumerate(values):
                 (name, is_own), suffix = _name_for(names, position, len(values)), extension_for(data)
                 stem = re.sub(
-                    f"(?i)(?<=.){_OTHER_SPELLINGS.get(suffix, re.escape(suffix))}$", "", name or f"{number:0{max(6, digits)}}"
+                    f"(?i)(?<=.){_OTHER_SPELLINGS.get(suffix, re.escape(suffix))}$",
+                    "",
+                    name or f"{number:0{max(6, digits)}}",
                 )
                 stem += f"-{position:0{digits}}" if len(values) > 1 and not is_own else ""
                 inner = "" if folders is None else (_name_for(folders, position, len(values))[0] or "__missing__") + "/"
