@@ -47,7 +47,7 @@ def test_what_cat_prints_comes_back(work, records):
         ('{"a": [1, "x"]}', "mixes numbers"),
         ('{"a": [1, null]}', "a null"),
         ('{"a/b": 1, "a": {"b": 2}}', "two features would be named 'a/b'"),
-        ('{"a": 99999999999999999999}', "64 bits"),
+        ('{"a": 99999999999999999999}', "too large for int64"),
         ('{"a": "\\ud800"}', "'a' must hold"),
         ("7", "must be an object"),
         pytest.param('{"a":' * 200 + "1" + "}" * 200, "100 deep", id="deep"),

@@ -74,7 +74,6 @@ def test_other_types_are_converted_with_a_note(work):
         "boxes/x": [1, 2], "day": 2, "kind": "a", "on": 1, "pair": [1, 2], "price": 1.5, "when": 2000, "wide": 0.25,
     }  # fmt: skip
     said = work.run("from-parquet in.parquet").err
-    assert "'wide' from float64 to float32" in said
     assert "'wide' loses digits" in said
 
 

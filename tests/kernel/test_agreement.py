@@ -105,6 +105,7 @@ leaves = st.one_of(
     st.booleans(),
     st.none(),
     st.sampled_from([np.float32(0.1), np.zeros(0), np.arange(4).reshape(2, 2), np.array(["x"]), bytearray(b"a"), {1}]),
+    st.sampled_from([np.ma.masked, np.ma.array([1, 2], mask=[0, 1]), np.ma.array([[1.5]], mask=True)]),
 )
 sections = st.dictionaries(
     names, st.recursive(leaves, lambda inner: st.lists(inner, max_size=3), max_leaves=4), max_size=2
@@ -114,6 +115,17 @@ sections = st.dictionaries(
 @given(sections | st.dictionaries(st.sampled_from(["context", "feature_lists"]), sections) | leaves, valid)
 def test_on_python_objects(agree, item, hint):
     agree("from_dicts", [item], Rows.of([frame(hint)]), Payload.LIKELY_EXAMPLE)
+
+
+@given(st.lists(st.floats() | st.floats(width=32).map(lambda number: float(str(np.float32(number)))), max_size=4))
+def test_on_float32_losses(agree, numbers):
+    agree("first_float32_loss", np.array(numbers, np.float64))
+
+
+def test_on_what_bytes_hold(agree):
+    starts = [b"text%c" % byte for byte in range(256)] + [b"x%c" % byte for byte in range(256)] + [b"\x1f\x8b\x08"]
+    for value in (start + rest for start in starts for rest in (b"", b"\0" * 5, b"\0" * 6, b"a" * 70)):
+        agree("feature_stats", Rows.of([frame(example(a=value))]), Payload.LIKELY_EXAMPLE)
 
 
 @given(st.lists(some_rows, min_size=1, max_size=3), st.integers(0, 2**64 - 1))

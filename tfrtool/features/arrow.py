@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from tfrtool.features.coding import columns_of
 from tfrtool.features.kernel_errors import kind_clash
+from tfrtool.features.narrowing import Losses, losses_in
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.features.schema_stats import Key, SchemaStats
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Buffer, Column
@@ -201,15 +202,15 @@ def to_table(schema_stats: SchemaStats, count: int, arrays: dict[Key, Any]) -> A
     return pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])
 
 
-def narrowed(array: Any) -> tuple[Any, float | None]:
-    """Cast an array of float64 values, or of lists of them, to float32.
+def narrowed(name: str, array: Any, losses: Losses) -> Any:
+    """Cast a feature's array of float64 values, or of lists of them, to float32. Other arrays are returned unchanged.
 
-    Also returns the first value that the cast changes by 0.5 or more, or None if there is no such value.
+    The first value that the cast changes too much is added to `losses`.
     """
     values, type_ = array, pa.float32()
     while pa.types.is_large_list(values.type):
         values, type_ = values.flatten(), pa.large_list(type_)
-    wide = values.to_numpy(zero_copy_only=False)
-    with np.errstate(all="ignore"):
-        moved = wide[abs(wide.astype(np.float32) - wide) >= 0.5]
-    return array.cast(type_, safe=False), float(moved[0]) if len(moved) else None
+    if not pa.types.is_float64(values.type):
+        return array
+    losses.update(losses_in(name, values.to_numpy(zero_copy_only=False)))
+    return array.cast(type_, safe=False)

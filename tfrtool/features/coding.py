@@ -6,6 +6,7 @@ from typing import Any
 from tfrtool import kernel
 from tfrtool.errors import DataError, Location
 from tfrtool.features.kernel_errors import kernel_errors, reason_for
+from tfrtool.features.narrowing import Warn, warn_of_losses
 from tfrtool.kernel.values import Column, KernelError, Payload, Rows
 from tfrtool.records.chunk import Chunk
 
@@ -53,9 +54,15 @@ def frames_of(columns: Iterable[Column], count: int) -> Rows:
     return kernel.encode(empty, Payload.LIKELY_EXAMPLE, {}, True, list(columns), False)[0]
 
 
-def frame_of(record: Any, location: Location) -> bytes:
-    """Encode one record, given as a dict of features or as payload bytes, and return its frame."""
+def frame_of(record: Any, location: Location, warn: Warn) -> bytes:
+    """Encode one record, given as a dict of features or as payload bytes, and return its frame.
+
+    `warn` is called for each feature with a number that float32 changes too much.
+    """
     try:
-        return kernel.from_dicts([record], _EMPTY_FRAME, Payload.LIKELY_EXAMPLE)[0]
+        frames, losses = kernel.from_dicts([record], _EMPTY_FRAME, Payload.LIKELY_EXAMPLE)
     except KernelError as kernel_error:
         raise DataError(location, reason_for(kernel_error, Payload.LIKELY_EXAMPLE)) from None
+    if losses:
+        warn_of_losses(losses, warn)
+    return frames[0]

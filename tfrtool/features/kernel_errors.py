@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from tfrtool import kernel
 from tfrtool.errors import DataError, Location
+from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64
 from tfrtool.kernel.values import KIND_NAMES, KernelError, Payload
 from tfrtool.records.chunk import Chunk
 
@@ -21,7 +22,9 @@ _REASONS = {
     "bad-name": "a feature's name must be text",
     "bad-value": "{name!r} must hold integers, floats, bytes or text",
     "mixed-values": "{name!r} mixes numbers with bytes or text",
-    "out-of-range": "{name!r} holds an integer that doesn't fit in 64 bits",
+    "missing-value": "{name!r} has a None or a masked value in a list, which a feature can't hold; fill it in or "
+    "leave it out",
+    "out-of-range": TOO_LARGE_FOR_INT64,
 }
 
 

@@ -16,7 +16,7 @@ class Field(NamedTuple):
     name: str
     is_list: bool
     width: int  # The number of CSV columns, or 0 for a single column that holds a JSON array.
-    base64: bool  # True if the values are written as base64, because some are not UTF-8.
+    base64: bool  # True if the values are written as base64, because some are not text.
 
 
 class Layout(NamedTuple):
@@ -57,7 +57,7 @@ def lay_out(schema_stats: SchemaStats, order: list[str], expected: set[str], spr
         feature_stats = schema_stats.column(key) if key in schema_stats.features else None
         most, contents = (feature_stats.most, feature_stats.contents) if feature_stats else (0, 0)
         width = max(most, 1) if spread or most <= 1 else 0
-        fields.append(Field(*key, width, bool(contents & Content.NOT_UTF8)))
+        fields.append(Field(*key, width, bool(contents & Content.NOT_TEXT)))
     if (count := sum(field.width or 1 for field in fields)) > MAX_NAMES:
         raise Error(f"{count:,} columns are over the limit of {MAX_NAMES:,}; use --lists json, or --select fewer")
     titles = []

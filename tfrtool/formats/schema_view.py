@@ -10,13 +10,18 @@ _CONTENTS = {
     Content.JPEG: "JPEG",
     Content.PNG: "PNG",
     Content.TENSOR: "tensor",
+    Content.ZLIB: "zlib",
+    Content.GZIP: "gzip",
     Content.BINARY: "binary",
 }
 
 
 def contents_of(feature_stats: FeatureStats) -> str:
     """Name the sorts of data found in a bytes feature's values, such as `text` or `JPEG, PNG`."""
-    return ", ".join(name for bit, name in _CONTENTS.items() if feature_stats.contents & bit)
+    contents = feature_stats.contents
+    if contents & Content.BINARY:  # Among many raw values, a few start like compressed data by chance.
+        contents &= ~(Content.ZLIB | Content.GZIP)
+    return ", ".join(name for bit, name in _CONTENTS.items() if contents & bit)
 
 
 def length_of(feature_stats: FeatureStats) -> str:

@@ -70,7 +70,9 @@ class Content:
     JPEG = 4
     PNG = 8
     TENSOR = 16
-    NOT_UTF8 = 32
+    NOT_TEXT = 32  # Not UTF-8, or has a control byte: 00 to 08, or 0E to 1F except ESC. Comes with every flag but TEXT.
+    ZLIB = 64
+    GZIP = 128
 
 
 def ints(values: Iterable[int]) -> memoryview:
@@ -184,6 +186,7 @@ class FeatureStats(NamedTuple):
     min_steps: int
     max_steps: int
     contents: int  # The `Content` flags of all the values, combined.
+    stored_size: int = 0  # `size` plus the name, tags and lengths, in protobuf's usual (packed) encoding.
 
 
 class KernelError(Exception):

@@ -1,5 +1,7 @@
 """The stage that decodes a bytes feature holding packed numbers or a serialized tensor."""
 
+import zlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,12 +9,32 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.features.arrays import number_column, number_type
 from tfrtool.features.coding import with_columns
+from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64
 from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Stage
 from tfrtool.stages.stats import StageStats
 from tfrtool.wording import counted
+
+_PROOF_BYTES = 1 << 16  # A value that decompresses this far without an error is taken to be compressed.
+
+
+def _first_compressed(data: Any, ends: Any) -> tuple[int, str] | None:
+    """Return the index and format of the first byte string that is zlib or gzip data, or None if there is none.
+
+    String `i` is `data[ends[i]:ends[i + 1]]`. Raw numbers can start like compressed data by chance, so each string
+    that does is tested by decompressing it.
+    """
+    data, long_enough = np.frombuffer(data, np.uint8), np.flatnonzero(np.diff(ends) >= 8)
+    first, second = data[ends[long_enough]], data[ends[long_enough] + 1]
+    is_zlib, is_gzip = (first == 0x78) & (second % 31 == 1), (first == 0x1F) & (second == 0x8B)
+    for at in long_enough[is_zlib | is_gzip]:
+        stream = zlib.decompressobj(32 + zlib.MAX_WBITS)  # 32 accepts either header.
+        with suppress(zlib.error):
+            if len(stream.decompress(data[ends[at] : ends[at + 1]], _PROOF_BYTES)) == _PROOF_BYTES or stream.eof:
+                return int(at), "zlib" if data[ends[at]] == 0x78 else "gzip"
+    return None
 
 
 class Decode(Stage):
@@ -53,6 +75,13 @@ class Decode(Stage):
         if column.kind != BYTES:
             raise error(int(rows[0]), f"the feature is {KIND_NAMES[column.kind]}, not bytes")
         ends = np.frombuffer(column.ends, np.int64)
+        if self.label not in stats.warnings and (compressed := _first_compressed(column.values, ends)):
+            at, format_ = compressed
+            stats.warn(
+                f"{chunk.location(row_of(at))}: {self.name!r} holds {format_} data, which --decode does not "
+                f"decompress; decompress it first, with --map-feature",
+                self.label,
+            )
         if self.type:
             item_bytes = self.type.itemsize
             uneven = np.flatnonzero(np.diff(ends) % item_bytes)
@@ -73,7 +102,7 @@ class Decode(Stage):
                 kind = {"O": "bytes", "f": "float"}.get(parts[-1].dtype.kind, "int64")
                 stats.see_kind(self.name, KIND_NAMES.index(kind), chunk, row_of(at))
                 if parts[-1].dtype.kind == "u" and parts[-1].max(initial=0) >= 2**63:
-                    raise error(row_of(at), "the tensor has an integer too large for int64")
+                    raise error(row_of(at), TOO_LARGE_FOR_INT64.format(name=self.name))
             if not parts:
                 return column._replace(kind=0, ends=None)
             ends = offsets_of([len(part) for part in parts])
@@ -83,10 +112,8 @@ class Decode(Stage):
             if kind == "bytes":
                 texts = Rows.of(values)
                 return column._replace(offsets=ends[offsets], values=texts.data, ends=texts.offsets)
-        if values.dtype.kind == "f" and values.itemsize > 4:
-            stats.notes[self.label] = f"{self.label}: float64 values are rounded, because a float feature holds float32"
         try:
-            return number_column(self.name, values, rows, ends[offsets])._replace(
+            return number_column(self.name, values, rows, ends[offsets], stats.warn)._replace(
                 steps=column.steps, step_has_kind=column.step_has_kind
             )
         except OverflowError as cause:

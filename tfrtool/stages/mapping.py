@@ -8,6 +8,7 @@ from typing import Any, Self
 from tfrtool import kernel
 from tfrtool.features.coding import require_rewritable
 from tfrtool.features.kernel_errors import kernel_errors, reason_for
+from tfrtool.features.narrowing import warn_of_losses
 from tfrtool.kernel.values import KernelError, Payload, Rows, Trait, ints
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Placement, Resources, Stage
@@ -72,13 +73,16 @@ class Map(Stage):
                 results = self.results(function, record, stats)
                 # Encode the results now, because the function may change and return the same dict or array next time.
                 hints = chunk.frames.slice(row, row + 1)
-                encoded = [kernel.from_dicts([result], hints, chunk.payload)[0] for result in results]
+                encoded = [kernel.from_dicts([result], hints, chunk.payload) for result in results]
             except (Exception, SystemExit, GeneratorExit) as cause:
                 self._report_failure(chunk, row, cause, stats)
                 if not self.settings.skip_errors:
                     break
             else:
-                frames += encoded
+                for frame, losses in encoded:
+                    frames.append(frame[0])
+                    if losses:
+                        warn_of_losses(losses, stats.warn)
                 parents += [row] * len(encoded)
                 result_numbers += range(len(encoded))
         payload = Payload.LIKELY_RAW if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) else Payload.LIKELY_EXAMPLE

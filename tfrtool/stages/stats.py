@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 
 from tfrtool.errors import DataError, Location
@@ -27,11 +28,17 @@ class StageStats:
         self.names: set[str] = set()  # Every feature that the stage looked for and found, and maybe others.
         self.kinds = dict(kinds or {})  # For each feature whose kind may not change: that kind, and its first record.
         self.notes: dict[str, str] = {}  # By topic. The user is shown only the first note on each topic.
+        self.warnings: dict[str, str] = {}  # By topic, like the notes.
         self.deferred_warnings: dict[str, str] = {}  # By topic. Shown at the end, once a misspelt name is ruled out.
         self.preferred_chunk_bytes = 0  # For a stage whose best chunk size depends on the records.
         self.count = 0  # A counter for the stage's own use.
+        self.tallies: Counter[str] = Counter()  # Records counted by topic. A second pass over them adds nothing.
         self.skipped: list[str] = []  # An error message for each record that `skip_errors` dropped.
         self.error: DataError | None = None  # Set by a stage that failed and returns the records before the failure.
+
+    def warn(self, message: str, topic: str) -> None:
+        """Have the runner show a warning, unless there was an earlier one on the same topic."""
+        self.warnings.setdefault(topic, message)
 
     def see_kind(self, name: str, kind: int, chunk: Chunk, row: int) -> None:
         """Remember a feature's kind, and fail at this row if an earlier record gave the feature another kind."""
@@ -57,6 +64,7 @@ class StageStats:
         """Add what the stage saw in the next chunk."""
         self.elements += later.elements
         self.count += later.count
+        self.tallies += later.tallies
         self.kinds = later.kinds | self.kinds
         if len(self.names) < MAX_NAMES_KEPT:  # More names would only serve spelling suggestions.
             self.names |= later.names

@@ -78,7 +78,7 @@ class ToCsv(Stage):
                 context.job.warn("the records have no features, so there are no columns")
             return
         if binary := [repr(field.name) for field in layout.fields if field.base64]:
-            context.job.note(f"written as base64, being not UTF-8: {listed(binary)}")
+            context.job.note(f"written as base64, because they hold binary data: {listed(binary)}")
         if self.header:
             line, guarded = kernel.csv_line(layout.header, self.delimiter, self.guard)
             context.stats.count += guarded

@@ -69,7 +69,8 @@ class _ImageReader(SourceReader):
             "filename": os.fsencode(item.relative),
         }
         features |= {"class/label": self.labels[name], "class/text": os.fsencode(name)}
-        frame = frame_of({f"image/{key}": value for key, value in features.items()}, Location(item.path, 0))
+        record = {f"image/{key}": value for key, value in features.items()}
+        frame = frame_of(record, Location(item.path, 0), self.job.warn)
         return Chunk(
             Rows.of([frame]),
             ContiguousOrigin(self.first_number + index << RECORD_BITS, NO_OFFSET),

@@ -18,12 +18,12 @@ PATIENCE_SECONDS = 0.05  # Records from a slow iterable are passed on after this
 
 
 class Generated(Source):
-    """A source whose frames come from a function. `make(size)` yields them, about `size` bytes at a time.
+    """A source whose frames come from a function. `make(job)` yields them, about one chunk at a time.
 
     `is_once` says that `make` reads an iterator, and so can be called only once.
     """
 
-    def __init__(self, label: str, make: Callable[[int], Iterator[Rows]], is_once: bool = False) -> None:
+    def __init__(self, label: str, make: Callable[[Job], Iterator[Rows]], is_once: bool = False) -> None:
         self.label, self.make, self.is_once, self.is_used = label, make, is_once, False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,20 +56,20 @@ class _GeneratedReader(SourceReader):
 
     def _made(self) -> Generator[Chunk]:
         record_id = self.number << RECORD_BITS
-        for frames in filter(len, self.source.make(self.job.chunk_bytes)):
+        for frames in filter(len, self.source.make(self.job)):
             yield Chunk(frames, ContiguousOrigin(record_id, NO_OFFSET), self.job.paths, Payload.LIKELY_EXAMPLE)
             record_id += len(frames)
 
 
 def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Source:
-    def make(size: int) -> Iterator[Rows]:
+    def make(job: Job) -> Iterator[Rows]:
         frames: list[bytes] = []
         held, since = 0, time.monotonic()
         try:
             for number, record in enumerate(records() if callable(records) else records):
-                frames.append(frame_of(record, Location("iterable", number)))
+                frames.append(frame_of(record, Location("iterable", number), job.warn))
                 held += len(frames[-1])
-                if held >= size or time.monotonic() - since > PATIENCE_SECONDS:
+                if held >= job.chunk_bytes or time.monotonic() - since > PATIENCE_SECONDS:
                     ready, frames, held = Rows.of(frames), [], 0
                     yield ready
                     since = time.monotonic()
@@ -81,6 +81,42 @@ def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Sourc
     return Generated("iterable", make, is_once=isinstance(records, Iterator))
 
 
+def _as_array(given: Any) -> Any:
+    """Convert one argument of `from_arrays` to a plain NumPy array, if that changes no value.
+
+    Otherwise return something that can be indexed by row, and gives None or a masked value where a value is missing.
+    NumPy's own conversion would show the values behind a mask, and would turn integers into floats to make room for
+    NaN or for an integer too large for int64.
+    """
+    import numpy as np
+
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        return given
+    if (
+        hasattr(given, "null_count")
+        and hasattr(given, "type")
+        and (given.null_count or hasattr(given.type, "value_type"))
+    ):
+        return given.to_pylist()  # An Arrow array with nulls, or with lists that may hold some.
+    if hasattr(getattr(given, "dtype", None), "na_value") and given.isna().any():
+        return given.to_numpy(object, na_value=None)  # One of the nullable types of pandas.
+    if hasattr(given, "__array__"):
+        return np.asarray(given)
+    if not all(isinstance(item, float | int) for item in given):
+        return given
+    array = np.asarray(given)
+    return given if array.dtype.kind == "f" and not any(isinstance(item, float) for item in given) else array
+
+
+def _is_numeric(array: Any) -> bool:
+    """Whether a result of `_as_array` holds only numbers that features can hold, so that it can be encoded whole."""
+    import numpy as np
+
+    if type(array) is not np.ndarray:
+        return False
+    return array.dtype.kind in "fib" or (array.dtype.kind == "u" and array.max(initial=0) < 2**63)
+
+
 def from_arrays(arrays: Mapping[str, Any]) -> Source:
     """A record for each row of the arrays. Numbers are encoded a column at a time, and other values one by one."""
     import numpy as np
@@ -90,38 +126,33 @@ def from_arrays(arrays: Mapping[str, Any]) -> Source:
     if len(lengths := {len(array) for array in arrays.values()}) != 1:
         raise UsageError(f"the arrays must have one length along their first axis, not {sorted(lengths)}")
     (count,) = lengths
-    dense = {
-        name: np.asarray(array)
-        for name, array in arrays.items()
-        if hasattr(array, "__array__") or all(isinstance(item, float | int) for item in array)
-    }
-    numeric = {
-        n: a for n, a in dense.items() if a.dtype.kind in "fib" or (a.dtype.kind == "u" and a.max(initial=0) < 2**63)
-    }
-    rest = {name: dense.get(name, array) for name, array in arrays.items() if name not in numeric}
+    converted = {name: _as_array(given) for name, given in arrays.items()}
+    numeric = {name: array for name, array in converted.items() if _is_numeric(array)}
+    rest = {name: array for name, array in converted.items() if name not in numeric}
 
-    def make(size: int) -> Iterator[Rows]:
+    def make(job: Job) -> Iterator[Rows]:
         start, step = 0, 1
         while start < count:
             stop = min(start + step, count)
             records = ((row, {name: array[row] for name, array in rest.items()}) for row in range(start, stop))
             if rest:
-                frames = Rows.of(frame_of(record, Location("arrays", row)) for row, record in records)
+                frames = Rows.of(frame_of(record, Location("arrays", row), job.warn) for row, record in records)
             else:
                 frames = frames_of([], stop - start)
             rows = np.arange(stop - start + 1)
             columns = [
-                number_column(n, a[start:stop].reshape(-1), rows[:-1], rows * a[0].size) for n, a in numeric.items()
+                number_column(name, array[start:stop].reshape(-1), rows[:-1], rows * array[0].size, job.warn)
+                for name, array in numeric.items()
             ]
             yield (frames := kernel.encode(frames, Payload.LIKELY_EXAMPLE, {}, True, columns, False)[0])
-            start, step = stop, max(1, min(8 * step, size * len(frames) // frames.size))
+            start, step = stop, max(1, min(8 * step, job.chunk_bytes * len(frames) // frames.size))
 
     return Generated("arrays", make)
 
 
 def from_range(numbers: range, name: str) -> Source:
-    def make(size: int) -> Iterator[Rows]:
-        step = size // 48 + 1
+    def make(job: Job) -> Iterator[Rows]:
+        step = job.chunk_bytes // 48 + 1
         for start in range(0, len(numbers), step):
             count = len(piece := numbers[start : start + step])
             column = Column(name, INT64, ints(range(count)), ints(range(count + 1)), ints(piece))

@@ -32,7 +32,3 @@ class Importer:
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         """Convert one input file, and yield its records in order, as batches of frames. A batch may be empty."""
         raise NotImplementedError
-
-
-def rounding_warning(name: str, value: object) -> str:
-    return f"{name!r} loses digits as a float32: {value} moves by 0.5 or more"

@@ -54,7 +54,7 @@ class BinaryImporter(Importer):
             raise UsageError(f"the fields take {counted(total, 'byte')}, and a record has {self.size:,}")
         self.payload = Payload.LIKELY_EXAMPLE if fields or feature is not None else Payload.RAW
 
-    def _to_frames(self, data: bytes) -> Rows:
+    def _to_frames(self, data: bytes, job: Job) -> Rows:
         if not self.fields:
             return as_records(Rows(data, self.size), self.feature)
         table, columns, at = np.frombuffer(data, np.uint8).reshape(-1, self.size), [], 0
@@ -64,7 +64,7 @@ class BinaryImporter(Importer):
             cells = table[:, at:end].copy().reshape(-1)
             at = end
             if type_:
-                columns.append(number_column(name, cells.view(type_), rows[:-1], rows * count))
+                columns.append(number_column(name, cells.view(type_), rows[:-1], rows * count, job.warn))
             else:
                 columns.append(Column(name, BYTES, rows[:-1], rows, cells, rows * count))
         return frames_of(columns, len(table))
@@ -95,7 +95,7 @@ class BinaryImporter(Importer):
                 size += len(block)
                 if (ready := max(0, len(pending) - self.footer) // self.size * self.size) > 0:
                     try:
-                        yield self._to_frames(bytes(pending[:ready]))
+                        yield self._to_frames(bytes(pending[:ready]), job)
                     except OverflowError as error:
                         raise DataError(Location(stream.path, done + error.args[0]), error.args[1]) from None
                     done += ready // self.size

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,10 +20,11 @@ from tfrtool.features.arrow import from_scalars, narrowed, to_column
 from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError
 from tfrtool.features.feature import kind_named
+from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, Losses, warn_of_losses
 from tfrtool.features.schema import Schema
 from tfrtool.features.schema_stats import MAX_NAMES
 from tfrtool.formats.csv import parse_delimiter
-from tfrtool.formats.importers import Importer, csv_cells, rounding_warning
+from tfrtool.formats.importers import Importer, csv_cells
 from tfrtool.formats.importers.csv_cells import UNITS, ColumnFormat, Forms
 from tfrtool.formats.importers.csv_layout import Block, blocks, lay_out, utf8
 from tfrtool.formats.importers.csv_rows import Table, parse_block
@@ -46,6 +49,14 @@ class CsvOptions(NamedTuple):
     names: Sequence[str] | None = None
     header: bool = True
     exact: bool = False
+
+
+class _Converted(NamedTuple):
+    """The records made from one block of rows."""
+
+    frames: Rows
+    losses: Losses
+    error: RowError | None  # For one of the cells of the wrong kind, if the block has any.
 
 
 def _parse_type(text: str) -> str:
@@ -77,6 +88,8 @@ class CsvImporter(Importer):
         self.types = {name: _parse_type(text) for name, text in options.types.items()}
         self.column_formats: dict[str, ColumnFormat] = {}
         self._first_names: list[str] = []
+        self._first_cells: dict[str, str] = {}  # Each column's first cell that is not empty.
+        self._rows_read: dict[Stream, int] = {}  # So that a later pass over a file doesn't count skipped rows again.
         if self.decimal not in (".", ","):
             raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
         if options.schema and options.schema.is_sequence:
@@ -147,7 +160,7 @@ class CsvImporter(Importer):
                     )
                 return table._replace(columns=dict.fromkeys(names)), work(table)
 
-            yield from job.threads.map(run, blocks(file, layout, 2 * job.chunk_bytes, stream.path))
+            yield from job.threads.map(run, blocks(file, layout, 2 * job.chunk_bytes, stream.path, job.options.tmp_dir))
 
     def _forms(self, table: Table) -> dict[str, Forms]:
         split, columns = self.options.split, table.columns
@@ -160,6 +173,8 @@ class CsvImporter(Importer):
             for table, found in self._tables(stream, job, self._forms, text_columns):
                 job.skip(table.first_error, table.bad_rows)
                 for name, seen in found.items():
+                    if first := seen.get("array") or seen.get("scalar"):
+                        self._first_cells.setdefault(name, first)
                     if name not in text_columns:
                         forms[name] = seen | forms.get(name, {})
                         if "text" in seen:
@@ -183,14 +198,21 @@ class CsvImporter(Importer):
     def _choose_format(self, name: str, forms: Forms, job: Job) -> ColumnFormat:
         """Decide how to convert a column, given the forms (integer, float, text and so on) that its cells have.
 
-        A type from --types or the schema comes first. Otherwise the column is bytes if any cell is text, float if any
-        is a float, and else int64. Numbers with ambiguous separators, such as 1,234, raise `Error`.
+        A type from --types or the schema comes first. Otherwise the column is bytes if any cell is text or an
+        integer too large for int64, float if any is a float, and else int64. Numbers with ambiguous separators, such as
+        1,234, raise `Error`.
         """
         rule = self.options.schema.rules.get((name, False)) if self.options.schema else None
         type_ = self.types.get(name) or (rule.kind if rule else None)
         numbers = forms.keys() & {"int64", "float"}
         is_array = "array" in forms and "scalar" not in forms and not ("strings" in forms and numbers)
-        if type_ is None:
+        if type_ is None and "huge" in forms and "text" not in forms:
+            type_, is_array = "bytes", False
+            job.warn(
+                f"{TOO_LARGE_FOR_INT64.format(name=name)}, {forms['huge'][:40]}, so the whole column is stored as "
+                f"text; choose with --types {name}=bytes or {name}=float"
+            )
+        elif type_ is None:
             if "grouped" in forms and "text" not in forms and self.options.decimal:
                 raise Error(f"{name!r} has numbers such as {forms['grouped']!r}; take out their thousands separators")
             if "grouped" in forms and "text" not in forms:
@@ -207,36 +229,54 @@ class CsvImporter(Importer):
                 job.note(f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}{why}")
         elif type_ == "bytes":
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
+        elif "scalar" in forms:  # If arrays are mixed with other cells, those unlike the first are the wrong ones.
+            is_array = self._first_cells[name].lstrip().startswith("[")
         return ColumnFormat(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
 
-    def _to_frames(self, table: Table) -> tuple[Rows, dict[str, float]] | RowError:
-        """Convert a block's cells to frames. Also return, by column, a value that float32 changed by 0.5 or more.
+    def _to_frames(self, table: Table, skip_errors: bool) -> _Converted:
+        """Convert a block's cells to frames. With `skip_errors`, leave out the rows with a cell of the wrong kind.
 
-        The error for a bad cell is returned, not raised, because only the caller knows the block's position in the
+        The error for such a cell is returned, not raised, because only the caller knows the block's position in the
         file.
         """
-        columns, rounded = [], {}
-        for name, cells in table.columns.items():
-            if format_ := self.column_formats.get(name):
-                try:
-                    array = csv_cells.values_of(cells, format_)
-                except RowError as error:
-                    return RowError(error.row, f"in the column {name!r}, {error.message}")
-                if format_.type == "float":
-                    array, rounded[name] = narrowed(array)
-                is_list = pa.types.is_large_list(array.type)
-                columns.append(to_column(name, array) if is_list else from_scalars(name, array))
-        return frames_of(columns, table.rows), {name: value for name, value in rounded.items() if value is not None}
+        formats = {name: self.column_formats[name] for name in table.columns if name in self.column_formats}
+        arrays, errors, is_wrong = {}, [], np.zeros(table.rows, bool)
+        for name, format_ in formats.items():
+            cells = table.columns[name]
+            try:
+                arrays[name] = csv_cells.values_of(cells, format_)
+            except RowError as error:
+                errors.append(RowError(error.row, f"in the column {name!r}, {error.message}"))
+                if not skip_errors:
+                    return _Converted(Rows.of([]), {}, errors[0])
+                is_wrong |= csv_cells.wrong_kind_cells(cells, format_)
+        if errors:
+            arrays = {
+                name: csv_cells.values_of(table.columns[name].filter(~is_wrong), format_)
+                for name, format_ in formats.items()
+            }
+        columns, losses = [], Losses()
+        for name, wide in arrays.items():
+            array = narrowed(name, wide, losses)
+            columns.append(to_column(name, array) if pa.types.is_large_list(array.type) else from_scalars(name, array))
+        frames = frames_of(columns, table.rows - int(is_wrong.sum()))
+        return _Converted(frames, losses, min(errors, key=lambda error: error.row, default=None))
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         done = blank_rows = 0
-        for table, result in self._tables(stream, job, self._to_frames):
-            if isinstance(result, RowError):
-                raise DataError(Location(stream.path, done + result.row), result.message)
-            for name, value in result[1].items():
-                advice = f"keep it with --types {name}=int64, =bytes or =timestamp[ms]"
-                job.warn(f"{rounding_warning(name, value)}; {advice}", ("rounding", name))
+        to_frames = partial(self._to_frames, skip_errors=job.options.skip_errors)
+        for table, (frames, losses, error) in self._tables(stream, job, to_frames):
+            if error:
+                failure = DataError(Location(stream.path, done + error.row), error.message)
+                if not job.options.skip_errors:
+                    raise failure
+                if done >= self._rows_read.get(stream, 0):
+                    job.skip(str(failure), table.rows - len(frames))
+                    self._rows_read[stream] = done + table.rows
+            warn_of_losses(
+                losses, job.warn, "keep it with --types {name}=bytes or, if it fits, =int64 or =timestamp[ms]"
+            )
             done, blank_rows = done + table.rows, blank_rows + table.blank_rows
-            yield result[0]
+            yield frames
         if blank_rows:
             job.note(f"{stream.path}: left out {counted(blank_rows, 'row')} with only empty cells", "blank rows")

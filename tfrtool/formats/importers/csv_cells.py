@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.features.arrow import lengths_of, lists, validity
-from tfrtool.features.expression.values import RowError, attempt, mask_of, only, whole_numbers
+from tfrtool.features.expression.values import RowError, attempt, fail_at, mask_of, only, whole_numbers
 from tfrtool.features.ragged import offsets_of
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # Nanoseconds in each timestamp unit.
@@ -27,6 +28,9 @@ _FLOAT = rf"^([+-]?(({_DIGITS}(\.\d*)?|\.\d+)([eE][+-]?\d+)?|inf|Inf|Infinity)|N
 _GROUPED = r"^[+-]?(\d+,\d+([eE][+-]?\d+)?|[1-9]\d{0,2}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?)$"
 # Most numeric columns match one of these patterns in every cell, which saves testing for each form in turn.
 _COMMON_NUMBERS = {"int64": r"^-?(0|[1-9]\d{0,17})$", "float": r"^-?(0|[1-9]\d{0,17})(\.\d+)?(e[+-]?\d+)?$"}
+# A cell that doesn't match the pattern for its type can't be parsed. One that matches may still fail.
+_PARSABLE = {"int64": r"^[+-]?\d+(\.0*)?$", "float": r"(?i)^[+-]?([\d.]+(e[+-]?\d+)?$|inf|nan)"}
+_PARSABLE_TIME = r"^(-?\d+(\.\d*)?$|\d{4}-\d\d-\d\d)"
 _ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
 # `to-csv` puts an apostrophe before text that a spreadsheet would run as a formula, but never before a plain number.
 _ESCAPED_FORMULA, _PLAIN_NUMBER = r"'+[-=+@\t\r]", r"'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -73,7 +77,7 @@ def scalar_forms(cells: Any, decimal: str) -> Forms:
     """Return the forms that occur among cells that hold one value each, with an example of each form.
 
     The forms are `int64`, `float`, `absent` (NA, null and the like), `grouped` (a number such as 1,234 or 0,5) and
-    `text`. An integer too large for int64 adds the form `text`.
+    `text`. An integer too large for int64 adds the form `huge`.
     """
     forms, written = {}, cells.drop_null()
     rest = _trimmed(written, decimal)
@@ -87,7 +91,7 @@ def scalar_forms(cells: Any, decimal: str) -> Forms:
             try:
                 attempt(whole_numbers, [whole], np.ones(len(whole), bool), "")
             except RowError as error:
-                forms["text"] = whole[error.row].as_py()
+                forms["huge"] = whole[error.row].as_py()
         if found.all():
             break
         rest, written = rest.filter(~found), written.filter(~found)
@@ -123,7 +127,8 @@ def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
     """Return the forms of the values in a column, as `scalar_forms` does, looking inside lists too.
 
     If every cell is a JSON array, the result also has the form `array`, and `strings` if the arrays hold text.
-    Otherwise it also has `scalar`, unless the cells are split at a `separator`.
+    Otherwise it also has `scalar`, unless the cells are split at a `separator`. The example for `array` and `scalar` is
+    the first cell.
     """
     if cells.null_count == len(cells):
         return {}
@@ -136,7 +141,7 @@ def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
     if separator is not None:
         return scalar_forms(_split(cells, separator).flatten(), decimal)
     if first.lstrip().startswith("[") and _matches(cells, r"(?s)^\s*\[.*\]\s*$").all():
-        if (forms := scalar_forms(_number_arrays(cells).flatten(), ".")).keys() <= {"int64", "float"}:
+        if (forms := scalar_forms(_number_arrays(cells).flatten(), ".")).keys() <= {"int64", "float", "huge"}:
             return forms | {"array": first}
         try:
             _text_arrays(cells)
@@ -187,6 +192,19 @@ def _times(cells: Any, unit: str) -> Any:
     )
 
 
+def _cleaned(cells: Any, format_: ColumnFormat) -> Any:
+    """Prepare cells of numbers or times for `_parsed`: trim them, and make blank cells and NA and the like null."""
+    cells = _trimmed(cells, "." if format_.type in UNITS else format_.decimal)
+    return only(cells, ~mask_of(pc.is_in(cells, pa.array(_ABSENT, cells.type))))
+
+
+def _parsed(type_: str, texts: Any) -> Any:
+    """Parse cleaned cells as int64, float64 or times. Raise ArrowInvalid if any of them is something else."""
+    if type_ == "int64":  # Accept 3.0, which programs write for an integer that they held as a float.
+        return whole_numbers(pc.replace_substring_regex(texts, r"\.0*$", ""))
+    return texts.cast(pa.float64()) if type_ == "float" else _times(texts, type_)
+
+
 def _numbers(cells: Any, format_: ColumnFormat) -> Any:
     """Parse cells as numbers or times, with null for blank cells and for NA and the like.
 
@@ -197,25 +215,52 @@ def _numbers(cells: Any, format_: ColumnFormat) -> Any:
     ):
         with suppress(pa.ArrowInvalid):  # Most columns need no cleaning.
             return cells.cast(pa.int64() if format_.type == "int64" else pa.float64())
-    cleaned = _trimmed(cells, "." if format_.type in UNITS else format_.decimal)
-    cleaned = only(cleaned, ~mask_of(pc.is_in(cleaned, pa.array(_ABSENT, cleaned.type))))
-
-    def convert(texts: Any) -> Any:
-        if format_.type == "int64":  # Accept 3.0, which programs write for an integer that they held as a float.
-            return whole_numbers(pc.replace_substring_regex(texts, r"\.0*$", ""))
-        return texts.cast(pa.float64()) if format_.type == "float" else _times(texts, format_.type)
-
     try:
-        return attempt(convert, [cleaned], np.ones(len(cells), bool), "")
+        return attempt(partial(_parsed, format_.type), [_cleaned(cells, format_)], np.ones(len(cells), bool), "")
     except RowError as error:
         wanted = {"int64": "an int64", "float": "a float"}.get(format_.type, "an ISO 8601 or epoch time")
         raise RowError(error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}; see --types") from None
+
+
+def _not_arrays(cells: Any) -> Any:
+    """Return a mask of the cells that have text, but no square brackets around it."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return mask_of(pc.invert(pc.and_(pc.starts_with(cells, "["), pc.ends_with(cells, "]"))))
+
+
+def _unparsable(texts: Any, type_: str) -> Any:
+    """Return a mask of the cleaned cells that `_parsed` rejects. Arrow doesn't say which, so try each half in turn."""
+    try:
+        _parsed(type_, texts)
+    except pa.ArrowInvalid:
+        if middle := len(texts) // 2:
+            return np.concatenate([_unparsable(texts[:middle], type_), _unparsable(texts[middle:], type_)])
+        return np.ones(1, bool)
+    return np.zeros(len(texts), bool)
+
+
+def wrong_kind_cells(cells: Any, format_: ColumnFormat) -> Any:
+    """Return a mask of all the cells of a column of numbers or times for which `values_of` raises `RowError`."""
+    if format_.is_array:
+        pieces, format_ = _number_arrays(cells), format_._replace(decimal=".")
+    else:
+        pieces = None if format_.separator is None else _split(cells, format_.separator)
+    texts = _cleaned(cells if pieces is None else pieces.flatten(), format_)
+    # The pattern finds nearly all wrong cells at once, which leaves few for the slow search.
+    is_wrong = validity(texts) & ~_matches(texts, _PARSABLE.get(format_.type, _PARSABLE_TIME))
+    is_wrong |= _unparsable(only(texts, ~is_wrong), format_.type)
+    if pieces is None:
+        return is_wrong
+    rows = _not_arrays(cells) if format_.is_array else np.zeros(len(cells), bool)
+    rows[np.repeat(np.arange(len(cells)), lengths_of(pieces))[is_wrong | ~validity(texts)]] = True
+    return rows
 
 
 def values_of(cells: Any, format_: ColumnFormat) -> Any:
     """Convert a column of cells to an Arrow array with a value or a list for each cell, and null for an empty cell."""
     is_text = format_.type == "bytes"
     if format_.is_array:
+        fail_at(_not_arrays(cells), lambda row: f"{cells[row].as_py()[:60]!r} is not a JSON array")
         pieces = _text_arrays(cells) if is_text else _number_arrays(cells)
     else:
         cells = _unescape_formulas(cells) if is_text and format_.unescape_formulas else cells

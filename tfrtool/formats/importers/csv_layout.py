@@ -7,11 +7,12 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import islice
+from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from tfrtool.errors import Error
+from tfrtool.errors import Error, file_errors
 from tfrtool.records.streams import ENCODING_ADVICE
 from tfrtool.wording import counted
 
@@ -19,6 +20,7 @@ DELIMITERS = ",;\t|"
 LONGEST_ROW = 1 << 30
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 50, 1 << 22
+_CLOSED_QUOTES = re.compile(r'"(?:[^"]++|"")*+"')
 
 
 class Block(NamedTuple):
@@ -26,13 +28,16 @@ class Block(NamedTuple):
     line: int  # The number of its first line in the file, counted from 1.
 
 
-def _whole_rows_pattern(delimiter: str) -> re.Pattern[str]:
-    """Return a regex that matches as many complete CSV rows as possible, allowing line breaks in quoted cells.
+def _cells_pattern(delimiter: str) -> str:
+    """Return a regex that matches the cells of one row, and stops at the row's end or at a quote that is not closed.
 
-    As in Arrow's reader, a quote starts a quoted cell only if it is the cell's first character.
+    As in Arrow's reader, a quote starts a quoted cell only if it is the cell's first character. A quoted cell may have
+    line breaks, but must then end at its closing quote. If it doesn't, that quote most likely opens a cell of a later
+    row, and the rows in between would be lost inside this cell.
     """
-    inside = rf"[^{re.escape(delimiter)}\r\n]"
-    return re.compile(rf'(?:(?:[^"\r\n]++|(?<!{inside})"(?:[^"]++|"")*+"|(?<={inside})")*+[\r\n])*+')
+    boundary = rf"{re.escape(delimiter)}\r\n"
+    quoted = rf'"(?:[^"\r\n]++|"")*+(?:"|(?:[^"]++|"")*+"(?= *[{boundary}]))'
+    return rf'(?:[^"\r\n]++|(?<![^{boundary}]){quoted}|(?<=[^{boundary}])")*+'
 
 
 def line_count(data: bytes) -> int:
@@ -43,14 +48,48 @@ def utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def blocks(file: IO[str], layout: Layout, size: int, path: str) -> Iterator[Block]:
+def _long_row(start: str, file: IO[str], delimiter: str, size: int, tmp_dir: str | None) -> str | None:
+    """Read on from the `start` of a row, `size` characters at a time, and return all the text once the row has ended.
+
+    Return None if a quote is not closed, or if the row is over the limit. An unclosed quote can make the rest of the
+    file look like one row, so the text waits in a temporary file until the row is known to end.
+    """
+    cells, piece, context, at_end = re.compile(_cells_pattern(delimiter)), start, "", False
+    with file_errors("write", "a temporary file (see --tmp-dir)"), SpooledTemporaryFile(1 << 25, dir=tmp_dir) as saved:
+        while saved.tell() <= LONGEST_ROW:
+            saved.write(utf8(piece))
+            text = context + piece
+            settled = text.rstrip('" ')  # What a final quote means depends on the next piece.
+            match = cells.match(settled)
+            assert match
+            rest = settled[match.end() :]
+            if rest.startswith(("\r", "\n")):
+                saved.seek(0)
+                return saved.read().decode(errors="surrogatepass")
+            if at_end or _CLOSED_QUOTES.match(rest):
+                return None
+            # `context` is a short text after which the next piece parses as it would after the whole row so far.
+            if not rest:
+                context = settled[-1:]
+            elif "\n" in rest or "\r" in rest:
+                context = '"\n'
+            else:
+                context = '"'
+            context += text[len(settled) :]
+            more = file.read(size)
+            piece, at_end = more or "\n", not more
+    return None
+
+
+def blocks(file: IO[str], layout: Layout, size: int, path: str, tmp_dir: str | None) -> Iterator[Block]:
     """Yield the rows after the header in blocks of about `size` characters, never splitting a row.
 
     A quote that is never closed raises `Error` here, because Arrow would read all that follows it as one long cell.
     """
-    text, line, rows, at_end = layout.body, layout.body_line, _whole_rows_pattern(layout.delimiter), False
+    rows = re.compile(rf"(?:{_cells_pattern(layout.delimiter)}[\r\n])*+")
+    text, line, at_end = layout.body, layout.body_line, False
     while not at_end:
-        more = file.read(max(size, min(len(text), LONGEST_ROW - len(text))))
+        more = file.read(size)
         text, at_end = text + (more or "\n"), not more
         match = rows.match(text) if '"' in text else None
         end = match.end() if match else max(text.rfind("\n"), text.rfind("\r")) + 1
@@ -58,8 +97,10 @@ def blocks(file: IO[str], layout: Layout, size: int, path: str) -> Iterator[Bloc
         if whole and not whole.isspace():
             yield Block(whole, line)
         line += line_count(whole)
-        if (text and at_end) or len(text) > LONGEST_ROW:
-            raise Error(f"{path}: line {line}: a quote is never closed, or a row is over the limit of 1 GiB")
+        if len(text) > size or (text and at_end):
+            text = _long_row(text, file, layout.delimiter, size, tmp_dir) or ""
+            if not text:
+                raise Error(f"{path}: line {line}: a quote is never closed, or a row is over the limit of 1 GiB")
 
 
 def _sample(file: IO[str]) -> list[str]:

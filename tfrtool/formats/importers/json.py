@@ -7,14 +7,14 @@ all their values as floats, even those written as `1`.
 from __future__ import annotations
 
 import binascii
-import struct
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfrtool.errors import DataError, Error, Location
 from tfrtool.features.coding import frame_of
-from tfrtool.formats.importers import Importer, rounding_warning
+from tfrtool.features.narrowing import Warn
+from tfrtool.formats.importers import Importer
 from tfrtool.formats.importers.json_values import JsonValues
 from tfrtool.formats.importers.proto_json import is_proto_json, payload_of
 from tfrtool.job import Job
@@ -80,7 +80,7 @@ def _steps(name: str, steps: list[Any]) -> list[list[Any]]:
     return [_feature_values(name, [] if step is None else _as_list(step)) for step in steps]
 
 
-def _parse_record(value: Any) -> bytes | tuple[Section, Section | None]:
+def _parse_record(value: Any, warn: Warn) -> bytes | tuple[Section, Section | None]:
     """Convert one JSON value to a record, or raise ValueError.
 
     A string, a base64 object or protobuf's JSON form gives a finished payload. Any other object gives a pair of its
@@ -91,7 +91,7 @@ def _parse_record(value: Any) -> bytes | tuple[Section, Section | None]:
     if not isinstance(value, dict):
         raise ValueError("a record must be an object, or a string for a raw one")
     if is_proto_json(value):
-        return payload_of(value)
+        return payload_of(value, warn)
     features: Section = {}
     lists: Section = {}
     is_sequence = isinstance(value.get("feature_lists"), dict) and value.keys() <= {"context", "feature_lists"}
@@ -129,7 +129,7 @@ class JsonImporter(Importer):
         with stream.text(self.encoding) as file:
             for number, value in enumerate(JsonValues(file, stream.path).read(skip)):
                 try:
-                    yield Location(stream.path, number), _parse_record(value)
+                    yield Location(stream.path, number), _parse_record(value, job.warn)
                 except ValueError as error:
                     skip(DataError(Location(stream.path, number), str(error)))
 
@@ -151,11 +151,11 @@ class JsonImporter(Importer):
                 f"which no parse spec can read: {listed(mixed)}"
             )
 
-    def _with_feature_kind(self, name: str, values: list[Any], job: Job) -> Any:
+    def _with_feature_kind(self, name: str, values: list[Any]) -> Any:
         """Convert one record's values to the kind that the first pass found for the feature.
 
-        Integers become floats in a float feature, with a warning if float32 changes a value by 0.5 or more. An empty
-        list becomes an empty NumPy array, whose type tells the encoder the kind.
+        Integers become floats in a float feature. An empty list becomes an empty NumPy array, whose type tells the
+        encoder the kind.
         """
         types = self._value_types.get(name, set())
         has_text = bool(types & {str, bytes})
@@ -168,26 +168,16 @@ class JsonImporter(Importer):
             return np.zeros(0, "S1" if has_text else "i8")
         if not is_float or any(isinstance(value, str | bytes) and value not in _NON_FINITE for value in values):
             return values
-        floats = list(map(float, values))
-        for value in floats:
-            if (
-                abs(value) > 2**23
-                and (abs(value) > 3.4028235e38 or abs(struct.unpack("f", struct.pack("f", value))[0] - value) >= 0.5)
-                and abs(value) != float("inf")
-            ):
-                job.warn(f"{rounding_warning(name, value)}; write it as an integer or a string", ("rounding", name))
-        return floats
+        return list(map(float, values))
 
     def _frame(self, location: Location, record: Any, job: Job) -> bytes:
         if not isinstance(record, bytes):
             features, lists = record
-            record = {name: self._with_feature_kind(name, values, job) for name, values in features.items()}
+            record = {name: self._with_feature_kind(name, values) for name, values in features.items()}
             if lists is not None:
-                steps = {
-                    name: [self._with_feature_kind(name, step, job) for step in steps] for name, steps in lists.items()
-                }
+                steps = {name: [self._with_feature_kind(name, step) for step in steps] for name, steps in lists.items()}
                 record = {"context": record, "feature_lists": steps}
-        return frame_of(record, location)
+        return frame_of(record, location, job.warn)
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         frames, size = [], 0

@@ -17,8 +17,9 @@ from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.arrow import lengths_of, lists, narrowed, to_column
 from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError, attempt, mask_of
+from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, Losses, warn_of_losses
 from tfrtool.features.ragged import offsets_of
-from tfrtool.formats.importers import Importer, rounding_warning
+from tfrtool.formats.importers import Importer
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.streams import Stream
@@ -49,8 +50,8 @@ def _cast_scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
     """
     type_ = array.type
     if _types.is_floating(type_) or _types.is_decimal(type_):
-        if type_.bit_width > 32:
-            changes[name] = f"{type_} to float32".replace("double", "float64")
+        if _types.is_decimal(type_):
+            changes[name] = f"{type_} to float32"
         return array.cast(pa.float64(), safe=False)
     if _types.is_temporal(type_):
         unit = getattr(type_, "unit", "days" if type_.bit_width == 32 else "ms")
@@ -58,9 +59,7 @@ def _cast_scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
         return array.cast(pa.int32() if type_.bit_width == 32 else pa.int64()).cast(pa.int64())
     if _types.is_integer(type_) or _types.is_boolean(type_):
         valid = mask_of(array.is_valid())
-        return attempt(
-            lambda values: values.cast(pa.int64()), [array], valid, f"{name!r} has an integer too large for int64"
-        )
+        return attempt(lambda values: values.cast(pa.int64()), [array], valid, TOO_LARGE_FOR_INT64.format(name=name))
     return array if _types.is_null(type_) else array.cast(pa.large_binary())
 
 
@@ -97,29 +96,25 @@ def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Ite
             raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
 
 
-def _to_frames(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, str], dict[str, float]]:
+def _to_frames(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, str], Losses]:
     """Convert a batch of Parquet rows, given with the number of its first row, to frames.
 
-    Also return two dicts by feature name: the type conversions made, and a value that float32 changed by 0.5 or more.
+    Also return two dicts by feature name: the type conversions made, and a value that float32 changed too much.
     """
-    (start, batch), changes, rounded, columns = numbered, dict[str, str](), dict[str, float](), {}
+    (start, batch), changes, losses, columns = numbered, dict[str, str](), Losses(), {}
     try:
         for title, column in zip(batch.schema.names, batch.columns, strict=True):
             for name, array in _features(title, column, 0, changes):
-                if "double" in str(array.type):
-                    array, moved = narrowed(array)
-                    if moved is not None:
-                        rounded[name] = moved
                 if name in columns:
                     raise Error(f"{path}: two features would be named {name!r}")
-                columns[name] = to_column(name, array)
+                columns[name] = to_column(name, narrowed(name, array, losses))
     except RowError as error:
         raise DataError(Location(path, start + error.row), error.message) from None
     for name in [name for name in columns if name.startswith("context/") and name[8:] in columns]:
         # `to-parquet` writes a feature as `context/NAME` if a feature list has the same name. Undo that.
         if columns[name[8:]].steps is not None:
             columns[name] = columns[name]._replace(name=name[8:])
-    return frames_of(columns.values(), len(batch)), changes, rounded
+    return frames_of(columns.values(), len(batch)), changes, losses
 
 
 def _partitions(stream: Stream) -> dict[str, str]:
@@ -191,13 +186,12 @@ class ParquetImporter(Importer):
         try:
             with stream.stored(is_ahead=False) as stored:
                 batches = self._batches(_open(stored, job), stream, job)
-                for frames, changes, rounded in job.threads.map(partial(_to_frames, stream.path), batches):
+                for frames, changes, losses in job.threads.map(partial(_to_frames, stream.path), batches):
                     if changes:
                         job.note(
                             "stored " + listed((f"{name!r} from {change}" for name, change in changes.items()), 12)
                         )
-                    for name, value in rounded.items():
-                        job.warn(rounding_warning(name, value), ("rounding", name))
+                    warn_of_losses(losses, job.warn)
                     yield frames
         except (pa.ArrowException, OSError) as error:
             raise Error(f"{stream.path} can't be read as Parquet: {str(error).splitlines()[0]}") from None

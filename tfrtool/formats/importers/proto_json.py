@@ -1,6 +1,10 @@
 """Reads Examples and SequenceExamples that are written in protobuf's standard JSON form."""
 
+from array import array
 from typing import Any
+
+from tfrtool import kernel
+from tfrtool.features.narrowing import Warn, warn_of_losses
 
 # Each top-level key, with the keys that may stand directly under it.
 _SECTIONS = {
@@ -10,6 +14,7 @@ _SECTIONS = {
     "feature_lists": ("featureList", "feature_list"),
 }
 _ENTRY_KEYS = {"feature", "bytesList", "floatList", "int64List", "bytes_list", "float_list", "int64_list"}
+_INFINITIES = {float("inf"): "Infinity", float("-inf"): "-Infinity"}
 
 
 def is_proto_json(value: dict[str, Any]) -> bool:
@@ -29,7 +34,25 @@ def is_proto_json(value: dict[str, Any]) -> bool:
     return bool(value)
 
 
-def payload_of(value: dict[str, Any]) -> bytes:
+def _narrow_floats(name: str, entry: Any, warn: Warn) -> None:
+    """Round the floats of a Feature or FeatureList to float32, in place, and warn if one changes too much.
+
+    Protobuf's parser would round in silence, and would reject 3.4028235e+38, which is how the largest float32 is
+    printed. Anything malformed is left for that parser to report.
+    """
+    match entry:
+        case {"feature": list(steps)}:
+            for step in steps:
+                _narrow_floats(name, step, warn)
+        case {"floatList": {"value": list(values)}} | {"float_list": {"value": list(values)}}:
+            numbers = array("d", [value for value in values if type(value) in (int, float)])
+            if (loss := kernel.first_float32_loss(numbers)) is not None:
+                warn_of_losses({name: loss}, warn)
+            stored = (_INFINITIES.get(number, number) for number in array("f", numbers))
+            values[:] = [next(stored) if type(value) in (int, float) else value for value in values]
+
+
+def payload_of(value: dict[str, Any], warn: Warn) -> bytes:
     """Serialize an object in protobuf's JSON form, with its features sorted by name. Raise ValueError if invalid.
 
     An Example's features have the same encoding as a SequenceExample's context, so one message class serves for both.
@@ -46,7 +69,8 @@ def payload_of(value: dict[str, Any]) -> bytes:
             target = (message.feature_lists.feature_list if is_lists else message.context.feature).add(key=name).value
             target.SetInParent()
             try:
+                _narrow_floats(name, entry, warn)
                 json_format.ParseDict(entry, target)
-            except json_format.ParseError as error:
+            except (json_format.ParseError, OverflowError) as error:
                 raise ValueError(f"{name!r}: {str(error).splitlines()[0]}") from None
     return bytes(message.SerializeToString())

@@ -1,8 +1,36 @@
-// Converts records to and from Python objects. These functions hold the GIL throughout.
+// Converts records to and from Python objects, and finds the numbers that suffer from being stored as float32. The
+// conversions hold the GIL throughout.
+#include <charconv>
+#include <cmath>
+
 #include "binding.h"
 #include "record_writer.h"
 
 namespace {
+
+// Whether two numbers print as the same shortest digits, each at its own precision.
+NO_INLINE bool print_alike(double wide, float narrow) {
+    char a[32], b[32];  // A double takes at most 24 characters.
+    constexpr auto FORMAT = std::chars_format::scientific;
+    return Span(a, std::to_chars(a, a + 32, wide, FORMAT).ptr - a) == Span(b, std::to_chars(b, b + 32, narrow, FORMAT).ptr - b);
+}
+
+// The rule is explained at `is_float32_loss` in reference/dicts.py.
+INLINE bool is_float32_loss(double value) {
+    float stored = float(value);
+    return (std::fabs(stored - value) >= 0.5 || (stored == 0 && value != 0)) && !print_alike(value, stored);
+}
+
+Object first_float32_loss(Arguments& arguments) {
+    PyObject* object;
+    arguments.parse("O", &object);
+    Span values = arguments.bytes(object);
+    size_t at = 0, count = values.size() / 8;
+    without_gil([&] {
+        while (at < count && !is_float32_loss(load<double>(values.data() + 8 * at))) at++;
+    });
+    return at < count ? Object(PyFloat_FromDouble(load<double>(values.data() + 8 * at))) : borrow(Py_None);
+}
 
 Object values_of(const Feature& feature) {
     Object list(PyList_New(feature.count));
@@ -59,6 +87,8 @@ class RecordBuilder {
    public:
     RecordBuilder(Arguments& arguments, Parser& record) : arguments_(arguments), record_(record) {}
 
+    Object losses{PyDict_New()};  // By feature name, the first value for which is_float32_loss() holds.
+
     // Replaces the parser's current record with the one that the dict `item` describes, and returns whether that is a
     // SequenceExample. Where the values leave a feature's kind open, the replaced record's kind is used.
     bool build(PyObject* item, size_t row) {
@@ -72,6 +102,7 @@ class RecordBuilder {
         std::vector<Feature> steps;
         entries(sequence ? context : item, false, [&](u32 name, PyObject* value, Kind hint) {
             values_.clear(), flatten(value, hint, 0);
+            if (!is_list(value) && is_all_missing()) return;
             features.push_back({feature(0, values_.size(), kind_of(hint)), name});
         });
         entries(sequence ? lists : nullptr, true, [&](u32 name, PyObject* value, Kind hint) {
@@ -98,6 +129,10 @@ class RecordBuilder {
     }
 
     static bool is_list(PyObject* value) { return PyList_Check(value) || PyTuple_Check(value); }
+
+    bool is_all_missing() const {
+        return !values_.empty() && std::all_of(values_.begin(), values_.end(), [](const Object& v) { return v.get() == Py_None; });
+    }
 
     // Calls visit(name ID, value, kind hint) for each item of `dict` whose value is not None.
     template <class Visit>
@@ -133,7 +168,7 @@ class RecordBuilder {
 
     void flatten(PyObject* value, Kind& hint, int depth) {
         if (depth > 100) refuse("bad-value");
-        Object item = to_builtin(value, hint);
+        Object item = value == Py_None ? borrow(value) : to_builtin(value, hint);
         if (is_list(item.get())) for_each(item.get(), [&](PyObject* inner) { flatten(inner, hint, depth + 1); });
         else values_.push_back(std::move(item));
     }
@@ -145,7 +180,7 @@ class RecordBuilder {
             if (PyLong_Check(value.get())) ints++;
             else if (PyBytes_Check(value.get()) || PyUnicode_Check(value.get())) strings++;
             else if (PyFloat_Check(value.get())) floats++;
-            else refuse("bad-value");
+            else refuse(value.get() == Py_None ? "missing-value" : "bad-value");
         }
         if (strings && ints + floats) refuse("mixed-values");
         return strings ? BYTES : floats || (ints && hint == FLOAT) ? FLOAT : ints ? INT64 : hint;
@@ -159,7 +194,9 @@ class RecordBuilder {
             if (kind == INT64) {
                 add_int(body_, PyLong_AsLongLong(value));
             } else if (kind == FLOAT) {
-                body_.put(float(PyFloat_AsDouble(value)));
+                double number = PyFloat_AsDouble(value);  // -1 after an error, which is no loss.
+                body_.put(float(number));
+                if (is_float32_loss(number)) remember_loss(number);
             } else if (PyBytes_Check(value)) {
                 add_string(body_, {PyBytes_AsString(value), size_t(PyBytes_Size(value))});
             } else if (Py_ssize_t size; const char* data = PyUnicode_AsUTF8AndSize(value, &size)) {
@@ -168,6 +205,12 @@ class RecordBuilder {
             if (PyErr_Occurred()) refuse(kind == BYTES ? "bad-value" : "out-of-range");
         }
         return {record_.arena.keep(body_), u32(end - start), kind};
+    }
+
+    void remember_loss(double number) {
+        Object name = text(name_);
+        if (!PyDict_GetItem(losses.get(), name.get()))
+            check(PyDict_SetItem(losses.get(), name.get(), Object(PyFloat_FromDouble(number)).get()));
     }
 
     Arguments& arguments_;
@@ -192,7 +235,7 @@ Object from_dicts(Arguments& arguments) {
         if (record.read(row) == RAW) record.forget();
         add_record(out, record, builder.build(item, row));
     });
-    return to_rows(out);
+    return Object(PyTuple_Pack(2, to_rows(out).get(), builder.losses.get()));
 }
 
 Object to_bytes(Arguments& arguments) {
@@ -209,4 +252,4 @@ Object to_bytes(Arguments& arguments) {
 
 }  // namespace
 
-PyMethodDef dict_functions[] = {EXPORT(to_dicts), EXPORT(to_bytes), EXPORT(from_dicts), {}};
+PyMethodDef dict_functions[] = {EXPORT(to_dicts), EXPORT(to_bytes), EXPORT(from_dicts), EXPORT(first_float32_loss), {}};

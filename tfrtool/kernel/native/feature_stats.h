@@ -4,20 +4,36 @@
 #include "binding.h"
 #include "text.h"
 
-enum Content { TEXT = 1, BINARY = 2, JPEG = 4, PNG = 8, TENSOR = 16, NOT_UTF8 = 32 };
+enum Content { TEXT = 1, BINARY = 2, JPEG = 4, PNG = 8, TENSOR = 16, NOT_TEXT = 32, ZLIB = 64, GZIP = 128 };
+
+// Whether any byte is 00 to 08, or 0E to 1F except ESC. Text does not have these.
+INLINE bool has_control_bytes(Span value) {
+    u8 found = 0;
+    for (u8 byte : value) found |= (byte < 0x20) & (u8(byte - 0x09) > 4) & (byte != 0x1b);
+    return found;
+}
 
 // Guesses what a bytes value holds, as Content flags.
 INLINE int content_of(Span value) {
     if (value.empty()) return 0;
     if (is_plain(value, 0, 0)) return TEXT;
-    int encoding = is_utf8(value) ? 0 : NOT_UTF8;
-    if (encoding && value.substr(0, 3) == "\xff\xd8\xff") return JPEG | encoding;
-    if (encoding && value.substr(0, 8) == "\x89PNG\r\n\x1a\n") return PNG | encoding;
+    if (is_utf8(value) && !has_control_bytes(value)) return TEXT;
+    if (value.substr(0, 3) == "\xff\xd8\xff") return JPEG | NOT_TEXT;
+    if (value.substr(0, 8) == "\x89PNG\r\n\x1a\n") return PNG | NOT_TEXT;
+    if (value.substr(0, 3) == "\x1f\x8b\x08") return GZIP | NOT_TEXT;
+    if (value[0] == 0x78 && value.size() >= 8 && Span("\x01\x5e\x9c\xda").find(value[1]) != Span::npos) return ZLIB | NOT_TEXT;
     // A serialised TensorProto starts with its dtype field, followed by its shape field.
-    if (value[0] == 8 && value.size() >= 4 && value[1] >= 1 && value[1] <= 33 && value[2] == 0x12) return TENSOR | encoding;
-    bool has_zero = false;
-    for (size_t i = 0; i < value.size() && i < 64; i++) has_zero |= !value[i];
-    return (encoding || has_zero ? BINARY : TEXT) | encoding;
+    if (value[0] == 8 && value.size() >= 4 && value[1] >= 1 && value[1] <= 33 && value[2] == 0x12) return TENSOR | NOT_TEXT;
+    return BINARY | NOT_TEXT;
+}
+
+// The encoded size of a length-delimited field whose contents take `size` bytes.
+INLINE size_t delimited_size(size_t size) { return 1 + varint_size(size) + size; }
+
+// The encoded size of a field that holds this Feature, in protobuf's usual encoding.
+INLINE size_t stored_size(const Feature& f) {
+    size_t list = f.kind == BYTES || !f.count ? f.body.size() : delimited_size(f.body.size());
+    return delimited_size(f.kind ? delimited_size(list) : 0);
 }
 
 class StatsCollector {
@@ -26,14 +42,23 @@ class StatsCollector {
     INLINE void add(const Parser& record, size_t row, bool is_sequence) {
         sequences_ += is_sequence;
         if (slots_.size() < 8 * record.names.size()) slots_.resize(8 * record.names.size());
-        for (const Entry& entry : record.features) count(row, entry, false, entry.feature);
+        auto entry_size = [&](const Entry& entry, size_t value) INLINE_LAMBDA {
+            return delimited_size(delimited_size(record.names[entry.name].size()) + value);
+        };
+        for (const Entry& entry : record.features)
+            count(row, entry, false, entry.feature, entry_size(entry, stored_size(entry.feature)));
         for (const Entry& entry : record.lists) {
-            if (!entry.steps) count(row, entry, true, {});
+            if (!entry.steps) count(row, entry, true, {}, 0);
+            size_t steps_size = 0;
             for (u32 i = 0; i < entry.steps; i++) {
                 Feature step = record.steps[entry.first + i];
+                size_t size = stored_size(step);
                 if (!step.kind) step.kind = entry.feature.kind;
-                count(row, entry, true, step);
+                count(row, entry, true, step, size), steps_size += size;
             }
+            // The name, and the tags around the steps, count towards the list's first kind.
+            FeatureStats& t = stats_[slots_[8 * size_t(entry.name) + 4 + entry.feature.kind] - 1];
+            t.stored += entry_size(entry, delimited_size(steps_size)) - steps_size;
         }
     }
 
@@ -41,9 +66,9 @@ class StatsCollector {
     Object result(const Names& names) const {
         Object list = new_list();
         for (const FeatureStats& t : stats_)
-            append(list, make("FeatureStats", Py_BuildValue("ONinnnnIIIIi", text(names[t.name]).get(), PyBool_FromLong(t.list),
+            append(list, make("FeatureStats", Py_BuildValue("ONinnnnIIIIin", text(names[t.name]).get(), PyBool_FromLong(t.list),
                                                      t.kind, t.first, t.records, t.values, t.bytes, t.least, t.most,
-                                                     t.min_steps, t.max_steps, t.contents)));
+                                                     t.min_steps, t.max_steps, t.contents, t.stored)));
         return Object(Py_BuildValue("On", list.get(), sequences_));
     }
 
@@ -52,16 +77,16 @@ class StatsCollector {
         u32 name;
         bool list;
         Kind kind;
-        size_t first, last = ~size_t(0), records = 0, values = 0, bytes = 0;
+        size_t first, last = ~size_t(0), records = 0, values = 0, bytes = 0, stored = 0;
         u32 least = ~0u, most = 0, min_steps = ~0u, max_steps = 0;
         int contents = 0;
     };
 
-    INLINE void count(size_t row, const Entry& entry, bool list, const Feature& f) {
+    INLINE void count(size_t row, const Entry& entry, bool list, const Feature& f, size_t stored) {
         u32& slot = slots_[8 * size_t(entry.name) + 4 * list + f.kind];
         if (!slot) stats_.push_back({entry.name, list, f.kind, row}), slot = u32(stats_.size());
         FeatureStats& t = stats_[slot - 1];
-        t.records += t.last != row, t.last = row, t.values += f.count, t.bytes += f.body.size();
+        t.records += t.last != row, t.last = row, t.values += f.count, t.bytes += f.body.size(), t.stored += stored;
         t.least = std::min(t.least, f.count), t.most = std::max(t.most, f.count);
         t.min_steps = std::min(t.min_steps, entry.steps), t.max_steps = std::max(t.max_steps, entry.steps);
         const char* p = f.body.data();

@@ -13,7 +13,7 @@ Two parameters recur. `frames` is a `Rows` with one frame (a payload with its le
 
 from tfrtool.kernel.reference.csv import csv_line, to_csv
 from tfrtool.kernel.reference.decode import classify, decode, feature_stats, feature_stats_and_decode, keys
-from tfrtool.kernel.reference.dicts import from_dicts, to_bytes, to_dicts
+from tfrtool.kernel.reference.dicts import first_float32_loss, from_dicts, to_bytes, to_dicts
 from tfrtool.kernel.reference.encode import canonical, encode, stack, unstack
 from tfrtool.kernel.reference.frames import (
     allocate,
@@ -56,6 +56,7 @@ __all__ = [
     "feature_stats_and_decode",
     "find_flip",
     "fingerprint",
+    "first_float32_loss",
     "frame",
     "from_dicts",
     "gather",

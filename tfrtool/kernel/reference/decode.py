@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
@@ -75,18 +76,21 @@ def is_utf8(value: bytes) -> bool:
 
 
 def _content_flags(value: bytes) -> int:
-    """Guess what a bytes value holds (text, an image, a tensor or other binary data), as `Content` flags."""
-    encoding = 0 if is_utf8(value) else Content.NOT_UTF8
+    """Guess what a bytes value holds (text, an image, compressed data and so on), as `Content` flags."""
+    if is_utf8(value) and not re.search(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]", value):
+        return Content.TEXT if value else 0
     if value.startswith(b"\xff\xd8\xff"):
-        return Content.JPEG | encoding
+        return Content.JPEG | Content.NOT_TEXT
     if value.startswith(b"\x89PNG\r\n\x1a\n"):
-        return Content.PNG | encoding
+        return Content.PNG | Content.NOT_TEXT
+    if value.startswith(b"\x1f\x8b\x08"):
+        return Content.GZIP | Content.NOT_TEXT
+    if re.match(rb"\x78[\x01\x5e\x9c\xda].{6}", value, re.DOTALL):  # The second byte gives the compression level.
+        return Content.ZLIB | Content.NOT_TEXT
     # A serialised TensorProto starts with its dtype field, followed by its shape field.
     if re.match(rb"\x08[\x01-\x21]\x12.", value, re.DOTALL):
-        return Content.TENSOR | encoding
-    if encoding or 0 in value[:64]:
-        return Content.BINARY | encoding
-    return Content.TEXT if value else 0
+        return Content.TENSOR | Content.NOT_TEXT
+    return Content.BINARY | Content.NOT_TEXT
 
 
 def _varint_size(number: int) -> int:
@@ -97,6 +101,37 @@ def _encoded_size(feature: Feature) -> int:
     if feature.kind == BYTES:
         return sum(1 + _varint_size(len(value)) + len(value) for value in feature.values)
     return 4 * len(feature.values) if feature.kind == FLOAT else sum(map(_varint_size, feature.values))
+
+
+def _delimited_size(size: int) -> int:
+    """Return the encoded size of a length-delimited field whose contents take `size` bytes."""
+    return 1 + _varint_size(size) + size
+
+
+def _stored_size(feature: Feature) -> int:
+    """Return the encoded size of a field that holds this Feature, in protobuf's usual encoding."""
+    size = _encoded_size(feature)
+    if feature.kind != BYTES and feature.values:
+        size = _delimited_size(size)
+    return _delimited_size(_delimited_size(size) if feature.kind else 0)
+
+
+def _stored_sizes(record: Record) -> Iterator[tuple[tuple[str, bool, int], int]]:
+    """Yield (name, is a feature list, kind) and a size in bytes, for each part of a record's map entries.
+
+    A feature list's name, and the tags around its steps, count towards the list's first kind.
+    """
+
+    def entry_size(name: str, value_size: int) -> int:
+        return _delimited_size(_delimited_size(len(name.encode())) + value_size)
+
+    for name, feature in record.features.items():
+        yield (name, False, feature.kind), entry_size(name, _stored_size(feature))
+    for name, steps in record.lists.items():
+        kind, steps_size = list_kind(steps), sum(map(_stored_size, steps))
+        yield (name, True, kind), entry_size(name, _delimited_size(steps_size)) - steps_size
+        for step in steps:
+            yield (name, True, step.kind or kind), _stored_size(step)
 
 
 def _all_features(record: Record) -> Iterator[tuple[str, bool, int, Feature]]:
@@ -119,12 +154,15 @@ def feature_stats(frames: Rows, expected: int) -> tuple[list[FeatureStats], int]
     feature list, a step that has no kind counts as an empty step of the list's kind.
     """
     groups: dict[tuple[str, bool, int], list[tuple[int, int, Feature]]] = {}
+    stored: Counter[tuple[str, bool, int]] = Counter()
     sequences = 0
     for row, record in enumerate(read_all(frames, expected)):
         if record.type == Payload.SEQUENCE:
             sequences += 1
         for name, is_list, steps, feature in _all_features(record):
             groups.setdefault((name, is_list, feature.kind), []).append((row, steps, feature))
+        for key, size in _stored_sizes(record):
+            stored[key] += size
     all_stats = []
     for key, occurrences in groups.items():
         rows, step_counts, features = zip(*occurrences, strict=True)
@@ -134,7 +172,9 @@ def feature_stats(frames: Rows, expected: int) -> tuple[list[FeatureStats], int]
             contents |= _content_flags(value)
         sizes = (sum(counts), sum(map(_encoded_size, features)), min(counts), max(counts))
         all_stats.append(
-            FeatureStats(*key, rows[0], len(set(rows)), *sizes, min(step_counts), max(step_counts), contents)
+            FeatureStats(
+                *key, rows[0], len(set(rows)), *sizes, min(step_counts), max(step_counts), contents, stored[key]
+            )
         )
     return all_stats, sequences
 

@@ -1,4 +1,4 @@
-"""Converts records to Python dicts, and Python dicts to records."""
+"""Converts records to and from Python dicts, and finds the numbers that suffer from being stored as float32."""
 
 import ctypes
 import struct
@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfrtool.kernel.reference.frames import framed
+from tfrtool.kernel.reference.json import json_value
 from tfrtool.kernel.reference.wire import Feature, Record, list_kind, read, read_all, write
-from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, KernelError, Payload, Rows
+from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, NONE, Buffer, KernelError, Payload, Rows
 
 _DTYPE_KINDS = {"f": FLOAT, "i": INT64, "u": INT64, "b": INT64, "O": NONE}
 
@@ -33,14 +34,30 @@ def to_bytes(rows: Rows) -> list[bytes]:
     return list(rows)
 
 
+def is_float32_loss(value: float) -> bool:
+    """Return whether storing a number as float32 changes it enough to deserve a warning.
+
+    That is so if the number moves by 0.5 or more, which includes becoming infinite, or if it becomes zero. The
+    exception is a number such as 3.4e+38, which is exactly how its float32 is printed, and so reads back unchanged.
+    """
+    stored = ctypes.c_float(value).value
+    return (abs(stored - value) >= 0.5 or (stored == 0 and value != 0)) and json_value(stored) != value
+
+
+def first_float32_loss(values: Buffer) -> float | None:
+    """Return the first number in a buffer of float64 for which `is_float32_loss` holds, or None."""
+    return next((value for (value,) in struct.iter_unpack("d", bytes(values)) if is_float32_loss(value)), None)
+
+
 class _FeatureBuilder:
     """Converts the Python values of one feature or feature list to `Feature` objects.
 
-    `hint` is the kind to use if there are no values. A hint of FLOAT also makes integers be stored as floats.
+    `hint` is the kind to use if there are no values. A hint of FLOAT also makes integers be stored as floats. The
+    first value for which `is_float32_loss` holds is added to `losses`.
     """
 
-    def __init__(self, row: int, name: str, hint: int) -> None:
-        self.row, self.name, self.hint = row, name, hint
+    def __init__(self, row: int, name: str, hint: int, losses: dict[str, float]) -> None:
+        self.row, self.name, self.hint, self.losses = row, name, hint, losses
 
     def error(self, reason: str) -> KernelError:
         return KernelError(reason, self.row, self.name)
@@ -60,15 +77,16 @@ class _FeatureBuilder:
     def flatten(self, value: Any, depth: int = 0) -> list[Any]:
         if depth > 100:
             raise self.error("bad-value")
-        value = self.to_builtin(value)
+        value = None if value is None else self.to_builtin(value)
         if isinstance(value, list | tuple):
             return [item for inner in value for item in self.flatten(inner, depth + 1)]
         return [value]
 
     def infer_kind(self, values: list[Any]) -> int:
         """Choose the kind that can hold all the values. Raise KernelError if there is none."""
-        if not all(isinstance(value, int | float | bytes | str) for value in values):
-            raise self.error("bad-value")
+        for value in values:
+            if not isinstance(value, int | float | bytes | str):
+                raise self.error("missing-value" if value is None else "bad-value")
         if not values:
             return self.hint
         is_string = [isinstance(value, bytes | str) for value in values]
@@ -84,6 +102,8 @@ class _FeatureBuilder:
             if kind == BYTES:
                 return value.encode() if isinstance(value, str) else bytes(value)
             if kind == FLOAT:
+                if is_float32_loss(float(value)):
+                    self.losses.setdefault(self.name, float(value))
                 return struct.unpack("I", ctypes.c_float(float(value)))[0]
             return struct.unpack("q", struct.pack("q", value))[0]
         except (UnicodeError, OverflowError, struct.error):
@@ -95,7 +115,7 @@ class _FeatureBuilder:
         return [Feature(kind, tuple(self.convert(kind, value) for value in step)) for step in steps]
 
 
-def _record(item: Any, original: Record, row: int) -> Record:
+def _record(item: Any, original: Record, row: int, losses: dict[str, float]) -> Record:
     """Build a Record from the dict `item`. Where its values leave a feature's kind open, use the kind in `original`."""
     if not isinstance(item, dict):
         raise KernelError("bad-record", row)
@@ -111,10 +131,13 @@ def _record(item: Any, original: Record, row: int) -> Record:
             if not isinstance(name, str) or any("\ud800" <= letter <= "\udfff" for letter in name):
                 raise KernelError("bad-name", row)
             if value is not None:
-                yield _FeatureBuilder(row, name, hints.get(name, NONE)), value
+                yield _FeatureBuilder(row, name, hints.get(name, NONE), losses), value
 
     for builder, value in entries("context", list_kinds | feature_kinds):
-        (record.features[builder.name],) = builder.features([builder.flatten(value)])
+        values = builder.flatten(value)
+        is_masked = values and not isinstance(value, list | tuple) and all(item is None for item in values)
+        if not is_masked:
+            (record.features[builder.name],) = builder.features([values])
     for builder, value in entries("feature_lists", feature_kinds | list_kinds):
         if not isinstance(steps := builder.to_builtin(value), list | tuple):
             raise builder.error("bad-value")
@@ -122,18 +145,23 @@ def _record(item: Any, original: Record, row: int) -> Record:
     return record
 
 
-def from_dicts(items: Iterable[Any], hints: Rows, expected: int) -> Rows:
-    """Encode Python dicts as records, and return their frames. An item that is `bytes` becomes a payload as it is.
+def from_dicts(items: Iterable[Any], hints: Rows, expected: int) -> tuple[Rows, dict[str, float]]:
+    """Encode Python dicts as records. An item that is `bytes` becomes a payload as it is.
+
+    Return the frames and, by feature name, the first value for which `is_float32_loss` holds.
 
     The dicts have the form that `to_dicts` returns, but may also hold scalars, `str`, nested lists (which are
-    flattened) and NumPy values. A feature whose value is None is left out.
+    flattened) and NumPy values. A feature whose value is None, or is an array with all its values masked, is left out.
+    Any other None or masked value in a list raises KernelError.
 
     `hints` holds one frame for each item, usually the record that the item was made from. A feature given as an empty
     list keeps the kind that it has in that frame, and a float feature stays float if it is given integers.
     """
-    return Rows.of(
-        framed(
-            item if isinstance(item, bytes) else write(_record(item, read(hints[row][HEADER:-4], expected), row)), row
-        )
-        for row, item in enumerate(items)
-    )
+    frames, losses = [], dict[str, float]()
+    for row, item in enumerate(items):
+        if isinstance(item, bytes):
+            frames.append(framed(item, row))
+        else:
+            original = read(hints[row][HEADER:-4], expected)
+            frames.append(framed(write(_record(item, original, row, losses)), row))
+    return Rows.of(frames), losses
