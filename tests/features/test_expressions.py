@@ -1,4 +1,7 @@
 import math
+import operator
+import re
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -6,6 +9,7 @@ from hypothesis import strategies as st
 from support import ids, sequence
 
 import tfrtool
+from tfrtool.stages import computed
 
 RECORDS = [
     {"id": 0, "n": 3, "score": 0.1, "text": "café au lait", "tokens": [5, 6, 7], "a/class": 1},
@@ -56,6 +60,7 @@ def data(work, jobs):
         ("True", [0, 1, 2]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.* is false where")
 def test_where(data, expression, kept):
     assert ids(data.where(expression)) == kept
 
@@ -75,6 +80,9 @@ def test_where(data, expression, kept):
         ("score if has(score) else -1", [[pytest.approx(0.1)], [2.5], [-1.0]]),
         ("'yes' if id == 1 else text", [["café au lait".encode()], [b"yes"], None]),
         ("[1, 2]", [[1, 2]] * 3),
+        ("[10, 20, 30, 40][n]", [[40], None, None]),
+        ("['a', 'b'][id - 1]", [[b"b"], [b"a"], [b"b"]]),
+        ("[][id]", [None] * 3),
     ],
 )
 def test_set(data, expression, values):
@@ -154,3 +162,101 @@ def test_arithmetic_is_pythons(expression, a, b):
     (record,) = tfrtool.from_iterable([{"a": a, "b": b}]).set("c", expression)
     assert math.isclose(record["c"][0], expected, rel_tol=1e-6)
     assert isinstance(record["c"][0], float) == isinstance(expected, float)
+
+
+ANIMALS = [{"id": 0, "a/c": "bird"}, {"id": 1}, {"id": 2, "a/c": "cat"}, {"id": 3}, {"id": 4, "a/c": None}]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("test", ['"bird" not in `a/c`', '`a/c` != "bird"', '`a/c`[0] not in ["bird", "owl"]'])
+def test_a_negated_test_warns_of_missing_values_and_gives_forms_that_work(work, jobs, test):
+    data = tfrtool.read(work.write("in", ANIMALS), jobs=jobs)
+    with pytest.warns(tfrtool.DataWarning, match="dropped 3 of the 5 records") as caught:
+        assert ids(data.where(test)) == [2]
+    (warning,) = caught
+    keeping, dropping = re.findall("write '(.*?)'", str(warning.message))
+    assert ids(data.where(keeping)) == [1, 2, 3, 4]
+    assert ids(data.where(dropping)) == [2]
+    assert ids(data.where(f"not has(`a/c`) or {test}")) == [1, 2, 3, 4]
+    assert ids(data.where(f"len(`a/c`) > 0 and {test}")) == [2]
+    assert ids(data.where(f"{test} or id > 0")) == [1, 2, 3, 4]
+    with pytest.warns(tfrtool.DataWarning, match="affected 3 of the 5 records"):
+        data.set("y", test).write(work / "out")
+
+
+def test_a_command_that_reads_twice_counts_each_missing_value_once(work):
+    work.write("in", ANIMALS)
+    assert "dropped 3 of the 5 records" in work.run("to-csv in --where", '"bird" not in `a/c`').err
+
+
+def test_names_are_not_normalised():
+    micro, mu = "lat_\u00b5s", "lat_\u03bcs"
+    data = tfrtool.from_iterable([{"id": 0, micro: 1}, {"id": 1, mu: 1}, {"id": 2, "\ufb01le": 1}])
+    assert ids(data.where(f"has({micro})")) == ids(data.where(f"'é' == 'é' and {micro} == `{micro}`")) == [0]
+    assert ids(data.where(f"has('{micro}')")) == [0]
+    assert ids(data.where(f"has({mu}) or \ufb01le > 0")) == [1, 2]
+
+
+SCORES = [{"id": 0}, {"id": 1}, {"id": 2, "score": 1.5}, {"id": 3}]
+
+
+@pytest.fixture(params=range(4))
+def scores(request, work, jobs):
+    """The same records, cut into two files at each possible place."""
+    cut = request.param
+    return tfrtool.read([work.write("a", SCORES[:cut]), work.write("b", SCORES[cut:])], jobs=jobs)
+
+
+def test_a_default_takes_its_features_kind_wherever_files_end(scores):
+    assert [repr(r["y"]) for r in scores.set("y", "score if has(score) else 0")] == ["[0.0]", "[0.0]", "[1.5]", "[0.0]"]
+    assert [r["y"][0] for r in scores.set("y", "str(score if has(score) else 0)")] == [b"0.0", b"0.0", b"1.5", b"0.0"]
+    assert ids(scores.where("str(score if has(score) else 0) == '0.0'")) == [0, 1, 3]
+    assert ids(scores.batch(1).where("str(score if has(score) else 0) == '0.0'").unbatch()) == [0, 1, 3]
+
+
+def test_a_kind_that_shows_too_late_fails_at_the_same_record_wherever_files_end(scores, monkeypatch):
+    monkeypatch.setattr(computed, "LOOKAHEAD_BYTES", 40)
+    records = iter(scores.set("y", "score if has(score) else 0"))
+    assert [repr(next(records)["y"]) for _ in range(2)] == ["[0]", "[0]"]
+    with pytest.raises(tfrtool.DataError, match=r"write 0\.0"):
+        next(records)
+    assert ids(scores.where("str(score if has(score) else 0) == '0'")) == [0, 1, 3]
+    assert [r["y"] for r in scores.set("y", "score if has(score) else id / 2")] == [[0.0], [0.5], [1.5], [1.5]]
+
+
+def test_looking_ahead_ends_on_an_endless_stream_and_keeps_the_records_before_damage(work, monkeypatch):
+    monkeypatch.setattr(computed, "LOOKAHEAD_BYTES", 1000)
+    assert len(list(tfrtool.range(3).repeat().set("y", "x if has(x) else 0").take(5))) == 5
+    work.put("cut", (work / work.write("in", SCORES[:2])).read_bytes()[:-1])
+    assert work.lines("cat cut --set", "y = x if has(x) else 0", code=1) == [{"id": [0], "y": [0]}]
+
+
+LARGE = [sign * (2**power + step) for sign in (1, -1) for power in (53, 62) for step in (-1, 0, 1)]
+LARGE += [2**63 - 2, 2**63 - 1, -(2**63), 3]
+
+
+@pytest.mark.parametrize("number", [2.0**53, -(2.0**62), 2.0**63, -(2.0**63), 0.5])
+def test_integers_and_floats_compare_as_in_python(number):
+    data = tfrtool.from_iterable([{"v": v, "w": [v], "f": number} for v in LARGE])
+
+    def kept(expression):
+        return [record["v"][0] for record in data.where(expression)]
+
+    for sign, holds in {"==": operator.eq, "!=": operator.ne, "<": operator.lt, ">=": operator.ge}.items():
+        assert kept(f"v {sign} {number}") == kept(f"v {sign} f") == [v for v in LARGE if holds(v, number)]
+        assert kept(f"{number} {sign} v") == [v for v in LARGE if holds(number, v)]
+    assert kept("v in f") == kept("f in w") == [v for v in LARGE if v == number]
+    assert kept(f"v in [{2**63 - 2}, {number}, 1e999]") == [v for v in LARGE if v in (2**63 - 2, number)]
+    assert kept(f"float(v) in [{2**53 + 1}, 3]") == [3]
+
+
+@pytest.mark.parametrize(("form", "last"), [("{}[value % 1000]", 999), ("sum({})", 499_500)])
+def test_a_long_list_is_not_repeated_for_a_whole_chunk(work, form, last):
+    tracemalloc.start()
+    try:
+        tfrtool.range(20_000).options(jobs=1).set("y", form.format(list(range(1000)))).write(work / "out")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 60e6  # One copy for each record would take 160 MB.
+    assert list(tfrtool.read(work / "out"))[-1]["y"] == [last]

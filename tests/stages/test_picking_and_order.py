@@ -128,13 +128,6 @@ def test_examples_stay_examples_among_sequences(work):
     assert work.lines("group a --by id --count") == [{"count": [1], "id": [1]}]
 
 
-def test_a_default_takes_its_features_kind_or_says_that_it_can_not(work):
-    work.write("with", [{"a": 1.5}])
-    work.write("without", numbered(1))
-    assert work.run("cat with without --set", "a = a if has(a) else 0").out == '{"a":[1.5]}\n{"a":[0.0],"id":[0]}\n'
-    assert "write 0.0" in work.fails("cat without with --set", "a = a if has(a) else 0")
-
-
 def test_nested_repeats_shuffle_each_round_anew():
     order = ids(numbers(20).shuffle(20).repeat(2).repeat(2))
     assert len({tuple(order[at : at + 20]) for at in range(0, 80, 20)}) == 4

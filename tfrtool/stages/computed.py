@@ -1,56 +1,186 @@
 """Stages that evaluate a user's expression for each record, to filter the records or to set a feature."""
 
 import ast
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tfrtool.features.arrow import TYPES, kind_of, validity
-from tfrtool.features.expression.evaluation import Evaluation
+from tfrtool import kernel
+from tfrtool.errors import Error
+from tfrtool.features.arrow import TYPES, kind_of, narrowed, validity
+from tfrtool.features.coding import columns_of
+from tfrtool.features.expression.evaluation import Evaluation, bytes_per_record
 from tfrtool.features.expression.functions import check_pattern
-from tfrtool.features.expression.syntax import Expression
-from tfrtool.features.expression.values import RowError
+from tfrtool.features.expression.syntax import Expression, names_read, source_text
+from tfrtool.features.expression.values import RowError, only
+from tfrtool.features.narrowing import Losses, warn_of_losses
+from tfrtool.job import Job
+from tfrtool.kernel.values import BYTES, KIND_NAMES, Payload
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Behaviour, Resources, Stage, StreamProperties
+from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.columns import arrays_of, with_arrays
 from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.stages.stats import StageStats
-from tfrtool.wording import nearest
+from tfrtool.wording import counted, nearest
+
+CONSTANT_BYTES = 1 << 23  # Chunks are cut so that repeating the constants for each record takes at most this much.
+LOOKAHEAD_BYTES = 16 * 10**6  # How much of its input a stage searches for the kind of a feature.
+
+
+class _Result(NamedTuple):
+    """An expression's value for some of a chunk's records."""
+
+    evaluation: Evaluation
+    value: Any
+
+
+def _branch_names(tree: ast.expr) -> frozenset[str]:
+    """Return the features on whose kinds the kind of some `a if c else b` depends.
+
+    If one branch is a float or text constant, the result has that kind whatever the other branch reads.
+    """
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.IfExp):
+            branches = node.body, node.orelse
+            if not any(isinstance(side, ast.Constant) and isinstance(side.value, float | bytes) for side in branches):
+                names.update(*map(names_read, branches))
+    return frozenset(names)
+
+
+def _first_kinds(chunk: Chunk, names: frozenset[str], size: int) -> dict[str, int]:
+    """Return the first kind that each feature has in the records that start in a chunk's first `size` bytes.
+
+    Records that don't parse are passed over, since the stage reports or skips them when it reaches them.
+    """
+    records = chunk.replace(groups=(), keys=None).slice(0, chunk.frames.fitting(size - 1) + 1)
+    types = np.frombuffer(kernel.classify(records.frames, records.payload)[0], np.uint8)
+    columns = columns_of(records.take(np.flatnonzero(types != Payload.RAW)), names)
+    return {column.name: column.kind for column in reversed(columns) if column.kind}
+
+
+def _short_text(node: ast.expr, placeholder: str) -> str:
+    text = source_text(node)
+    return text if len(text) < 50 else placeholder
+
+
+def _unguarded_negations(tree: ast.expr, unguarded: set[str]) -> dict[ast.expr, tuple[str, str]]:
+    """Find the operands of `!=` and `not in` that read one of the `unguarded` features.
+
+    For each, return what to tell a user if it is missing: the test that is then false, and the tests to write instead.
+    """
+    found = {}
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Compare):
+            continue
+        for left, op, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
+            if not isinstance(op, ast.NotEq | ast.NotIn):
+                continue
+            negative, positive = ("!=", "==") if isinstance(op, ast.NotEq) else ("not in", "in")
+            a, b = _short_text(left, "..."), _short_text(right, "...")
+            for operand, text in ((left, a), (right, b)):
+                if names := sorted(names_read(operand) & unguarded):
+                    found[operand] = (
+                        f"{a} {negative} {b} is false where {text} is missing",
+                        f"To make it true there, write 'not ({a} {positive} {b})'. To keep it false without this "
+                        f"warning, write 'has({source_text(ast.Name(names[0]))}) and {a} {negative} {b}'",
+                    )
+    return found
 
 
 class _ExpressionStage(Stage):
-    """The base of `Where` and `Set`. It parses the expression once, and evaluates it on whole chunks with Arrow."""
+    """The base of `Where` and `Set`. It parses the expression once, and evaluates it on whole chunks with Arrow.
 
-    # Each call into Arrow has a fixed cost, paid while holding the GIL, so larger chunks are faster.
-    resources = Resources(preferred_chunk_bytes=1 << 22)
+    The stage holds one chunk at a time, except while `stream` looks ahead.
+    """
+
+    is_per_file = True
 
     def __init__(self, text: str, label: str) -> None:
         expression = Expression(text)
         self.tree, self.reads, self.needs = (expression.tree, frozenset(expression.reads), tuple(expression.needs))
         self.label = label if len(label) < 100 else label[:97] + "..."
+        self.branch_names = _branch_names(self.tree)
+        if self.branch_names:
+            self.mode, self.behaviour = Mode.SEQUENTIAL, Behaviour.UNKNOWN
+        self.known_kinds: dict[str, int] = {}  # The kinds of the `branch_names` that `stream` has found.
+        self.negations = _unguarded_negations(self.tree, set(self.needs))
+        # Each call into Arrow has a fixed cost, paid while holding the GIL, so larger chunks are faster.
+        self.resources = Resources(
+            preferred_chunk_bytes=1 << 22, max_elements=max(1, CONSTANT_BYTES // max(1, bytes_per_record(self.tree)))
+        )
         for node in ast.walk(self.tree):
             match node:
                 case ast.Call(ast.Name("matches"), [_, ast.Constant(bytes() as pattern)]):
                     check_pattern(pattern)
 
-    @contextmanager
-    def evaluation(self, records: Chunk, stats: StageStats) -> Iterator[Evaluation]:
-        """Decode the features that the expression reads, and give an `Evaluation` of these records.
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        """Look ahead for the kinds of the features in the branches of `if`, and then process the records in parallel.
 
-        An error that evaluation raises inside the `with` block becomes a DataError that gives the record's location.
+        `score if has(score) else 0` must give 0.0 if `score` is a float, even before the first record that has it. The
+        search covers a fixed number of bytes, so its result doesn't depend on where files and chunks end.
         """
-        reads = self.reads or ()
-        arrays = arrays_of(records, reads, stats)
-        # A feature that all these records lack keeps the kind that it had in earlier chunks.
-        for name in stats.kinds.keys() & reads:
-            if name not in arrays or arrays[name].null_count == len(records):
-                arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[stats.kinds[name][0]]))
+        held: deque[Chunk] = deque()
+        kinds: dict[str, int] = {}
+        room, error = LOOKAHEAD_BYTES, None
         try:
-            yield Evaluation(arrays, len(records), stats.notes)
+            for chunk in context.upstream:
+                held.append(chunk)
+                kinds = _first_kinds(chunk, self.branch_names, room) | kinds
+                room -= chunk.frames.size
+                if room <= 0 or len(kinds) == len(self.branch_names):
+                    break
+        except Error as found:
+            error = found  # The records before the error are passed on first.
+        chunks = chain((held.popleft() for _ in range(len(held))), context.upstream)
+        yield from context.through(self.replace(known_kinds=kinds), chunks)
+        if error:
+            raise error
+
+    def evaluate(
+        self, records: Chunk, stats: StageStats, compute: Callable[[Evaluation, ast.expr], Any]
+    ) -> list[_Result]:
+        """Decode the features that the expression reads, and evaluate it. An error gives the record's location.
+
+        `a if c else b` is a float if either branch is one, and an absent feature has no kind. So that no record's value
+        depends on the others in its chunk, records that lack a feature of unknown kind are evaluated apart from those
+        that have it. There is a result for each such set of records.
+        """
+        arrays = arrays_of(records, self.reads or (), stats)
+        for name, kind in self.known_kinds.items():
+            if name not in arrays or arrays[name].null_count == len(records):
+                arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[kind]))
+        parts = [(np.ones(len(records), bool), arrays)]
+        for name in sorted((self.branch_names - self.known_kinds.keys()) & arrays.keys()):
+            present, earlier, parts = validity(arrays[name]), parts, []
+            for rows, visible in earlier:
+                others = {key: array for key, array in visible.items() if key != name}
+                parts += [part for part in ((rows & present, visible), (rows & ~present, others)) if part[0].any()]
+        evaluations = [Evaluation(visible, rows, stats.notes) for rows, visible in parts]
+        try:
+            return [_Result(evaluation, compute(evaluation, self.tree)) for evaluation in evaluations]
         except RowError as error:
             raise records.error(error.row, f"{self.label}: {error.message}") from None
+
+    def tally_missing(self, results: list[_Result], affected: Any, stats: StageStats) -> None:
+        """Count the records in the mask `affected` for which a `!=` or `not in` was false for lack of a value."""
+        stats.tallies["all"] += len(affected)
+        for number, operand in enumerate(self.negations):
+            for evaluation, _ in results:
+                stats.tallies[str(number)] += int((evaluation.missing[operand] & affected).sum())
+
+    def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
+        super().conclude(stats, other_names, job)
+        for number, (cause, advice) in enumerate(self.negations.values()):
+            if count := stats.tallies[str(number)]:
+                verb = "dropped" if isinstance(self, Where) else "affected"
+                records = f"{count:,} of the {counted(stats.tallies['all'], 'record')} tested"
+                job.warn(f"{cause}, which {verb} {records}. {advice}", (self.label, cause))
 
     def advice(self, missing: str, names: set[str]) -> str:
         """Suggest a fix for an unknown name in the expression: backticks, quotes, or a feature with a similar name."""
@@ -64,7 +194,7 @@ class _ExpressionStage(Stage):
 
 
 class Where(_ExpressionStage):
-    """Keeps the elements for which an expression is true. The stage holds one chunk at a time.
+    """Keeps the elements for which an expression is true.
 
     For a window or batch, the expression sees one SequenceExample that has a step for each of the group's records.
     """
@@ -79,24 +209,23 @@ class Where(_ExpressionStage):
         return before
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        with self.evaluation(stacked(chunk), stats) as evaluation:
-            mask = evaluation.mask(self.tree)
+        results = self.evaluate(stacked(chunk), stats, Evaluation.mask)
+        mask = np.logical_or.reduce([value & evaluation.rows for evaluation, value in results])
+        self.tally_missing(results, ~mask, stats)
         return chunk if mask.all() else chunk.take(np.flatnonzero(mask))
 
 
 class Set(_ExpressionStage):
-    """Sets the feature `name` of each record to the value of an expression. The stage holds one chunk at a time.
+    """Sets the feature `name` of each record to the value of an expression.
 
     If the expression's value is missing for a record, the feature is removed from that record.
     """
 
+    behaviour = Behaviour.ONE_FOR_ONE
+
     def __init__(self, name: str, text: str) -> None:
         super().__init__(text, f"set {name} = {text}")
         self.name = name
-        # `a if c else b` gives a float if either branch is a float. But a float feature that no record has had yet has
-        # no known kind, and the result is then an int64. So a record's result can depend on the other records.
-        self.has_conditional = any(isinstance(node, ast.IfExp) for node in ast.walk(self.tree))
-        self.behaviour = Behaviour.UNKNOWN if self.has_conditional else Behaviour.ONE_FOR_ONE
 
     def changes(self, name: str) -> bool:
         return name == self.name
@@ -105,10 +234,31 @@ class Set(_ExpressionStage):
         return names | {self.name}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        with self.evaluation(chunk, stats) as evaluation:
-            array = evaluation.feature(self.tree)
-        kind = self.has_conditional and validity(array).any() and kind_of(array)
-        if kind and stats.kinds.setdefault("\0result", (kind, chunk.location(0)))[0] != kind:
-            message = "the result is an int64 for some records and a float for others; write 0.0 for 0, or use float()"
-            raise chunk.error(int(validity(array).argmax()), f"{self.label}: {message}")
-        return with_arrays(chunk, {self.name: array}, self.settings.lossy)
+        losses = Losses()
+
+        def compute(evaluation: Evaluation, tree: ast.expr) -> Any:
+            return narrowed(self.name, only(evaluation.feature(tree), evaluation.rows), losses)
+
+        results = self.evaluate(chunk, stats, compute)
+        warn_of_losses(losses, stats.warn)
+        array = self._combined(results, chunk, stats) if self.branch_names else results[0].value
+        changed = with_arrays(chunk, {self.name: array}, self.settings.lossy)
+        self.tally_missing(results, np.ones(len(chunk), bool), stats)
+        return changed
+
+    def _combined(self, results: list[_Result], chunk: Chunk, stats: StageStats) -> Any:
+        """Merge the results into one array. Fail at the first record whose result differs in kind from earlier ones."""
+        parts = [(rows, value) for evaluation, value in results if (rows := evaluation.rows & validity(value)).any()]
+        array = pa.nulls(len(chunk), pa.large_list(pa.null()))
+        for rows, value in sorted(parts, key=lambda part: part[0].argmax()):
+            kind, first = kind_of(value), int(rows.argmax())
+            if kind and (earlier := stats.kinds.setdefault("\0result", (kind, chunk.location(first)))[0]) != kind:
+                message = f"the result is {KIND_NAMES[kind]} here, but was {KIND_NAMES[earlier]} for earlier records"
+                advice = (
+                    "convert one branch with str()" if BYTES in (kind, earlier) else "write 0.0 for 0, or use float()"
+                )
+                raise chunk.error(first, f"{self.label}: {message}; {advice}")
+            if len(results) == 1:
+                return value
+            array = pc.if_else(rows, value, array.cast(value.type))
+        return array

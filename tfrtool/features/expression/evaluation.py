@@ -8,6 +8,7 @@ raise an error. That makes `len(x) == 1 and x > 0` safe when some records have s
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -53,6 +54,25 @@ def _constants(values: tuple[Any, ...]) -> Any:
     return pa.array(map(int, values), pa.int64() if values else pa.null())
 
 
+def bytes_per_record(node: ast.AST) -> int:
+    """Estimate the memory that an expression's constants take for each record, since most are repeated for each."""
+
+    def size(value: object) -> int:
+        return 8 + len(value) if isinstance(value, bytes) else 8
+
+    children = list(ast.iter_child_nodes(node))
+    match node:
+        case ast.Constant(tuple() as values):
+            return sum(map(size, values))
+        case ast.Constant(value):
+            return size(value)
+        case ast.Subscript(ast.Constant(tuple() as values), index):
+            return max(map(size, values), default=0) + bytes_per_record(index)
+        case ast.Compare(left, [ast.In() | ast.NotIn()], [ast.Constant(tuple())]):
+            children = [left]
+    return sum(map(bytes_per_record, children))
+
+
 @lru_cache(1024)
 def _display_text(node: ast.expr) -> str:
     """Return how error messages refer to a node: its source text, or "the value" if that text is long."""
@@ -63,24 +83,30 @@ def _display_text(node: ast.expr) -> str:
 
 
 class Evaluation:
-    """Evaluates expressions on the `count` records of one chunk.
+    """Evaluates expressions on the records of one chunk.
 
     `arrays` holds each feature as an Arrow array, and a name that it lacks is missing from every record. Hints for the
-    user are added to `notes`. A record for which the expression can't be computed raises `RowError`.
+    user are added to `notes`. Only the records in the mask `rows` count, and the results for the others mean nothing. A
+    record for which the expression can't be computed raises `RowError`.
     """
 
-    def __init__(self, arrays: Mapping[str, Any], count: int, notes: dict[str, str]) -> None:
-        self.arrays, self.count, self.notes = arrays, count, notes
+    def __init__(self, arrays: Mapping[str, Any], rows: Any, notes: dict[str, str]) -> None:
+        self.arrays, self.rows, self.count, self.notes = arrays, rows, len(rows), notes
+        # For each operand of `!=` and `not in`: a mask of the records for which the test was false for lack of it.
+        self.missing: dict[ast.expr, Any] = defaultdict(lambda: np.zeros(self.count, bool))
 
     def mask(self, tree: ast.expr) -> Any:
         """Evaluate an expression as a condition, and return a NumPy mask of the records for which it is true."""
-        all_rows = np.ones(self.count, bool)
-        return truth(self._value(tree, all_rows), all_rows)
+        return truth(self._value(tree, self.rows), self.rows)
 
     def feature(self, tree: ast.expr) -> Any:
-        """Evaluate an expression as a new feature: an Arrow array with a list for each record, for `to_column`."""
-        value = self._value(tree, np.ones(self.count, bool))
+        """Evaluate an expression as a new feature: an Arrow array with a list for each record.
+
+        Floats are float64, which the caller narrows to float32.
+        """
+        value = self._value(tree, self.rows)
         array, type_ = value.array if value.is_list else flat(value).array, TYPES[_KIND_BY_NAME[value.kind]]
+        type_ = pa.float64() if value.kind == "float" else type_
         is_steps = pa.types.is_large_list(array.type.value_type)
         return array.cast(pa.large_list(pa.large_list(type_) if is_steps else type_), safe=False)
 
@@ -123,7 +149,7 @@ class Evaluation:
             case ast.Compare(first, ops, others):
                 holds = active.copy()
                 for comparison, left, right in zip(ops, [first, *others], others, strict=False):
-                    holds &= self._compare(comparison, scalar(inner(left, holds), holds), right, holds)
+                    holds &= self._compare(comparison, left, right, holds)
                 return pa.array(holds)
             case ast.IfExp(test, body, orelse):
                 chosen = truth(self._value(test, active), active)
@@ -132,6 +158,8 @@ class Evaluation:
                     for side, rows in ((body, active & chosen), (orelse, active & ~chosen))
                 )
                 return _if_else(chosen, active, *sides)
+            case ast.Subscript(ast.Constant(tuple() as values), index):
+                return _indexed_constants(_constants(values), scalar(self._value(index, active), active), active)
             case ast.Subscript(target, index):
                 return _indexed(inner(target), scalar(self._value(index, active), active), active)
             case ast.Call(ast.Name(name), [argument, ast.Constant(bytes() as pattern)]) if name in TEXT_TESTS:
@@ -148,15 +176,23 @@ class Evaluation:
                 return functions.elementwise(name, inner(argument), active)
         raise AssertionError(f"the syntax check let {ast.dump(node)} through")
 
-    def _compare(self, op: ast.cmpop, left: Value, right: ast.expr, active: Any) -> Any:
+    def _compare(self, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr, active: Any) -> Any:
         """Return a mask of the records for which one comparison holds. It is false where either side is missing."""
+        left = scalar(self._value(left_node, active), active)
+        if isinstance(op, ast.NotEq | ast.NotIn):
+            self.missing[left_node] |= active & ~left.valid
         if not isinstance(op, ast.In | ast.NotIn):
-            pair = comparable(left, scalar(self._value(right, active), active), active)
+            right = scalar(self._value(right_node, active), active)
+            if isinstance(op, ast.NotEq):
+                self.missing[right_node] |= active & ~right.valid
+            pair = comparable(left, right, active)
             return mask_of(_COMPARISONS[type(op)](*pair)) if pair else False
-        if isinstance(right, ast.Constant) and isinstance(right.value, tuple):
-            found, known = _in_constants(left, _constants(right.value), active), left.valid
+        if isinstance(right_node, ast.Constant) and isinstance(right_node.value, tuple):
+            found, known = _in_constants(left, right_node.value, active), left.valid
         else:
-            among = self._value(right, active)
+            among = self._value(right_node, active)
+            if isinstance(op, ast.NotIn):
+                self.missing[right_node] |= active & ~among.valid
             if not among.is_list:
                 fail_at(
                     active & among.valid, f"`in` needs a list, and {among.text} is one value; for text, use contains()"
@@ -169,8 +205,18 @@ class Evaluation:
         return known & (found == isinstance(op, ast.In))
 
 
-def _in_constants(left: Value, constants: Any, active: Any) -> Any:
+def _of_same_kind(values: tuple[Any, ...], left: Value) -> tuple[Any, ...]:
+    """Convert literal numbers to the kind of `left`, leaving out those that no value of that kind can equal."""
+    if left.kind == "int64":
+        return tuple(int(value) for value in values if -(2**63) <= value < 2**63 and value == int(value))
+    return tuple(float(value) for value in values if left.is_float32 or value == float(value))
+
+
+def _in_constants(left: Value, values: tuple[Any, ...], active: Any) -> Any:
     """Evaluate `x in [constants]`. This uses a hash set, so the time for each record doesn't grow with the list."""
+    if values and not isinstance(values[0], bytes) and left.kind in ("int64", "float"):
+        values = _of_same_kind(values, left)
+    constants = _constants(values)
     right = Value(constants, "the list", is_literal=True)
     if len(constants):  # Called only to raise its error if text is compared with numbers.
         comparable(left, right.with_array(pa.repeat(constants[0], len(active))), active)
@@ -215,8 +261,23 @@ def _if_else(chosen: Any, active: Any, body: Value, orelse: Value) -> Any:
 
 def _indexed(target: Value, index: Value, active: Any) -> Any:
     """Evaluate `target[index]` for each record. An index beyond either end of the list gives a missing value."""
-    if index.kind != "int64":
-        fail_at(active & index.valid, f"an index must be an integer, and {index.text} is {index.kind}")
+    if not _check_index(index, active):
         return pa.nulls(len(active))
     array = target.array if target.is_list else flat(target).array
     return item_at(array, index.array.fill_null(0).to_numpy(), index.valid)
+
+
+def _indexed_constants(items: Any, index: Value, active: Any) -> Any:
+    """Evaluate `[constants][index]` as a table lookup, without a copy of the list for each record."""
+    if not _check_index(index, active):
+        return pa.nulls(len(active))
+    positions = index.array.fill_null(0).to_numpy()
+    positions = np.where(positions < 0, positions + len(items), positions)
+    return items.take(pa.array(positions, mask=~index.valid | (positions < 0) | (positions >= len(items))))
+
+
+def _check_index(index: Value, active: Any) -> bool:
+    """Return whether an index is an integer. Any other kind raises `RowError` if an active record has it."""
+    if index.kind != "int64":
+        fail_at(active & index.valid, f"an index must be an integer, and {index.text} is {index.kind}")
+    return index.kind == "int64"

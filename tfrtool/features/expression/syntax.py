@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 import warnings
+from copy import deepcopy
 
 from tfrtool.errors import UsageError
 from tfrtool.wording import choices
@@ -84,10 +86,11 @@ class Expression:
         self.needs: dict[str, None] = {}  # Used as an ordered set.
         self._quoted: list[str] = []
         self._optional: set[str] = set()
-        source = re.sub(_STRING_OR_QUOTED_NAME, self._replace_backticks, text.strip().replace("\n", " "))
+        source = re.sub(_STRING_OR_QUOTED_NAME, self._replace_backticks, text.strip().replace("\n", " ")).strip()
+        self._source = source
         try:
             with warnings.catch_warnings(action="ignore"):  # Python warns of `\d` in a regex, but keeps it as it is.
-                tree = ast.parse(source.strip(), mode="eval").body
+                tree = ast.parse(source, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cause = getattr(
                 error, "msg", "it is nested too deeply" if isinstance(error, RecursionError | MemoryError) else error
@@ -126,6 +129,9 @@ class Expression:
                 raise self._error(f"it has an operator that is not supported{hint}")
         match node:
             case ast.Name(id=name):
+                if not self._source.isascii():
+                    # Python normalises names, so the micro sign would become a Greek mu. Feature names are exact.
+                    name = ast.get_source_segment(self._source, node) or name
                 quoted = re.fullmatch(r"_tfrtool_quoted_(\d+)", name)
                 name = self._quoted[int(quoted[1])] if quoted and int(quoted[1]) < len(self._quoted) else name
                 self.reads.add(name)
@@ -158,7 +164,8 @@ class Expression:
             case ast.Call(ast.Attribute(value, name), arguments, []) if name in TEXT_TESTS:
                 return self._call(name, list(map(inner, [value, *arguments])))
             case ast.Call(ast.Name("has"), [ast.Constant(str() as name)], []):
-                return self._call("has", [inner(ast.Name(name))])
+                self.reads.add(name)
+                return self._call("has", [ast.Name(name)])
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, list(map(inner, arguments)))
             case ast.Attribute():
@@ -191,6 +198,34 @@ class Expression:
             case _ if len(arguments) != 1:
                 raise self._error(f"{name}() takes one value")
         return ast.Call(ast.Name(name), arguments, [])
+
+
+def names_read(tree: ast.expr) -> set[str]:
+    """Return the names of the features that part of an `Expression.tree` reads."""
+    functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in functions}
+
+
+def source_text(tree: ast.expr) -> str:
+    """Turn part of an `Expression.tree` back into text that a user could type."""
+
+    def as_typed(value: object) -> object:
+        if isinstance(value, tuple):
+            return list(map(as_typed, value))
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+    tree = deepcopy(tree)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and (not node.id.isidentifier() or keyword.iskeyword(node.id)):
+            node.id = f"`{node.id}`"
+        elif isinstance(node, ast.Constant):
+            node.value = as_typed(node.value)  # type: ignore[assignment]
+    # Double quotes can be pasted into the single quotes that surround an expression in a shell.
+    return re.sub(_STRING_OR_QUOTED_NAME, _double_quoted, ast.unparse(tree))
+
+
+def _double_quoted(match: re.Match[str]) -> str:
+    return f'"{match[0][1:-1]}"' if match[1] and '"' not in match[1] else match[0]
 
 
 def split_assignment(text: str) -> tuple[str, str]:

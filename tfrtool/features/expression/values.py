@@ -171,7 +171,7 @@ def comparable(left: Value, right: Value, active: Any) -> tuple[Any, Any] | None
 
     Returns None if either has no kind, or if one is text and the other numbers; the second case is an error for an
     active row that has both. When one side comes from a float feature, floats and literals are rounded to float32, so
-    that the literal 0.1 equals a stored 0.1.
+    that the literal 0.1 equals a stored 0.1. Any other int64 is compared with a float exactly, as in Python.
     """
     kinds = {left.kind, right.kind}
     if "none" in kinds or ("bytes" in kinds and len(kinds) > 1):
@@ -183,4 +183,24 @@ def comparable(left: Value, right: Value, active: Any) -> tuple[Any, Any] | None
         return left.array, right.array
     is_float32 = left.is_float32 or right.is_float32
     a, b = (as_float64(side, is_float32 and (side.kind == "float" or side.is_literal)) for side in (left, right))
+    if left.kind == "int64" and not (is_float32 and left.is_literal):
+        a = _without_false_ties(left.array, a, b)
+    if right.kind == "int64" and not (is_float32 and right.is_literal):
+        b = _without_false_ties(right.array, b, a)
     return a, b
+
+
+def _without_false_ties(integers: Any, rounded: Any, others: Any) -> Any:
+    """Adjust `rounded`, which is `integers` as float64, so that it compares with `others` as the integers do.
+
+    Rounding keeps the order, except that an integer beyond 2**53 can become equal to a float that it differs from. Each
+    such value is moved to the next float in the integer's direction.
+    """
+    ties = mask_of(pc.and_(pc.equal(rounded, others), pc.greater_equal(pc.abs(rounded), 2.0**53)))
+    if not ties.any():
+        return rounded
+    exact, near = integers.filter(ties).to_numpy(), rounded.filter(ties).to_numpy()
+    low_bits = exact & 0xFFFFFFFF
+    lost = (exact - low_bits) - near + low_bits  # Each half of an int64 fits in a float64, so this is exact.
+    moved = np.where(lost == 0, near, np.nextafter(near, np.copysign(np.inf, lost)))
+    return pc.replace_with_mask(rounded, pa.array(ties), pa.array(moved))
