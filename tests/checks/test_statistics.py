@@ -4,10 +4,13 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import sequence
+from support import example, sequence
 
 import tfrtool
+from tfrtool.checks import statistics
 from tfrtool.checks.distribution import Distribution, Partial
+from tfrtool.engine.actions.reducing import statistics_of
+from tfrtool.stages import measuring
 
 
 def test_exact_figures(work, jobs):
@@ -63,7 +66,9 @@ def test_the_table_fits_a_terminal(work):
     assert code == 0
     assert max(map(len, shown.splitlines())) <= 80
     assert "█" in shown
-    assert work.lines("stats --json") == [{"records": 0, "bytes": 0, "record_bytes": None, "features": {}}]
+    assert work.lines("stats --json") == [
+        {"records": 0, "bytes": 0, "stored_bytes": 0, "value_bytes": 0, "record_bytes": None, "features": {}}
+    ]
 
 
 def test_long_names_fit_80_columns(work):
@@ -79,3 +84,63 @@ def test_without_datasketches_only_a_feature_that_needs_it_fails(work):
     tfrtool.range(200_000).write(work / "in")
     work.run("stats in --take 1000", env={"PYTHONPATH": "shadow"})
     assert "pip install datasketches" in work.fails("stats in", env={"PYTHONPATH": "shadow"})
+
+
+@pytest.mark.parametrize("start", [17 * 10**17, -(2**63), 2**63 - 1000])
+def test_large_integers_keep_their_precision(work, start):
+    work.write("in", [{"t": start + n} for n in range(1000)])
+    found = work.lines("stats in --json")[0]["features"]["t"]
+    assert found["std"] == pytest.approx(np.arange(1000).std())
+    assert found["mean"] - start in (499, 500)
+    assert found["histogram"] == {"edges": list(range(start - 1, start + 1000, 100)), "counts": [100] * 10}
+
+
+def test_large_integers_keep_their_precision_when_merged_into_sketches():
+    start = 2**63 - 1000
+    batches = [[], *np.arange(1000).reshape(10, 100) + start]
+    whole, *others = (Distribution(Partial(pa.array(batch, pa.int64()))) for batch in batches)
+    for other in others:
+        whole.merge(other, max_exact=16)
+    whole.finish()
+    assert whole.is_approximate
+    assert whole.total.moments.std == pytest.approx(np.arange(1000).std())
+    assert whole.total.moments.mean - start in (499, 500)
+    assert all(start <= value < 2**63 for value in whole.quantiles())
+
+
+@pytest.mark.parametrize("start", [1_796_000_000, 1_796_000_000_000, 17 * 10**17])
+def test_timestamps_print_in_full_and_fit_a_terminal(work, start):
+    work.write("in", [{"time": start + 10 * n, "near": 100 + n / 1000} for n in range(3)])
+    shown = work.on_terminal("stats in")[0]
+    assert max(map(len, shown.splitlines())) <= 80
+    assert f"time {start} {start + 10} {start + 20}" in " ".join(shown.split())
+    assert "near 100 100.001 100.002" in " ".join(shown.split())
+    work.run("report in -o report.html --samples 0")
+    assert f"mean {start + 10}," in (work / "report.html").read_text()
+
+
+def test_stored_bytes_include_names_and_framing(work):
+    features = {"a_long_feature_name": 1, "text": "x" * 300, "empty": float, "none": None}
+    lists = {"steps": [[1.5] * 40, None, [2.5]]}
+    work.write("in", [sequence(features, lists)] * 3)
+    (found,) = work.lines("stats in --json")
+    assert found["stored_bytes"] == (work / "in").stat().st_size == found["bytes"] + 3 * 16
+    assert found["value_bytes"] == 3 * (1 + 303 + 4 * 41)
+    for name, values in features.items():
+        around_entry = 3 if name == "text" else 2
+        assert found["features"][name]["stored_bytes"] == 3 * (len(example({name: values})) - around_entry)
+    assert found["feature_lists"]["steps"]["stored_bytes"] == 3 * (len(sequence({}, lists)) - 2 - 3)
+    named = found["features"]["a_long_feature_name"]
+    assert (named["bytes"], named["share_of_bytes"]) == (3, 3 / found["bytes"])
+    assert f" {named['share_of_stored_bytes']:.1%} " in work.run("stats in").out
+
+
+def test_a_very_large_record_is_counted_in_slices(work, monkeypatch):
+    path = work.write("in", [{"x": [n / 4 for n in range(1000)], "empty": int, "id": n} for n in range(3)])
+    expected = statistics_of(tfrtool.read(path).plan).as_json()
+    sizes = []
+    monkeypatch.setattr(statistics, "Partial", lambda array: sizes.append(len(array)) or Partial(array))
+    for name in ("PIECE_BYTES", "BATCH_VALUES", "SLICE_VALUES"):
+        monkeypatch.setattr(measuring, name, 100)
+    assert statistics_of(tfrtool.read(path).plan).as_json() == expected
+    assert max(sizes) == 100

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -45,10 +45,44 @@ def shortened(array: Any) -> Any:
     return pc.replace_with_mask(array, is_long, pc.binary_join_element_wise(*parts))
 
 
-def _moments(values: Any, counts: Any) -> tuple[float, float]:
-    """Return the mean and the sum of squared deviations from it, for values that each occur `counts` times."""
-    mean = float((values.astype(float) * counts).sum() / counts.sum())
-    return mean, float(((values.astype(float) - mean) ** 2 * counts).sum())
+class Moments(NamedTuple):
+    """The mean and spread of `size` numbers, in a form that can be merged.
+
+    A float64 can't hold a large int64 such as a timestamp in nanoseconds. So the mean is kept as an `offset` from an
+    integer `origin` that lies near the numbers.
+    """
+
+    size: int = 0
+    origin: int = 0
+    offset: float = 0.0
+    squared_deviations: float = 0.0
+
+    @classmethod
+    def of(cls, values: Any, counts: Any) -> Moments:
+        """Compute the moments of ascending `values` that each occur `counts` times."""
+        origin = 0
+        if values.dtype.kind == "i" and (values[0] > 2**32 or values[-1] < -(2**32)):
+            origin = int(values[0])  # All the values have one sign, so subtracting this can't overflow.
+        numbers = (values - origin).astype(float)
+        offset = float((numbers * counts).sum() / counts.sum())
+        return cls(int(counts.sum()), origin, offset, float(((numbers - offset) ** 2 * counts).sum()))
+
+    def merged(self, later: Moments) -> Moments:
+        if not self.size or not later.size:
+            return self if self.size else later
+        size, shift = self.size + later.size, later.origin - self.origin + later.offset - self.offset
+        added = later.squared_deviations + shift * shift * self.size * later.size / size
+        return Moments(size, self.origin, self.offset + shift * later.size / size, self.squared_deviations + added)
+
+    @property
+    def mean(self) -> float:
+        """The mean. For integers too large for a float64 to hold, it is the nearest integer."""
+        return self.origin + (round(self.offset) if abs(self.origin) > 2**53 else self.offset)
+
+    @property
+    def std(self) -> float:
+        """The population standard deviation."""
+        return math.sqrt(self.squared_deviations / self.size)
 
 
 def _datasketches() -> Any:
@@ -97,7 +131,7 @@ class Partial:
     def __init__(self, array: Any) -> None:
         self.is_numeric = not pa.types.is_large_binary(array.type)
         self.nans = self.infinities = self.zeros = 0
-        self.mean = self.squared_deviations = 0.0
+        self.moments = Moments()
         self.least, self.most = math.inf, -math.inf
         self.values: Any
         self.counts: Any
@@ -113,7 +147,7 @@ class Partial:
         self.count, self.values = len(numbers), pa.array(values)
         if self.count:
             self.least, self.most, self.zeros = values[0], values[-1], int(self.counts[values == 0].sum())
-            self.mean, self.squared_deviations = _moments(values, self.counts)
+            self.moments = Moments.of(values, self.counts)
 
 
 class Distribution:
@@ -138,9 +172,7 @@ class Distribution:
         """Add another distribution to this one. With over `max_exact` distinct values, it may switch to sketches."""
         total, later = self.total, other.total
         count = total.count + later.count
-        shift = later.mean - total.mean
-        total.squared_deviations += later.squared_deviations + shift * shift * total.count * later.count / max(count, 1)
-        total.mean += shift * later.count / max(count, 1)
+        total.moments = total.moments.merged(later.moments)
         total.count, total.least, total.most = count, min(total.least, later.least), max(total.most, later.most)
         total.nans, total.infinities, total.zeros = (
             total.nans + later.nans,
@@ -192,7 +224,7 @@ class Distribution:
         elif self.total.is_numeric and self.total.count:
             # Recompute from the exact counts, so that rounding errors don't depend on how the input was batched.
             values, ends = self._sorted()
-            self.total.mean, self.total.squared_deviations = _moments(values, np.diff(ends, prepend=0))
+            self.total.moments = Moments.of(values, np.diff(ends, prepend=0))
 
     def distinct(self) -> int:
         return (
@@ -234,11 +266,10 @@ class Distribution:
         """For each fraction in `shares`, return the smallest value with at least that fraction at or below it."""
         if self._sketches:
             found = np.array([self._sketches.digest.get_quantile(share) for share in shares])
-            return (
-                list(found.astype(np.float32))
-                if isinstance(self.total.least, np.floating)
-                else list(map(round, found.tolist()))
-            )
+            if isinstance(self.total.least, np.floating):
+                return list(found.astype(np.float32))
+            # The sketch holds float64, whose rounding can put a large integer just outside the range.
+            return [min(max(round(value), int(self.total.least)), int(self.total.most)) for value in found.tolist()]
         values, ends = self._sorted()
         return list(values[ends.searchsorted(np.array(shares) * ends[-1] * (1 - 1e-12))])
 
@@ -256,13 +287,15 @@ class Distribution:
         return np.diff([0, *self.shares_up_to(edges[1:-1]), 1])
 
 
-def edges_for(least: Any, most: Any, bins: int) -> Any:
+def edges_for(least: Any, most: Any, bins: int) -> list[float]:
     """Return the edges of up to `bins` histogram bins of equal width that cover `least` to `most`.
 
-    For integers the width is a whole number, so that every bin spans equally many possible values.
+    For integers the width is a whole number, so that every bin spans equally many possible values. Their edges lie
+    halfway between integers. Where a float64 is too coarse for that, each edge is the integer that ends a bin.
     """
     if isinstance(least, np.floating) or int(most) - int(least) > 2**50:
-        return np.linspace(float(least), float(most), bins + 1 if most > least else 2)
+        return list(map(float, np.linspace(float(least), float(most), bins + 1 if most > least else 2)))
     span = int(most) - int(least) + 1
     width = -(-span // bins)
-    return float(least) - 0.5 + width * np.arange(-(-span // width) + 1.0)
+    start = int(least) - (0.5 if abs(int(least)) < 2**51 else 1)
+    return [start + width * step for step in range(-(-span // width) + 1)]

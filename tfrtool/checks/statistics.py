@@ -6,7 +6,6 @@ counts of all batches.
 
 from __future__ import annotations
 
-import math
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator
@@ -49,6 +48,20 @@ def decoded(chunk: Chunk) -> Decoded:
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel reserves room for one value a record.
     weight = sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values())
     return Decoded(schema_stats, values, weight)
+
+
+def sliced(piece: Decoded, limit: int) -> Iterator[Decoded]:
+    """Cut a decoded chunk into parts with at most `limit` values of one feature each, without copying the values.
+
+    Counting takes many times the memory of the values, so a very large record is counted a part at a time.
+    """
+    schema_stats = piece.schema_stats
+    for key, array in piece.values.items():
+        for start in range(0, max(1, len(array)), limit):
+            # A part keeps its whole array alive, so the first one carries the array's weight.
+            weight = 0 if start else array.get_total_buffer_size() + 500
+            yield Decoded(schema_stats, {key: array[start : start + limit]}, weight)
+            schema_stats = SchemaStats()
 
 
 def counted(batch: list[Decoded]) -> tuple[SchemaStats, dict[ColumnKey, Partial]]:
@@ -110,7 +123,17 @@ class Statistics:
     @property
     def size(self) -> int:
         """The total size of the payloads in bytes."""
-        return round(self.sizes.total.mean * self.sizes.total.count) if self.sizes else 0
+        return round(self.sizes.total.moments.mean * self.sizes.total.count) if self.sizes else 0
+
+    @property
+    def stored_size(self) -> int:
+        """The size of the records in an uncompressed file: the payloads, and the length and CRCs around each."""
+        return self.size + OVERHEAD * self.schema_stats.records
+
+    @property
+    def value_size(self) -> int:
+        """How many bytes of the payloads are values, as opposed to names and protobuf's tags and lengths."""
+        return sum(found.size for kinds in self.schema_stats.features.values() for found, _ in kinds.values())
 
     def features(self) -> Iterator[FeatureStatistics]:
         """Yield the statistics of each feature, sorted by name, and then those of each feature list."""
@@ -137,12 +160,16 @@ class Statistics:
                 "values": feature_stats.values,
                 "bytes": feature_stats.size,
                 "share_of_bytes": feature_stats.size / max(self.size, 1),
+                "stored_bytes": feature_stats.stored_size,
+                "share_of_stored_bytes": feature_stats.stored_size / max(self.stored_size, 1),
             }
             section = feature_lists if feature_stats.is_list else features
             section[title] = facts | (_distribution_json(distribution) if distribution else {})
         whole = {
             "records": self.schema_stats.records,
             "bytes": self.size,
+            "stored_bytes": self.stored_size,
+            "value_bytes": self.value_size,
             "record_bytes": self.sizes and _distribution_json(self.sizes),
             "features": features,
         }
@@ -175,14 +202,14 @@ def _distribution_json(distribution: Distribution) -> dict[str, Any]:
         facts |= {
             "min": plain(total.least),
             "max": plain(total.most),
-            "mean": total.mean,
-            "std": math.sqrt(total.squared_deviations / total.count),
+            "mean": total.moments.mean,
+            "std": total.moments.std,
         }
         facts["quantiles"] = {
             str(share): plain(value) for share, value in zip(QUANTILES, distribution.quantiles(), strict=True)
         }
         facts["histogram"] = {
-            "edges": edges.tolist(),
+            "edges": edges,
             "counts": [round(share * total.count) for share in distribution.histogram(edges)],
         }
     facts["distinct"] = distribution.distinct()

@@ -14,12 +14,27 @@ from tfrtool.wording import size_text
 _BARS = " ▁▂▃▄▅▆▇█"
 
 
-def number(value: Any) -> str:
-    """Format a number for a table: in full if it is an integer below ten million, and otherwise rounded."""
+def number(value: Any, spread: float = math.inf) -> str:
+    """Format a number for a table: to four digits, or to the nearest integer from ten thousand to ten billion.
+
+    `spread` is the range of the numbers that it is shown with. If they lie close together, as timestamps do, the number
+    gets enough digits to tell them apart.
+    """
     value = float(value) if isinstance(value, float) else plain(value)
-    if isinstance(value, int) and abs(value) < 10**7:
-        return str(value)
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
+    size = abs(value)
+    is_close = spread < size / 100
+    digits = 2 + math.ceil(math.log10(size / spread)) if is_close and spread else 4
+    if size < 1e10 or (is_close and size < 1e19):
+        if isinstance(value, int):
+            return str(value)
+        if size >= max(1e4, 10 ** (digits - 1)):
+            return f"{value:.0f}"
+    return f"{value:.{digits}g}"
+
+
+def spread_of(least: Any, most: Any) -> float:
+    """Return the distance between two feature values, which may be too large for their own type."""
+    return float(most.item() - least.item())
 
 
 def label(value: Any) -> str:
@@ -51,8 +66,41 @@ def _commonest(distribution: Distribution) -> str:
     )
 
 
+def _figures(distribution: Distribution) -> list[str]:
+    """Return a numeric feature's cells: min, median, max, mean, std, zeros and histogram."""
+    total = distribution.total
+    spread = spread_of(total.least, total.most)
+    return [
+        number(total.least, spread),
+        approximate_mark(distribution) + number(distribution.quantiles([0.5])[0], spread),
+        number(total.most, spread),
+        number(total.moments.mean, spread),
+        number(total.moments.std),
+        share(total.zeros, total.count),
+        _sparkline(distribution),
+    ]
+
+
+def _number_tables(rows: list[list[str]], width: int | None) -> list[tuple[list[str], list[list[str]]]]:
+    """Return the titles and rows of the table of numeric features, cut in two if its figures don't fit `width`."""
+    titles = ["feature", ">min", ">median", ">max", ">mean", ">std", ">zeros", "histogram"]
+    if not width or max(map(len, table(["", *titles[1:]], [["", *row[1:]] for row in rows]).split("\n"))) <= width:
+        return [(titles, rows)]
+    halves = slice(1, 4), slice(4, None)
+    return [([titles[0], *titles[half]], [[row[0], *row[half]] for row in rows]) for half in halves]
+
+
+def bytes_summary(statistics: Statistics) -> str:
+    """Say how the records' bytes divide into values, feature names with their protobuf tags, and record framing."""
+    whole, payloads, values = statistics.stored_size, statistics.size, statistics.value_size
+    return (
+        f"{size_text(whole)} uncompressed: {share(values, whole)} values, "
+        f"{share(payloads - values, whole)} names and tags, {share(whole - payloads, whole)} framing"
+    )
+
+
 def statistics_text(statistics: Statistics, width: int | None) -> str:
-    """Format a headline and up to three tables: all features, numeric features, and NaNs and infinities."""
+    """Format a headline and tables of all features, numeric features, and NaNs and infinities."""
     records, overview, numbers, non_finite = statistics.schema_stats.records, [], [], []
     features = list(statistics.features())
     for title, feature_stats, distribution in features:
@@ -60,7 +108,7 @@ def statistics_text(statistics: Statistics, width: int | None) -> str:
             KIND_NAMES[feature_stats.kind],
             share(feature_stats.records if distribution else 0, records),
             length_of(feature_stats),
-            share(feature_stats.size, statistics.size),
+            share(feature_stats.stored_size, statistics.stored_size),
         ]
         mark = approximate_mark(distribution)
         overview.append(
@@ -72,22 +120,17 @@ def statistics_text(statistics: Statistics, width: int | None) -> str:
         )
         if distribution and (total := distribution.total).is_numeric:
             if total.count:
-                figures = [number(total.least), mark + number(distribution.quantiles([0.5])[0]), number(total.most)]
-                moments = [
-                    number(total.mean),
-                    number(math.sqrt(total.squared_deviations / total.count)),
-                    share(total.zeros, total.count),
-                ]
-                numbers.append([title, *figures, *moments, _sparkline(distribution)])
+                numbers.append([title, *_figures(distribution)])
             if total.nans or total.infinities:
                 non_finite.append([title, f"{total.nans:,}", f"{total.infinities:,}"])
     parts = [f"{headline(statistics.schema_stats)}, {size_text(statistics.size)}"]
     if sizes := statistics.sizes:
         least, median, most = map(size_text, (sizes.total.least, sizes.quantiles([0.5])[0], sizes.total.most))
         parts[0] += f"\nrecords: {least} to {most}, median {approximate_mark(sizes)}{median}  {_sparkline(sizes)}"
+        parts[0] += f"\n{bytes_summary(statistics)}"
     for titles, rows in (
         (["feature", "kind", ">present", "length", ">bytes", ">distinct", "commonest"], overview),
-        (["feature", ">min", ">median", ">max", ">mean", ">std", ">zeros", "histogram"], numbers),
+        *_number_tables(numbers, width),
         (["feature", ">NaNs", ">infinities"], non_finite),
     ):
         if rows:

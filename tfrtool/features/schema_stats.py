@@ -84,6 +84,7 @@ def _merged(a: FeatureStats, b: FeatureStats) -> FeatureStats:
         *(a.name, a.is_list, a.kind, a.first, a.records + b.records, a.values + b.values, a.size + b.size),
         *(min(a.least, b.least), max(a.most, b.most)),
         *(min(a.min_steps, b.min_steps), max(a.max_steps, b.max_steps), a.contents | b.contents),
+        a.stored_size + b.stored_size,
     )
 
 

@@ -15,6 +15,7 @@ from tfrtool.stages.rechunk import rechunk
 PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
 BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
 BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
+SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.
 
 
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -22,11 +23,13 @@ def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
     batch: list[statistics.Decoded] = []
     weight = values = 0
     for piece in pieces:
-        batch.append(piece.result)
-        weight, values = weight + piece.result.weight, values + max(map(len, piece.result.values.values()))
-        if weight >= BATCH_BYTES or values >= BATCH_VALUES:
-            yield piece.replace(result=batch)
-            batch, weight, values = [], 0, 0
+        is_large = piece.frames.size > PIECE_BYTES
+        for part in statistics.sliced(piece.result, SLICE_VALUES) if is_large else [piece.result]:
+            batch.append(part)
+            weight, values = weight + part.weight, values + max(map(len, part.values.values()))
+            if weight >= BATCH_BYTES or values >= BATCH_VALUES:
+                yield piece.replace(result=batch)
+                batch, weight, values = [], 0, 0
     if batch:
         yield piece.replace(result=batch)
 

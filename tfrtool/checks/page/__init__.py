@@ -17,6 +17,7 @@ from tfrtool.checks.page import charts, samples
 from tfrtool.checks.page.markup import Markup, table, tag
 from tfrtool.checks.report import Report
 from tfrtool.checks.statistics import Statistics
+from tfrtool.checks.statistics_view import bytes_summary
 from tfrtool.formats.schema_view import contents_of, headline, length_of
 from tfrtool.formats.tables import share
 from tfrtool.kernel.values import KIND_NAMES
@@ -67,10 +68,14 @@ def _schema_table(pairs: list[Pair], sides: Sequence[Side]) -> Markup:
         feature = next(side for side in pair if side)
         yield from (feature.title, KIND_NAMES[feature.feature_stats.kind], contents_of(feature.feature_stats))
         for found, side in zip(pair, sides, strict=False):
-            records, size = side.statistics.schema_stats.records, side.statistics.size
+            records, size = side.statistics.schema_stats.records, side.statistics.stored_size
             feature_stats = found.feature_stats if found and found.distribution else None
             yield from (
-                (share(feature_stats.records, records), length_of(feature_stats), share(feature_stats.size, size))
+                (
+                    share(feature_stats.records, records),
+                    length_of(feature_stats),
+                    share(feature_stats.stored_size, size),
+                )
                 if feature_stats
                 else ("0%", "", "")
             )
@@ -121,6 +126,7 @@ def _sections(sides: Sequence[Side]) -> Iterator[object]:
             else None
         )
         yield tag("h2", "Schema"), _schema_table(pairs[:MAX_FEATURES], sides), more
+        yield (tag("p.dim", _legend_key(sides, at), bytes_summary(side.statistics)) for at, side in enumerate(sides))
         yield (
             tag("h2", "Features"),
             tag("div.cards", (charts.card(pair, len(sides) > 1) for pair in pairs[:MAX_FEATURES])),

@@ -1,12 +1,11 @@
 """Draws the report's card for each feature: a histogram of its numbers, or a bar chart of its commonest values."""
 
-import math
 from collections.abc import Sequence
 
 from tfrtool.checks.distribution import Distribution, edges_for
 from tfrtool.checks.drift import Pair, shares_of
 from tfrtool.checks.page.markup import Markup, tag
-from tfrtool.checks.statistics_view import approximate_mark, label, number
+from tfrtool.checks.statistics_view import approximate_mark, label, number, spread_of
 from tfrtool.formats.tables import share
 from tfrtool.kernel.values import KIND_NAMES
 
@@ -16,14 +15,14 @@ Sides = Sequence[tuple[str, Distribution]]  # For each data set: its CSS class (
 def _histogram(sides: Sides) -> Markup:
     """Draw an SVG histogram. When two data sets are compared, their bars stand side by side in the same bins."""
     least, most = min(s.total.least for _, s in sides), max(s.total.most for _, s in sides)
-    edges = edges_for(least, most, 24)
+    edges, spread = edges_for(least, most, 24), spread_of(least, most)
     shares = [distribution.histogram(edges) for _, distribution in sides]
     tallest, step = max(part.max() for part in shares), 300 / max(len(edges) - 1, 6)
     width, bars = (step - 1.5) / len(sides), []
     for side, ((css_class, _), parts) in enumerate(zip(sides, shares, strict=True)):
         for at, part in enumerate(parts):
             height = max(1, 80 * part / tallest) if part > 0 else 0
-            tip = tag("title", f"{number(edges[at])} to {number(edges[at + 1])}: {share(part, 1)}")
+            tip = tag("title", f"{number(edges[at], spread)} to {number(edges[at + 1], spread)}: {share(part, 1)}")
             bars.append(
                 tag(
                     f"rect.{css_class}",
@@ -36,8 +35,8 @@ def _histogram(sides: Sides) -> Markup:
             )
     axis = tag(
         "div.axis",
-        tag("span", number(least)),
-        tag("span", number(most)),
+        tag("span", number(least, spread)),
+        tag("span", number(most, spread)),
         style=f"width:{min(100, (len(edges) - 1) / 6 * 100):.0f}%",
     )
     return tag("div", tag("svg", bars, viewBox="0 0 300 80", role="img", aria_label="histogram"), axis)
@@ -72,7 +71,8 @@ def _summary(distribution: Distribution) -> str:
     total = distribution.total
     facts = [f"{approximate_mark(distribution)}{distribution.distinct():,} distinct"]
     if total.is_numeric and total.count:
-        facts += [f"mean {number(total.mean)}", f"std {number(math.sqrt(total.squared_deviations / total.count))}"]
+        mean = number(total.moments.mean, spread_of(total.least, total.most))
+        facts += [f"mean {mean}", f"std {number(total.moments.std)}"]
     if total.nans:
         facts.append(f"{total.nans:,} NaN")
     if total.infinities:
