@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.text import Text
 
 from tfrtool import kernel
-from tfrtool.kernel.values import PROTO
+from tfrtool.features.coding import columns_of, frames_of
+from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, KIND_NAMES, PLAIN, Column, Payload, ints
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 from tfrtool.wording import counted, one_line, size_text
@@ -19,47 +22,99 @@ if TYPE_CHECKING:
     from tfrtool.formats.messages import Named
 
 STYLES = {"int64": "cyan", "float": "magenta", "bytes": "green", "none": "dim"}
+_FIRST_BLOCK, _LARGEST_BLOCK = 32, 4096  # Values are formatted in blocks that grow from one size to the other.
+
+
+class Lazy:
+    """A list whose items are made only as they are read, since a record may hold millions and a line shows a few.
+
+    `make(start, stop)` returns the items at those positions.
+    """
+
+    def __init__(self, positions: range, make: Callable[[int, int], Iterable[Any]]) -> None:
+        self._positions, self._make = positions, make
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __iter__(self) -> Iterator[Any]:
+        start, size = self._positions.start, _FIRST_BLOCK
+        while start < self._positions.stop:
+            yield from self._make(start, min(start + size, self._positions.stop))
+            start, size = start + size, min(2 * size, _LARGEST_BLOCK)
 
 
 class Feature(NamedTuple):
     kind: str
-    values: list[Any]  # Numbers already formatted for printing, or bytes.
+    values: list[Any] | Lazy  # Numbers already formatted for printing, or bytes.
+
+
+class Steps(NamedTuple):
+    """A feature list: the kinds that its steps have, and a `Feature` for each step."""
+
+    kinds: list[str]
+    features: Lazy
 
 
 class Record(NamedTuple):
     """A record decoded for display: either its features and feature lists, or its raw payload."""
 
     features: dict[str, Feature]
-    lists: dict[str, list[Feature]] | None  # The feature lists of a SequenceExample. None for other records.
+    lists: dict[str, Steps] | None  # The feature lists of a SequenceExample. None for other records.
     raw: bytes | None = None  # The payload, if it is neither an Example nor a SequenceExample.
     lines: list[str] | None = None  # The fields of `raw` as lines of text, if it is a protobuf message.
 
 
-def _feature(message: dict[str, Any]) -> Feature:
-    """Convert a Feature from protobuf's JSON form, such as `{"int64List": {"value": ["1"]}}`."""
-    if not message:
-        return Feature("none", [])
-    field, body = next(iter(message.items()))
-    kind, values = field.removesuffix("List"), body.get("value", [])
-    return Feature(kind, [b64decode(value) for value in values] if kind == "bytes" else values)
+def _array(buffer: Any, code: Any) -> Any:
+    return memoryview(buffer).cast("B").cast(code)
+
+
+def _values(column: Column, start: int, stop: int) -> list[Any]:
+    """Return some of a column's values: bytes as they are, and numbers as text."""
+    if column.kind == BYTES:
+        ends = _array(column.ends, "q")
+        return [bytes(column.values[ends[at] : ends[at + 1]]) for at in range(start, stop)]
+    if column.kind == INT64:
+        return list(map(str, _array(column.values, "q")[start:stop]))
+    # Floats go through the JSON encoder, so that they have the same digits as in the other output formats.
+    floats = Column("", FLOAT, ints([0]), ints([0, stop - start]), _array(column.values, "f")[start:stop])
+    line = kernel.to_json(frames_of([floats], 1), Payload.EXAMPLE, PLAIN)[0][0]
+    return list(json.loads(line, parse_float=str)[""])
+
+
+def _feature(column: Column, at: int) -> Feature:
+    """Return the feature, or the step of a feature list, at this position in a column."""
+    offsets = _array(column.offsets, "q")
+    return Feature(KIND_NAMES[column.kind], Lazy(range(offsets[at], offsets[at + 1]), partial(_values, column)))
+
+
+def _steps(columns: list[Column]) -> Steps:
+    """Return one record's feature list, given its column for each kind."""
+
+    def make(start: int, stop: int) -> Iterator[Feature]:
+        for at in range(start, stop):
+            yield next((_feature(column, at) for column in columns if column.step_has_kind[at]), Feature("none", []))
+
+    in_order = sorted(columns, key=lambda column: bytes(column.step_has_kind).find(1))
+    return Steps([KIND_NAMES[column.kind] for column in in_order], Lazy(range(len(columns[0].step_has_kind)), make))
 
 
 def records_of(chunk: Chunk) -> Iterator[Record]:
-    """Decode each record of the chunk for display.
-
-    Decoding goes through protobuf's JSON form, because that form names the kind of every feature, and its floats have
-    the same digits as in the other output formats.
-    """
-    for line in kernel.to_json(chunk.frames, chunk.payload, PROTO)[0]:
-        message = json.loads(line, parse_float=str)
-        if isinstance(message, str) or "base64" in message:
-            yield Record({}, None, message.encode() if isinstance(message, str) else b64decode(message["base64"]))
+    """Decode each record of the chunk for display. Features are sorted by name."""
+    for row, type_ in enumerate(kernel.classify(chunk.frames, chunk.payload)[0]):
+        record = chunk.slice(row, row + 1)
+        if type_ == Payload.RAW:
+            yield Record({}, None, bytes(record.frames.joined[HEADER:-4]))
             continue
-        features = (message.get("features") or message.get("context") or {}).get("feature", {})
-        lists = message.get("featureLists", {}).get("featureList", {})
-        steps = {name: list(map(_feature, body.get("feature", []))) for name, body in lists.items()}
-        is_sequence = bool(message.keys() - {"features"})
-        yield Record({name: _feature(body) for name, body in features.items()}, steps if is_sequence else None)
+        features: dict[str, Feature] = {}
+        lists: dict[str, list[Column]] = {}
+        for column in sorted(columns_of(record), key=lambda column: column.name):
+            if column.steps is None:
+                features[column.name] = _feature(column, 0)
+            else:
+                lists.setdefault(column.name, []).append(column)
+        steps = {name: _steps(columns) for name, columns in lists.items()}
+        yield Record(features, steps if type_ == Payload.SEQUENCE else None)
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Feature]]:
@@ -121,14 +176,14 @@ def show_bytes(value: bytes, room: int | None) -> Text:
     return shown
 
 
-def _join_to_fit(items: Iterable[Text], count: int, noun: str, room: int | None) -> Text:
+def _join_to_fit(items: Iterable[Text], count: int, noun: str, room: int) -> Text:
     """Join items with commas. If they don't fit in `room` columns, show the first few and then the total `count`."""
     ending = Text(f", … ({counted(count, noun)})", "dim")
     shown: list[Text] = []
     used = -2
     for item in items:
         used += item.cell_len + 2
-        if room is not None and shown and used > room:
+        if shown and used > room:
             used -= item.cell_len + 2
             while len(shown) > 1 and used + len(ending) > room:
                 used -= shown.pop().cell_len + 2
@@ -137,11 +192,11 @@ def _join_to_fit(items: Iterable[Text], count: int, noun: str, room: int | None)
     return Text(", ").join(shown)
 
 
-def show_values(feature: Feature, room: int | None) -> Text:
-    """Format a feature's values as a comma-separated list of about `room` columns, or in full if `room` is None."""
+def show_values(feature: Feature, room: int) -> Text:
+    """Format a feature's values as a comma-separated list of about `room` columns."""
     if not feature.values:
         return Text("[]", "dim")
-    value_room = room if room is None or len(feature.values) == 1 else max(room // 2, room - 20)
+    value_room = room if len(feature.values) == 1 else max(room // 2, room - 20)
     if feature.kind == "bytes":
         items = (show_bytes(value, value_room) for value in feature.values)
     else:
@@ -149,15 +204,37 @@ def show_values(feature: Feature, room: int | None) -> Text:
     return _join_to_fit(items, len(feature.values), "value", room)
 
 
-def show_steps(steps: list[Feature], room: int | None) -> Text:
-    """Format a feature list, with each step's values in brackets, in about `room` columns (None for no limit)."""
-    if not steps:
+def show_steps(steps: Steps, room: int) -> Text:
+    """Format a feature list, with each step's values in brackets, in about `room` columns."""
+    if not steps.features:
         return Text("no steps", "dim")
-    value_room = room and max(room - 20, room // 2)
-    items = (Text.assemble("[", show_values(step, value_room) if step.values else "", "]") for step in steps)
-    return _join_to_fit(items, len(steps), "step", room)
+    value_room = max(room - 20, room // 2)
+    items = (Text.assemble("[", show_values(step, value_room) if step.values else "", "]") for step in steps.features)
+    return _join_to_fit(items, len(steps.features), "step", room)
 
 
-def kinds_of(features: Iterable[Feature]) -> str:
-    """Name the kinds that the features have, such as `int64` or `int64/float`, or `none` if they have no kind."""
-    return "/".join(dict.fromkeys(feature.kind for feature in features if feature.kind != "none")) or "none"
+def pieces_of(item: Feature | Steps, room: int | None) -> Iterator[Text]:
+    """Yield the text of a feature or feature list: about `room` columns of it, or all of it if `room` is None."""
+    if isinstance(item, Steps):
+        if room is not None or not item.features:
+            yield show_steps(item, room or 0)
+            return
+        for number, step in enumerate(item.features):
+            yield Text(", [" if number else "[")
+            yield from pieces_of(step, None) if step.values else ()
+            yield Text("]")
+    elif room is not None or not item.values:
+        yield show_values(item, room or 0)
+    elif item.kind == "bytes":
+        for number, value in enumerate(item.values):
+            yield Text(", " if number else "") + show_bytes(value, None)
+    else:
+        values, separator = iter(item.values), ""
+        while block := list(islice(values, _LARGEST_BLOCK)):
+            yield Text(separator + ", ".join(block), STYLES[item.kind])
+            separator = ", "
+
+
+def kinds_text(kinds: Iterable[str]) -> str:
+    """Join the names of kinds, as in `int64/float`. The result is `none` only if there is no other kind."""
+    return "/".join(dict.fromkeys(kind for kind in kinds if kind != "none")) or "none"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from rich import box
@@ -11,15 +13,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tfrtool.formats.display import (
-    Record,
-    kinds_of,
-    records_of,
-    show_bytes,
-    show_steps,
-    show_values,
-    with_message_fields,
-)
+from tfrtool.formats.display import Record, kinds_text, pieces_of, records_of, show_bytes, with_message_fields
 from tfrtool.formats.tables import clipped
 from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
@@ -30,26 +24,27 @@ if TYPE_CHECKING:
 
 _CELL_WIDTH = 28  # In terminal columns.
 _MAX_MESSAGE_LINES = 40
+_RENDERED_AT_ONCE = 1 << 16  # In characters.
 
 
 def _render(renderable: RenderableType, width: int, colour: bool, wrap: bool) -> str:
     console = Console(file=io.StringIO(), width=width, color_system="standard" if colour else None, no_color=False)
     with console.capture() as capture:
-        console.print(renderable, soft_wrap=not wrap)
+        console.print(renderable, soft_wrap=not wrap, end="\n" if wrap else "")
     return capture.get()
 
 
-def _block(record: Record, width: int | None) -> list[Text]:
-    """Return the lines that show one record, shortened to `width` columns unless `width` is None."""
+def _block(record: Record, width: int | None) -> list[Iterable[Text]]:
+    """Return the lines that show one record, each in pieces, shortened to `width` columns unless `width` is None."""
     if record.lines is not None:
         if not width:
-            return [Text("  " + one_line(line)) for line in record.lines]
+            return [[Text("  " + one_line(line))] for line in record.lines]
         shown = [Text("  " + clipped(line, width - 2)) for line in record.lines[:_MAX_MESSAGE_LINES]]
         if more := len(record.lines) - len(shown):
             shown.append(Text(f"  … ({counted(more, 'more line')})", "dim"))
-        return shown
+        return [[line] for line in shown]
     if record.raw is not None:
-        return [Text("  ") + show_bytes(record.raw, width and width - 2)]
+        return [[Text("  "), show_bytes(record.raw, width and width - 2)]]
     names = {name: one_line(name) for name in [*record.features, *(record.lists or ())]}
     name_width = min(max(map(cell_len, names.values()), default=0), 40)
     indent = "  " if record.lists is None else "    "
@@ -59,16 +54,18 @@ def _block(record: Record, width: int | None) -> list[Text]:
         text = Text.assemble(indent, (names[name], "bold"), padding, (f"  {kinds:5}  ", "dim"))
         return text, width and max(24, width - text.cell_len)
 
-    lines = [Text("  context", "dim")] if record.lists is not None and record.features else []
+    lines: list[Iterable[Text]] = []
+    if record.lists is not None and record.features:
+        lines.append([Text("  context", "dim")])
     for name, feature in record.features.items():
         text, room = start(name, feature.kind)
-        lines.append(text + show_values(feature, room))
+        lines.append(chain([text], pieces_of(feature, room)))
     if record.lists:
-        lines.append(Text("  feature_lists", "dim"))
+        lines.append([Text("  feature_lists", "dim")])
     for name, steps in (record.lists or {}).items():
-        text, room = start(name, kinds_of(steps))
-        lines.append(text + show_steps(steps, room))
-    return lines or [Text("  no features", "dim")]
+        text, room = start(name, kinds_text(steps.kinds))
+        lines.append(chain([text], pieces_of(steps, room)))
+    return lines or [[Text("  no features", "dim")]]
 
 
 class View(NamedTuple):
@@ -85,22 +82,35 @@ class View(NamedTuple):
         is_bytes = chunk.payload == Payload.RAW and not self.named
         return [record if is_bytes else with_message_fields(record, self.named) for record in records_of(chunk)]
 
-    def blocks(self, chunk: Chunk) -> list[str]:
-        """Return a block of text for each record: a title with the record's number, then a line for each feature."""
-        texts = []
+    def blocks(self, chunk: Chunk) -> list[Iterable[str]]:
+        """Return a block of text for each record: a title with the record's number, then a line for each feature.
+
+        Each block is drawn as it is read, in pieces.
+        """
+        texts: list[Iterable[str]] = []
         for row, record in enumerate(self._records(chunk)):
             location = chunk.location(row)
             path = f"  {one_line(location.path)}" if len(chunk.paths) > 1 else ""
             title = Text.assemble((f"record {location.record}", "bold blue"), (path, "dim"))
-            lines = [title, *_block(record, None if self.full else self.width), Text()]
-            texts.append(_render(Text("\n").join(lines), self.width, self.colour, wrap=False))
+            texts.append(self._drawn([[title], *_block(record, None if self.full else self.width), []]))
         return texts
 
-    def table(self, chunk: Chunk) -> list[str]:
+    def _drawn(self, lines: list[Iterable[Text]]) -> Iterator[str]:
+        text = Text()
+        for line in lines:
+            for piece in line:
+                text.append_text(piece)
+                if len(text) > _RENDERED_AT_ONCE and not piece.plain.endswith(" "):  # rich trims a final space.
+                    yield _render(text, self.width, self.colour, wrap=False)
+                    text = Text()
+            text.append("\n")
+        yield _render(text, self.width, self.colour, wrap=False)
+
+    def table(self, chunk: Chunk) -> list[Iterable[str]]:
         """Draw the whole chunk as one table, with a row for each record and a column for each feature.
 
-        Columns that don't fit the width are left out and named below the table. The caller expects a string for each
-        record, so the first string is the table and the others are empty.
+        Columns that don't fit the width are left out and named below the table. The caller expects text for each
+        record, so the first record gets the table and the others get nothing.
         """
         records, room = self._records(chunk), None if self.full else _CELL_WIDTH
         numbers = [Text(str(chunk.location(row).record), "dim") for row in range(len(records))]
@@ -110,12 +120,14 @@ class View(NamedTuple):
             columns.append(("payload", "raw", [Text() if r.raw is None else show_bytes(r.raw, wide) for r in records]))
         for name in sorted({name for record in records for name in record.features}, key=lambda n: (n != self.key, n)):
             found = [record.features.get(name) for record in records]
-            cells = [show_values(feature, room) if feature else Text() for feature in found]
-            columns.append((one_line(name), kinds_of(filter(None, found)), cells))
+            cells = [Text().join(pieces_of(feature, room) if feature else ()) for feature in found]
+            columns.append((one_line(name), kinds_text(feature.kind for feature in found if feature), cells))
         for name in sorted({name for record in records for name in record.lists or ()}):
             lists = [(record.lists or {}).get(name) for record in records]
-            cells = [Text() if steps is None else show_steps(steps, room) for steps in lists]
-            columns.append((one_line(name), kinds_of(step for steps in lists for step in steps or ()), cells))
+            cells = [Text().join(pieces_of(steps, room) if steps else ()) for steps in lists]
+            columns.append(
+                (one_line(name), kinds_text(kind for steps in lists if steps for kind in steps.kinds), cells)
+            )
 
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         used = -2
@@ -132,4 +144,4 @@ class View(NamedTuple):
         if hidden := [title for title, _, _ in columns[len(table.columns) :]]:
             note = f"{counted(len(hidden), 'more column')} (--select, --full): {listed(hidden)}"
             text += _render(Text(note, "dim"), self.width, self.colour, wrap=True)
-        return [text] + [""] * (len(records) - 1)
+        return [[text], *([] for _ in records[1:])]

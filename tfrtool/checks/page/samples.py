@@ -2,17 +2,19 @@
 
 import io
 from base64 import b64encode
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
-from tfrtool import kernel
-from tfrtool.checks.images import boxes_of, features_of, pillow
+from tfrtool.checks.images import boxes_of, pillow
 from tfrtool.checks.page.markup import Markup, tag
 from tfrtool.errors import UsageError
-from tfrtool.formats.display import records_of, show_bytes, show_steps, show_values
+from tfrtool.formats.display import Feature, Record, records_of, show_bytes, show_steps, show_values
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 
 MAX_IMAGES, MAX_BOXES, MAX_FEATURES, THUMBNAIL_PIXELS = 4, 100, 40, 360
+MAX_VALUES = 1000  # Images, boxes and labels are looked for among this many values of each feature.
 
 
 def _boxes(features: dict[str, list[Any]]) -> list[Markup]:
@@ -49,10 +51,23 @@ def _thumbnail(name: str, data: bytes, boxes: list[Markup]) -> Markup:
     return tag("div.picture", tag("img", src=source, alt=name, title=name, width=width), boxes)
 
 
+def _first_values(record: Record) -> dict[str, list[Any]]:
+    """Return the first values of each feature as Python objects. A feature list has its steps concatenated."""
+    if record.raw is not None:
+        return {"payload": [record.raw]}
+    parts: dict[str, Iterable[Feature]] = {name: steps.features for name, steps in (record.lists or {}).items()}
+    parts |= {name: [feature] for name, feature in record.features.items()}
+    parsers = {"int64": int, "float": float, "bytes": bytes}
+    return {
+        name: list(islice((parsers[step.kind](value) for step in steps for value in step.values), MAX_VALUES))
+        for name, steps in parts.items()
+    }
+
+
 def card(chunk: Chunk) -> Markup:
     """Return the card for a chunk that holds a single record. Bounding boxes are drawn on its first image only."""
-    (record,), (whole,) = records_of(chunk), kernel.to_dicts(chunk.frames, chunk.payload)
-    features = {"payload": [whole]} if isinstance(whole, bytes) else features_of(whole)
+    (record,) = records_of(chunk)
+    features = _first_values(record)
     images = [
         (name, v) for name, values in features.items() for v in values if isinstance(v, bytes) and image_format(v)
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfrtool.errors import UsageError
@@ -22,6 +23,15 @@ class OutputFormat(NamedTuple):
     is_binary: bool = False  # Binary output is never sent to a terminal.
     can_shard: bool = True  # False if a header or footer describes all the records, so they must be in one file.
     is_terminal_safe: bool = False  # True if the encoder escapes control characters itself, and may add colour.
+
+
+class RestOfRecord(NamedTuple):
+    """The `result` of an encoder's chunk of one record, if the record's text is too long to hold in memory.
+
+    The chunk holds the start of the text, and `pieces` makes the rest as it is read.
+    """
+
+    pieces: Iterator[bytes]
 
 
 TFRECORD = OutputFormat("TFRecord", ".tfrecord", is_binary=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.engine.outputs import routing
-from tfrtool.engine.outputs.format import TFRECORD, OutputFormat
+from tfrtool.engine.outputs.format import TFRECORD, OutputFormat, RestOfRecord
 from tfrtool.engine.outputs.output import (
     COMPRESSIONS,
     Output,
@@ -78,8 +78,13 @@ class _File:
         sink.files.append(self)
 
     def write(self, chunk: Chunk) -> None:
-        data = chunk.frames.joined
         self.records += len(chunk)
+        self._write_bytes(chunk.frames.joined)
+        if isinstance(chunk.result, RestOfRecord):
+            for piece in chunk.result.pieces:
+                self._write_bytes(memoryview(piece))
+
+    def _write_bytes(self, data: memoryview) -> None:
         self.writer.write(printable(str(data, "utf-8", "backslashreplace")).encode() if self._is_escaped else data)
 
     def close(self) -> None:
@@ -223,6 +228,9 @@ class Sink:
         return max(chunk.frames.fitting((self.output.shard_size or 0) - size), 0 if records else 1)
 
     def write(self, chunk: Chunk) -> None:
+        if isinstance(chunk.result, RestOfRecord) and (self.parts or self.output.is_sharded):
+            # Routing measures records, and may hold them in an external sort, so it needs the whole text.
+            chunk = chunk.with_frames(Rows.of([b"".join([chunk.frames[0], *chunk.result.pieces])]), result=None)
         self._root.write(chunk)
 
     def close(self) -> list[Written]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.engine.outputs.format import OutputFormat
+from tfrtool.engine.outputs.format import OutputFormat, RestOfRecord
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
-from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows
+from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows, Trait
 from tfrtool.records.chunk import Chunk, coalesce, concat
 from tfrtool.stages.base import Mode, Placement, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.stacking import are_stackable, require_flat, stacked
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Format = Literal["jsonl", "proto-json", "pretty", "table", "text", "raw"]
 PAGE = 50
+TEXT_BYTES = 1 << 24  # Text beyond this much for one record is made only as it is written.
 
 
 class Style(NamedTuple):
@@ -179,7 +180,11 @@ class _Printable(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         chunk = stacked(chunk)
-        self.check.apply(chunk, stats)
+        types, traits = kernel.classify(chunk.frames, chunk.payload)
+        if isinstance(self.check, NamedJson) or Payload.RAW in types:
+            self.check.apply(chunk, stats)
+        else:  # Every Example can be printed, and its JSON would take several times its memory.
+            _note_oddities(chunk, stats, -1, next((row for row, bits in enumerate(traits) if bits & Trait.UNKNOWN), -1))
         return chunk
 
 
@@ -199,7 +204,7 @@ class Pages(Stage):
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return require_flat(before, self.label)
 
-    def _renderer(self) -> Callable[[Chunk], list[str]]:
+    def _renderer(self) -> Callable[[Chunk], list[Iterable[str]]]:
         if self.style.format == "text":
             from tfrtool.formats.proto_text import render
 
@@ -212,7 +217,23 @@ class Pages(Stage):
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         render = self._renderer()
         for page in _pages(context.through(_Printable(self.named), context.upstream)):
-            yield page.with_frames(Rows.of(text.encode() for text in render(page)))
+            yield from _with_texts(page, render(page))
+
+
+def _with_texts(page: Chunk, texts: list[Iterable[str]]) -> Iterator[Chunk]:
+    """Replace each record of a page with its text. A record with very long text gets a chunk of its own."""
+    done, whole = 0, []
+    for row, text in enumerate(texts):
+        pieces, start = map(str.encode, text), bytearray()
+        while len(start) <= TEXT_BYTES and (piece := next(pieces, None)) is not None:
+            start += piece
+        if len(start) <= TEXT_BYTES:
+            whole.append(bytes(start))
+            continue
+        yield page.slice(done, row).with_frames(Rows.of(whole))
+        yield page.slice(row, row + 1).with_frames(Rows.of([bytes(start)]), result=RestOfRecord(pieces))
+        done, whole = row + 1, []
+    yield page.slice(done, len(page)).with_frames(Rows.of(whole))
 
 
 def _pages(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
