@@ -9,7 +9,17 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, Unpack, overload
 
-from tfrtool.arguments import feature_name, feature_names, integer, integers, is_number, items_of, key_name, optional_integer, wrong_type
+from tfrtool.arguments import (
+    feature_name,
+    feature_names,
+    integer,
+    integers,
+    is_number,
+    items_of,
+    key_name,
+    optional_integer,
+    wrong_type,
+)
 from tfrtool.engine.optimiser import explain, parse_rules
 from tfrtool.engine.outputs.output import OutputOptions, output_of
 from tfrtool.engine.plan import Plan
@@ -227,7 +237,8 @@ class Dataset:
 
     def take(self, count: int) -> Dataset:
         """Keep only the first `count` elements, and read no further."""
-        return self._then(Take(integer("the number to take", count)))
+        is_all = is_number(count) and count == float("inf")
+        return self._then(Take(-1 if is_all else integer("the number to take", count)))
 
     def take_shard(self, index: int, count: int) -> Dataset:
         """Keep every `count`-th element, starting with number `index`. This gives each of `count` readers its share."""

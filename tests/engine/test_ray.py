@@ -120,3 +120,10 @@ def test_without_an_address_it_starts_its_own(work):
 )
 def test_what_can_not_be_distributed_is_refused_up_front(work, job, cause):
     assert cause in work.fails(f"{job} --engine ray", code=2)
+
+
+def test_a_pattern_may_not_be_a_name_in_one_task_and_a_glob_in_another(work, s3, address):
+    for number in range(9):
+        s3.put(f"x-{number}", framed([{"x0": 2} if number else {"x[0]": 1, "x0": 2}]))
+    job = f"count {s3.url}/x-* --drop x[0]"
+    assert work.fails(f"{job} --address {address}") == work.fails(job)
