@@ -37,6 +37,7 @@ def in_order(
                 raise
             pending.append(submit(item))
             keep = 0 if must_drain and must_drain(item) else cap - 1
+            del item  # It may be huge, so it must not stay alive while the next one is read.
             while pending and (len(pending) > keep or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
@@ -70,6 +71,7 @@ class Threads:
         source = iter(items)
         for item in source:  # The first item runs on the calling thread, so a small job starts no threads.
             yield work(item)
+            del item  # Otherwise the first item would stay in memory until the last is done.
             if self.count > 1:
                 yield from in_order(lambda item: self.submit(work, item), source, self.cap, must_drain)
 
@@ -128,10 +130,12 @@ class PrefetchIterator(Generic[T]):
     """Runs a generator on a background thread, which starts at once and keeps up to `depth` items ready.
 
     An error in the generator is raised to the consumer after the items that came before it. Call `close` to stop the
-    thread.
+    thread. After an item for which `is_huge` is true, the next is not produced until the consumer asks for it.
     """
 
-    def __init__(self, items: Generator[T], depth: int) -> None:
+    def __init__(self, items: Generator[T], depth: int, is_huge: Callable[[T], bool] = lambda item: False) -> None:
+        self._is_huge = is_huge
+        self._is_awaited = False  # True while the consumer waits for an item.
         self._ready: deque[T] = deque()
         self._changed = threading.Condition()
         self._done = self.is_closed = False
@@ -147,7 +151,10 @@ class PrefetchIterator(Generic[T]):
                     with self._changed:
                         self._ready.append(item)
                         self._changed.notify()
+                        if self._is_huge(item):
+                            self._changed.wait_for(lambda: self.is_closed or (self._is_awaited and not self._ready))
                         self._changed.wait_for(lambda: self.is_closed or len(self._ready) < depth)
+                    del item
                     if self.is_closed:
                         break
         except BaseException as error:
@@ -159,12 +166,16 @@ class PrefetchIterator(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         while True:
             with self._changed:
+                self._is_awaited = True
+                self._changed.notify()
                 self._changed.wait_for(lambda: self._ready or self._done)
+                self._is_awaited = False
                 if not self._ready:
                     break
                 item = self._ready.popleft()
                 self._changed.notify()
             yield item
+            del item  # It may be huge, so it must not stay alive while the next one is produced.
         if self._error:
             raise self._error
 

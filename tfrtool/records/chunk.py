@@ -204,6 +204,13 @@ def concat(parts: Sequence[Chunk]) -> Chunk:
     return gather(parts, kernel.all_indexes(ints(map(len, parts))))
 
 
+def concat_and_clear(parts: list[Chunk]) -> Chunk:
+    """Concatenate the chunks and empty the list, so that their memory is freed while the copy is in use."""
+    chunk = concat(parts)
+    parts.clear()
+    return chunk
+
+
 def coalesce(chunks: Iterable[Chunk], is_enough: Callable[[int, int], bool]) -> Generator[list[Chunk]]:
     """Collect consecutive chunks into lists, ending each list once `is_enough(elements, bytes)` is true.
 
@@ -216,7 +223,8 @@ def coalesce(chunks: Iterable[Chunk], is_enough: Callable[[int, int], bool]) -> 
         for chunk in chunks:
             run.append(chunk)
             count, size = count + len(chunk), size + chunk.frames.size
-            if is_enough(count, size) or chunk.stalled:
+            del chunk  # The caller may empty the list to free its chunks.
+            if is_enough(count, size) or run[-1].stalled:
                 ready, run, count, size = run, [], 0, 0
                 yield ready
     except Exception:

@@ -34,20 +34,26 @@ class _Piece(NamedTuple):
     order: memoryview
     is_huge: bool  # True if the elements are so large that only one piece may be copied at a time.
 
+    def gathered(self) -> Chunk:
+        """Return the sorted chunk. A huge element that is alone in its part is not copied."""
+        if self.is_huge and len(self.order) == 1 and len(part := self.parts[self.order[0] >> 32]) == 1:
+            return part
+        return gather(self.parts, self.order)
+
 
 class _Head:
     """Reads one sorted run during a merge, and holds the elements at its front that are not merged yet.
 
-    It holds up to two blocks, so that each step of the merge can take about a block from each run.
+    It holds up to `depth` blocks. With two, each step of the merge can take about a block from each run.
     """
 
-    def __init__(self, blocks: Iterator[Chunk]) -> None:
-        self._blocks, self.last_key = blocks, b""
+    def __init__(self, blocks: Iterator[Chunk], depth: int) -> None:
+        self._blocks, self._depth, self.last_key = blocks, depth, b""
         self._held: list[Any] = []
 
     def fill(self) -> bool:
-        """Load blocks until two are held or the run ends. Return whether the run has any elements left."""
-        while len(self._held) < 2 and (block := next(self._blocks, None)):
+        """Load blocks until `depth` are held or the run ends. Return whether the run has any elements left."""
+        while len(self._held) < self._depth and (block := next(self._blocks, None)):
             assert block.keys is not None
             self._held.append(block)
             self.last_key = block.keys[len(block) - 1]
@@ -116,6 +122,7 @@ class ExternalSort:
         for block in self._ordered(batches, min(max(self._memory // _BLOCKS, 1 << 12), 1 << 22)):
             self._largest_block = max(self._largest_block, _weight(block))
             positions.append(self._spool.add(block))
+            del block  # It may be huge, so it must not stay alive while the next one is made.
         return positions
 
     def _ordered(self, batches: Iterable[list[Chunk]], size: int) -> Generator[Chunk]:
@@ -128,7 +135,14 @@ class ExternalSort:
             return (_Piece(parts, order[start : start + step], mean > HUGE) for start in range(0, len(order), step))
 
         work = chain.from_iterable(map(pieces, batches))
-        return self._job.threads.map(lambda piece: gather(piece.parts, piece.order), work, lambda piece: piece.is_huge)
+        return self._job.threads.map(_Piece.gathered, work, lambda piece: piece.is_huge)
+
+    def _room(self) -> int:
+        """Return how many runs can be merged at once within the budget.
+
+        A merge holds two blocks of each run, and one more of each run for each of the two batches in progress.
+        """
+        return self._memory // self._largest_block // 4
 
     def _merge(self, runs: list[list[int]]) -> Generator[list[Chunk]]:
         """Read sorted runs together, and yield batches that each sort before everything not yet yielded.
@@ -136,7 +150,8 @@ class ExternalSort:
         A batch is not itself sorted. Its chunks are in the order of the runs, so sorting it keeps equal keys in the
         order in which they were added.
         """
-        heads = [_Head(map(self._spool.load, run)) for run in runs]
+        depth = 2 if self._room() >= 2 else 1  # Blocks exceed their share of the budget if the elements are huge.
+        heads = [_Head(map(self._spool.load, run), depth) for run in runs]
         while heads := [head for head in heads if head.fill()]:
             bound, first = min((head.last_key, number) for number, head in enumerate(heads))
             yield [piece for number, head in enumerate(heads) for piece in head.take(bound, number <= first)]
@@ -152,8 +167,7 @@ class ExternalSort:
             return
         if self._held:
             self._spill()
-        # A merge holds two blocks of each run, and one more of each run for each of the two batches in progress.
-        runs, room = self._runs, self._memory // self._largest_block // 4
+        runs, room = self._runs, self._room()
         while len(runs) > (width := max(2, room)):
             runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
         if room < 2:
@@ -168,6 +182,7 @@ class ExternalSort:
         with closing(self._batches()) as batches:
             for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
                 yield chunk.replace(total=self.total)
+                del chunk
         if self._spool:
             self._spool.close()
 
@@ -177,4 +192,5 @@ def ordered(chunks: Iterable[Chunk], job: Job, memory: int) -> Generator[Chunk]:
     exchange = ExternalSort(job, memory)
     for chunk in filter(len, chunks):
         exchange.add(chunk)
+        del chunk  # It may be huge, so it must not stay alive while the next one is read.
     yield from exchange.drain()

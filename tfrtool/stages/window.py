@@ -10,7 +10,7 @@ from tfrtool.errors import UsageError
 from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Payload, Rows
-from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesce, concat
+from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesce, concat_and_clear
 from tfrtool.stages.base import Behaviour, Mode, Stage, StageContext, StreamProperties, at_least
 from tfrtool.stages.keys import KeyByFeature
 from tfrtool.stages.stats import StageStats
@@ -164,7 +164,9 @@ class Window(Stage):
         # Each step copies the held elements, so it waits for at least as many new ones.
         for arrived in coalesce(chunks, lambda count, _: count >= sum(map(len, held))):
             old = sum(map(len, held))
-            chunk = concat(held + arrived)
+            held.extend(arrived)
+            arrived.clear()
+            chunk = concat_and_clear(held)
             run_starts = runs.starts(chunk.slice(old, len(chunk))) + old if runs else np.zeros(0, np.int64)
             firsts, ends = np.concatenate([[gap], run_starts]), np.concatenate([run_starts, [len(chunk)]])
             counts = self._count_windows(ends - firsts, only_full=self.drop_remainder)
@@ -174,6 +176,7 @@ class Window(Stage):
             following = int(firsts[-1]) + int(counts[-1]) * self.shift
             held[:] = [chunk.slice(following, len(chunk))] if following < len(chunk) else []
             gap = max(0, following - len(chunk))
+            del chunk  # It may be huge, so it must not stay alive while the next one is read.
         for chunk in held:
             ends = np.array([len(chunk)])
             counts = self._count_windows(ends, only_full=self.drop_remainder)

@@ -26,6 +26,7 @@ def write(write_plan: WritePlan) -> list[Written]:
         sink.route(paths, execution.reader.inputs)
         for chunk in execution.chunks():
             sink.write(chunk)
+            del chunk  # It may be huge, so it must not stay alive while the next one is made.
         execution.finish()
         return sink.commit(sink.close())
 
