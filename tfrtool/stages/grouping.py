@@ -10,7 +10,7 @@ from tfrtool import kernel
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Rows
-from tfrtool.records.chunk import Chunk, coalesce, concat
+from tfrtool.records.chunk import Chunk, coalesce, concat, concat_and_clear
 from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.stages.external_sort import ordered
 from tfrtool.stages.keys import KeyByFeature
@@ -26,13 +26,13 @@ def group_equal_keys(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         assert chunk.keys is not None
         cut = int(kernel.distinct(chunk.keys)[1][-1])
         if held and (cut or (held[0].keys and held[0].keys[0] != chunk.keys[0])):
-            yield _grouped_by_key(concat([*held, chunk.slice(0, cut)]))
-            held = []
+            held.append(chunk.slice(0, cut))
+            yield _grouped_by_key(concat_and_clear(held))
         elif cut:
             yield _grouped_by_key(chunk.slice(0, cut))
         held.append(chunk.slice(cut, len(chunk)))
     if held:
-        yield _grouped_by_key(concat(held))
+        yield _grouped_by_key(concat_and_clear(held))
 
 
 def _grouped_by_key(chunk: Chunk) -> Chunk:

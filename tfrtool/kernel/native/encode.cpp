@@ -183,13 +183,6 @@ Object canonical(Arguments& arguments) {
     return to_rows(out);
 }
 
-// One feature of one record in a group. `slot` is the merged feature that it goes into, and `step` is the record's
-// position in the group.
-struct Member {
-    Feature feature;
-    u32 slot, step;
-};
-
 Object stack(Arguments& arguments) {
     PyObject *object, *bounds, *context_names;
     int payload, flat, lossy;
@@ -207,7 +200,9 @@ Object stack(Arguments& arguments) {
             u32 slot = 0;
         };
         std::vector<NameInGroup> uses;
-        std::vector<Member> members;
+        // For each merged feature (slot), a step for each record of the group. The parser resets its own `steps` for
+        // each record, so they are collected here and swapped in once the group has been read.
+        std::vector<Feature> steps;
         std::vector<Entry> context, joined;
         Bytes body;
         // A group's features are all needed at once, so the arena is cleared for each group and not for each record.
@@ -215,7 +210,9 @@ Object stack(Arguments& arguments) {
         for (size_t group = 0; group + 1 < groups.size(); group++) {
             size_t start = groups[group], end = groups[group + 1];
             require(start <= end, "group offsets must be in ascending order");
-            record.arena.clear(), members.clear(), context.clear(), joined.clear();
+            require(end <= frames.count, "row out of range");
+            size_t size = end - start;
+            record.arena.clear(), steps.clear(), context.clear(), joined.clear();
             for (size_t row = start; row < end; row++) {
                 if (record.read_whole(row, lossy) && !record.lists.empty()) throw KernelError{"nested", row};
                 seen.note(record), uses.resize(record.names.size());
@@ -225,19 +222,22 @@ Object stack(Arguments& arguments) {
                         continue;
                     }
                     NameInGroup& use = uses[entry.name];
-                    if (use.group != group) use = {group, 0, u32(joined.size())}, joined.push_back({{}, entry.name});
+                    if (use.group != group) {
+                        use = {group, 0, u32(joined.size())}, joined.push_back({{}, entry.name});
+                        if (joined.size() * size > MAX_RECORD / 2) throw KernelError{"too-large", start};
+                        // Growing holds the old and the new steps at once, so leave room for features yet to be seen.
+                        if (joined.size() == 1) steps.reserve(std::min(2 * record.features.size() * size, size_t(1) << 26));
+                        steps.resize(joined.size() * size);
+                    }
                     Kind &kind = joined[use.slot].feature.kind, found = entry.feature.kind;
                     if (found && !kind) kind = found, use.row_with_kind = row;
                     if (found && found != kind)
                         throw KernelError{"kind-clash", row, std::string(record.names[entry.name]),
                                           i64(use.row_with_kind)};
-                    members.push_back({entry.feature, use.slot, u32(row - start)});
+                    steps[use.slot * size + row - start] = entry.feature;
                 }
             }
-            size_t size = end - start;
-            if (joined.size() * size > MAX_RECORD / 2) throw KernelError{"too-large", start};
-            record.steps.assign(joined.size() * size, {});
-            for (const Member& member : members) record.steps[member.slot * size + member.step] = member.feature;
+            record.steps.swap(steps);
             record.features = context, record.lists.clear();
             for (size_t slot = 0; slot < joined.size(); slot++) {
                 Entry entry = joined[slot];
