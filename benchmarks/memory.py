@@ -28,10 +28,10 @@ INPUTS = {
 rows = workloads.tokens(random.Random(0), 200_000)
 tfrtool.from_iterable(workloads.field(1, b"".join(row)) for row in rows).write(path)
 """,
-    # 400 MB of 1 kB records, of which 95% have the key 0.
+    # 400 MB of records with 41 small features. 95% of them have the key 0.
     "skewed": """
-keys = np.where(rng.random(400_000) < 0.95, 0, rng.integers(1, 1000, 400_000)).tolist()
-tfrtool.from_iterable({"key": key, "n": n, "blob": rng.bytes(940)} for n, key in enumerate(keys)).write(path)
+keys = np.where(rng.random(480_000) < 0.95, 0, rng.integers(1, 1000, 480_000))
+tfrtool.from_arrays({"key": keys} | {f"num_{n}": rng.random(480_000, "f4") for n in range(40)}).write(path)
 """,
     # 40,000 records, each with 20 of 5,000 features.
     "sparse": """
@@ -47,12 +47,33 @@ import pyarrow as pa, pyarrow.parquet as pq
 columns = {f"f{n}": pa.array(np.full(40_000, n), mask=rng.random(40_000) > 0.004) for n in range(5000)}
 pq.write_table(pa.table(columns), path)
 """,
+    # 900 MB of rows, after a quote in the second row that is never closed.
+    "unclosed.csv": """
+with open(path, "w") as file:
+    file.write('n,text\\n1,one\\n2,"two\\n')
+    file.writelines("3,some more words\\n" * 50_000 for _ in range(1000))
+""",
     # Eight records of 200 MB. The second input differs from the first in one small feature of every record.
     "huge": """
 tfrtool.from_iterable({"n": n, "blob": bytes([n]) * 200_000_000} for n in range(8)).write(path)
 """,
     "huge-changed": """
 tfrtool.from_iterable({"n": -n - 1, "blob": bytes([n]) * 200_000_000} for n in range(8)).write(path)
+""",
+    # Three records of 50 million floats. The second input differs from the first in the last value of every record.
+    "huge-floats": """
+tfrtool.from_iterable({"x": np.full(50_000_000, n, "f4")} for n in range(3)).write(path)
+""",
+    "huge-floats-changed": """
+records = ({"x": np.append(np.full(49_999_999, n, "f4"), np.float32(-1))} for n in range(3))
+tfrtool.from_iterable(records).write(path)
+""",
+    # Three records, each with 100 MB of floats.
+    "floats": """
+tfrtool.from_arrays({"x": rng.random((3, 25_000_000), "f4")}).write(path)
+""",
+    "tiny": """
+tfrtool.from_arrays({"label": np.arange(300_000) % 1000}).write(path)
 """,
 }
 PRELUDE = """
@@ -82,8 +103,18 @@ class Case(NamedTuple):
         return BASE_MEGABYTES + COPIES * self.largest + self.memory
 
 
+THOUSAND_VALUES = list(range(1000))
+
 CASES = [
-    Case("group {skewed} --by key --count --mean n --memory 20MB", memory=20),
+    Case(f"cat {{tiny}} --set 'y = {THOUSAND_VALUES}[label]' -o out"),
+    Case(f"cat {{tiny}} --set 'y = {THOUSAND_VALUES}' -o out"),
+    Case("head {floats} --format pretty", largest=100),
+    Case("head {floats} --format pretty --full -o out", largest=100),
+    Case("head {floats} --format table", largest=100),
+    Case("head {floats} --format text -o out", largest=100),
+    Case("stats {floats}", largest=100),
+    Case("report {floats} -o out.html", largest=100),
+    Case("group {skewed} --by key --count --mean num_0 --memory 20MB", memory=20),
     Case("group {skewed} --by key --memory 20MB -o out", largest=365, memory=20),
     Case("to-parquet {tokens} -o out"),
     Case("schema {sparser}"),
@@ -92,10 +123,14 @@ CASES = [
     Case("to-parquet {sparse} -o out"),
     Case("to-parquet {sparser} -o out"),
     Case("from-parquet {sparse.parquet} -o out"),
-    Case("tfrtool.read('{sparse}').arrow()"),
+    # The table that is returned has 8 bytes for each of its 200 million cells, so that much is added to the bound.
+    Case("tfrtool.read('{sparse}').arrow()", memory=1600),
+    Case("from-csv {unclosed.csv} -o out", status=1),
     Case("diff {huge} {huge}", largest=200),
     Case("diff {huge} {huge-changed}", largest=200, status=1),
     Case("diff {huge} {huge-changed} --ignore-order --memory 200MB", largest=200, memory=200, status=1),
+    Case("diff {huge-floats} {huge-floats-changed}", largest=200, status=1),
+    Case("window {huge} --size 1 -o out", largest=200),
     Case("window {huge} --size 2 -o out", largest=400),
     Case("window {huge} --size 2 --shift 1 -o out", largest=400),
     Case("shuffle {huge} --seed 1 --memory 200MB -o out", largest=200, memory=200),
@@ -141,7 +176,7 @@ def main() -> None:
             if not re.search(given.pattern, case.command):
                 continue
             peak = once(shell_command(case, given), Path(scratch) / "run", case.status).megabytes
-            job = re.sub(r"\{([\w.-]+)\}", r"\1", case.command)
+            job = re.sub(r"\{([\w.-]+)\}", r"\1", case.command).replace(str(THOUSAND_VALUES), "[0, ..., 999]")
             largest = f"{case.largest:,.0f} MB" if case.largest else "small"
             verdict = "" if peak <= case.bound else " **missed**"
             print(f"| `{job}` | {largest} | {peak:,.0f} MB | {case.bound:,.0f} MB{verdict} |", flush=True)

@@ -15,6 +15,7 @@ from tfrtool.stages.rechunk import rechunk
 PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
 BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
 BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
+WIDE_FEATURES = 2000  # Pieces with more features than this take far more memory than their records do.
 SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.
 
 
@@ -45,5 +46,17 @@ class Measuring(Stage):
     mode, label, reads, is_per_file = Mode.SEQUENTIAL, "stats", None, True
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        pieces = context.through(Convert(statistics.decoded), rechunk(context.upstream, PIECE_BYTES))
-        return context.through(Convert(lambda chunk: statistics.counted(chunk.result)), _batched(pieces))
+        is_wide = False
+
+        def decoded(chunk: Chunk) -> statistics.Decoded:
+            nonlocal is_wide
+            result = statistics.decoded(chunk)
+            is_wide = len(result.values) > WIDE_FEATURES
+            return result
+
+        def paced(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+            """Mark wide data as stalled, so that the runner finishes each chunk before it starts the next."""
+            return (chunk.replace(stalled=is_wide) for chunk in chunks)
+
+        pieces = context.through(Convert(decoded), paced(rechunk(context.upstream, PIECE_BYTES)))
+        return context.through(Convert(lambda chunk: statistics.counted(chunk.result)), paced(_batched(pieces)))

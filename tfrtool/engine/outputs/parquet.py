@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import math
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 from tfrtool.engine.outputs.format import OutputFormat
 from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
-from tfrtool.features.schema_stats import Key
+from tfrtool.features.schema_stats import Key, SchemaStats
 from tfrtool.kernel.values import BYTES, FLOAT, Content, FeatureStats, Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext
@@ -22,12 +23,15 @@ from tfrtool.stages.convert import Convert
 from tfrtool.stages.rechunk import rechunk
 from tfrtool.stages.schema_stats import schema_stats_of
 
-PIECE_BYTES = 1 << 22
+PIECE_BYTES = 1 << 22  # The size of the records that are converted to one record batch.
+ROW_GROUP_BYTES = 40_000_000  # A row group ends once its Arrow arrays take this much memory.
+_CELL_BYTES = 8  # The memory that Arrow needs for an int64, an offset or a missing value.
+_FOOTER_BYTES = 1000  # About what the writer keeps until the end of the file, for each column of each row group.
 
 
 def _type_of(feature_stats: FeatureStats) -> Any:
     """The Arrow type of a feature's column: a plain value if it never has several, else a list, or a list of lists."""
-    is_text = feature_stats.kind == BYTES and not feature_stats.contents & Content.NOT_UTF8
+    is_text = feature_stats.kind == BYTES and not feature_stats.contents & Content.NOT_TEXT
     type_ = pa.large_string() if is_text else TYPES[feature_stats.kind]
     type_ = pa.large_list(type_) if feature_stats.most > 1 or feature_stats.is_list else type_
     return pa.large_list(type_) if feature_stats.is_list else type_
@@ -52,18 +56,39 @@ def _batch(keys: list[Key], schema: Any, chunk: Chunk) -> Any:
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _batch_sizes(columns: int) -> tuple[int, int]:
-    """For a table of this many columns: the most rows in a record batch, and the number of batches in a row group.
+def _batch_rows(schema_stats: SchemaStats) -> int:
+    """The most rows in a record batch.
 
-    A missing feature still takes memory in a table, so the number of cells is limited. Wide tables get more cells,
-    because each column adds a fixed cost to each batch.
+    Small integers and missing features take far more memory in a table than in records, so the numbers of values and of
+    cells are limited. Wide tables get more cells, because each column adds a fixed cost to each batch.
     """
-    rows = max((1 << 18) // columns, min(512, (1 << 21) // columns))
-    return rows, min(16, (1 << 23) // (rows * columns))
+    columns = max(1, len(schema_stats.features))
+    values = sum(schema_stats.column(key).values for key in schema_stats.features)
+    rows_by_cells = max((1 << 18) // columns, min(512, (1 << 21) // columns))
+    rows_by_values = (1 << 19) * schema_stats.records // max(1, values)
+    return max(1, min(rows_by_cells, rows_by_values))
 
 
-def _row_groups(batches: Iterator[Any], count: int) -> Generator[Any]:
-    while group := list(islice(batches, count)):
+def _row_group_bytes(schema_stats: SchemaStats) -> int:
+    """The memory at which a row group ends.
+
+    Smaller row groups make a larger footer, which also stays in memory. For a table with thousands of columns, the sum
+    of the two is least when a row group takes as much memory as the whole footer.
+    """
+    balanced = len(schema_stats.features) * math.isqrt(schema_stats.records * _CELL_BYTES * _FOOTER_BYTES)
+    return max(ROW_GROUP_BYTES, balanced)
+
+
+def _row_groups(batches: Iterator[Any], size: int) -> Generator[Any]:
+    """Collect record batches into tables, each ending at 16 batches or once it takes `size` bytes."""
+    group, room = [], size
+    for batch in batches:
+        group.append(batch)
+        room -= batch.get_total_buffer_size()
+        if room <= 0 or len(group) == 16:
+            yield pa.Table.from_batches(group)
+            group, room = [], size
+    if group:
         yield pa.Table.from_batches(group)
 
 
@@ -101,8 +126,7 @@ class ToParquet(Stage):
         schema = pa.schema([(schema_stats.title(key), _type_of(schema_stats.column(key))) for key in keys])
         if not keys:
             context.job.warn("there are no records, so the file has no columns, and some readers refuse that")
-        piece_rows, group_pieces = _batch_sizes(max(1, len(keys)))
-        pieces = rechunk(second, PIECE_BYTES, piece_rows)
+        pieces = rechunk(second, PIECE_BYTES, _batch_rows(schema_stats))
         batches = (
             chunk.result for chunk in context.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True)
         )
@@ -113,9 +137,13 @@ class ToParquet(Stage):
         pending = _Pending()
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
         writer = pq.ParquetWriter(pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating)
-        with writer, context.job.threads.ahead(_row_groups(batches, group_pieces)) as groups:
+        group_bytes = _row_group_bytes(schema_stats)
+        tables = _row_groups(batches, group_bytes)
+        # The next row group is collected while one is written, unless they are too large to hold two.
+        with writer, closing(tables) if group_bytes > ROW_GROUP_BYTES else context.job.threads.ahead(tables) as groups:
             for table in groups:
                 writer.write_table(table)
+                del table  # Free it before waiting for the next one.
                 yield pending.chunk()
         yield pending.chunk()
 

@@ -26,6 +26,7 @@ from tfrtool.records.streams import Stream
 from tfrtool.wording import listed, nearest
 
 _types = pa.types
+_BATCH_CELLS = 1 << 21
 _SAMPLE_ROWS = 16  # How many rows of a row group are converted to estimate the size of its records.
 
 
@@ -178,7 +179,9 @@ class ParquetImporter(Importer):
             if group.num_rows > _SAMPLE_ROWS and (sample := next(self._row_group(file, number, _SAMPLE_ROWS), None)):
                 sizes = [len(frame) for frame in _to_frames(stream.path, (start, sample))[0]]
                 row_bytes = max(row_bytes, (sum(sizes) - max(sizes)) // _SAMPLE_ROWS)
-            for batch in self._row_group(file, number, max(1, min(8192, 4 * job.chunk_bytes // row_bytes))):
+            # A null takes no room in the file or in a record, but it does in a batch, so limit the cells too.
+            rows = min(8192, 4 * job.chunk_bytes // row_bytes, _BATCH_CELLS // max(1, len(self.columns or known)))
+            for batch in self._row_group(file, number, max(1, rows)):
                 yield start, self._with_partitions(batch, stream)
                 start += len(batch)
 
