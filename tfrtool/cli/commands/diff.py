@@ -1,8 +1,7 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -45,15 +44,19 @@ def _brief(text: str) -> str:
     return one_line(text if len(text) <= _MAX_VALUE_WIDTH else text[: _MAX_VALUE_WIDTH - 1] + "…")
 
 
-def _contrast(a: Any, b: Any) -> tuple[str, list[str]]:
-    """Format a feature's values in A and in B. Long ones are cut to where they differ, and a note says where that is."""
+def _first_difference(a: Sequence[Any], b: Sequence[Any]) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def _contrast(a: Any, b: Any, removed: int) -> tuple[str, list[str]]:
+    """Format a feature's values in A and in B. Long ones start where they differ, and a note says where that is."""
     note = ""
     if isinstance(a, list) and isinstance(b, list) and a != b and max(len(str(a)), len(str(b))) > _MAX_VALUE_WIDTH:
-        at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-        a, b, note = a[at:], b[at:], f", from value {at} on" if at else ""
+        at = _first_difference(a, b)
+        a, b, note = a[at:], b[at:], f", from value {removed + at} on" if at else ""
     texts = [_text(a), _text(b)]
     if texts[0] != texts[1] and _brief(texts[0]) == _brief(texts[1]):
-        start = len(os.path.commonprefix(texts)) - _MAX_VALUE_WIDTH // 4
+        start = _first_difference(*texts) - _MAX_VALUE_WIDTH // 4
         texts = ["…" + text[start:] for text in texts]
     return note, [_brief(text) for text in texts]
 
@@ -86,7 +89,7 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
         yield " and ".join(locations)
         kinds = _kinds(instance)
         for name, (a, b) in _sides(instance).items():
-            note, shown = _contrast(a, b)
+            note, shown = _contrast(a, b, instance.removed.get(name, 0))
             if name in kinds:
                 shown = [f"{text} ({kind})" for text, kind in zip(shown, kinds[name], strict=True)]
             elif shown[0] == shown[1]:
@@ -113,7 +116,9 @@ def _as_json(found: Comparison) -> dict[str, Any]:
     def location(record: Chunk | None) -> Any:
         return record.location(0)._asdict() if record else None
 
-    first = [{"a": location(i.a), "b": location(i.b), "features": _sides(i), "kinds": _kinds(i)} for i in found.instances]
+    first = [
+        {"a": location(i.a), "b": location(i.b), "features": _sides(i), "kinds": _kinds(i)} for i in found.instances
+    ]
     totals = {"records": found.records, "changed": found.differing, "only_a": found.only[0], "only_b": found.only[1]}
     features = dict(sorted(found.features.items()))
     return {"same": found.is_equal, "reordered": found.is_reordered, **totals, "features": features, "first": first}
@@ -156,7 +161,7 @@ def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_j
         raise UsageError("--tolerance compares records in pairs, so in place of --ignore-order, use --sort-by FEATURE")
     a, b = (request.data(request.read(pattern)).records("diff").plan for pattern in request.inputs)
     with request.running(a):
-        found = compare(a, b, ignore_order, tolerance, show)
+        found = compare(a, b, ignore_order, tolerance, show, whole_values=as_json)
     with suppress(BrokenPipeError):
         if as_json:
             report_json(_as_json(found))

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrtool.checks.abridging import abridged
 from tfrtool.checks.difference import differences
+from tfrtool.checks.digest import Digest
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import Execution, running
 from tfrtool.job import Job
@@ -17,28 +19,39 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.records.cursor import Cursor, any_must_drain, zip_chunks
 from tfrtool.stages.external_sort import ExternalSort
 from tfrtool.stages.keys import content_hashes
+from tfrtool.stages.select import Select
 
 
 class Instance(NamedTuple):
-    """One difference to show: the record from each input, or None for the input that lacks it."""
+    """One difference to show: the record from each input, or None for the input that lacks it.
+
+    Large records are abridged. `removed` then says how many values or steps each feature has lost from its start.
+    """
 
     a: Chunk | None
     b: Chunk | None
     features: list[str]
+    removed: dict[str, int]
 
 
 class Comparison:
     """The result of `diff`: counts of the differences, and up to `shown` examples. Pairs hold A's figure, then B's."""
 
-    def __init__(self, shown: int) -> None:
-        self.shown = shown
+    def __init__(self, shown: int, whole_values: bool) -> None:
+        self.shown, self.whole_values = shown, whole_values
         self.records, self.only, self.differing = [0, 0], [0, 0], 0
         self.features: Counter[str] = Counter()
         self.instances: list[Instance] = []
+        self.changed_digests = Digest(ignore_order=True), Digest(ignore_order=True)  # Of the records that differ.
 
     @property
     def is_equal(self) -> bool:
         return not (self.differing or any(self.only))
+
+    @property
+    def is_reordered(self) -> bool:
+        """Whether the inputs have the same records, and differ only in their order."""
+        return bool(self.differing) and not any(self.only) and len(set(map(str, self.changed_digests))) == 1
 
     @property
     def room(self) -> int:
@@ -47,8 +60,13 @@ class Comparison:
 
     def add_lone(self, side: int, chunk: Chunk, row: int) -> None:
         """Keep, as an example, a record that only one input has. `side` is 0 for A and 1 for B."""
-        record = chunk.take(np.array([row]))
-        self.instances.append(Instance(None, record, []) if side else Instance(record, None, []))
+        (record,), _ = abridged([chunk.slice(row, row + 1)], [], self.whole_values)
+        self.instances.append(Instance(None, record, [], {}) if side else Instance(record, None, [], {}))
+
+    def add_pair(self, pair: list[Chunk], row: int, features: list[str]) -> None:
+        """Keep, as an example, the two records in this row, which differ in these features."""
+        (a, b), removed = abridged([chunk.slice(row, row + 1) for chunk in pair], features, self.whole_values)
+        self.instances.append(Instance(a, b, features, removed))
 
 
 def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
@@ -57,15 +75,17 @@ def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Compar
     compared = job.threads.map(
         lambda pair: (pair, differences(pair[0], pair[1], tolerance)), zip_chunks(cursors), any_must_drain
     )
-    for (a, b), found in compared:
-        result.records = [count + len(a) for count in result.records]
+    for pair, found in compared:
+        result.records = [count + len(pair[0]) for count in result.records]
         rows = np.unique(np.concatenate(list(found.values()))) if found else np.zeros(0, np.int64)
         result.differing += len(rows)
+        if found:
+            for side, digest in enumerate(result.changed_digests):
+                digest.merge(content_hashes(pair[side].take(rows)))
         result.features.update({name: len(at) for name, at in found.items()})
-        for row in rows[: result.room, None]:
-            result.instances.append(
-                Instance(a.take(row), b.take(row), [name for name in found if row[0] in found[name]])
-            )
+        for row in rows[: result.room].tolist():
+            result.add_pair(pair, row, [name for name in found if row in found[name]])
+        del pair  # It may be huge, so it must not stay alive while the next one is read.
     for side, cursor in enumerate(cursors):
         while count := cursor.fill():
             rest = cursor.take(count)
@@ -87,6 +107,7 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
             result.records[side] += len(chunk)
             keys = np.column_stack([np.frombuffer(hashes.joined, np.int64).reshape(-1, 2), np.full(len(chunk), side)])
             exchange.add(chunk.replace(keys=Rows(keys, 24)))
+            del chunk
     carried: tuple[Any, int, list[Chunk | None]] | None = None  # The last content: its hash, balance and records.
 
     def settle(balance: int, records: list[Chunk | None]) -> None:
@@ -121,15 +142,21 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
         settle(*carried[1:])
 
 
-def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int) -> Comparison:
-    """Run both plans in one job and compare their records. Floats within `tolerance` of each other count as equal."""
+def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int, whole_values: bool) -> Comparison:
+    """Run both plans in one job and compare their records. Floats within `tolerance` of each other count as equal.
+
+    Up to `shown` differences are kept as examples. With `whole_values`, their differing features are not abridged.
+    """
     require_finite(a.properties, "diff")
-    result = Comparison(shown)
+    result = Comparison(shown, whole_values)
     with running(a, lossy=False) as left, closing(Execution(b, left.job, lossy=False)) as right:
         streams = [left.chunks(), right.chunks()]
         if ignore_order:
             _in_any_order(streams, left.job, result)
         else:
             _side_by_side(streams, left.job, tolerance, result)
+        for stage, ours, theirs in zip(left.stages, left.stage_stats, right.stage_stats, strict=True):
+            if isinstance(stage, Select):  # A selected feature that only one input has is a difference, not an error.
+                ours.count = theirs.count = ours.count + theirs.count
         right.conclude()
     return result
