@@ -70,3 +70,47 @@ def test_diff_in_any_order_counts_copies(work, jobs):
     assert (found["only_a"], found["only_b"], len(found["first"])) == (5, 2, 5)
     work.run("shuffle a --seed 1 -o c")
     work.run("diff a c --ignore-order")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "kinds"),
+    [
+        ({"v": int}, {"v": None}, ["int64", "no kind"]),
+        ({"v": float}, {"v": bytes}, ["float", "bytes"]),
+        (
+            sequence({}, {"v": [[1], int]}),
+            sequence({}, {"v": [[1], None]}),
+            ["steps of int64, int64", "steps of int64, no kind"],
+        ),
+    ],
+)
+def test_diff_names_the_kinds_if_the_values_look_alike(work, a, b, kinds):
+    work.write("a", [a])
+    work.write("b", [b])
+    shown = work.run("diff a b", code=1).out.splitlines()[2:4]
+    assert [line.partition(" (")[2] for line in shown] == [f"{kind})" for kind in kinds]
+    assert work.lines("diff a b --json", code=1)[0]["first"][0]["kinds"] == {"v": kinds}
+
+
+def test_diff_shows_where_long_texts_differ(work):
+    work.write("a", [{"t": "x" * 500 + "one"}])
+    work.write("b", [{"t": "x" * 500 + "two"}])
+    assert [line[-6:] for line in work.run("diff a b", code=1).out.splitlines()[2:4]] == ['xone"]', 'xtwo"]']
+
+
+@pytest.mark.parametrize(
+    ("order", "is_reordered"),
+    [([0, 3, 2, 1], True), ([0, 3, 2, 3], False), ([1, 0, 2], False), ([1, 0, 2, 3, 3], False)],
+)
+def test_diff_notices_when_only_the_order_differs(work, jobs, order, is_reordered):
+    work.write("a", [{"id": number, "t": "x"} for number in range(4)])
+    work.write("b", [{"t": "x", "id": number} for number in order])
+    assert ("only the order differs" in work.run(f"diff a b -j {jobs}", code=1).out) == is_reordered
+    assert work.lines("diff a b --json", code=1)[0]["reordered"] == is_reordered
+
+
+def test_a_selected_feature_that_one_input_lacks_is_a_difference(work):
+    work.write("a", [{"id": 1}])
+    work.write("b", [{"id": 1, "new": 2}])
+    assert "by feature: new 1" in work.run("diff a b --select new", code=1).out
+    assert "no feature matches" in work.fails("diff a b --select typo")
