@@ -53,10 +53,11 @@ def run_once(command, wanted, action, folder):
         elif action:
             os.killpg(process.pid, action)
         try:
-            process.communicate(timeout=LIMIT_SECONDS)  # Standard error ends only when the workers have gone too.
+            said = process.communicate(timeout=LIMIT_SECONDS)[1]  # This ends only when the workers have gone too.
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             return None, LIMIT_SECONDS
+    assert b"Traceback" not in said and (process.returncode != 1 or b"planned failure" in said), said.decode()
     return process.returncode, time.monotonic() - started
 
 
