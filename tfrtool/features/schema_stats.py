@@ -9,6 +9,7 @@ from tfrtool.kernel.values import NONE, FeatureStats
 from tfrtool.records.chunk import Chunk
 
 MAX_NAMES = 100_000
+WIDE_FEATURES = 2000  # With more features than this, decoded columns take far more memory than their records do.
 
 Key = tuple[str, bool]  # A feature's name, and whether the feature is a feature list.
 

@@ -7,6 +7,7 @@ sizes and contents, not from how the file was read. The result is then the same 
 from collections.abc import Iterable, Iterator
 
 from tfrtool.checks import statistics
+from tfrtool.features.schema_stats import WIDE_FEATURES
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
@@ -15,7 +16,6 @@ from tfrtool.stages.rechunk import rechunk
 PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
 BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
 BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
-WIDE_FEATURES = 2000  # Pieces with more features than this take far more memory than their records do.
 SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.
 
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tfrtool.engine.outputs.format import OutputFormat
 from tfrtool.errors import Error
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
-from tfrtool.features.schema_stats import Key, SchemaStats
+from tfrtool.features.schema_stats import WIDE_FEATURES, Key, SchemaStats
 from tfrtool.kernel.values import BYTES, FLOAT, Content, FeatureStats, Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext
@@ -126,7 +126,11 @@ class ToParquet(Stage):
         schema = pa.schema([(schema_stats.title(key), _type_of(schema_stats.column(key))) for key in keys])
         if not keys:
             context.job.warn("there are no records, so the file has no columns, and some readers refuse that")
-        pieces = rechunk(second, PIECE_BYTES, _batch_rows(schema_stats))
+        group_bytes = _row_group_bytes(schema_stats)
+        # A very wide table is converted one batch at a time (which marking its chunks as stalled asks for), and its
+        # next row group is not collected while one is written.
+        is_wide = len(keys) > WIDE_FEATURES
+        pieces = (piece.replace(stalled=is_wide) for piece in rechunk(second, PIECE_BYTES, _batch_rows(schema_stats)))
         batches = (
             chunk.result for chunk in context.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True)
         )
@@ -137,10 +141,8 @@ class ToParquet(Stage):
         pending = _Pending()
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
         writer = pq.ParquetWriter(pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating)
-        group_bytes = _row_group_bytes(schema_stats)
         tables = _row_groups(batches, group_bytes)
-        # The next row group is collected while one is written, unless they are too large to hold two.
-        with writer, closing(tables) if group_bytes > ROW_GROUP_BYTES else context.job.threads.ahead(tables) as groups:
+        with writer, closing(tables) if is_wide else context.job.threads.ahead(tables) as groups:
             for table in groups:
                 writer.write_table(table)
                 del table  # Free it before waiting for the next one.
