@@ -5,6 +5,7 @@ import io
 import random
 import tarfile
 import zlib
+from functools import partial
 
 import pytest
 from support import frame, framed
@@ -26,7 +27,7 @@ def as_text(data):
     return data.replace(b"\n", b"\r\n")
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("compress", [bytes, partial(gzip.compress, mtime=0)])
 def test_an_archive_is_not_blamed_on_a_crash(work, compress):
     work.put("in", compress(tar_of(GOOD)))
     problem, _ = work.run("verify in", code=1).out.splitlines()
@@ -36,7 +37,7 @@ def test_an_archive_is_not_blamed_on_a_crash(work, compress):
 
 
 @pytest.mark.parametrize(
-    "data", [GOOD[:100], bytes(1000), gzip.compress(GOOD)[:100], GOOD[:20] + b"xx" + GOOD[22:3022]]
+    "data", [GOOD[:100], bytes(1000), gzip.compress(GOOD, mtime=0)[:100], GOOD[:20] + b"xx" + GOOD[22:3022]]
 )
 def test_repair_is_advised_only_if_a_record_is_sound(work, data):
     work.put("in", data)
@@ -45,7 +46,7 @@ def test_repair_is_advised_only_if_a_record_is_sound(work, data):
     assert "`tfrtool repair` keeps" in work.run("verify in", code=1).out
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress, zlib.compress])
+@pytest.mark.parametrize("compress", [bytes, partial(gzip.compress, mtime=0), zlib.compress])
 def test_repair_undoes_a_copy_as_text(work, compress):
     work.put("in", as_text(compress(GOOD)))
     done = work.run("repair in -o out")
@@ -77,7 +78,8 @@ def test_crlfs_that_belong_to_the_records_stay(work, tail):
     assert work.payloads("out") == payloads
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+# With the second time in its header, a gzip file whose first two bytes are zero looks like a SNAPPY one.
+@pytest.mark.parametrize("compress", [*(partial(gzip.compress, mtime=time) for time in (0, 1798316000)), zlib.compress])
 @pytest.mark.parametrize("start", [b"\0\0", bytes(600), b"garbage"])
 @pytest.mark.parametrize("first", [GOOD, framed([b"text " * 900] * 999)], ids=["stored", "deflated"])
 def test_members_are_found_after_damaged_first_bytes(work, compress, start, first):
@@ -91,7 +93,7 @@ def test_members_are_found_after_damaged_first_bytes(work, compress, start, firs
 
 @pytest.mark.parametrize("lost", range(2**17 - 14, 2**17 + 2, 3))
 def test_a_member_is_found_at_the_end_of_a_buffer(work, jobs, lost):
-    work.put("in", bytes(lost) + gzip.compress(GOOD))
+    work.put("in", bytes(lost) + gzip.compress(GOOD, mtime=0))
     (result,) = work.lines("repair in -o out --json")
     assert (result["kept"], [loss["bytes"] for loss in result["lost"]]) == (100, [lost])
 

@@ -22,9 +22,9 @@ DAMAGE = {
     "length": (flipped(GOOD, 2 * SIZE + 1), "bad-length-crc", 2),
     "data": (flipped(GOOD, 3 * SIZE + 14), "bad-data-crc", 3),
     "text": (b"id,label\n1,0\n2,1\n", "not-tfrecord", 0),
-    "gzip trailer cut": (gzip.compress(GOOD)[:-4], "truncated", 10),
-    "gzip check": (flipped(gzip.compress(GOOD), -6), "bad-compression", 10),
-    "after gzip": (gzip.compress(GOOD) + b"junk", "bad-compression", 10),
+    "gzip trailer cut": (gzip.compress(GOOD, mtime=0)[:-4], "truncated", 10),
+    "gzip check": (flipped(gzip.compress(GOOD, mtime=0), -6), "bad-compression", 10),
+    "after gzip": (gzip.compress(GOOD, mtime=0) + b"junk", "bad-compression", 10),
     "huge length": (GOOD + header(2**40), "unreadable", 10),
     "long length": (GOOD + header(2**31 - 1) + b"x", "truncated", 10),
 }
@@ -71,7 +71,7 @@ def test_a_gzip_header_with_several_optional_fields(work, texts):
 
 
 def test_a_reserved_gzip_flag_is_damage(work):
-    work.put("in", b"\x1f\x8b\x08\x40" + gzip.compress(GOOD)[4:])
+    work.put("in", b"\x1f\x8b\x08\x40" + gzip.compress(GOOD, mtime=0)[4:])
     assert "header flags" in work.fails("count in")
 
 

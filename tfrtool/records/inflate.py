@@ -278,7 +278,7 @@ def segments(reader: Reader) -> Iterator[Segment]:
         head, is_trailing = segment.fault.evidence[:HEADER], segment.fault.reason == "trailing"
         if is_trailing and (has_lost_start or claimed_length(head) is not None or detect(head) != "none"):
             compression = detect(head)
-        elif compression in _WINDOW_BITS and _find_member(reader):
+        elif compression != "none" and _find_member(reader):
             compression = detect(reader.peek(HEADER))
         else:
             return

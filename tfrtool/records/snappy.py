@@ -23,7 +23,10 @@ def block_sizes(head: bytes) -> tuple[int, int] | None:
 
 
 def blocks(reader: Reader) -> Generator[bytes, None, str | None]:
-    """Yield the decompressed blocks. The generator returns `cut` or `corrupt` on damage, and otherwise None."""
+    """Yield the decompressed blocks. The generator returns `cut` or `corrupt` on damage, and otherwise None.
+
+    A bad block is left unread, because a gzip file whose first bytes are damaged can look like one.
+    """
     import pyarrow as pa
 
     while head := reader.peek(12):
@@ -35,10 +38,12 @@ def blocks(reader: Reader) -> Generator[bytes, None, str | None]:
         block = bytearray()
         while left := 4 + sizes[0] - len(block):
             if not (more := reader.read(min(left, 1 << 20))):
+                reader.unread(block)
                 return "cut"
             block += more
         try:
             yield pa.decompress(memoryview(block)[4:], sizes[1], "snappy", asbytes=True)
         except (OSError, pa.ArrowInvalid):
+            reader.unread(block)
             return "corrupt"
     return None
