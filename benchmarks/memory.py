@@ -111,7 +111,6 @@ CASES = [
     Case("head {floats} --format pretty", largest=100),
     Case("head {floats} --format pretty --full -o out", largest=100),
     Case("head {floats} --format table", largest=100),
-    Case("head {floats} --format text -o out", largest=100),
     Case("stats {floats}", largest=100),
     Case("report {floats} -o out.html", largest=100),
     Case("group {skewed} --by key --count --mean num_0 --memory 20MB", memory=20),

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool import kernel
-from tfrtool.errors import Error
+from tfrtool.errors import Error, Location
 from tfrtool.features.arrow import TYPES, kind_of, narrowed, validity
 from tfrtool.features.coding import columns_of
 from tfrtool.features.expression.evaluation import Evaluation, bytes_per_record
@@ -30,6 +30,7 @@ from tfrtool.wording import counted, nearest
 
 CONSTANT_BYTES = 1 << 23  # Chunks are cut so that repeating the constants for each record takes at most this much.
 LOOKAHEAD_BYTES = 16 * 10**6  # How much of its input a stage searches for the kind of a feature.
+_RESULT = "\0result"  # The entry in `StageStats.kinds` for the kind of the result, which is no feature's name.
 
 
 class _Result(NamedTuple):
@@ -246,18 +247,21 @@ class Set(_ExpressionStage):
         self.tally_missing(results, np.ones(len(chunk), bool), stats)
         return changed
 
+    def describe_clash(self, name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
+        if name != _RESULT:
+            return super().describe_clash(name, kind, earlier_kind, earlier)
+        message = f"the result is {KIND_NAMES[kind]} here, but was {KIND_NAMES[earlier_kind]} for earlier records"
+        advice = "convert one branch with str()" if BYTES in (kind, earlier_kind) else "write 0.0 for 0, or use float()"
+        return f"{self.label}: {message}; {advice}"
+
     def _combined(self, results: list[_Result], chunk: Chunk, stats: StageStats) -> Any:
         """Merge the results into one array. Fail at the first record whose result differs in kind from earlier ones."""
         parts = [(rows, value) for evaluation, value in results if (rows := evaluation.rows & validity(value)).any()]
         array = pa.nulls(len(chunk), pa.large_list(pa.null()))
         for rows, value in sorted(parts, key=lambda part: part[0].argmax()):
             kind, first = kind_of(value), int(rows.argmax())
-            if kind and (earlier := stats.kinds.setdefault("\0result", (kind, chunk.location(first)))[0]) != kind:
-                message = f"the result is {KIND_NAMES[kind]} here, but was {KIND_NAMES[earlier]} for earlier records"
-                advice = (
-                    "convert one branch with str()" if BYTES in (kind, earlier) else "write 0.0 for 0, or use float()"
-                )
-                raise chunk.error(first, f"{self.label}: {message}; {advice}")
+            if kind and (earlier := stats.kinds.setdefault(_RESULT, (kind, chunk.location(first)))[0]) != kind:
+                raise chunk.error(first, self.describe_clash(_RESULT, kind, earlier, chunk.location(first)))
             if len(results) == 1:
                 return value
             array = pc.if_else(rows, value, array.cast(value.type))
