@@ -87,6 +87,13 @@ def shuffle(name: str, target: float) -> Job:
     return race(f"shuffle {name}", "shuffle -o out", theirs, target, "records_in_any_order", limit, megabytes=1200)
 
 
+def array_record(name: str, ours: str, loop: str, output: str) -> Job:
+    """Make a job that times a conversion against a Python loop over TensorFlow and the array_record package."""
+    make = {"array_record": "{python} {here}/scripts.py to_array_record {tabular} {array_record}"}
+    theirs = f"{{self_timed}} {loop} {output}"
+    return Job(name, f"{{tfrtool}} cat {ours}", "a Python loop", theirs, 1 / 0.8, f"payloads {output}", needs=make)
+
+
 def start_up(command: str) -> Job:
     ours = f"{{tfrtool}} {command} {{here}}/../testdata/train.tfrecord"
     return Job(f"{command}, small file", ours, "`import click`", "{python} -c 'import click'", 1 / 1.7)
@@ -127,6 +134,8 @@ JOBS = [
     shuffle("tabular", 4),
     race("compress", "compress -o out", "tf gzip {tabular}", 4, "inflated", PIGZ),
     race("compress --level 1", "compress --level 1 -o out", "tf gzip {tabular}", 15, "inflated", PIGZ_1),
+    array_record("to ArrayRecord", "{tabular} -o out.array_record", "to_array_record {tabular}", "out.array_record"),
+    array_record("from ArrayRecord", "{array_record} -o out", "from_array_record {array_record}", "out"),
     start_up("count"),
     start_up("head"),
     own("schema", "schema {tabular}", "`verify`", "verify {tabular}", 1 / 5),

@@ -60,6 +60,10 @@ def records() -> bool:
     return all(filecmp.cmp(a, b, shallow=False) for a, b in zip(_outputs(OURS), _outputs(PEER), strict=True))
 
 
+def payloads(name: str) -> bool:
+    return _equal(*(iter(tfrtool.read(side / name, type="raw")) for side in (OURS, PEER)))
+
+
 def same_bytes() -> bool:
     return records() and filecmp.cmp(OURS / "stdout", PEER / "stdout", shallow=False)
 

@@ -41,7 +41,7 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
     # Read the inputs once, so that every timed run finds them in the page cache.
     subprocess.run(["cat", *filter(os.path.isfile, shlex.split(command))], stdout=subprocess.DEVNULL)
     ours = Series(command, scratch / "ours", job.ours_times_itself)
-    peer = Series(job.peer.format_map(names), scratch / "peer", "peers}" in job.peer)
+    peer = Series(job.peer.format_map(names), scratch / "peer", "peers}" in job.peer or "{self_timed}" in job.peer)
     limits = []
     if limit_command and shutil.which(shlex.split(limit_command)[0]):
         limits.append(Series(limit_command, scratch / "limit"))
@@ -62,6 +62,7 @@ def placeholders(data: Path, tfx_python: str | None) -> dict[str, str]:
     paths |= {name: data / name for job in JOBS for name in job.needs}
     names = {name: shlex.quote(str(path)) for name, path in paths.items()}
     script = f"{names['here']}/scripts.py peer"
+    names["self_timed"] = f"{names['python']} {names['here']}/scripts.py"
     return names | {"peers": f"{names['python']} {script}", "tfx_peers": f"{tfx_python} {script}"}
 
 

@@ -34,6 +34,33 @@ def numpy_batches(path: str) -> None:
     print(count, time.perf_counter() - started)
 
 
+def to_array_record(source: str, target: str) -> None:
+    import tensorflow as tf
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    started = time.perf_counter()
+    writer = ArrayRecordWriter(target, "group_size:1")
+    for batch in tf.data.TFRecordDataset(source).batch(1024).as_numpy_iterator():
+        for payload in batch:
+            writer.write(payload)
+    writer.close()
+    print(time.perf_counter() - started)
+
+
+def from_array_record(source: str, target: str) -> None:
+    import tensorflow as tf
+    from array_record.python.array_record_module import ArrayRecordReader
+
+    started = time.perf_counter()
+    reader = ArrayRecordReader(source)
+    count = reader.num_records()
+    with tf.io.TFRecordWriter(target) as writer:
+        for start in range(0, count, 16384):
+            for payload in reader.read(start, min(count, start + 16384)):
+                writer.write(payload)
+    print(time.perf_counter() - started)
+
+
 def peers() -> Any:
     sys.path.append(os.environ["PEERS_FOLDER"])
     return import_module("peers")

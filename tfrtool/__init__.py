@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tfrtool.features.dense import Ragged
     from tfrtool.features.feature import Feature
     from tfrtool.importing import from_binary, from_csv, from_images, from_json, from_lines, from_parquet
-    from tfrtool.sources import from_arrays, from_iterable, range, read, zip
+    from tfrtool.sources import from_arrays, from_iterable, ls, range, read, zip
     from tfrtool.writer import Writer
 
 __version__ = "0.1.0"
@@ -23,11 +23,11 @@ __version__ = "0.1.0"
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Ragged", "UsageError", "Writer",
     "from_arrays", "from_binary", "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet",
-    "range", "read", "zip",
+    "ls", "range", "read", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}
-_MODULES |= dict.fromkeys(("from_arrays", "from_iterable", "range", "read", "zip"), "sources")
+_MODULES |= dict.fromkeys(("from_arrays", "from_iterable", "ls", "range", "read", "zip"), "sources")
 
 
 def __getattr__(name: str) -> Any:

@@ -32,7 +32,7 @@ from tfrtool.stages.stacking import Stack, require_flat
 from tfrtool.wording import parse_size
 
 if TYPE_CHECKING:
-    from tfrtool.engine.outputs.sink import Written
+    from tfrtool.catalog.manifest import Written
     from tfrtool.features.spec import Spec
     from tfrtool.stages.pad import Value
 

@@ -4,27 +4,48 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tfrtool.arguments import items_of, wrong_type
 from tfrtool.dataset import Dataset, Inputs, patterns_of
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import Files
-from tfrtool.errors import UsageError
+from tfrtool.errors import Error, UsageError
+from tfrtool.job import Options
 from tfrtool.kernel.values import Payload
+
+if TYPE_CHECKING:
+    from tfrtool.engine.actions.listing import Listing
 
 PAYLOADS = {"example": Payload.EXAMPLE, "sequence": Payload.SEQUENCE, "raw": Payload.RAW}
 
 
 def read(*inputs: Inputs, type: Literal["example", "sequence", "raw"] | None = None, **options: Any) -> Dataset:
-    """A dataset of the records in TFRecord files.
+    """A dataset of the records in TFRecord or ArrayRecord files.
 
-    Each input is a path, a glob, a folder, or `name@N` for a set of N shards. `type` says what the records are, instead
+    Each input is a path, a glob, a folder, `name@N` for a set of N shards, `DIR:SPLIT` for a split of a TensorFlow
+    Datasets folder, or a manifest.
+    `type` says what the records are, instead
     of detecting it. `options` are those of `Dataset.options`.
     """
     if type not in (None, *PAYLOADS):
         raise UsageError(f"the type must be example, sequence or raw, not {type!r}")
     return Dataset(Plan(Files(patterns_of(inputs), PAYLOADS[type] if type else None))).options(**options)
+
+
+def ls(*inputs: Inputs, count: bool = False) -> list[Listing]:
+    """List the data sets in folders or files, as `tfrtool ls` does: each TFDS split, set of shards or lone file.
+
+    Each entry has `input`, which `read` accepts, and `split`, `shards`, `expected_shards`, `container`, `compression`,
+    `type`, `records` and `bytes`. An unknown value is None. With `count`, every file is read to count its records.
+    A missing path or bad metadata raises an error.
+    """
+    from tfrtool.engine.actions.listing import list_datasets
+
+    def fail(error: Error) -> None:
+        raise error
+
+    return list_datasets(patterns_of(inputs), count, Options(), fail)
 
 
 def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Dataset:

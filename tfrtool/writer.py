@@ -9,10 +9,11 @@ import weakref
 from contextlib import ExitStack
 from typing import Any, Unpack
 
+from tfrtool.catalog.manifest import Written
 from tfrtool.dataset import Path
 from tfrtool.engine.outputs.output import OutputOptions, output_of
 from tfrtool.engine.outputs.preparing import choose_format
-from tfrtool.engine.outputs.sink import Content, Sink, Written
+from tfrtool.engine.outputs.sink import Content, Sink
 from tfrtool.errors import DataWarning, Error, Location, UsageError
 from tfrtool.features.coding import frame_of
 from tfrtool.job import Job, Options

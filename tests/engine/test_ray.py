@@ -67,6 +67,7 @@ def work(work, s3):
         "split {in} --shards 35 -o {out}/x",
         "shuffle {in} --seed 1 --shards 3 --memory 100kB -o {out}/x",
         "shuffle {in} --seed 2 --shard-records 500 -o {out}/x.jsonl",
+        "cat {in} --shards 2 -o {out}/x.array_record",
         "to-parquet {in} -o {out}/x",
     ],
     ids=lambda job: "-".join(job.split()[:3:2]),

@@ -61,7 +61,7 @@ CAUSES = {
     "other-format": [
         saved(lambda file: pq.write_table(pa.table({"a": [1]}), file)),
         saved(lambda file: np.save(file, np.ones(3))),
-        bytes.fromhex("83af70d10d884a3f") + bytes(56),
+        gzipped(bytes.fromhex("83af70d10d884a3f") + bytes(56)),
         b"\xff\xd8\xff\xe0\0\x10JFIF\0\1\1",
         example(RECORDS[0]),
         b'model_checkpoint_path: "ckpt-1"\n',

@@ -150,5 +150,5 @@ def test_a_link_that_loops_is_not_followed(work, top, pattern):
     links = {"ds/self": ".", "ds/up": "..", "ds/inner/back": "..", "ds/inner/out": "../../elsewhere"}
     for link, target in (links | {"elsewhere/home": "../ds"}).items():
         (work / link).symlink_to(target)
-    done = work.run("count", top + pattern)
+    done = work.run("count -q", top + pattern)
     assert (done.out, done.err) == ("11\n", "")

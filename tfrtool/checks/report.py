@@ -54,6 +54,7 @@ class FileReport:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.container: str | None = None  # None if the file could not be opened.
         self.compression: str | None = None
         self.records = self.images = self.problem_count = 0
         self.problems: list[Problem] = []

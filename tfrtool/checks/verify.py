@@ -7,8 +7,11 @@ from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
 
+from tfrtool.catalog.finding import Found
+from tfrtool.checks.metadata import MetadataCheck
 from tfrtool.checks.payloads import Findings, PayloadChecks
 from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem, Report
+from tfrtool.containers import scan
 from tfrtool.errors import FileError
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload
@@ -19,7 +22,6 @@ from tfrtool.records.diagnosis import without_repair_advice
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import Shard
 from tfrtool.records.read_ahead import prefetch_files
-from tfrtool.records.scanner import scan
 from tfrtool.wording import counted
 
 _SEVERAL_MEMBERS = {
@@ -78,7 +80,7 @@ def _check_file(
         report.add(Problem("unreadable", str(error)))
     if not report.records:
         report.problems = [old._replace(message=without_repair_advice(old.message)) for old in report.problems]
-    report.compression = item.compression
+    report.compression, report.container = item.compression, item.container
     # A file of zero bytes passes, because TensorFlow can read it with any compression setting.
     if verify_options.compression and item.bytes_read and item.compression != verify_options.compression:
         report.add(
@@ -152,7 +154,14 @@ def verify(
             job.note(f"{file.path} is empty, which is valid")
         on_file(file)
 
-    found = inputs.expand(patterns)
+    catalog = Found(patterns)
+    if not catalog.stated and not catalog.bad_metadata:
+        catalog.require_any()
+    if note := catalog.left_out_note():
+        job.note(note)
+    metadata = MetadataCheck(catalog)
+    stated_paths = {path for stated in catalog.asked_for for path in stated.files}
+    found = [item for item in catalog.inputs if item.exists or item.name not in stated_paths]
     # A pattern such as `train@8` can name shards that don't exist. Treat those as missing shards, not unreadable files.
     present = [item for item in found if item.exists]
     gaps = {first for first, _, _ in inputs.gaps(present)}
@@ -167,8 +176,10 @@ def verify(
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
     with closing(check(dict(enumerate(found)), job, verify_options)) as files:
-        for file in files:
+        for item, file in zip(found, files, strict=True):
+            metadata.check_file(item, file)
             finish(file)
+    report.problems += metadata.set_problems(present, verify_options.partial)
     warn(*_mixed_compression(report.files))
     if verify_options.payloads.images and report.records and not report.images:
         warn("--images found no image to check")

@@ -26,7 +26,7 @@ class Takes(Flag):
     SHARDS = auto()  # --shards and the other options for writing several files.
     FORMATS = auto()  # --format and the other options for printing records.
     REMAINDER = auto()  # The command makes groups itself, so --drop-remainder needs no stage before it.
-    FOREIGN = auto()  # The inputs are not TFRecord files, so --type and --no-verify are left out.
+    FOREIGN = auto()  # The command reads no records, or other formats, so --type and --no-verify are left out.
     CLUSTER = auto()  # --engine and --address.
     WRITING = STAGES | OUTPUT | SHARDS
     PRINTING = WRITING | FORMATS

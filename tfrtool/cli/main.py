@@ -20,7 +20,7 @@ from tfrtool.wording import choices
 
 # Every command, under its heading in `tfrtool --help`.
 COMMANDS = {
-    "Look at records": ("head", "cat", "count", "schema", "stats", "report"),
+    "Look at records": ("ls", "head", "cat", "count", "schema", "stats", "report"),
     "Check and compare": ("verify", "repair", "digest", "diff"),
     "Reorganise files": ("split", "shuffle", "compress", "zip", "index"),
     "Group records": ("window", "batch", "group"),

@@ -21,7 +21,7 @@ from tfrtool.records.names import extension
 from tfrtool.records.staging import Staging, identity_of, is_direct
 
 if TYPE_CHECKING:
-    from tfrtool.engine.outputs.sink import Written
+    from tfrtool.catalog.manifest import Written
     from tfrtool.stages.parts import Parts
 
 
@@ -62,7 +62,7 @@ class Request:
 
     def read(self, *inputs: str) -> Dataset:
         """Return a Dataset that reads the given files, or by default the command's inputs, with no stages yet."""
-        return sources.read(inputs or self.inputs, type="raw" if self.values.get("proto") else self.values["type"])
+        return sources.read(inputs or self.inputs, type="raw" if self.values.get("proto") else self.values.get("type"))
 
     def data(self, source: Dataset | None = None) -> Dataset:
         """Return a Dataset of the inputs, or of `source`, with the stage options and settings such as -j applied."""
@@ -96,12 +96,12 @@ class Request:
 
         It is an error if `path` is one of the command's inputs, or one of the inputs in `also_read`.
         """
-        from tfrtool.records.inputs import expand
+        from tfrtool.catalog.finding import Found
 
         if path in (None, "-"):
             return report(text.removesuffix("\n"))
         with Staging(self.sync) as staging:
-            staging.protect([item.identity for item in expand([*self.inputs, *also_read])], "a report")
+            staging.protect(Found([*self.inputs, *also_read]).identities(), "a report")
             target = staging.create(path or "")
             target.write(text.encode(errors="backslashreplace"))
             target.close()

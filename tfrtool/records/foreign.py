@@ -50,7 +50,7 @@ _SIGNATURES = [
     _other_compression("Hadoop's snappy", rb"\0(?!\0\0\0)...\0(?!\0\0\0)...(?!\0)", "hadoop fs -text"),
     ("other-format", rb"PAR1", "it is a Parquet file; convert it with `tfrtool from-parquet`"),
     ("other-format", rb"\x93NUMPY", "it is a NumPy file; convert it with numpy.load and tfrtool.from_arrays"),
-    ("other-format", _RIEGELI, "it is a Riegeli or ArrayRecord file; read it with the library of that name"),
+    ("other-format", _RIEGELI, "it is an ArrayRecord file inside a compressed one; decompress it first"),
     (
         "other-format",
         rb"\x89HDF\r\n|\x80[\x02-\x05].{0,12}(\x8a|torch)",

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from array import array
+from collections.abc import Iterator
 
 from tfrtool import kernel
 from tfrtool.errors import file_errors
@@ -34,6 +36,25 @@ def lines_of(chunk: Chunk) -> bytes:
     return b"%d %d\n" * len(pairs) % tuple(pairs.ravel().tolist())
 
 
+def _index_files(item: Input) -> Iterator[Input]:
+    stems = dict.fromkeys([item.name, os.path.splitext(item.name)[0]])
+    candidates = (Input(stem + suffix) for stem in stems for suffix in SUFFIXES)
+    return (index for index in candidates if index.size is not None)
+
+
+def indexed_count(item: Input) -> int | None:
+    """The number of records that an up-to-date index lists, or None if there is none. The data file is not opened."""
+    for index in _index_files(item):
+        lines, tail = 0, b""
+        with file_errors("read", index.path), index.open() as file:
+            while block := file.read(1 << 20):
+                lines, tail = lines + block.count(b"\n"), (tail + block)[-100:]
+        last = re.search(rb"(\d+) (\d+)\r?\n\Z", tail)
+        if last and int(last[1]) + int(last[2]) == item.size and index.modified >= item.modified:
+            return lines
+    return None
+
+
 class Offsets:
     """The byte offsets of the records in one uncompressed file, for random access.
 
@@ -45,9 +66,8 @@ class Offsets:
         self.input, self.job = item, job
         self.known = array("q", [0])
         self.is_indexed = False
-        stems = dict.fromkeys([item.name, os.path.splitext(item.name)[0]])
-        for index in (Input(stem + suffix) for stem in stems for suffix in SUFFIXES):
-            if index.size is not None and not self.is_indexed:
+        for index in _index_files(item):
+            if not self.is_indexed:
                 self._load(index)
 
     def _load(self, index: Input) -> None:

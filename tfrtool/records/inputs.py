@@ -17,8 +17,8 @@ from tfrtool.wording import counted, listed, redacted
 class Input:
     """One input: a local file, a remote object or a pipe.
 
-    Reading it fills in `compression`, `members` (the number of gzip members or zlib streams), `bytes_read`, and
-    `corrected` (the number of records in which a flipped bit was corrected).
+    Reading it fills in `container`, `compression`, `members` (the number of gzip members or zlib streams),
+    `bytes_read`, and `corrected` (the number of records in which a flipped bit was corrected).
     """
 
     def __init__(self, name: str, root: str | None = None, info: FileInfo | None = None, in_set: bool = False) -> None:
@@ -30,6 +30,7 @@ class Input:
         self.name, self.found, self.is_remote = name, root is not None, is_url(name)
         self.path = redacted(name) if self.is_remote else name  # Without credentials, for messages.
         self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
+        self.container: str | None = None
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0
         info = info or file_info(name)
@@ -42,13 +43,19 @@ class Input:
             return storage_for(self.name).open(self.name, self.info, is_ahead)
 
 
-def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, keeps_all: bool = False) -> list[Input]:
+def expand(
+    patterns: Iterable[str],
+    suffixes: tuple[str, ...] | None = None,
+    keeps_all: bool = False,
+    left_out: list[str] | None = None,
+) -> list[Input]:
     """Return the inputs that the given paths, folders, glob patterns and `name@N` shard sets refer to.
 
     A folder is searched at every depth. By default it gives all files except those whose names show that they hold no
     records, such as `.json` files. With `suffixes`, it gives the files that have one of them, or all files if the tuple
     is empty. Files and folders in it whose names start with an underscore, such as `_SUCCESS` and `_temporary/`, are
-    left out unless `keeps_all` is true. A file that is named like a shard may start with one.
+    left out unless `keeps_all` is true. A file that is named like a shard may start with one. The paths that are left
+    out are appended to `left_out`.
     """
 
     def is_wanted(inside: str) -> bool:
@@ -60,10 +67,10 @@ def expand(patterns: Iterable[str], suffixes: tuple[str, ...] | None = None, kee
             return False
         return not names.is_sidecar(name) if suffixes is None else not suffixes or names.extension(name) in suffixes
 
-    return [item for pattern in patterns for item in _expand(pattern, is_wanted)]
+    return [item for pattern in patterns for item in _expand(pattern, is_wanted, left_out)]
 
 
-def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
+def _expand(pattern: str, is_wanted: Callable[[str], bool], all_left_out: list[str] | None) -> list[Input]:
     storage, info = storage_for(pattern), file_info(pattern)
     shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), re.search(r"[*?[]", pattern)
     search = _Search(storage, is_wanted)
@@ -80,6 +87,8 @@ def _expand(pattern: str, is_wanted: Callable[[str], bool]) -> list[Input]:
         elif magic:
             search.add_matches(pattern)
             root = os.path.dirname(pattern[: magic.start()])
+    if all_left_out is not None:
+        all_left_out += search.left_out
     if not (found := search.found):
         if left_out := search.left_out + (_hidden_in(storage, pattern) if root == pattern else []):
             shown = listed(sorted(left_out, key=names.natural_order))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 SUFFIXES = {".gz": "gzip", ".zz": "zlib", ".zlib": "zlib"}
 MAX_FILES = 100_000
+SHARD_PLACE = "{shard}"  # In an output's name, where a shard's number and the total go.
 
 _SIDECAR_SUFFIXES = (
     ".crc .json .jsonl .idx .index .tfindex .pbtxt .spec .md .rst .txt .yaml .yml .toml .csv .tsv .html .xml .log "
@@ -23,6 +24,12 @@ def is_sidecar(name: str) -> bool:
     """Whether the name is that of a file commonly kept beside record files, such as an index, a README or JSON."""
     name = name.lower()
     return name.endswith(tuple(_SIDECAR_SUFFIXES.split())) or bool(re.fullmatch(_SIDECAR_NAMES, name))
+
+
+def is_array_record(path: str) -> bool:
+    """Whether an output's name asks for ArrayRecord, as `train.array_record-00000-of-00002` does."""
+    name = os.path.basename(split_compression(path)[0])
+    return bool(re.search(r"\.array_?record", name, re.IGNORECASE)) and not is_sidecar(name)
 
 
 def natural_order(path: str) -> tuple[list[str | int], str]:
@@ -53,6 +60,23 @@ def split_suffixes(path: str) -> tuple[str, str]:
     stem, suffix = os.path.splitext(rest)
     stem = stem if suffix[1:].isalpha() else rest
     return stem, path[len(stem) :]
+
+
+def without_shard_place(path: str) -> str:
+    """The name that says an output's format and compression: `x.jsonl.gz` for `x.jsonl.gz-{shard}`."""
+    return re.sub(r"[-_.]?" + re.escape(SHARD_PLACE), "", path)
+
+
+def shard_template(path: str) -> str:
+    """An output's name with `{shard}` where the shard numbers go. By default, that is before the suffixes."""
+    stem, suffix = split_suffixes(path)
+    return path if SHARD_PLACE in path else f"{stem}-{SHARD_PLACE}{suffix}"
+
+
+def template_of(path: str) -> str | None:
+    """An existing shard's name with `{shard}` in place of its numbers, or None if it has none."""
+    match = re.fullmatch(r"(.*?)[0-9]{5,}-of-[0-9]{5,}((?:(?![0-9]-of-[0-9]{5})[^/\\])*)", path, re.DOTALL)
+    return match and match[1] + SHARD_PLACE + match[2]
 
 
 class Shard(NamedTuple):

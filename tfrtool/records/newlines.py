@@ -65,8 +65,8 @@ def _looks_converted(item: Input) -> bool:
 def _soundness(item: Input) -> tuple[int, int]:
     """Read the input, and return a score that is higher for more valid records and then for fewer damaged ranges."""
     records = ranges = 0
-    with Job(Options(jobs=1)) as job, closing(scan(item, 0, job)) as events:
-        for event in events:
+    with Job(Options(jobs=1)) as job, closing(Reader(item, lambda size: None)) as reader:
+        for event in scan(reader, 0, job):
             if isinstance(event, Damage):
                 ranges += 1
             else:

@@ -31,7 +31,7 @@ class Reader:
         self.position = item.bytes_read = 0
         self.end: int | None = None  # Where to stop, if before the end of the file.
         self._unread = memoryview(b"")
-        self._file: Any = file or item.open(is_ahead)
+        self.file: Any = file or item.open(is_ahead)
 
     @classmethod
     def for_looking(cls, item: Input) -> closing[Reader]:
@@ -39,7 +39,7 @@ class Reader:
         return closing(cls(item, lambda size: None, is_ahead=False))
 
     def close(self) -> None:
-        self._file.close()
+        self.file.close()
 
     def readinto(self, view: memoryview) -> int:
         """Read up to `len(view)` bytes into `view`. Return how many were read, which is 0 at the end."""
@@ -49,8 +49,8 @@ class Reader:
             view[:count], self._unread = self._unread[:count], self._unread[count:]
         else:
             with file_errors("read", self.input.path):
-                while (got := self._file.readinto(view)) is None:  # The pipe is non-blocking and empty, so wait.
-                    select.select([self._file], [], [])
+                while (got := self.file.readinto(view)) is None:  # The pipe is non-blocking and empty, so wait.
+                    select.select([self.file], [], [])
             count = got
             if not count and len(view) and self.position < (self.input.size or 0):
                 raise FileError(f"can't read {self.input.path}: it shrank while it was being read")
@@ -59,6 +59,10 @@ class Reader:
 
     def _set_position(self, position: int) -> None:
         self.position = position
+        self.count_as_read(position)
+
+    def count_as_read(self, position: int) -> None:
+        """Report progress up to this position in the file."""
         if position > self.input.bytes_read:
             self._advance(position - self.input.bytes_read)
             self.input.bytes_read = position
@@ -67,7 +71,7 @@ class Reader:
         """Read up to `size` bytes at `position` of a local file, without moving the reader. Safe on any thread."""
         view = kernel.allocate(size)
         with file_errors("read", self.input.path):
-            return view[: os.preadv(self._file.fileno(), [view], position)]
+            return view[: os.preadv(self.file.fileno(), [view], position)]
 
     def read(self, size: int) -> memoryview:
         view = kernel.allocate(size)
@@ -87,12 +91,12 @@ class Reader:
 
     def seek(self, position: int) -> None:
         self._unread = memoryview(b"")
-        self._set_position(self._file.seek(position))
+        self._set_position(self.file.seek(position))
 
     def is_stalled(self) -> bool:
         """Whether the input is a pipe that still has no data ready after a wait of `STALL_SECONDS`."""
         if self.seekable or self.input.is_remote or self._unread or not hasattr(select, "poll"):
             return False
         poll = select.poll()
-        poll.register(self._file, select.POLLIN)
+        poll.register(self.file, select.POLLIN)
         return not poll.poll(1000 * STALL_SECONDS)

@@ -36,7 +36,11 @@ def likely_payload(frames: Rows) -> Payload:
 
 
 def scan(
-    item: Input, number: int, job: Job, payload: Payload | None = None, part: tuple[int, int, int | None] | None = None
+    reader: Reader,
+    number: int,
+    job: Job,
+    payload: Payload | None = None,
+    part: tuple[int, int, int | None] | None = None,
 ) -> Generator[Chunk | Damage]:
     """Read one input in order, yielding a `Chunk` for each batch of valid records and a `Damage` for each bad range.
 
@@ -46,17 +50,16 @@ def scan(
     `part` limits the scan to a range of an uncompressed file. It holds the first record's number, that record's offset,
     and the offset to stop at (None for the end of the file).
     """
-    with closing(Reader(item, job.options.reporter.advance, is_ahead=not part)) as reader:
-        scanner = _Scanner(item, number, job, payload)
-        if part:
-            scanner.record, scanner.offset, reader.end = part
-            reader.input.bytes_read = scanner.offset  # The skipped bytes must not count as progress.
-            reader.seek(scanner.offset)
-        for segment in [Segment(reader, "none")] if part else segments(reader):
-            with closing(segment):
-                if reader.seekable and job.has_spare_cores:
-                    segment.inflate_ahead()
-                yield from scanner.read(segment)
+    scanner = _Scanner(reader.input, number, job, payload)
+    if part:
+        scanner.record, scanner.offset, reader.end = part
+        reader.input.bytes_read = scanner.offset  # The skipped bytes must not count as progress.
+        reader.seek(scanner.offset)
+    for segment in [Segment(reader, "none")] if part else segments(reader):
+        with closing(segment):
+            if reader.seekable and job.has_spare_cores:
+                segment.inflate_ahead()
+            yield from scanner.read(segment)
 
 
 class _Scanner:

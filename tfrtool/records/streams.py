@@ -10,10 +10,13 @@ from typing import IO, Any
 
 from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.job import Job
+from tfrtool.job.threads import stop_if_abandoned
 from tfrtool.records import foreign
 from tfrtool.records.inflate import Segment
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
+
+_TEMPORARY = "a temporary file (see --tmp-dir)"
 
 
 class _SegmentFile(io.RawIOBase):
@@ -31,24 +34,36 @@ class _SegmentFile(io.RawIOBase):
         return count
 
 
+def temporary_file(job: Job) -> IO[bytes]:
+    """Open a file in `--tmp-dir`. It has no name, so it is gone once it is closed, even if the process is killed."""
+    import tempfile
+
+    with file_errors("write", _TEMPORARY):
+        return tempfile.TemporaryFile(buffering=0, dir=job.options.tmp_dir)
+
+
+@contextmanager
+def temporary_copy(reader: Reader, job: Job) -> Iterator[IO[bytes]]:
+    """Copy the rest of an input to a temporary file, in which one can seek."""
+    with temporary_file(job) as copy:
+        with file_errors("write", _TEMPORARY):
+            while data := reader.read(1 << 20):
+                stop_if_abandoned()
+                while data:
+                    data = data[copy.write(data) :]
+        yield copy
+
+
 class Stream:
     """An input for an importer, which can open it as stored bytes, as decompressed bytes or as text."""
 
     def __init__(self, item: Input, job: Job, rereads: bool) -> None:
         """Pass `rereads` to open the input more than once, or to seek. A pipe is then copied to a temporary file."""
         self.input, self.path, self._job = item, item.path, job
-        self._copy = self._copy_to_temporary_file() if rereads and item.size is None else None
-
-    def _copy_to_temporary_file(self) -> IO[bytes]:
-        import tempfile
-
-        with file_errors("write", "a temporary file (see --tmp-dir)"):
-            copy = self._job.cleanup.enter_context(tempfile.TemporaryFile(buffering=0, dir=self._job.options.tmp_dir))  # noqa: SIM115
-            with closing(Reader(self.input, self._job.options.reporter.advance)) as reader:
-                while data := reader.read(1 << 20):
-                    while data:
-                        data = data[copy.write(data) :]
-        return copy
+        self._copy: IO[bytes] | None = None
+        if rereads and item.size is None:
+            with closing(Reader(item, job.options.reporter.advance)) as reader:
+                self._copy = job.cleanup.enter_context(temporary_copy(reader, job))
 
     def stored(self, is_ahead: bool = True) -> IO[bytes]:
         """Open the input's bytes without decompressing them. The caller closes the file, and can seek if it set

@@ -85,7 +85,3 @@ class DeflateWriter(Writer):
         gzip_trailer = struct.pack("<II", self._checksum, self._size & 0xFFFFFFFF)
         self.target.write(block + (gzip_trailer if self._is_gzip else struct.pack(">I", self._checksum)))
         self.target.close()
-
-
-def open_writer(target: Target, compression: str, level: int | None, backlog: Backlog) -> Writer:
-    return Writer(target) if compression == "none" else DeflateWriter(target, compression, level, backlog)

@@ -46,7 +46,7 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
         raise UsageError("repair needs somewhere to write, as in -o repaired.tfrecord or -o repaired/")
     check_name(request.output, "TFRecord")
     is_stream = is_direct(request.output) and request.output != "/dev/null"
-    lost = []
+    lost: list[dict[str, object]] = []
 
     def tell(text: str) -> None:
         if is_stream:  # The records may be going to standard output, so the report must not.
@@ -57,7 +57,11 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
     def on_loss(damage: Damage) -> None:
         location = damage.location
         lost.append({"path": location.path, "offset": location.offset, "bytes": damage.size, "cause": damage.cause})
-        if not as_json:
+        if location.offset is None:  # ArrayRecord tells which records are lost, but not where they lie.
+            lost[-1] |= {"bytes": None, "record": location.record, "records": damage.records}
+            if not as_json:
+                tell(one_line(f"{location}: lost: {damage.message.partition('; ')[0]}"))
+        elif not as_json:
             amount = counted(damage.size, "byte") if damage.kind != "bad-compression" else "an unknown amount"
             what = damage.message.partition("; ")[0]
             tell(f"{one_line(location.path)}: lost {amount} at byte {location.offset}: {damage.cause}: {what}")

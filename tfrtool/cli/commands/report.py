@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tfrtool.catalog.finding import Found
 from tfrtool.checks import verify as checks
 from tfrtool.checks.report import Report
 from tfrtool.cli.command import Takes, command
@@ -28,7 +29,8 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
 
     data = request.data(request.read(*patterns)).options(skip_errors=True).records("report")
     request.explain(data.plan)
-    inputs.require_all(found := inputs.expand(patterns))
+    (catalog := Found(patterns)).require_all()
+    found = catalog.inputs
     if inputs.total_size(found) is None:
         raise UsageError("report reads its inputs more than once, so it needs files and not a pipe")
     with Job(data.plan.options) as job:

@@ -2,11 +2,11 @@ from collections import Counter
 
 import click
 
+from tfrtool.catalog.manifest import manifest_json
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import FEATURE, Parsed, fraction, pairs
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_counts
-from tfrtool.engine.outputs.sink import manifest_json
 from tfrtool.errors import UsageError
 from tfrtool.stages.parts import ByValue, Fractions, Parts
 from tfrtool.wording import counted, listed

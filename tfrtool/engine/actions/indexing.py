@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from tfrtool.containers import TFRECORD
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import Error, UsageError
@@ -14,7 +15,7 @@ from tfrtool.records.staging import Staging
 def write_indexes(source: Files, path: str | None, force: bool, sync: bool, options: Options) -> None:
     check_name(path, "an index", can_compress=False)
     with Job(options) as job, Staging(sync) as staging:
-        reader = FileReader(source, job, repeated=False)
+        reader = FileReader(source.replace(is_pooled=False), job, repeated=False)
         staging.protect([item.identity for item in reader.inputs], "an index")
         if path is not None and len(reader.inputs) > 1:
             raise UsageError("-o names one index; without it, each input gets its own")
@@ -28,9 +29,11 @@ def write_indexes(source: Files, path: str | None, force: bool, sync: bool, opti
             target = staging.create(name)
             with closing(reader.one(index)) as chunks:
                 for chunk in chunks:
-                    if item.compression != "none":
+                    if item.compression != "none" or item.container != TFRECORD.name:
                         break
                     target.write(lines_of(chunk))
+            if item.container != TFRECORD.name:
+                raise Error(f"{item.path} is an ArrayRecord file, which holds its own index")
             if item.compression != "none":
                 raise Error(f"{item.path} is compressed, so nothing can seek in it; `tfrtool compress -d` it first")
             target.close()

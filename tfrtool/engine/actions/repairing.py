@@ -34,7 +34,7 @@ def repair(source: Files, output: Output, options: Options, on_loss: Callable[[D
             on_loss(damage)
 
     with Job(options._replace(skip_errors=True)) as job, Sink(output, Content(), None, job) as sink:
-        reader = FileReader(source, job, repeated=False)
+        reader = FileReader(source.replace(is_pooled=not output.is_per_input), job, repeated=False)
         reader.on_damage = account
         sink.open(reader.inputs)
         for index, item in enumerate(reader.inputs):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
+from tfrtool.catalog.manifest import Written
 from tfrtool.engine import cluster
 from tfrtool.engine.outputs.preparing import WritePlan
-from tfrtool.engine.outputs.sink import Sink, Written
+from tfrtool.engine.outputs.sink import Sink
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import FileReader
 

@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
+from tfrtool.catalog.manifest import Written
 from tfrtool.engine.cluster.driver import Driver, remote
 from tfrtool.engine.cluster.exchange import emitted, in_key_order, partition
 from tfrtool.engine.cluster.task import Block, Blocks, run_part
 from tfrtool.engine.outputs.output import Output, part_path, shard_path
 from tfrtool.engine.outputs.preparing import WritePlan
-from tfrtool.engine.outputs.sink import Content, Sink, Written
+from tfrtool.engine.outputs.sink import Content, Sink
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.files import FileReader
 from tfrtool.errors import FileError

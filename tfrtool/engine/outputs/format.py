@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfrtool.errors import UsageError
-from tfrtool.records.names import extension, split_compression
+from tfrtool.records.names import extension, is_array_record, split_compression
 from tfrtool.stages.base import Stage
 
 
@@ -65,6 +65,8 @@ def check_name(path: str | None, format_name: str, can_compress: bool = True) ->
         return
     if not can_compress and split_compression(path)[1] != "none":
         raise UsageError(f"{path} would hold {format_name} without compression, which is not what its name says")
+    if is_array_record(path) and format_name != "TFRecord":
+        raise UsageError(f"{path} would hold {format_name}, which is not what its name says; ArrayRecord holds records")
     for extensions, (formats, advice) in _MEANINGS.items():
         if extension(path) in extensions.split() and format_name not in formats:
             hint = f"; {advice}" if advice and can_compress else "; give it another name"

@@ -73,8 +73,20 @@ class Output(NamedTuple):
         if (sizes or has_parts) and self.path and is_direct(self.path):
             raise UsageError("several files need a name to be made from; give one, as in -o out/data.tfrecord")
 
-    def compression_for(self, path: str) -> str:
-        return self.compression or names.split_compression(path)[1]
+    def compression_for(self, path: str, inherited: str | None = None) -> str | None:
+        """The compression of one output: what was asked for, or its input's, or what its name says.
+
+        For ArrayRecord, which compresses each record by itself, None means the container's default.
+        """
+        named = names.split_compression(names.without_shard_place(path))[1]
+        if not names.is_array_record(path):
+            return self.compression or inherited or named
+        if named != "none" or self.compression not in (None, "none"):
+            raise UsageError(
+                f"{path} would be an ArrayRecord file, which compresses each record itself and can't use gzip or zlib; "
+                "--level chooses a stronger compression"
+            )
+        return self.compression
 
     def paths_for(self, inputs: Sequence[Input], suffix: str | None, is_imported: bool) -> list[str]:
         """The output path for each input, for `-o DIR/`. `suffix` is that of the new format, if the job converts."""
@@ -118,17 +130,24 @@ def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Ou
     for name in ("level", "shards", "shard_records"):
         if given.get(name) is not None:
             given[name] = integer(name, given[name])
-    return Output(None if path is None else os.fspath(path), **given)
+    output = Output(None if path is None else os.fspath(path), **given)
+    if names.SHARD_PLACE not in (output.path or ""):
+        return output
+    if (output.path or "").count(names.SHARD_PLACE) > 1 or names.SHARD_PLACE in os.path.dirname(output.path or ""):
+        raise UsageError("{shard} may appear only once, and only in the file's name, as in -o 'out/x.tfrecord-{shard}'")
+    has_no_size = output.shards is None and output.shard_records is None and output.shard_size is None
+    return output._replace(shards=1) if has_no_size else output
 
 
 def part_path(path: str, part: str) -> str:
-    stem, suffix = names.split_suffixes(path)
-    return f"{stem}-{part}{suffix}"
+    """The name of one part of a split. The part's name goes before the suffixes, and before any `{shard}`."""
+    head = re.split(r"[-_.]?" + re.escape(names.SHARD_PLACE), path)[0]
+    stem = re.sub(r"(?i)\.array_record$", "", names.split_suffixes(head)[0])
+    return f"{stem}-{part}{path[len(stem) :]}"
 
 
 def shard_path(path: str, number: int, total: int) -> str:
-    stem, suffix = names.split_suffixes(path)
-    return str(names.Shard(stem, number, total, suffix))
+    return names.shard_template(path).replace(names.SHARD_PLACE, f"{number:05}-of-{total:05}")
 
 
 def own_outputs(inputs: Sequence[Input], path: str, parts: str | None) -> list[str]:
@@ -140,8 +159,9 @@ def own_outputs(inputs: Sequence[Input], path: str, parts: str | None) -> list[s
     if path.endswith(("/", os.sep)):
         family = re.escape(os.path.join(os.path.abspath(path), "")) + ".*"
     else:
-        stem, suffix = map(re.escape, names.split_suffixes(os.path.abspath(path)))
-        family = stem + (f"-(?:{parts})" if parts else "") + r"(-\d{5,}-of-\d{5,})?" + suffix
+        base = part_path(os.path.abspath(path), "\0") if parts else os.path.abspath(path)
+        family = f"{re.escape(base)}|{re.escape(names.shard_template(base))}".replace("\0", f"(?:{parts})")
+        family = family.replace(re.escape(names.SHARD_PLACE), r"\d{5,}-of-\d{5,}")
     found = [item.path for item in inputs if item.found and re.fullmatch(family, os.path.abspath(item.path))]
     return found if len(found) < len(inputs) else []
 
@@ -151,30 +171,36 @@ def other_parts(path: str, bases: Collection[str], inputs: Sequence[Input]) -> l
 
     `bases` are the names of the parts that it did write, without shard numbers.
     """
-    (stem, suffix), folder = names.split_suffixes(names.normal(path)), os.path.dirname(names.normal(path))
-    known = {names.normal(name) for name in [*bases, *(item.name for item in inputs)]}
+    any_part, folder = part_path(names.normal(path), "\0"), os.path.dirname(names.normal(path))
+    family = "|".join(re.escape(name).replace("\0", ".+") for name in (any_part, names.shard_template(any_part)))
+    known = {names.normal(item.name) for item in inputs}
+    known |= {name for base in map(names.normal, bases) for name in (base, names.shard_template(base))}
     try:
         found = [os.path.join(folder, name) for name in sorted(storage_for(folder).names_in(folder))]
     except OSError:
         return []
-    shards = (
-        (name, names.Shard.parse(name)) for name in found if name.startswith(stem + "-") and name.endswith(suffix)
-    )
     return [
         name
-        for name, s in shards
-        if not {name, s.stem + s.suffix if s else name} & known and not names.is_sidecar(name)
+        for name in found
+        if re.fullmatch(family, names.template_of(name) or name)
+        and not {name, names.template_of(name)} & known
+        and not names.is_sidecar(name)
     ]
 
 
-def older_outputs(
-    bases: Collection[str], written: Collection[str], inputs: Sequence[Input]
-) -> Iterator[tuple[str, bool]]:
-    """Files left by an earlier run with another number of shards, each with whether it is also an input.
+class OlderOutput(NamedTuple):
+    path: str
+    is_input: bool
+    is_same_name: bool  # False if the shard numbers are at another place in its name, so that it may not be ours.
+
+
+def older_outputs(bases: Collection[str], written: Collection[str], inputs: Sequence[Input]) -> Iterator[OlderOutput]:
+    """Files that were not written now, but are named like this job's outputs, such as shards with another total.
 
     `bases` are this job's output names without shard numbers, and `written` the files that it wrote.
     """
     bases, written = set(map(names.normal, bases)), set(map(names.normal, written))
+    templates, plain_names = set(map(names.shard_template, bases)), set(map(names.without_shard_place, bases))
     identities = {item.identity for item in inputs}
     for folder in sorted({os.path.dirname(base) for base in bases}):
         try:
@@ -182,13 +208,10 @@ def older_outputs(
         except OSError:  # A folder may allow writing but not listing.
             continue
         for path in paths:
-            shard = names.Shard.parse(path)
-            is_ours = path in bases or (shard and shard.stem + shard.suffix in bases)
+            template = names.template_of(path)
+            is_same_name = path in bases or template in templates
+            is_alike = is_same_name or (template and names.without_shard_place(template) in plain_names)
+            identity = identity_of(path) if is_alike and path not in written else None
             # A file that was split into shards beside itself is no older output.
-            if (
-                is_ours
-                and path not in written
-                and (identity := identity_of(path))
-                and (shard or identity not in identities)
-            ):
-                yield path, identity in identities
+            if identity and (template or identity not in identities):
+                yield OlderOutput(path, identity in identities, is_same_name)

@@ -9,9 +9,9 @@ from tfrtool.engine.outputs.output import Output
 from tfrtool.engine.outputs.sink import Content
 from tfrtool.engine.outputs.text import Style
 from tfrtool.engine.plan import Plan, require_finite
-from tfrtool.engine.sources.files import require_separable
+from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.errors import UsageError
-from tfrtool.records.names import extension
+from tfrtool.records.names import extension, without_shard_place
 from tfrtool.records.staging import is_direct
 from tfrtool.stages.base import Mode
 from tfrtool.stages.order import Shuffle
@@ -30,6 +30,7 @@ class WritePlan(NamedTuple):
 
 def choose_format(path: str | None, asked: OutputFormat | None = None) -> OutputFormat:
     """The format to write: the one that the command asked for, or else the one that the output's name stands for."""
+    path = path and without_shard_place(path)
     by_name = Style().output_format() if extension(path or "") in JSON_EXTENSIONS else TFRECORD
     check_name(path, (asked or by_name).name)
     return asked or by_name
@@ -45,6 +46,8 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         raise UsageError(f"{format_.name} is written as one file, since all rows share their columns; use -o FILE")
     if output.is_per_input:
         _require_by_file(plan)
+        if isinstance(plan.source, Files):
+            plan = plan._replace(source=plan.source.replace(is_pooled=False))
     if output.skip_existing:
         require_separable(plan, plan.stages, "--skip-existing")
     is_shuffled = bool(plan.stages) and isinstance(plan.stages[-1], Shuffle)

@@ -9,6 +9,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
+from tfrtool.catalog.manifest import Written, manifest_json
+from tfrtool.catalog.tfds import INFO_NAME
+from tfrtool.containers import container_for
 from tfrtool.engine.outputs import routing
 from tfrtool.engine.outputs.format import TFRECORD, OutputFormat, RestOfRecord
 from tfrtool.engine.outputs.output import (
@@ -28,20 +31,11 @@ from tfrtool.kernel.values import HEADER, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.diagnosis import BROKEN_OFF
 from tfrtool.records.inputs import Input
-from tfrtool.records.names import natural_order, split_compression
+from tfrtool.records.names import SHARD_PLACE, is_array_record, natural_order
 from tfrtool.records.staging import Staging, identity_of, is_direct
 from tfrtool.records.storage import file_info, storage_for
-from tfrtool.records.writer import BLOCK_BYTES, open_writer
 from tfrtool.stages.parts import Parts
-from tfrtool.wording import counted, listed, printable, redacted
-
-
-class Written(NamedTuple):
-    """One file that a job wrote, and its number of records. `part` is the name of its part, if the job was a split."""
-
-    path: str
-    records: int
-    part: str | None = None
+from tfrtool.wording import counted, listed, printable
 
 
 class Content(NamedTuple):
@@ -65,16 +59,18 @@ class Content(NamedTuple):
 class _File:
     """One output file, compressed if asked. With `provisional`, its final name is set once all shards are counted."""
 
-    def __init__(self, sink: Sink, path: str, compression: str, part: int | None, provisional: bool = False) -> None:
+    def __init__(
+        self, sink: Sink, path: str, compression: str | None, part: int | None, provisional: bool = False
+    ) -> None:
         self.target = sink.staging.create(path, provisional)
         self.part, self.records = part, 0
         is_terminal = bool(self.target.file and self.target.file.isatty())
         if is_terminal and (compression != "none" or sink.content.format.is_binary):
             raise UsageError("binary output would garble the terminal; name a file with -o, or use a pipe")
         self._is_escaped = is_terminal and not sink.content.format.is_terminal_safe
-        if compression != "none":
-            sink.job.prefer_chunks(4 * BLOCK_BYTES)  # A block that spans two chunks has to be copied.
-        self.writer = open_writer(self.target, compression, sink.output.level, sink.backlog)
+        self.writer = container_for(path).open_writer(
+            self.target, compression, sink.output.level, sink.backlog, sink.job
+        )
         sink.files.append(self)
 
     def write(self, chunk: Chunk) -> None:
@@ -168,7 +164,7 @@ class Sink:
                 self.on_file_done()
             kept = inputs[number].compression if not self.content.is_conversion else None
             kept = kept if kept in COMPRESSIONS else None
-            return self._divided(paths[number], output.compression or kept or split_compression(paths[number])[1])
+            return self._divided(paths[number], output.compression_for(paths[number], kept))
 
         if output.path and not output.is_per_input:
             self._root = self._divided(output.path, output.compression_for(output.path))
@@ -183,7 +179,7 @@ class Sink:
         self.backlog.finish()
         self.staging.commit()
 
-    def _divided(self, path: str, compression: str) -> Destination:
+    def _divided(self, path: str, compression: str | None) -> Destination:
         if not (parts := self.parts):
             return self._sharded(path, compression, None)
         return routing.Fanout(
@@ -194,7 +190,7 @@ class Sink:
             self.job,
         )
 
-    def _sharded(self, path: str, compression: str, part: int | None) -> Destination:
+    def _sharded(self, path: str, compression: str | None, part: int | None) -> Destination:
         output = self.output
         if not is_direct(path):
             self.bases.append(path)
@@ -249,15 +245,16 @@ class Sink:
         if self.job.why_not_in_place:
             self.staging.protect([item.identity for item in self._inputs or ()], self.job.why_not_in_place)
         paths = [file.path for file in written]
-        written = [file._replace(path=file.path.removeprefix(self.output.anchor)) for file in written]
         manifest = self.staging.create(self.output.manifest) if self.output.manifest else None
         if manifest:
-            manifest.write(manifest_json(written, self._kept).encode())
+            manifest.write(manifest_json(written, self._kept, manifest.path, self.output.anchor).encode())
             manifest.close()
         self.staging.commit(last=manifest)
         self._settle_older([*paths, self.output.manifest or ""])
         self.staging.sync_folders(paths)
-        return written
+        if not self.content.is_encoded:
+            self._warn_of_stale_metadata(paths)
+        return [file._replace(path=file.path.removeprefix(self.output.anchor)) for file in written]
 
     def _settle_older(self, written: list[str]) -> None:
         """Warn about files that earlier runs left under this job's output names. With `force`, remove older shards."""
@@ -269,14 +266,31 @@ class Sink:
             and (others := other_parts(path, self.bases, self._inputs or ()))
         ):
             self.job.warn(f"these are named as parts but were not written now; remove them if older: {listed(others)}")
-        older = dict(older_outputs(self.bases, written, self._inputs or ()))
-        for path in [path for path, is_input in older.items() if self.output.force and not is_input]:
-            with file_errors("remove", path):
-                storage_for(path).remove(path)
-            del older[path]
-        if older:
-            advice = "they are inputs, so they are kept" if all(older.values()) else "--force removes them"
-            self.job.warn(f"{counted(len(older), 'older output')} of the same name left: {listed(older, 2)}; {advice}")
+        older = list(older_outputs(self.bases, written, self._inputs or ()))
+        if alike := [old.path for old in older if not old.is_same_name and not old.is_input]:
+            advice = f"to write shards with such names, put {SHARD_PLACE} in -o"
+            self.job.warn(f"shards with a similar name are left as they were: {listed(alike, 2)}; {advice}")
+        kept = []
+        for old in older:
+            if old.is_same_name and self.output.force and not old.is_input:
+                with file_errors("remove", old.path):
+                    storage_for(old.path).remove(old.path)
+            elif old.is_same_name or old.is_input:
+                kept.append(old)
+        if kept:
+            advice = (
+                "they are inputs, so they are kept" if all(old.is_input for old in kept) else "--force removes them"
+            )
+            shown = listed((old.path for old in kept), 2)
+            self.job.warn(f"{counted(len(kept), 'older output')} of the same name left: {shown}; {advice}")
+
+    def _warn_of_stale_metadata(self, written: list[str]) -> None:
+        for folder in sorted({os.path.dirname(path) for path in written if not is_direct(path)}):
+            if file_info(info := os.path.join(folder, INFO_NAME)):
+                self.job.warn(
+                    f"wrote into a TensorFlow Datasets folder, so {info} is now stale; "
+                    "`tfrtool verify` on the folder shows where it disagrees with the files"
+                )
 
     def _break_stream(self, patient: bool) -> None:
         """After a failure, end a piped stream of records with half a frame, so that the program reading it fails too.
@@ -284,7 +298,13 @@ class Sink:
         Unless `patient`, give up if the pipe is full, so that Ctrl-C does not wait for the reader.
         """
         path = self.output.path
-        if self.content.is_encoded or not path or not is_direct(path) or self.output.is_sharded:
+        if (
+            self.content.is_encoded
+            or not path
+            or not is_direct(path)
+            or self.output.is_sharded
+            or is_array_record(path)
+        ):
             return
         if not self.files and self._inputs is None and path == "-" and not os.path.isfile("/dev/stdout"):
             _File(self, path, self.output.compression_for(path), None)  # No input was opened, and none is this.
@@ -293,12 +313,3 @@ class Sink:
                 file.writer.write(kernel.frame(Rows.of([bytes(BROKEN_OFF)]))[0][:HEADER])
                 if patient:
                     file.writer.flush()
-
-
-def manifest_json(written: Sequence[Written], kept: Sequence[str] = ()) -> str:
-    """The text of a manifest. `kept` are outputs that `skip_existing` left as they were, whose counts are unknown."""
-    import json
-
-    files = [{"path": redacted(f.path), "records": f.records} | ({"part": f.part} if f.part else {}) for f in written]
-    listing = {"records": sum(file.records for file in written), "files": files}
-    return json.dumps(listing | ({"kept": list(map(redacted, kept))} if kept else {}), indent=2) + "\n"

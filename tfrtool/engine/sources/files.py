@@ -6,8 +6,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tfrtool.catalog.finding import Found
+from tfrtool.containers import scan
 from tfrtool.engine.plan import Plan, Source, SourceReader
-from tfrtool.errors import Error, UsageError
+from tfrtool.errors import Error, Location, UsageError
 from tfrtool.features.schema_stats import names_in
 from tfrtool.job import Job, salt_of
 from tfrtool.kernel.values import Payload
@@ -16,7 +18,6 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
 from tfrtool.records.read_ahead import prefetch_files
-from tfrtool.records.scanner import scan
 from tfrtool.stages.base import Mode, Stage, StreamProperties
 from tfrtool.wording import listed
 
@@ -29,7 +30,7 @@ NAME_SEARCH_BYTES = 1 << 26
 
 
 class Files(Source):
-    """TFRecord files, named by paths, globs or folders. `payload` forces a record type in place of the detected one."""
+    """Record files, named by paths, globs or folders. `payload` forces a record type in place of the detected one."""
 
     def __init__(
         self,
@@ -38,15 +39,19 @@ class Files(Source):
         shuffled: bool = False,
         seed: int | None = None,
         interleave: tuple[int, int] | None = None,
+        is_pooled: bool = True,
     ) -> None:
         self.patterns, self.payload = patterns, payload
+        self.is_pooled = is_pooled  # False if the job keeps each file's records apart.
         self.shuffled, self.seed, self.interleave = shuffled, seed, interleave
         self.label = f"read {listed(patterns)}" + (", shuffle-files" if shuffled else "")
         self.label += ", interleave {}:{}".format(*interleave) if interleave else ""
         self.properties = StreamProperties(by_file=not interleave)
 
     def replace(self, **changes: Any) -> Files:
-        kept = {name: getattr(self, name) for name in ("patterns", "payload", "shuffled", "seed", "interleave")}
+        kept = {
+            name: getattr(self, name) for name in ("patterns", "payload", "shuffled", "seed", "interleave", "is_pooled")
+        }
         return Files(**kept | changes)
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> FileReader:
@@ -71,18 +76,25 @@ class FileReader(SourceReader):
     def __init__(self, source: Files, job: Job, repeated: bool, given: Mapping[int, Input] | None = None) -> None:
         """Find the source's files. A Ray task passes its share of them as `given`, by their numbers in the job."""
         self.source, self.job, self.repeated = source, job, repeated
-        self.inputs: list[Input] = list(given.values()) if given else inputs.expand(source.patterns)
+        self.inputs: list[Input] = list(given.values()) if given else self._find_inputs()
         self.by_number = dict(given or enumerate(self.inputs))
         self.numbers, self.first_number = list(self.by_number), 0 if given else len(job.paths)
         if not given:
-            inputs.require_all(self.inputs)
-            for warning in (*inputs.duplicate_input_warnings(self.inputs), *inputs.missing_shard_warnings(self.inputs)):
-                job.warn(warning)
             job.paths.extend(item.path for item in self.inputs)
         self.is_cheap_to_replay = all(item.size is not None for item in self.inputs)
         self.on_damage: Callable[[int, Damage], None] = self._skip  # Called with the input's number.
         self._replays: dict[int, Replay] = {}
-        self._reported_damage: set[tuple[int, int | None]] = set()  # So that a second pass doesn't count it again.
+        self._reported_damage: set[tuple[int, Location]] = set()  # So that a second pass doesn't count it again.
+
+    def _find_inputs(self) -> list[Input]:
+        found = Found(self.source.patterns)
+        found.require_all()
+        warnings = [*found.warnings(), *inputs.duplicate_input_warnings(found.inputs)]
+        for warning in [*warnings, *inputs.missing_shard_warnings(found.inputs)]:
+            self.job.warn(warning)
+        for note in filter(None, [found.left_out_note(), found.pooling_note() if self.source.is_pooled else None]):
+            self.job.note(note)
+        return found.inputs
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         order = list(self.numbers)
@@ -143,13 +155,13 @@ class FileReader(SourceReader):
         self._count(index, damage)
 
     def _count(self, index: int, damage: Damage | None) -> None:
-        if damage and (index, damage.location.offset) not in self._reported_damage:
-            self._reported_damage.add((index, damage.location.offset))
+        if damage and (index, damage.location) not in self._reported_damage:
+            self._reported_damage.add((index, damage.location))
             self.on_damage(index, damage)
 
     def _skip(self, index: int, damage: Damage) -> None:
         if damage.size or damage.cause != "mixed-compression":  # Nothing is lost where two files were concatenated.
-            self.job.skip(str(damage.error()), size=damage.size)
+            self.job.skip(str(damage.error()), damage.records, damage.size)
 
     def names(self) -> set[str]:
         names: set[str] = set()

@@ -7,18 +7,14 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from tfrtool.arguments import integer, items_of, wrong_type
+from tfrtool.containers import container_of
+from tfrtool.containers.base import RandomAccess
 from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
-from tfrtool.kernel.values import HEADER
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.cursor import Cursor
-from tfrtool.records.damage import Damage
-from tfrtool.records.index import Offsets
-from tfrtool.records.inflate import detect
-from tfrtool.records.reader import Reader
-from tfrtool.records.scanner import scan
 from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted
 
@@ -87,50 +83,22 @@ class _Streamed:
                 yield chunk
 
 
-class _Seekable(_Streamed):
-    """Fetches records from an uncompressed file by seeking to their offsets."""
-
-    def __init__(self, reader: FileReader, index: int) -> None:
-        super().__init__(reader, index)
-        self.offsets = Offsets(reader.inputs[index], reader.job)
-
-    def count(self, enough: int) -> int:
-        if not self.offsets.reach(enough):
-            for _ in self._scanned(len(self.offsets.known) - 1, sys.maxsize):  # Raises an error that names the damage.
-                pass
-        return min(len(self.offsets.known) - 1, enough)
-
-    def read(self, start: int, stop: int) -> Iterator[Chunk]:
-        self.offsets.confirm(range(start, min(start + 1, self.count(stop))))
-        if start < (stop := self.count(stop)):
-            yield from self._scanned(start, stop)
-
-    def _scanned(self, start: int, stop: int) -> Iterator[Chunk]:
-        reader, known = self.reader, self.offsets.known
-        part = start, known[start], known[stop] if stop < len(known) else None
-        for event in scan(
-            self.offsets.input, reader.first_number + self.index, reader.job, reader.source.payload, part
-        ):
-            if isinstance(event, Damage):
-                raise event.error()
-            yield event
-
-
 class _PickedReader(SourceReader):
     def __init__(self, source: Picked, reader: FileReader) -> None:
         self.spans, self.reader, self.inputs = source.spans, reader, reader.inputs
-        self._files: dict[int, _Streamed] = {}
+        self._files: dict[int, RandomAccess] = {}
 
     def names(self) -> set[str]:
         return self.reader.names()
 
-    def _file(self, index: int) -> _Streamed:
+    def _file(self, index: int) -> RandomAccess:
         if index not in self._files:
-            is_plain = False
-            if self.inputs[index].size is not None:
-                with Reader.for_looking(self.inputs[index]) as reader:
-                    is_plain = detect(reader.peek(HEADER)) == "none"
-            self._files[index] = (_Seekable if is_plain else _Streamed)(self.reader, index)
+            item, reader, file = self.inputs[index], self.reader, None
+            if item.size is not None:
+                file = container_of(item).random_access(
+                    item, reader.first_number + index, reader.job, reader.source.payload
+                )
+            self._files[index] = file or _Streamed(reader, index)
         return self._files[index]
 
     def _total(self) -> int:

@@ -1,0 +1,44 @@
+import pytest
+from support import numbered
+
+
+@pytest.fixture
+def work(work):
+    work.write("in", numbered(4))
+    return work
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        (
+            "-o x-train.tfrecord-{shard} --shards 2",
+            ["x-train.tfrecord-00000-of-00002", "x-train.tfrecord-00001-of-00002"],
+        ),
+        ("-o x_{shard}.rec --shard-records 3", ["x_00000-of-00002.rec", "x_00001-of-00002.rec"]),
+        ("-o x.tfrecord-{shard} --fractions a=1,b=0", ["x-a.tfrecord-00000-of-00001", "x-b.tfrecord-00000-of-00001"]),
+    ],
+)
+def test_the_placeholder_places_the_numbers(work, options, names):
+    work.run(f"split in {options}")
+    assert work.files() == ["in", *names]
+
+
+def test_the_rest_of_the_name_still_chooses_format_and_compression(work):
+    work.run("cat in -o x.jsonl-{shard}")
+    work.run("cat in -o x.gz-{shard}")
+    assert (work / "x.jsonl-00000-of-00001").read_text().startswith('{"id"')
+    assert (work / "x.gz-00000-of-00001").read_bytes().startswith(b"\x1f\x8b")
+
+
+@pytest.mark.parametrize("name", ["{shard}/x", "x{shard}{shard}", "x-{shard}/"])
+def test_a_misplaced_placeholder_is_refused(work, name):
+    assert "only in the file's name" in work.fails(f"cat in -o {name}", code=2)
+
+
+def test_force_removes_only_shards_that_are_named_as_the_new_ones(work):
+    work.run("cat in -o x.tfrecord-{shard}")
+    assert "put {shard} in -o" in work.run("cat in -o x.tfrecord --shards 1 --force").err
+    assert work.files() == ["in", "x-00000-of-00001.tfrecord", "x.tfrecord-00000-of-00001"]
+    work.run("cat in -o x.tfrecord-{shard} --shards 2 --force")
+    assert work.files() == ["in", "x-00000-of-00001.tfrecord", "x.tfrecord-00000-of-00002", "x.tfrecord-00001-of-00002"]

@@ -1,0 +1,119 @@
+"""Writes and reads the `--manifest` file, which lists a job's output files and their record counts."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tfrtool.catalog.stated import MetadataError, StatedSet, count_in, read_json
+from tfrtool.errors import Error
+from tfrtool.records import names
+from tfrtool.records.inputs import Input
+from tfrtool.records.reader import Reader
+from tfrtool.records.staging import is_direct
+from tfrtool.records.storage import is_url, storage_for
+from tfrtool.wording import redacted
+
+# The start of a manifest, even if a tool has reformatted it or sorted its keys.
+_OPENING = rb'(\xef\xbb\xbf)?\s*\{\s*("records"\s*:\s*\d+\s*,\s*)?"files"\s*:\s*\[\s*(\]|\{\s*"(path|part)")'
+
+
+class Written(NamedTuple):
+    """One file that a job wrote, and its number of records. `part` is the name of its part, if the job was a split."""
+
+    path: str
+    records: int
+    part: str | None = None
+
+
+def _folder_of(manifest: str) -> str:
+    return os.path.dirname(storage_for(manifest).resolved(manifest))
+
+
+def _relative(path: str, manifest: str) -> str:
+    """The path as seen from the manifest's folder. It is absolute if the two are in different stores."""
+    if is_url(path) and is_url(manifest) and path.split("/")[:3] == manifest.split("/")[:3]:
+        return posixpath.relpath(path, _folder_of(manifest))
+    if is_url(path):
+        return redacted(path)
+    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    return real if is_url(manifest) else os.path.relpath(real, _folder_of(manifest))
+
+
+def manifest_json(written: Sequence[Written], kept: Sequence[str] = (), manifest: str = "-", anchor: str = "") -> str:
+    """The text of the file `manifest`. `kept` are outputs that `skip_existing` left alone, whose counts are unknown.
+
+    `anchor` is a folder that was put in front of the paths that the user typed, and is taken off again.
+    """
+    import json
+
+    def typed(path: str) -> str:
+        return redacted(path.removeprefix(anchor))
+
+    files = [{"path": typed(f.path), "records": f.records} | ({"part": f.part} if f.part else {}) for f in written]
+    listing: dict[str, Any] = {"records": sum(file.records for file in written), "files": files}
+    if kept:
+        listing["kept"] = list(map(typed, kept))
+    if not is_direct(manifest):
+        paths = [*(file.path for file in written), *kept]
+        listing["relative_paths"] = {typed(path): _relative(path, manifest) for path in paths if not is_direct(path)}
+    return json.dumps(listing, indent=2) + "\n"
+
+
+def is_manifest(path: str) -> bool:
+    """Whether a file starts as a manifest does. To save time, shards and most remote files are not opened to see."""
+    if names.Shard.parse(path) or (is_url(path) and names.extension(redacted(path)) != ".json"):
+        return False
+    if not (item := Input(path)).size:
+        return False
+    try:
+        with Reader.for_looking(item) as reader:
+            return bool(re.match(_OPENING, reader.peek(200)))
+    except Error:  # Reading it as records will report the cause.
+        return False
+
+
+def _resolved(typed: Any, relative_paths: dict[str, Any], manifest: str, key: str) -> str:
+    """Where a listed file is. Without a relative path, the path as it was typed starts at the working folder."""
+    path = relative_paths.get(typed, typed) if isinstance(typed, str) else None
+    if not (path and isinstance(path, str)) or "\0" in path or path == "-":
+        raise MetadataError(manifest, f"{key} is missing, or it or its entry in relative_paths is not a path")
+    if typed not in relative_paths or is_url(path) or os.path.isabs(path):
+        return path
+    if is_url(manifest):
+        scheme, _, rest = _folder_of(manifest).partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(rest, path))}"
+    real = os.path.normpath(os.path.join(_folder_of(manifest), path))
+    return real if os.path.isabs(manifest) else os.path.relpath(real)
+
+
+def read_manifest(path: str) -> list[StatedSet]:
+    """The files that a manifest lists, with a set for each part of a split, or else one set."""
+    document = read_json(path)
+    if not isinstance(relative_paths := document.get("relative_paths", {}), dict):
+        raise MetadataError(path, "relative_paths must be an object")
+    parts: dict[str | None, dict[str, int | None]] = {}
+    for at, entry in enumerate(document["files"]):
+        if not isinstance(entry, dict) or not isinstance(entry.get("part", ""), str):
+            raise MetadataError(path, f"files[{at}] must be an object, and its part must be text")
+        file = _resolved(entry.get("path"), relative_paths, path, f"files[{at}].path")
+        parts.setdefault(entry.get("part"), {})[file] = count_in(entry.get("records"), path, f"files[{at}].records")
+    total = sum(count or 0 for files in parts.values() for count in files.values())
+    if count_in(document.get("records", total), path, "records") != total:
+        raise MetadataError(path, f"its records is {document['records']}, but its files add up to {total}")
+    if not isinstance(kept := document.get("kept", []), list):
+        raise MetadataError(path, "kept must be a list")
+    if kept:  # They were listed apart from the new files, so only their names can restore the order.
+        files = parts.get(None, {}) | dict.fromkeys(_resolved(file, relative_paths, path, "kept") for file in kept)
+        parts[None] = {file: files[file] for file in sorted(files, key=names.natural_order)}
+    return [
+        StatedSet(path, f"{path}:{part}" if part else path, part, files, _total(files))
+        for part, files in (parts or {None: {}}).items()
+    ]
+
+
+def _total(files: dict[str, int | None]) -> int | None:
+    return None if None in files.values() else sum(count or 0 for count in files.values())

@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.request import Request
+from tfrtool.cli.terminal import report, report_json, say
+from tfrtool.errors import Error
+from tfrtool.wording import one_line, size_text
+
+if TYPE_CHECKING:
+    from tfrtool.engine.actions.listing import Listing
+
+_TITLES = ["input", "shards", "container", "compression", "type", "records", "size"]
+
+
+def _cells(row: Listing) -> list[str]:
+    shards = f"{row.shards:,}" if row.shards == row.expected_shards else f"{row.shards:,} of {row.expected_shards:,}"
+    records = None if row.records is None else f"{row.records:,}"
+    size = None if row.bytes is None else size_text(row.bytes)
+    return [
+        cell or "?" for cell in (one_line(row.input), shards, row.container, row.compression, row.type, records, size)
+    ]
+
+
+def _table(rows: list[Listing]) -> str:
+    """No cell is ever shortened, so that an input can be copied from the table."""
+    lines = [_TITLES, *map(_cells, rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, "<><<<>>", widths, strict=True))
+        for line in lines
+    )
+
+
+@command(Takes.FOREIGN, topics="inputs")
+@click.option("--count", is_flag=True, help="Read every file to count its records, instead of trusting stated counts.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
+def ls(request: Request, count: bool, as_json: bool) -> int:
+    """List the data sets in a folder, with their splits and sizes.
+
+    It searches each INPUT at any depth, by default the current folder, and prints a row for each split of a TensorFlow
+    Datasets folder, each set of shards, and each other file. The first column can be given to any command as its input.
+
+    Only one file of each set is opened. Record counts come from dataset_info.json, manifests and index files, and are
+    shown as ? where there are none. A file that is not valid gets a warning. A missing path or bad metadata is an
+    error, which does not stop the rest from being listed.
+
+    \b
+    Example:
+      tfrtool ls 'train-*' train.tfrecord --count
+    """
+    from tfrtool.engine.actions.listing import list_datasets
+
+    errors: list[Error] = []
+    options = request.data(request.read(".")).plan.options
+    with request.reporter.watch(prints_data=False):
+        rows = list_datasets(request.values["inputs"] or ["."], count, options, errors.append)
+    if not request.values["inputs"]:  # `./` is needed only where a name would look like an option.
+        rows = [row._replace(input=re.sub(r"^\./(?!-)", "", row.input)) for row in rows]
+    if as_json:
+        report_json({"datasets": [row._asdict() for row in rows]})
+    elif rows:
+        report(_table(rows))
+    elif not errors:
+        request.reporter.note("found no record files")
+    for error in errors:
+        say("error", str(error))
+    return 1 if errors else 0

@@ -1,0 +1,50 @@
+"""The ways in which records can be laid out in a file: TFRecord and ArrayRecord.
+
+A `Container` recognises its files from their first bytes, and reads their records into chunks of TFRecord frames, so
+the rest of tfrtool never sees the difference. An input's container is told from its content, and an output's from its
+name. Writing goes the other way: the container takes frames and stores their payloads in its own layout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+
+from tfrtool.containers.array_record import ArrayRecord
+from tfrtool.containers.base import Container
+from tfrtool.containers.tfrecord import TFRecord
+from tfrtool.job import Job
+from tfrtool.kernel.values import HEADER, Payload
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.damage import Damage
+from tfrtool.records.inflate import claimed_length
+from tfrtool.records.inputs import Input
+from tfrtool.records.names import is_array_record
+from tfrtool.records.reader import Reader
+
+TFRECORD, ARRAY_RECORD = TFRecord(), ArrayRecord()
+
+
+def _detect(reader: Reader) -> Container:
+    """A valid TFRecord header always wins. Unknown files count as TFRecord too, whose scanner says what they are."""
+    head = reader.peek(HEADER)
+    container = ARRAY_RECORD if claimed_length(head) is None and ARRAY_RECORD.recognises(head) else TFRECORD
+    reader.input.container = container.name
+    return container
+
+
+def container_of(item: Input) -> Container:
+    """Tell a file's container from its first bytes. Don't call this on a pipe, which would lose them."""
+    with Reader.for_looking(item) as reader:
+        return _detect(reader)
+
+
+def container_for(path: str) -> Container:
+    """The container in which to write records to a file of this name."""
+    return ARRAY_RECORD if is_array_record(path) else TFRECORD
+
+
+def scan(item: Input, number: int, job: Job, payload: Payload | None = None) -> Generator[Chunk | Damage]:
+    """Read one input of any container, as `Container.scan` describes. The input is opened only once."""
+    with closing(Reader(item, job.options.reporter.advance)) as reader:
+        yield from _detect(reader).scan(reader, number, job, payload)

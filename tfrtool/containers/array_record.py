@@ -1,0 +1,232 @@
+"""The ArrayRecord container, read and written through Google's `array_record` package.
+
+An ArrayRecord file holds groups of records, each compressed and hashed on its own, and ends with an index of the
+groups. The package opens files only by a local path, and must be able to seek. It is given `/dev/fd/N`, so a pipe or a
+URL can pass through a temporary file that has no name.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from typing import IO, Any
+
+from tfrtool import kernel
+from tfrtool.errors import FileError, Location, UsageError
+from tfrtool.job import Job
+from tfrtool.job.threads import Backlog
+from tfrtool.kernel.values import Buffer, Payload, Rows
+from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
+from tfrtool.records.damage import Damage
+from tfrtool.records.inputs import Input
+from tfrtool.records.reader import Reader
+from tfrtool.records.scanner import likely_payload
+from tfrtool.records.staging import Target
+from tfrtool.records.storage import is_url
+from tfrtool.records.streams import temporary_copy, temporary_file
+from tfrtool.records.writer import Writer
+
+SIGNATURE = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"  # Every Riegeli file starts so, and ArrayRecord is built on Riegeli.
+BLOCK_BYTES = 1 << 16  # A file's size is a multiple of this.
+# Without threads of its own, the package is safe after a fork. It releases the GIL, so our threads read several files.
+_READ_OPTIONS = "readahead_buffer_size:4M,max_parallelism:0"
+
+
+def _package(path: str) -> Any:
+    try:
+        from array_record.python import array_record_module
+    except ModuleNotFoundError:
+        raise UsageError(
+            f"{path} is an ArrayRecord file, which needs another package; run `pip install 'tfrtool[array-record]'`"
+        ) from None
+    return array_record_module
+
+
+def _cause(error: RuntimeError) -> str:
+    """The package's message, without its context and the name of our file descriptor."""
+    return str(error).partition("; ")[0]
+
+
+class _OpenFile:
+    """An ArrayRecord file that the package has opened. If it could not, `damage` says why."""
+
+    def __init__(self, file: IO[bytes], item: Input, number: int, job: Job, payload: Payload | None) -> None:
+        self.file, self.input, self.number, self.job, self.payload = file, item, number, job, payload
+        self.size = os.fstat(file.fileno()).st_size
+        self.damage: Damage | None = None
+        self.records, self.group_size = 0, 1
+        self._reader = _package(item.path).ArrayRecordReader(f"/dev/fd/{file.fileno()}", _READ_OPTIONS)
+        if self._reader.ok():
+            self.records = self._reader.num_records()
+            if option := re.search(r"group_size:(\d+)", self._reader.writer_options_string() or ""):
+                self.group_size = max(1, int(option[1]))
+        else:
+            try:
+                self._reader.close()  # Only this tells why opening failed.
+            except RuntimeError as error:
+                self.damage = self._bad_index(_cause(error))
+
+    def _bad_index(self, cause: str) -> Damage:
+        location = Location(self.input.path, 0)
+        if self.size % BLOCK_BYTES:
+            message = "the ArrayRecord file is cut short, or has other bytes at its end, so its index can't be read"
+            return Damage(location, "truncated", "cut", f"{message}; copy the file again")
+        message = (
+            f"the file is cut short or damaged, or is Riegeli but not ArrayRecord: it has no valid index ({cause})"
+        )
+        return Damage(location, "bad-index", "unknown", message)
+
+    def close(self) -> None:
+        with suppress(RuntimeError):
+            self._reader.close()
+
+    def concatenation(self) -> Damage | None:
+        """The damage if a second file starts inside this one. The package may then read one, and report no error."""
+        for start in range(BLOCK_BYTES, self.size, BLOCK_BYTES):
+            if os.pread(self.file.fileno(), len(SIGNATURE), start) == SIGNATURE:
+                message = "another ArrayRecord file was concatenated to this one, and can't be read there"
+                location = Location(self.input.path, self.records, start)
+                return Damage(location, "bad-index", "unknown", f"{message}; merge such files with `tfrtool cat`")
+        return None
+
+    def read(self, start: int, stop: int) -> Generator[Chunk | Damage]:
+        """The records in this range, in chunks of about the job's chunk size, and a Damage for each bad group."""
+        groups = 1  # How many to read at once. The records' size is not known yet.
+        while start < stop:
+            end = min(stop, (start // self.group_size + groups) * self.group_size)
+            try:
+                frames = kernel.frame(Rows.of(self._reader.read(start, end)))
+            except RuntimeError as error:
+                if groups > 1:  # Go back, and find the group at fault.
+                    groups = 1
+                    continue
+                yield self._bad_group(start, end, _cause(error))
+            else:
+                if self.payload is None:
+                    self.payload = likely_payload(frames)
+                origin = ContiguousOrigin(self.number << RECORD_BITS | start, NO_OFFSET)
+                yield from Chunk(frames, origin, self.job.paths, self.payload).pieces(2 * self.job.chunk_bytes)
+                groups = max(1, min(8 * groups, groups * self.job.chunk_bytes // frames.size))
+            start = end
+
+    def _bad_group(self, start: int, end: int, cause: str) -> Damage:
+        what = "the record" if end - start == 1 else f"the group of records {start} to {end - 1}"
+        advice = "--skip-errors reads past it, and `tfrtool repair` keeps the sound records"
+        damage = Damage(
+            Location(self.input.path, start), "bad-data-crc", "unknown", f"{what} is damaged ({cause}); {advice}"
+        )
+        damage.records = end - start
+        return damage
+
+
+@contextmanager
+def _local_file(reader: Reader, job: Job) -> Iterator[IO[bytes]]:
+    """The reader's own file if the package can use it, and otherwise a temporary copy."""
+    _package(reader.input.path)  # Fail before a long download.
+    if reader.seekable and not reader.input.is_remote:
+        yield reader.file
+    else:
+        with temporary_copy(reader, job) as copy:
+            yield copy
+
+
+class _Indexed:
+    """Fetches records through the file's own index. A remote file is downloaded once, and kept until the job ends."""
+
+    def __init__(self, item: Input, number: int, job: Job, payload: Payload | None) -> None:
+        self.input, self.number, self.job, self.payload = item, number, job, payload
+        self._kept = job.cleanup.enter_context(self._open()) if item.is_remote else None
+
+    @contextmanager
+    def _open(self) -> Iterator[_OpenFile]:
+        with ExitStack() as stack:
+            reader = stack.enter_context(closing(Reader(self.input, self.job.options.reporter.advance)))
+            local = stack.enter_context(_local_file(reader, self.job))
+            file = stack.enter_context(closing(_OpenFile(local, self.input, self.number, self.job, self.payload)))
+            if file.damage:
+                raise file.damage.error()
+            yield file
+
+    def _file(self) -> Any:
+        return nullcontext(self._kept) if self._kept else self._open()
+
+    def count(self, enough: int) -> int:
+        with self._file() as file:
+            return min(int(file.records), enough)
+
+    def read(self, start: int, stop: int) -> Iterator[Chunk]:
+        with self._file() as file:
+            for event in file.read(start, min(stop, file.records)):
+                if isinstance(event, Damage):
+                    raise event.error()
+                yield event
+
+
+class _Writer(Writer):
+    """Writes each record as a group of its own, which is what Grain needs for random access."""
+
+    def __init__(self, target: Target, codec: str, job: Job) -> None:
+        super().__init__(target)
+        package = _package(target.path)
+        is_local_file = target.temporary and not is_url(target.path)
+        self._copy = None if is_local_file else job.cleanup.enter_context(temporary_file(job))
+        file = self._copy or target.file
+        assert file
+        self._writer = package.ArrayRecordWriter(f"/dev/fd/{file.fileno()}", f"group_size:1,{codec},max_parallelism:1")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            where = " through a temporary file (see --tmp-dir)" if self._copy else ""
+            raise FileError(f"can't write {self.target.path}{where}: {_cause(error)}") from None
+
+    def write(self, data: Buffer) -> None:
+        payloads = kernel.unframe(Rows(data, kernel.scan(data, False)), b"")
+        with self._errors():
+            deque(map(self._writer.write, kernel.to_bytes(payloads)), maxlen=0)  # Calls it with no loop in Python.
+
+    def close(self) -> None:
+        with self._errors():
+            self._writer.close()
+        if self._copy:
+            with self._copy:
+                self._copy.seek(0)
+                while data := self._copy.read(1 << 22):
+                    self.target.write(data)
+        self.target.close()
+
+
+class ArrayRecord:
+    name = "array-record"
+
+    def recognises(self, head: bytes) -> bool:
+        return head.startswith(SIGNATURE)
+
+    def scan(self, reader: Reader, number: int, job: Job, payload: Payload | None) -> Generator[Chunk | Damage]:
+        item = reader.input
+        item.compression = "none"  # The compression of each group is the container's own affair.
+        with _local_file(reader, job) as local, closing(_OpenFile(local, item, number, job, payload)) as file:
+            if not file.damage:
+                for event in file.read(0, file.records):
+                    yield event
+                    if isinstance(event, Chunk):  # The package does not tell its position, so estimate it.
+                        reader.count_as_read(file.size * (event.location(0).record + len(event)) // file.records)
+            if damage := file.concatenation() or file.damage:
+                yield damage
+            reader.count_as_read(file.size)
+
+    def random_access(self, item: Input, number: int, job: Job, payload: Payload | None) -> _Indexed:
+        return _Indexed(item, number, job, payload)
+
+    def open_writer(
+        self, target: Target, compression: str | None, level: int | None, backlog: Backlog, job: Job
+    ) -> Writer:
+        """The default codec is Snappy: for single records, the package's Zstandard takes about three times as long."""
+        if compression == "none" or level == 0:
+            return _Writer(target, "uncompressed", job)
+        return _Writer(target, f"zstd:{level}" if level else "snappy", job)

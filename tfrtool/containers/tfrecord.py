@@ -1,0 +1,67 @@
+"""The TFRecord container: frames end to end, optionally compressed as a whole. `records/` does the real work."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+from tfrtool.job import Job
+from tfrtool.job.threads import Backlog
+from tfrtool.kernel.values import HEADER, Payload
+from tfrtool.records import scanner
+from tfrtool.records.chunk import Chunk
+from tfrtool.records.damage import Damage
+from tfrtool.records.index import Offsets
+from tfrtool.records.inflate import detect
+from tfrtool.records.inputs import Input
+from tfrtool.records.reader import Reader
+from tfrtool.records.staging import Target
+from tfrtool.records.writer import BLOCK_BYTES, DeflateWriter, Writer
+
+
+class _Seekable:
+    """Fetches records from an uncompressed file by seeking to their offsets."""
+
+    def __init__(self, item: Input, number: int, job: Job, payload: Payload | None) -> None:
+        self.offsets, self.number, self.job, self.payload = Offsets(item, job), number, job, payload
+
+    def count(self, enough: int) -> int:
+        if not self.offsets.reach(enough):
+            for _ in self._scanned(len(self.offsets.known) - 1, sys.maxsize):  # Raises an error that names the damage.
+                pass
+        return min(len(self.offsets.known) - 1, enough)
+
+    def read(self, start: int, stop: int) -> Iterator[Chunk]:
+        self.offsets.confirm(range(start, min(start + 1, self.count(stop))))
+        if start < (stop := self.count(stop)):
+            yield from self._scanned(start, stop)
+
+    def _scanned(self, start: int, stop: int) -> Iterator[Chunk]:
+        known = self.offsets.known
+        part = start, known[start], known[stop] if stop < len(known) else None
+        with closing(Reader(self.offsets.input, self.job.options.reporter.advance, is_ahead=False)) as reader:
+            for event in scanner.scan(reader, self.number, self.job, self.payload, part):
+                if isinstance(event, Damage):
+                    raise event.error()
+                yield event
+
+
+class TFRecord:
+    name = "tfrecord"
+
+    def scan(self, reader: Reader, number: int, job: Job, payload: Payload | None) -> Generator[Chunk | Damage]:
+        return scanner.scan(reader, number, job, payload)
+
+    def random_access(self, item: Input, number: int, job: Job, payload: Payload | None) -> _Seekable | None:
+        with Reader.for_looking(item) as reader:
+            is_compressed = detect(reader.peek(HEADER)) != "none"
+        return None if is_compressed else _Seekable(item, number, job, payload)
+
+    def open_writer(
+        self, target: Target, compression: str | None, level: int | None, backlog: Backlog, job: Job
+    ) -> Writer:
+        if compression is None or compression == "none":
+            return Writer(target)
+        job.prefer_chunks(4 * BLOCK_BYTES)  # A block that spans two chunks has to be copied.
+        return DeflateWriter(target, compression, level, backlog)

@@ -1,0 +1,192 @@
+"""Lists the data sets in some folders or files, reading as little as possible."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from tfrtool import containers
+from tfrtool.catalog import tfds
+from tfrtool.catalog.finding import inputs_of, stated_by
+from tfrtool.catalog.manifest import is_manifest, read_manifest
+from tfrtool.catalog.stated import StatedSet
+from tfrtool.engine.actions.counting import count
+from tfrtool.engine.plan import Plan
+from tfrtool.engine.sources.files import Files
+from tfrtool.errors import Error, FileError
+from tfrtool.job import Job, Options, Reporter
+from tfrtool.kernel.values import Payload
+from tfrtool.records import inputs, names
+from tfrtool.records.damage import Damage
+from tfrtool.records.index import indexed_count
+from tfrtool.records.inputs import Input
+from tfrtool.wording import redacted
+
+MAX_MANIFEST_CANDIDATES = 100  # A folder with more JSON files than this has one for each sample, and no manifests.
+_TYPES = {Payload.LIKELY_EXAMPLE: "example", Payload.LIKELY_SEQUENCE: "sequence", Payload.LIKELY_RAW: "raw"}
+
+
+class Listing(NamedTuple):
+    """One data set: a split, a set of shards, or a lone file. A value that is not known is None."""
+
+    input: str  # What to pass to `tfrtool.read`, or to any command, to read it.
+    split: str | None
+    shards: int  # How many files there are.
+    expected_shards: int | None  # How many there should be, by the metadata or the files' names.
+    container: str | None = None
+    compression: str | None = None
+    type: str | None = None
+    records: int | None = None
+    bytes: int | None = None
+
+
+_Set = tuple[Listing, list[Input]]  # What is known without opening a file, and the files that exist.
+
+
+def _stated_set(stated: StatedSet, files: list[Input]) -> _Set:
+    return Listing(
+        stated.input, stated.split, len(files), len(stated.files), stated.container, records=stated.records
+    ), files
+
+
+def _shard_set(first: names.Shard, files: list[Input]) -> _Set:
+    """A complete set is written as `name@N` if that spelling gives its files, and any other as a glob."""
+    typed = f"{first.stem}@{first.total}{first.suffix}"
+    are_as_spelt = [item.name for item in files] == [
+        str(first._replace(number=n)) for n in range(min(first.total, len(files) + 1))
+    ]
+    if not are_as_spelt or first.suffix[:1] not in ("", "."):
+        digits, total = re.findall(r"([0-9]{5,})(-of-[0-9]{5,})", os.path.basename(files[0].name))[-1]
+        typed = f"{glob.escape(first.stem)}-{'?' * len(digits)}{total}{glob.escape(first.suffix)}"
+    return Listing(typed, None, len(files), first.total), files
+
+
+def _counts_in_manifests(sidecars: Sequence[str]) -> dict[str, tuple[int | None, float]]:
+    """For each file that a manifest among the sidecars lists: its number of records, and when that was written."""
+    candidates = [path for path in sidecars if path.lower().endswith(".json") and not path.endswith(tfds.INFO_NAME)]
+    counts: dict[str, tuple[int | None, float]] = {}
+    for manifest in map(Input, candidates if len(candidates) <= MAX_MANIFEST_CANDIDATES else []):
+        with suppress(Error):  # A manifest that nobody asked for only saves counting.
+            for stated in read_manifest(manifest.name) if is_manifest(manifest.name) else []:
+                counts |= {names.normal(path): (records, manifest.modified) for path, records in stated.files.items()}
+    return counts
+
+
+def _known_count(files: list[Input], in_manifests: dict[str, tuple[int | None, float]]) -> int | None:
+    """The files' total of records, if each has an up-to-date count in a manifest or an index."""
+    total = 0
+    for item in files:
+        records, written = in_manifests.get(names.normal(item.name), (None, 0.0))
+        if records is None or written < item.modified:
+            records = indexed_count(item) if item.size is not None else None
+        if records is None:
+            return None
+        total += records
+    return total
+
+
+def _find_sets(pattern: str, on_error: Callable[[Error], None]) -> Iterator[_Set]:
+    if (asked_for := stated_by(pattern)) is not None:
+        yield from (_stated_set(stated, [item for item in inputs_of(stated) if item.exists]) for stated in asked_for)
+        return
+    sidecars: list[str] = []
+    try:
+        found = inputs.expand([pattern], left_out=sidecars)
+    except FileError:
+        if not sidecars and not Input(pattern).info.is_folder:
+            raise
+        found = []
+    if not any(item.exists for item in found):
+        inputs.require_all(found)
+    files = {item.name: item for item in found if item.exists}
+    for path in (path for path in sidecars if os.path.basename(path) == tfds.INFO_NAME):
+        try:
+            folder = tfds.read_folder(path)
+        except Error as error:
+            on_error(error)
+            continue
+        for stated in folder.splits.values() if folder else []:
+            yield _stated_set(stated, [files.pop(name) for name in stated.files if name in files])
+    groups: dict[names.Shard | str, list[Input]] = {}
+    for name, item in files.items():
+        shard = names.Shard.parse(name)
+        groups.setdefault(shard._replace(number=0) if shard else name, []).append(item)
+    in_manifests = _counts_in_manifests(sidecars)
+    for key, group in groups.items():
+        listing = Listing(key, None, 1, 1) if isinstance(key, str) else _shard_set(key, group)[0]
+        with suppress(FileError):
+            listing = listing._replace(records=_known_count(group, in_manifests))
+        yield listing, group
+
+
+def _examined(listing: Listing, files: list[Input], job: Job, reporter: Reporter) -> Listing:
+    """Add what the start of the set's first file shows. A file that is not valid gives a warning."""
+    if not (item := next((item for item in files if item.size != 0), None)):
+        return listing._replace(records=0) if files and listing.records is None else listing
+    job.paths.append(item.path)
+    try:
+        with closing(containers.scan(item, len(job.paths) - 1, job)) as events:
+            first = next(events, None)
+        if isinstance(first, Damage):
+            raise first.error()
+        if (
+            listing.records is None
+            and len(files) == 1
+            and item.container == containers.ARRAY_RECORD.name
+            and item.size
+            and not item.is_remote
+        ):
+            listing = listing._replace(records=containers.ARRAY_RECORD.random_access(item, 0, job, None).count(1 << 62))
+    except Error as error:
+        reporter.warn(str(error))
+        return listing._replace(container=item.container) if item.container == containers.ARRAY_RECORD.name else listing
+    return listing._replace(
+        container=item.container, compression=item.compression, type=_TYPES[first.payload] if first else None
+    )
+
+
+class _OnlyProgress(Reporter):
+    """Passes on progress, but no warnings about missing shards, which the listing itself shows."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.expect, self.advance = reporter.expect, reporter.advance  # type: ignore[method-assign]
+
+    def warn(self, message: str) -> None:
+        pass
+
+
+def list_datasets(
+    patterns: Sequence[str], counts: bool, options: Options, on_error: Callable[[Error], None]
+) -> list[Listing]:
+    """Describe each data set that the patterns hold. With `counts`, read every file to count its records.
+
+    A path that does not exist, bad metadata, and damage that is met while counting are passed to `on_error`.
+    """
+    listings = []
+    with Job(options._replace(jobs=1, reporter=Reporter())) as job:
+        for pattern in patterns:
+            try:
+                sets = sorted(_find_sets(pattern, on_error), key=lambda found: names.natural_order(found[0].input))
+            except Error as error:
+                on_error(error)
+                continue
+            for listing, files in sets:
+                is_pipe = inputs.total_size(files) is None
+                listing = listing._replace(input=redacted(listing.input), bytes=inputs.total_size(files))
+                if not (counts and is_pipe):  # A pipe can be read only once.
+                    listing = _examined(listing, files, job, options.reporter)
+                listings.append(listing._replace(records=_counted(files, options, on_error)) if counts else listing)
+    return listings
+
+
+def _counted(files: list[Input], options: Options, on_error: Callable[[Error], None]) -> int | None:
+    quiet = options._replace(reporter=_OnlyProgress(options.reporter))
+    try:
+        return count(Plan(Files([item.name for item in files]), options=quiet)).records
+    except Error as error:
+        on_error(error)
+        return None
