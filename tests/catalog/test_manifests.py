@@ -45,7 +45,7 @@ def test_outputs_that_a_resumed_job_kept_are_read_too(work):
 
 def test_a_bad_manifest_names_the_key(work):
     for text, said in [
-        ('{"records": 1, "files": [{"path": "a", "rec', "not valid JSON"),
+        ('{"records": 1, "files": [{', "not valid JSON"),
         ('{"records": 1, "files": [{"path": 3, "records": 1}]}', "files[0].path"),
         ('{"records": 1, "files": [{"path": "a"}]}', "files[0].records"),
         ('{"records": 1, "files": [{"path": "a", "records": 2}]}', "its records is 1, but its files add up to 2"),

@@ -1,8 +1,11 @@
 import json
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
-from support import CORPUS, ids, needs_corpus, numbered
+from servers import serving
+from support import CORPUS, ids, needs_corpus, needs_module, numbered
 
 import tfrtool
 
@@ -146,3 +149,34 @@ def test_writing_into_the_folder_warns_and_a_report_may_not_replace_its_metadata
 def test_the_real_folder_that_lacks_a_split(work):
     assert "split 'val'" in problems(work, str(CORPUS / "octo"))[0]
     assert work.run(f"verify {CORPUS}/octo:train --strict").out == "ok: 25 records in 1 file\n"
+
+
+def test_partial_allows_missing_shards_but_not_a_wrong_number_of_them(work):
+    work.state({"shardLengths": ["3"]})
+    assert "states 1 shard, but the folder has 2" in problems(work, "d --partial")[0]
+
+
+def test_a_compressed_shard_fails_because_tfds_could_not_read_it(work):
+    work.write(f"{FOLDER}/x-test.tfrecord-00000-of-00001", numbered(2), "gzip")
+    assert "can't read it with gzip" in problems(work, "d:test")[0]
+
+
+def test_no_output_replaces_the_metadata(work):
+    for typed in ("d", "d:test"):
+        assert "is an input" in work.fails(f"cat {typed} -q -o {FOLDER}/dataset_info.json", code=2)
+    assert "may not be named" in work.fails(f"cat d:test -o x --manifest {FOLDER}/dataset_info.json", code=2)
+    assert f"{FOLDER}:train" in work.fails(f"count {FOLDER}/dataset_info.json", code=2)
+
+
+@needs_module("aiohttp")
+def test_folders_on_a_web_server(work):
+    work.write("d/y-00000-of-00004", numbered(1))
+    with serving(partial(SimpleHTTPRequestHandler, directory=work.path)) as server:
+        site = f"http://127.0.0.1:{server.server_port}"
+        rows = work.lines(f"ls {site}/d --json")[0]["datasets"]
+        assert [row["input"].removeprefix(site) for row in rows] == [
+            f"/{FOLDER}:test",
+            f"/{FOLDER}:train",
+            "/d/y-*-of-00004",
+        ]
+        assert [work.run("count", typed).out for typed in (f"{site}/d:train", rows[2]["input"])] == ["5\n", "1\n"]

@@ -42,3 +42,17 @@ def test_force_removes_only_shards_that_are_named_as_the_new_ones(work):
     assert work.files() == ["in", "x-00000-of-00001.tfrecord", "x.tfrecord-00000-of-00001"]
     work.run("cat in -o x.tfrecord-{shard} --shards 2 --force")
     assert work.files() == ["in", "x-00000-of-00001.tfrecord", "x.tfrecord-00000-of-00002", "x.tfrecord-00001-of-00002"]
+
+
+def test_a_name_may_start_with_the_placeholder(work):
+    work.run("split in --fractions a=1 -o {shard}.gz")
+    work.run("cat in -o {shard}.jsonl")
+    assert (work / "a-00000-of-00001.gz").read_bytes().startswith(b"\x1f\x8b")
+    assert (work / "00000-of-00001.jsonl").read_text().startswith('{"id"')
+
+
+def test_shards_are_a_set_whatever_comes_before_their_numbers(work):
+    work.run("cat in --shards 3 -o d/a_{shard}.rec")
+    (work / "d/a_00001-of-00003.rec").unlink()
+    assert "d/a_00001-of-00003.rec: missing-shard" in work.run("verify d", code=1).out
+    assert [row["input"] for row in work.lines("ls d --json")[0]["datasets"]] == ["d/a_?????-of-00003.rec"]

@@ -106,6 +106,11 @@ def test_a_tfds_folder_with_both_containers_is_read_once(work, stated):
     info = {"name": "x", "fileFormat": stated, "splits": [{"name": "train", "shardLengths": [2]}]}
     work.put("d/dataset_info.json", json.dumps(info))
     assert ids(work.lines("cat d")) == {"tfrecord": [10, 0, 1], "array_record": [30, 20, 21]}[stated]
+    spoilt = work / f"d/x-train.{stated}-00000-of-00001"
+    sound = spoilt.read_bytes()
+    spoilt.write_bytes(b"XXXXXXXX" + sound[8:])
+    assert f"x-train.{stated}-00000-of-00001: record 0" in work.fails("count d")
+    spoilt.write_bytes(sound)
     work.put("d/dataset_info.json", "{")
     assert "both TFRecord and ArrayRecord" in work.fails("count d")
 

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from tfrtool.catalog import tfds
 from tfrtool.catalog.manifest import is_manifest, read_manifest
 from tfrtool.catalog.stated import StatedSet
-from tfrtool.containers import container_of
+from tfrtool.containers import recognised_container
 from tfrtool.errors import Error, FileError, UsageError
 from tfrtool.records import inputs, names
 from tfrtool.records.inputs import Input
@@ -19,6 +19,9 @@ from tfrtool.wording import choices, counted, listed, redacted
 
 def stated_by(pattern: str) -> list[StatedSet] | None:
     """The sets that a manifest, `DIR:SPLIT` or `MANIFEST:PART` stands for. None for any other kind of input."""
+    if os.path.basename(pattern) == tfds.INFO_NAME:
+        folder = redacted(os.path.dirname(pattern)) or "."
+        raise UsageError(f"{tfds.INFO_NAME} holds no records; name its folder, or one split, as in {folder}:train")
     named = re.fullmatch(r"(.+):([^:/]+)", pattern)
     if not named or file_info(pattern):
         return read_manifest(pattern) if is_manifest(pattern) else None
@@ -45,12 +48,12 @@ def shortage(stated: StatedSet, present: Iterable[str]) -> str | None:
     if not (missing := [path for path in stated.files if names.normal(path) not in found]):
         return None
     message = f"{stated.subject} states {counted(len(stated.files), 'shard')}, but "
-    if others := _with_another_total(stated, missing[0]):
+    if others := with_another_total(stated, missing[0]):
         return message + f"the folder has {len(others):,} with another total in their names: {listed(others, 2)}"
     return message + f"{len(stated.files) - len(missing):,} of them can be found; missing: {listed(missing, 2)}"
 
 
-def _with_another_total(stated: StatedSet, missing: str) -> list[str]:
+def with_another_total(stated: StatedSet, missing: str) -> list[str]:
     """The files beside a missing one that are named as shards of the same split, but are not stated."""
     if not stated.name_pattern:
         return []
@@ -83,6 +86,9 @@ class Found:
             else:
                 self.asked_for += stated
                 self.inputs += [item for one in stated for item in inputs_of(one)]
+        sources = {path: stated.source for stated in self.stated for path in stated.files}
+        for item in self.inputs:
+            item.stated_in = sources.get(item.name)
 
     @property
     def stated(self) -> list[StatedSet]:
@@ -131,6 +137,8 @@ class Found:
         if not folder:
             return []
         self.folders.append(folder)
+        stated = {path for split in folder.splits.values() for path in split.files}
+        files = [item for item in files if item.name not in stated]  # Leaving out a stated shard would lose records.
         return [
             item
             for item, name in zip(files, _containers(info_path, files), strict=True)
@@ -187,11 +195,11 @@ class Found:
 
 
 def _containers(near: str, files: list[Input]) -> list[str | None]:
-    """Each file's container, told from its content. None for a file that is empty or can't be read."""
+    """Each file's container, told from its content. None for a file that is empty, unreadable or of neither."""
 
     def name_of(item: Input) -> str | None:
         try:
-            return container_of(item).name if item.size else None
+            return recognised_container(item) if item.size else None
         except FileError:  # Reading it as records will report the cause.
             return None
 

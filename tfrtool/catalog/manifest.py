@@ -18,7 +18,7 @@ from tfrtool.records.storage import is_url, storage_for
 from tfrtool.wording import redacted
 
 # The start of a manifest, even if a tool has reformatted it or sorted its keys.
-_OPENING = rb'(\xef\xbb\xbf)?\s*\{\s*("records"\s*:\s*\d+\s*,\s*)?"files"\s*:\s*\[\s*(\]|\{\s*"(path|part)")'
+_OPENING = rb'(\xef\xbb\xbf)?\s*\{\s*("records"\s*:\s*\d+\s*,\s*"files"|"files"\s*:\s*\[\s*\{\s*"(path|part)")'
 
 
 class Written(NamedTuple):
@@ -96,6 +96,8 @@ def read_manifest(path: str) -> list[StatedSet]:
     if not isinstance(relative_paths := document.get("relative_paths", {}), dict):
         raise MetadataError(path, "relative_paths must be an object")
     parts: dict[str | None, dict[str, int | None]] = {}
+    if not isinstance(document["files"], list):
+        raise MetadataError(path, "files must be a list")
     for at, entry in enumerate(document["files"]):
         if not isinstance(entry, dict) or not isinstance(entry.get("part", ""), str):
             raise MetadataError(path, f"files[{at}] must be an object, and its part must be text")

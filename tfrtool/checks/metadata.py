@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfrtool.catalog.finding import Found, shortage
+from tfrtool.catalog.finding import Found, shortage, with_another_total
 from tfrtool.catalog.stated import StatedSet
 from tfrtool.catalog.tfds import INFO_NAME
 from tfrtool.checks.report import FileReport, Problem
@@ -39,11 +39,15 @@ class MetadataCheck:
                     Problem("metadata", f"{stated.subject} states {stated.container}, but this is {report.container}")
                 )
 
+            elif stated.container and report.records and report.compression != "none":
+                message = f"{stated.subject} lists this file, but TFDS can't read it with {report.compression}"
+                report.add(Problem("metadata", message))
+
     def set_problems(self, present: Sequence[Input], allow_missing: bool) -> list[Problem]:
         messages = [*map(str, self._found.bad_metadata), *self._unstated_splits(present)]
         for stated in self._found.stated:
             if message := shortage(stated, (item.name for item in present)):
-                if not allow_missing:
+                if not allow_missing or with_another_total(stated, next(iter(stated.files))):
                     messages.append(message)
             elif stated.records is not None and None in stated.files.values():  # Only the total is stated.
                 total = sum(self._counts[normal(path)] for path in stated.files)

@@ -17,7 +17,7 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import HEADER, Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
-from tfrtool.records.inflate import claimed_length
+from tfrtool.records.inflate import claimed_length, detect
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import is_array_record
 from tfrtool.records.reader import Reader
@@ -37,6 +37,14 @@ def container_of(item: Input) -> Container:
     """Tell a file's container from its first bytes. Don't call this on a pipe, which would lose them."""
     with Reader.for_looking(item) as reader:
         return _detect(reader)
+
+
+def recognised_container(item: Input) -> str | None:
+    """The name of a file's container, or None if its first bytes are of neither, as a damaged file's may be."""
+    with Reader.for_looking(item) as reader:
+        container, head = _detect(reader), reader.peek(HEADER)
+    is_known = container is ARRAY_RECORD or claimed_length(head) is not None or detect(head) in ("gzip", "zlib")
+    return container.name if is_known else None
 
 
 def container_for(path: str) -> Container:

@@ -50,6 +50,11 @@ _SIGNATURES = [
     _other_compression("Hadoop's snappy", rb"\0(?!\0\0\0)...\0(?!\0\0\0)...(?!\0)", "hadoop fs -text"),
     ("other-format", rb"PAR1", "it is a Parquet file; convert it with `tfrtool from-parquet`"),
     ("other-format", rb"\x93NUMPY", "it is a NumPy file; convert it with numpy.load and tfrtool.from_arrays"),
+    (
+        "other-format",
+        rb"(?!%s).{8}\0{8}@\0{7}" % _RIEGELI,
+        "it is an ArrayRecord file whose first bytes are damaged; copy it again",
+    ),
     ("other-format", _RIEGELI, "it is an ArrayRecord file inside a compressed one; decompress it first"),
     (
         "other-format",

@@ -30,6 +30,7 @@ class Input:
         self.name, self.found, self.is_remote = name, root is not None, is_url(name)
         self.path = redacted(name) if self.is_remote else name  # Without credentials, for messages.
         self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
+        self.stated_in: str | None = None  # The metadata file that lists this one, if it was found through that.
         self.container: str | None = None
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0
@@ -82,7 +83,7 @@ def _expand(pattern: str, is_wanted: Callable[[str], bool], all_left_out: list[s
         elif shards:
             if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:
                 raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
-            paths = (str(Shard(shards[1], n, total, shards[3] or "")) for n in range(total))
+            paths = (str(Shard(shards[1] + "-", n, total, shards[3] or "")) for n in range(total))
             return list(storage.each(lambda path: Input(path, in_set=True), paths))
         elif magic:
             search.add_matches(pattern)
@@ -168,7 +169,7 @@ def missing_shard_warnings(inputs: Sequence[Input]) -> Iterator[str]:
         numbers = ", ".join(f"{shard.number:05}" for shard in islice(shards, 4))
         if missing > 4:
             numbers += ", ..."
-        name = f"{first.stem}-*-of-{first.total:05}{first.suffix}"
+        name = f"{first.prefix}*-of-{first.total:05}{first.suffix}"
         yield f"{name} is missing {missing:,} of its {counted(first.total, 'shard')}: {numbers}"
 
 
@@ -180,7 +181,9 @@ def duplicate_input_warnings(inputs: Sequence[Input]) -> Iterator[str]:
     """
     totals: dict[tuple[str, str], set[int]] = {}
     for first in _shard_sets(inputs):
-        totals.setdefault((first.stem, names.split_compression("x" + first.suffix)[0]), set()).add(first.total)
+        totals.setdefault((first.prefix.removesuffix("-"), names.split_compression("x" + first.suffix)[0]), set()).add(
+            first.total
+        )
     for (stem, _), found in totals.items():
         if len(found) > 1:
             sets = listed(f"-of-{total:05}" for total in sorted(found))

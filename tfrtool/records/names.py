@@ -64,7 +64,8 @@ def split_suffixes(path: str) -> tuple[str, str]:
 
 def without_shard_place(path: str) -> str:
     """The name that says an output's format and compression: `x.jsonl.gz` for `x.jsonl.gz-{shard}`."""
-    return re.sub(r"[-_.]?" + re.escape(SHARD_PLACE), "", path)
+    starts_name = os.path.basename(path).startswith(SHARD_PLACE)  # What is left must not look like a hidden file.
+    return re.sub(r"[-_.]?" + re.escape(SHARD_PLACE), "shard" if starts_name else "", path)
 
 
 def shard_template(path: str) -> str:
@@ -75,21 +76,21 @@ def shard_template(path: str) -> str:
 
 def template_of(path: str) -> str | None:
     """An existing shard's name with `{shard}` in place of its numbers, or None if it has none."""
-    match = re.fullmatch(r"(.*?)[0-9]{5,}-of-[0-9]{5,}((?:(?![0-9]-of-[0-9]{5})[^/\\])*)", path, re.DOTALL)
-    return match and match[1] + SHARD_PLACE + match[2]
+    shard = Shard.parse(path)
+    return shard and shard.prefix + SHARD_PLACE + shard.suffix
 
 
 class Shard(NamedTuple):
     """The parts of a shard's file name, such as `train-00002-of-00010.tfrecord`."""
 
-    stem: str
+    prefix: str  # All that comes before the number, such as `train-`.
     number: int
     total: int
     suffix: str
 
     @classmethod
     def parse(cls, path: str) -> "Shard | None":
-        match = re.fullmatch(r"(.*)-([0-9]{5,})-of-([0-9]{5,})([^/\\]*)", path, re.DOTALL)
+        match = re.fullmatch(r"(.*)(?<![0-9])([0-9]{5,})-of-([0-9]{5,})([^/\\]*)", path, re.DOTALL)
         return cls(match[1], int(match[2]), int(match[3]), match[4]) if match else None
 
     @classmethod
@@ -99,4 +100,4 @@ class Shard(NamedTuple):
         return shard and shard._replace(number=0)
 
     def __str__(self) -> str:
-        return f"{self.stem}-{self.number:05}-of-{self.total:05}{self.suffix}"
+        return f"{self.prefix}{self.number:05}-of-{self.total:05}{self.suffix}"

@@ -44,7 +44,8 @@ def _file_info(details: dict[str, Any], identity: str) -> FileInfo:
         when = datetime.datetime.fromisoformat(when) if when[0].isdigit() else parsedate_to_datetime(when)
     modified = when.timestamp() if isinstance(when, datetime.datetime) else float(when)
     version = str(next(filter(None, map(details.get, _VERSIONS)), "")).strip('"')
-    if details["type"] == "directory":
+    is_web_index = details.get("mimetype") == "text/html" and str(details.get("url")).endswith("/")
+    if details["type"] == "directory" or is_web_index:
         return FileInfo(True)
     return FileInfo(False, details.get("size"), identity, modified, version)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -55,13 +54,13 @@ def _stated_set(stated: StatedSet, files: list[Input]) -> _Set:
 
 def _shard_set(first: names.Shard, files: list[Input]) -> _Set:
     """A complete set is written as `name@N` if that spelling gives its files, and any other as a glob."""
-    typed = f"{first.stem}@{first.total}{first.suffix}"
-    are_as_spelt = [item.name for item in files] == [
-        str(first._replace(number=n)) for n in range(min(first.total, len(files) + 1))
-    ]
-    if not are_as_spelt or first.suffix[:1] not in ("", "."):
-        digits, total = re.findall(r"([0-9]{5,})(-of-[0-9]{5,})", os.path.basename(files[0].name))[-1]
-        typed = f"{glob.escape(first.stem)}-{'?' * len(digits)}{total}{glob.escape(first.suffix)}"
+    spelt = [str(first._replace(number=number)) for number in range(min(first.total, len(files) + 1))]
+    if [item.name for item in files] == spelt and first.prefix.endswith("-") and first.suffix[:1] in ("", "."):
+        typed = f"{first.prefix[:-1]}@{first.total}{first.suffix}"
+    else:
+        number, _, total = files[0].name[len(first.prefix) :].removesuffix(first.suffix).partition("-of-")
+        any_number = "*" if files[0].is_remote else "?" * len(number)  # In a URL, ? starts the query.
+        typed = f"{glob.escape(first.prefix)}{any_number}-of-{total}{glob.escape(first.suffix)}"
     return Listing(typed, None, len(files), first.total), files
 
 

@@ -142,6 +142,8 @@ def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Ou
 def part_path(path: str, part: str) -> str:
     """The name of one part of a split. The part's name goes before the suffixes, and before any `{shard}`."""
     head = re.split(r"[-_.]?" + re.escape(names.SHARD_PLACE), path)[0]
+    if not os.path.basename(head):
+        return f"{head}{part}-{path[len(head) :]}"
     stem = re.sub(r"(?i)\.array_record$", "", names.split_suffixes(head)[0])
     return f"{stem}-{part}{path[len(stem) :]}"
 

@@ -134,6 +134,11 @@ class Sink:
             and any(i.identity == identity for i in inputs)
         ):
             raise UsageError(f"{output.manifest} is an input, which the manifest may not replace")
+        metadata = {identity_of(path) for path in {item.stated_in for item in inputs} if path}
+        if metadata and output.path and identity_of(output.path) in metadata:
+            raise UsageError(f"{output.path} is an input, which lists the files to read; write to another name")
+        if output.manifest and os.path.basename(output.manifest) == INFO_NAME:
+            raise UsageError(f"a manifest may not be named {INFO_NAME}, which belongs to TensorFlow Datasets")
         if output.path and (own := own_outputs(inputs, output.path, self.parts.pattern if self.parts else None)):
             self.job.warn(f"the inputs take in this job's own earlier output, beside its sources: {listed(own)}")
         if output.path and not output.is_per_input:
