@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 
 from tfrtool.errors import Error
 from tfrtool.job import OUR_ENVIRONMENT
+from tfrtool.job.signals import signals_deferred
 
 R = TypeVar("R")
 
@@ -118,13 +119,14 @@ class Workers:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs,))
-        with theirs, _ctrl_c_blocked():
+        # A worker whose start is interrupted would be unknown to us, and would print a traceback of its own.
+        with theirs, signals_deferred(), _ctrl_c_blocked():
             process.start()
             self._processes.append(process)
             # At exit, multiprocessing waits for the processes on this list, and one that serves an iterator that was
             # never finished would not end. A forked child would also take them for its own.
             multiprocessing.process._children.discard(process)  # type: ignore[attr-defined]
-        threading.Thread(target=self._feed, args=(ours,), daemon=True).start()
+            threading.Thread(target=self._feed, args=(ours,), daemon=True).start()
 
     def _feed(self, pipe: Any) -> None:
         """Send tasks to one worker, one at a time, and complete their futures with its replies."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import select
-import signal
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Collection, Hashable, Iterable
+from contextlib import nullcontext, suppress
 from typing import BinaryIO
 
 from tfrtool.errors import FileError, UsageError, file_errors
+from tfrtool.job.signals import signals_deferred
 from tfrtool.kernel.values import Buffer
 from tfrtool.records.names import MAX_FILES
 from tfrtool.records.storage import file_info, is_url, storage_for
@@ -32,24 +32,6 @@ def is_direct(path: str) -> bool:
     if path in ("-", "/dev/stdout", "/dev/stderr") or path.startswith(("/dev/fd/", "/proc/self/fd/")):
         return True
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-
-
-@contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Delay SIGINT (Ctrl-C), SIGTERM and SIGHUP until the block ends, and then deliver the first that arrived."""
-    arrived: list[int] = []
-    handlers = {}
-    with suppress(ValueError):  # Raised on other threads than the main one, which signals don't interrupt anyway.
-        for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-            if number not in handlers and signal.getsignal(number) is not None:
-                handlers[number] = signal.signal(number, lambda number, _: arrived.append(number))
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if arrived:
-            signal.raise_signal(arrived[0])
 
 
 class Target:
