@@ -10,7 +10,7 @@ from support import cases, example, frame, sequence
 
 import tfrtool
 from tfrtool.kernel import _native, reference
-from tfrtool.kernel.values import Column, KernelError, Rows, ints
+from tfrtool.kernel.values import Column, ItemLayout, KernelError, Rows, ints
 
 SEPARATOR = b"\xfe\xfd"
 NAMES = ["a", "b", "c"]
@@ -121,6 +121,7 @@ def expression(data):
 
 
 FIELDS = [("a", False, 0, False), ("b", False, 3, True), ("a", True, 1, False)]
+LAYOUTS = [ItemLayout("a", "c"), ItemLayout("b", "b", 2, 0)]
 TARGETS = {
     "framing": framing,
     "classify": on_records(lambda n, frames: [("classify",), ("feature_stats",), ("feature_stats_and_decode",)]),
@@ -134,6 +135,7 @@ TARGETS = {
             ("unstack", n % 2, 99, n % 3),
         ]
     ),
+    "explode": on_records(lambda n, frames: [("explode", NAMES[n % 2], LAYOUTS[: n % 3], n % 5, n % 7 * 99, True)]),
     "objects": objects,
     "rows": rows,
     "offsets": untrusted_offsets,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import cases, example, field, frame, sequence
 
 from tfrtool.kernel import reference
-from tfrtool.kernel.values import Column, Payload, Rows, ints
+from tfrtool.kernel.values import Column, ItemLayout, Payload, Rows, ints
 
 names = st.sampled_from(["a", "b", "c", "", "é/x", 'q"\n', "context"])
 texts = st.one_of(st.binary(max_size=20), st.text(max_size=20).map(str.encode), st.sampled_from([b"=1", b"-2", b"'@,"]))
@@ -95,6 +95,22 @@ def test_on_encoding_what_was_decoded(agree, frames):
 def test_on_stacking_and_unstacking(agree, frames, payload, size, context, flat, lossy):
     agree("stack", frames, payload, ints([*range(0, len(frames), size), len(frames)]), context, flat, lossy)
     agree("unstack", frames, payload, size - 1, 60 * len(context), lossy)
+
+
+@given(frames, payloads, names | st.just("é"), st.integers(0, 2), st.sampled_from([0, 60, 9999]), st.booleans())
+def test_on_exploding(agree, frames, payload, name, first_item, byte_limit, lossy):
+    agree("explode", frames, payload, name, [], first_item, byte_limit, lossy)
+    agree("explode", frames, payload, name, [ItemLayout("a", "b", 2)], first_item, byte_limit, lossy)
+
+
+@given(st.lists(st.lists(st.integers(0, 2), max_size=3), max_size=3), st.sampled_from([300, 0.5, b"x"]), st.data())
+def test_on_exploding_lists_of_lists(agree, lengths, value, data):
+    inner = [length for row in lengths for length in row]
+    parts = {"a/0": list(map(len, lengths)), "a/1": inner, "a/values": [value] * 2 * sum(inner)}
+    changed = parts | data.draw(st.dictionaries(st.sampled_from([*parts, "a/other"]), values, max_size=1))
+    layouts = [ItemLayout("a/0", None), ItemLayout("a/1", "a/0", 1, 0), ItemLayout("a/values", "a/values", 2, 1)]
+    frames = Rows.of([frame(example(parts)), frame(example(changed))])
+    agree("explode", frames, Payload.LIKELY_EXAMPLE, "a", layouts, 1, 9999, False)
 
 
 leaves = st.one_of(

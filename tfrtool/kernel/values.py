@@ -168,6 +168,19 @@ class Column(NamedTuple):
     step_has_kind: Buffer = None
 
 
+class ItemLayout(NamedTuple):
+    """Tells `explode` how the values of one feature divide into items.
+
+    Normally each item has `width` values. In a list of lists the items differ in size, and another feature holds the
+    lengths of the inner lists. An item then has `width` values for each unit of that feature's sum for the same item.
+    """
+
+    name: str
+    new_name: str | None  # The feature's name in the results, or None to leave it out.
+    width: int = 1  # At least 1.
+    lengths: int = -1  # The index of the earlier layout whose feature holds the lengths, or -1 if there is none.
+
+
 class FeatureStats(NamedTuple):
     """Counts and lengths of one feature or feature list over a set of records.
 

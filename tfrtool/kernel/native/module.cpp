@@ -3,7 +3,7 @@
 #include "crc32c.h"
 
 extern PyMethodDef frame_functions[], row_functions[], fingerprint_functions[], feature_stats_functions[],
-    decode_functions[], encode_functions[], json_functions[], csv_functions[], dict_functions[];
+    decode_functions[], encode_functions[], explode_functions[], json_functions[], csv_functions[], dict_functions[];
 
 namespace {
 
@@ -117,7 +117,8 @@ PyMODINIT_FUNC PyInit__native() {
         block_type = Object(PyType_FromSpec(&block_spec)).release();
         Object module(PyModule_Create(&definition));
         for (PyMethodDef* table : {frame_functions, row_functions, fingerprint_functions, feature_stats_functions,
-                                   decode_functions, encode_functions, json_functions, csv_functions, dict_functions})
+                                   decode_functions, encode_functions, explode_functions, json_functions, csv_functions,
+                                   dict_functions})
             check(PyModule_AddFunctions(module.get(), table));
         std::string description = std::string("native, CRC32C by ") + choose_crc32c();
         check(PyModule_AddStringConstant(module.get(), "DESCRIPTION", description.c_str()));

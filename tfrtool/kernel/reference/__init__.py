@@ -4,8 +4,8 @@ This code defines what the C++ kernel must do, and the tests compare the two. It
 more slowly, where that could not be compiled.
 
 `frames` finds the records in a file's bytes, and `wire` parses one record's payload into a `Record`. From those,
-`decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`
-and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
+`decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`,
+`explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
@@ -15,6 +15,7 @@ from tfrtool.kernel.reference.csv import csv_line, to_csv
 from tfrtool.kernel.reference.decode import classify, decode, feature_stats, feature_stats_and_decode, keys
 from tfrtool.kernel.reference.dicts import first_float32_loss, from_dicts, to_bytes, to_dicts
 from tfrtool.kernel.reference.encode import canonical, encode, stack, unstack
+from tfrtool.kernel.reference.explode import explode
 from tfrtool.kernel.reference.frames import (
     allocate,
     find_flip,
@@ -52,6 +53,7 @@ __all__ = [
     "decode",
     "distinct",
     "encode",
+    "explode",
     "feature_stats",
     "feature_stats_and_decode",
     "find_flip",
