@@ -34,6 +34,7 @@ from tfrtool.wording import parse_size
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
     from tfrtool.features.spec import Spec
+    from tfrtool.features.types import FeatureType
     from tfrtool.stages.pad import Value
 
 Path = str | os.PathLike[str]
@@ -102,6 +103,7 @@ class Dataset:
         optimize: str | None = None,
         engine: str | None = None,
         address: str | None = None,
+        schema: Path | None = None,
     ) -> Dataset:
         """Change how the whole dataset runs, including earlier steps. Each option means what it does on the command
         line.
@@ -116,7 +118,7 @@ class Dataset:
             "tmp_dir": tmp_dir and os.fspath(tmp_dir),
             "rules": None if optimize is None else parse_rules(optimize),
             "engine": "ray" if address and not engine else engine, "address": address,
-            "seed": seed, "verify": verify, "skip_errors": skip_errors,
+            "schema": schema and os.fspath(schema), "seed": seed, "verify": verify, "skip_errors": skip_errors,
         }  # fmt: skip
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         return Dataset(self.plan._replace(options=self.plan.options._replace(**changes)))
@@ -195,16 +197,32 @@ class Dataset:
         return self.records("pad")._then(Pad(feature_name("pad", name), length, value))
 
     def decode(self, name: str, type: str) -> Dataset:
-        """Replace a bytes feature with the numbers that it encodes.
+        """Replace a bytes feature with the values that it encodes.
 
         `type` is "tensor" for the output of `tf.io.serialize_tensor`, or a NumPy type such as "float32" for a raw
-        array.
+        array. With "SET.desc:package.Message" or "module_pb2:Message", the feature holds that protobuf message, and its
+        fields become features named `name/a/b`.
         """
         from tfrtool.stages.decode import Decode
 
         if not isinstance(type, str):
             raise wrong_type("the type to decode", 'text, such as "float32"', type)
+        if ":" in type:
+            from tfrtool.stages.flatten import DecodeMessage
+
+            return self._then(DecodeMessage(feature_name("decode", name), type))
         return self._then(Decode(feature_name("decode", name), type))
+
+    def flatten_proto(self, proto: Any = None) -> Dataset:
+        """Turn records that hold another protobuf message into records with its fields as features, named `a/b`.
+
+        `proto` is a generated message class, or text: "SET.desc:package.Message" or "module_pb2:Message". TensorBoard
+        events and TF-Ranking lists need none. The fields of a repeated message become feature lists, and an event gives
+        a record for each of its summary values.
+        """
+        from tfrtool.stages.flatten import FlattenProto
+
+        return self._then(FlattenProto(proto))
 
     def map(self, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Dataset:
         """Call a function on each record, which it gets as a dict of lists.
@@ -432,7 +450,18 @@ class Dataset:
         """Replace each window or batch with its members, and each SequenceExample with an Example for each step."""
         from tfrtool.stages.unbatch import Unbatch
 
-        return self._then(Unbatch())
+        return self._then(Unbatch(takes_groups=self.plan.properties.depth > 0))
+
+    def explode(self, name: str) -> Dataset:
+        """Replace each record with one record for each item of a list, or of all the features under a prefix.
+
+        `explode("steps")` splits the feature `steps` and every `steps/...`, and repeats the other features. They must
+        all have the same number of items, and a record with none gives nothing. An item is one entry along the first
+        axis of the feature's type, one value if it has no type, or one step of a feature list.
+        """
+        from tfrtool.stages.explode import Explode
+
+        return self.records("explode")._then(Explode(feature_name("explode", name)))
 
     # Running it.
 
@@ -443,19 +472,30 @@ class Dataset:
         return consuming.dicts(self.plan)
 
     @overload
-    def numpy(self, spec: Spec, target: None = None) -> Iterator[dict[str, Any]]: ...
+    def numpy(self, spec: Spec | None = None, target: None = None) -> Iterator[dict[str, Any]]: ...
     @overload
-    def numpy(self, spec: Spec, target: str) -> Iterator[tuple[dict[str, Any], Any]]: ...
-    def numpy(self, spec: Spec, target: str | None = None) -> Iterator[Any]:
+    def numpy(self, spec: Spec | None = None, *, target: str) -> Iterator[tuple[dict[str, Any], Any]]: ...
+    @overload
+    def numpy(self, spec: Spec | None, target: str) -> Iterator[tuple[dict[str, Any], Any]]: ...
+    def numpy(self, spec: Spec | None = None, target: str | None = None) -> Iterator[Any]:
         """Read the data, and give each element as a dict of NumPy arrays.
 
         `spec` maps each feature's name to a `Feature`, which gives its kind and shape. Each `batch` or `window` adds a
         leading axis. With `target`, give pairs of the other features and that one. The result is an iterator, so call
         this again for each pass.
+
+        Without a spec, each feature that has a known type (see `types`) is given in that type, with images decoded.
         """
         from tfrtool.engine.actions import consuming
 
         return consuming.arrays(self.plan, spec, target)
+
+    def types(self) -> dict[str, FeatureType]:
+        """The features' types after all steps, by name: each one's `dtype`, `shape`, `encoding` and `classes`.
+
+        They come from the `schema` option, or from a file beside the data, such as TFDS's `features.json`.
+        """
+        return dict(self.plan.types())
 
     def arrow(self) -> Any:
         """Read all the data into a `pyarrow.Table`, with a column of lists for each feature."""

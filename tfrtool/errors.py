@@ -43,6 +43,8 @@ class DataError(Error):
     element: int | None = None
     # Whether `skip_errors` may drop that element and go on.
     skippable = False
+    # The feature at fault, if it contradicts its type.
+    feature: str | None = None
 
     def __init__(self, location: Location, message: str) -> None:
         super().__init__(location, message)

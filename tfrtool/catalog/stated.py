@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import json
 from typing import Any, NamedTuple
 
-from tfrtool.errors import Error, file_errors
-from tfrtool.records.inputs import Input
+from tfrtool.errors import Error
+from tfrtool.records.inputs import read_small_file
 from tfrtool.wording import redacted
-
-MAX_METADATA_BYTES = 1 << 27
 
 
 class MetadataError(Error):
@@ -41,10 +38,7 @@ class StatedSet(NamedTuple):
 
 
 def read_json(path: str) -> Any:
-    with file_errors("read", redacted(path)), io.BufferedReader(Input(path).open()) as file:  # type: ignore[type-var]
-        data = file.read(MAX_METADATA_BYTES + 1)
-    if len(data) > MAX_METADATA_BYTES:
-        raise MetadataError(path, "it is over the limit of 128 MiB for metadata")
+    data = read_small_file(path)
     try:
         return json.loads(data)
     except (ValueError, RecursionError) as error:

@@ -64,7 +64,10 @@ def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str)
     if Takes.STAGES in takes:
         own_flags = {flag for param in own for flag in param.opts}
         stages += [stage.without(own_flags) for stage in STAGES]
+        stages.append(options.FLATTENED_PROTO)
         running += options.RUNNING
+        if "--schema" not in own_flags:
+            running.append(options.TYPES_FILE)
     if Takes.CLUSTER in takes:
         running += options.CLUSTER
     left_out = {param.name for param in own}
@@ -119,6 +122,8 @@ class Command(click.Command):
         request = Request(ctx.params, ctx.meta["order"])
         if request.drop_remainder and Takes.REMAINDER not in self.takes:
             raise UsageError("--drop-remainder needs --batch, --padded-batch or --window before it")
+        if ctx.params.get("proto") and not ctx.params["flatten_proto"] and options.FLATTENED_PROTO in self.params:
+            raise UsageError(f"{self.name} uses --proto only together with --flatten-proto")
         if ctx.params.get("engine") != "ray" and not ctx.params.get("address"):
             sys.meta_path.insert(0, _PandasBlocker())
         own_values = {param.name: ctx.params[param.name] for param in self.own_options if param.name}

@@ -109,6 +109,14 @@ READING: tuple[click.Option, ...] = (
     option("-q", "--quiet", is_flag=True, help="Hide the progress bar and notes. Warnings and errors are still shown."),
 )
 
+TYPES_FILE = option(
+    "--schema",
+    "types_file",
+    type=click.Path(),
+    help="Take the features' types (dtype, shape, encoding and class names) from this file, instead of from one "
+    "beside the data.",
+)
+
 RUNNING: tuple[click.Option, ...] = (
     option(
         "--skip-errors",
@@ -241,6 +249,13 @@ FIRST = click.option(
 
 TEXT_ENCODING = click.option(
     "--encoding", metavar="NAME", help="The input's text encoding, such as cp1252 or utf-16. Default: UTF-8."
+)
+
+FLATTENED_PROTO = option(
+    "--proto",
+    metavar="SET.desc:NAME",
+    help="The protobuf message that --flatten-proto reads each record as. Give a descriptor set and the message's "
+    "full name, or a generated Python module, as in module_pb2:Message.",
 )
 
 PROTO = click.option(

@@ -46,8 +46,13 @@ class Request:
     def _protect_option_files(self) -> None:
         """Refuse an output that would replace a file that an option reads, such as the --schema or a --map script."""
         values = self.values
-        recipes = [values.get("proto"), *values.get("map", ()), *(use[1] for use in values.get("map_feature", ()))]
-        read = [values.get("schema"), *(recipe.rpartition(":")[0] for recipe in recipes if recipe)]
+        named = [*values.get("map_feature", ()), *values.get("decode", ())]
+        recipes = [values.get("proto"), *values.get("map", ()), *(recipe for _, recipe in named)]
+        read = [
+            values.get("schema"),
+            values.get("types_file"),
+            *(recipe.rpartition(":")[0] for recipe in recipes if recipe),
+        ]
         identities = {identity_of(path) for path in read if path} - {None}
         for path in (self.output, values.get("junit"), values.get("manifest")):
             if identities and path and identity_of(path) in identities:
@@ -70,6 +75,7 @@ class Request:
             name: self.values.get(name)
             for name in ("jobs", "memory", "tmp_dir", "seed", "skip_errors", "optimize", "engine", "address")
         }
+        given["schema"] = self.values.get("types_file")
         plan = (source or self.read()).options(verify=not self.values.get("no_verify"), **given).plan
         return with_stages(
             Dataset(plan._replace(options=plan.options._replace(reporter=self.reporter))), self.stage_uses
@@ -136,6 +142,8 @@ class Request:
         from tfrtool.engine.outputs.text import Style
 
         data = data if first is None else data.take(first)
+        if self.values["flatten_proto"]:  # The records are no longer that message.
+            proto = None
         format_: Any = self.values["format"]
         if self.values["as_jsonl"] and format_ not in (None, "json", "jsonl"):
             raise UsageError("give either --json or --format")

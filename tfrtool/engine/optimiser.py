@@ -96,6 +96,7 @@ def parse_rules(text: str) -> tuple[str, ...]:
 
 
 def optimise(plan: Plan) -> Plan:
+    plan = plan.with_types()  # First, so that each stage gets the types that it would have where it was typed.
     for name, rule in RULES.items():
         is_wanted = plan.options.rules is None or name in plan.options.rules
         # Where errors are skipped, any stage may drop a record, so none may pass another.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
-from tfrtool.errors import UsageError
+from tfrtool.errors import Error, FileError, UsageError
+from tfrtool.features.types import Types
 from tfrtool.job import Job, Options
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
@@ -37,6 +39,10 @@ class Source:
     properties = StreamProperties()
     is_foreign = False  # True if the input files are of another format, such as CSV.
 
+    def types(self, options: Options) -> Types:
+        """The types of the records' features, as far as files beside the data state them."""
+        return {}
+
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         """Find the inputs, and fail if one is missing.
 
@@ -66,6 +72,38 @@ class Plan(NamedTuple):
     def properties(self) -> StreamProperties:
         """The properties of the plan's output."""
         return self.all_properties()[-1]
+
+    def source_types(self) -> Types:
+        """The types that the `schema` option states, or else those that the source finds. This reads sidecar files."""
+        if self.options.schema is None:
+            return self.source.types(self.options)
+        from tfrtool.features.sidecars import types_in
+
+        return types_in(self.options.schema, self.options.reporter.note)
+
+    def types(self) -> Types:
+        """The types of the features in the plan's output. Raises an Error if a sidecar file is broken."""
+        return reduce(lambda types, stage: stage.types_after(types), self.stages, self.source_types())
+
+    def with_types(self) -> Plan:
+        """The plan with the types of its input given to each stage that asks for them."""
+        if not any(stage.needs_types or stage.wants_types for stage in self.stages):
+            return self
+        try:
+            types = self.source_types()
+        except Error as error:
+            if self.options.schema is not None or any(stage.needs_types for stage in self.stages):
+                raise
+            if not isinstance(error, FileError):  # If an input is missing, reading it will say so.
+                self.options.reporter.warn(f"{error}; going on without types")
+            types = {}
+        stages = []
+        for stage in self.stages:
+            asks = stage.needs_types or stage.wants_types
+            settings = stage.settings._replace(types=types)
+            stages.append(stage.replace(settings=settings, needs_types=False, wants_types=False) if asks else stage)
+            types = stage.types_after(types)
+        return self._replace(stages=tuple(stages))
 
     @property
     def label(self) -> str:

@@ -133,7 +133,7 @@ class Execution:
     def _with_settings(self, stage: Stage, epoch: int) -> Stage:
         seed = self.job.options.seed if stage.seed is None else stage.seed
         salt = salt_of(seed, stage.random_name, stage.ordinal, epoch) if stage.random_name else 0
-        return stage.replace(settings=RunSettings(salt, self.lossy, self.job.options.skip_errors))
+        return stage.replace(settings=RunSettings(salt, self.lossy, self.job.options.skip_errors, stage.settings.types))
 
     @cached_property
     def _workers(self) -> Workers:

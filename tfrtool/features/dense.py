@@ -226,11 +226,11 @@ class Parser:
         found = self.read(chunk)
         return [
             {reader.name: reader.element(values, start, stop, sizes) for reader, values in found}
-            for start, stop, sizes in (_extent(chunk, element) for element in range(len(chunk)))
+            for start, stop, sizes in (element_extent(chunk, element) for element in range(len(chunk)))
         ]
 
 
-def _extent(chunk: Chunk, element: int) -> tuple[int, int, tuple[int, ...]]:
+def element_extent(chunk: Chunk, element: int) -> tuple[int, int, tuple[int, ...]]:
     """Return the start and stop of an element's records, and its size at each level of batching or windowing."""
     start, stop, sizes = element, element + 1, []
     for level in chunk.groups:

@@ -49,6 +49,19 @@ def values_of(tensor: Any) -> Any:
     return values.view("<f2") if tensor.dtype == _HALF else values
 
 
+def parse_array(data: bytes) -> tuple[str, Any]:
+    """Decode a serialized TensorProto to the name of its dtype and an array in its shape. bfloat16 comes as float32."""
+    try:
+        tensor = message_class("Tensor", "others").FromString(data)
+        values = values_of(tensor)
+    except DecodeError:
+        raise ValueError("is not a serialized tensor") from None
+    except ValueError as error:
+        raise ValueError(f"is not a valid tensor: {error}") from None
+    name = {_STRING: "bytes", _BFLOAT16: "bfloat16"}.get(tensor.dtype, values.dtype.name)
+    return name, values.reshape([dim.size for dim in tensor.tensor_shape.dim])
+
+
 def parse(data: bytes) -> Any:
     """Decode a serialized TensorProto to a flat NumPy array. Raises ValueError if the bytes are not a valid tensor."""
     try:

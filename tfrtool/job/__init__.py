@@ -60,6 +60,7 @@ class Options(NamedTuple):
     rules: tuple[str, ...] | None = None  # The optimiser rules to apply. None means all of them.
     engine: str = "local"
     address: str | None = None  # The address of the Ray cluster.
+    schema: str | None = None  # A file that states the features' types, in place of any beside the data.
     reporter: Reporter = Reporter()
 
 

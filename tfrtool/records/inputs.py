@@ -1,5 +1,6 @@
 """Expands the user's paths, folders and patterns into input files, and warns of missing shards and duplicates."""
 
+import io
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -12,6 +13,8 @@ from tfrtool.records.local import FileInfo, Storage, is_hidden
 from tfrtool.records.names import Shard
 from tfrtool.records.storage import file_info, is_url, storage_for
 from tfrtool.wording import counted, listed, redacted
+
+MAX_SMALL_FILE = 1 << 27
 
 
 class Input:
@@ -42,6 +45,15 @@ class Input:
     def open(self, is_ahead: bool = True) -> BinaryIO:
         with file_errors("read", self.path):
             return storage_for(self.name).open(self.name, self.info, is_ahead)
+
+
+def read_small_file(path: str) -> bytes:
+    """The whole content of a metadata file, local or remote."""
+    with file_errors("read", redacted(path)), io.BufferedReader(Input(path).open()) as file:  # type: ignore[type-var]
+        data = file.read(MAX_SMALL_FILE + 1)
+    if len(data) > MAX_SMALL_FILE:
+        raise FileError(f"can't read {redacted(path)}: it is over the limit of 128 MiB for a metadata file")
+    return data
 
 
 def expand(

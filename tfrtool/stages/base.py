@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 from tfrtool.arguments import integer
 from tfrtool.errors import Error, Location, UsageError
 from tfrtool.features.kernel_errors import kind_clash
+from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.stats import StageStats
@@ -60,6 +61,7 @@ class RunSettings(NamedTuple):
     salt: int = 0  # The number that a random stage hashes together with each record's ID.
     lossy: bool = False  # True if no records are written, so that unknown protobuf fields may be dropped.
     skip_errors: bool = False
+    types: Types = NO_TYPES  # Of the stage's input, if it sets `needs_types` or `wants_types`.
 
 
 class StreamProperties(NamedTuple):
@@ -116,6 +118,9 @@ class Stage:
     random_name = ""  # Set by a stage that makes random choices. Seeded orders depend on it, so it must never change.
     seed: int | None = None  # None means the job's seed.
 
+    needs_types = False  # Set this to be given `settings.types`. A broken sidecar is then an error.
+    wants_types = False  # The same for a stage that also works without types. A broken sidecar is then a warning.
+
     # For Ray and `--skip-existing`, which process each file on its own.
     is_per_file = False  # True if the stage, though not record by record, keeps no state from one file to the next.
 
@@ -147,6 +152,10 @@ class Stage:
     def names_after(self, names: set[str]) -> set[str]:
         """Features that are known to be in the stage's output, given some that are in its input."""
         return {name for name in names if not self.changes(name)}
+
+    def types_after(self, types: Types) -> Types:
+        """The types of the features in the stage's output. By default, a feature that may change loses its type."""
+        return {name: type_ for name, type_ in types.items() if not any(map(self.changes, type_.stored_names(name)))}
 
     def for_remote(self) -> Self:
         """The version of the stage to send to a Ray task, which may run on another machine."""

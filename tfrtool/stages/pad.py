@@ -18,6 +18,7 @@ from tfrtool.errors import Error, Location, UsageError
 from tfrtool.features.arrow import TYPES, int64s, is_feature_list, kind_of, lengths_of, lists, resized
 from tfrtool.features.coding import columns_of
 from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.features.types import FeatureType, Types
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
 from tfrtool.records.chunk import Chunk, coalesce
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext, StreamProperties, at_least
@@ -147,6 +148,11 @@ def _layouts_for(names: Sequence[str], layouts: dict[str, _Layout], label: str) 
     return {name: layouts[name] for name in names}
 
 
+def _is_plain_list(type_: FeatureType) -> bool:
+    """Whether padding leaves a feature's type true: it is a list of numbers or texts, of any length."""
+    return type_.shape == (None,) and not type_.encoding and not type_.class_count
+
+
 class Pad(Stage):
     """Pads the feature or feature list `name` with `value`, or clips it, so that it has `length` values or steps.
 
@@ -162,6 +168,12 @@ class Pad(Stage):
 
     def changes(self, name: str) -> bool:
         return name == self.name
+
+    def types_after(self, types: Types) -> Types:
+        after = dict(super().types_after(types))
+        if self.name in types and _is_plain_list(types[self.name]):
+            after[self.name] = types[self.name]._replace(shape=(self.length,))
+        return after
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         layouts, chunks = _peek(context.upstream, context)
@@ -239,6 +251,13 @@ class PadGroups(Stage):
 
     def names_after(self, names: set[str]) -> set[str]:
         return names
+
+    def types_after(self, types: Types) -> Types:
+        """Only a plain list, and a single value that is not padded, are sure to keep their types."""
+        is_fixed = self.length is not None or bool(self.boundaries)
+        scalars = {n: t for n, t in types.items() if not t.shape and n not in self.names and n != self.by}
+        lists = {name: type_ for name, type_ in types.items() if _is_plain_list(type_)}
+        return {**(scalars if lists or self.names or not is_fixed else {}), **lists}
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         layouts, chunks = _peek(context.upstream, context)

@@ -7,6 +7,7 @@ from tfrtool.errors import Error, Location, UsageError
 from tfrtool.features.coding import columns_of, rewritten
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.patterns import Patterns
+from tfrtool.features.types import Types
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Stage
@@ -60,6 +61,10 @@ class Select(Stage):
     def names_after(self, names: set[str]) -> set[str]:
         matched = self.patterns.all_matches(names)
         return matched if self.keep else names - matched
+
+    def types_after(self, types: Types) -> Types:
+        kept = self.names_after({stored for name, type_ in types.items() for stored in type_.stored_names(name)})
+        return {name: type_ for name, type_ in types.items() if kept.issuperset(type_.stored_names(name))}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if self.is_noop:
@@ -138,6 +143,15 @@ class Rename(Stage):
 
     def names_after(self, names: set[str]) -> set[str]:
         return {self.renames.get(name, name) for name in names}
+
+    def types_after(self, types: Types) -> Types:
+        """A type goes with its feature. One that is stored as several features is dropped if any is renamed."""
+        moved = {
+            new: types[old]
+            for old, new in self.renames.items()
+            if old in types and types[old].stored_names(old) == [old]
+        }
+        return {**super().types_after(types), **moved}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, stats, self.settings.lossy)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from tfrtool import kernel
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
+from tfrtool.features.types import Types
 from tfrtool.kernel.values import Buffer, Payload, Trait
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Stage, StreamProperties
@@ -79,6 +80,17 @@ class Stack(Stage):
 
     def names_after(self, names: set[str]) -> set[str]:
         return names
+
+    def types_after(self, types: Types) -> Types:
+        """A feature gains an axis for the group's members, unless it is context. One that varies loses its type."""
+        after = {}
+        for name, type_ in types.items():
+            is_one_item = not type_.sequence_axes and (type_.encoding or None not in type_.shape)
+            if set(type_.stored_names(name)) <= set(self.needs):
+                after[name] = type_
+            elif is_one_item and type_.stored_names(name) == [name]:
+                after[name] = type_._replace(shape=(None, *type_.shape), sequence_axes=1, is_feature_list=not self.flat)
+        return after
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         result, names = _stack(chunk, self.needs, self.flat, self.settings.lossy)

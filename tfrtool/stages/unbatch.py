@@ -7,6 +7,7 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.ragged import ranks_in
+from tfrtool.features.types import Types
 from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Stage, StageContext, StreamProperties
@@ -33,6 +34,15 @@ class Unbatch(Stage):
 
     mode = Mode.SEQUENTIAL
     label = "unbatch"
+
+    def __init__(self, takes_groups: bool) -> None:
+        self.takes_groups = takes_groups
+
+    def types_after(self, types: Types) -> Types:
+        """Taking a SequenceExample apart removes the axis of its steps."""
+        if self.takes_groups:
+            return types
+        return {name: type_.item_type() if type_.is_feature_list else type_ for name, type_ in types.items()}
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(depth=max(0, before.depth - 1))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Generator, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.engine.plan import Plan, require_finite
@@ -55,24 +56,50 @@ def dicts(plan: Plan) -> Iterator[Any]:
     return _each(plan, Convert(_dicts, "to dicts").replace(resources=_DICT_RESOURCES))
 
 
-def arrays(plan: Plan, spec: Spec, target: str | None) -> Iterator[Any]:
+class _ArrayMaker(NamedTuple):
+    """A way to turn chunks into dicts of arrays."""
+
+    keys: Collection[str]
+    reads: frozenset[str]  # The stored features.
+    check: Callable[[Chunk], Any]  # Fails on a record that doesn't fit.
+    make: Callable[[Chunk], list[dict[str, Any]]]
+    can_grow: bool  # Whether a small record can give large arrays, through padding or decompression.
+
+
+def _by_spec(spec: Spec) -> _ArrayMaker:
     from tfrtool.features.dense import Parser
     from tfrtool.features.spec import features_of
 
     features = features_of(spec)
-    if target is not None and target not in features:
-        raise UsageError(f"the target {target!r} is not in the spec")
     parser = Parser(features)
+    return _ArrayMaker(features, frozenset(features), parser.read, parser, any(f.is_padded for f in features.values()))
+
+
+def _by_types(plan: Plan) -> _ArrayMaker:
+    from tfrtool.features.decoding import decode_features
+    from tfrtool.features.typed_arrays import typed_elements
+
+    if not (types := plan.types()):
+        raise UsageError("no feature has a known type, so numpy() needs a spec; or give read() a `schema`")
+    reads = frozenset(stored for name, type_ in types.items() for stored in type_.stored_names(name))
+    can_grow = any(type_.encoding not in (None, "raw") for type_ in types.values())
+    return _ArrayMaker(types, reads, partial(decode_features, types=types), partial(typed_elements, types), can_grow)
+
+
+def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
+    maker = _by_types(plan) if spec is None else _by_spec(spec)
+    if target is not None and target not in maker.keys:
+        raise UsageError(f"the target {target!r} is not in the spec" if spec else f"the target {target!r} has no type")
     if plan.options.skip_errors and plan.properties.depth:
         # Drop a record that doesn't fit the spec before it is batched, or its whole batch would be dropped. That is
         # only right if no later stage changes the features in the spec.
         at = max(index for index, properties in enumerate(plan.all_properties()) if not properties.depth)
-        if not any(stage.changes(name) for stage in plan.stages[at:] for name in features):
-            plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.read, "check"), *plan.stages[at:]))
+        if not any(stage.changes(name) for stage in plan.stages[at:] for name in maker.reads):
+            plan = plan._replace(stages=(*plan.stages[:at], Convert(maker.check, "check"), *plan.stages[at:]))
     resources = Resources(preferred_chunk_bytes=1 << 22)
-    if any(feature.is_padded for feature in features.values()):  # Padding can make a small record large.
+    if maker.can_grow:
         resources = resources._replace(max_elements=4 if plan.properties.depth else 256)
-    elements = _each(plan, Convert(parser, "to NumPy", frozenset(features)).replace(resources=resources))
+    elements = _each(plan, Convert(maker.make, "to NumPy", maker.reads).replace(resources=resources))
     return elements if target is None else ((element, element.pop(target)) for element in elements)
 
 

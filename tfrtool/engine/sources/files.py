@@ -11,7 +11,8 @@ from tfrtool.containers import scan
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.errors import Error, Location, UsageError
 from tfrtool.features.schema_stats import names_in
-from tfrtool.job import Job, salt_of
+from tfrtool.features.types import Types
+from tfrtool.job import Job, Options, salt_of
 from tfrtool.kernel.values import Payload
 from tfrtool.records import inputs
 from tfrtool.records.chunk import Chunk
@@ -53,6 +54,13 @@ class Files(Source):
             name: getattr(self, name) for name in ("patterns", "payload", "shuffled", "seed", "interleave", "is_pooled")
         }
         return Files(**kept | changes)
+
+    def types(self, options: Options) -> Types:
+        from tfrtool.features.sidecars import types_beside
+
+        if self.payload == Payload.RAW:
+            return {}
+        return types_beside(Found(self.patterns).inputs, options.reporter.note)
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> FileReader:
         return FileReader(self, job, repeated)

@@ -12,7 +12,8 @@ from tfrtool.containers.base import RandomAccess
 from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import Error, UsageError
-from tfrtool.job import Job
+from tfrtool.features.types import Types
+from tfrtool.job import Job, Options
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.cursor import Cursor
 from tfrtool.stages.base import StreamProperties
@@ -45,6 +46,9 @@ class Picked(Source):
             raise UsageError("record numbers need the files in their order")
         self.files, self.spans = files, spans
         self.label = f"{files.label}, records " + ",".join(str(a) if a == b else f"{a}-{b}" for a, b in spans)
+
+    def types(self, options: Options) -> Types:
+        return self.files.types(options)
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if job.options.skip_errors:

@@ -9,7 +9,8 @@ from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.runner import Execution
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.coding import columns_of, require_rewritable, rewritten
-from tfrtool.job import Job
+from tfrtool.features.types import Types
+from tfrtool.job import Job, Options
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.cursor import Cursor, any_must_drain, zip_chunks
 from tfrtool.stages.base import StreamProperties
@@ -27,6 +28,10 @@ class Zipped(Source):
             raise UsageError(f"{counted(len(plans), 'side')} need as many prefixes, not {len(self.prefixes)}")
         self.label = "zip " + ", ".join(f"({plan.label})" for plan in plans)
         self.properties = StreamProperties(endless=all(plan.properties.endless for plan in plans), by_file=False)
+
+    def types(self, options: Options) -> Types:
+        sides = zip(self.plans, self.prefixes, strict=True)
+        return {prefix + name: type_ for plan, prefix in sides for name, type_ in plan.types().items()}
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if job.options.skip_errors:

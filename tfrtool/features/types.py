@@ -1,0 +1,100 @@
+"""What a feature means to its user: its dtype, shape, encoding and class names.
+
+On disk a feature is a flat list of int64, float or bytes. A `FeatureType` says how to get from that list to, say, a
+(10, 7) array of float64, a uint16 image or the class "dog". `sidecars` finds the types, each stage says what becomes of
+them, and `decoding` applies them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+NUMBER_DTYPES = (
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32",
+    "float64", "complex64", "complex128",
+)  # fmt: skip
+DTYPES = (*NUMBER_DTYPES, "text", "bytes")
+ENCODINGS = ("raw", "zlib", "tensor", "image", "audio")
+
+
+def shape_text(shape: tuple[int | None, ...]) -> str:
+    """A shape as Python writes it, with `?` for a size that varies: `(?, 7)`."""
+    return str(shape).replace("None", "?")
+
+
+class FeatureType(NamedTuple):
+    """The type of one feature.
+
+    The first `sequence_axes` axes of `shape` count *items*, such as the steps of an episode, and the rest are the shape
+    of one item. With an `encoding`, each item is stored as one bytes value: the array's own little-endian bytes
+    (`raw`), those compressed (`zlib`), the output of `tf.io.serialize_tensor` (`tensor`), or an `image` or `audio`
+    file. Without one, the items' numbers are stored end to end, in row-major order.
+    """
+
+    dtype: str  # One of DTYPES.
+    shape: tuple[int | None, ...] = ()  # None is a size that varies from record to record.
+    encoding: str | None = None
+    classes: tuple[str | None, ...] = ()  # The name of each class, by its number. None is a number without a name.
+    sequence_axes: int = 0
+    is_feature_list: bool = False  # True if the first axis is the steps of a SequenceExample's feature list.
+    is_optional: bool = False  # True if a record may lack the feature.
+    class_count: int | None = None  # For a class label, whether or not its names are known.
+    file_format: str | None = None  # Of an image or audio file, such as "png".
+    sample_rate: int | None = None  # Set for audio, even if it is stored as plain numbers.
+    box_format: str | None = None  # Set for a bounding box, as in "REL_YXYX".
+
+    @property
+    def item_shape(self) -> tuple[int | None, ...]:
+        return self.shape[self.sequence_axes :]
+
+    @property
+    def kind(self) -> str:
+        """The kind of the stored values: `int64`, `float` or `bytes`."""
+        if self.encoding or self.dtype in ("text", "bytes"):
+            return "bytes"
+        return "float" if "float" in self.dtype else "int64"
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether it is a sequence of sequences, which is stored as flat values and the lengths at each level."""
+        return self.sequence_axes > 1
+
+    @property
+    def has_stored_shape(self) -> bool:
+        """Whether each item's shape is stored beside it, as TFDS does where the number of bytes can't tell the shape."""
+        return self.encoding in ("raw", "zlib") and self.item_shape.count(None) > 1
+
+    @property
+    def values_per_item(self) -> int | None:
+        """How many stored values one position of the first axis takes.
+
+        None if that varies, or there is no such axis.
+        """
+        if self.is_ragged or not self.shape or (self.encoding and not self.sequence_axes):
+            return None
+        if self.encoding:
+            return 1
+        return None if None in self.shape[1:] else math.prod(size or 0 for size in self.shape[1:])
+
+    def item_type(self) -> FeatureType:
+        """The type of one position of the first axis."""
+        return self._replace(shape=self.shape[1:], sequence_axes=max(0, self.sequence_axes - 1), is_feature_list=False)
+
+    def stored_names(self, name: str) -> list[str]:
+        """The names of the stored features that together hold a feature of this type. Its values are in the first."""
+        parts = [f"{name}/value", f"{name}/shape"] if self.has_stored_shape else [name]
+        if not self.is_ragged:
+            return parts
+        levels = ["ragged_flat_values", *(f"ragged_row_lengths_{level}" for level in range(self.sequence_axes - 1))]
+        return [f"{part}/{level}" for part in parts for level in levels]
+
+    def __str__(self) -> str:
+        """As people see it: `float32 (?, 7)` or `uint8 (8, 8, 3) png`."""
+        shape = shape_text(self.shape) if self.shape else ""
+        return " ".join(filter(None, [self.dtype, shape, self.encoding and (self.file_format or self.encoding)]))
+
+
+Types = Mapping[str, FeatureType]  # By feature name. A feature that is not in it has no known type.
+NO_TYPES: Types = {}
