@@ -18,7 +18,7 @@ from tfrtool import kernel
 from tfrtool.checks.distribution import MAX_VALUE_BYTES, QUANTILES, Distribution, Partial, edges_for, shortened
 from tfrtool.features.arrow import values_of
 from tfrtool.features.kernel_errors import kernel_errors
-from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.features.schema_stats import SchemaStats, without_raw
 from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, FeatureStats
 from tfrtool.records.chunk import Chunk
 
@@ -40,9 +40,11 @@ class Decoded(NamedTuple):
 
 def decoded(chunk: Chunk) -> Decoded:
     """Decode all of a chunk's features, and measure its payloads. Long bytes values are shortened to save memory."""
-    with kernel_errors(chunk):
-        found, columns = kernel.feature_stats_and_decode(chunk.frames, chunk.payload)
-    schema_stats = SchemaStats(chunk, found)
+    examples, raw = without_raw(chunk)
+    with kernel_errors(examples):
+        found, columns = kernel.feature_stats_and_decode(examples.frames, examples.payload)
+    schema_stats = SchemaStats(examples, found)
+    schema_stats.add_raw(raw)
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
     values[_PAYLOAD_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel reserves room for one value a record.
@@ -132,8 +134,9 @@ class Statistics:
 
     @property
     def value_size(self) -> int:
-        """How many bytes of the payloads are values, as opposed to names and protobuf's tags and lengths."""
-        return sum(found.size for kinds in self.schema_stats.features.values() for found, _ in kinds.values())
+        """How many bytes of the payloads are values, not names or protobuf's tags. All of a raw payload counts."""
+        sizes = (found.size for kinds in self.schema_stats.features.values() for found, _ in kinds.values())
+        return sum(sizes) + self.schema_stats.raw.size
 
     def features(self) -> Iterator[FeatureStatistics]:
         """Yield the statistics of each feature, sorted by name, and then those of each feature list."""
@@ -173,6 +176,8 @@ class Statistics:
             "record_bytes": self.sizes and _distribution_json(self.sizes),
             "features": features,
         }
+        if self.schema_stats.raw.records:
+            whole["raw_records"] = self.schema_stats.raw.records
         if self.schema_stats.sequences:
             whole["feature_lists"] = feature_lists
         return whole

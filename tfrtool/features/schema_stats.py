@@ -2,16 +2,54 @@
 
 from __future__ import annotations
 
+from itertools import compress
+from operator import sub
+from typing import NamedTuple
+
 from tfrtool import kernel
 from tfrtool.errors import DataError, Location
 from tfrtool.features.kernel_errors import kernel_errors, kind_clash
-from tfrtool.kernel.values import NONE, FeatureStats
+from tfrtool.kernel.values import NONE, OVERHEAD, FeatureStats, Payload, ints
 from tfrtool.records.chunk import Chunk
 
 MAX_NAMES = 100_000
 WIDE_FEATURES = 2000  # With more features than this, decoded columns take far more memory than their records do.
 
 Key = tuple[str, bool]  # A feature's name, and whether the feature is a feature list.
+
+
+class RawStats(NamedTuple):
+    """The number of raw records, which have no features, and the sizes of their payloads in bytes."""
+
+    records: int = 0
+    size: int = 0
+    least: int = 0
+    most: int = 0
+
+    def merged(self, other: RawStats) -> RawStats:
+        if not (self.records and other.records):
+            return self if self.records else other
+        extremes = min(self.least, other.least), max(self.most, other.most)
+        return RawStats(self.records + other.records, self.size + other.size, *extremes)
+
+
+def is_from_raw_file(chunk: Chunk) -> bool:
+    return chunk.payload in (Payload.RAW, Payload.LIKELY_RAW)
+
+
+def without_raw(chunk: Chunk) -> tuple[Chunk, RawStats]:
+    """Take the raw records out of a chunk that comes from a raw file, and measure them.
+
+    In a file of Examples, a payload that doesn't parse is a fault. It stays in the chunk, so that decoding reports it.
+    """
+    if not is_from_raw_file(chunk):
+        return chunk, RawStats()
+    types, offsets = kernel.classify(chunk.frames, chunk.payload)[0], chunk.frames.offsets
+    sizes = list(compress(map(sub, offsets[1:], offsets), map(Payload.RAW.__eq__, types)))
+    if not sizes:
+        return chunk, RawStats()
+    raw = RawStats(len(sizes), sum(sizes) - OVERHEAD * len(sizes), min(sizes) - OVERHEAD, max(sizes) - OVERHEAD)
+    return chunk.take(ints(compress(range(len(chunk)), map(Payload.RAW.__ne__, types)))), raw
 
 
 class SchemaStats:
@@ -28,6 +66,7 @@ class SchemaStats:
         Pass `kernel.feature_stats`'s result as `found` to avoid recomputing it.
         """
         self.records = self.sequences = 0
+        self.raw = RawStats()
         # For each feature and kind: its statistics, and the first record in which the feature has that kind.
         self.features: dict[Key, dict[int, tuple[FeatureStats, Location]]] = {}
         if chunk is not None:
@@ -40,10 +79,16 @@ class SchemaStats:
                 kinds[stats.kind] = stats, locations[stats.first]
                 self._check_name_limit(locations[stats.first])
 
+    def add_raw(self, raw: RawStats) -> None:
+        """Count the records that `without_raw` took out of the chunk."""
+        self.records += raw.records
+        self.raw = self.raw.merged(raw)
+
     def merge(self, later: SchemaStats) -> None:
         """Add the statistics of records that come after the ones seen so far."""
         self.records += later.records
         self.sequences += later.sequences
+        self.raw = self.raw.merged(later.raw)
         for key, kinds in later.features.items():
             known = self.features.setdefault(key, {})
             for kind, (feature_stats, location) in kinds.items():

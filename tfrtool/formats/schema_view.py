@@ -3,7 +3,12 @@
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.formats.tables import share, span, table
 from tfrtool.kernel.values import KIND_NAMES, NONE, Content, FeatureStats
-from tfrtool.wording import counted
+from tfrtool.wording import counted, size_text
+
+RAW_NOTE = (
+    "raw records have no features; --flatten-proto makes features from TensorBoard events, from TF-Ranking lists and, "
+    "with --proto, from any protobuf message"
+)
 
 _CONTENTS = {
     Content.TEXT: "text",
@@ -34,6 +39,11 @@ def length_of(feature_stats: FeatureStats) -> str:
 
 def headline(schema_stats: SchemaStats) -> str:
     """Return the first line of a report, such as `1,000 Examples, 4 features`."""
+    if raw := schema_stats.raw.records:
+        if raw == schema_stats.records:
+            return counted(raw, "raw record")
+        features = counted(len(schema_stats.features), "feature")
+        return f"{counted(schema_stats.records, 'record')} ({raw:,} raw), {features}"
     if not schema_stats.sequences:
         noun = "Example"
     elif schema_stats.sequences < schema_stats.records:
@@ -59,6 +69,9 @@ def schema_table(schema_stats: SchemaStats) -> str:
             rows.append([name, *cells, "; ".join(filter(None, notes))])
         if not found:
             rows.append([name, "none", "0%", "", "never has a kind"])
+    title = headline(schema_stats)
+    if (raw := schema_stats.raw).records:
+        title += f"\nraw payloads: {size_text(raw.least)} to {size_text(raw.most)}, {size_text(raw.size)} in all"
     if not rows:
-        return headline(schema_stats)
-    return headline(schema_stats) + "\n\n" + table(["feature", "kind", ">present", "length", "holds"], rows)
+        return title
+    return title + "\n\n" + table(["feature", "kind", ">present", "length", "holds"], rows)

@@ -5,9 +5,10 @@ sizes and contents, not from how the file was read. The result is then the same 
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from tfrtool.checks import statistics
-from tfrtool.features.schema_stats import WIDE_FEATURES
+from tfrtool.features.schema_stats import WIDE_FEATURES, is_from_raw_file
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
@@ -17,6 +18,12 @@ PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
 BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
 BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
 SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.
+
+
+def _pieces(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Cut the stream into pieces. Raw files get their own, because a mixed piece would be taken for Examples."""
+    for _, run in groupby(chunks, is_from_raw_file):
+        yield from rechunk(run, PIECE_BYTES)
 
 
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -58,5 +65,5 @@ class Measuring(Stage):
             """Mark wide data as stalled, so that the runner finishes each chunk before it starts the next."""
             return (chunk.replace(stalled=is_wide) for chunk in chunks)
 
-        pieces = context.through(Convert(decoded), paced(rechunk(context.upstream, PIECE_BYTES)))
+        pieces = context.through(Convert(decoded), paced(_pieces(context.upstream)))
         return context.through(Convert(lambda chunk: statistics.counted(chunk.result)), paced(_batched(pieces)))

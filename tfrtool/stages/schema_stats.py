@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.features.schema_stats import SchemaStats, without_raw
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import StageContext
 from tfrtool.stages.convert import Convert
@@ -11,15 +11,22 @@ from tfrtool.stages.stats import StageStats
 CHUNK_BYTES_PER_FEATURE = 1 << 11
 
 
+def _counting_raw(chunk: Chunk) -> SchemaStats:
+    examples, raw = without_raw(chunk)
+    schema_stats = SchemaStats(examples)
+    schema_stats.add_raw(raw)
+    return schema_stats
+
+
 class CollectSchemaStats(Convert):
     """Stores in each chunk's `result` a `SchemaStats`: the names, kinds and lengths of the chunk's features.
 
     Each feature has a fixed cost in every chunk, so the stage asks for larger chunks when records have many features.
-    It holds one chunk at a time.
+    It holds one chunk at a time. The records of a raw file are an error, unless `counts_raw` is true.
     """
 
-    def __init__(self) -> None:
-        super().__init__(SchemaStats, "schema")
+    def __init__(self, counts_raw: bool = False) -> None:
+        super().__init__(_counting_raw if counts_raw else SchemaStats, "schema")
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         chunk = super().apply(chunk, stats)

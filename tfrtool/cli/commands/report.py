@@ -26,6 +26,7 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
     """Gather what the page shows about one data set: the damage in its files, its statistics and its first records."""
     from tfrtool.checks.page import Side
     from tfrtool.checks.statistics import Statistics
+    from tfrtool.formats.schema_view import RAW_NOTE
 
     data = request.data(request.read(*patterns)).options(skip_errors=True).records("report")
     request.explain(data.plan)
@@ -40,6 +41,8 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
         statistics, caveat = statistics_of(data.plan), ""
     except DataError as error:
         statistics, caveat = Statistics(), f"There are no statistics: {error}"
+    if statistics.schema_stats.raw.records:
+        caveat = f"There are no statistics of values, because {RAW_NOTE}."
     first = [chunk.slice(row, row + 1) for chunk in results(data.take(samples).plan) for row in range(len(chunk))]
     return Side(listed(patterns, 2), health, statistics, first, caveat)
 

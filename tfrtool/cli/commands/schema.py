@@ -5,7 +5,7 @@ from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
 from tfrtool.engine.actions.reducing import reduced
 from tfrtool.engine.outputs.format import check_name
-from tfrtool.errors import DataError, UsageError
+from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.features.schema import Schema, infer
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.records.names import extension
@@ -45,7 +45,8 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
     """List the features, with their types and lengths.
 
     For each feature, it shows the kind of its values (int64, float or bytes), how many records have it, and how many
-    values they hold. It reads the whole input, unless you limit that with --take.
+    values they hold. It reads the whole input, unless you limit that with --take. For raw records, which have no
+    features, it shows the count and sizes.
 
     With -o, it saves a schema file that you can edit, and check other data against with `tfrtool verify --schema`.
 
@@ -63,7 +64,13 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
     check_name(output, _FORMAT_NAMES[format_], can_compress=False)
     plan = request.data().records("schema").plan
     with request.running(plan):
-        schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats())
+        schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True))
+    if schema_stats.raw.records:
+        from tfrtool.formats.schema_view import RAW_NOTE
+
+        if format_ != "table":
+            raise Error(f"there is no schema to save, because {RAW_NOTE}; `tfrtool stats --json` gives their sizes")
+        request.reporter.note(RAW_NOTE)
     if format_ == "table":
         from tfrtool.formats.schema_view import schema_table
 

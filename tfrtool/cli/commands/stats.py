@@ -22,7 +22,7 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
     """Show statistics of each feature's values.
 
     They include the number of distinct values, the commonest values and, for numbers, the range, median, mean and a
-    histogram. It reads the input once.
+    histogram. For raw records, which have no features, it shows the count and sizes. It reads the input once.
 
     Memory use does not grow with the number of records. To keep it so, the quantiles, histogram, distinct count and
     commonest values are estimated if a feature has very many different values. Estimates are marked with ~.
@@ -33,12 +33,15 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
     """
     from tfrtool.checks.statistics_view import statistics_text
     from tfrtool.engine.actions.reducing import statistics_of
+    from tfrtool.formats.schema_view import RAW_NOTE
 
     as_json = as_json or extension(output or "") == ".json"
     check_name(output, "JSON" if as_json else "text", can_compress=False)
     plan = request.data().records("stats").plan
     with request.running(plan):
         found = statistics_of(plan)
+    if found.schema_stats.raw.records:
+        request.reporter.note(RAW_NOTE)
     is_screen = output in (None, "-") and os.isatty(1)
     if as_json:
         request.save(output, json.dumps(found.as_json(), indent=2 if is_screen else None) + "\n")
