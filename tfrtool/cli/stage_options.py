@@ -19,6 +19,7 @@ class StageUse(NamedTuple):
     value: Any
     drop_remainder: bool = False
     reshuffle: bool = True
+    proto: str | None = None
 
 
 class StageOption(click.Option):
@@ -136,7 +137,15 @@ STAGES: Sequence[StageOption] = (
         Parsed("NAME=TYPE", _named),
         lambda d, s: d.decode(*s.value),
         "Replace a bytes feature with the values that it encodes. TYPE is tensor for the output of "
-        "tf.io.serialize_tensor, or a NumPy number type such as uint8 or float32 for a raw array.",
+        "tf.io.serialize_tensor, or a NumPy number type such as uint8 or float32 for a raw array. With "
+        "SET.desc:Message, the fields of that protobuf message become features named NAME/a/b.",
+    ),
+    StageOption(
+        "--flatten-proto",
+        None,
+        lambda d, s: d.flatten_proto(s.proto),
+        "Turn the fields of a TensorBoard event, a TF-Ranking list or the message that --proto names into features "
+        "named a/b. Type it before the options that use those features.",
     ),
     StageOption("--skip", N, lambda d, s: d.skip(s.value), "Leave out the first N records."),
     StageOption(
@@ -240,6 +249,13 @@ STAGES: Sequence[StageOption] = (
         lambda d, s: d.unbatch(),
         "Split each batch or window back into its records, or each SequenceExample into one Example for each step.",
     ),
+    StageOption(
+        "--explode",
+        FEATURE,
+        lambda d, s: d.explode(s.value),
+        "Make a record for each item of a list, or of all the features under a prefix, as 'steps' does for "
+        "steps/action and steps/reward. The other features are repeated.",
+    ),
 )
 
 
@@ -261,7 +277,7 @@ def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tupl
                 command_drops_remainder = True
         elif isinstance(option, StageOption) and option.add and option.name:
             value = next(unused_values[option.name]) if option.multiple else None
-            uses.append(StageUse(option.name, value, reshuffle=not values["no_reshuffle"]))
+            uses.append(StageUse(option.name, value, reshuffle=not values["no_reshuffle"], proto=values["proto"]))
     if values["no_reshuffle"] and not values["repeat"]:
         raise UsageError("--no-reshuffle needs --repeat")
     return uses, command_drops_remainder

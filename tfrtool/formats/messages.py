@@ -48,29 +48,47 @@ def _json_float(value: float, is_float32: bool = True) -> Any:
     return value
 
 
+def discard_unknown_fields(message: Any) -> bool:
+    """Remove the fields that the message's type doesn't define, at any depth, and return whether there were any."""
+    size = len(message.SerializePartialToString())
+    message.DiscardUnknownFields()
+    return len(message.SerializePartialToString()) != size
+
+
+def scalar_of(tensor: Any) -> Any:
+    """Return the number in a TensorProto as a NumPy scalar, or None if the tensor is not a single number."""
+    if any(dim.size != 1 for dim in tensor.tensor_shape.dim):
+        return None
+    from tfrtool.features.tensors import values_of
+
+    try:
+        numbers = values_of(tensor)
+    except ValueError:
+        return None
+    return None if numbers.dtype == object else numbers[0]
+
+
 def _scalar(value: Any) -> Any:
     """Return the number in a TensorBoard summary value, or None if the value is not a single number."""
     if value.HasField("simple_value"):
         return _json_float(value.simple_value)
-    if value.HasField("tensor") and all(dim.size == 1 for dim in value.tensor.tensor_shape.dim):
-        from tfrtool.features.tensors import values_of
+    number = scalar_of(value.tensor) if value.HasField("tensor") else None
+    if number is None:
+        return None
+    return _json_float(float(number), number.itemsize < 8) if number.dtype.kind == "f" else int(number)
 
-        try:
-            (number,) = numbers = values_of(value.tensor)
-        except ValueError:
-            return None
-        if numbers.dtype != object:
-            return _json_float(float(number), numbers.itemsize < 8) if numbers.dtype.kind == "f" else int(number)
-    return None
+
+def starts_like_event(payload: bytes) -> bool:
+    """Whether the payload starts as a TensorBoard event does, with a time between the years 2001 and 2286."""
+    return len(payload) >= 11 and payload[0] == 9 and 1e9 < struct.unpack_from("<d", payload, 1)[0] < 1e10
 
 
 def _event(payload: bytes) -> dict[str, Any] | None:
     """Decode a TensorBoard event into a dict of its step, time, tags and scalars. Return None for other payloads.
 
-    A payload counts as an event if it starts with a plausible timestamp (between the years 2001 and 2286) and has no
-    field number above 10.
+    A payload counts as an event if it starts like one and has no field number above 10.
     """
-    if len(payload) < 11 or payload[0] != 9 or not 1e9 < struct.unpack_from("<d", payload, 1)[0] < 1e10:
+    if not starts_like_event(payload):
         return None
     try:
         event = message_class("Event", "others").FromString(payload)
@@ -176,9 +194,7 @@ class Named:
             raise ValueError(f"the payload is not a valid {self.type.DESCRIPTOR.full_name} message") from None
 
     def has_unknown_fields(self, payload: bytes) -> bool:
-        size = (message := self._parse(payload)).ByteSize()
-        message.DiscardUnknownFields()
-        return bool(message.ByteSize() != size)
+        return discard_unknown_fields(self._parse(payload))
 
     def as_json(self, payload: bytes, is_camel_case: bool) -> Any:
         try:

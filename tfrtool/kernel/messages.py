@@ -23,6 +23,7 @@ _STANDARD = {
     "FeatureLists": "*FeatureListEntry feature_list",
     "Example": "Features features",
     "SequenceExample": "Features context, FeatureLists feature_lists",
+    "ExampleList": "*Example examples, Example context",  # TF-Ranking's ExampleListWithContext.
 }
 
 
@@ -38,11 +39,33 @@ _OTHERS = {
     "Event": "double wall_time, int64 step, string file_version, Summary summary=5",
 }
 
+# TensorBoard's Event with all its fields, for flattening. Graphs and tensors stay serialized, and text is bytes.
+_EVENTS = {
+    "Image": "int32 height, int32 width, int32 colorspace, bytes encoded_image_string",
+    "Histogram": "double min, double max, double num, double sum, double sum_squares, *double bucket_limit, "
+    "*double bucket",
+    "Audio": "float sample_rate, int64 num_channels, int64 length_frames, bytes encoded_audio_string, "
+    "bytes content_type",
+    "PluginData": "bytes plugin_name, bytes content",
+    "Metadata": "PluginData plugin_data, bytes display_name, bytes summary_description, int32 data_class",
+    "SummaryValue": "bytes tag, float simple_value, bytes obsolete_old_style_histogram, Image image, Histogram histo, "
+    "Audio audio, bytes node_name, bytes tensor, Metadata metadata",
+    "Summary": "*SummaryValue value",
+    "LogMessage": "int32 level, bytes message",
+    "SessionLog": "int32 status, bytes checkpoint_path, bytes msg",
+    "RunMetadata": "bytes tag, bytes run_metadata",
+    "SourceMetadata": "bytes writer",
+    "Event": "double wall_time, int64 step, bytes file_version, bytes graph_def, Summary summary, "
+    "LogMessage log_message, SessionLog session_log, RunMetadata tagged_run_metadata, bytes meta_graph_def, "
+    "SourceMetadata source_metadata",
+}
+
 # The sets of message definitions that `message_class` can use. A map field is declared as a repeated key-value entry,
 # which has the same encoding. With real map fields, protobuf's back ends would disagree on how to read an entry that
 # has unknown fields.
 _VARIANTS = {
     "others": _OTHERS,
+    "events": _EVENTS,
     "standard": _STANDARD,
     # Reads floats as 32-bit integers, because converting to a Python float and back can change a NaN's bits.
     "bits": _STANDARD | {"FloatList": "*fixed32 value"},

@@ -38,8 +38,8 @@ class Style(NamedTuple):
     def named(self) -> Named | None:
         if self.proto is None:
             return None
-        from tfrtool.engine.outputs.proto_types import message_type
         from tfrtool.formats.messages import Named
+        from tfrtool.stages.proto_types import message_type
 
         return Named(message_type(self.proto))
 
