@@ -1,13 +1,15 @@
 """The stage that makes a record for each item of a list, such as each step of an episode or each box in an image."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.errors import Error
+from tfrtool.errors import Error, UsageError
 from tfrtool.features.kernel_errors import kernel_errors
-from tfrtool.kernel.values import FeatureStats, ItemLayout, KernelError, Payload
+from tfrtool.features.types import FeatureType, Types
+from tfrtool.kernel.values import KIND_NAMES, FeatureStats, ItemLayout, KernelError, Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.stats import StageStats
@@ -18,59 +20,135 @@ def _is_under(prefix: str, name: str) -> bool:
     return name == prefix or name.startswith(prefix + "/")
 
 
+def _width(name: str, type_: FeatureType) -> int:
+    """How many stored values one item takes or, in a list of lists, one entry of the innermost list.
+
+    Raises a UsageError if the type has no first axis along which the stored values can be cut.
+    """
+    if not type_.shape:
+        problem = "is a single value, not a list"
+    elif type_.encoding and not type_.sequence_axes:
+        problem = "is stored as one encoded value, not as a list"
+    elif type_.encoding:
+        return 1
+    elif width := math.prod(size or 0 for size in type_.shape[max(1, type_.sequence_axes) :]):
+        return width
+    else:
+        problem = "has items whose size is unknown or zero"
+    raise UsageError(f"can't explode {name!r}: its type is {type_}, so it {problem}")
+
+
+def _layouts(types: Types) -> list[ItemLayout]:
+    """Describe to the kernel how each stored feature of these types divides into items."""
+    layouts: list[ItemLayout] = []
+    for name, type_ in types.items():
+        if type_.is_feature_list:
+            continue
+        widths = {name: _width(name, type_)}
+        if type_.has_stored_shape:
+            widths = {f"{name}/value": 1, f"{name}/shape": len(type_.item_shape)}
+        for part, width in widths.items():
+            if not type_.is_ragged:
+                layouts.append(ItemLayout(part, part, width))
+                continue
+            # The outermost lengths are used up, and each deeper level of lengths moves up by one.
+            layouts.append(ItemLayout(f"{part}/ragged_row_lengths_0", None))
+            for level in range(1, type_.sequence_axes - 1):
+                old, new = (f"{part}/ragged_row_lengths_{number}" for number in (level, level - 1))
+                layouts.append(ItemLayout(old, new, 1, len(layouts) - 1))
+            values = f"{part}/ragged_flat_values"
+            layouts.append(ItemLayout(values, values if type_.item_type().is_ragged else part, width, len(layouts) - 1))
+    return layouts
+
+
+def _contradicts(feature: FeatureStats, type_: FeatureType) -> bool:
+    """Whether a feature is stored in another form than its type says, or lacks the first axis's stated size."""
+    if not feature.kind:
+        return False
+    if KIND_NAMES[feature.kind] != type_.kind or feature.is_list != type_.is_feature_list:
+        return True
+    length, width = type_.shape[0], type_.values_per_item
+    if length is None or width is None:
+        return False
+    if feature.is_list:
+        return not feature.min_steps == feature.max_steps == length
+    return not feature.least == feature.most == length * width
+
+
+def _features(chunk: Chunk) -> list[FeatureStats]:
+    return sorted(kernel.feature_stats(chunk.frames, chunk.payload)[0])
+
+
 class _CheckItems(Stage):
     """Fails on a record that can't be exploded, and otherwise passes the chunk on unchanged.
 
     Run before the exploding, it lets the runner report or skip bad records, so that the exploding meets none.
-    `stats.count` is the number of chunks that had a feature to explode.
+    `types` has the exploded features' types. `stats.count` is the number of chunks that had a feature to explode.
     """
 
-    def __init__(self, label: str, name: str, layouts: list[ItemLayout]) -> None:
-        self.label, self.name, self.layouts = label, name, layouts
+    def __init__(self, name: str, types: Types) -> None:
+        self.name, self.label, self.layouts = name, f"explode {name}", _layouts(types)
+        self.types = {type_.stored_names(typed)[0]: type_ for typed, type_ in types.items()}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         with kernel_errors(chunk):
-            features = kernel.feature_stats(chunk.frames, chunk.payload)[0]
+            features = _features(chunk)
             exploded = [feature for feature in features if _is_under(self.name, feature.name)]
             stats.names.update(feature.name for feature in features)
             stats.count += bool(exploded)
             self._refuse_untyped_ragged(chunk, exploded)
+            self._check_types(chunk, exploded)
             try:
                 kernel.explode(chunk.frames, chunk.payload, self.name, self.layouts, 0, 0, self.settings.lossy)
             except KernelError as error:
                 if error.reason not in ("uneven-items", "partial-item", "bad-row-lengths"):
                     raise
-                problem = self._describe(error, chunk.slice(error.row, error.row + 1))
+                problem = self._describe(error, _features(chunk.slice(error.row, error.row + 1)))
                 raise chunk.error(error.row, f"{self.label}: {problem}", skippable=True) from None
         return chunk
 
     def _refuse_untyped_ragged(self, chunk: Chunk, exploded: list[FeatureStats]) -> None:
         """Fail on a list of lists that has no type. Its parts may be of one length, and would then be split wrongly."""
         typed = {layout.name for layout in self.layouts}
-        for feature in sorted(exploded, key=lambda feature: feature.first):
-            if feature.name.endswith("/ragged_row_lengths_0") and feature.name not in typed:
+        for feature in exploded:
+            if feature.name.endswith("/ragged_row_lengths_0") and not feature.is_list and feature.name not in typed:
                 raise chunk.error(
                     feature.first,
                     f"{self.label}: {feature.name!r} is part of a list of lists, which can't be exploded without its "
                     "type; give the types with --schema, or --drop its parts",
                 )
 
-    def _describe(self, error: KernelError, record: Chunk) -> str:
-        """Say why the values of one record don't divide into items."""
-        features = sorted(kernel.feature_stats(record.frames, record.payload)[0])
+    def _check_types(self, chunk: Chunk, exploded: list[FeatureStats]) -> None:
+        def contradicts(feature: FeatureStats) -> bool:
+            return feature.name in self.types and _contradicts(feature, self.types[feature.name])
+
+        if not any(map(contradicts, exploded)):
+            return
+        for row in range(len(chunk)):
+            if feature := next(filter(contradicts, _features(chunk.slice(row, row + 1))), None):
+                type_ = self.types[feature.name]
+                found = f"{KIND_NAMES[feature.kind]} list of length {feature.values:,}"
+                if feature.is_list:
+                    found = f"{KIND_NAMES[feature.kind]} feature list of length {feature.max_steps:,}"
+                expected = f"a feature list of {type_}" if type_.is_feature_list else str(type_)
+                problem = f"{feature.name!r} has the type {expected}, which doesn't fit its {found}"
+                raise chunk.error(row, f"{self.label}: {problem}", skippable=True)
+
+    def _describe(self, error: KernelError, features: list[FeatureStats]) -> str:
+        """Say why the features of one record don't divide into items."""
         layouts = {layout.name: layout for layout in self.layouts}
         if error.reason != "uneven-items":
             layout = layouts[error.name]
             values = sum(feature.values for feature in features if feature.name == error.name)
             if error.reason == "partial-item":
-                return f"{error.name!r} has {values:,} values, but its type has {layout.width:,} for each item"
+                return f"{error.name!r} has length {values:,}, but its type has {layout.width:,} values for each item"
             lengths = self.layouts[layout.lengths].name
-            return f"the lengths in {lengths!r} don't fit the {values:,} values of {error.name!r}"
+            return f"the row lengths in {lengths!r} don't fit {error.name!r}, which has length {values:,}"
         name_by_count: dict[int, str] = {}
         for feature in features:
-            layout = layouts.get(feature.name, ItemLayout(feature.name, feature.name))
             if not _is_under(self.name, feature.name):
                 continue
+            layout = layouts.get(feature.name, ItemLayout(feature.name, feature.name))
             if feature.is_list:
                 name_by_count.setdefault(feature.max_steps, feature.name)
             elif feature.kind and layout.lengths < 0:
@@ -89,7 +167,7 @@ class Explode(Stage):
     """
 
     mode = Mode.SEQUENTIAL
-    is_per_file = True
+    needs_types = is_per_file = True
 
     def __init__(self, name: str) -> None:
         self.name, self.label = name.removesuffix("/"), f"explode {name}"
@@ -97,13 +175,26 @@ class Explode(Stage):
     def changes(self, name: str) -> bool:
         return _is_under(self.name, name)
 
+    def _exploded(self, types: Types) -> Types:
+        return {name: type_ for name, type_ in types.items() if self.changes(name)}
+
     def names_after(self, names: set[str]) -> set[str]:
-        return names
+        new_names = {layout.name: layout.new_name for layout in _layouts(self._exploded(self.settings.types))}
+        return {new_name for name in names if (new_name := new_names.get(name, name)) is not None}
+
+    def types_after(self, types: Types) -> Types:
+        """The exploded features lose their first axis."""
+        after = dict(super().types_after(types))
+        for name, type_ in self._exploded(types).items():
+            after[name] = type_.item_type()
+            if not after[name].shape and not type_.encoding:  # One number is neither a box nor a sound.
+                after[name] = after[name]._replace(box_format=None, sample_rate=None)
+        return {name: after[name] for name in types if name in after}
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        layouts: list[ItemLayout] = []
-        for chunk in context.through(_CheckItems(self.label, self.name, layouts), context.upstream):
-            yield from self._items(chunk, layouts, context.job.chunk_bytes)
+        check = _CheckItems(self.name, self._exploded(self.settings.types))
+        for chunk in context.through(check, context.upstream):
+            yield from self._items(chunk, check.layouts, context.job.chunk_bytes)
 
     def _items(self, chunk: Chunk, layouts: list[ItemLayout], chunk_bytes: int) -> Iterator[Chunk]:
         """Yield a record for each item of the chunk's records, in chunks of about `chunk_bytes` bytes.
@@ -121,9 +212,7 @@ class Explode(Stage):
             if not frames:
                 return
             origins = kernel.gather([chunk.element_origins()], rows)
-            records = chunk.replace(
-                frames=frames, origins=origins, keys=None, total=None, payload=Payload.LIKELY_EXAMPLE
-            )
+            records = Chunk(frames, origins, chunk.paths, Payload.LIKELY_EXAMPLE, stalled=chunk.stalled)
             records = records.with_derived_ids(np.frombuffer(items, np.int64))
             yield from records.pieces(2 * chunk_bytes)  # This cuts only the results of a very large record.
             chunk, item = chunk.slice(rows[-1], len(chunk)), items[-1] + 1
