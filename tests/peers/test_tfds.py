@@ -49,3 +49,14 @@ def test_tfds_loads_shards_that_we_wrote(work, made, container):
     else:
         records = builder.as_data_source("train")
     assert [int(record["id"]) for record in records] == [*range(0, 24, 2), *range(1, 24, 2)]
+
+
+def test_exploding_gives_the_inner_lists_that_tfds_reads(made):
+    truth = pickle.loads((made / "truth" / "ragged-train.pkl").read_bytes())
+    data = tfrtool.read(f"{made}/tfrecord/ragged:train")
+    assert [record["sentences"] for record in data.explode("sentences")] == [
+        sentence for record in truth for sentence in record["sentences"]
+    ]
+    assert [record["paragraphs/words"] for record in data.explode("paragraphs")] == [
+        words for record in truth for words in record["paragraphs"]["words"]
+    ]
