@@ -4,4 +4,5 @@ The modules here turn records and reports into text: `display` and `pretty` draw
 prints protobuf's text format, `messages` shows payloads that are not Examples, `csv` chooses the columns of CSV output,
 and `tables` and `schema_view` lay out reports. They return text or a layout to the caller, which does the writing. The
 `importers` package goes the other way: it reads CSV, JSON, Parquet and other files, and yields TFRecord frames.
+`flattening` turns other protobuf messages into features.
 """
