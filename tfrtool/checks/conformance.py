@@ -132,7 +132,7 @@ def _column_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, A
         if len(at):
             yield (
                 "shape",
-                f"{where} is {lengths[at[0]]}, which doesn'stats fill the shape {list(rule.shape)}",
+                f"{where} is {lengths[at[0]]}, which doesn't fill the shape {list(rule.shape)}",
                 bounds.searchsorted(at, "right") - 1,
             )
     for topic, message, at in _value_violations(rule, column):

@@ -1,12 +1,15 @@
-"""Checks the contents of one chunk's records for `verify`: that they parse, follow a schema and hold valid images."""
+"""Checks one chunk's records for `verify`: that they parse, follow their schema and types, and hold valid images."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem
+from tfrtool.errors import UsageError
+from tfrtool.features.types import NO_TYPES, FeatureType, Types
 from tfrtool.kernel.values import KernelError, Payload, Trait, ints
 from tfrtool.records.chunk import Chunk
 
@@ -35,7 +38,13 @@ class Findings:
         report.records += self.records
         report.images += self.images
         for problem, topic in sorted(self.problems, key=lambda found: (found[0].record, found[0].feature or "")):
-            report.add(problem, topic)
+            if problem.kind == "type" and len(report.problems) == MAX_PROBLEMS:
+                # The search for these stops early, so a count of them would depend on where chunks end.
+                self.warnings["type"] = (
+                    f"{report.path} has more values that contradict their types; they aren't counted"
+                )
+            else:
+                report.add(problem, topic)
         report.problem_count += self.unlisted
         report.warnings = self.warnings | report.warnings
 
@@ -44,18 +53,23 @@ class PayloadChecks(NamedTuple):
     """Which checks to run on the contents of records. Call it with a chunk, from any thread, to get the `Findings`.
 
     `parse` requires each payload to be an Example or SequenceExample. `schema` is a schema to check against, and
-    `allow_extra` permits features that it doesn't list. `images` decodes the images.
+    `allow_extra` permits features that it doesn't list. `images` decodes the images. `types` are the types
+    that values must not contradict.
     """
 
     parse: bool = False
     schema: Schema | None = None
     allow_extra: bool = False
     images: bool = False
+    types: Types = NO_TYPES
 
     def __call__(self, chunk: Chunk) -> Findings:
         findings = Findings(len(chunk))
-        if self.parse:
+        if self.parse or self.types:
             chunk = _parsable_records(chunk, findings)
+        if len(chunk):
+            for name, type_ in self.types.items():
+                _check_type(chunk, name, type_, findings)
         try:
             self._check_features(chunk, findings)
         except KernelError:  # Some record doesn't parse. Report the bad records, and check the others again.
@@ -77,6 +91,20 @@ class PayloadChecks(NamedTuple):
             found, findings.images = image_problems(chunk)
             for row, name, message in found:
                 findings.problems.append((Problem.at(chunk.location(row), "bad-image", message, feature=name), None))
+
+
+def _check_type(chunk: Chunk, name: str, type_: FeatureType, findings: Findings) -> None:
+    """Add to `findings` the records in which a feature contradicts its type, up to one more than a report lists."""
+    from tfrtool.checks.contradictions import contradictions
+
+    try:
+        errors = list(islice(contradictions(chunk, name, type_, decodes_media=True), MAX_PROBLEMS + 1))
+    except UsageError as missing_package:
+        findings.warnings[f"unchecked {name}"] = f"the files inside {name!r} were not checked: {missing_package}"
+        errors = list(islice(contradictions(chunk, name, type_, decodes_media=False), MAX_PROBLEMS + 1))
+    for error in errors:
+        message = "it " + error.message.removeprefix(f"{name!r} ")
+        findings.problems.append((Problem.at(error.place, "type", message, feature=name), None))
 
 
 def _parsable_records(chunk: Chunk, findings: Findings) -> Chunk:

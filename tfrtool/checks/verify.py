@@ -12,7 +12,8 @@ from tfrtool.checks.metadata import MetadataCheck
 from tfrtool.checks.payloads import Findings, PayloadChecks
 from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem, Report
 from tfrtool.containers import scan
-from tfrtool.errors import FileError
+from tfrtool.errors import Error, FileError
+from tfrtool.features.types import Types
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload
 from tfrtool.records import inputs
@@ -35,7 +36,7 @@ class VerifyOptions(NamedTuple):
 
     `payloads` selects the checks on the records' contents. `payload` is the record type to expect, and `compression`
     the compression that every file must have. `partial` allows shards to be missing. `min_records` and `exact_records`
-    apply to the total over all files.
+    apply to the total over all files. `verify` fills in `types_by_file`, with the types found beside each input.
     """
 
     payloads: PayloadChecks = PayloadChecks()
@@ -44,6 +45,7 @@ class VerifyOptions(NamedTuple):
     partial: bool = False
     min_records: int | None = None
     exact_records: int | None = None
+    types_by_file: Sequence[Types] = ()
 
 
 def _must_drain(event: Chunk | Damage) -> bool:
@@ -63,12 +65,15 @@ def _check_file(
     item: Input, number: int, job: Job, verify_options: VerifyOptions, report: FileReport
 ) -> Generator[None]:
     """Check one file, and add what is found to `report`. Yields after each chunk, so that the caller can stop it."""
+    payloads = verify_options.payloads
+    if verify_options.types_by_file:
+        payloads = payloads._replace(types=verify_options.types_by_file[number])
 
     def examine(event: Chunk | Damage) -> Findings | Damage:
-        return event if isinstance(event, Damage) else verify_options.payloads(event)
+        return event if isinstance(event, Damage) else payloads(event)
 
     events = _until_archive(scan(item, number, job, verify_options.payload))
-    has_payload_checks = any(verify_options.payloads)
+    has_payload_checks = any(payloads)
     try:
         for found in job.threads.map(examine, events, _must_drain) if has_payload_checks else map(examine, events):
             if isinstance(found, Damage):
@@ -128,6 +133,22 @@ def _mixed_compression(files: Sequence[FileReport]) -> list[str]:
     return [f"the files' compression is mixed, and a TFRecordDataset can read only one type: {shown}"]
 
 
+def _types_by_file(files: Sequence[Input], job: Job, report: Report) -> list[Types]:
+    """Return the types stated beside each file. A broken sidecar gives none, and is added to `report` as a problem."""
+    from tfrtool.features.sidecars import Sidecars
+
+    sidecars = Sidecars(job.note)
+    found: list[Types] = []
+    for item in files:
+        try:
+            found.append(sidecars.types_of(item))
+        except Error as error:
+            found.append({})
+            if (problem := Problem("metadata", str(error))) not in report.problems:
+                report.problems.append(problem)
+    return found
+
+
 def verify(
     patterns: Sequence[str],
     job: Job,
@@ -173,6 +194,8 @@ def verify(
         report.missing_shards = sum(count for _, count, _ in inputs.gaps(present))
         for file in missing[:3]:  # Three are enough, since each message gives the total number missing.
             on_file(file)
+    if verify_options.payloads.parse and not verify_options.payloads.types and verify_options.payload != Payload.RAW:
+        verify_options = verify_options._replace(types_by_file=_types_by_file(found, job, report))
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
     with closing(check(dict(enumerate(found)), job, verify_options)) as files:

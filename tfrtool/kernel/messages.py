@@ -60,12 +60,26 @@ _EVENTS = {
     "SourceMetadata source_metadata",
 }
 
+# StructuredValue, with only the fields that a TF-Agents spec needs.
+_STRUCTURES = {
+    "Dim": "int64 size",
+    "Shape": "*Dim dim=2, bool unknown_rank=3",
+    "TensorSpec": "Shape shape=2, int32 dtype=3",
+    "Values": "*StructuredValue values",
+    "Pair": "string key, StructuredValue value",
+    "Dict": "*Pair pairs",
+    "NamedTuple": "*Pair pairs=2",
+    "StructuredValue": "Values none, TensorSpec tensor_spec=33, TensorSpec bounded_tensor_spec=35, Values list=51, "
+    "Values tuple=52, Dict dict=53, NamedTuple named_tuple=54",
+}
+
 # The sets of message definitions that `message_class` can use. A map field is declared as a repeated key-value entry,
 # which has the same encoding. With real map fields, protobuf's back ends would disagree on how to read an entry that
 # has unknown fields.
 _VARIANTS = {
     "others": _OTHERS,
     "events": _EVENTS,
+    "structures": _STRUCTURES,
     "standard": _STANDARD,
     # Reads floats as 32-bit integers, because converting to a Python float and back can change a NaN's bits.
     "bits": _STANDARD | {"FloatList": "*fixed32 value"},

@@ -13,6 +13,7 @@ from tfrtool.engine import cluster
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.outputs.output import COMPRESSIONS
 from tfrtool.errors import UsageError
+from tfrtool.features.types import NO_TYPES
 from tfrtool.job import Job
 from tfrtool.sources import PAYLOADS
 
@@ -21,11 +22,14 @@ def _payload_checks(
     request: Request, parse: bool, schema_path: str | None, allow_extra: bool, images: bool
 ) -> PayloadChecks:
     """Return the checks that the options ask for on each record's content. --images fails here if Pillow is missing."""
-    schema = None
+    schema, types = None, NO_TYPES
     if schema_path is not None:
-        from tfrtool.features.schema.file import read
+        from tfrtool.features.schema import Schema
+        from tfrtool.features.sidecars import schema_or_types_in
 
-        if (schema := read(schema_path)).unchecked:
+        found = schema_or_types_in(schema_path, request.reporter.note)
+        schema, types = (found, found.stated_types()) if isinstance(found, Schema) else (None, found)
+        if schema and schema.unchecked:
             request.reporter.note(f"these constraints of {schema_path} are not checked: {', '.join(schema.unchecked)}")
     elif allow_extra:
         raise UsageError("--allow-extra needs --schema")
@@ -33,16 +37,22 @@ def _payload_checks(
         from tfrtool.checks.images import pillow
 
         pillow()
-    return PayloadChecks(parse or request.values["type"] in ("example", "sequence"), schema, allow_extra, images)
+    parse = parse or request.values["type"] in ("example", "sequence")
+    return PayloadChecks(parse, schema, allow_extra, images, types)
 
 
 @command(Takes.CLUSTER, shared_in_help="--jobs", topics="inputs schema")
-@click.option("--parse", is_flag=True, help="Also check that every record parses as an Example or SequenceExample.")
+@click.option(
+    "--parse",
+    is_flag=True,
+    help="Also check that every record parses as an Example or SequenceExample, and that its values fit the types "
+    "stated beside the data, if any.",
+)
 @click.option(
     "--schema",
     type=click.Path(),
-    help="Also check every record's features against this schema: a JSON file from `tfrtool schema`, or a "
-    "TensorFlow Metadata schema.pbtxt.",
+    help="Also check every record's features against this schema: a JSON file from `tfrtool schema`, a "
+    "TensorFlow Metadata schema.pbtxt, or any other file that states types.",
 )
 @click.option("--allow-extra", is_flag=True, help="With --schema, accept features that the schema does not list.")
 @click.option(

@@ -1,28 +1,32 @@
 """Schemas: rules for the kind, length and values of each feature in a data set.
 
-`infer` makes a `Schema` from the features seen in the data. `file` reads and writes a schema as JSON, `metadata` as
-TensorFlow Metadata's schema.pbtxt, and `tf_spec` writes it as Python code for TensorFlow. `verify --schema` checks
-records against a schema, and `Dataset.numpy` accepts one as its spec.
+`infer` makes a `Schema` from the features seen in the data. `file` reads and writes a schema as JSON, with `type_keys`
+for the features' types. `metadata` does so for TensorFlow Metadata's schema.pbtxt, and `tf_spec` writes a schema as
+Python code for TensorFlow. `verify --schema` checks records against a schema, and `Dataset.numpy` takes one as a spec.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tfrtool.features.feature import Feature
 from tfrtool.features.schema_stats import Key, SchemaStats
+from tfrtool.features.types import FeatureType, Types
 from tfrtool.kernel.values import KIND_NAMES, NONE
 
 Range = tuple[int, int | None]  # A minimum and a maximum, both inclusive. None means no maximum.
+PLAIN_DTYPES = {"int64": "int64", "float": "float32", "bytes": "bytes"}  # For each kind, the dtype if none is stated.
 
 
 class Rule(NamedTuple):
     """The constraints that a schema puts on one feature or feature list.
 
     `length` is the allowed number of values and `steps` the allowed number of steps. In a feature list, `length` and
-    `shape` apply to each step. `min`, `max` and `values` limit the values themselves.
+    `shape` apply to each step. `min`, `max` and `values` limit the values themselves. All of those are about the stored
+    values. `stated_type` is set if the schema gives the feature a dtype, an encoding or classes.
     """
 
     kind: str | None  # None means that the feature is allowed and nothing about it is checked.
@@ -36,22 +40,49 @@ class Rule(NamedTuple):
     no_infinity: bool = False
     shape: tuple[int | None, ...] | None = None
     default: Any = None
+    stated_type: FeatureType | None = None
 
     @property
     def row_size(self) -> int:
         """The number of values that fill `shape`, ignoring a leading None."""
         return math.prod(size for size in self.shape or () if size)
 
+    def _shape_from_length(self) -> tuple[int, ...] | None:
+        """The shape that a fixed length implies, or None if the length can vary."""
+        if not self.length or not self.length[0] == self.length[1] != 0:
+            return None
+        return () if self.length[0] == 1 else (self.length[0],)
+
+    def stored_type(self, is_list: bool) -> FeatureType | None:
+        """The type that the kind, shape and length imply. None if there is no kind, or steps can differ in length."""
+        if not self.kind:
+            return None
+        shape = self._shape_from_length() if self.shape is None else self.shape
+        type_ = FeatureType(PLAIN_DTYPES[self.kind], (None,) if shape is None else shape, is_optional=not self.required)
+        if not is_list:
+            return type_
+        if None in type_.shape:
+            return None
+        return type_._replace(shape=(None, *type_.shape), sequence_axes=1, is_feature_list=True)
+
     def as_feature(self, is_list: bool) -> Feature:
         """Return the `Feature` that reads this rule's feature as an array.
 
-        The result has a fixed shape if every record can fill one, and otherwise reads a list of any length.
+        The result has a fixed shape if every record can fill one, and otherwise reads a list of any length. A stated
+        dtype and encoding are applied, except to repeated encoded values, which a `Feature` can't describe.
         """
+        type_ = self.stated_type
+        if type_ is None or (type_.encoding and type_.sequence_axes and not is_list):
+            return self._stored_feature(is_list)
+        if type_.encoding:
+            return Feature(type_.dtype, type_.item_shape, self.default, sequence=is_list, encoding=type_.encoding)
+        return replace(self._stored_feature(is_list), kind=type_.dtype)
+
+    def _stored_feature(self, is_list: bool) -> Feature:
         assert self.kind
         shape = self.shape
-        if shape is None and self.length and self.length[0] == self.length[1] != 0:
-            shape = () if self.length[0] == 1 else (self.length[0],)
-            shape = shape if self.required or is_list or self.default is not None else None
+        if shape is None and (self.required or is_list or self.default is not None):
+            shape = self._shape_from_length()
         if shape is None or (is_list and None in shape):
             return Feature(self.kind, None, sequence=is_list)
         default = self.default
@@ -70,6 +101,21 @@ class Schema(NamedTuple):
     def features(self) -> Iterator[tuple[str, Feature]]:
         """Yield each feature's name with the `Feature` that reads it as an array. Rules without a kind are skipped."""
         return ((name, rule.as_feature(is_list)) for (name, is_list), rule in self.rules.items() if rule.kind)
+
+    def types(self) -> Types:
+        """Each feature's stated type, or else the one that its rule implies.
+
+        Types go by name alone, so a name that is both a context feature and a feature list has none.
+        """
+        return {
+            name: type_
+            for (name, is_list), rule in self.rules.items()
+            if (name, not is_list) not in self.rules and (type_ := rule.stated_type or rule.stored_type(is_list))
+        }
+
+    def stated_types(self) -> Types:
+        """The types that say more than the rules for the stored values do."""
+        return {name: rule.stated_type for (name, _), rule in self.rules.items() if rule.stated_type}
 
 
 def infer(schema_stats: SchemaStats) -> Schema:

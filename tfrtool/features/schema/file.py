@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import io
 import json
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfrtool.errors import UsageError, file_errors
+from tfrtool.errors import UsageError
 from tfrtool.features.feature import kind_named
-from tfrtool.features.schema import Rule, Schema
-from tfrtool.records.inputs import Input
-from tfrtool.wording import choices
+from tfrtool.features.schema import Rule, Schema, type_keys
+from tfrtool.features.types import DTYPES, ENCODINGS, NO_TYPES, Types
+from tfrtool.records.inputs import read_small_file
+from tfrtool.wording import choices, listed
 
-VERSION = 1
+VERSIONS = (1, 2)  # Version 2 adds the keys in `type_keys.KEYS`.
 
 # For each type of schema: its sections, and whether a section describes feature lists.
 _SECTIONS = {"example": {"features": False}, "sequence": {"context": False, "feature_lists": True}}
@@ -36,8 +36,12 @@ def _is_range(value: Any) -> bool:
 def _is_shape(value: Any) -> bool:
     if not isinstance(value, list):
         return False
-    sizes = value[1:] if value[:1] == [None] else value
+    sizes = [size for size in value if size is not None]
     return all(_is_count(size) and size for size in sizes) and math.prod(sizes) < 2**62
+
+
+def _is_classes(value: Any) -> bool:
+    return isinstance(value, list) and any(value) and all(isinstance(name, str | None) for name in value)
 
 
 # For each key of a feature's entry: a test of its value, and what an error says the value must be.
@@ -52,6 +56,10 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "finite": (lambda value: isinstance(value, bool), "true or false"),
     "shape": (_is_shape, "a list of positive sizes, of which the first may be null"),
     "default": (lambda value: True, ""),
+    "dtype": (lambda value: value in DTYPES, f"one of {', '.join(DTYPES)}"),
+    "encoding": (lambda value: value in ENCODINGS, f"one of {', '.join(ENCODINGS)}"),
+    "classes": (_is_classes, "a list of names, with null for a number that has none"),
+    "repeated": (lambda value: isinstance(value, bool), "true or false"),
 }
 
 
@@ -65,13 +73,22 @@ def _mapping(value: Any, what: str, keys: Any = None) -> Mapping[str, Any]:
     return value
 
 
-def _rule(name: str, entry: Any, is_list: bool) -> Rule:
+def _rule(name: str, entry: Any, is_list: bool, version: int) -> Rule:
     """Validate one feature's entry in a schema file, and convert the entry to a `Rule`."""
     given = {key: value for key, value in _mapping(entry, repr(name), _KEYS).items() if value is not None}
-    for key in ("kind", *given):
+    stated = {key: given[key] for key in type_keys.KEYS if key in given}
+    if stated and version == 1:
+        raise UsageError(f'the {next(iter(stated))!r} of {name!r} needs "version": 2')
+    if given.get("dtype") in DTYPES:
+        given.setdefault("kind", type_keys.kind_for(stated))
+    for key in (*given, "kind"):
         is_valid, expected = _KEYS[key]
         if not is_valid(given.get(key)):
             raise UsageError(f"the {key!r} of {name!r} must be {expected}")
+    if "encoding" in stated:  # The shape is then that of a decoded value, and says nothing of the stored ones.
+        stated["shape"] = given.pop("shape", None)
+    if None in given.get("shape", [])[1:]:
+        raise UsageError(f"the 'shape' of {name!r} must be {_KEYS['shape'][1]}")
     kind, finite = kind_named(given.pop("kind")), given.pop("finite", False)
     for key in ("max", "min"):
         if key in given and kind == "bytes":
@@ -91,24 +108,30 @@ def _rule(name: str, entry: Any, is_list: bool) -> Rule:
     if kind == "bytes" and "values" in given:
         given["values"] = [value.encode(errors="surrogatepass") for value in given["values"]]
     fields: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) and key != "default" else value for key, value in given.items()
+        key: tuple(value) if isinstance(value, list) and key != "default" else value
+        for key, value in given.items()
+        if key not in stated
     }
-    return Rule(kind, no_nan=finite, no_infinity=finite, **fields)
+    rule = Rule(kind, no_nan=finite, no_infinity=finite, **fields)
+    return rule._replace(stated_type=type_keys.to_type(name, stated, rule, is_list)) if stated else rule
 
 
 def from_json(document: Any) -> Schema:
     """Convert the parsed JSON of a schema file to a `Schema`. Raises `UsageError` if the document is not valid."""
-    if _mapping(document, "a schema").get("version") != VERSION:
-        raise UsageError(f"its 'version' is {document.get('version')!r}, and this release reads version {VERSION}")
+    if (version := _mapping(document, "a schema").get("version")) not in VERSIONS:
+        raise UsageError(f"its 'version' is {version!r}, and this release reads versions 1 and 2")
     type_ = str(document.get("type", "example")).lower()
     if type_ not in _SECTIONS:
         raise UsageError("its 'type' must be 'example' or 'sequence'")
     _mapping(document, f"a schema of type {type_!r}", ["version", "type", *_SECTIONS[type_]])
     rules = {
-        (name, is_list): _rule(name, entry, is_list)
+        (name, is_list): _rule(name, entry, is_list, version)
         for section, is_list in _SECTIONS[type_].items()
         for name, entry in _mapping(document.get(section, {}), repr(section)).items()
     }
+    for (name, is_list), rule in rules.items():
+        if rule.stated_type and (name, not is_list) in rules:
+            raise UsageError(f"{name!r} can't have a type, because it is both a context feature and a feature list")
     return Schema(type_ == "sequence", rules)
 
 
@@ -124,8 +147,11 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read(path: str) -> Schema:
     """Read a schema file, in either tfrtool's JSON format or TensorFlow Metadata's text format (schema.pbtxt)."""
-    with file_errors("read", path), io.BufferedReader(Input(path).open()) as file:  # type: ignore[type-var]
-        data = file.read(1 << 26)
+    return parse(read_small_file(path), path)
+
+
+def parse(data: bytes, path: str) -> Schema:
+    """Like `read`, for a file whose content has been read already."""
     try:
         text = data.decode(json.detect_encoding(data))
         if path.lower().endswith(".json") or text.lstrip().startswith("{"):
@@ -137,14 +163,31 @@ def read(path: str) -> Schema:
         raise UsageError(f"can't use the schema {path}: {error}") from None
 
 
-def to_json(schema: Schema) -> str:
-    """Format an inferred schema as JSON text. Each feature takes one line, so that changes make small diffs."""
+def to_json(schema: Schema, types: Types = NO_TYPES, note: Callable[[str], None] | None = None) -> str:
+    """Format an inferred schema as JSON text. Each feature takes one line, so that changes make small diffs.
+
+    The file has version 2, and states `types`, only if one of them needs a dtype, an encoding or classes. `note` is
+    told of the types that it then can't state.
+    """
+    stated = {
+        name: entry
+        for (name, is_list), rule in schema.rules.items()
+        if name in types
+        and (name, not is_list) not in schema.rules
+        and (entry := type_keys.from_type(types[name], rule, is_list)) is not None
+    }
+    stored = {name for name, _ in schema.rules}
+    left_out = [name for name, type_ in types.items() if name not in stated and type_.stored_names(name)[0] in stored]
+    if left_out and note:
+        note(f"the schema file can't state the types of these features, and has their stored form: {listed(left_out)}")
+    if not any(added.keys() & type_keys.KEYS for added in stated.values()):
+        stated = {}
     type_ = "sequence" if schema.is_sequence else "example"
-    parts = [f'  "version": {VERSION}', f'  "type": "{type_}"']
+    parts = [f'  "version": {2 if stated else 1}', f'  "type": "{type_}"']
     for section, holds_lists in _SECTIONS[type_].items():
         keys = ("kind", "required", "length", "steps") if holds_lists else ("kind", "required", "length")
         lines = [
-            f"    {json.dumps(name)}: " + json.dumps({key: getattr(rule, key) for key in keys})
+            f"    {json.dumps(name)}: " + json.dumps({key: getattr(rule, key) for key in keys} | stated.get(name, {}))
             for (name, is_list), rule in schema.rules.items()
             if is_list == holds_lists
         ]

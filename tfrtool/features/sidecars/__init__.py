@@ -7,34 +7,134 @@ stop a job that needs none.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
+from tfrtool.errors import Error, UsageError
 from tfrtool.features.types import Types
-from tfrtool.records.inputs import Input
-from tfrtool.records.storage import file_info
+from tfrtool.records.inputs import MAX_SMALL_FILE, Input, read_small_file
+from tfrtool.records.storage import file_info, is_url
+from tfrtool.wording import redacted
+
+if TYPE_CHECKING:
+    from tfrtool.features.schema import Schema
 
 Note = Callable[[str], None]  # Tells the user of something that keeps its stored form.
 
 
+def _json_in(data: bytes) -> Any:
+    """A file's content as parsed JSON, or None if it is not JSON."""
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _is_from_tfds(path: str, data: bytes) -> bool:
+    """Whether a file is TFDS's `features.json`, sound or broken. Other tools use that name too."""
+    document = _json_in(data)
+    if document is None:
+        is_in_tfds_folder = file_info(os.path.join(os.path.dirname(path), "dataset_info.json")) is not None
+        return os.path.basename(path) == "features.json" and (is_in_tfds_folder or b"tensorflow_datasets." in data)
+    if not isinstance(document, dict):
+        return False
+    has_class_name = "pythonClassName" in document or "python_class_name" in document
+    old_class_name = str(document.get("type"))
+    return (
+        has_class_name or old_class_name.startswith("tensorflow_datasets.") or old_class_name.endswith("FeaturesDict")
+    )
+
+
+def schema_or_types_in(path: str, note: Note) -> Schema | Types:
+    """Read a schema file as a `Schema`, and any other file of types as `Types`. The content tells which it is.
+
+    Raises an Error that names the file if it can't be used.
+    """
+    from tfrtool.features.schema import file as schema_file
+    from tfrtool.features.sidecars import agents, deepmind, label_map, tfds
+
+    data = read_small_file(path)
+    if _is_from_tfds(path, data):
+        return tfds.read(path, note)
+    try:
+        if agents.recognises(data):
+            return agents.parse(data, note)
+        if deepmind.recognises(document := _json_in(data)):
+            return deepmind.parse(document)
+        if label_map.recognises(text := data.decode(json.detect_encoding(data), "replace")):
+            return label_map.parse(text)
+    except ValueError as error:
+        raise UsageError(f"can't use {redacted(path)}: {error}") from None
+    return schema_file.parse(data, path)
+
+
 def types_in(path: str, note: Note) -> Types:
     """The types that a file states. Raises an Error that names the file if it can't be used."""
-    from tfrtool.features.sidecars import tfds
+    from tfrtool.features.schema import Schema
 
-    return tfds.read(path, note)
+    found = schema_or_types_in(path, note)
+    return found.types() if isinstance(found, Schema) else found
 
 
-def _sidecar_in(folder: str) -> str | None:
-    path = os.path.join(folder, "features.json")
-    return path if file_info(path) else None
+def _content(path: str) -> bytes | None:
+    """The content of a file that may be a sidecar, or None if it is absent, a folder, or too large to be one."""
+    info = file_info(path)
+    if info is None or info.is_folder or (info.size or 0) > MAX_SMALL_FILE:
+        return None
+    return read_small_file(path)
+
+
+class Sidecars:
+    """Finds the types stated beside input files, and reads each folder's `features.json` only once.
+
+    A file that has a sidecar's name but belongs to another tool is ignored. A broken sidecar raises an Error.
+    """
+
+    def __init__(self, note: Note) -> None:
+        self._note = note
+        self._in_folder = cache(self._read_folder)
+
+    def _read_folder(self, folder: str) -> Types | None:
+        from tfrtool.features.sidecars import tfds
+
+        data = _content(path := os.path.join(folder, "features.json"))
+        return tfds.read(path, self._note) if data is not None and _is_from_tfds(path, data) else None
+
+    def _in_spec(self, item: Input) -> Types:
+        from tfrtool.features.sidecars import agents
+
+        if is_url(item.name) and "?" in item.name:  # The suffix would land in the URL's query.
+            return {}
+        data = _content(path := f"{item.name}.spec")
+        if data is None or not agents.recognises(data):
+            return {}
+        try:
+            return agents.parse(data, self._note)
+        except ValueError as error:
+            raise Error(f"can't use {redacted(path)}: {error}") from None
+
+    def types_of(self, item: Input, looks_for_spec: bool = True) -> Types:
+        """The types in the `features.json` of an input's folder, or else in the input's own `NAME.spec`."""
+        if item.size is None:
+            return {}
+        if (types := self._in_folder(os.path.dirname(item.name))) is not None:
+            return types
+        return self._in_spec(item) if looks_for_spec else {}
 
 
 def types_beside(inputs: Sequence[Input], note: Note) -> Types:
     """The types stated beside the inputs. Where inputs disagree about a feature, or one states none, it has no type."""
-    folders = dict.fromkeys(os.path.dirname(item.name) if item.size is not None else None for item in inputs)
-    paths = dict.fromkeys(None if folder is None else _sidecar_in(folder) for folder in folders)
-    first, *others = [types_in(path, note) if path else {} for path in paths] or [{}]
+    sidecars = Sidecars(note)
+    distinct: list[Types] = []
+    for item in inputs:
+        # Once one input has no types, the result is empty, so spare a remote store a request for each further file.
+        if (types := sidecars.types_of(item, looks_for_spec={} not in distinct)) not in distinct:
+            distinct.append(types)
+    first, *others = distinct or [{}]
     agreed = {name: type_ for name, type_ in first.items() if all(other.get(name) == type_ for other in others)}
-    if any(len(types) > len(agreed) for types in [first, *others]):
+    if any(len(types) > len(agreed) for types in distinct):
         note("the inputs don't all state the same types, so features on which they differ keep their stored form")
     return agreed
