@@ -63,7 +63,7 @@ class FeatureType(NamedTuple):
 
     @property
     def has_stored_shape(self) -> bool:
-        """Whether each item's shape is stored beside it, as TFDS does where the number of bytes can't tell the shape."""
+        """Whether each item's shape is stored beside it, as TFDS does where the byte count can't tell the shape."""
         return self.encoding in ("raw", "zlib") and self.item_shape.count(None) > 1
 
     @property

@@ -1,0 +1,112 @@
+"""Types are found beside a TFDS data set, follow features through the stages, and refuse data that contradicts them."""
+
+import json
+import shutil
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from support import TESTDATA
+
+import tfrtool
+
+ROBOT = TESTDATA / "robot"
+
+
+def shown(dataset):
+    return {name: str(type_) for name, type_ in dataset.types().items()}
+
+
+def tensor(dtype, shape, encoding="none"):
+    described = {"dtype": dtype, "encoding": encoding, "shape": {"dimensions": shape}}
+    return {"pythonClassName": "tensorflow_datasets.core.features.tensor_feature.Tensor", "tensor": described}
+
+
+def typed(work, feature, records):
+    """A data set of these records, whose feature `x` is described as TFDS would describe it."""
+    described = {
+        "pythonClassName": "tensorflow_datasets.core.features.features_dict.FeaturesDict",
+        "featuresDict": {"features": {"x": feature}},
+    }
+    return tfrtool.read(work.write("data.tfrecord", records), schema=work.put("features.json", json.dumps(described)))
+
+
+def test_types_are_found_beside_the_data():
+    train = tfrtool.read(f"{ROBOT}:train")
+    assert shown(train) == {
+        "outcome": "int64",
+        "steps/action": "float64 (?, 3) raw",
+        "steps/image": "uint8 (?, 16, 16, 3) png",
+        "steps/is_last": "bool (?,)",
+        "steps/reward": "float32 (?,)",
+        "task": "text",
+    }
+    assert train.types()["outcome"].classes == ("failure", "success")
+    assert shown(tfrtool.read(ROBOT / "1.0.0" / "robot-train.tfrecord-00000-of-00002")) == shown(train)
+
+
+def test_numpy_gives_the_arrays_that_were_stored():
+    for episode in tfrtool.read(f"{ROBOT}:train").numpy():
+        number = int(episode["steps/action"][0, 2])
+        length = 3 + number % 3
+        assert episode["steps/action"].dtype == np.float64
+        assert episode["steps/action"].tolist() == [[0.25 * step, -0.5, number] for step in range(length)]
+        assert episode["steps/is_last"].tolist() == [False] * (length - 1) + [True]
+        assert episode["steps/image"].shape == (length, 16, 16, 3)
+        assert episode["steps/image"][2, number, 1:3].tolist() == [[230, 230, 230], [200, 30, 30]]
+
+
+def test_types_follow_their_features_and_are_dropped_where_they_become_untrue():
+    train = tfrtool.read(f"{ROBOT}:train")
+    assert shown(train.where("outcome == 1").shuffle(4, seed=1).take(2)) == shown(train)
+    assert shown(train.select("steps/action").rename({"steps/action": "move"})) == {"move": "float64 (?, 3) raw"}
+    assert shown(train.select("task", "outcome").set("outcome", "outcome + 5")) == {"task": "text"}
+    assert shown(train.map(lambda record: record)) == {}
+
+
+def test_a_feature_without_a_type_keeps_its_stored_form():
+    data = tfrtool.read(f"{ROBOT}:test").select("outcome").set("twice", "outcome * 2")
+    assert all(record["twice"].tolist() == [2 * record["outcome"]] for record in data.numpy())
+    (batch,) = data.batch(3).numpy()
+    assert batch["twice"].values.tolist() == (2 * batch["outcome"]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("feature", "good", "bad", "problem"),
+    [
+        (tensor("int32", [2]), [1, 2], [1, 2, 3], "has 3 values"),
+        (tensor("int32", [-1, 2]), [1, 2], [1, 2, 3], "has 3 values"),
+        (tensor("uint8", [2]), [1, 2], [1, 256], "has the value 256"),
+        (tensor("bool", [1]), [1], [2], "has the value 2"),
+        (tensor("float32", [1], "bytes"), struct.pack("<f", 1), b"abc", "3 bytes"),
+        (tensor("uint8", [2], "zlib"), zlib.compress(b"ab"), b"not zlib", "zlib"),
+    ],
+)
+def test_a_contradiction_names_the_record_and_the_feature(work, feature, good, bad, problem):
+    with pytest.raises(tfrtool.DataError) as raised:
+        list(typed(work, feature, [{"x": good}, {"x": bad}]).numpy())
+    assert "record 1" in str(raised.value)
+    assert "'x'" in str(raised.value)
+    assert problem in str(raised.value)
+
+
+def test_a_zlib_stream_is_not_inflated_past_its_declared_shape(work):
+    data = typed(work, tensor("uint8", [4], "zlib"), [{"x": zlib.compress(bytes(10_000_000))}])
+    with pytest.raises(tfrtool.DataError, match="'x' inflates to more than the 4 bytes"):
+        list(data.numpy())
+
+
+@pytest.mark.parametrize(("encoding", "stored"), [("none", 1), ("bytes", b"a"), ("zlib", zlib.compress(b"a"))])
+def test_a_huge_declared_shape_is_refused(work, encoding, stored):
+    with pytest.raises(tfrtool.Error, match="'x'"):
+        list(typed(work, tensor("uint8", [2**20, 2**20], encoding), [{"x": stored}]).numpy())
+
+
+def test_a_broken_sidecar_stops_only_what_needs_types(work):
+    shutil.copytree(ROBOT, work / "robot")
+    work.put("robot/1.0.0/features.json", "{")
+    assert work.run("count robot:train").out == "9\n"
+    assert len(work.lines("cat robot:train --where outcome==1")) == 6
+    with pytest.raises(tfrtool.Error, match=r"features\.json"):
+        next(tfrtool.read(f"{work / 'robot'}:train").numpy())

@@ -1,0 +1,52 @@
+"""What `.numpy()` decodes by a folder's types equals what TensorFlow Datasets decodes, in dtype, shape and content."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import ROOT, needs_module
+
+import tfrtool
+
+MAKE = ROOT.parent / "shared" / "datasets" / "make_tfds.py"
+pytestmark = [
+    needs_module("tensorflow_datasets"),
+    pytest.mark.skipif(not MAKE.exists(), reason="needs ../shared/datasets"),
+    pytest.mark.xdist_group("tensorflow"),
+]
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tfds")
+    subprocess.run([sys.executable, MAKE, folder], check=True, capture_output=True)
+    return folder
+
+
+def flat(value, prefix=""):
+    """TFDS's nested dicts with our flat names. The steps of an episode are stacked."""
+    if isinstance(value, dict):
+        return {name: leaf for key, child in value.items() for name, leaf in flat(child, f"{prefix}{key}/").items()}
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        steps = [flat(step, prefix) for step in value]
+        return {
+            name: np.array([step[name] for step in steps], object if isinstance(first, bytes) else None)
+            for name, first in steps[0].items()
+        }
+    return {prefix.removesuffix("/"): value}
+
+
+@pytest.mark.parametrize("container", ["tfrecord", "array_record"])
+@pytest.mark.parametrize("name", ["detection", "tensors", "audio", "ragged", "optional", "rlds"])
+def test_values_equal_those_of_tfds(made, name, container):
+    truth = [flat(record) for record in pickle.loads((made / "truth" / f"{name}-train.pkl").read_bytes())]
+    found = list(tfrtool.read(f"{made / container / name}:train").numpy())
+    for ours, theirs in zip(*(sorted(records, key=lambda r: r["id"]) for records in (found, truth)), strict=True):
+        assert ours.keys() == theirs.keys()
+        for key, expected in theirs.items():
+            if expected is None or isinstance(expected, list | bytes):
+                assert ours[key] == expected, key
+            else:
+                np.testing.assert_array_equal(ours[key], expected, err_msg=key, strict=True)
