@@ -13,7 +13,13 @@ from tfrtool.cli.request import Request
     default="snappy",
     help="How to compress the data inside the Parquet file. Default: snappy.",
 )
-def to_parquet(request: Request, output: str, codec: str) -> None:
+@click.option(
+    "--typed",
+    is_flag=True,
+    help="Give each feature that has a known type a column of its own dtype and shape, and mark images, audio and "
+    "class labels for Hugging Face datasets.",
+)
+def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
     """Export records as rows of a Parquet file.
 
     A feature that never has more than one value becomes a plain column, and any other becomes a column of lists. A
@@ -25,7 +31,8 @@ def to_parquet(request: Request, output: str, codec: str) -> None:
     \b
     Example:
       tfrtool to-parquet 'train-*' --codec zstd -o train.parquet
+      tfrtool to-parquet robot:train --typed -o robot.parquet
     """
     from tfrtool.engine.outputs.parquet import parquet_format
 
-    request.write(request.data().records("to-parquet"), output, parquet_format(codec))
+    request.write(request.data().records("to-parquet"), output, parquet_format(codec, typed))

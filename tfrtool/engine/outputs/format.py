@@ -36,6 +36,7 @@ class RestOfRecord(NamedTuple):
 
 TFRECORD = OutputFormat("TFRecord", ".tfrecord", is_binary=True)
 JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")
+NO_TYPES_WARNING = "no feature has a known type here, so --typed changes nothing; --schema FILE can give the types"
 
 _TEXT = ("text", "JSON", "CSV", "XML", "HTML", "Python", "protobuf text", "an index")
 

@@ -12,11 +12,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfrtool.engine.outputs.format import OutputFormat
-from tfrtool.errors import Error
+from tfrtool.engine.outputs.format import NO_TYPES_WARNING, OutputFormat
+from tfrtool.engine.outputs.typed_parquet import column_type, hugging_face_metadata, parquet_columns
+from tfrtool.errors import Error, UsageError
 from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
 from tfrtool.features.schema_stats import WIDE_FEATURES, Key, SchemaStats
-from tfrtool.kernel.values import BYTES, FLOAT, Content, FeatureStats, Payload, Rows
+from tfrtool.features.types import Types
+from tfrtool.kernel.values import BYTES, Content, FeatureStats, Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.convert import Convert
@@ -37,15 +39,36 @@ def _type_of(feature_stats: FeatureStats) -> Any:
     return pa.large_list(type_) if feature_stats.is_list else type_
 
 
-def _leaf(field: Any) -> str:
-    """The dotted path by which Parquet names the column that holds a field's values."""
-    return str(field.name + ".list.element" * str(field.type).count("large_list"))
+def _fields(schema_stats: SchemaStats, types: Types) -> dict[Key, Any]:
+    """The table's columns, sorted by name. A typed feature has one column, however many stored features hold it."""
+    taken = {stored for name, type_ in types.items() for stored in (name, *type_.stored_names(name))}
+    fields = {(name, type_.is_feature_list): pa.field(name, column_type(type_)) for name, type_ in types.items()}
+    for key in sorted(schema_stats.features):
+        if key[0] not in taken:
+            fields[key] = pa.field(schema_stats.title(key), _type_of(schema_stats.column(key)))
+    return {key: fields[key] for key in sorted(fields)}
 
 
-def _batch(keys: list[Key], schema: Any, chunk: Chunk) -> Any:
+def _dictionary_columns(schema: Any) -> list[str]:
+    """The dotted paths of the columns to store with a dictionary. Floats seldom repeat enough to pay for one."""
+    paths = []
+    for field in schema:
+        path, type_ = field.name, field.type
+        while pa.types.is_large_list(type_):
+            path, type_ = f"{path}.list.element", type_.value_type
+        if not pa.types.is_floating(type_):
+            paths.append(path)
+    return paths
+
+
+def _batch(keys: list[Key], schema: Any, types: Types, chunk: Chunk) -> Any:
     """The chunk's records as an Arrow record batch with this schema."""
-    found, arrays = one_kind_columns(chunk, None), []
+    typed = parquet_columns(chunk, types) if types else {}
+    found, arrays = one_kind_columns(chunk, {name for name, _ in keys if name not in types} if types else None), []
     for key, type_ in zip(keys, schema.types, strict=True):
+        if key[0] in typed:
+            arrays.append(typed[key[0]])
+            continue
         columns = found.get(key)
         if not columns or not (columns[0].kind or key[1]):
             arrays.append(pa.nulls(len(chunk), type_))
@@ -56,14 +79,18 @@ def _batch(keys: list[Key], schema: Any, chunk: Chunk) -> Any:
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _batch_rows(schema_stats: SchemaStats) -> int:
+def _batch_rows(schema_stats: SchemaStats, types: Types) -> int:
     """The most rows in a record batch.
 
     Small integers and missing features take far more memory in a table than in records, so the numbers of values and of
     cells are limited. Wide tables get more cells, because each column adds a fixed cost to each batch.
     """
     columns = max(1, len(schema_stats.features))
-    values = sum(schema_stats.column(key).values for key in schema_stats.features)
+    values = sum(stats.values for kinds in schema_stats.features.values() for stats, _ in kinds.values())
+    for name, type_ in types.items():
+        if type_.encoding == "zlib":  # One small value can inflate to many numbers. An unknown size is a guess.
+            kinds = schema_stats.features.get((type_.stored_names(name)[0], type_.is_feature_list), {})
+            values += sum(stats.values for stats, _ in kinds.values()) * math.prod(n or 256 for n in type_.item_shape)
     rows_by_cells = max((1 << 18) // columns, min(512, (1 << 21) // columns))
     rows_by_values = (1 << 19) * schema_stats.records // max(1, values)
     return max(1, min(rows_by_cells, rows_by_values))
@@ -114,33 +141,36 @@ class ToParquet(Stage):
     mode, label, reads = Mode.EXCHANGE, "write parquet", None
     resources = Resources(preferred_chunk_bytes=1 << 21)
 
-    def __init__(self, codec: str) -> None:
+    def __init__(self, codec: str, is_typed: bool) -> None:
         self.codec = codec
+        self.is_typed = self.needs_types = is_typed
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
+        types = self.settings.types
+        if self.is_typed and not types:
+            context.job.warn(NO_TYPES_WARNING)
         first, second = context.twice()
-        schema_stats = schema_stats_of(first, context)
-        if schema_stats.records and not schema_stats.features:
+        # Only one pass counts skipped records. With types it is the second, which also finds values that don't fit.
+        schema_stats = schema_stats_of(first, context, quiet=bool(types))
+        fields = _fields(schema_stats, types)
+        if schema_stats.records and not fields:
             raise Error("the records have no features, and Parquet can't hold rows without columns")
-        keys = sorted(schema_stats.features)
-        schema = pa.schema([(schema_stats.title(key), _type_of(schema_stats.column(key))) for key in keys])
+        keys, schema = list(fields), pa.schema(fields.values())
         if not keys:
             context.job.warn("there are no records, so the file has no columns, and some readers refuse that")
         group_bytes = _row_group_bytes(schema_stats)
         # A very wide table is converted one batch at a time (which marking its chunks as stalled asks for), and its
         # next row group is not collected while one is written.
         is_wide = len(keys) > WIDE_FEATURES
-        pieces = (piece.replace(stalled=is_wide) for piece in rechunk(second, PIECE_BYTES, _batch_rows(schema_stats)))
-        batches = (
-            chunk.result for chunk in context.through(Convert(partial(_batch, keys, schema)), pieces, quiet=True)
-        )
-        # Floats seldom repeat enough to pay for a dictionary.
-        repeating = [
-            _leaf(field) for field, key in zip(schema, keys, strict=True) if schema_stats.column(key).kind != FLOAT
-        ]
-        pending = _Pending()
+        batch_rows = _batch_rows(schema_stats, types)
+        pieces = (piece.replace(stalled=is_wide) for piece in rechunk(second, PIECE_BYTES, batch_rows))
+        convert = Convert(partial(_batch, keys, schema, types))
+        batches = (chunk.result for chunk in context.through(convert, pieces, quiet=not types))
+        pending, repeating = _Pending(), _dictionary_columns(schema)
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
         writer = pq.ParquetWriter(pending, schema, compression=self.codec, store_schema=False, use_dictionary=repeating)
+        if metadata := hugging_face_metadata(types):
+            writer.add_key_value_metadata(metadata)
         tables = _row_groups(batches, group_bytes)
         with writer, closing(tables) if is_wide else context.job.threads.ahead(tables) as groups:
             for table in groups:
@@ -150,5 +180,7 @@ class ToParquet(Stage):
         yield pending.chunk()
 
 
-def parquet_format(codec: str) -> OutputFormat:
-    return OutputFormat("Parquet", ".parquet", ToParquet(codec), is_binary=True, can_shard=False)
+def parquet_format(codec: str, is_typed: bool = False) -> OutputFormat:
+    if codec not in ("snappy", "zstd", "gzip", "none"):
+        raise UsageError(f"the codec must be snappy, zstd, gzip or none, not {codec!r}")
+    return OutputFormat("Parquet", ".parquet", ToParquet(codec, is_typed), is_binary=True, can_shard=False)
