@@ -7,7 +7,7 @@ import threading
 import warnings
 import weakref
 from contextlib import ExitStack
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tfrtool.catalog.manifest import Written
 from tfrtool.dataset import Path
@@ -20,6 +20,9 @@ from tfrtool.job import Job, Options
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import NO_OFFSET, Chunk, ContiguousOrigin
 from tfrtool.stages.stats import StageStats
+
+if TYPE_CHECKING:
+    from tfrtool.features.spec import Spec
 
 
 def _discard_unclosed(resources: ExitStack, path: str, process_id: int) -> None:
@@ -35,12 +38,21 @@ class Writer:
 
     The files appear when `close` is called, or when a `with` block ends without an exception. Several threads may share
     a Writer, but several processes may not.
+
+    With a `spec`, as for `Dataset.numpy`, each record is a dict of arrays. They are checked against the spec, and
+    stored with its dtypes and encodings, so that the same spec reads them back.
     """
 
-    def __init__(self, path: Path, **options: Unpack[OutputOptions]) -> None:
+    def __init__(self, path: Path, *, spec: Spec | None = None, **options: Unpack[OutputOptions]) -> None:
         output = output_of(path, options)
         if output.is_per_input:
             raise UsageError("a Writer needs a file's name, not a folder's")
+        self._spec_encoder = None
+        if spec is not None:
+            from tfrtool.features.encoding import SpecEncoder
+            from tfrtool.features.spec import features_of
+
+            self._spec_encoder = SpecEncoder(features_of(spec))
         self.written: list[Written] = []
         self._path, self._format = os.fspath(path), choose_format(output.path)
         self._frames: list[bytes] = []
@@ -60,7 +72,10 @@ class Writer:
         with self._lock:
             if not self._if_unclosed.alive:
                 raise UsageError("the Writer is closed")
-            self._frames.append(frame_of(record, Location(self._path, self._count), self._job.warn))
+            location = Location(self._path, self._count)
+            if self._spec_encoder:
+                record = self._spec_encoder.stored(record, location, self._job.warn)
+            self._frames.append(frame_of(record, location, self._job.warn))
             self._count, self._size = self._count + 1, self._size + len(self._frames[-1])
             if self._size >= self._job.chunk_bytes:
                 try:

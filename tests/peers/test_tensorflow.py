@@ -6,6 +6,7 @@ from support import framed, ids, image, needs_module, numbered, sequence
 
 import tfrtool
 from tfrtool import Feature
+from tfrtool.features.types import NUMBER_DTYPES
 
 pytestmark = [needs_module("tensorflow"), pytest.mark.xdist_group("tensorflow")]
 
@@ -173,3 +174,16 @@ def test_we_decode_its_tensors(work, tf):
         )
         forms = [tf.io.serialize_tensor(tensor).numpy(), tf.make_tensor_proto(tensor).SerializeToString()]
         assert list(tfrtool.from_iterable({"x": form} for form in forms).decode("x", "tensor")) == [{"x": expected}] * 2
+
+
+def test_tensors_are_stored_as_serialize_tensor_stores_them(tf, work):
+    arrays = {name: tf.cast([[0.1, 2.7, 100.0]], name).numpy() for name in NUMBER_DTYPES}
+    arrays["bytes"] = np.array([[b"a\0", b"", b"c"]], object)
+    spec = {name: Feature(name, [None, 3], encoding="tensor") for name in arrays}
+    with tfrtool.Writer(work / "out", spec=spec) as writer:
+        writer.write(arrays)
+    (record,) = tfrtool.read(work / "out")
+    for name, array in arrays.items():
+        assert record[name] == [tf.io.serialize_tensor(array).numpy()]
+        assert tf.io.parse_tensor(record[name][0], tf.constant(array).dtype).numpy().tolist() == array.tolist()
+    np.testing.assert_equal(next(tfrtool.read(work / "out").numpy(spec)), arrays)

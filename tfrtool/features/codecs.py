@@ -76,7 +76,7 @@ def _tensor(data: bytes, type_: FeatureType) -> Any:
     return array.astype(numpy_dtype(type_.dtype), copy=False)
 
 
-def _image_libraries() -> tuple[Any, Any]:
+def image_libraries() -> tuple[Any, Any]:
     try:
         import imagecodecs
         from PIL import Image
@@ -105,16 +105,15 @@ def _image(data: bytes, type_: FeatureType) -> Any:
 
     imagecodecs has libjpeg-turbo, and reads the 16-bit PNG files that Pillow can't.
     """
-    imagecodecs, pillow = _image_libraries()
+    imagecodecs, pillow = image_libraries()
     shape, found = type_.item_shape, image_format(data)
     channels = shape[2] if len(shape) == 3 else 1
     try:
         with pillow.open(io.BytesIO(data), formats=[(found or "png").upper()]) as image:  # This reads only the header.
             size = (image.height, image.width)
             if not fits(size, shape[:2] or (None, None)):
-                return np.broadcast_to(
-                    np.uint8(0), (*size, *(size or 0 for size in shape[2:]))
-                )  # The caller refuses it.
+                # The caller refuses an image of this size, so there is no need to decode it.
+                return np.broadcast_to(np.uint8(0), (*size, *(size or 0 for size in shape[2:])))
             if found == "JPEG" and image.mode in ("RGB", "L"):
                 pixels = imagecodecs.jpeg8_decode(data, outcolorspace="GRAYSCALE" if channels == 1 else None)
             elif found == "PNG":

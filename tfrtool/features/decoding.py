@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,13 @@ from tfrtool.wording import counted
 
 def object_array(items: Sequence[Any]) -> Any:
     return np.fromiter(items, object, len(items))
+
+
+def column_values(column: Column) -> Any:
+    """All of a column's stored values, as an array of int64, float32 or bytes objects."""
+    if column.kind == BYTES:
+        return object_array(kernel.to_bytes(Rows(column.values, column.ends)))
+    return np.frombuffer(column.values, np.float32 if column.kind == FLOAT else np.int64)
 
 
 def _stacked(arrays: Any) -> Any:
@@ -110,10 +117,7 @@ class _Decoder:
                     raise self._error(row, f"has a step of {counted(int(sizes[is_wrong.argmax()]), 'value')}")
                 offsets = offsets[steps]
             lengths[rows], present[rows] = np.diff(offsets), True
-            if column.kind == BYTES:
-                values = object_array(kernel.to_bytes(Rows(column.values, column.ends)))
-            else:
-                values = np.frombuffer(column.values, np.float32 if column.kind == FLOAT else np.int64)
+            values = column_values(column)
         return _Stored(values, offsets_of(lengths), present)
 
     def _numbers(self, stored: _Stored) -> Any:
@@ -217,6 +221,11 @@ class _Decoder:
         return Decoded(self._numbers(stored).reshape(count, *shape), levels, has_axis, present)
 
 
+def decode_column(chunk: Chunk, column: Column, type_: FeatureType) -> Decoded:
+    """Like `decode_features`, for one feature whose stored values the caller has already taken from the chunk."""
+    return _Decoder(chunk, column.name, type_, {column.name: [column]}).decode(decodes_media=True)
+
+
 def decode_features(chunk: Chunk, types: Types, decodes_media: bool = True) -> dict[str, Decoded]:
     """Decode every typed feature in all of a chunk's records, whether or not those are in groups.
 
@@ -227,3 +236,20 @@ def decode_features(chunk: Chunk, types: Types, decodes_media: bool = True) -> d
     for column in columns_of(chunk, [stored for name, type_ in types.items() for stored in type_.stored_names(name)]):
         columns.setdefault(column.name, []).append(column)
     return {name: _Decoder(chunk, name, type_, columns).decode(decodes_media) for name, type_ in types.items()}
+
+
+def decode_leniently(chunk: Chunk, types: Types, warn: Callable[[DataError], None]) -> dict[str, Decoded]:
+    """Decode typed features for a view. Images and audio stay bytes.
+
+    A feature that contradicts its type in any record is left out, and `warn` is called with its first error.
+    """
+    try:
+        return decode_features(chunk, types, decodes_media=False)
+    except DataError as error:
+        if error.feature not in types:
+            raise
+        if len(types) == 1:
+            warn(error)
+            return {}
+    alone = (decode_leniently(chunk, {name: type_}, warn) for name, type_ in types.items())
+    return {name: decoded for found in alone for name, decoded in found.items()}

@@ -10,15 +10,16 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.errors import UsageError
+from tfrtool.features.codecs import numpy_dtype
 from tfrtool.features.coding import columns_of
+from tfrtool.features.decoding import decode_column
+from tfrtool.features.encoding import converted
 from tfrtool.features.feature import Feature
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.features.schema_stats import names_in
-from tfrtool.kernel.values import KIND_NAMES, Column, Rows
+from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import counted, nearest
-
-_DTYPES: dict[str, Any] = {"int64": np.int64, "float": np.float32, "bytes": object}
 
 
 class Ragged(NamedTuple):
@@ -57,7 +58,8 @@ class _FeatureReader:
     """Reads one feature of a spec from chunks. A record that doesn't fit the spec raises a skippable `DataError`."""
 
     def __init__(self, name: str, feature: Feature) -> None:
-        self.name, self.feature, self.dtype = name, feature, _DTYPES[feature.kind]
+        self.name, self.feature, self.dtype = name, feature, numpy_dtype(feature.dtype)
+        self.stored_kind = feature.item_type.kind
         self.size, self._is_fixed = math.prod(feature.row_shape), feature.shape is not None and not feature.is_padded
         self.default = None if feature.default is None else self._checked_default()
 
@@ -65,9 +67,13 @@ class _FeatureReader:
         """Check the spec's default against its kind and shape, and return the default as a flat array."""
         feature = self.feature
         given = np.array(feature.default, object).reshape(-1)
-        allowed_types = {"bytes": (bytes, str), "int64": (int, np.integer), "float": (int, float, np.number)}[
-            feature.kind
-        ]
+        allowed_types: tuple[type, ...] = (int, float, np.number, self.dtype.type)
+        if feature.kind == "bytes":
+            allowed_types = (bytes, str)
+        elif self.dtype.kind == "c":
+            allowed_types += (complex,)
+        elif self.dtype.kind in "iub":
+            allowed_types = (int, np.integer, self.dtype.type)
         wanted = 1 if feature.is_padded else self.size
         if (
             feature.shape is None
@@ -78,14 +84,19 @@ class _FeatureReader:
                 "no default" if feature.shape is None else f"a default of {counted(wanted, feature.kind + ' value')}"
             )
             raise UsageError(f"the spec of {self.name!r} takes {needed}, not {feature.default!r}")
-        return np.array([value.encode() if isinstance(value, str) else value for value in given], self.dtype)
+        if feature.kind == "float":  # As in TensorFlow, a default that is too large becomes infinity.
+            return given.astype(self.dtype)
+        try:
+            return converted(given.tolist(), feature.dtype)
+        except ValueError as problem:
+            raise UsageError(f"the default of {self.name!r} {problem}") from None
 
     def _checked_column(self, chunk: Chunk, columns: list[Column]) -> Column:
         """Return the column with the feature's values, or an empty column if no record has any.
 
         Raises an error if the feature's kind is not the spec's, or if a feature and a feature list are mixed up.
         """
-        kind, is_sequence = KIND_NAMES.index(self.feature.kind), self.feature.sequence
+        kind, is_sequence = KIND_NAMES.index(self.stored_kind), self.feature.sequence
         matching = [column for column in columns if (column.steps is not None) == is_sequence]
         if columns and not matching:
             what = "not a feature list" if is_sequence else "a feature list; give its spec sequence=True"
@@ -93,6 +104,10 @@ class _FeatureReader:
         for column in matching:
             if column.kind and column.kind != kind:
                 message = f"{self.name!r} is {KIND_NAMES[column.kind]}, and the spec says {self.feature.kind}"
+                if self.feature.encoding:
+                    message += f" with the encoding {self.feature.encoding!r}, which is stored as bytes"
+                elif column.kind == BYTES:
+                    message += '; if the bytes hold an array, give its encoding, such as encoding="raw"'
                 raise chunk.error(int(_ints(column.rows)[0]), message, skippable=True)
         none, zero = np.zeros(0, np.int64), np.zeros(1, np.int64)
         return next((c for c in matching if c.kind), Column(self.name, kind, none, zero, b"", zero, zero))
@@ -104,8 +119,10 @@ class _FeatureReader:
         Ragged.
         """
         feature, column = self.feature, self._checked_column(chunk, columns)
+        if feature.encoding:
+            return self._shaped(chunk, columns, *self._decoded(chunk, column), self.default)
         if feature.kind != "bytes":
-            return self._shaped(chunk, columns, column, np.frombuffer(column.values, self.dtype), self.default)
+            return self._shaped(chunk, columns, column, self._numbers(chunk, column), self.default)
         # Python objects are slow to create and copy. So equal short values share one bytes object, and the reshaping
         # is done on integer indices, which are replaced with the objects at the end.
         texts, codes = Rows(column.values, column.ends), np.arange(_ints(column.offsets)[-1])
@@ -116,6 +133,42 @@ class _FeatureReader:
         objects = np.fromiter(kernel.to_bytes(texts) + defaults, object, len(texts) + len(defaults))
         default = None if self.default is None else np.arange(len(texts), len(objects))
         return _look_up(objects, self._shaped(chunk, columns, column, codes, default))
+
+    def _numbers(self, chunk: Chunk, column: Column) -> Any:
+        """Return a column's numbers in the spec's dtype. An integer that doesn't fit is an error."""
+        if self.stored_kind == "float":
+            with np.errstate(over="ignore"):
+                return np.frombuffer(column.values, np.float32).astype(self.dtype, copy=False)
+        if self.dtype.itemsize == 8:  # A uint64 is stored with the same 64 bits.
+            return np.frombuffer(column.values, self.dtype)
+        stored = _ints(column.values)
+        values = stored.astype(self.dtype)
+        if len(wrong := np.flatnonzero(values != stored)):
+            at = _ints(column.offsets).searchsorted(wrong[0], "right") - 1
+            if self.feature.sequence:
+                at = _ints(column.steps).searchsorted(at, "right") - 1
+            message = f"{self.name!r} has the value {stored[wrong[0]]}, which doesn't fit {self.feature.dtype}"
+            raise chunk.error(int(_ints(column.rows)[at]), message, skippable=True)
+        return values
+
+    def _decoded(self, chunk: Chunk, column: Column) -> tuple[Column, Any]:
+        """Decode a column's bytes values. Return the column with offsets that count array entries, and those entries.
+
+        If the arrays vary in a size that is not padded, each whole array is one entry.
+        """
+        if not len(_ints(column.rows)):
+            return column, np.zeros(0, object if self.feature.has_varying_items else self.dtype)
+        type_ = self.feature.item_type._replace(is_optional=True)  # `_shaped` deals with a missing feature.
+        if self.feature.sequence:
+            type_ = type_._replace(shape=(None, *type_.shape), sequence_axes=1, is_feature_list=True)
+        items, offsets = decode_column(chunk, column, type_).items, _ints(column.offsets)
+        if self.feature.has_varying_items:
+            return column, items
+        if None not in type_.item_shape:
+            return column._replace(offsets=offsets * self.size), items.reshape(-1)
+        flat = [item.reshape(-1) for item in items]
+        offsets = offsets_of(np.fromiter(map(len, flat), np.int64, len(flat)))[offsets]
+        return column._replace(offsets=offsets), np.concatenate([np.zeros(0, self.dtype), *flat])
 
     def _shaped(self, chunk: Chunk, columns: list[Column], column: Column, values: Any, default: Any) -> Any:
         """Split a column's flat values by record and reshape them, using `default` where the feature is missing."""
@@ -189,15 +242,19 @@ class _FeatureReader:
         if feature.is_padded:
             lengths = np.diff(found.offsets)
             longest = int(lengths.max()) if feature.max_length is None else feature.max_length
-            zero = b"" if feature.kind == "bytes" else 0
+            zero: Any = b"" if feature.kind == "bytes" else 0
+            if feature.has_varying_items:
+                zero = None
             filler = zero if self.default is None else self.default[0]
-            padded = np.empty((len(lengths), longest, *feature.row_shape), self.dtype)
+            padded = np.empty((len(lengths), longest, *feature.row_shape), found.values.dtype)
             padded.fill(filler)
             clipped = lengths.max() > longest
             padded[np.arange(longest) < lengths[:, None]] = (
                 found.values[ranks_in(found.offsets) < longest] if clipped else found.values
             )
             found = padded
+        if feature.has_varying_items and not sizes:
+            return found[0]
         return found.reshape((*sizes, *found.shape[1:]))
 
 

@@ -1,4 +1,4 @@
-"""The `Feature` class, which describes how to read one feature as an array, by the rules of `tf.io.parse_example`."""
+"""The `Feature` class, which describes one feature as an array. It follows the rules of `tf.io.parse_example`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrtool.errors import UsageError
+from tfrtool.features.types import ENCODINGS, NUMBER_DTYPES, FeatureType
 from tfrtool.kernel.values import KIND_NAMES
+from tfrtool.wording import choices
 
 _KIND_ALIASES = {"float32": "float", "int": "int64", "string": "bytes", "str": "bytes"}
+
+_DTYPES_BY_ENCODING = {
+    "raw": NUMBER_DTYPES,
+    "zlib": NUMBER_DTYPES,
+    "tensor": (*NUMBER_DTYPES, "bytes"),
+    "image": ("uint8", "uint16", "float32"),
+    "audio": ("int16", "int32", "int64", "float32", "float64"),
+}
 
 
 def kind_named(name: Any) -> str:
@@ -21,11 +31,23 @@ def kind_named(name: Any) -> str:
     return kind
 
 
+def _kind_or_dtype_named(name: Any) -> str:
+    name = str(getattr(name, "__name__", name))
+    plain = name.strip().lower()
+    found = "bytes" if plain == "text" else _KIND_ALIASES.get(plain, plain)
+    known = dict.fromkeys([*KIND_NAMES[1:], *NUMBER_DTYPES])
+    if found not in known:
+        raise UsageError(f"there is no kind or dtype {name!r}{choices(name, known)}")
+    return found
+
+
 @dataclass(frozen=True)
 class Feature:
-    """Describes how to read one feature as a NumPy array. A spec maps feature names to these.
+    """Describes how to read or write one feature as a NumPy array. A spec maps feature names to these.
 
     kind        "int64", "float" or "bytes". A feature of another kind is an error; values are never cast.
+                Or the dtype of the array, such as "uint8", "bool" or "bfloat16". Without an encoding, integers and
+                booleans are then stored as int64, and one that doesn't fit is an error. Floats are stored as float.
     shape       The shape of one record's values, which fill it in row-major order. With None first, as in
                 `[None, 300]`, a record may have any number of rows, and a batch is padded to its longest record.
                 `shape=None` reads a list of any length without padding, and a batch of those is a `Ragged`.
@@ -34,6 +56,11 @@ class Feature:
                 record only if it has a default.
     max_length  Pad or clip every record to exactly this many rows or steps.
     sequence    True to read a feature list of a SequenceExample. `shape` is then the shape of one step.
+    encoding    How the array, or each step, is stored as one bytes value: "raw" (its little-endian bytes), "zlib"
+                (those compressed), "tensor" (as by `tf.io.serialize_tensor`), "image" or "audio" (a file). Any size
+                may then be None, as in `[None, None, 3]`. Only the first axis of a record is padded, so arrays that
+                can differ in another axis are batched in an object array.
+    sample_rate Samples per second, which a `Writer` needs to store an array as audio.
     """
 
     kind: str
@@ -41,9 +68,17 @@ class Feature:
     default: Any = None
     max_length: int | None = None
     sequence: bool = False
+    encoding: str | None = None
+    sample_rate: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", kind_named(self.kind))
+        object.__setattr__(self, "kind", _kind_or_dtype_named(self.kind))
+        if self.encoding is not None:
+            self._check_encoding(self.encoding)
+        elif self.kind.startswith("complex"):
+            raise UsageError(f'{self.kind} needs an encoding, such as encoding="raw"')
+        if self.sample_rate is not None and not (isinstance(self.sample_rate, int) and self.sample_rate > 0):
+            raise UsageError(f"sample_rate must be a positive integer, not {self.sample_rate!r}")
         if not all(isinstance(size, int) and size > 0 for size in self.row_shape):
             raise UsageError(
                 f"{self.shape} is not a valid shape: sizes must be positive integers, and only the first may be None"
@@ -51,13 +86,49 @@ class Feature:
         if self.max_length is not None and (not self.is_padded or self.max_length < 0):
             raise UsageError("max_length needs a sequence, or a shape that starts with None, and can't be negative")
 
+    def _check_encoding(self, encoding: str) -> None:
+        if encoding not in ENCODINGS:
+            raise UsageError(f"there is no encoding {encoding!r}{choices(str(encoding), ENCODINGS)}")
+        if self.dtype not in (dtypes := _DTYPES_BY_ENCODING[encoding]):
+            raise UsageError(f"the encoding {encoding!r} can't hold {self.dtype}; give one of {', '.join(dtypes)}")
+        shape = self.item_type.shape
+        if not all(size is None or (isinstance(size, int) and size > 0) for size in shape):
+            raise UsageError(f"{self.shape} is not a valid shape: sizes must be positive integers or None")
+        if encoding in ("raw", "zlib") and shape.count(None) > 1:
+            raise UsageError(f'{encoding} bytes can tell only one unknown size of {self.shape}; use encoding="tensor"')
+        if encoding == "image" and len(shape) not in (2, 3):
+            raise UsageError("an image needs a shape of [height, width] or [height, width, channels]")
+        if encoding == "audio" and len(shape) not in (1, 2):
+            raise UsageError("audio needs a shape of [samples] or [samples, channels], such as [None]")
+        if self.has_varying_items and self.default is not None:
+            raise UsageError(f"the shape {self.shape} takes no default, since its sizes vary")
+
+    @property
+    def dtype(self) -> str:
+        """The name of the array's dtype, or "bytes"."""
+        return "float32" if self.kind == "float" else self.kind
+
+    @property
+    def item_type(self) -> FeatureType:
+        """The type of one record's array, or of one step's if the feature is a sequence."""
+        shape = (None,) if self.shape is None else tuple(self.shape)
+        return FeatureType(self.dtype, shape, self.encoding, sample_rate=self.sample_rate)
+
+    @property
+    def has_varying_items(self) -> bool:
+        """Whether encoded arrays can differ in a size that is not padded, and so are kept in an object array."""
+        shape = tuple(self.shape or ())
+        return self.encoding is not None and None in (shape if self.sequence else shape[1:])
+
     @property
     def is_padded(self) -> bool:
         """Whether records may differ in their number of rows or steps, and are padded to a common number."""
+        if self.has_varying_items:
+            return self.sequence
         return self.shape is not None and (self.sequence or tuple(self.shape[:1]) == (None,))
 
     @property
     def row_shape(self) -> tuple[Any, ...]:
         """The part of the shape that is the same in every record: all of it except a leading None."""
-        shape = tuple(self.shape or ())
+        shape = () if self.has_varying_items else tuple(self.shape or ())
         return shape[1:] if self.is_padded and not self.sequence else shape

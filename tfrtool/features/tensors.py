@@ -1,4 +1,4 @@
-"""Decodes TensorProto messages, the format that `tf.io.serialize_tensor` writes and `tf.io.parse_tensor` reads."""
+"""Reads and writes TensorProto messages, the format of `tf.io.serialize_tensor` and `tf.io.parse_tensor`."""
 
 import math
 from typing import Any
@@ -19,6 +19,12 @@ _DTYPES = {
     5: ("<i2", "int_val"), 6: ("i1", "int_val"), _STRING: ("O", "string_val"), 9: ("<i8", "int64_val"),
     10: ("?", "bool_val"), _BFLOAT16: ("<u2", "half_val"), 17: ("<u2", "int_val"), _HALF: ("<u2", "half_val"),
     22: ("<u4", "uint32_val"), 23: ("<u8", "uint64_val"),
+}  # fmt: skip
+_COMPLEX_DTYPES = {8: "<c8", 18: "<c16"}
+_NUMBER_BY_NAME = {
+    "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "object": _STRING, "complex64": 8,
+    "int64": 9, "bool": 10, "bfloat16": _BFLOAT16, "uint16": 17, "complex128": 18, "float16": _HALF, "uint32": 22,
+    "uint64": 23,
 }  # fmt: skip
 
 
@@ -49,11 +55,32 @@ def values_of(tensor: Any) -> Any:
     return values.view("<f2") if tensor.dtype == _HALF else values
 
 
+def _complex_values(tensor: Any) -> Any:
+    """Return the values of a tensor of complex numbers, which `tf.io.serialize_tensor` puts in `tensor_content`."""
+    dtype, sizes = np.dtype(_COMPLEX_DTYPES[tensor.dtype]), [dim.size for dim in tensor.tensor_shape.dim]
+    if min(sizes, default=0) < 0 or len(tensor.tensor_content) != math.prod(sizes) * dtype.itemsize:
+        raise ValueError(f"the tensor's {len(tensor.tensor_content):,} bytes don't match its shape {sizes}")
+    return np.frombuffer(tensor.tensor_content, dtype)
+
+
+def serialize(array: Any) -> bytes:
+    """Encode an array of numbers, or an object array of bytes, as `tf.io.serialize_tensor` does."""
+    tensor = message_class("Tensor", "others")(dtype=_NUMBER_BY_NAME[array.dtype.name])
+    tensor.tensor_shape.SetInParent()
+    for size in array.shape:
+        tensor.tensor_shape.dim.add(size=size)
+    if array.dtype == object:
+        tensor.string_val.extend(array.flat)
+    else:
+        tensor.tensor_content = array.tobytes()
+    return bytes(tensor.SerializeToString())
+
+
 def parse_array(data: bytes) -> tuple[str, Any]:
     """Decode a serialized TensorProto to the name of its dtype and an array in its shape. bfloat16 comes as float32."""
     try:
         tensor = message_class("Tensor", "others").FromString(data)
-        values = values_of(tensor)
+        values = _complex_values(tensor) if tensor.dtype in _COMPLEX_DTYPES else values_of(tensor)
     except DecodeError:
         raise ValueError("is not a serialized tensor") from None
     except ValueError as error:
@@ -68,3 +95,10 @@ def parse(data: bytes) -> Any:
         return values_of(message_class("Tensor", "others").FromString(data))
     except DecodeError:
         raise ValueError("the value is not a serialized tensor") from None
+
+
+def dtype_name(number: int) -> str | None:
+    """The name in `types.DTYPES` for one of TensorFlow's dtype numbers, or None if it has none."""
+    if number == _STRING:
+        return "bytes"
+    return next((name for name, known in _NUMBER_BY_NAME.items() if known == number), None)

@@ -72,7 +72,8 @@ def _by_spec(spec: Spec) -> _ArrayMaker:
 
     features = features_of(spec)
     parser = Parser(features)
-    return _ArrayMaker(features, frozenset(features), parser.read, parser, any(f.is_padded for f in features.values()))
+    can_grow = any(feature.is_padded or feature.encoding not in (None, "raw") for feature in features.values())
+    return _ArrayMaker(features, frozenset(features), parser.read, parser, can_grow)
 
 
 def _by_types(plan: Plan) -> _ArrayMaker:
@@ -99,7 +100,8 @@ def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
     resources = Resources(preferred_chunk_bytes=1 << 22)
     if maker.can_grow:
         resources = resources._replace(max_elements=4 if plan.properties.depth else 256)
-    elements = _each(plan, Convert(maker.make, "to NumPy", maker.reads).replace(resources=resources))
+    reads = None if spec is None else maker.reads  # Without a spec, the features that have no type are given too.
+    elements = _each(plan, Convert(maker.make, "to NumPy", reads).replace(resources=resources))
     return elements if target is None else ((element, element.pop(target)) for element in elements)
 
 
