@@ -14,6 +14,7 @@ from tfrtool import kernel
 from tfrtool.errors import Error, Location
 from tfrtool.features.arrow import TYPES, kind_of, narrowed, validity
 from tfrtool.features.coding import columns_of
+from tfrtool.features.expression.classes import check_class_names, text_comparisons
 from tfrtool.features.expression.evaluation import Evaluation, bytes_per_record
 from tfrtool.features.expression.functions import check_pattern
 from tfrtool.features.expression.syntax import Expression, names_read, source_text
@@ -106,6 +107,7 @@ class _ExpressionStage(Stage):
         expression = Expression(text)
         self.tree, self.reads, self.needs = (expression.tree, frozenset(expression.reads), tuple(expression.needs))
         self.label = label if len(label) < 100 else label[:97] + "..."
+        self.wants_types = any(text_comparisons(self.tree))  # The text may be the name of a class.
         self.branch_names = _branch_names(self.tree)
         if self.branch_names:
             self.mode, self.behaviour = Mode.SEQUENTIAL, Behaviour.UNKNOWN
@@ -152,6 +154,8 @@ class _ExpressionStage(Stage):
         depends on the others in its chunk, records that lack a feature of unknown kind are evaluated apart from those
         that have it. There is a result for each such set of records.
         """
+        if self.settings.types:
+            check_class_names(self.tree, self.settings.types, self.label)
         arrays = arrays_of(records, self.reads or (), stats)
         for name, kind in self.known_kinds.items():
             if name not in arrays or arrays[name].null_count == len(records):
@@ -162,7 +166,7 @@ class _ExpressionStage(Stage):
             for rows, visible in earlier:
                 others = {key: array for key, array in visible.items() if key != name}
                 parts += [part for part in ((rows & present, visible), (rows & ~present, others)) if part[0].any()]
-        evaluations = [Evaluation(visible, rows, stats.notes) for rows, visible in parts]
+        evaluations = [Evaluation(visible, rows, stats.notes, self.settings.types) for rows, visible in parts]
         try:
             return [_Result(evaluation, compute(evaluation, self.tree)) for evaluation in evaluations]
         except RowError as error:

@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 
 from tfrtool.features.arrow import TYPES, kind_of, lengths_of, lists
 from tfrtool.features.expression import functions
+from tfrtool.features.expression.classes import class_names, feature_compared, with_class_names
 from tfrtool.features.expression.syntax import TEXT_TESTS
 from tfrtool.features.expression.values import (
     Value,
@@ -31,6 +32,7 @@ from tfrtool.features.expression.values import (
     scalar,
     truth,
 )
+from tfrtool.features.types import Types
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE
 
 _COMPARISONS = {
@@ -87,11 +89,12 @@ class Evaluation:
 
     `arrays` holds each feature as an Arrow array, and a name that it lacks is missing from every record. Hints for the
     user are added to `notes`. Only the records in the mask `rows` count, and the results for the others mean nothing. A
-    record for which the expression can't be computed raises `RowError`.
+    record for which the expression can't be computed raises `RowError`. `types` gives the features' class names.
     """
 
-    def __init__(self, arrays: Mapping[str, Any], rows: Any, notes: dict[str, str]) -> None:
+    def __init__(self, arrays: Mapping[str, Any], rows: Any, notes: dict[str, str], types: Types) -> None:
         self.arrays, self.rows, self.count, self.notes = arrays, rows, len(rows), notes
+        self.types = types
         # For each operand of `!=` and `not in`: a mask of the records for which the test was false for lack of it.
         self.missing: dict[ast.expr, Any] = defaultdict(lambda: np.zeros(self.count, bool))
 
@@ -178,11 +181,13 @@ class Evaluation:
 
     def _compare(self, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr, active: Any) -> Any:
         """Return a mask of the records for which one comparison holds. It is false where either side is missing."""
-        left = scalar(self._value(left_node, active), active)
+        left_names = class_names(self.types, feature_compared(left_node, op, right_node))
+        right_names = class_names(self.types, feature_compared(right_node, op, left_node))
+        left = with_class_names(scalar(self._value(left_node, active), active), left_names)
         if isinstance(op, ast.NotEq | ast.NotIn):
             self.missing[left_node] |= active & ~left.valid
         if not isinstance(op, ast.In | ast.NotIn):
-            right = scalar(self._value(right_node, active), active)
+            right = with_class_names(scalar(self._value(right_node, active), active), right_names)
             if isinstance(op, ast.NotEq):
                 self.missing[right_node] |= active & ~right.valid
             pair = comparable(left, right, active)
@@ -198,9 +203,9 @@ class Evaluation:
                     active & among.valid, f"`in` needs a list, and {among.text} is one value; for text, use contains()"
                 )
                 return False
-            among = flat(among)
+            among = with_class_names(flat(among), right_names)
             found, known = _in_list(left, among, active), left.valid & among.valid
-            if left.is_literal and not found.any() and _is_substring(left, among):
+            if left.is_literal and not right_names and not found.any() and _is_substring(left, among):
                 self.notes["in"] = f"`in` compares whole values; to look inside {among.text}, use contains()"
         return known & (found == isinstance(op, ast.In))
 
