@@ -8,7 +8,13 @@ from tfrtool.wording import counted
 
 
 @command(Takes.STAGES, shared_in_help="--where --take", topics="inputs expressions")
-@click.option("--feature", type=FEATURE, required=True, help="The bytes feature whose values to save.")
+@click.option(
+    "--feature",
+    type=FEATURE,
+    required=True,
+    help="The feature whose values to save. With a pattern such as 'image/*', each feature that matches "
+    "gets a subfolder of its name.",
+)
 @click.option(
     "-o",
     "--output",
@@ -33,8 +39,14 @@ from tfrtool.wording import counted
     help="Pad the numbers in file and folder names with zeros to at least N digits, so that clip-02 sorts before "
     "clip-10.",
 )
+@click.option(
+    "--typed",
+    is_flag=True,
+    help="Go by the features' types: save audio samples as WAV and other numbers as .npy, and name files and folders "
+    "after class names. Without this, only bytes features can be saved.",
+)
 def extract(
-    request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None, digits: int
+    request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None, digits: int, typed: bool
 ) -> None:
     """Save each value of a feature, such as an image, as a file.
 
@@ -47,7 +59,7 @@ def extract(
       tfrtool extract train.tfrecord --feature text --name-by id \\
           --folder-by label -o texts
     """
-    plan = extracting.prepare(request.data().records("extract").plan, feature, name_by, folder_by, digits)
+    plan = extracting.prepare(request.data().records("extract").plan, feature, name_by, folder_by, digits, typed)
     with request.running(plan):
         count = extracting.extract(plan, output, digits, request.sync)
     request.reporter.note(f"wrote {counted(count, 'file')} in {output}")
