@@ -12,6 +12,7 @@ from tfrtool.errors import DataError, DataWarning, Error, FileError, UsageError
 
 if TYPE_CHECKING:
     from tfrtool.dataset import Dataset
+    from tfrtool.exporting import to_tfds
     from tfrtool.features.dense import Ragged
     from tfrtool.features.feature import Feature
     from tfrtool.importing import from_binary, from_csv, from_images, from_json, from_lines, from_parquet
@@ -23,11 +24,12 @@ __version__ = "0.1.0"
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Ragged", "UsageError", "Writer",
     "from_arrays", "from_binary", "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet",
-    "ls", "range", "read", "zip",
+    "ls", "range", "read", "to_tfds", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}
 _MODULES |= dict.fromkeys(("from_arrays", "from_iterable", "ls", "range", "read", "zip"), "sources")
+_MODULES["to_tfds"] = "exporting"
 
 
 def __getattr__(name: str) -> Any:

@@ -36,6 +36,29 @@ def stated_by(pattern: str) -> list[StatedSet] | None:
     return [tfds.find_split(holder.name, split)] if is_folder and not re.search(r"[*?@]", split) else None
 
 
+def by_split(patterns: Iterable[str]) -> dict[str, list[str]]:
+    """Group inputs by the split that they belong to.
+
+    Each must name its split, as `SPLIT=INPUT` or `DIR:SPLIT`, or be a TFDS folder or a manifest that has parts.
+    """
+    splits: dict[str, list[str]] = {}
+    for pattern in patterns:
+        if (named := re.fullmatch(r"([\w-]+)=(.+)", pattern)) and not file_info(pattern):
+            splits.setdefault(named[1], []).append(named[2])
+            continue
+        sets = stated_by(pattern)
+        if sets is None:
+            is_folder = file_info(os.path.join(pattern, tfds.INFO_NAME)) or Input(pattern).info.is_folder
+            folder = tfds.find_folder(pattern) if is_folder else None
+            sets = list(folder.splits.values()) if folder else []
+        if not sets or not all(stated.split for stated in sets):
+            shown = redacted(pattern)
+            raise UsageError(f"{shown} is not a TFDS folder, so name its split, as in train={shown}")
+        for stated in sets:
+            splits.setdefault(str(stated.split), []).append(stated.input)
+    return splits
+
+
 def inputs_of(stated: StatedSet) -> list[Input]:
     """An Input for each stated file, whether or not it exists."""
     paths = list(stated.files)

@@ -127,13 +127,19 @@ def _info_files(folder: str) -> list[str]:
     return list({storage.resolved(path): path for path in found}.values())
 
 
+def find_folder(folder: str, typed_after: str = "") -> Folder | None:
+    """The one TFDS data set in or below a folder, if any. `typed_after` is what the user typed after the folder."""
+    paths = _info_files(folder)
+    if len(paths) > 1:
+        versions = ", ".join(redacted(os.path.dirname(path) + typed_after) for path in paths)
+        raise UsageError(f"{redacted(folder)} holds several data sets or versions; name one: {versions}")
+    return read_folder(paths[0]) if paths else None
+
+
 def find_split(folder: str, split: str) -> StatedSet:
     """The files that `FOLDER:SPLIT` stands for."""
-    paths, shown = _info_files(folder), redacted(folder)
-    if len(paths) > 1:
-        versions = ", ".join(redacted(f"{os.path.dirname(path)}:{split}") for path in paths)
-        raise UsageError(f"{shown} holds several data sets or versions; name one: {versions}")
-    if not paths or not (found := read_folder(paths[0])):
+    shown = redacted(folder)
+    if not (found := find_folder(folder, f":{split}")):
         raise Error(f"{shown} has no splits, as it holds no {INFO_NAME} of TensorFlow Datasets; `tfrtool ls` lists it")
     if split not in found.splits:
         raise UsageError(f"{shown} has no split {split!r}{choices(split, found.splits)}")

@@ -25,7 +25,7 @@ COMMANDS = {
     "Reorganise files": ("split", "shuffle", "compress", "zip", "index"),
     "Group records": ("window", "batch", "group"),
     "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images"),
-    "Export": ("to-csv", "to-parquet", "extract"),
+    "Export": ("to-csv", "to-parquet", "to-tfds", "extract"),
     "Help and setup": ("help", "completion"),
 }
 

@@ -93,12 +93,17 @@ class Sink:
     Call `admit` and `route` (or `open`, which does both), then `write` for each chunk, then `close` and `commit`. No
     file appears under its real name before `commit`, and leaving the context removes what was not committed. Only one
     thread may use a sink.
+
+    To commit the files of several jobs together, give their sinks one `staging`. Then enter and commit that in place of
+    the sinks.
     """
 
-    def __init__(self, output: Output, content: Content, parts: Parts | None, job: Job) -> None:
+    def __init__(
+        self, output: Output, content: Content, parts: Parts | None, job: Job, staging: Staging | None = None
+    ) -> None:
         output.check(parts is not None)
         self.output, self.content, self.parts, self.job = output, content, parts, job
-        self.staging, self.backlog = Staging(output.sync), Backlog(job.threads)
+        self.staging, self.backlog = staging or Staging(output.sync), Backlog(job.threads)
         self.files: list[_File] = []
         self._inputs: Sequence[Input] | None = None
         self.bases: list[str] = []  # The outputs' names, before any shard number.

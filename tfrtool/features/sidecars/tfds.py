@@ -21,11 +21,12 @@ from tfrtool.wording import listed, redacted
 if TYPE_CHECKING:
     from tfrtool.features.sidecars import Note
 
+LABELS_SUFFIX = ".labels.txt"
 _ENCODINGS = {"none": None, "bytes": "raw", "zlib": "zlib"}
 _Leaves = Iterator[tuple[str, FeatureType]]
 
 
-def _node(node: dict[str, Any]) -> tuple[str, Any, bool]:
+def parse_node(node: dict[str, Any]) -> tuple[str, Any, bool]:
     """A node's class name, its settings with keys in snake_case, and whether it has the older layout."""
     name = str(node.get("pythonClassName") or node.get("python_class_name") or node["type"]).rpartition(".")[2]
     settings: Any
@@ -58,39 +59,46 @@ def _in_sequence(leaves: _Leaves, length: int | None) -> _Leaves:
         yield name, type_._replace(shape=(length, *type_.shape), sequence_axes=type_.sequence_axes + 1)
 
 
-class _Tree:
+def child_stem(stem: str, key: str) -> str:
+    """How the names of label files start for a key of a FeaturesDict, given how they start for the dict itself."""
+    return "-".join(filter(None, [stem, key.replace("/", ".")]))
+
+
+class Tree:
+    """Finds the types in a tree of feature classes. `folder` has the label files."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.unknown: list[str] = []
 
-    def leaves(self, node: dict[str, Any], name: str) -> _Leaves:
-        """The type of each feature at or below a node, whose own name is `name`."""
-        class_name, settings, _ = _node(node)
+    def leaves(self, node: dict[str, Any], name: str, stem: str) -> _Leaves:
+        """The type of each feature at or below a node, whose own name is `name`. For `stem`, see `child_stem`."""
+        class_name, settings, _ = parse_node(node)
         prefix = f"{name}/" if name else ""
         if class_name == "FeaturesDict":
             for key, child in settings.items():
-                yield from self.leaves(child, prefix + key)
+                yield from self.leaves(child, prefix + key, child_stem(stem, key))
         elif class_name in ("Sequence", "Dataset"):
             (length,) = _shape([settings.get("length")])
-            yield from _in_sequence(self.leaves(settings["feature"], name), length or None)
+            yield from _in_sequence(self.leaves(settings["feature"], name, stem), length or None)
         elif class_name == "Translation":
             yield from ((prefix + language, FeatureType("text")) for language in settings["languages"])
         elif class_name == "TranslationVariableLanguages":
             yield from _in_sequence(((prefix + key, FeatureType("text")) for key in ("language", "translation")), None)
         else:
             try:
-                yield name, self._leaf(class_name, settings, name)
+                yield name, self._leaf(class_name, settings, stem)
             except NotImplementedError as unknown:
                 self.unknown.append(f"{name} ({unknown})")
 
-    def _leaf(self, class_name: str, settings: dict[str, Any], name: str) -> FeatureType:
+    def _leaf(self, class_name: str, settings: dict[str, Any], stem: str) -> FeatureType:
         shape, is_optional = _shape(settings.get("shape")), bool(settings.get("optional"))
         file_format = settings.get("encoding_format") or settings.get("file_format") or None
         if class_name == "Text":
             return FeatureType("text", is_optional=True)  # TFDS does not record whether a Text is optional.
         if class_name == "ClassLabel":
             count = None if settings.get("num_classes") is None else int(settings["num_classes"])
-            return FeatureType("int64", classes=self._class_names(name), class_count=count)
+            return FeatureType("int64", classes=self.class_names(stem), class_count=count)
         if class_name == "BBoxFeature":
             return FeatureType("float32", (4,), box_format=settings.get("bbox_format") or "REL_YXYX")
         if class_name in ("Image", "LabeledImage", "Video"):
@@ -107,8 +115,8 @@ class _Tree:
         type_ = FeatureType(_dtype(settings["dtype"]), shape, _ENCODINGS[encoding], is_optional=is_optional)
         return type_._replace(sample_rate=_rate(settings)) if class_name == "Audio" else type_
 
-    def _class_names(self, name: str) -> tuple[str, ...]:
-        path = os.path.join(self.folder, f"{name.replace('/', '-')}.labels.txt")
+    def class_names(self, stem: str) -> tuple[str, ...]:
+        path = os.path.join(self.folder, stem + LABELS_SUFFIX)
         lines = read_small_file(path).decode().split("\n") if file_info(path) else []
         return tuple(line.strip() for line in lines if line.strip())
 
@@ -119,9 +127,9 @@ def _rate(settings: dict[str, Any]) -> int:
 
 
 def read(path: str, note: Note) -> Types:
-    tree = _Tree(os.path.dirname(path))
+    tree = Tree(os.path.dirname(path))
     try:
-        types = dict(tree.leaves(json.loads(read_small_file(path)), ""))
+        types = dict(tree.leaves(json.loads(read_small_file(path)), "", ""))
     except KeyError as error:
         raise Error(f"can't use {redacted(path)}: a feature lacks the key {error}") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:

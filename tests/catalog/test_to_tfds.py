@@ -1,0 +1,70 @@
+"""What `to-tfds` refuses, replaces and keeps. In `peers/test_tfds.py`, TFDS itself loads the results."""
+
+import json
+
+import pytest
+from support import example, sequence
+
+import tfrtool
+
+FEATURES = {
+    "pythonClassName": "FeaturesDict",
+    "featuresDict": {"features": {"label": {"pythonClassName": "ClassLabel", "classLabel": {"numClasses": "2"}}}},
+}
+
+
+def records(*items):
+    return tfrtool.from_iterable(list(items))
+
+
+def test_a_contradiction_in_a_later_split_leaves_nothing_unless_skipped(work):
+    schema = work.put("features.json", json.dumps(FEATURES).encode())
+    splits = {"train": records({"label": 1}), "test": records({"label": 0}, {"label": 2})}
+    with pytest.raises(tfrtool.DataError, match=r"record 1.*'label' has the class 2"):
+        tfrtool.to_tfds({split: data.options(schema=schema) for split, data in splits.items()}, work / "out/1.0.0")
+    assert not (work / "out").exists()
+    skipping = {split: data.options(schema=schema, skip_errors=True) for split, data in splits.items()}
+    with pytest.warns(tfrtool.DataWarning, match="skipped"):
+        tfrtool.to_tfds(skipping, work / "out/1.0.0")
+    assert [(row.split, row.records) for row in tfrtool.ls(work / "out")] == [("test", 1), ("train", 1)]
+
+
+def test_records_that_no_tfds_features_describe_are_refused(work):
+    with pytest.raises(tfrtool.DataError, match=r"'a'.*float"):
+        tfrtool.to_tfds({"train": records({"a": 1}), "test": records({"a": 1.5})}, work / "out")
+    with pytest.raises(tfrtool.DataError, match="TFDS reads only Examples"):
+        tfrtool.to_tfds({"train": tfrtool.read(work.write("s", [sequence({}, {"a": [[1]]})]))}, work / "out")
+    assert not (work / "out").exists()
+
+
+def test_force_replaces_an_older_data_set_but_never_the_input(work):
+    data = records({"a": 1}, {"a": 2})
+    tfrtool.to_tfds({"train": data, "test": data}, work / "out", shards=2)
+    with pytest.raises(tfrtool.UsageError, match="--force"):
+        tfrtool.to_tfds({"train": data}, work / "out")
+    with pytest.raises(tfrtool.UsageError, match="input's own"):
+        tfrtool.to_tfds({"train": tfrtool.read(f"{work / 'out'}:train")}, work / "out", force=True)
+    tfrtool.to_tfds({"train": data}, work / "out", force=True)
+    left = sorted(path.name for path in (work / "out").iterdir())
+    assert left == ["dataset_info.json", "features.json", "out-train.tfrecord-00000-of-00001"]
+
+
+def test_only_what_stays_true_of_the_description_is_kept(work):
+    tfrtool.to_tfds({"train": records({"a": 1, "b": 2})}, work / "in")
+    more = {"description": "Pairs.", "supervisedKeys": {"input": "a", "output": "b"}, "downloadSize": "5"}
+    info = work / "in/dataset_info.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | more))
+    data = tfrtool.read(f"{work / 'in'}:train")
+    for name, result, kept in [
+        ("both", data, {"description", "supervisedKeys"}),
+        ("a", data.drop("b"), {"description"}),
+    ]:
+        tfrtool.to_tfds({"train": result}, work / name)
+        assert json.loads((work / name / "dataset_info.json").read_text()).keys() & more.keys() == kept
+
+
+def test_a_plain_input_must_name_its_split(work):
+    work.write("a.tfrecord", [example(a=[1])])
+    assert "train=a.tfrecord" in work.fails("to-tfds a.tfrecord -o out", code=2)
+    work.run("to-tfds train=a.tfrecord train=a.tfrecord val=a.tfrecord -o out --name pairs")
+    assert [(row.split, row.records) for row in tfrtool.ls(work / "out")] == [("train", 2), ("val", 1)]

@@ -1,0 +1,64 @@
+from collections import Counter
+from typing import Any
+
+import click
+
+from tfrtool import exporting
+from tfrtool.catalog.finding import by_split
+from tfrtool.catalog.manifest import manifest_json
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.options import SIZE, N, choice
+from tfrtool.cli.request import Request
+from tfrtool.cli.terminal import report, report_counts
+
+
+@command(Takes.STAGES, shared_in_help="--schema --where --select --explode", topics="inputs stages expressions")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    metavar="DIR",
+    required=True,
+    help="The folder to write, such as data/my_robots/1.0.0. If its name is a version, the data set has that version.",
+)
+@click.option(
+    "--name", metavar="NAME", help="The data set's name. Default: that of a TFDS input, or else the folder's."
+)
+@click.option(
+    "--container",
+    type=choice("tfrecord", "array-record"),
+    default="tfrecord",
+    help="The shards' file format. TFDS reads tfrecord (the default) with as_dataset, and array-record with "
+    "as_data_source.",
+)
+@click.option("--shards", type=N, help="Divide each split among N shards.")
+@click.option("--shard-records", type=N, help="Start a new shard after every N records.")
+@click.option(
+    "--shard-size", type=SIZE, help="Start a new shard before the current one would exceed this size. Default: 256MB."
+)
+@click.option("-f", "--force", is_flag=True, help="Replace a data set that is already in the folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list of shards and their record counts as JSON.")
+def to_tfds(request: Request, output: str, as_json: bool, **options: Any) -> None:
+    """Write a folder that TensorFlow Datasets (TFDS) loads.
+
+    The folder gets each split's shards, dataset_info.json, features.json and class names, and can be loaded with
+    tfds.builder_from_directory. A TFDS input keeps its splits and description. Give any other input as SPLIT=INPUT.
+    Stage options apply to each split.
+
+    Types come from beside the input or from --schema, and every record is checked against them. A feature without a
+    type gets one that fits all splits. The input is read once, and memory use does not grow with its size.
+
+    \b
+    Example:
+      tfrtool to-tfds train=train.tfrecord --where 'label == 1' -o ones/1.0.0
+    """
+    splits = {split: request.data(request.read(*inputs)) for split, inputs in by_split(request.inputs).items()}
+    with request.running(next(iter(splits.values())).plan):
+        written = exporting.to_tfds(splits, output, sync=request.sync, **options)
+    totals: Counter[str] = Counter()
+    for shard in written:
+        totals[str(shard.part)] += shard.records
+    if as_json:
+        report(manifest_json(written).rstrip())
+    else:
+        report_counts([*((records, split) for split, records in totals.items()), (totals.total(), "total")])
