@@ -45,6 +45,7 @@ def decoded(chunk: Chunk) -> Decoded:
         found, columns = kernel.feature_stats_and_decode(examples.frames, examples.payload)
     schema_stats = SchemaStats(examples, found)
     schema_stats.add_raw(raw)
+    schema_stats.add_tensors(columns)
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
     values[_PAYLOAD_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel reserves room for one value a record.

@@ -5,8 +5,11 @@ from typing import Any
 
 from tfrtool.checks.distribution import Distribution, edges_for
 from tfrtool.checks.statistics import Statistics, plain
+from tfrtool.features.tensor_headers import tensor_type
+from tfrtool.features.types import NO_TYPES, FeatureType, Types
 from tfrtool.formats.schema_view import headline, length_of
 from tfrtool.formats.tables import clipped, share, table
+from tfrtool.formats.type_text import StoredTypes, number_label
 from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.foreign import image_format
 from tfrtool.wording import size_text
@@ -37,10 +40,12 @@ def spread_of(least: Any, most: Any) -> float:
     return float(most.item() - least.item())
 
 
-def label(value: Any) -> str:
-    """Format a feature value briefly: a number, quoted and clipped text, an image's format, or `<binary>`."""
+def label(value: Any, type_: FeatureType | None = None) -> str:
+    """Format a feature value briefly: a number or class, quoted and clipped text, or a label such as `<PNG>`."""
     if not isinstance(value, bytes):
-        return str(plain(value))
+        return number_label(plain(value), type_) if type_ else str(plain(value))
+    if tensor_type(value):
+        return "<tensor>"
     text = plain(value)
     if isinstance(text, str) and not image_format(value):
         return f'"{clipped(text, 22)}"'
@@ -57,11 +62,11 @@ def _sparkline(distribution: Distribution) -> str:
     return "".join(_BARS[math.ceil(8 * part / shares.max())] for part in shares)
 
 
-def _commonest(distribution: Distribution) -> str:
+def _commonest(distribution: Distribution, type_: FeatureType | None) -> str:
     """List the three commonest values with their shares, leaving out values that occur only once."""
     found = [(value, count) for value, count in distribution.commonest(3) if count > 1]
     return ", ".join(
-        f"{label(value)} {approximate_mark(distribution)}{share(count, distribution.total.count)}"
+        f"{label(value, type_)} {approximate_mark(distribution)}{share(count, distribution.total.count)}"
         for value, count in found
     )
 
@@ -99,13 +104,19 @@ def bytes_summary(statistics: Statistics) -> str:
     )
 
 
-def statistics_text(statistics: Statistics, width: int | None) -> str:
-    """Format a headline and tables of all features, numeric features, and NaNs and infinities."""
+def statistics_text(statistics: Statistics, width: int | None, types: Types = NO_TYPES) -> str:
+    """Format a headline and tables of all features, numeric features, and NaNs and infinities.
+
+    A feature's type, where it has one, stands in place of its kind. The figures are always those of the stored values.
+    """
     records, overview, numbers, non_finite = statistics.schema_stats.records, [], [], []
     features = list(statistics.features())
+    stored_types = StoredTypes(types, statistics.schema_stats)
+    has_types = any(stored_types.of(feature.feature_stats).text for feature in features)
     for title, feature_stats, distribution in features:
+        stored = stored_types.of(feature_stats)
         cells = [
-            KIND_NAMES[feature_stats.kind],
+            stored.text or KIND_NAMES[feature_stats.kind],
             share(feature_stats.records if distribution else 0, records),
             length_of(feature_stats),
             share(feature_stats.stored_size, statistics.stored_size),
@@ -115,7 +126,11 @@ def statistics_text(statistics: Statistics, width: int | None) -> str:
             [
                 title,
                 *cells,
-                *([f"{mark}{distribution.distinct():,}", _commonest(distribution)] if distribution else ["", ""]),
+                *(
+                    [f"{mark}{distribution.distinct():,}", _commonest(distribution, stored.type)]
+                    if distribution
+                    else ["", ""]
+                ),
             ]
         )
         if distribution and (total := distribution.total).is_numeric:
@@ -129,7 +144,10 @@ def statistics_text(statistics: Statistics, width: int | None) -> str:
         parts[0] += f"\nrecords: {least} to {most}, median {approximate_mark(sizes)}{median}  {_sparkline(sizes)}"
         parts[0] += f"\n{bytes_summary(statistics)}"
     for titles, rows in (
-        (["feature", "kind", ">present", "length", ">bytes", ">distinct", "commonest"], overview),
+        (
+            ["feature", "type" if has_types else "kind", ">present", "length", ">bytes", ">distinct", "commonest"],
+            overview,
+        ),
         *_number_tables(numbers, width),
         (["feature", ">NaNs", ">infinities"], non_finite),
     ):

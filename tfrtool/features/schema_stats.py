@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import compress
 from operator import sub
 from typing import NamedTuple
@@ -9,7 +10,9 @@ from typing import NamedTuple
 from tfrtool import kernel
 from tfrtool.errors import DataError, Location
 from tfrtool.features.kernel_errors import kernel_errors, kind_clash
-from tfrtool.kernel.values import NONE, OVERHEAD, FeatureStats, Payload, ints
+from tfrtool.features.tensor_headers import merged_types, tensor_types
+from tfrtool.features.types import FeatureType
+from tfrtool.kernel.values import BYTES, NONE, OVERHEAD, Column, Content, FeatureStats, Payload, ints
 from tfrtool.records.chunk import Chunk
 
 MAX_NAMES = 100_000
@@ -67,6 +70,7 @@ class SchemaStats:
         """
         self.records = self.sequences = 0
         self.raw = RawStats()
+        self.tensors: dict[Key, list[FeatureType]] = {}  # The types of serialized tensors. `add_tensors` fills it.
         # For each feature and kind: its statistics, and the first record in which the feature has that kind.
         self.features: dict[Key, dict[int, tuple[FeatureStats, Location]]] = {}
         if chunk is not None:
@@ -84,11 +88,25 @@ class SchemaStats:
         self.records += raw.records
         self.raw = self.raw.merged(raw)
 
+    def tensor_names(self) -> set[str]:
+        """The names of the features that have a value that starts like a serialized tensor."""
+        found = ((name, kinds[BYTES][0]) for (name, _), kinds in self.features.items() if BYTES in kinds)
+        return {name for name, feature_stats in found if feature_stats.contents & Content.TENSOR}
+
+    def add_tensors(self, columns: Iterable[Column]) -> None:
+        """Note the dtypes and shapes of the serialized tensors in the columns of the chunk."""
+        names = self.tensor_names()
+        for column in columns:
+            if column.name in names and column.kind == BYTES:
+                self.tensors[column.name, column.steps is not None] = tensor_types(column)
+
     def merge(self, later: SchemaStats) -> None:
         """Add the statistics of records that come after the ones seen so far."""
         self.records += later.records
         self.sequences += later.sequences
         self.raw = self.raw.merged(later.raw)
+        for key, types in later.tensors.items():
+            self.tensors[key] = merged_types([*self.tensors.get(key, ()), *types])
         for key, kinds in later.features.items():
             known = self.features.setdefault(key, {})
             for kind, (feature_stats, location) in kinds.items():

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rich.text import Text
 
 from tfrtool import kernel
 from tfrtool.features.coding import columns_of, frames_of
+from tfrtool.features.tensor_headers import merged_types, tensor_type
+from tfrtool.features.types import FeatureType
 from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, KIND_NAMES, PLAIN, Column, Payload, ints
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
@@ -44,9 +46,16 @@ class Lazy:
             start, size = start + size, min(2 * size, _LARGEST_BLOCK)
 
 
+class Values(Protocol):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
 class Feature(NamedTuple):
     kind: str
-    values: list[Any] | Lazy  # Numbers already formatted for printing, or bytes.
+    values: Values  # Text that is already formatted for printing, or bytes.
+    type: FeatureType | None = None  # Set if the values are shown as this type describes them, and not as stored.
 
 
 class Steps(NamedTuple):
@@ -60,7 +69,8 @@ class Record(NamedTuple):
     """A record decoded for display: either its features and feature lists, or its raw payload."""
 
     features: dict[str, Feature]
-    lists: dict[str, Steps] | None  # The feature lists of a SequenceExample. None for other records.
+    # The feature lists of a SequenceExample, or None for other records. One that is shown by its type is a `Feature`.
+    lists: Mapping[str, Steps | Feature] | None
     raw: bytes | None = None  # The payload, if it is neither an Example nor a SequenceExample.
     lines: list[str] | None = None  # The fields of `raw` as lines of text, if it is a protobuf message.
 
@@ -149,22 +159,23 @@ def with_message_fields(record: Record, named: Named | None) -> Record:
 
 
 def show_bytes(value: bytes, room: int | None) -> Text:
-    """Format one bytes value: text in quotes, and an image or other binary data as a label with its size.
+    """Format one bytes value: text in quotes, and an image, tensor or other binary data as a label with its size.
 
     The result is shortened to about `room` terminal columns. If `room` is None, the whole value is shown, with binary
     data in base64.
     """
     image = image_format(value)
+    known = f"{image} image" if image else tensor_type(value)
     size = size_text(len(value))
     try:
-        text = None if image or 0 in value[:64] else value.decode()
+        text = None if known or 0 in value[:64] else value.decode()
     except UnicodeDecodeError:
         text = None
     if text is None:
-        label = Text(f"<{f'{image} image' if image else 'binary'}, {size}>", "yellow")
+        label = Text(f"<{known or 'binary'}, {size}>", "yellow")
         if room is None:
             return label + Text(f" base64:{b64encode(value).decode()}", "dim")
-        count = 0 if image else min(16, (room - len(label) - 2) // 3)
+        count = 0 if known else min(16, (room - len(label) - 2) // 3)
         if count <= 0:
             return label
         ellipsis = "…" if count < len(value) else ""
@@ -192,15 +203,16 @@ def _join_to_fit(items: Iterable[Text], count: int, noun: str, room: int) -> Tex
     return Text(", ").join(shown)
 
 
+def _show_value(value: bytes | str, kind: str, room: int | None) -> Text:
+    return show_bytes(value, room) if isinstance(value, bytes) else Text(value, STYLES[kind])
+
+
 def show_values(feature: Feature, room: int) -> Text:
     """Format a feature's values as a comma-separated list of about `room` columns."""
     if not feature.values:
         return Text("[]", "dim")
     value_room = room if len(feature.values) == 1 else max(room // 2, room - 20)
-    if feature.kind == "bytes":
-        items = (show_bytes(value, value_room) for value in feature.values)
-    else:
-        items = (Text(value, STYLES[feature.kind]) for value in feature.values)
+    items = (_show_value(value, feature.kind, value_room) for value in feature.values)
     return _join_to_fit(items, len(feature.values), "value", room)
 
 
@@ -227,7 +239,7 @@ def pieces_of(item: Feature | Steps, room: int | None) -> Iterator[Text]:
         yield show_values(item, room or 0)
     elif item.kind == "bytes":
         for number, value in enumerate(item.values):
-            yield Text(", " if number else "") + show_bytes(value, None)
+            yield Text(", " if number else "") + _show_value(value, item.kind, None)
     else:
         values, separator = iter(item.values), ""
         while block := list(islice(values, _LARGEST_BLOCK)):
@@ -235,6 +247,22 @@ def pieces_of(item: Feature | Steps, room: int | None) -> Iterator[Text]:
             separator = ", "
 
 
-def kinds_text(kinds: Iterable[str]) -> str:
+def _kinds_text(kinds: Iterable[str]) -> str:
     """Join the names of kinds, as in `int64/float`. The result is `none` only if there is no other kind."""
     return "/".join(dict.fromkeys(kind for kind in kinds if kind != "none")) or "none"
+
+
+def type_text(items: Iterable[Feature | Steps]) -> str:
+    """Say what one feature is in some records: its type where it is shown by one, and otherwise its kinds.
+
+    A size that differs between the records is shown as `?`.
+    """
+    types, kinds = [], []
+    for item in items:
+        if isinstance(item, Steps):
+            kinds += item.kinds
+        elif item.type:
+            types.append(item.type)
+        else:
+            kinds.append(item.kind)
+    return one_line(_kinds_text([*map(str, merged_types(types)), *kinds]))

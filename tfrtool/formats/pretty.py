@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +13,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tfrtool.formats.display import Record, kinds_text, pieces_of, records_of, show_bytes, with_message_fields
+from tfrtool.errors import DataError
+from tfrtool.features.types import NO_TYPES, Types
+from tfrtool.formats.display import Feature, Record, pieces_of, records_of, show_bytes, type_text, with_message_fields
 from tfrtool.formats.tables import clipped
 from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from tfrtool.formats.messages import Named
 
 _CELL_WIDTH = 28  # In terminal columns.
+_ALIGNED_ROOM = 44  # If the names and the longest type leave fewer columns than this, the values are not aligned.
 _MAX_MESSAGE_LINES = 40
 _RENDERED_AT_ONCE = 1 << 16  # In characters.
 
@@ -47,23 +50,27 @@ def _block(record: Record, width: int | None) -> list[Iterable[Text]]:
         return [[Text("  "), show_bytes(record.raw, width and width - 2)]]
     names = {name: one_line(name) for name in [*record.features, *(record.lists or ())]}
     name_width = min(max(map(cell_len, names.values()), default=0), 40)
+    items = [*record.features.values(), *(record.lists or {}).values()]
+    type_width = max([5, *(len(type_text([item])) for item in items if isinstance(item, Feature) and item.type)])
+    if width and width - name_width - type_width < _ALIGNED_ROOM:
+        type_width = 5
     indent = "  " if record.lists is None else "    "
 
     def start(name: str, kinds: str) -> tuple[Text, int | None]:
         padding = " " * (name_width - cell_len(names[name]))
-        text = Text.assemble(indent, (names[name], "bold"), padding, (f"  {kinds:5}  ", "dim"))
+        text = Text.assemble(indent, (names[name], "bold"), padding, (f"  {kinds:{type_width}}  ", "dim"))
         return text, width and max(24, width - text.cell_len)
 
     lines: list[Iterable[Text]] = []
     if record.lists is not None and record.features:
         lines.append([Text("  context", "dim")])
     for name, feature in record.features.items():
-        text, room = start(name, feature.kind)
+        text, room = start(name, type_text([feature]))
         lines.append(chain([text], pieces_of(feature, room)))
     if record.lists:
         lines.append([Text("  feature_lists", "dim")])
     for name, steps in (record.lists or {}).items():
-        text, room = start(name, kinds_text(steps.kinds))
+        text, room = start(name, type_text([steps]))
         lines.append(chain([text], pieces_of(steps, room)))
     return lines or [[Text("  no features", "dim")]]
 
@@ -76,11 +83,23 @@ class View(NamedTuple):
     full: bool  # True to show every value and column in full, whatever the width.
     named: Named | None  # The message type given with --proto.
     key: str | None = None  # A feature to show as the table's first column, in place of the record numbers.
+    types: Types = NO_TYPES
+    warn: Callable[[DataError], None] = lambda error: None  # Is told of each value that contradicts its type.
 
     def _records(self, chunk: Chunk) -> list[Record]:
         """Decode the chunk's records for display. With `--type raw` and no --proto, payloads are left as bytes."""
         is_bytes = chunk.payload == Payload.RAW and not self.named
-        return [record if is_bytes else with_message_fields(record, self.named) for record in records_of(chunk)]
+        return [record if is_bytes else with_message_fields(record, self.named) for record in self._typed(chunk)]
+
+    def _typed(self, chunk: Chunk) -> Iterator[Record]:
+        for row, record in enumerate(records_of(chunk)):
+            if not self.types or record.raw is not None:
+                yield record
+                continue
+            from tfrtool.formats.typed_display import typed_values, with_typed_values  # It imports NumPy.
+
+            values = typed_values(chunk.slice(row, row + 1), record, self.types, self.warn)
+            yield with_typed_values(record, values, self.types, self.full)
 
     def blocks(self, chunk: Chunk) -> list[Iterable[str]]:
         """Return a block of text for each record: a title with the record's number, then a line for each feature.
@@ -121,13 +140,11 @@ class View(NamedTuple):
         for name in sorted({name for record in records for name in record.features}, key=lambda n: (n != self.key, n)):
             found = [record.features.get(name) for record in records]
             cells = [Text().join(pieces_of(feature, room) if feature else ()) for feature in found]
-            columns.append((one_line(name), kinds_text(feature.kind for feature in found if feature), cells))
+            columns.append((one_line(name), type_text(filter(None, found)), cells))
         for name in sorted({name for record in records for name in record.lists or ()}):
             lists = [(record.lists or {}).get(name) for record in records]
             cells = [Text().join(pieces_of(steps, room) if steps else ()) for steps in lists]
-            columns.append(
-                (one_line(name), kinds_text(kind for steps in lists if steps for kind in steps.kinds), cells)
-            )
+            columns.append((one_line(name), type_text(filter(None, lists)), cells))
 
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         used = -2

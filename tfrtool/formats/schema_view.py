@@ -1,7 +1,9 @@
 """Formats the observed kinds and lengths of features as the table that `tfrtool schema` prints."""
 
 from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.features.types import NO_TYPES, FeatureType, Types
 from tfrtool.formats.tables import share, span, table
+from tfrtool.formats.type_text import StoredTypes, meaning_of
 from tfrtool.kernel.values import KIND_NAMES, NONE, Content, FeatureStats
 from tfrtool.wording import counted, size_text
 
@@ -21,8 +23,10 @@ _CONTENTS = {
 }
 
 
-def contents_of(feature_stats: FeatureStats) -> str:
-    """Name the sorts of data found in a bytes feature's values, such as `text` or `JPEG, PNG`."""
+def contents_of(feature_stats: FeatureStats, type_: FeatureType | None = None) -> str:
+    """Say what a feature holds: the classes, audio or boxes of its type, or else sorts of bytes such as `JPEG, PNG`."""
+    if type_ and (meaning := meaning_of(type_)):
+        return meaning
     contents = feature_stats.contents
     if contents & Content.BINARY:  # Among many raw values, a few start like compressed data by chance.
         contents &= ~(Content.ZLIB | Content.GZIP)
@@ -53,12 +57,14 @@ def headline(schema_stats: SchemaStats) -> str:
     return f"{counted(schema_stats.records, noun)}, {counted(len(schema_stats.features), 'feature')}"
 
 
-def schema_table(schema_stats: SchemaStats) -> str:
-    rows = []
+def schema_table(schema_stats: SchemaStats, types: Types = NO_TYPES) -> str:
+    """Format a row for each stored feature. There is a `type` column only if some feature has a type."""
+    rows, stored_types = [], StoredTypes(types, schema_stats)
     for (name, _), kinds in sorted(schema_stats.features.items(), key=lambda item: item[0][::-1]):
         found = [entry for kind, entry in kinds.items() if kind != NONE]
         for feature_stats, location in found:
-            notes = [contents_of(feature_stats)]
+            stored = stored_types.of(feature_stats)
+            notes = [contents_of(feature_stats, stored.type)]
             if len(found) > 1:
                 notes.append(f"kind changes: see record {location.record} of {location.path}")
             cells = [
@@ -66,12 +72,16 @@ def schema_table(schema_stats: SchemaStats) -> str:
                 share(feature_stats.records, schema_stats.records),
                 length_of(feature_stats),
             ]
-            rows.append([name, *cells, "; ".join(filter(None, notes))])
+            rows.append([name, stored.text, *cells, "; ".join(filter(None, notes))])
         if not found:
-            rows.append([name, "none", "0%", "", "never has a kind"])
+            rows.append([name, "", "none", "0%", "", "never has a kind"])
     title = headline(schema_stats)
     if (raw := schema_stats.raw).records:
         title += f"\nraw payloads: {size_text(raw.least)} to {size_text(raw.most)}, {size_text(raw.size)} in all"
     if not rows:
         return title
-    return title + "\n\n" + table(["feature", "kind", ">present", "length", "holds"], rows)
+    titles = ["feature", "type", "kind", ">present", "length", "holds"]
+    if not any(row[1] for row in rows):
+        for row in [titles, *rows]:
+            del row[1]
+    return title + "\n\n" + table(titles, rows)

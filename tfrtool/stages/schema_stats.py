@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tfrtool.features.coding import columns_of
 from tfrtool.features.schema_stats import SchemaStats, without_raw
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import StageContext
@@ -15,6 +16,8 @@ def _counting_raw(chunk: Chunk) -> SchemaStats:
     examples, raw = without_raw(chunk)
     schema_stats = SchemaStats(examples)
     schema_stats.add_raw(raw)
+    if names := schema_stats.tensor_names():
+        schema_stats.add_tensors(columns_of(examples, names))
     return schema_stats
 
 

@@ -1,8 +1,8 @@
 """Builds the HTML page of `tfrtool report`, a single file with no scripts and no links to other resources.
 
 `page` takes one data set, or two to compare, and lays out their file checks, schema, statistics and first records.
-`charts` draws each feature's values, `samples` shows records with their images, and `markup` builds the tags and
-escapes all text that comes from the data.
+`charts` draws each feature's values, `samples` shows records with the help of `media` and `boxes`, and `markup` builds
+the tags and escapes all text that comes from the data.
 """
 
 from __future__ import annotations
@@ -18,8 +18,10 @@ from tfrtool.checks.page.markup import Markup, table, tag
 from tfrtool.checks.report import Report
 from tfrtool.checks.statistics import Statistics
 from tfrtool.checks.statistics_view import bytes_summary
+from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.formats.schema_view import contents_of, headline, length_of
 from tfrtool.formats.tables import share
+from tfrtool.formats.type_text import StoredType, StoredTypes
 from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import size_text
@@ -39,6 +41,7 @@ class Side(NamedTuple):
     statistics: Statistics
     samples: list[Chunk]
     caveat: str = ""
+    types: Types = NO_TYPES
 
 
 def _legend_key(sides: Sequence[Side], at: int) -> Markup | None:
@@ -63,10 +66,24 @@ def _files_table(side: Side) -> Iterator[Markup]:
     yield from (tag("p.dim", f"Warning: {warning}") for warning in side.health.warnings[:10])
 
 
-def _schema_table(pairs: list[Pair], sides: Sequence[Side]) -> Markup:
-    def row(pair: Pair) -> Iterator[object]:
+def _types_of(pairs: list[Pair], sides: Sequence[Side]) -> Iterator[StoredType]:
+    """Yield each feature's type. Where two data sets state different ones, both are named and neither is applied."""
+    lookups = [StoredTypes(side.types, side.statistics.schema_stats) for side in sides]
+    for pair in pairs:
+        found = (lookup.of(feature.feature_stats) for feature, lookup in zip(pair, lookups, strict=False) if feature)
+        distinct = list(dict.fromkeys(stored for stored in found if stored.text))
+        yield distinct[0] if len(distinct) == 1 else StoredType(" / ".join(stored.text for stored in distinct))
+
+
+def _schema_table(pairs: list[Pair], types: list[StoredType], sides: Sequence[Side]) -> Markup:
+    has_types = any(stored.text for stored in types)
+
+    def row(pair: Pair, stored: StoredType) -> Iterator[object]:
         feature = next(side for side in pair if side)
-        yield from (feature.title, KIND_NAMES[feature.feature_stats.kind], contents_of(feature.feature_stats))
+        yield feature.title
+        if has_types:
+            yield stored.text
+        yield from (KIND_NAMES[feature.feature_stats.kind], contents_of(feature.feature_stats, stored.type))
         for found, side in zip(pair, sides, strict=False):
             records, size = side.statistics.schema_stats.records, side.statistics.stored_size
             feature_stats = found.feature_stats if found and found.distribution else None
@@ -82,7 +99,8 @@ def _schema_table(pairs: list[Pair], sides: Sequence[Side]) -> Markup:
 
     marks = [""] if len(sides) == 1 else [" in A", " in B"]
     titles = [f">{title}{mark}" for mark in marks for title in ("present", "length", "bytes")]
-    return table(["feature", "kind", "holds", *titles], map(row, pairs))
+    first_titles = ["feature", "type"] if has_types else ["feature"]
+    return table([*first_titles, "kind", "holds", *titles], map(row, pairs, types))
 
 
 def _sections(sides: Sequence[Side]) -> Iterator[object]:
@@ -125,31 +143,36 @@ def _sections(sides: Sequence[Side]) -> Iterator[object]:
             if len(pairs) > MAX_FEATURES
             else None
         )
-        yield tag("h2", "Schema"), _schema_table(pairs[:MAX_FEATURES], sides), more
+        pairs = pairs[:MAX_FEATURES]
+        types = list(_types_of(pairs, sides))
+        yield tag("h2", "Schema"), _schema_table(pairs, types, sides), more
         yield (tag("p.dim", _legend_key(sides, at), bytes_summary(side.statistics)) for at, side in enumerate(sides))
         yield (
             tag("h2", "Features"),
-            tag("div.cards", (charts.card(pair, len(sides) > 1) for pair in pairs[:MAX_FEATURES])),
+            tag(
+                "div.cards",
+                (charts.card(pair, len(sides) > 1, stored) for pair, stored in zip(pairs, types, strict=True)),
+            ),
         )
     for at, side in enumerate(sides):
         if side.samples:
             yield tag(
                 "h2", _legend_key(sides, at), f"First records of {side.name}" if len(sides) > 1 else "First records"
             )
-            yield tag("div.cards", map(samples.card, side.samples))
+            yield tag("div.cards", (samples.card(chunk, side.types) for chunk in side.samples))
 
 
 def page(sides: Sequence[Side]) -> str:
     """Return the complete HTML report for one data set, or for two compared with each other."""
+    body = tag("body", _sections(sides))
+    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+    if "<audio " in body:  # Text from the data is escaped, so only a player can match.
+        policy += "; media-src data:"
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag(
-            "meta",
-            http_equiv="Content-Security-Policy",
-            content="default-src 'none'; img-src data:; style-src 'unsafe-inline'",
-        ),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("title", f"{sides[0].name}: tfrtool report"),
         tag("style", Markup(files(__name__).joinpath("style.css").read_text())),
     ]
-    return f"<!doctype html>\n{tag('html', tag('head', head), tag('body', _sections(sides)), lang='en')}\n"
+    return f"<!doctype html>\n{tag('html', tag('head', head), body, lang='en')}\n"

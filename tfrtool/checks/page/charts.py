@@ -6,7 +6,9 @@ from tfrtool.checks.distribution import Distribution, edges_for
 from tfrtool.checks.drift import Pair, shares_of
 from tfrtool.checks.page.markup import Markup, tag
 from tfrtool.checks.statistics_view import approximate_mark, label, number, spread_of
+from tfrtool.features.types import FeatureType
 from tfrtool.formats.tables import share
+from tfrtool.formats.type_text import StoredType
 from tfrtool.kernel.values import KIND_NAMES
 
 Sides = Sequence[tuple[str, Distribution]]  # For each data set: its CSS class ("a" or "b"), and the feature's values.
@@ -42,15 +44,22 @@ def _histogram(sides: Sides) -> Markup:
     return tag("div", tag("svg", bars, viewBox="0 0 300 80", role="img", aria_label="histogram"), axis)
 
 
-def _commonest(sides: Sides) -> Markup:
+def _has_labels(type_: FeatureType | None) -> bool:
+    """Whether the stored numbers stand for classes or booleans, which a histogram would not name."""
+    return type_ is not None and type_.kind == "int64" and (bool(type_.classes) or type_.dtype == "bool")
+
+
+def _commonest(sides: Sides, type_: FeatureType | None) -> Markup:
     """Draw a bar for each of the six commonest values, or say that no value repeats."""
     shares = [shares_of(distribution) for _, distribution in sides]
     values = sorted(
         {value for found in shares for value in found}, key=lambda v: (-max(f.get(v, 0) for f in shares), v)
     )
     longest = max((part for found in shares for part in found.values()), default=1)
-    if all(count == 1 for _, distribution in sides for _, count in distribution.commonest(1)):
-        return tag("p.dim", "No value repeats." + (f" One is {label(values[0])}." if values else ""))
+    if not _has_labels(type_) and all(
+        count == 1 for _, distribution in sides for _, count in distribution.commonest(1)
+    ):
+        return tag("p.dim", "No value repeats." + (f" One is {label(values[0], type_)}." if values else ""))
     rows = []
     for value in values[:6]:
         parts = [found.get(value, 0) for found in shares]
@@ -59,7 +68,7 @@ def _commonest(sides: Sides) -> Markup:
             for (css_class, _), part in zip(sides, parts, strict=True)
         )
         rows += [
-            tag("span.value", label(value)),
+            tag("span.value", label(value, type_)),
             tag("div", bars),
             tag("span.dim.number", " / ".join(share(p, 1) for p in parts)),
         ]
@@ -80,8 +89,8 @@ def _summary(distribution: Distribution) -> str:
     return ", ".join(facts)
 
 
-def card(pair: Pair, is_comparison: bool) -> Markup:
-    """Return one feature's card, with its name, kind, chart and a summary line for each data set that has it."""
+def card(pair: Pair, is_comparison: bool, stored: StoredType) -> Markup:
+    """Return one feature's card, with its name, type, chart and a summary line for each data set that has it."""
     feature = next(side for side in pair if side)
     sides = [
         (css_class, side.distribution) for css_class, side in zip("ab", pair, strict=True) if side and side.distribution
@@ -89,17 +98,17 @@ def card(pair: Pair, is_comparison: bool) -> Markup:
     drawn = [(css_class, distribution) for css_class, distribution in sides if distribution.total.count]
     if not drawn:
         chart = tag("p.dim", "No values to draw.")
-    elif drawn[0][1].total.is_numeric:
+    elif drawn[0][1].total.is_numeric and not _has_labels(stored.type):
         chart = _histogram(drawn)
     else:
-        chart = _commonest(drawn)
+        chart = _commonest(drawn, stored.type)
     facts = (
         tag("p.dim", tag(f"span.key.{css_class}") if is_comparison else None, _summary(distribution))
         for css_class, distribution in sides
     )
     return tag(
         "div.card",
-        tag("h3", feature.title, tag("span.dim", " " + KIND_NAMES[feature.feature_stats.kind])),
+        tag("h3", feature.title, tag("span.dim", " " + (stored.text or KIND_NAMES[feature.feature_stats.kind]))),
         chart,
         facts,
     )

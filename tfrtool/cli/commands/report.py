@@ -10,7 +10,7 @@ from tfrtool.checks.report import Report
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH
 from tfrtool.cli.request import Request
-from tfrtool.engine.actions.reducing import statistics_of
+from tfrtool.engine.actions.reducing import statistics_of, with_type_warnings
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.runner import results
 from tfrtool.errors import DataError, UsageError
@@ -37,14 +37,15 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
     with Job(data.plan.options) as job:
         checks.verify(patterns, job, checks.VerifyOptions(partial=True), health := Report(), lambda file: None)
     health.warnings += inputs.missing_shard_warnings(found)
+    plan, types = with_type_warnings(data.plan)
     try:
-        statistics, caveat = statistics_of(data.plan), ""
+        statistics, caveat = statistics_of(plan), ""
     except DataError as error:
         statistics, caveat = Statistics(), f"There are no statistics: {error}"
     if statistics.schema_stats.raw.records:
         caveat = f"There are no statistics of values, because {RAW_NOTE}."
     first = [chunk.slice(row, row + 1) for chunk in results(data.take(samples).plan) for row in range(len(chunk))]
-    return Side(listed(patterns, 2), health, statistics, first, caveat)
+    return Side(listed(patterns, 2), health, statistics, first, caveat, types)
 
 
 @command(Takes.STAGES, shared_in_help="--select --drop --where", topics="inputs expressions")
@@ -61,7 +62,8 @@ def report(request: Request, output: str, against: tuple[str, ...], samples: int
     """Write an HTML page that describes a data set.
 
     The page shows any damage in the files, the schema, a histogram of each feature, and the first records, with their
-    images and bounding boxes. It is a single file that works offline. Damaged records are listed and skipped.
+    images, bounding boxes, frames and audio. It is a single file that works offline. Damaged records are listed and
+    skipped.
 
     The inputs are read more than once, so they can't be pipes. Memory use does not grow with the number of records.
 

@@ -3,11 +3,12 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
-from tfrtool.engine.actions.reducing import reduced
+from tfrtool.engine.actions.reducing import reduced, with_type_warnings
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.features.schema import Schema, infer
 from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.names import extension
 from tfrtool.stages.schema_stats import CollectSchemaStats
 
@@ -15,14 +16,14 @@ _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
 _FORMAT_NAMES = {"table": "text", "json": "JSON", "pbtxt": "protobuf text", "tf": "Python"}
 
 
-def _text(schema: Schema, format_: str) -> str:
+def _text(schema: Schema, format_: str, types: Types, request: Request) -> str:
     if format_ == "pbtxt":
         from tfrtool.features.schema.metadata import to_pbtxt
 
         return to_pbtxt(schema)
     from tfrtool.features.schema import file, tf_spec
 
-    return file.to_json(schema) if format_ == "json" else tf_spec.to_python(schema)
+    return file.to_json(schema, types, request.reporter.note) if format_ == "json" else tf_spec.to_python(schema)
 
 
 @command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--take --select", topics="inputs schema")
@@ -63,7 +64,10 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
         format_ = "table" if output is None else _BY_EXTENSION.get(extension(output), "json")
     check_name(output, _FORMAT_NAMES[format_], can_compress=False)
     plan = request.data().records("schema").plan
+    # JSON that is printed stays version 1, which scripts rely on.
+    uses_types = format_ == "table" or (format_ == "json" and output is not None)
     with request.running(plan):
+        plan, types = with_type_warnings(plan) if uses_types else (plan, NO_TYPES)
         schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True))
     if schema_stats.raw.records:
         from tfrtool.formats.schema_view import RAW_NOTE
@@ -74,10 +78,10 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
     if format_ == "table":
         from tfrtool.formats.schema_view import schema_table
 
-        return request.save(output, schema_table(schema_stats) + "\n")
+        return request.save(output, schema_table(schema_stats, types) + "\n")
     for key in schema_stats.features:
         try:
             schema_stats.column(key)
         except DataError as clash:
             request.reporter.warn(f"{str(clash).partition(', and one column')[0]}; the schema has the commoner kind")
-    return request.save(output, _text(infer(schema_stats), format_))
+    return request.save(output, _text(infer(schema_stats), format_, types, request))

@@ -8,6 +8,7 @@ from tfrtool.cli.options import REPORT_PATH
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import screen_width
 from tfrtool.engine.outputs.format import check_name
+from tfrtool.features.types import NO_TYPES
 from tfrtool.records.names import extension
 
 
@@ -32,13 +33,14 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
       tfrtool stats 'train-*' --drop id
     """
     from tfrtool.checks.statistics_view import statistics_text
-    from tfrtool.engine.actions.reducing import statistics_of
+    from tfrtool.engine.actions.reducing import statistics_of, with_type_warnings
     from tfrtool.formats.schema_view import RAW_NOTE
 
     as_json = as_json or extension(output or "") == ".json"
     check_name(output, "JSON" if as_json else "text", can_compress=False)
     plan = request.data().records("stats").plan
     with request.running(plan):
+        plan, types = (plan, NO_TYPES) if as_json else with_type_warnings(plan)
         found = statistics_of(plan)
     if found.schema_stats.raw.records:
         request.reporter.note(RAW_NOTE)
@@ -46,4 +48,4 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
     if as_json:
         request.save(output, json.dumps(found.as_json(), indent=2 if is_screen else None) + "\n")
     else:
-        request.save(output, statistics_text(found, screen_width() if is_screen else None) + "\n")
+        request.save(output, statistics_text(found, screen_width() if is_screen else None, types) + "\n")

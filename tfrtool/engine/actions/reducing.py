@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 from tfrtool.engine import cluster
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import Execution, running
+from tfrtool.features.types import Types
 from tfrtool.records.inputs import Input
 from tfrtool.stages.base import Stage
 
@@ -64,6 +65,18 @@ def reduced(plan: Plan, total: T, partials: Stage) -> T:
     work = partial(_merged, total if is_here else total.part())
     in_parts(plan.then(partials), work, (lambda _: None) if is_here else total.absorb)
     return total
+
+
+def with_type_warnings(plan: Plan) -> tuple[Plan, Types]:
+    """The plan with a last stage that warns of values that contradict their types, and the types of its output.
+
+    If a sidecar is broken, this warns and gives no types. A plan without types gets no further stage.
+    """
+    from tfrtool.stages.type_warnings import WarnOfContradictions
+
+    checked = plan.then(WarnOfContradictions()).with_types()
+    types = checked.stages[-1].settings.types
+    return checked if types else checked._replace(stages=checked.stages[:-1]), types
 
 
 def statistics_of(plan: Plan) -> Statistics:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.engine.outputs.format import OutputFormat, RestOfRecord
-from tfrtool.errors import UsageError
+from tfrtool.engine.outputs.format import NO_TYPES_WARNING, OutputFormat, RestOfRecord
+from tfrtool.errors import DataError, UsageError
+from tfrtool.features.coding import with_columns
 from tfrtool.features.kernel_errors import kernel_errors
-from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Payload, Rows, Trait
+from tfrtool.features.types import Types
+from tfrtool.kernel.values import PLAIN, PROTO, UNWRAPPED, Buffer, Payload, Rows, Trait
 from tfrtool.records.chunk import Chunk, coalesce, concat
 from tfrtool.stages.base import Mode, Placement, Resources, Stage, StageContext, StreamProperties
-from tfrtool.stages.stacking import are_stackable, require_flat, stacked
+from tfrtool.stages.stacking import Stack, are_stackable, require_flat, stacked
 from tfrtool.stages.stats import StageStats
+from tfrtool.stages.type_warnings import contradiction_warning
 
 if TYPE_CHECKING:
     from tfrtool.formats.messages import Named
@@ -34,6 +38,7 @@ class Style(NamedTuple):
     colour: bool = False
     proto: str | None = None  # The message type to show payloads as.
     key: str | None = None  # A table's first column, in place of the records' numbers.
+    typed: bool = False
 
     def named(self) -> Named | None:
         if self.proto is None:
@@ -46,6 +51,10 @@ class Style(NamedTuple):
     def output_format(self) -> OutputFormat:
         if self.unwrap and self.format == "proto-json":
             raise UsageError("--unwrap has no meaning in proto-json")
+        if self.typed and self.format != "jsonl":
+            raise UsageError(f"--typed prints JSON Lines, so it can't be used with --format {self.format}")
+        if self.typed and self.proto:
+            raise UsageError("--typed applies to features, and a --proto message has none; add --flatten-proto")
         if self.format in ("jsonl", "proto-json"):
             return OutputFormat("JSON", ".jsonl", self._json_encoder())
         if self.format == "raw":
@@ -59,7 +68,8 @@ class Style(NamedTuple):
             return NamedJson(named, self.format == "proto-json")
         if self.format == "proto-json":
             return Json(PROTO)
-        return Json(UNWRAPPED if self.unwrap else PLAIN)
+        style = UNWRAPPED if self.unwrap else PLAIN
+        return TypedJson(style) if self.typed else Json(style)
 
 
 def _note_oddities(chunk: Chunk, stats: StageStats, raw: int, unknown: int) -> None:
@@ -75,6 +85,12 @@ def _note_oddities(chunk: Chunk, stats: StageStats, raw: int, unknown: int) -> N
             f"{chunk.location(unknown)} has fields that are not shown, as its type doesn't define them; "
             "--type raw shows its bytes"
         )
+
+
+def _first_with_unknown_fields(traits: Buffer) -> int:
+    """The first row that has unknown fields, or -1, given the traits from `kernel.classify`."""
+    rows = (bytes(traits).index(bits) for bits in set(traits) if bits & Trait.UNKNOWN)
+    return min(rows, default=-1)
 
 
 def _json_line(value: object) -> bytes:
@@ -139,22 +155,53 @@ class Json(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if not chunk.groups:
-            with kernel_errors(chunk):
-                lines, raw, unknown = kernel.to_json(chunk.frames, chunk.payload, self.style)
-            if raw >= 0 and chunk.payload == Payload.LIKELY_RAW and self.style != PROTO:
-                lines, raw = _with_known_messages(chunk, lines, raw)
-            _note_oddities(chunk, stats, raw, unknown)
-            return chunk.with_frames(lines)
+            return self._records(chunk, stats, is_stacked=False)
         if (stackable := are_stackable(chunk)).all():
-            return self.apply(stacked(chunk), stats)
+            return self._records(stacked(chunk), stats, is_stacked=True)
         lines = Rows.of(self._line(chunk, at, stats, stackable[at]) for at in range(len(chunk)))
         return chunk.replace(frames=lines, origins=chunk.element_origins(), groups=())
+
+    def _records(self, chunk: Chunk, stats: StageStats, is_stacked: bool) -> Chunk:
+        """Encode a chunk that has no groups. `is_stacked` says that each of its records was made from a group."""
+        with kernel_errors(chunk):
+            lines, raw, unknown = kernel.to_json(chunk.frames, chunk.payload, self.style)
+        if raw >= 0 and chunk.payload == Payload.LIKELY_RAW and self.style != PROTO:
+            lines, raw = _with_known_messages(chunk, lines, raw)
+        _note_oddities(chunk, stats, raw, unknown)
+        return chunk.with_frames(lines)
 
     def _line(self, chunk: Chunk, at: int, stats: StageStats, stackable: bool) -> bytes:
         group = chunk.slice(at, at + 1)
         with chunk.attributing_errors_to(at):
             lines = self.apply(group if stackable else group.members(), stats).frames
         return lines[0] if stackable else b"[%s]\n" % bytes(lines.joined[:-1]).replace(b"\n", b",")
+
+
+class TypedJson(Json):
+    """Like `Json`, but a feature that has a type is written in that type."""
+
+    needs_types = True
+
+    def __init__(self, style: int) -> None:
+        self.style, self.label = style, "print typed jsonl"
+
+    @property
+    def resources(self) -> Resources:  # type: ignore[override]
+        """Small chunks if values are compressed, because those can inflate to many times a chunk's size."""
+        can_inflate = any(type_.encoding == "zlib" for type_ in self.settings.types.values())
+        return Resources(max_elements=256 if can_inflate else None)
+
+    def _records(self, chunk: Chunk, stats: StageStats, is_stacked: bool) -> Chunk:
+        types = Stack().types_after(self.settings.types) if is_stacked else self.settings.types
+        if not types:
+            stats.warn(NO_TYPES_WARNING, "no types")
+            return super()._records(chunk, stats, is_stacked)
+        from tfrtool.engine.outputs.typed_json import with_typed_features
+
+        stored = [stored for name, type_ in types.items() for stored in type_.stored_names(name)]
+        untyped = super()._records(with_columns(chunk, [], stored, lossy=True), stats, is_stacked)
+        _note_oddities(chunk, stats, -1, _first_with_unknown_fields(kernel.classify(chunk.frames, chunk.payload)[1]))
+        return chunk.with_frames(with_typed_features(untyped.frames, chunk, types))
 
 
 class Raw(Stage):
@@ -184,7 +231,7 @@ class _Printable(Stage):
         if isinstance(self.check, NamedJson) or Payload.RAW in types:
             self.check.apply(chunk, stats)
         else:  # Every Example can be printed, and its JSON would take several times its memory.
-            _note_oddities(chunk, stats, -1, next((row for row, bits in enumerate(traits) if bits & Trait.UNKNOWN), -1))
+            _note_oddities(chunk, stats, -1, _first_with_unknown_fields(traits))
         return chunk
 
 
@@ -200,23 +247,31 @@ class Pages(Stage):
     def __init__(self, style: Style) -> None:
         self.style, self.label = style, f"print {style.format}"
         self.named = style.named()
+        self.wants_types = style.format != "text" and not self.named
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return require_flat(before, self.label)
 
-    def _renderer(self) -> Callable[[Chunk], list[Iterable[str]]]:
+    def _renderer(self, types: Types, context: StageContext) -> Callable[[Chunk], list[Iterable[str]]]:
         if self.style.format == "text":
             from tfrtool.formats.proto_text import render
 
             return partial(render, named=self.named)
         from tfrtool.formats.pretty import View
 
-        view = View(self.style.width, self.style.colour, self.style.full, self.named, self.style.key)
+        def warn(error: DataError) -> None:
+            context.job.warn(*contradiction_warning(error))
+
+        view = View(self.style.width, self.style.colour, self.style.full, self.named, self.style.key, types, warn)
         return view.table if self.style.format == "table" else view.blocks
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        render = self._renderer()
-        for page in _pages(context.through(_Printable(self.named), context.upstream)):
+        if (first := next(context.upstream, None)) is None:
+            return
+        # A window or batch is shown as one record, in which each feature has one more axis.
+        types = Stack().types_after(self.settings.types) if first.groups else self.settings.types
+        render = self._renderer(types, context)
+        for page in _pages(context.through(_Printable(self.named), chain([first], context.upstream))):
             yield from _with_texts(page, render(page))
 
 
