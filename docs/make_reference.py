@@ -63,7 +63,7 @@ def api_reference() -> str:
     functions = [_entry(f"tfrtool.{name}", thing) for name, thing in things.items() if inspect.isfunction(thing)]
     methods = [_entry(name, method) for name, method in vars(tfrtool.Dataset).items() if name[0] != "_"]
     classes = [_entry(f"tfrtool.{name}", things[name]) for name in ("Feature", "Ragged", "Writer")]
-    sections = ["## Sources\n", *functions, "## Dataset\n", *methods, "## Classes\n", *classes]
+    sections = ["## Functions\n", *functions, "## Dataset\n", *methods, "## Classes\n", *classes]
     return "\n".join([f"# Python reference\n\n{NOTICE}\n", *sections])
 
 
