@@ -485,6 +485,7 @@ class Dataset:
         this again for each pass.
 
         Without a spec, each feature that has a known type (see `types`) is given in that type, with images decoded.
+        Any other feature is an array of its stored values.
         """
         from tfrtool.engine.actions import consuming
 
@@ -526,16 +527,31 @@ class Dataset:
         by = key_name("reduce", by)
         return consuming.reduced(self.records("reduce()").plan, by, init, step, finish or (lambda state: state))
 
-    def write(self, path: Path, **options: Unpack[OutputOptions]) -> list[Written]:
+    def write(self, path: Path, *, typed: bool = False, **options: Unpack[OutputOptions]) -> list[Written]:
         """Write the records as a command's `-o` does, and return the list of files, each with `path` and `records`.
 
         The options are those of the command line: `compression`, `level`, `shards`, `shard_records`, `shard_size`,
-        `manifest`, `force`, `skip_existing` and `sync`.
+        `manifest`, `force`, `skip_existing` and `sync`. With `typed`, write JSON Lines as `--typed` does.
         """
         from tfrtool.engine.actions import writing
         from tfrtool.engine.outputs.preparing import prepare
+        from tfrtool.engine.outputs.text import Style
 
-        return writing.write(prepare(self.plan, output_of(path, options)))
+        format_ = Style(typed=True).output_format() if typed else None
+        return writing.write(prepare(self.plan, output_of(path, options), format_))
+
+    def to_parquet(self, path: Path, *, codec: str = "snappy", typed: bool = False) -> list[Written]:
+        """Write the records as one Parquet file, as `to-parquet` does, and return it in a list, as `write` does.
+
+        `codec` is `snappy`, `zstd`, `gzip` or `none`. With `typed`, a feature that has a known type gets a column of
+        that type, and Hugging Face `datasets` loads images, audio and class labels as such.
+        """
+        from tfrtool.engine.actions import writing
+        from tfrtool.engine.outputs.parquet import parquet_format
+        from tfrtool.engine.outputs.preparing import prepare
+
+        plan = self.records("to_parquet()").plan
+        return writing.write(prepare(plan, output_of(path, {}), parquet_format(codec, typed)))
 
     def explain(self) -> str:
         """The plan as text, before and after the optimiser has rewritten it. No data is read."""

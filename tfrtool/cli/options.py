@@ -241,6 +241,12 @@ PRINTING: tuple[click.Option, ...] = (
     option("--json", "as_jsonl", is_flag=True, help="Print a JSON object on each line, like --format jsonl."),
     option("--full", is_flag=True, help="Don't shorten long values in the pretty and table formats."),
     option("--unwrap", is_flag=True, help="In JSON, print a list of one value as just that value: 5 instead of [5]."),
+    option(
+        "--typed",
+        is_flag=True,
+        help="Print JSON in which each feature that has a known type is in that type: arrays in their shape, "
+        "scalars without a list, booleans and class names.",
+    ),
 )
 
 FIRST = click.option(

@@ -148,17 +148,17 @@ class Request:
         if self.values["as_jsonl"] and format_ not in (None, "json", "jsonl"):
             raise UsageError("give either --json or --format")
         format_ = "jsonl" if self.values["as_jsonl"] or format_ == "json" else format_
-        unwrap, full = self.values["unwrap"], self.values["full"]
+        unwrap, full, typed = self.values["unwrap"], self.values["full"], self.values["typed"]
         is_screen = self.output in (None, "-") and os.isatty(1)
-        if self.output is not None and not (format_ or unwrap or proto):
+        if self.output is not None and not (format_ or unwrap or typed or proto):
             self.write(data, self.output)
             return
         if self.output not in (None, "-") and not format_ and extension(self.output or "") not in JSON_EXTENSIONS:
             raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
-        is_for_reading = is_screen and not unwrap and data.plan.properties.depth < 2
+        is_for_reading = is_screen and not (unwrap or typed) and data.plan.properties.depth < 2
         if not format_ and is_for_reading:
             format_ = "pretty" if key is None else "table"
         format_ = format_ or "jsonl"
         width, colour = (screen_width(), has_colour(1)) if is_screen else (100, False)
-        style = Style(format_, unwrap, full, width, colour, proto, key)
+        style = Style(format_, unwrap, full, width, colour, proto, key, typed)
         self.write(data, "-" if self.output is None else self.output, style.output_format())
