@@ -103,6 +103,14 @@ def test_a_huge_declared_shape_is_refused(work, encoding, stored):
         list(typed(work, tensor("uint8", [2**20, 2**20], encoding), [{"x": stored}]).numpy())
 
 
+def test_a_batch_may_have_members_that_lack_an_optional_feature(work):
+    feature = tensor("int64", [])
+    feature["tensor"]["optional"] = True
+    typed(work, feature, [{"x": 1}, {}])
+    (batch,) = work.lines("cat data.tfrecord --schema features.json --batch 2 --typed")
+    assert batch["feature_lists"]["x"][0] == [1]
+
+
 def test_a_broken_sidecar_stops_only_what_needs_types(work):
     shutil.copytree(ROBOT, work / "robot")
     work.put("robot/1.0.0/features.json", "{")

@@ -82,10 +82,14 @@ class Stack(Stage):
         return names
 
     def types_after(self, types: Types) -> Types:
-        """A feature gains an axis for the group's members, unless it is context. One that varies loses its type."""
+        """A feature gains an axis for the group's members, unless it is context.
+
+        One that may vary in size, or be missing, loses its type.
+        """
         after = {}
         for name, type_ in types.items():
-            is_one_item = not type_.sequence_axes and (type_.encoding or None not in type_.shape)
+            is_single = not (type_.sequence_axes or type_.is_optional)
+            is_one_item = is_single and (type_.encoding or None not in type_.shape)
             if set(type_.stored_names(name)) <= set(self.needs):
                 after[name] = type_
             elif is_one_item and type_.stored_names(name) == [name]:
