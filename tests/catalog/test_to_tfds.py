@@ -68,3 +68,12 @@ def test_a_plain_input_must_name_its_split(work):
     assert "train=a.tfrecord" in work.fails("to-tfds a.tfrecord -o out", code=2)
     work.run("to-tfds train=a.tfrecord train=a.tfrecord val=a.tfrecord -o out --name pairs")
     assert [(row.split, row.records) for row in tfrtool.ls(work / "out")] == [("train", 2), ("val", 1)]
+
+
+def test_two_features_cannot_share_a_label_file(work):
+    rules = {"a/b": ["cat", "dog"], "a-b": ["no", "yes"]}
+    features = {name: {"kind": "int64", "length": [1, 1], "classes": classes} for name, classes in rules.items()}
+    schema = work.put("s.json", json.dumps({"version": 2, "features": features}))
+    data = tfrtool.read(work.write("in", [{"a/b": 0, "a-b": 1}]), schema=schema)
+    with pytest.raises(tfrtool.Error, match=r"a-b\.labels\.txt"):
+        tfrtool.to_tfds({"train": data}, work / "out")

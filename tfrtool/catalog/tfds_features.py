@@ -137,7 +137,7 @@ class FeatureTree:
             return self._branch(path, stem, types, axis, settings["feature"])
         if original and class_name != "FeaturesDict" and self._still_holds(original, path, stem, types):
             if class_name in ("ClassLabel", "LabeledImage"):
-                self.labels[stem + LABELS_SUFFIX] = self._original.class_names(stem)
+                self._set_labels(str(path), stem, self._original.class_names(stem))
             return original
         is_leaf = list(types) == [path]
         is_new_group = path is not None and not original
@@ -222,5 +222,11 @@ class FeatureTree:
         if names and not (is_storable and len(set(names)) == len(names) == count):
             self._warn(f"the class names of {name!r} are left out: TFDS needs a different line of text for each class")
             names = ()
-        self.labels[stem + LABELS_SUFFIX] = names
+        self._set_labels(name, stem, names)
         return _node("ClassLabel", "classLabel", {"numClasses": str(count)})
+
+    def _set_labels(self, name: str, stem: str, names: tuple[str, ...]) -> None:
+        """Note a label file's content. Different features, such as `a/b` and `a-b`, can have one file name."""
+        file = stem + LABELS_SUFFIX
+        if self.labels.setdefault(file, names) != names:
+            raise Error(f"TFDS would keep the class names of {name!r} and of another feature in {file}; --rename one")
