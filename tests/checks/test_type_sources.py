@@ -83,7 +83,7 @@ def test_a_feature_list_has_an_encoded_value_in_each_step(work):
         ({"dtype": "uint9"}, 2, "'dtype' of 'x' must be one of"),
         ({"kind": "float", "dtype": "uint8"}, 2, "is stored as int64"),
         ({"dtype": "uint8", "encoding": "raw"}, 2, "needs the 'dtype' and 'shape'"),
-        ({"dtype": "uint8", "encoding": "raw", "shape": [None, None]}, 2, "only one null"),
+        ({"dtype": "uint8", "encoding": "raw", "shape": [None, None]}, 2, "only one unknown size"),
         ({"dtype": "uint8", "shape": [2, None]}, 2, "the first may be null"),
         ({"kind": "bytes", "classes": ["a"]}, 2, "only to integers"),
     ],
@@ -167,3 +167,10 @@ def test_a_real_agents_spec():
     record = next(iter(tfrtool.read(CORPUS / "agents" / "antmaze-medium-play-v0_0.tfrecord").numpy()))
     assert (len(record), record["time_step/observation"].shape, record["action_step/action"].shape) == (9, (29,), (8,))
     assert plain(record)["time_step/step_type"] == ("int32", 2)
+
+
+def test_a_value_that_breaks_both_a_rule_and_its_type_is_one_problem(work):
+    work.put("s.json", json.dumps(schema(PETS)))
+    work.write("in", [PET | {"seen": b"no"}, PET | {"seen": [0, 2]}])
+    (file_report,) = json.loads(work.run("verify in --schema s.json --json", code=1).out)["files"]
+    assert [(problem["record"], problem["kind"]) for problem in file_report["problems"]] == [(0, "schema"), (1, "type")]

@@ -12,19 +12,20 @@ from tfrtool.records.chunk import Chunk
 _COMPRESSED_AT_ONCE = 16  # How many records to decode together if their values can be far larger once decoded.
 
 
-def contradictions(chunk: Chunk, name: str, type_: FeatureType, decodes_media: bool) -> Iterator[DataError]:
-    """Yield an error for each record in which one feature contradicts its type, in order. All records must parse.
+def contradictions(chunk: Chunk, name: str, type_: FeatureType, decodes_media: bool) -> Iterator[tuple[int, DataError]]:
+    """Yield the row and an error for each record in which one feature contradicts its type, in order.
 
-    Decoding stops at one bad record, which need not be the first, so a range that fails is halved until it is one.
+    All records must parse. Decoding stops at one bad record, which need not be the first, so a range that fails is
+    halved until it is one.
     """
 
-    def search(start: int, stop: int) -> Iterator[DataError]:
+    def search(start: int, stop: int) -> Iterator[tuple[int, DataError]]:
         try:
             decode_features(chunk.slice(start, stop), {name: type_}, decodes_media)
             return
         except DataError as error:
             if stop - start == 1:
-                yield error
+                yield start, error
                 return
         middle = (start + stop) // 2
         yield from search(start, middle)

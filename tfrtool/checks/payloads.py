@@ -69,7 +69,7 @@ class PayloadChecks(NamedTuple):
             chunk = _parsable_records(chunk, findings)
         if len(chunk):
             for name, type_ in self.types.items():
-                _check_type(chunk, name, type_, findings)
+                self._check_type(chunk, name, type_, findings)
         try:
             self._check_features(chunk, findings)
         except KernelError:  # Some record doesn't parse. Report the bad records, and check the others again.
@@ -92,19 +92,26 @@ class PayloadChecks(NamedTuple):
             for row, name, message in found:
                 findings.problems.append((Problem.at(chunk.location(row), "bad-image", message, feature=name), None))
 
+    def _check_type(self, chunk: Chunk, name: str, type_: FeatureType, findings: Findings) -> None:
+        """Add to `findings` the records in which a feature contradicts its type, up to one more than a report lists."""
+        from tfrtool.checks.contradictions import contradictions
 
-def _check_type(chunk: Chunk, name: str, type_: FeatureType, findings: Findings) -> None:
-    """Add to `findings` the records in which a feature contradicts its type, up to one more than a report lists."""
-    from tfrtool.checks.contradictions import contradictions
+        try:
+            found = list(islice(contradictions(chunk, name, type_, decodes_media=True), MAX_PROBLEMS + 1))
+        except UsageError as missing_package:
+            findings.warnings[f"unchecked {name}"] = f"the files inside {name!r} were not checked: {missing_package}"
+            found = list(islice(contradictions(chunk, name, type_, decodes_media=False), MAX_PROBLEMS + 1))
+        for row, error in found:
+            if not self._breaks_schema(chunk.slice(row, row + 1), name):  # One problem is enough for one value.
+                message = "it " + error.message.removeprefix(f"{name!r} ")
+                findings.problems.append((Problem.at(error.place, "type", message, feature=name), None))
 
-    try:
-        errors = list(islice(contradictions(chunk, name, type_, decodes_media=True), MAX_PROBLEMS + 1))
-    except UsageError as missing_package:
-        findings.warnings[f"unchecked {name}"] = f"the files inside {name!r} were not checked: {missing_package}"
-        errors = list(islice(contradictions(chunk, name, type_, decodes_media=False), MAX_PROBLEMS + 1))
-    for error in errors:
-        message = "it " + error.message.removeprefix(f"{name!r} ")
-        findings.problems.append((Problem.at(error.place, "type", message, feature=name), None))
+    def _breaks_schema(self, record: Chunk, name: str) -> bool:
+        from tfrtool.checks.conformance import violations
+
+        if self.schema is None:
+            return False
+        return any(violation.feature == name for violation in violations(record, self.schema, self.allow_extra))
 
 
 def _parsable_records(chunk: Chunk, findings: Findings) -> Chunk:

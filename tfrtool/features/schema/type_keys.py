@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfrtool.errors import UsageError
+from tfrtool.features.feature import Feature
 from tfrtool.features.schema import PLAIN_DTYPES, Rule
 from tfrtool.features.types import FeatureType
 
@@ -20,12 +21,10 @@ def _encoded_type(name: str, keys: dict[str, Any], is_list: bool) -> FeatureType
     encoding, dtype, shape = keys["encoding"], keys.get("dtype"), keys["shape"]
     if dtype is None or shape is None:
         raise UsageError(f"{name!r} has an 'encoding', so it needs the 'dtype' and 'shape' of a decoded value")
-    if encoding != "tensor" and dtype in ("text", "bytes"):
-        raise UsageError(f"the encoding {encoding!r} holds numbers, and the 'dtype' of {name!r} is {dtype}")
-    if encoding in ("raw", "zlib") and shape.count(None) > 1:
-        raise UsageError(f"the 'shape' of {name!r} may have only one null, which the number of bytes then decides")
-    if encoding == "image" and (len(shape) not in (2, 3) or dtype not in ("uint8", "uint16", "float32")):
-        raise UsageError(f"the image {name!r} must be uint8, uint16 or float32, in the shape [height, width, channels]")
+    try:
+        Feature(dtype, shape, encoding=encoding)
+    except UsageError as error:
+        raise UsageError(f"for {name!r}, {error}") from None
     if is_list and keys.get("repeated"):
         raise UsageError(f"the feature list {name!r} can't be 'repeated': each step holds one encoded value")
     if is_list or keys.get("repeated"):
