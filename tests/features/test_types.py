@@ -118,3 +118,56 @@ def test_a_broken_sidecar_stops_only_what_needs_types(work):
     assert len(work.lines("cat robot:train --where outcome==1")) == 6
     with pytest.raises(tfrtool.Error, match=r"features\.json"):
         next(tfrtool.read(f"{work / 'robot'}:train").numpy())
+
+
+def described(class_name, **settings):
+    return {"pythonClassName": f"tensorflow_datasets.core.features.{class_name}", "settings": settings}
+
+
+def test_a_label_file_may_have_a_bom_and_windows_line_ends(work):
+    work.put("x.labels.txt", "\ufeffcat\r\ndog\r\n\r\n".encode())
+    assert typed(work, described("ClassLabel", numClasses="2"), [{"x": 0}]).types()["x"].classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize(("labels", "problem"), [(b"cat\n\ncar\n", "2 class names, but .* 3"), (b"\xe9", "not UTF-8")])
+def test_a_label_file_that_would_misname_classes_is_refused(work, labels, problem):
+    work.put("x.labels.txt", labels)
+    with pytest.raises(tfrtool.Error, match=rf"x\.labels\.txt: .*{problem}"):
+        typed(work, described("ClassLabel", numClasses="3"), [{"x": 1}]).types()
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        tensor("uint8", [float("inf")]),
+        tensor("uint8", [10**30, 0], "bytes"),
+        tensor("uint8", [1] * 70, "bytes"),
+        described("Video"),
+        described("Image", encodingFormat=5),
+        described("FeaturesDict", features={"\ud800": tensor("uint8", [])}),
+    ],
+)
+def test_an_impossible_description_is_an_error(work, feature):
+    with pytest.raises(tfrtool.Error):
+        list(typed(work, feature, [{"x": b""}]).numpy())
+
+
+def test_a_list_of_lists_keeps_its_type_only_while_its_name_is_its_own(work):
+    feature = described("Sequence", feature=described("Sequence", feature=tensor("int32", [])))
+    record = {"x/ragged_flat_values": [1, 2, 3], "x/ragged_row_lengths_0": [2, 1]}
+    data = typed(work, feature, [record])
+    assert list(data.rename({name: "y" + name[1:] for name in record}).numpy()) == [{"y": [[1, 2], [3]]}]
+    assert shown(data.rename({"x/ragged_flat_values": "y/ragged_flat_values"})) == {}
+    assert shown(data.set("x", "1")) == {}
+
+
+def test_padding_drops_a_dtype_that_cannot_hold_the_value(work):
+    data = typed(work, tensor("uint8", [-1]), [{"x": [7]}])
+    assert shown(data.pad("x", 2, 255)) == {"x": "uint8 (2,)"}
+    assert shown(data.pad("x", 2, -1)) == {}
+
+
+def test_stats_read_a_uint64_as_unsigned(work):
+    typed(work, tensor("uint64", []), [{"x": -1}, {"x": -3}])
+    out = work.run("stats data.tfrecord --schema features.json").out
+    assert [str(2**64 - 3), str(2**64 - 3), str(2**64 - 1), str(2**64 - 2)] == out.splitlines()[-1].split()[1:5]

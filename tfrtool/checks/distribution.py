@@ -61,7 +61,7 @@ class Moments(NamedTuple):
     def of(cls, values: Any, counts: Any) -> Moments:
         """Compute the moments of ascending `values` that each occur `counts` times."""
         origin = 0
-        if values.dtype.kind == "i" and (values[0] > 2**32 or values[-1] < -(2**32)):
+        if values.dtype.kind in "iu" and (int(values[0]) > 2**32 or int(values[-1]) < -(2**32)):
             origin = int(values[0])  # All the values have one sign, so subtracting this can't overflow.
         numbers = (values - origin).astype(float)
         offset = float((numbers * counts).sum() / counts.sum())
@@ -211,7 +211,7 @@ class Distribution:
                         float
                     )
                 )
-            items = (numbers if numbers.dtype.kind == "i" else numbers.view(np.int32)).tolist()
+            items = numbers.view(np.int32 if numbers.dtype.kind == "f" else np.int64).tolist()
         else:
             items = list(map(bytes.hex, kernel.to_bytes(_rows(values))))
         deque(map(sketches.distinct.update, items), 0)
@@ -246,6 +246,8 @@ class Distribution:
         def value(item: str) -> Any:
             if not self.total.is_numeric:
                 return bytes.fromhex(item)
+            if pa.types.is_uint64(values.type):
+                return int(item) % 2**64
             return float(np.int32(item).view(np.float32)) if pa.types.is_floating(values.type) else int(item)
 
         found = self._sketches.frequent.get_frequent_items(_datasketches().NO_FALSE_POSITIVES)

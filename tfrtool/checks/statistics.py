@@ -19,7 +19,8 @@ from tfrtool.checks.distribution import MAX_VALUE_BYTES, QUANTILES, Distribution
 from tfrtool.features.arrow import values_of
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.schema_stats import SchemaStats, without_raw
-from tfrtool.kernel.values import KIND_NAMES, NONE, OVERHEAD, FeatureStats
+from tfrtool.features.types import NO_TYPES, Types
+from tfrtool.kernel.values import INT64, KIND_NAMES, NONE, OVERHEAD, FeatureStats
 from tfrtool.records.chunk import Chunk
 
 # How many distinct values are counted exactly: for one feature, and for all features together.
@@ -38,8 +39,11 @@ class Decoded(NamedTuple):
     weight: int  # Roughly how many bytes of memory the arrays use.
 
 
-def decoded(chunk: Chunk) -> Decoded:
-    """Decode all of a chunk's features, and measure its payloads. Long bytes values are shortened to save memory."""
+def decoded(chunk: Chunk, types: Types = NO_TYPES) -> Decoded:
+    """Decode all of a chunk's features, and measure its payloads. Long bytes values are shortened to save memory.
+
+    A feature whose type is uint64 is stored as int64 with the same 64 bits, and is read as unsigned.
+    """
     examples, raw = without_raw(chunk)
     with kernel_errors(examples):
         found, columns = kernel.feature_stats_and_decode(examples.frames, examples.payload)
@@ -47,6 +51,10 @@ def decoded(chunk: Chunk) -> Decoded:
     schema_stats.add_raw(raw)
     schema_stats.add_tensors(columns)
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
+    for name, type_ in types.items():
+        key = (type_.stored_names(name)[0], type_.is_feature_list, INT64)
+        if type_.dtype == "uint64" and key in values:
+            values[key] = values[key].view(pa.uint64())
     values[_PAYLOAD_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel reserves room for one value a record.
     weight = sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values())

@@ -27,7 +27,7 @@ def number(value: Any, spread: float = math.inf) -> str:
     size = abs(value)
     is_close = spread < size / 100
     digits = 2 + math.ceil(math.log10(size / spread)) if is_close and spread else 4
-    if size < 1e10 or (is_close and size < 1e19):
+    if size < 1e10 or (is_close and size < 2**64):
         if isinstance(value, int):
             return str(value)
         if size >= max(1e4, 10 ** (digits - 1)):

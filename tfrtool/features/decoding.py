@@ -187,6 +187,9 @@ class _Decoder:
         type_ = self.type
         stored = self._stored(type_.stored_names(self.name)[0], type_.kind)
         lengths, shape = np.diff(stored.offsets), type_.item_shape
+        # NumPy refuses such shapes even for an array that is empty.
+        if len(type_.shape) > 30 or math.prod(size or 1 for size in shape) > 1 << 40:
+            raise self._error(0, "has a shape that is over the limit for a record")
         # A plain array whose first size varies is read like a sequence of its rows.
         has_rows = not type_.encoding and not type_.sequence_axes and shape[:1] == (None,)
         has_axis, shape = has_rows or bool(type_.sequence_axes), shape[1:] if has_rows else shape
@@ -210,8 +213,6 @@ class _Decoder:
                     raise self._error(row, str(problem)) from None
             return Decoded(object_array(items), [offsets_of(present)], False, present)
         size = 1 if type_.encoding else math.prod(size or 0 for size in shape)
-        if size > 1 << 31:
-            raise self._error(0, "has a shape that is over the limit for a record")
         is_wrong = lengths % size != 0 if has_axis and size else (lengths != size) & present
         self._refuse(is_wrong, None, misfit)
         levels = self._levels(stored.offsets // size if size else offsets_of(present), present)

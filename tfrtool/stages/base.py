@@ -155,7 +155,11 @@ class Stage:
 
     def types_after(self, types: Types) -> Types:
         """The types of the features in the stage's output. By default, a feature that may change loses its type."""
-        return {name: type_ for name, type_ in types.items() if not any(map(self.changes, type_.stored_names(name)))}
+        return {
+            name: type_
+            for name, type_ in types.items()
+            if not any(map(self.changes, [name, *type_.stored_names(name)]))
+        }
 
     def for_remote(self) -> Self:
         """The version of the stage to send to a Ray task, which may run on another machine."""

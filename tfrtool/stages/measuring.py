@@ -9,6 +9,7 @@ from itertools import groupby
 
 from tfrtool.checks import statistics
 from tfrtool.features.schema_stats import WIDE_FEATURES, is_from_raw_file
+from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
@@ -52,12 +53,15 @@ class Measuring(Stage):
 
     mode, label, reads, is_per_file = Mode.SEQUENTIAL, "stats", None, True
 
+    def __init__(self, types: Types = NO_TYPES) -> None:
+        self.types = types
+
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         is_wide = False
 
         def decoded(chunk: Chunk) -> statistics.Decoded:
             nonlocal is_wide
-            result = statistics.decoded(chunk)
+            result = statistics.decoded(chunk, self.types)
             is_wide = len(result.values) > WIDE_FEATURES
             return result
 

@@ -148,9 +148,23 @@ def _layouts_for(names: Sequence[str], layouts: dict[str, _Layout], label: str) 
     return {name: layouts[name] for name in names}
 
 
-def _is_plain_list(type_: FeatureType) -> bool:
-    """Whether padding leaves a feature's type true: it is a list of numbers or texts, of any length."""
-    return type_.shape == (None,) and not type_.encoding and not type_.class_count
+def _can_hold(type_: FeatureType, value: Value) -> bool:
+    """Whether a pad value is within the range of a type that is stored as int64. Other types have no such range."""
+    if type_.kind != "int64" or value is None:
+        return True
+    try:
+        number = int(value)
+    except (ValueError, OverflowError):
+        return False
+    if type_.dtype == "bool":
+        return number in (0, 1)
+    limits = np.iinfo(type_.dtype)
+    return bool(limits.min <= number <= limits.max)
+
+
+def _stays_true(type_: FeatureType, value: Value) -> bool:
+    """Whether padding with a value leaves a type true: it is a plain list of any length, which can hold the value."""
+    return type_.shape == (None,) and not type_.encoding and not type_.class_count and _can_hold(type_, value)
 
 
 class Pad(Stage):
@@ -171,7 +185,7 @@ class Pad(Stage):
 
     def types_after(self, types: Types) -> Types:
         after = dict(super().types_after(types))
-        if self.name in types and _is_plain_list(types[self.name]):
+        if self.name in types and _stays_true(types[self.name], self.value):
             after[self.name] = types[self.name]._replace(shape=(self.length,))
         return after
 
@@ -256,7 +270,7 @@ class PadGroups(Stage):
         """Only a plain list, and a single value that is not padded, are sure to keep their types."""
         is_fixed = self.length is not None or bool(self.boundaries)
         scalars = {n: t for n, t in types.items() if not t.shape and n not in self.names and n != self.by}
-        lists = {name: type_ for name, type_ in types.items() if _is_plain_list(type_)}
+        lists = {name: type_ for name, type_ in types.items() if _stays_true(type_, self.value)}
         return {**(scalars if lists or self.names or not is_fixed else {}), **lists}
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:

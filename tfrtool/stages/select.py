@@ -145,13 +145,15 @@ class Rename(Stage):
         return {self.renames.get(name, name) for name in names}
 
     def types_after(self, types: Types) -> Types:
-        """A type goes with its feature. One that is stored as several features is dropped if any is renamed."""
-        moved = {
-            new: types[old]
-            for old, new in self.renames.items()
-            if old in types and types[old].stored_names(old) == [old]
-        }
-        return {**super().types_after(types), **moved}
+        """A type goes with its feature. If that is stored as several features, they must all get one new prefix."""
+        after = dict(super().types_after(types))
+        for name, type_ in types.items():
+            stored = type_.stored_names(name)
+            if stored[0] in self.renames:
+                new_name = self.renames[stored[0]].removesuffix(stored[0].removeprefix(name))
+                if type_.stored_names(new_name) == [self.renames.get(part) for part in stored]:
+                    after[new_name] = type_
+        return after
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, stats, self.settings.lossy)

@@ -39,7 +39,7 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
     health.warnings += inputs.missing_shard_warnings(found)
     plan, types = with_type_warnings(data.plan)
     try:
-        statistics, caveat = statistics_of(plan), ""
+        statistics, caveat = statistics_of(plan, types), ""
     except DataError as error:
         statistics, caveat = Statistics(), f"There are no statistics: {error}"
     if statistics.schema_stats.raw.records:

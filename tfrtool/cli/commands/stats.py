@@ -41,7 +41,7 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
     plan = request.data().records("stats").plan
     with request.running(plan):
         plan, types = (plan, NO_TYPES) if as_json else with_type_warnings(plan)
-        found = statistics_of(plan)
+        found = statistics_of(plan, types)
     if found.schema_stats.raw.records:
         request.reporter.note(RAW_NOTE)
     is_screen = output in (None, "-") and os.isatty(1)

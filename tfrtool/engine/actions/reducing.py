@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 from tfrtool.engine import cluster
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import Execution, running
-from tfrtool.features.types import Types
+from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.inputs import Input
 from tfrtool.stages.base import Stage
 
@@ -79,8 +79,8 @@ def with_type_warnings(plan: Plan) -> tuple[Plan, Types]:
     return checked if types else checked._replace(stages=checked.stages[:-1]), types
 
 
-def statistics_of(plan: Plan) -> Statistics:
+def statistics_of(plan: Plan, types: Types = NO_TYPES) -> Statistics:
     from tfrtool.checks.statistics import Statistics
     from tfrtool.stages.measuring import Measuring
 
-    return reduced(plan, Statistics(), Measuring()).finish()
+    return reduced(plan, Statistics(), Measuring(types)).finish()

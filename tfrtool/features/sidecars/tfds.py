@@ -16,7 +16,7 @@ from tfrtool.errors import Error
 from tfrtool.features.types import DTYPES, FeatureType, Types
 from tfrtool.records.inputs import read_small_file
 from tfrtool.records.storage import file_info
-from tfrtool.wording import listed, redacted
+from tfrtool.wording import counted, listed, redacted
 
 if TYPE_CHECKING:
     from tfrtool.features.sidecars import Note
@@ -93,16 +93,20 @@ class Tree:
 
     def _leaf(self, class_name: str, settings: dict[str, Any], stem: str) -> FeatureType:
         shape, is_optional = _shape(settings.get("shape")), bool(settings.get("optional"))
-        file_format = settings.get("encoding_format") or settings.get("file_format") or None
+        file_format = str(settings.get("encoding_format") or settings.get("file_format") or "") or None
         if class_name == "Text":
             return FeatureType("text", is_optional=True)  # TFDS does not record whether a Text is optional.
         if class_name == "ClassLabel":
             count = None if settings.get("num_classes") is None else int(settings["num_classes"])
-            return FeatureType("int64", classes=self.class_names(stem), class_count=count)
+            if count is not None and count < 0:
+                raise ValueError(f"a ClassLabel has {count} classes")
+            return FeatureType("int64", classes=self.class_names(stem, count), class_count=count)
         if class_name == "BBoxFeature":
-            return FeatureType("float32", (4,), box_format=settings.get("bbox_format") or "REL_YXYX")
+            return FeatureType("float32", (4,), box_format=str(settings.get("bbox_format") or "REL_YXYX"))
         if class_name in ("Image", "LabeledImage", "Video"):
             axes = 1 if class_name == "Video" else 0
+            if len(shape) < axes:
+                raise ValueError("a Video has no shape")
             dtype = _dtype(settings.get("dtype") or "uint8")
             return FeatureType(dtype, shape, "image", sequence_axes=axes, file_format=file_format)
         if class_name == "Audio" and settings.get("lazy_decode"):
@@ -113,12 +117,25 @@ class Tree:
         if encoding not in _ENCODINGS:
             raise NotImplementedError(f"encoding {encoding}")
         type_ = FeatureType(_dtype(settings["dtype"]), shape, _ENCODINGS[encoding], is_optional=is_optional)
+        if type_.encoding and type_.dtype in ("text", "bytes"):
+            raise NotImplementedError(f"strings with the encoding {encoding}")
         return type_._replace(sample_rate=_rate(settings)) if class_name == "Audio" else type_
 
-    def class_names(self, stem: str) -> tuple[str, ...]:
+    def class_names(self, stem: str, count: int | None = None) -> tuple[str, ...]:
+        """The names in a label file, if there is one. As in TFDS, blank lines don't count.
+
+        Another number of names than `count` is an error, since a lost or added line would misname every later class.
+        """
         path = os.path.join(self.folder, stem + LABELS_SUFFIX)
-        lines = read_small_file(path).decode().split("\n") if file_info(path) else []
-        return tuple(line.strip() for line in lines if line.strip())
+        try:
+            lines = read_small_file(path).decode("utf-8-sig").split("\n") if file_info(path) else []
+        except UnicodeDecodeError:
+            raise Error(f"can't use {redacted(path)}: it is not UTF-8 text") from None
+        names = tuple(line.strip() for line in lines if line.strip())
+        if names and count and len(names) != count:
+            found = counted(len(names), "class name")
+            raise Error(f"can't use {redacted(path)}: it has {found}, but features.json states {count:,}")
+        return names
 
 
 def _rate(settings: dict[str, Any]) -> int:
@@ -130,9 +147,10 @@ def read(path: str, note: Note) -> Types:
     tree = Tree(os.path.dirname(path))
     try:
         types = dict(tree.leaves(json.loads(read_small_file(path)), "", ""))
+        "".join(types).encode()  # JSON can escape half of a surrogate pair, which no feature's name can hold.
     except KeyError as error:
         raise Error(f"can't use {redacted(path)}: a feature lacks the key {error}") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(f"can't use {redacted(path)}: it is not a valid features.json of TFDS ({error})") from None
     for name, type_ in list(types.items()):
         varying_axes = type_.item_shape.count(None) + min(1, type_.sequence_axes)
