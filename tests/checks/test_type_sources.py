@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support import CORPUS, field, frame, needs_corpus, sequence, varint
+from support import CORPUS, TESTDATA, field, frame, needs_corpus, sequence, varint
 
 import tfrtool
 from tfrtool.features.schema import file
@@ -43,7 +43,7 @@ def agents_spec():
 def test_version_2_is_read_and_written_again(work):
     work.put("s.json", json.dumps(schema(PETS)))
     work.write("in", [PET])
-    work.run("schema in --schema s.json -o again.json")
+    work.run("schema in --schema s.json --typed -o again.json")
     for name in ("s.json", "again.json"):
         data = tfrtool.read(work / "in", schema=work / name)
         assert data.types()["label"].classes == ("cat", "dog")
@@ -63,7 +63,7 @@ def test_version_1_gives_shapes_and_is_written_when_no_new_key_is_needed(work):
     assert plain(next(iter(tfrtool.read(work / "in", schema=work / "s.json").numpy()))) == {
         "x": ("float32", [[1], [2]])
     }
-    work.run("schema in --schema s.json -o again.json")
+    work.run("schema in --schema s.json --typed -o again.json")
     written = json.loads((work / "again.json").read_text())
     assert (written["version"], written["features"]["x"]) == (1, {"kind": "float", "required": True, "length": [2, 2]})
 
@@ -174,3 +174,18 @@ def test_a_value_that_breaks_both_a_rule_and_its_type_is_one_problem(work):
     work.write("in", [PET | {"seen": b"no"}, PET | {"seen": [0, 2]}])
     (file_report,) = json.loads(work.run("verify in --schema s.json --json", code=1).out)["files"]
     assert [(problem["record"], problem["kind"]) for problem in file_report["problems"]] == [(0, "schema"), (1, "type")]
+
+
+def test_a_schema_file_states_types_only_when_asked(work):
+    for name, flag in [("plain.json", ""), ("typed.json", "--typed")]:
+        work.run(f"schema {TESTDATA / 'robot'}:test {flag} -o {name}")
+    plain_file, typed_file = (json.loads((work / name).read_text()) for name in ("plain.json", "typed.json"))
+    assert (plain_file["version"], typed_file["version"]) == (1, 2)
+    assert plain_file["features"]["outcome"] == {"kind": "int64", "required": True, "length": [1, 1]}
+    assert typed_file["features"]["outcome"]["classes"] == ["failure", "success"]
+
+
+@pytest.mark.parametrize("features", [{"\ud800": {"dtype": "int8"}}, {"x": {"kind": "int64", "classes": ["\ud800"]}}])
+def test_a_name_must_be_valid_text(work, features):
+    with pytest.raises(tfrtool.UsageError, match="half of a surrogate pair"):
+        tfrtool.read(work.write("in", [{"x": 0}]), schema=work.put("s.json", json.dumps(schema(features)))).types()

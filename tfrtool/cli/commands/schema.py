@@ -36,13 +36,16 @@ def _text(schema: Schema, format_: str, types: Types, request: Request) -> str:
 )
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option(
+    "--typed", is_flag=True, help="In a schema file (json), also state the features' dtypes, shapes and class names."
+)
+@click.option(
     "-o",
     "--output",
     type=REPORT_PATH,
     help="Write to this file. Without --format, a name that ends in .py means tf, .pbtxt means pbtxt, and any "
     "other means json.",
 )
-def schema(request: Request, format_: str | None, as_json: bool, output: str | None) -> None:
+def schema(request: Request, format_: str | None, as_json: bool, typed: bool, output: str | None) -> None:
     """List the features, with their types and lengths.
 
     For each feature, it shows the kind of its values (int64, float or bytes), how many records have it, and how many
@@ -62,10 +65,11 @@ def schema(request: Request, format_: str | None, as_json: bool, output: str | N
         format_ = "json"
     elif format_ is None:
         format_ = "table" if output is None else _BY_EXTENSION.get(extension(output), "json")
+    if typed and format_ in ("tf", "pbtxt"):
+        raise UsageError(f"--typed does not apply to the format {format_}, which describes the stored values")
     check_name(output, _FORMAT_NAMES[format_], can_compress=False)
     plan = request.data().records("schema").plan
-    # JSON that is printed stays version 1, which scripts rely on.
-    uses_types = format_ == "table" or (format_ == "json" and output is not None)
+    uses_types = typed or format_ == "table"
     with request.running(plan):
         plan, types = with_type_warnings(plan) if uses_types else (plan, NO_TYPES)
         schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True))

@@ -76,7 +76,13 @@ def types_in(path: str, note: Note) -> Types:
     from tfrtool.features.schema import Schema
 
     found = schema_or_types_in(path, note)
-    return found.types() if isinstance(found, Schema) else found
+    types = found.types() if isinstance(found, Schema) else found
+    try:
+        for name, type_ in types.items():
+            "".join([name, *filter(None, type_.classes)]).encode()
+    except UnicodeEncodeError:  # JSON's escapes allow this, but UTF-8 does not.
+        raise UsageError(f"can't use {redacted(path)}: a name in it has half of a surrogate pair") from None
+    return types
 
 
 def _content(path: str) -> bytes | None:
