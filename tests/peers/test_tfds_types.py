@@ -46,7 +46,7 @@ def test_values_equal_those_of_tfds(made, name, container):
     for ours, theirs in zip(*(sorted(records, key=lambda r: r["id"]) for records in (found, truth)), strict=True):
         assert ours.keys() == theirs.keys()
         for key, expected in theirs.items():
-            if expected is None or isinstance(expected, list | bytes):
+            if not isinstance(expected, np.ndarray | np.generic):  # TFDS gives optional values as plain Python.
                 assert ours[key] == expected, key
             else:
                 np.testing.assert_array_equal(ours[key], expected, err_msg=key, strict=True)
