@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 import pytest
-from support import ROOT, TESTDATA, Workdir, image
+from support import ROOT, TESTDATA, Workdir, image, needs_module
 
 from tfrtool.cli.main import tfrtool as commands
 
@@ -54,6 +54,20 @@ def blocks(text):
             yield "console", textwrap.dedent(block["indented"])
         else:
             yield block["language"], block["code"]
+
+
+def frameworks_in(language, code):
+    """The training frameworks that a block of Python imports. They are test peers, and may not be installed."""
+    imported = re.findall(r"^\s*(?:import|from) (torch|torchdata|grain)\b", code, re.MULTILINE)
+    return sorted(set(imported)) if language == "python" else []
+
+
+def training_scripts():
+    for page in PAGES:
+        for language, code in blocks(page.read_text()):
+            if frameworks := frameworks_in(language, code):
+                marks = [needs_module(name) for name in frameworks]
+                yield pytest.param(code, marks=marks, id="-".join([page.stem, *frameworks]))
 
 
 def is_shown(output, shown):
@@ -112,12 +126,21 @@ def test_a_pages_examples_run_in_order(work, page):
     for language, code in blocks(page.read_text()):
         if name := re.match(r"# (\w+\.py)\n", code):
             work.put(name[1], code)
+        elif frameworks_in(language, code):
+            continue  # The next test runs it.
         elif language == "console":
             check_console(work, code)
         elif language == "sh" and not code.startswith(("make ", "pip ")):
             shell(work, "bash", "-euo", "pipefail", "-c", code)
         elif language in ("python", "make"):
             shell(work, *([sys.executable] if language == "python" else ["make", "-f"]), work.put("example", code))
+
+
+@pytest.mark.xdist_group("torch")
+@pytest.mark.parametrize("code", list(training_scripts()))
+def test_a_training_script_runs_on_its_own(work, code):
+    """A block of Python that imports torch or grain runs here, without the files that its page's other blocks make."""
+    shell(work, sys.executable, work.put("example.py", code))
 
 
 @pytest.mark.parametrize(
