@@ -98,6 +98,7 @@ class Dataset:
         memory: int | str | None = None,
         tmp_dir: Path | None = None,
         seed: int | None = None,
+        epoch: int | None = None,
         verify: bool | None = None,
         skip_errors: bool | None = None,
         optimize: str | None = None,
@@ -108,12 +109,14 @@ class Dataset:
         """Change how the whole dataset runs, including earlier steps. Each option means what it does on the command
         line.
 
-        For example, `jobs` is `-j`, `memory` is `--memory`, and `verify=False` is `--no-verify`.
+        For example, `jobs` is `-j`, `memory` is `--memory`, and `verify=False` is `--no-verify`. Only Python has
+        `epoch`, which is 0 by default. Each epoch gives other random choices, even in steps with their own `seed`.
         """
         if engine not in (None, "local", "ray") or (address and engine == "local"):
             raise UsageError("the engine is local or ray, and only ray takes an address")
         given = {
             "jobs": None if jobs is None else at_least(1, "the number of jobs", jobs),
+            "epoch": None if epoch is None else at_least(0, "the epoch", epoch),
             "memory": None if memory is None else parse_size(memory),
             "tmp_dir": tmp_dir and os.fspath(tmp_dir),
             "rules": None if optimize is None else parse_rules(optimize),
@@ -134,7 +137,14 @@ class Dataset:
 
     def shuffle_files(self, *, seed: int | None = None) -> Dataset:
         """Read the input files in a random order. This changes how files are read, so it acts before other steps."""
-        return self._reading("shuffle-files", shuffled=True, seed=seed)
+        shuffled = self._reading("shuffle-files", shuffled=True, seed=seed)
+        for stage in self.plan.stages:
+            if isinstance(stage, TakeShard) and not stage.is_noop:
+                self.plan.options.reporter.warn(
+                    f"shuffle-files acts before `{stage.label}`, though it is written after it, so shards overlap "
+                    "and miss records unless all use the same seed and epoch; use one seed, and write it first"
+                )
+        return shuffled
 
     def interleave(self, cycle: int, block: int = 1) -> Dataset:
         """Read `cycle` files at once, taking `block` records from each in turn. It acts before all other steps."""

@@ -78,8 +78,9 @@ class Execution:
                 self.stages = tuple(s.replace(placement=Placement.CALLER) if s.runs_python else s for s in self.stages)
         return reader
 
-    def chunks(self, epoch: int = 0) -> Generator[Chunk]:
-        """The output of the last stage."""
+    def chunks(self, epoch: int | None = None) -> Generator[Chunk]:
+        """The output of the last stage. The default `epoch` is the job's."""
+        epoch = self.job.options.epoch if epoch is None else epoch
         _ = self.reader  # A missing input is an error even if no stage asks for a record.
         return self._open_streams.enter_context(closing(self.stream(len(self.stages), epoch)))
 

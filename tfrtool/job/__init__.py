@@ -54,6 +54,7 @@ class Options(NamedTuple):
     memory: int = 10**9
     tmp_dir: str | None = None
     seed: int = 0
+    epoch: int = 0  # Each epoch gives other random choices, even in a stage that has its own seed.
     verify: bool = True
     skip_errors: bool = False
     fix_bits: bool = False
