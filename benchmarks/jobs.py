@@ -94,6 +94,16 @@ def array_record(name: str, ours: str, loop: str, output: str) -> Job:
     return Job(name, f"{{tfrtool}} cat {ours}", "a Python loop", theirs, 1 / 0.8, f"payloads {output}", needs=make)
 
 
+def training(name: str, function: str, peer_name: str, target: float, **more: Any) -> Job:
+    """Make a job that times a function of scripts.py against the function of the same name in the peers' training.py.
+
+    Both get the folder of the workloads, and print their time without imports.
+    """
+    make = {"tokens.array_record": "{self_timed} training_peer make {data}"}  # This file is the last that it makes.
+    ours, theirs = f"{{self_timed}} {function} {{data}}", f"{{self_timed}} training_peer {function} {{data}}"
+    return Job(name, ours, peer_name, theirs, target, needs=make, ours_times_itself=True, **more)
+
+
 def start_up(command: str) -> Job:
     ours = f"{{tfrtool}} {command} {{here}}/../testdata/train.tfrecord"
     return Job(f"{command}, small file", ours, "`import click`", "{python} -c 'import click'", 1 / 1.7)

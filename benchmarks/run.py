@@ -58,6 +58,7 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
 def placeholders(data: Path, tfx_python: str | None) -> dict[str, str]:
     """Return the shell-quoted text for each placeholder, such as `{tfrtool}`, in the jobs' commands."""
     paths = {"python": sys.executable, "tfrtool": Path(sys.executable).with_name("tfrtool"), "here": HERE}
+    paths["data"] = data
     paths |= {name: data / f"{name}.tfrecord" for name in ("tiny", "tabular", "images")}
     paths |= {name: data / name for job in JOBS for name in job.needs}
     names = {name: shlex.quote(str(path)) for name, path in paths.items()}

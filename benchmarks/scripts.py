@@ -5,6 +5,7 @@ A function that times itself prints the seconds that its work took, not counting
 
 import json
 import os
+import runpy
 import sys
 import time
 from collections.abc import Iterator
@@ -64,6 +65,14 @@ def from_array_record(source: str, target: str) -> None:
 def peers() -> Any:
     sys.path.append(os.environ["PEERS_FOLDER"])
     return import_module("peers")
+
+
+def training_peer(job: str, folder: str) -> None:
+    """Run a job of the peers' training.py, which prints its time, with TFDS's search for a cloud bucket turned off."""
+    os.environ["NO_GCE_CHECK"] = "true"
+    import_module("tensorflow_datasets.core.utils.gcs_utils")._is_gcs_disabled = True
+    sys.argv[1:] = [job, folder]
+    runpy.run_path(os.path.join(os.environ["PEERS_FOLDER"], "training.py"), run_name="__main__")
 
 
 def _figures(feature: Any) -> dict[str, float]:
