@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, Unpack, overload
 
 from tfrtool.arguments import (
@@ -33,6 +34,7 @@ from tfrtool.wording import parse_size
 
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
+    from tfrtool.engine.actions.arrow_stream import ArrowStreams
     from tfrtool.features.spec import Spec
     from tfrtool.features.types import FeatureType
     from tfrtool.stages.pad import Value
@@ -130,7 +132,7 @@ class Dataset:
 
     def _reading(self, what: str, **changes: Any) -> Dataset:
         if not isinstance(source := self.plan.source, Files):
-            raise UsageError(f"{what} needs a dataset that reads files")
+            raise UsageError(f"{what} needs a dataset that reads files directly, and can't follow `{source.label}`")
         plan = self.plan._replace(source=source.replace(**changes))
         plan.all_properties()
         return Dataset(plan)
@@ -205,6 +207,19 @@ class Dataset:
         from tfrtool.stages.pad import Pad
 
         return self.records("pad")._then(Pad(feature_name("pad", name), length, value))
+
+    def pack(self, lengths: Mapping[str, int], *, cut: bool = False) -> Dataset:
+        """Pack whole sequences into records of a fixed length, padded with 0, as in `pack({"tokens": 2048})`.
+
+        Each packed feature gains `NAME_segment_ids`, which number its sequences from 1, and `NAME_positions`. With
+        several features, those of one record stay together. Other features are left out, with a warning. A longer
+        sequence is an error, unless `cut` is true.
+        """
+        from tfrtool.stages.pack import Pack
+
+        if not hasattr(lengths, "items"):
+            raise wrong_type("the features to pack", 'a dict of lengths, such as {"tokens": 2048}', lengths)
+        return self.records("pack")._then(Pack({feature_name("pack", name): n for name, n in lengths.items()}, cut))
 
     def decode(self, name: str, type: str) -> Dataset:
         """Replace a bytes feature with the values that it encodes.
@@ -513,6 +528,19 @@ class Dataset:
         from tfrtool.engine.actions import consuming
 
         return consuming.table(self.records("arrow()").plan)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """Stream the data to DuckDB, Polars or PyArrow, with the columns that `to_parquet(typed=True)` would write.
+
+        Unless every feature has a known type, a first pass over the data finds the columns.
+        """
+        return self._arrow_streams.open().__arrow_c_stream__(requested_schema)
+
+    @cached_property
+    def _arrow_streams(self) -> ArrowStreams:
+        from tfrtool.engine.actions.arrow_stream import ArrowStreams
+
+        return ArrowStreams(self.records("an Arrow stream").plan)
 
     def count(self) -> int:
         """Read the data, and return the number of elements."""

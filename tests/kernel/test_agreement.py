@@ -157,6 +157,12 @@ def test_on_rows(agree, parts, salt):
     agree("partition", reference.distinct(parts[0])[0], 3)
 
 
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4))), st.integers(0, 3), st.integers(1, 4))
+def test_on_first_fit(agree, pairs, open_rows, max_open):
+    flat = [length for pair in pairs for length in pair]
+    agree("first_fit", ints(flat[2 * open_rows :]), ints([9, 4]), ints(flat[: 2 * open_rows]), max_open)
+
+
 def test_on_sorting_many_rows(agree):
     rng = np.random.default_rng(0)
     for width, top in ((8, 256), (8, 2), (11, 3), (3, 256)):

@@ -20,6 +20,7 @@ class StageUse(NamedTuple):
     drop_remainder: bool = False
     reshuffle: bool = True
     proto: str | None = None
+    cut: bool = False
 
 
 class StageOption(click.Option):
@@ -131,6 +132,17 @@ STAGES: Sequence[StageOption] = (
         lambda d, s: d.pad(*s.value),
         "Make a feature exactly LENGTH values long, by cutting off its end or appending VALUE (default: 0, or "
         "empty bytes). For a feature list, LENGTH counts steps.",
+    ),
+    StageOption(
+        "--pack",
+        Parsed("NAME=LENGTH", lambda text: {name: whole(length) for name, length in pairs(text).items()}),
+        lambda d, s: d.pack(s.value, cut=s.cut),
+        "Pack whole sequences into records of LENGTH values, padded with 0, and add NAME_segment_ids and "
+        "NAME_positions. Separate several features with commas, as in inputs=512,targets=128. Other features are "
+        "left out.",
+    ),
+    StageOption(
+        "--pack-cut", None, None, "With --pack, cut the end off a sequence that is too long instead of failing."
     ),
     StageOption(
         "--decode",
@@ -277,7 +289,10 @@ def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tupl
                 command_drops_remainder = True
         elif isinstance(option, StageOption) and option.add and option.name:
             value = next(unused_values[option.name]) if option.multiple else None
-            uses.append(StageUse(option.name, value, reshuffle=not values["no_reshuffle"], proto=values["proto"]))
+            reshuffle, cut = not values["no_reshuffle"], bool(values["pack_cut"])
+            uses.append(StageUse(option.name, value, reshuffle=reshuffle, proto=values["proto"], cut=cut))
+    if values["pack_cut"] and not values["pack"]:
+        raise UsageError("--pack-cut needs --pack")
     if values["no_reshuffle"] and not values["repeat"]:
         raise UsageError("--no-reshuffle needs --repeat")
     return uses, command_drops_remainder

@@ -3,7 +3,8 @@
 #include "crc32c.h"
 
 extern PyMethodDef frame_functions[], row_functions[], fingerprint_functions[], feature_stats_functions[],
-    decode_functions[], encode_functions[], explode_functions[], json_functions[], csv_functions[], dict_functions[];
+    decode_functions[], encode_functions[], explode_functions[], json_functions[], csv_functions[], dict_functions[],
+    pack_functions[];
 
 namespace {
 
@@ -118,7 +119,7 @@ PyMODINIT_FUNC PyInit__native() {
         Object module(PyModule_Create(&definition));
         for (PyMethodDef* table : {frame_functions, row_functions, fingerprint_functions, feature_stats_functions,
                                    decode_functions, encode_functions, explode_functions, json_functions, csv_functions,
-                                   dict_functions})
+                                   dict_functions, pack_functions})
             check(PyModule_AddFunctions(module.get(), table));
         std::string description = std::string("native, CRC32C by ") + choose_crc32c();
         check(PyModule_AddStringConstant(module.get(), "DESCRIPTION", description.c_str()));

@@ -6,6 +6,7 @@ more slowly, where that could not be compiled.
 `frames` finds the records in a file's bytes, and `wire` parses one record's payload into a `Record`. From those,
 `decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`,
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
+`pack` fits sequences into rows by their lengths.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
@@ -27,6 +28,7 @@ from tfrtool.kernel.reference.frames import (
     unframe,
 )
 from tfrtool.kernel.reference.json import to_json
+from tfrtool.kernel.reference.pack import first_fit
 from tfrtool.kernel.reference.rows import (
     all_indexes,
     bucket,
@@ -58,6 +60,7 @@ __all__ = [
     "feature_stats_and_decode",
     "find_flip",
     "fingerprint",
+    "first_fit",
     "first_float32_loss",
     "frame",
     "from_dicts",
