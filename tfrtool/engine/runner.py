@@ -100,13 +100,13 @@ class Execution:
         """Let the source and each stage make their checks on the records so far, such as for a misspelt name."""
         self.reader.conclude()
         for index, stage in enumerate(self.stages):
-            stage.conclude(self.stage_stats[index], partial(self._names_before, index), self.job)
+            stage.conclude(self.stage_stats[index], partial(self.names_before, index), self.job)
 
     @cached_property
     def _source_names(self) -> set[str]:
         return self.reader.names()
 
-    def _names_before(self, index: int) -> set[str]:
+    def names_before(self, index: int) -> set[str]:
         """Feature names that are known to be in the input of the stage with this index."""
         return reduce(lambda names, stage: stage.names_after(names), self.stages[:index], self._source_names)
 
@@ -126,7 +126,7 @@ class Execution:
             results = filter(len, stages[0].stream(_StageContext(self, start, stages[0], epoch, chunks)))
             if stages[0].mode is Mode.EXCHANGE and (first := next(results, None)):
                 # The stage has now seen all its input. Report a misspelt name before printing a wrong result.
-                stages[0].check_names(self.stage_stats[start], partial(self._names_before, start))
+                stages[0].check_names(self.stage_stats[start], partial(self.names_before, start))
                 yield first
                 del first
             yield from results
@@ -225,14 +225,15 @@ class _StageContext:
     def check_names(self) -> None:
         self._execution.conclude()
 
-    def twice(self) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+    def twice(self, chunks: Iterable[Chunk] | None = None) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+        first = self._chunks if chunks is None else iter(chunks)
         before = self._execution.stages[: self._index]
         is_cheap = all(s.mode in (Mode.RECORD, Mode.COUNTING) and not s.runs_python for s in before)
         if is_cheap and self._execution.reader.is_cheap_to_replay:
-            return self._chunks, self._execution.stream(self._index, self._epoch, quiet=True)
+            return first, self._execution.stream(self._index, self._epoch, quiet=True)
         from tfrtool.records.spool import Replay
 
-        replay = Replay(self._chunks, self.job)
+        replay = Replay(first, self.job)
         return replay.read(), replay.read()
 
     def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:

@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from itertools import count
 from typing import IO
 
@@ -51,7 +51,7 @@ class Replay:
     as needed.
     """
 
-    def __init__(self, chunks: Generator[Chunk], job: Job) -> None:
+    def __init__(self, chunks: Iterator[Chunk], job: Job) -> None:
         self._chunks, self._spool = chunks, Spool(job)
         self._positions: list[int] = []
         job.cleanup.callback(self._spool.close)

@@ -86,8 +86,11 @@ class StageContext(Protocol):
     def check_names(self) -> None:
         """Fail now if a stage needs a feature that no record has had. An endless stream would never check."""
 
-    def twice(self) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
-        """The input, for two passes. The second reads the files again if that is cheap, or else a temporary copy."""
+    def twice(self, chunks: Iterable[Chunk] | None = None) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+        """The input, for two passes. The second reads the files again if that is cheap, or else a temporary copy.
+
+        A stage that has already taken chunks from `upstream` passes its whole input, including those, as `chunks`.
+        """
 
     def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
         """Apply a record-by-record helper stage to the chunks, in parallel, and give the results in order.

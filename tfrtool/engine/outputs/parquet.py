@@ -39,7 +39,7 @@ def _type_of(feature_stats: FeatureStats) -> Any:
     return pa.large_list(type_) if feature_stats.is_list else type_
 
 
-def _fields(schema_stats: SchemaStats, types: Types) -> dict[Key, Any]:
+def table_fields(schema_stats: SchemaStats, types: Types) -> dict[Key, Any]:
     """The table's columns, sorted by name. A typed feature has one column, however many stored features hold it."""
     taken = {stored for name, type_ in types.items() for stored in (name, *type_.stored_names(name))}
     fields = {(name, type_.is_feature_list): pa.field(name, column_type(type_)) for name, type_ in types.items()}
@@ -61,7 +61,7 @@ def _dictionary_columns(schema: Any) -> list[str]:
     return paths
 
 
-def _batch(keys: list[Key], schema: Any, types: Types, chunk: Chunk) -> Any:
+def record_batch(keys: list[Key], schema: Any, types: Types, chunk: Chunk) -> Any:
     """The chunk's records as an Arrow record batch with this schema."""
     typed = parquet_columns(chunk, types) if types else {}
     found, arrays = one_kind_columns(chunk, {name for name, _ in keys if name not in types} if types else None), []
@@ -79,7 +79,7 @@ def _batch(keys: list[Key], schema: Any, types: Types, chunk: Chunk) -> Any:
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _batch_rows(schema_stats: SchemaStats, types: Types) -> int:
+def batch_rows(schema_stats: SchemaStats, types: Types) -> int:
     """The most rows in a record batch.
 
     Small integers and missing features take far more memory in a table than in records, so the numbers of values and of
@@ -152,7 +152,7 @@ class ToParquet(Stage):
         first, second = context.twice()
         # Only one pass counts skipped records. With types it is the second, which also finds values that don't fit.
         schema_stats = schema_stats_of(first, context, quiet=bool(types))
-        fields = _fields(schema_stats, types)
+        fields = table_fields(schema_stats, types)
         if schema_stats.records and not fields:
             raise Error("the records have no features, and Parquet can't hold rows without columns")
         keys, schema = list(fields), pa.schema(fields.values())
@@ -162,9 +162,9 @@ class ToParquet(Stage):
         # A very wide table is converted one batch at a time (which marking its chunks as stalled asks for), and its
         # next row group is not collected while one is written.
         is_wide = len(keys) > WIDE_FEATURES
-        batch_rows = _batch_rows(schema_stats, types)
-        pieces = (piece.replace(stalled=is_wide) for piece in rechunk(second, PIECE_BYTES, batch_rows))
-        convert = Convert(partial(_batch, keys, schema, types))
+        most_rows = batch_rows(schema_stats, types)
+        pieces = (piece.replace(stalled=is_wide) for piece in rechunk(second, PIECE_BYTES, most_rows))
+        convert = Convert(partial(record_batch, keys, schema, types))
         batches = (chunk.result for chunk in context.through(convert, pieces, quiet=not types))
         pending, repeating = _Pending(), _dictionary_columns(schema)
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.

@@ -90,6 +90,7 @@ class FileReader(SourceReader):
         if not given:
             job.paths.extend(item.path for item in self.inputs)
         self.is_cheap_to_replay = all(item.size is not None for item in self.inputs)
+        job.has_one_shot_input |= not self.is_cheap_to_replay
         self.on_damage: Callable[[int, Damage], None] = self._skip  # Called with the input's number.
         self._replays: dict[int, Replay] = {}
         self._reported_damage: set[tuple[int, Location]] = set()  # So that a second pass doesn't count it again.

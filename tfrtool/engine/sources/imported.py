@@ -33,6 +33,7 @@ class _ImportedReader(SourceReader):
         inputs.require_all(self.inputs)
         for warning in inputs.duplicate_input_warnings(self.inputs):
             job.warn(warning)
+        job.has_one_shot_input |= any(item.size is None for item in self.inputs)
         self.first_number = len(job.paths)
         job.paths.extend(item.path for item in self.inputs)
         self._streams: list[Stream] = []

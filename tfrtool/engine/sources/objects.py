@@ -38,6 +38,7 @@ class Generated(Source):
         if self.is_once and self.is_used:
             raise UsageError("the iterator has been read; for several passes, give a list or a generator function")
         self.is_used = True
+        job.has_one_shot_input |= self.is_once
         return _GeneratedReader(self, job, repeated)
 
 
