@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, Literal
 
-from tfrtool.arguments import items_of, wrong_type
+from tfrtool.arguments import items_of, optional_integer, wrong_type
 from tfrtool.dataset import Dataset, Inputs, patterns_of
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import Files
@@ -87,9 +87,43 @@ def zip(*datasets: Dataset | Iterable[Dataset], prefixes: Sequence[str] | None =
     """
     from tfrtool.engine.sources.zipped import Zipped
 
-    plans = []
-    for data in (data for given in datasets for data in ([given] if isinstance(given, Dataset) else items_of(given))):
-        if not isinstance(data, Dataset):
-            raise wrong_type("each thing to zip", "a dataset", data)
-        plans.append(data.records("zip").plan)
+    plans = [data.records("zip").plan for data in _datasets_in(datasets, "zip")]
     return Dataset(Plan(Zipped(plans, prefixes), options=plans[0].options))
+
+
+def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
+    """A dataset with all elements of the first dataset, then all of the second, and so on.
+
+    A feature keeps its type if all datasets agree on it. The options of the first dataset apply, except that each keeps
+    its own `schema`.
+    """
+    from tfrtool.engine.sources.combined import Combined
+
+    source = Combined([data.plan for data in _datasets_in(datasets, "concat")])
+    return Dataset(Plan(source, options=source.shared_options()))
+
+
+def mix(datasets: Iterable[Dataset], weights: Iterable[float] | None = None, *, seed: int | None = None) -> Dataset:
+    """A dataset that takes each element from one of `datasets`, chosen at random in proportion to `weights`.
+
+    The weights are equal by default, and need not add up to 1. Each dataset's elements keep their order. The mix ends
+    as soon as the chosen dataset has no more; call `repeat()` on those that should not end it. Types and options are as
+    for `concat`.
+    """
+    from tfrtool.engine.sources.mixed import Mixed
+
+    if isinstance(weights, Dataset | Mapping | Set):
+        raise wrong_type("the weights", "a list of numbers, as in mix([a, b], [0.7, 0.3])", weights)
+    plans = [data.plan for data in _datasets_in([datasets], "mix")]
+    source = Mixed(
+        plans, [1] * len(plans) if weights is None else items_of(weights), optional_integer("the seed", seed)
+    )
+    return Dataset(Plan(source, options=source.shared_options()))
+
+
+def _datasets_in(arguments: Iterable[Dataset | Iterable[Dataset]], function: str) -> list[Dataset]:
+    datasets = [data for given in arguments for data in ([given] if isinstance(given, Dataset) else items_of(given))]
+    for data in datasets:
+        if not isinstance(data, Dataset):
+            raise wrong_type(f"each thing to {function}", "a dataset", data)
+    return datasets

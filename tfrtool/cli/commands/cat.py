@@ -2,9 +2,11 @@ import re
 
 import click
 
+from tfrtool import sources
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import PROTO, Parsed, split_names
 from tfrtool.cli.request import Request
+from tfrtool.errors import UsageError
 
 
 def _spans(text: str) -> list[tuple[int, int]]:
@@ -30,8 +32,16 @@ def _spans(text: str) -> list[tuple[int, int]]:
     help="Fetch only the records with these numbers, in the order given. 0 is the first record, -1 is the last, "
     "and a range includes both ends. An index from `tfrtool index` makes this faster.",
 )
+@click.option(
+    "--weights",
+    type=Parsed("0.7,0.3", lambda text: [float(item) for item in text.split(",")]),
+    help="Mix the inputs: take each record from one chosen at random, in proportion to these weights, and stop when "
+    "the chosen one has ended. Give a weight for each INPUT; a quoted glob counts as one. See also --seed.",
+)
 @PROTO
-def cat(request: Request, records: list[tuple[int, int]] | None, proto: str | None) -> None:
+def cat(
+    request: Request, records: list[tuple[int, int]] | None, weights: list[float] | None, proto: str | None
+) -> None:
     """Print or copy records; also filter, sort or merge them.
 
     Without -o, it prints the records of all inputs: in a readable layout on a terminal, and as JSON Lines in a pipe.
@@ -45,4 +55,11 @@ def cat(request: Request, records: list[tuple[int, int]] | None, proto: str | No
       tfrtool cat train.tfrecord --select 'label,image/*' -n 3
       tfrtool cat 'train-*' --where 'label == 1' -o positive.tfrecord.gz
     """
-    request.show(request.data(request.read().pick(*records) if records else None), proto)
+    source = request.read().pick(*records) if records else None
+    if weights:
+        if records:
+            raise UsageError("give either --records or --weights")
+        if request.inputs.count("-") > 1:
+            raise UsageError("at most one of the inputs to mix can be standard input")
+        source = sources.mix(map(request.read, request.inputs), weights)
+    request.show(request.data(source), proto)

@@ -133,6 +133,11 @@ def types_beside(inputs: Sequence[Input], note: Note) -> Types:
         # Once one input has no types, the result is empty, so spare a remote store a request for each further file.
         if (types := sidecars.types_of(item, looks_for_spec={} not in distinct)) not in distinct:
             distinct.append(types)
+    return agreed_types(distinct, note)
+
+
+def agreed_types(distinct: Sequence[Types], note: Note) -> Types:
+    """The types on which all the inputs agree, with a note if that leaves any out."""
     first, *others = distinct or [{}]
     agreed = {name: type_ for name, type_ in first.items() if all(other.get(name) == type_ for other in others)}
     if any(len(types) > len(agreed) for types in distinct):

@@ -1,0 +1,116 @@
+"""The source that gives the elements of several plans, one plan after another. `mixed` builds on it.
+
+Each plan runs as it would alone, with its files numbered from 0, so its seeded shuffles and samples choose the same
+records wherever it stands in the list. Its records get their place in the whole job as they leave it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from tfrtool.engine.plan import Plan, Source, SourceReader
+from tfrtool.engine.runner import Execution
+from tfrtool.errors import UsageError
+from tfrtool.features.types import Types
+from tfrtool.job import Job, Options
+from tfrtool.kernel.values import Rows
+from tfrtool.records.chunk import RECORD_BITS, Chunk
+from tfrtool.stages.base import StreamProperties
+
+ID_OFFSET = 1 << 62  # Keeps the IDs derived here apart from those that `repeat` and `map` derive.
+
+
+class Combined(Source):
+    """The elements of each plan in turn. They may be windows or batches, if all plans nest them equally deep."""
+
+    name = "concat"
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        if not plans:
+            raise UsageError(f"{self.name} needs at least one dataset")
+        depth, *other_depths = {plan.properties.depth for plan in plans}
+        if other_depths:
+            raise UsageError(f"{self.name} needs datasets that are batched alike; batch after it, or unbatch before it")
+        self.plans = plans
+        self.label = f"{self.name} " + ", ".join(f"({plan.label})" for plan in plans)
+        self.properties = StreamProperties(depth, any(plan.properties.endless for plan in plans), by_file=False)
+        self.is_foreign = any(plan.source.is_foreign for plan in plans)
+
+    def shared_options(self) -> Options:
+        """The first plan's options, to run all plans with. Warns if that may change what another plan gives."""
+        first = self.plans[0].options
+        for name in ("seed", "epoch", "verify", "skip_errors", "engine"):
+            if any(getattr(plan.options, name) != getattr(first, name) for plan in self.plans):
+                first.reporter.warn(
+                    f"the datasets to {self.name} differ in the option `{name}`; "
+                    f"all will run with the first one's, which is {getattr(first, name)!r}"
+                )
+        return first._replace(schema=None)  # A schema describes only the plan that it was given to.
+
+    def types(self, options: Options) -> Types:
+        from tfrtool.features.sidecars import agreed_types
+
+        return agreed_types([_with_options(plan, options).types() for plan in self.plans], options.reporter.note)
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
+        return CombinedReader(self.plans, job, repeated, lossy)
+
+
+def _with_options(plan: Plan, options: Options) -> Plan:
+    return plan._replace(options=options._replace(schema=plan.options.schema))
+
+
+class _InnerJob(Job):
+    """One plan's view of a job: it has its own list of paths and memory limit, and shares the threads and reports."""
+
+    def __init__(self, outer: Job, memory: int) -> None:
+        vars(self).update(vars(outer))
+        self.outer, self.paths, self.options = outer, [], outer.options._replace(memory=memory)
+
+    def skip(self, reason: str, records: int = 1, size: int = 0) -> None:
+        self.outer.skip(reason, records, size)
+
+
+class CombinedReader(SourceReader):
+    def __init__(self, plans: Sequence[Plan], job: Job, repeated: bool, lossy: bool) -> None:
+        self.job = job
+        holding = sum(any(stage.resources.memory_shares for stage in plan.stages) for plan in plans)
+        memory = job.options.memory // max(1, holding)
+        self._executions = [
+            Execution(_with_options(plan, job.options), _InnerJob(job, memory), lossy, repeated) for plan in plans
+        ]
+        self.inputs = [item for execution in self._executions for item in execution.reader.inputs]
+        self._first_files = []  # For each plan, the number that its first file has in the whole job.
+        for execution in self._executions:
+            self._first_files.append(len(job.paths))
+            job.paths.extend(execution.job.paths)
+            job.has_one_shot_input |= execution.job.has_one_shot_input
+        self.is_cheap_to_replay = all(
+            execution.reader.is_cheap_to_replay and not execution.stages for execution in self._executions
+        )
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        for number in range(len(self._executions)):
+            yield from self.chunks_of(number, epoch)
+
+    def chunks_of(self, number: int, epoch: int) -> Generator[Chunk]:
+        """The output of one plan, with the whole job's file numbers, and with IDs that no other plan's records have."""
+        execution = self._executions[number]
+        with closing(execution.stream(len(execution.stages), epoch)) as chunks:
+            for chunk in filter(len, chunks):
+                derived = chunk.with_derived_ids(ID_OFFSET + number).explicit_origins()
+                assert derived is not None
+                origins = np.frombuffer(derived.joined, np.int64).reshape(-1, 3).copy()
+                origins[:, 1] += self._first_files[number] << RECORD_BITS
+                yield chunk.replace(origins=Rows(origins, 24), paths=self.job.paths, keys=None, total=None)
+
+    def names(self) -> set[str]:
+        return set().union(*(execution.names_before(len(execution.stages)) for execution in self._executions))
+
+    def conclude(self) -> None:
+        for execution in self._executions:
+            execution.conclude()
+            self.job.why_not_in_place = self.job.why_not_in_place or execution.job.why_not_in_place
