@@ -56,7 +56,7 @@ class Picked(Source):
         return _PickedReader(self, FileReader(self.files, job, repeated=True))
 
 
-class _Streamed:
+class Streamed:
     """Fetches records from a compressed file or a pipe by reading up to them. To go back, it reads from the start."""
 
     def __init__(self, reader: FileReader, index: int) -> None:
@@ -102,7 +102,7 @@ class _PickedReader(SourceReader):
                 file = container_of(item).random_access(
                     item, reader.first_number + index, reader.job, reader.source.payload
                 )
-            self._files[index] = file or _Streamed(reader, index)
+            self._files[index] = file or Streamed(reader, index)
         return self._files[index]
 
     def _total(self) -> int:

@@ -1,0 +1,64 @@
+"""What a loader needs to know about a dataset's plan: how it can be divided among ranks, and what identifies it."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Sequence
+
+from tfrtool.engine.plan import Plan
+from tfrtool.engine.sources.files import Files
+from tfrtool.job import salt_of
+from tfrtool.records.inputs import Input
+from tfrtool.stages.base import Behaviour, Mode, Stage
+from tfrtool.stages.computed import Set, Where
+from tfrtool.stages.explode import Explode
+from tfrtool.stages.pad import Pad
+from tfrtool.stages.repeating import Prefetch
+from tfrtool.stages.unbatch import Unbatch
+
+# The engine runs some of the stages named here in sequence, to look ahead for a kind or to bound its memory, although
+# what they give for a record does not depend on the other records.
+
+
+def keeps_count(stage: Stage) -> bool:
+    """Whether the stage gives exactly one element for each, in the same order."""
+    return stage.is_noop or Behaviour.ONE_FOR_ONE in stage.behaviour or isinstance(stage, Pad | Set | Prefetch)
+
+
+def explodes(stage: Stage) -> bool:
+    return isinstance(stage, Explode | Unbatch)
+
+
+def is_by_record(stage: Stage) -> bool:
+    return keeps_count(stage) or stage.mode is Mode.RECORD or explodes(stage) or isinstance(stage, Where)
+
+
+def why_not_divisible(plan: Plan) -> str | None:
+    """What prevents each rank from running the plan on its own records, or None if nothing does."""
+    if not isinstance(plan.source, Files) or plan.source.shuffled or plan.source.interleave:
+        return f"`{plan.source.label}`"
+    if plan.options.skip_errors:
+        return "skip_errors"
+    return next((f"`{stage.label}`" for stage in plan.stages if not is_by_record(stage)), None)
+
+
+def why_uncounted(plan: Plan) -> str | None:
+    """What makes the number of elements depend on their values, or never end. None if nothing does."""
+    if plan.options.skip_errors:
+        return "skip_errors"
+    if plan.properties.endless:
+        return "`repeat forever`"
+    return next((f"`{s.label}`" for s in plan.stages if is_by_record(s) and not keeps_count(s)), None)
+
+
+def fingerprint(plan: Plan, files: Sequence[Input], heads: Sequence[bytes]) -> str:
+    """A hash of the plan and of its files' names, sizes and first bytes. It stays the same if their folder moves."""
+    source = plan.source
+    parts: list[object] = [plan.options.seed, plan.options.skip_errors]
+    parts += [source.shuffled, source.seed, source.interleave] if isinstance(source, Files) else [source.label]
+    for item, head in zip(files, heads, strict=True):
+        parts += [os.path.basename(item.path), item.size, head.hex()]
+    for stage in plan.stages:  # The label of a long expression is cut short.
+        parts += [stage.label, stage.seed, ast.unparse(stage.tree) if isinstance(stage, Set | Where) else None]
+    return f"{salt_of(*map(str, parts)):016x}"
