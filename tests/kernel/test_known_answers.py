@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import cases, example, frame, masked, sequence
 
+import tfrtool
 from tfrtool.kernel.values import KIND_NAMES, PLAIN, PROTO, KernelError, Payload, Rows
 
 AMBIGUOUS_CASES = ("unknown_in_entry", "tag_and_length_padded")
@@ -123,3 +124,10 @@ def test_any_one_flipped_bit_is_found_and_two_are_not(kernel):
     valid = int.from_bytes(b"some payload" + masked(b"some payload"), "little")
     assert [kernel.find_flip((valid ^ 1 << bit).to_bytes(16, "little")) for bit in range(128)] == list(range(128))
     assert {kernel.find_flip((valid ^ mask).to_bytes(16, "little")) for mask in (0, 3, 5 << 40)} == {-1}
+
+
+def test_long_lists_of_integers_of_every_size_are_decoded():
+    sizes = [0, 127, 128, 2**14, 2**21, 2**28 - 1, 2**28, 2**49, 2**56, -1]
+    values = [value for first in sizes for second in sizes for value in (first, second, *[1] * (first % 11))]
+    (batch,) = tfrtool.from_iterable([{"x": values}]).numpy({"x": tfrtool.Feature("int64", None)})
+    assert batch["x"].tolist() == values

@@ -72,6 +72,17 @@ INLINE char* copy(char* to, Span from) {
     return to + n;
 }
 
+// The position of the lowest bit that is set. `bits` must not be 0.
+INLINE int lowest_bit(u64 bits) {
+#if defined(__GNUC__)
+    return __builtin_ctzll(bits);
+#else
+    int at = 0;
+    for (; !(bits & 1); bits >>= 1) at++;
+    return at;
+#endif
+}
+
 constexpr size_t HUGE_PAGE = 1 << 21;
 
 // Asks Linux to back a block with huge pages, which makes filling it and reading it at random several times faster.

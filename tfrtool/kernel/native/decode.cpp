@@ -3,6 +3,45 @@
 
 namespace {
 
+// The value of a varint of `size` bytes, at most four, that starts in the lowest byte of `word`.
+INLINE u64 short_varint(u64 word, int size) {
+    word &= (u64(1) << 8 * size) - 1;
+    return (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
+}
+
+// Decodes `count` valid varints to int64 values at `to`. Lists such as token IDs mix sizes unpredictably, so it finds
+// the sizes of short varints without branching on each byte.
+INLINE void decode_ints(const char* p, size_t count, char* to) {
+    constexpr u64 HIGH_BITS = 0x8080808080808080;
+    while (count >= 8) {  // Each value takes at least one byte, so eight bytes can be read.
+        u64 word = load<u64>(p), ends = ~word & HIGH_BITS, later_ends = ends & (ends - 1);
+        if (ends == HIGH_BITS) {
+            for (int i = 0; i < 8; i++) to = store<u64>(to, word >> 8 * i & 0x7f);
+            p += 8, count -= 8;
+            continue;
+        }
+        int first = later_ends ? lowest_bit(ends) / 8 + 1 : 8, both = later_ends ? lowest_bit(later_ends) / 8 + 1 : 8;
+        if (first <= 4 && both - first <= 4) {
+            to = store(store(to, short_varint(word, first)), short_varint(word >> 8 * first, both - first));
+            p += both, count -= 2;
+        } else {
+            to = store(to, next_int(p)), count--;
+        }
+    }
+    while (count--) to = store(to, next_int(p));
+}
+
+// Writes the values of an int64 feature to `to`, which must have room for 8 bytes each.
+INLINE void store_ints(char* __restrict to, const Feature& feature) {
+    const char* p = feature.body.data();
+    size_t count = feature.count;
+    if (count >= 16 && feature.body.size() == count) {  // Each value is one byte, as in a mask. This loop vectorises.
+        for (size_t i = 0; i < count; i++) store<i64>(to + 8 * i, u8(p[i]));
+    } else {
+        for (char* end = to + 8 * count; to != end;) to = store(to, next_int(p));
+    }
+}
+
 // A column being built; Column in values.py describes the fields. It owns its buffers until they pass to Python.
 struct Column {
     u32 name;
@@ -17,7 +56,7 @@ struct Column {
         if (kind == FLOAT) {
             values.add(feature.body);
         } else if (kind == INT64) {
-            for (char *to = values.extend(8 * count), *end = to + 8 * count; to != end;) to = store(to, next_int(p));
+            decode_ints(p, count, values.extend(8 * count));
         } else if (kind == BYTES) {
             // The body holds the strings plus their tags and lengths, so its size is enough room for the strings.
             char *to = values.room(feature.body.size()), *start = values.data(), *end = ends.extend(8 * count);
@@ -53,6 +92,7 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
             }
             return *slot;
         };
+        size_t spare_values = frames.bytes();
         for (size_t row = 0; row < frames.count; row++) {
             bool is_sequence = record.read_features(row);
             if (collector) collector->add(record, row, is_sequence);
@@ -60,6 +100,12 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
             for (const Entry& entry : record.features) {
                 if (entry.name >= limit) continue;
                 Column& column = column_for(entry.name, false, entry.feature.kind);
+                // Lists of one length are common, and growing a large buffer by steps is slow. A value takes at least
+                // one stored byte, which bounds the guess when the first list is unusually long.
+                if (!row && column.kind == INT64) {
+                    size_t guess = std::min(size_t(entry.feature.count) * frames.count, spare_values);
+                    column.values.room(8 * guess), spare_values -= guess;
+                }
                 column.rows.put<i64>(row), column.add(entry.feature);
             }
             for (const Entry& entry : record.lists) {

@@ -136,16 +136,6 @@ INLINE size_t short_entry(const char* p, size_t left, Span& key, Feature& featur
     return valid ? size + 2 : 0;
 }
 
-INLINE int lowest_bit(u64 bits) {
-#if defined(__GNUC__)
-    return __builtin_ctzll(bits);
-#else
-    int at = 0;
-    for (; !(bits & 1); bits >>= 1) at++;
-    return at;
-#endif
-}
-
 }  // namespace
 
 bool is_utf8(Span text) {
