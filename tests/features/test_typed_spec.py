@@ -119,3 +119,20 @@ def test_the_writer_refuses_what_would_not_come_back(work, record, feature, caus
     with pytest.raises(tfrtool.DataError, match=cause):
         written(work, {"x": feature}, record)
     assert not work.files()
+
+
+@pytest.mark.parametrize("shape", [[4, 6, 3], [4, 6, 1], [4, 6]])
+def test_images_in_a_batch_are_decoded_as_they_are_alone(shape):
+    from PIL import Image
+
+    def stored(mode, format_="JPEG", size=(6, 4)):
+        file = io.BytesIO()
+        Image.frombytes("RGB", size, bytes(range(72))).convert(mode).save(file, format_)
+        return {"photo": file.getvalue()}
+
+    spec = {"photo": Feature("uint8", shape, encoding="image")}
+    records = [stored("RGB"), stored("L"), stored("CMYK"), stored("L", "PNG"), stored("RGB")]
+    alone = [next(tfrtool.from_iterable([record]).numpy(spec))["photo"] for record in records]
+    np.testing.assert_equal(next(tfrtool.from_iterable(records).batch(5).numpy(spec))["photo"], np.stack(alone))
+    with pytest.raises(tfrtool.DataError, match=r"record 1.* has the shape \(6, 4"):
+        next(tfrtool.from_iterable([records[0], stored("RGB", size=(4, 6))]).batch(2).numpy(spec))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,27 @@ def _image(data: bytes, type_: FeatureType) -> Any:
         raise ValueError(f"is an image of {pixels.dtype}, not {type_.dtype}")
     pixels = _with_channels(pixels, channels)
     return pixels[:, :, 0] if len(shape) == 2 else pixels
+
+
+def decode_jpegs(files: Sequence[bytes], type_: FeatureType, out: Any) -> list[int]:
+    """Decode JPEG files straight into the rows of `out`, which saves a copy and a second parsing of each header.
+
+    The decoder compares a file's size with the row's before it decodes. Returns the indexes of the rows that were not
+    filled, for `decode_item` to decode or refuse.
+    """
+    channels = out.shape[3] if out.ndim == 4 else 1
+    if type_.encoding != "image" or out.dtype != np.uint8 or out.ndim not in (3, 4) or channels not in (1, 3):
+        return list(range(len(files)))
+    decode, colours = image_libraries()[0].jpeg8_decode, "RGB" if channels == 3 else "GRAYSCALE"
+    left, size = [], out.shape[1:3]
+    rows = out if channels == 3 else out.reshape(len(out), *size)
+    for at, (data, row) in enumerate(zip(files, rows, strict=True)):
+        try:
+            if not data.startswith(b"\xff\xd8\xff") or decode(data, outcolorspace=colours, out=row).shape[:2] != size:
+                left.append(at)
+        except Exception:  # Decoders raise all sorts.
+            left.append(at)
+    return left
 
 
 def _audio(data: bytes, type_: FeatureType) -> Any:

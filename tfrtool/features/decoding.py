@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.errors import DataError
-from tfrtool.features.codecs import decode_item, numpy_dtype, reshaped
+from tfrtool.features.codecs import decode_item, decode_jpegs, numpy_dtype, reshaped
 from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of
 from tfrtool.features.types import FeatureType, Types, shape_text
@@ -168,20 +168,28 @@ class _Decoder:
             sizes = self._stored(names[len(names) // 2], "int64")
             self._refuse(sizes.offsets[1:] != stored.offsets[1:] * len(shape), None, lambda _: "lacks its stored shape")
             self._refuse(sizes.values < 0, sizes.offsets, lambda _: "has a stored shape with a negative size")
-            shapes = map(tuple, sizes.values.reshape(-1, len(shape)).tolist())
+            shapes = list(map(tuple, sizes.values.reshape(-1, len(shape)).tolist()))
         elif type_.encoding == "raw" and None not in shape:  # The common case needs no call for each item.
             dtype = numpy_dtype(type_.dtype)
             if set(map(len, stored.values)) == {math.prod(size or 0 for size in shape) * dtype.itemsize}:
                 return np.frombuffer(bytearray().join(stored.values), dtype).reshape(len(stored.values), *shape)
-        items = []
-        for at, (data, stored_shape) in enumerate(zip(stored.values, shapes, strict=True)):
+
+        def item(at: int) -> Any:
             try:
-                items.append(decode_item(data, type_, stored_shape))
+                return decode_item(stored.values[at], type_, shapes[at])
             except ValueError as problem:
                 raise self._error(stored.offsets.searchsorted(at, "right") - 1, str(problem)) from None
+
         if None in shape:
-            return object_array(items)
-        return np.stack(items) if items else np.zeros((0, *(size or 0 for size in shape)), numpy_dtype(type_.dtype))
+            return object_array([item(at) for at in range(len(shapes))])
+        if not shapes:
+            return np.zeros((0, *(size or 0 for size in shape)), numpy_dtype(type_.dtype))
+        first = item(0)  # It shows that the type's shape is real, before memory is set aside for all the items.
+        items = np.empty((len(shapes), *first.shape), first.dtype)
+        items[0, ...] = first
+        for at in decode_jpegs(stored.values[1:], type_, items[1:]):
+            items[at + 1, ...] = item(at + 1)
+        return items
 
     def decode(self, decodes_media: bool) -> Decoded:
         type_ = self.type
