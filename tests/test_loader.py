@@ -161,6 +161,7 @@ def test_a_skipped_record_does_not_take_its_batch(tmp_path):
         (lambda data: data, (), None),
         (lambda data: data.where("id % 3 > 0"), (), None),
         (lambda data: data.map(several).sample(0.9), (), None),
+        (lambda data: data.map_feature("id", lambda ids: list(range(ids[0] % 9))).explode("id"), (), None),
         (lambda data: data, (0, 1), "is compressed, so resuming reads it again"),
         (lambda data: data.shuffle(9), (), "reads epoch 2 again up to batch"),
     ],
@@ -232,6 +233,15 @@ def test_a_wrong_stated_count_is_an_error(tmp_path):
     shard.write_bytes(shard.read_bytes() * 2)
     with pytest.raises(tfrtool.Error, match="but the loader expected"):
         list(Loader(tfrtool.read(f"{folder}:train"), 1))
+
+
+def test_a_damaged_record_is_an_error(tmp_path):
+    data = shards(tmp_path, [300])
+    content = bytearray((tmp_path / "part0").read_bytes())
+    content[-6] ^= 1
+    (tmp_path / "part0").write_bytes(content)
+    with pytest.raises(tfrtool.DataError, match="record 299"):
+        list(Loader(data, 10, SPEC, shuffle=20))
 
 
 def test_arguments(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ def _tensors(value: Any) -> Any:
         return [_tensors(item) for item in value]
     if not isinstance(value, np.ndarray | np.generic):
         return value
-    array = np.require(value, requirements="CWA")
+    array = np.require(np.asarray(value), requirements=("C", "W", "A"))
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
