@@ -62,6 +62,8 @@ def test_on_decoding(agree, frames, payload, wanted, name, descending):
     agree("feature_stats", frames, payload)
     agree("feature_stats_and_decode", frames, payload)
     agree("decode", frames, payload, wanted)
+    for one in frames:
+        agree("decode_frame", one, payload, [(wanted, kind) for wanted in ("a", "b", name) for kind in range(4)])
     agree("keys", frames, payload, name, descending)
     agree("to_dicts", frames, payload)
 

@@ -31,17 +31,6 @@ INLINE void decode_ints(const char* p, size_t count, char* to) {
     while (count--) to = store(to, next_int(p));
 }
 
-// Writes the values of an int64 feature to `to`, which must have room for 8 bytes each.
-INLINE void store_ints(char* __restrict to, const Feature& feature) {
-    const char* p = feature.body.data();
-    size_t count = feature.count;
-    if (count >= 16 && feature.body.size() == count) {  // Each value is one byte, as in a mask. This loop vectorises.
-        for (size_t i = 0; i < count; i++) store<i64>(to + 8 * i, u8(p[i]));
-    } else {
-        for (char* end = to + 8 * count; to != end;) to = store(to, next_int(p));
-    }
-}
-
 // A column being built; Column in values.py describes the fields. It owns its buffers until they pass to Python.
 struct Column {
     u32 name;
@@ -148,6 +137,44 @@ Object decode(Arguments& arguments) {
     return columns_of(frames, record, record.names.size(), nullptr);
 }
 
+// A feature's values: a list of bytes, or a bytearray of int64 or float32.
+Object stored_values(const Feature& feature) {
+    const char* p = feature.body.data();
+    if (feature.kind == FLOAT) return Object(PyByteArray_FromStringAndSize(p, feature.body.size()));
+    if (feature.kind == INT64) {
+        Object numbers(PyByteArray_FromStringAndSize(nullptr, 8 * Py_ssize_t(feature.count)));
+        decode_ints(p, feature.count, PyByteArray_AsString(numbers.get()));
+        return numbers;
+    }
+    Object strings = new_list();
+    for (u32 i = 0; i < feature.count; i++) {
+        Span string = next_string(p);
+        append(strings, Object(PyBytes_FromStringAndSize(string.data(), string.size())));
+    }
+    return strings;
+}
+
+// Holds the GIL throughout, since a typical record takes less time than handing the GIL to another thread.
+Object decode_frame(Arguments& arguments) {
+    PyObject *buffer, *wanted;
+    int payload;
+    arguments.parse("OiO", &buffer, &payload, &wanted);
+    Rows frames;
+    frames.data = arguments.bytes(buffer), frames.width = frames.data.size(), frames.count = 1;
+    require(frames.width >= OVERHEAD, "the frame is too short");
+    Parser record(frames, payload);
+    record.read_features(0);
+    Object result = new_list();
+    for_each(wanted, [&](PyObject* item) {
+        PyObject* name;
+        int kind;
+        if (!PyArg_ParseTuple(item, "Oi", &name, &kind)) throw PythonError();
+        const Entry* entry = record.find(record.names.add(arguments.utf8(name)), false);
+        append(result, entry && kind && entry->feature.kind == kind ? stored_values(entry->feature) : borrow(Py_None));
+    });
+    return result;
+}
+
 Object feature_stats_and_decode(Arguments& arguments) {
     PyObject* object;
     int payload;
@@ -219,4 +246,4 @@ Object keys(Arguments& arguments) {
 
 }  // namespace
 
-PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(feature_stats_and_decode), EXPORT(keys), {}};
+PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(decode_frame), EXPORT(feature_stats_and_decode), EXPORT(keys), {}};

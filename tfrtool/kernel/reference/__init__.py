@@ -13,7 +13,14 @@ Two parameters recur. `frames` is a `Rows` with one frame (a payload with its le
 """
 
 from tfrtool.kernel.reference.csv import csv_line, to_csv
-from tfrtool.kernel.reference.decode import classify, decode, feature_stats, feature_stats_and_decode, keys
+from tfrtool.kernel.reference.decode import (
+    classify,
+    decode,
+    decode_frame,
+    feature_stats,
+    feature_stats_and_decode,
+    keys,
+)
 from tfrtool.kernel.reference.dicts import first_float32_loss, from_dicts, to_bytes, to_dicts
 from tfrtool.kernel.reference.encode import canonical, encode, stack, unstack
 from tfrtool.kernel.reference.explode import explode
@@ -53,6 +60,7 @@ __all__ = [
     "classify",
     "csv_line",
     "decode",
+    "decode_frame",
     "distinct",
     "encode",
     "explode",

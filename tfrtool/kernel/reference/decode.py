@@ -5,6 +5,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
+from typing import Any
 
 from tfrtool.kernel.messages import message_class
 from tfrtool.kernel.reference.wire import Feature, Record, list_kind, read, read_all
@@ -14,6 +15,7 @@ from tfrtool.kernel.values import (
     HEADER,
     INT64,
     NONE,
+    Buffer,
     Column,
     Content,
     FeatureStats,
@@ -220,6 +222,21 @@ def decode(frames: Rows, expected: int, names: Iterable[str] | None) -> list[Col
             for kind in sorted({step.kind for step in steps} - {NONE}) or [NONE]:
                 groups.setdefault((name, True, kind), {})[row] = steps
     return [_column(*key, rows) for key, rows in groups.items() if wanted is None or key[0] in wanted]
+
+
+def decode_frame(frame: Buffer, expected: int, wanted: Iterable[tuple[str, int]]) -> list[Any]:
+    """Parse one record, and return the values of each feature in `wanted`, which holds pairs of name and kind.
+
+    The values are a bytearray of int64 or float32, or a list of bytes. They are None if the record has no such feature
+    of that kind. Feature lists are left out. For one record, the C++ version is much faster than `decode`.
+    """
+    columns = decode(Rows.of([bytes(frame)]), expected, None)
+    found: dict[tuple[str, int], Any] = {
+        (c.name, c.kind): list(Rows(c.values, c.ends)) if c.kind == BYTES else bytearray(c.values)
+        for c in columns
+        if c.kind and c.steps is None
+    }
+    return [found.get(pair) for pair in wanted]
 
 
 def feature_stats_and_decode(frames: Rows, expected: int) -> tuple[tuple[list[FeatureStats], int], list[Column]]:
