@@ -59,10 +59,12 @@ def _entry(name: str, thing: object) -> str:
 
 def api_reference() -> str:
     """Return the text of python-reference.md."""
-    things = {name: getattr(tfrtool, name) for name in tfrtool.__all__}
+    things = {name: getattr(tfrtool, name) for name in dir(tfrtool)}
     functions = [_entry(f"tfrtool.{name}", thing) for name, thing in things.items() if inspect.isfunction(thing)]
     methods = [_entry(name, method) for name, method in vars(tfrtool.Dataset).items() if name[0] != "_"]
-    classes = [_entry(f"tfrtool.{name}", things[name]) for name in ("Feature", "Ragged", "Writer")]
+    classes = [
+        _entry(f"tfrtool.{name}", things[name]) for name in ("Feature", "Loader", "Ragged", "RecordSource", "Writer")
+    ]
     sections = ["## Functions\n", *functions, "## Dataset\n", *methods, "## Classes\n", *classes]
     return "\n".join([f"# Python reference\n\n{NOTICE}\n", *sections])
 

@@ -16,27 +16,32 @@ if TYPE_CHECKING:
     from tfrtool.features.dense import Ragged
     from tfrtool.features.feature import Feature
     from tfrtool.importing import from_binary, from_csv, from_images, from_json, from_lines, from_parquet
-    from tfrtool.sources import from_arrays, from_iterable, ls, range, read, zip
+    from tfrtool.loader import Loader
+    from tfrtool.record_source import RecordSource
+    from tfrtool.record_source import open as open
+    from tfrtool.sources import concat, from_arrays, from_iterable, ls, mix, range, read, zip
     from tfrtool.writer import Writer
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Ragged", "UsageError", "Writer",
-    "from_arrays", "from_binary", "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet",
-    "ls", "range", "read", "to_tfds", "zip",
+    "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "Ragged", "RecordSource",
+    "UsageError", "Writer", "concat", "from_arrays", "from_binary", "from_csv", "from_images", "from_iterable",
+    "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "to_tfds", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}
-_MODULES |= dict.fromkeys(("from_arrays", "from_iterable", "ls", "range", "read", "zip"), "sources")
+_MODULES |= dict.fromkeys(("concat", "from_arrays", "from_iterable", "ls", "mix", "range", "read", "zip"), "sources")
 _MODULES["to_tfds"] = "exporting"
+_MODULES |= dict.fromkeys(("RecordSource", "open"), "record_source")
+_MODULES["Loader"] = "loader"
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in __dir__():
         raise AttributeError(f"module 'tfrtool' has no attribute {name!r}")
     return getattr(import_module(f"tfrtool.{_MODULES.get(name, 'importing')}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "open"]  # `from tfrtool import *` must not hide the builtin `open`.

@@ -109,9 +109,10 @@ class Found:
             else:
                 self.asked_for += stated
                 self.inputs += [item for one in stated for item in inputs_of(one)]
-        sources = {path: stated.source for stated in self.stated for path in stated.files}
+        sets = {path: stated for stated in self.stated for path in stated.files}
         for item in self.inputs:
-            item.stated_in = sources.get(item.name)
+            if its_set := sets.get(item.name):
+                item.stated_in, item.stated_records = its_set.source, its_set.files[item.name]
 
     @property
     def stated(self) -> list[StatedSet]:

@@ -11,7 +11,8 @@ import os
 import re
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from copy import copy
 from typing import IO, Any
 
 from tfrtool import kernel
@@ -33,6 +34,7 @@ SIGNATURE = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"  # Every Riegeli file starts so,
 BLOCK_BYTES = 1 << 16  # A file's size is a multiple of this.
 # Without threads of its own, the package is safe after a fork. It releases the GIL, so our threads read several files.
 _READ_OPTIONS = "readahead_buffer_size:4M,max_parallelism:0"
+_FETCH_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"  # For scattered records.
 
 
 def _package(path: str) -> Any:
@@ -53,12 +55,14 @@ def _cause(error: RuntimeError) -> str:
 class _OpenFile:
     """An ArrayRecord file that the package has opened. If it could not, `damage` says why."""
 
-    def __init__(self, file: IO[bytes], item: Input, number: int, job: Job, payload: Payload | None) -> None:
+    def __init__(
+        self, file: IO[bytes], item: Input, number: int, job: Job, payload: Payload | None, options: str = _READ_OPTIONS
+    ) -> None:
         self.file, self.input, self.number, self.job, self.payload = file, item, number, job, payload
         self.size = os.fstat(file.fileno()).st_size
         self.damage: Damage | None = None
         self.records, self.group_size = 0, 1
-        self._reader = _package(item.path).ArrayRecordReader(f"/dev/fd/{file.fileno()}", _READ_OPTIONS)
+        self._reader = _package(item.path).ArrayRecordReader(f"/dev/fd/{file.fileno()}", options)
         if self._reader.ok():
             self.records = self._reader.num_records()
             if option := re.search(r"group_size:(\d+)", self._reader.writer_options_string() or ""):
@@ -112,6 +116,15 @@ class _OpenFile:
                 groups = max(1, min(8 * groups, groups * self.job.chunk_bytes // frames.size))
             start = end
 
+    def fetch(self, records: list[int]) -> Rows:
+        """The frames of these records, in this order. A bad group raises `DataError`."""
+        try:
+            return kernel.frame(Rows.of(self._reader.read(records)))
+        except RuntimeError as error:
+            if len(records) > 1:  # Find the record at fault.
+                return Rows.of(self.fetch([record])[0] for record in records)
+            raise self._bad_group(records[0], records[0] + 1, _cause(error)).error() from None
+
     def _bad_group(self, start: int, end: int, cause: str) -> Damage:
         what = "the record" if end - start == 1 else f"the group of records {start} to {end - 1}"
         advice = "--skip-errors reads past it, and `tfrtool repair` keeps the sound records"
@@ -129,8 +142,23 @@ def _local_file(reader: Reader, job: Job) -> Iterator[IO[bytes]]:
     if reader.seekable and not reader.input.is_remote:
         yield reader.file
     else:
-        with temporary_copy(reader, job) as copy:
-            yield copy
+        with temporary_copy(reader, job) as file:
+            yield file
+
+
+@contextmanager
+def open_file(
+    item: Input, job: Job, number: int = 0, payload: Payload | None = None, options: str = _FETCH_OPTIONS
+) -> Iterator[_OpenFile]:
+    """Open a file to read records by number. A file without a valid index raises `DataError`."""
+    with (
+        closing(Reader(item, job.options.reporter.advance)) as reader,
+        _local_file(reader, job) as local,
+        closing(_OpenFile(local, item, number, job, payload, options)) as file,
+    ):
+        if file.damage:
+            raise file.damage.error()
+        yield file
 
 
 class _Indexed:
@@ -140,15 +168,14 @@ class _Indexed:
         self.input, self.number, self.job, self.payload = item, number, job, payload
         self._kept = job.cleanup.enter_context(self._open()) if item.is_remote else None
 
+    def _open(self, options: str = _READ_OPTIONS) -> AbstractContextManager[_OpenFile]:
+        return open_file(self.input, self.job, self.number, self.payload, options)
+
     @contextmanager
-    def _open(self) -> Iterator[_OpenFile]:
-        with ExitStack() as stack:
-            reader = stack.enter_context(closing(Reader(self.input, self.job.options.reporter.advance)))
-            local = stack.enter_context(_local_file(reader, self.job))
-            file = stack.enter_context(closing(_OpenFile(local, self.input, self.number, self.job, self.payload)))
-            if file.damage:
-                raise file.damage.error()
-            yield file
+    def held_open(self) -> Iterator[_Indexed]:
+        held = copy(self)
+        with nullcontext(self._kept) if self._kept else self._open(_FETCH_OPTIONS) as held._kept:
+            yield held
 
     def _file(self) -> Any:
         return nullcontext(self._kept) if self._kept else self._open()

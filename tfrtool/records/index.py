@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from tfrtool import kernel
 from tfrtool.errors import file_errors
 from tfrtool.job import Job
-from tfrtool.kernel.values import HEADER, OVERHEAD
+from tfrtool.kernel.values import HEADER, OVERHEAD, ints
 from tfrtool.records.chunk import Chunk, ContiguousOrigin
 from tfrtool.records.inflate import claimed_length
 from tfrtool.records.inputs import Input
@@ -111,11 +111,13 @@ class Offsets:
             size = HEADER
             while len(self.known) <= count and (at := self.known[-1]) < (self.input.size or 0):
                 reader.seek(at)
-                found = kernel.scan(window := reader.peek(size), False)
+                found = kernel.scan(window := reader.read(size), False)
                 length = claimed_length(window)
                 if length is None or at + length + OVERHEAD > (self.input.size or 0):
                     return False
-                self.known.extend(map(at.__add__, found[1:] or [length + OVERHEAD]))
+                # `rebase` subtracts the first number from all, so this adds `at` to each end without a loop in Python.
+                ends = kernel.rebase(b"".join([ints([-at]), found[1:] or ints([length + OVERHEAD])]))
+                self.known.frombytes(bytes(ends)[8:])
                 # With small records, one large read is faster than a seek to each header.
                 size = HEADER if length > 1 << 14 else 1 << 18
         return True

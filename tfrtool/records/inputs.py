@@ -34,6 +34,7 @@ class Input:
         self.path = redacted(name) if self.is_remote else name  # Without credentials, for messages.
         self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
         self.stated_in: str | None = None  # The metadata file that lists this one, if it was found through that.
+        self.stated_records: int | None = None  # The number of records that this metadata claims, if it does.
         self.container: str | None = None
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0

@@ -156,6 +156,10 @@ class Remote(Storage):
             if wants_dots or not found[0].rpartition("/")[2].startswith(".")
         )
 
+    def read_ranges(self, url: str, info: FileInfo, ranges: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        """Fetch ranges of an object, each given as its start and size, with several requests at once."""
+        return self.each(lambda span: self._range(url, info, span[0], span[0] + span[1]), ranges)
+
     def _range(self, url: str, info: FileInfo, start: int, end: int) -> bytes:
         """Fetch the bytes from `start` to `end` of an object. Raise OSError if the object no longer matches `info`.
 
