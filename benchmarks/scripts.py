@@ -5,6 +5,7 @@ A function that times itself prints the seconds that its work took, not counting
 
 import json
 import os
+import random
 import runpy
 import sys
 import time
@@ -12,6 +13,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+TOKEN_LISTS = ("input_ids", "input_mask", "segment_ids")
 
 
 def spin(record: dict) -> dict:
@@ -33,6 +36,63 @@ def numpy_batches(path: str) -> None:
     started = time.perf_counter()
     count = sum(len(batch["id"]) for batch in our_batches(path))
     print(count, time.perf_counter() - started)
+
+
+def token_source(folder: str) -> Any:
+    import tfrtool
+
+    return tfrtool.open(f"{folder}/tokens.tfrecord", spec=dict.fromkeys(TOKEN_LISTS, tfrtool.Feature("int64", [128])))
+
+
+def random_picks() -> list[int]:
+    """The record numbers that the peers' training.py fetches."""
+    return random.Random(0).choices(range(200_000), k=51_200)
+
+
+def one_by_one(folder: str) -> None:
+    import_module("tfrtool.record_source")
+    picks, started = random_picks(), time.perf_counter()
+    source = token_source(folder)
+    for index in picks:
+        source[index]
+    print(time.perf_counter() - started)
+
+
+def random_batches(folder: str) -> None:
+    import_module("tfrtool.record_source")
+    picks, started = random_picks(), time.perf_counter()
+    source = token_source(folder)
+    for start in range(0, len(picks), 256):
+        source.batch(picks[start : start + 256])
+    print(time.perf_counter() - started)
+
+
+def _time_loader(path: str, batch_size: int, spec: dict | None, explode: str = "", shuffle: int = 0) -> None:
+    import tfrtool
+
+    for module in ["tfrtool.loader", "tfrtool.features.typed_arrays", "tfrtool.features.sidecars", "tfrtool.sources"]:
+        import_module(module)
+    if not shuffle:  # The jobs that decode images. Both libraries finish loading on first use.
+        _ = import_module("imagecodecs").jpeg8_decode, import_module("PIL.Image").preinit()
+    started = time.perf_counter()
+    data = tfrtool.read(path).explode(explode) if explode else tfrtool.read(path)
+    for _ in tfrtool.Loader(data, batch_size, spec, shuffle, drop_remainder=False):
+        pass
+    print(time.perf_counter() - started)
+
+
+def token_batches(folder: str) -> None:
+    spec = {name: {"kind": "int64", "shape": [128]} for name in TOKEN_LISTS}
+    _time_loader(f"{folder}/tokens.tfrecord", 256, spec, shuffle=10_000)
+
+
+def steps(folder: str) -> None:
+    _time_loader(f"{folder}/episodes:train", 256, None, explode="steps")
+
+
+def photos(folder: str) -> None:
+    spec = {"image/encoded": {"kind": "uint8", "shape": [480, 640, 3], "encoding": "image"}}
+    _time_loader(f"{folder}/photos.tfrecord", 32, spec)
 
 
 def to_array_record(source: str, target: str) -> None:
