@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from tfrtool.job import Job
@@ -24,6 +25,10 @@ class RandomAccess(Protocol):
 
     def read(self, start: int, stop: int) -> Iterator[Chunk]:
         """The records from number `start` up to `stop`, or up to the end of the file."""
+
+    def held_open(self) -> AbstractContextManager[RandomAccess]:
+        """The same records, for many short reads. A container whose files are costly to open keeps this one open."""
+        return nullcontext(self)
 
 
 class Container(Protocol):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
+from tfrtool.containers.base import RandomAccess
 from tfrtool.job import Job
 from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import HEADER, Payload
@@ -20,7 +21,7 @@ from tfrtool.records.staging import Target
 from tfrtool.records.writer import BLOCK_BYTES, DeflateWriter, Writer
 
 
-class _Seekable:
+class _Seekable(RandomAccess):
     """Fetches records from an uncompressed file by seeking to their offsets."""
 
     def __init__(self, item: Input, number: int, job: Job, payload: Payload | None) -> None:

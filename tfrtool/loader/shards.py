@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 from tfrtool.containers import container_of
@@ -26,6 +27,7 @@ from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted
 
 HEAD_BYTES = 256
+MAX_OPEN_FILES = 128  # Any further file is opened anew for each block.
 
 
 def head_of(item: Input) -> bytes:
@@ -129,11 +131,15 @@ class _ShareReader(SourceReader):
 
     def _blocks(self) -> Iterator[Chunk]:
         shards, streamed = self.share.shards, None
-        for index, start, stop in zip(*(column.tolist() for column in self.share.blocks), strict=True):
-            if (file := shards.file(index)) is None:
-                file = streamed = streamed if streamed and streamed.index == index else Streamed(self.files, index)
-            for chunk in file.read(start, stop):
-                start += len(chunk)
-                yield chunk
-            if start < stop or (file is streamed and stop == shards.counts[index]):
-                shards.check_count(index, file)
+        held: dict[int, RandomAccess] = {}
+        with ExitStack() as open_files:
+            for index, start, stop in zip(*(column.tolist() for column in self.share.blocks), strict=True):
+                if (file := held.get(index) or shards.file(index)) is None:
+                    file = streamed = streamed if streamed and streamed.index == index else Streamed(self.files, index)
+                elif index not in held and len(held) < MAX_OPEN_FILES:
+                    file = held[index] = open_files.enter_context(file.held_open())
+                for chunk in file.read(start, stop):
+                    start += len(chunk)
+                    yield chunk
+                if start < stop or (file is streamed and stop == shards.counts[index]):
+                    shards.check_count(index, file)

@@ -56,7 +56,7 @@ class Picked(Source):
         return _PickedReader(self, FileReader(self.files, job, repeated=True))
 
 
-class Streamed:
+class Streamed(RandomAccess):
     """Fetches records from a compressed file or a pipe by reading up to them. To go back, it reads from the start."""
 
     def __init__(self, reader: FileReader, index: int) -> None:
