@@ -1,6 +1,7 @@
 """`tfrtool.Loader`: what each rank gets, in what order, what it reads, and how it resumes."""
 
 import json
+import os
 import pickle
 import shutil
 import warnings
@@ -235,6 +236,64 @@ def test_a_wrong_stated_count_is_an_error(tmp_path):
         list(Loader(tfrtool.read(f"{folder}:train"), 1))
 
 
+def test_a_compressed_shard_with_more_records_than_stated_is_an_error(tmp_path):
+    folder = shutil.copytree(TESTDATA / "robot/1.0.0", tmp_path / "robot")
+    shard = folder / "robot-train.tfrecord-00001-of-00002"
+    shard.write_bytes(gzipped(shard.read_bytes() * 2))
+    with pytest.raises(tfrtool.Error, match="but the loader expected"):
+        list(Loader(tfrtool.read(f"{folder}:train"), 1))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda data, n: tfrtool.mix([data, data], seed=n),
+        lambda data, n: tfrtool.concat(data.shuffle(seed=n), data),
+        lambda data, n: tfrtool.zip(data.shuffle_files(seed=n)),
+        lambda data, n: data.shuffle().repeat(2, reshuffle=bool(n)),
+        lambda data, n: data.bucket_by_length("id", [2], [1 + n, 1]),
+    ],
+)
+def test_state_from_other_settings_of_steps_is_refused(tmp_path, make):
+    data = shards(tmp_path, [4])
+    state = Loader(make(data, 0), 2, SPEC).state_dict()
+    with pytest.raises(UsageError, match="other steps"):
+        Loader(make(data, 1), 2, SPEC).load_state_dict(state)
+
+
+@pytest.mark.parametrize("make", [lambda data: tfrtool.mix([data]), lambda data: data.pick(0, 1)])
+def test_state_follows_the_files_inside_other_sources(tmp_path, make):
+    state = Loader(make(shards(tmp_path, [4])), 2, SPEC).state_dict()
+    (tmp_path / "moved").mkdir()
+    Loader(make(shards(tmp_path / "moved", [4])), 2, SPEC).load_state_dict(state)
+    with pytest.raises(UsageError, match="other input files"):
+        Loader(make(shards(tmp_path, [5])), 2, SPEC).load_state_dict(state)
+
+
+@pytest.mark.parametrize("make, compressed", [(lambda data: data, ()), (lambda data: data, (0,)), (tfrtool.concat, ())])
+def test_a_changed_file_is_refused(tmp_path, make, compressed):
+    loader = Loader(make(shards(tmp_path, [4], compressed)), 2, SPEC)
+    assert len(list(loader)) == 2
+    shards(tmp_path, [8], compressed)
+    with pytest.raises(tfrtool.Error, match="part0 has changed since the loader was made"):
+        list(loader)
+
+
+def test_len_does_not_use_up_an_iterator_in_a_concat():
+    assert len(list(Loader(tfrtool.concat(tfrtool.from_iterable(iter(numbered(6)))), 2, SPEC))) == 3
+
+
+def test_a_pipe_gives_one_epoch():
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(framed(numbered(4)))
+        loader = Loader(tfrtool.concat(tfrtool.read(f"/dev/fd/{reading}")), 2, SPEC)
+        assert len(list(loader)) == 2
+        with pytest.raises(UsageError, match="a pipe can be read only once"):
+            list(loader)
+
+
 def test_a_damaged_record_is_an_error(tmp_path):
     data = shards(tmp_path, [300])
     content = bytearray((tmp_path / "part0").read_bytes())
@@ -254,6 +313,8 @@ def test_arguments(tmp_path, monkeypatch):
     ]:
         with pytest.raises(UsageError, match=message):
             Loader(data, 2, SPEC, **wrong)
+    with pytest.raises(UsageError, match="the spec must be a dict"):
+        Loader(data, 2, ["id"])
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert batches_of(Loader(data, 2, SPEC)) == [[4, 5], [6, 7]]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from tfrtool.arguments import wrong_type
 from tfrtool.errors import UsageError
 from tfrtool.features.feature import Feature
 from tfrtool.features.schema import file as schema_file
@@ -21,6 +22,8 @@ def features_of(spec: Spec) -> dict[str, Feature]:
     A spec is the path of a schema file, such a file's parsed JSON, or a dict by feature name. Each entry of that dict
     is a `Feature`, a dict of `Feature`'s arguments, or just a kind such as "int64".
     """
+    if not isinstance(spec, Mapping | str | os.PathLike):
+        raise wrong_type("the spec", 'a dict such as {"label": "int64"}, or the path of a schema file', spec)
     if not isinstance(spec, Mapping):
         return dict(schema_file.read(os.fspath(spec)).features())
     if isinstance(spec.get("version"), int):

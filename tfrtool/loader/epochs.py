@@ -25,8 +25,9 @@ from tfrtool.job import Job, usable_cores
 from tfrtool.loader import plans
 from tfrtool.loader.batching import Batches
 from tfrtool.loader.order import Blocks, Settings, share_of, share_size
-from tfrtool.loader.shards import Shards, Share, head_of
+from tfrtool.loader.shards import Shards, Share, changed_error, head_of
 from tfrtool.loader.state import Mark, Position
+from tfrtool.records.inputs import Input
 from tfrtool.stages.limits import TakeShard
 from tfrtool.wording import counted
 
@@ -46,6 +47,10 @@ def _default_threads() -> int:
     return min(MAX_THREADS, max(1, usable_cores() // max(1, int(ranks_here) if ranks_here.isdigit() else 1)))
 
 
+def _versions_of(inputs: list[Input]) -> set[tuple[str, int, float]]:
+    return {(item.path, item.size, item.modified) for item in inputs if item.size is not None}
+
+
 class Epochs:
     """One rank's batches of a plan. Making it finds and counts the files. It keeps no position, and can be pickled."""
 
@@ -54,7 +59,8 @@ class Epochs:
         self.why_replayed, self.why_uncounted = plans.why_not_divisible(plan), plans.why_uncounted(plan)
         self.shards: Shards | None = None
         self._totals: dict[int, int] = {}  # Of a plan that has to be run to be counted, by epoch.
-        self._is_once = bool(getattr(plan.source, "is_once", False))
+        self._is_once = any(getattr(source, "is_once", False) for source in plans.sources_in(plan))
+        self.has_pipe = self._has_run = False
         consuming.arrays(plan, spec, None)  # This reads no records, but refuses a bad spec.
         if self.why_uncounted and settings.world_size > 1 and settings.drop_remainder and settings.batches is None:
             raise UsageError(
@@ -62,7 +68,7 @@ class Epochs:
                 "batches stall; give batches=N, the number for each rank in an epoch, or for evaluation "
                 "drop_remainder=False"
             )
-        self.fingerprint = self._open_files() if isinstance(plan.source, Files) else plans.fingerprint(plan, [], [])
+        self.fingerprint = self._open_files()
         self._check_sizes()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,18 +79,31 @@ class Epochs:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, plan=state["plan"].plan)
 
+    def _find_inputs(self, job: Job) -> list[Input]:
+        return [item for source in plans.sources_in(self.plan) for item in plans.inputs_of(source, job)]
+
     def _open_files(self) -> str:
-        """Count the files' records if the ranks can divide them, and return the fingerprint."""
-        assert isinstance(self.plan.source, Files)
+        """Find the files, count their records if the ranks can divide them, and return the fingerprint."""
         with Job(self.plan.options) as job:
-            reader = FileReader(self.plan.source, job, repeated=False)
-            files = [item for item in reader.inputs if item.size is not None or not item.exists]
+            inputs = self._find_inputs(job)
+            files = [item for item in inputs if item.size is not None or not item.exists]
             heads = list(job.threads.map(head_of, files))
-            if len(files) < len(reader.inputs):
-                self.why_replayed, self._is_once = "a pipe", True
+            self._versions = _versions_of(inputs)
+            if len(files) < len(inputs):
+                self.why_replayed, self._is_once, self.has_pipe = "a pipe", True, True
             if not self.why_replayed:
-                self.shards = Shards(reader, heads)
+                assert isinstance(self.plan.source, Files)
+                self.shards = Shards(FileReader(self.plan.source, job, False, dict(enumerate(inputs))), heads)
         return plans.fingerprint(self.plan, files, heads)
+
+    def _check_replay(self) -> None:
+        """Before the whole plan runs, fail if its inputs are no longer those that the length and the states are for."""
+        if self.has_pipe and self._has_run:
+            raise UsageError("a pipe can be read only once; for several epochs, copy it to a file")
+        self._has_run = True
+        with Job(self.plan.options) as job:
+            if changed := self._versions ^ _versions_of(self._find_inputs(job)):
+                raise changed_error(min(path for path, _, _ in changed))
 
     def _check_sizes(self) -> None:
         settings, reporter = self.settings, self.plan.options.reporter
@@ -114,6 +133,7 @@ class Epochs:
         if self.shards:
             return sum(self.shards.counts)
         if epoch not in self._totals:
+            self._check_replay()
             self._totals[epoch] = counting.count(self._plan_for(epoch)).records
         return self._totals[epoch]
 
@@ -168,6 +188,7 @@ class Epochs:
             plan = plan._replace(source=Share(self.shards, blocks, joins=bool(plan.stages)))
             stage = Batches(settings, position.epoch, wanted, window, skip, marks=marks)
         else:
+            self._check_replay()
             self._note_replay(position, str(self.why_replayed))
             stage = Batches(settings, position.epoch, wanted, deals=settings.world_size > 1)
         with closing(consuming.arrays(plan.then(stage), self.spec, None)) as batches:  # type: ignore[type-var]

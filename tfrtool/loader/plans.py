@@ -6,15 +6,21 @@ import ast
 import os
 from collections.abc import Sequence
 
-from tfrtool.engine.plan import Plan
+from tfrtool.engine.plan import Plan, Source
+from tfrtool.engine.sources.combined import Combined
 from tfrtool.engine.sources.files import Files
-from tfrtool.job import salt_of
+from tfrtool.engine.sources.imported import Imported
+from tfrtool.engine.sources.mixed import Mixed
+from tfrtool.engine.sources.picked import Picked
+from tfrtool.engine.sources.zipped import Zipped
+from tfrtool.job import Job, salt_of
 from tfrtool.records.inputs import Input
 from tfrtool.stages.base import Behaviour, Mode, Stage
 from tfrtool.stages.computed import Set, Where
 from tfrtool.stages.explode import Explode
+from tfrtool.stages.grouping import Bucket
 from tfrtool.stages.pad import Pad
-from tfrtool.stages.repeating import Prefetch
+from tfrtool.stages.repeating import Prefetch, Repeat
 from tfrtool.stages.unbatch import Unbatch
 
 # The engine runs some of the stages named here in sequence, to look ahead for a kind or to bound its memory, although
@@ -52,13 +58,49 @@ def why_uncounted(plan: Plan) -> str | None:
     return next((f"`{s.label}`" for s in plan.stages if is_by_record(s) and not keeps_count(s)), None)
 
 
+def sources_in(plan: Plan) -> list[Source]:
+    """The plan's source or, for a `concat`, `mix` or `zip`, the sources of the plans that it combines."""
+    if isinstance(plan.source, Combined | Zipped):
+        return [source for inner in plan.source.plans for source in sources_in(inner)]
+    return [plan.source]
+
+
+def inputs_of(source: Source, job: Job) -> list[Input]:
+    """Find the record files or imported files that a source from `sources_in` reads. This reads no records."""
+    return list(source.open(job, False, True).inputs) if isinstance(source, Files | Picked | Imported) else []
+
+
+def _describe_source(source: Source) -> list[object]:
+    if isinstance(source, Files):
+        return [source.shuffled, source.seed, source.interleave]
+    if isinstance(source, Picked):
+        return ["pick", list(source.spans)]
+    if isinstance(source, Mixed):
+        return ["mix", source.seed, source.used, source.bounds, *map(_describe, source.plans)]
+    if isinstance(source, Combined):
+        return ["concat", *map(_describe, source.plans)]
+    if isinstance(source, Zipped):
+        return ["zip", list(source.prefixes), *map(_describe, source.plans)]
+    return [source.label]
+
+
+def _describe(plan: Plan) -> list[object]:
+    """What decides the plan's elements, apart from its files. Labels leave some of that out, or cut it short."""
+    parts = [plan.options.seed, plan.options.skip_errors, *_describe_source(plan.source)]
+    for stage in plan.stages:
+        parts += [stage.label, stage.seed]
+        if isinstance(stage, Set | Where):
+            parts.append(ast.unparse(stage.tree))
+        elif isinstance(stage, Repeat):
+            parts.append(stage.reshuffle)
+        elif isinstance(stage, Bucket):
+            parts.append(stage.bucket_sizes.tolist())
+    return parts
+
+
 def fingerprint(plan: Plan, files: Sequence[Input], heads: Sequence[bytes]) -> str:
     """A hash of the plan and of its files' names, sizes and first bytes. It stays the same if their folder moves."""
-    source = plan.source
-    parts: list[object] = [plan.options.seed, plan.options.skip_errors]
-    parts += [source.shuffled, source.seed, source.interleave] if isinstance(source, Files) else [source.label]
+    parts = _describe(plan)
     for item, head in zip(files, heads, strict=True):
         parts += [os.path.basename(item.path), item.size, head.hex()]
-    for stage in plan.stages:  # The label of a long expression is cut short.
-        parts += [stage.label, stage.seed, ast.unparse(stage.tree) if isinstance(stage, Set | Where) else None]
     return f"{salt_of(*map(str, parts)):016x}"

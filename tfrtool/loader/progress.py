@@ -73,6 +73,8 @@ class Progress:
         """The position of one of `workers` processes that divide the rest of the epoch. Call it in that process."""
         if workers > MAX_WORKERS:
             raise UsageError(f"a loader can have at most {MAX_WORKERS} workers")
+        if self.epochs.has_pipe:
+            raise UsageError("workers can't share a pipe; use num_workers=0, or copy it to a file")
         rows = self.board.numpy()
         epoch, (batch, has_mark, *mark) = int(rows[0, 0]), rows[1 + worker].tolist()
         rows[0, 1], rows[1 + worker] = True, 0

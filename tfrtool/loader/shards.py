@@ -13,7 +13,7 @@ from tfrtool.containers.base import RandomAccess
 from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.engine.sources.files import FileReader
 from tfrtool.engine.sources.picked import Streamed
-from tfrtool.errors import Error
+from tfrtool.errors import Error, FileError
 from tfrtool.features.types import Types
 from tfrtool.job import Job, Options
 from tfrtool.kernel.values import HEADER
@@ -23,6 +23,7 @@ from tfrtool.records.index import indexed_count
 from tfrtool.records.inflate import detect
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
+from tfrtool.records.storage import file_info
 from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted
 
@@ -34,6 +35,17 @@ def head_of(item: Input) -> bytes:
     """A file's first bytes. They tell its compression, and tell it from another file of the same name and size."""
     with Reader.for_looking(item) as reader:
         return reader.peek(HEAD_BYTES)
+
+
+def changed_error(path: str) -> FileError:
+    return FileError(f"{path} has changed since the loader was made; make a new loader to read it as it is now")
+
+
+def _check_unchanged(item: Input) -> None:
+    if not item.is_remote:  # Remote storage makes this check with each request.
+        now = file_info(item.name)
+        if now and (now.size, now.modified) != (item.size, item.modified):
+            raise changed_error(item.path)
 
 
 class _LastingJob(Job):
@@ -134,12 +146,16 @@ class _ShareReader(SourceReader):
         held: dict[int, RandomAccess] = {}
         with ExitStack() as open_files:
             for index, start, stop in zip(*(column.tolist() for column in self.share.blocks), strict=True):
+                _check_unchanged(shards.inputs[index])
                 if (file := held.get(index) or shards.file(index)) is None:
                     file = streamed = streamed if streamed and streamed.index == index else Streamed(self.files, index)
                 elif index not in held and len(held) < MAX_OPEN_FILES:
                     file = held[index] = open_files.enter_context(file.held_open())
                 for chunk in file.read(start, stop):
                     start += len(chunk)
+                    # Check before giving the file's last records, because the pass may ask for nothing after them.
+                    if not shards.seekable[index] and start == shards.counts[index]:
+                        shards.check_count(index, file)
                     yield chunk
-                if start < stop or (file is streamed and stop == shards.counts[index]):
+                if start < stop:
                     shards.check_count(index, file)
