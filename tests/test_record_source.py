@@ -204,3 +204,12 @@ def test_a_url_is_read(work, name):
 def test_a_star_import_does_not_hide_the_builtin():
     exec("from tfrtool import *", names := {})
     assert "read" in names and "open" not in names
+
+
+def test_arguments_of_the_wrong_type(tmp_path):
+    tfrtool.range(3).write(tmp_path / "a.tfrecord")
+    with pytest.raises(tfrtool.UsageError, match="an input must be a path, not <Dataset"):
+        tfrtool.open(tfrtool.read(tmp_path / "a.tfrecord"))
+    for indices in 2, [True, 2], [[0], [1, 2]]:
+        with pytest.raises(TypeError, match=r"must be (an|a list of) integer"):
+            tfrtool.open(tmp_path / "a.tfrecord").batch(indices)

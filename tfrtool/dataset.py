@@ -46,7 +46,9 @@ Result = TypeVar("Result")
 
 
 def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
-    paths = [path for given in inputs for path in ([given] if isinstance(given, os.PathLike) else items_of(given))]
+    paths: list[Any] = []
+    for given in inputs:  # Taking a Dataset for a list of paths would read all of it, and it may be endless.
+        paths += [given] if isinstance(given, os.PathLike | Dataset) else items_of(given)
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise wrong_type("an input", "a path", path)

@@ -136,7 +136,11 @@ class RecordSource:
 
     def _positions(self, indices: Iterable[SupportsIndex]) -> Any:
         """Like `_position`, for a collection of indices. Returns an array."""
+        if not isinstance(indices, Iterable) or getattr(indices, "ndim", 1) != 1:
+            raise TypeError(str(wrong_type("the indices", "a list of integers", indices)))
         given: Any = indices if hasattr(indices, "__array__") else list(indices)
+        if isinstance(given, list) and set(map(type, given)) != {int}:  # NumPy would take True among integers for 1.
+            given = list(map(_integer, given))
         array, total = np.asarray(given), len(self)
         is_integers = array.ndim == 1 and array.dtype.kind in "iu" and len(array)
         if is_integers and -total <= int(array.min()) and int(array.max()) < total:
