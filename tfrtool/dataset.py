@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, Unpack, overload
 
 from tfrtool.arguments import (
@@ -33,6 +34,7 @@ from tfrtool.wording import parse_size
 
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
+    from tfrtool.engine.actions.arrow_stream import ArrowStreams
     from tfrtool.features.spec import Spec
     from tfrtool.features.types import FeatureType
     from tfrtool.stages.pad import Value
@@ -44,7 +46,9 @@ Result = TypeVar("Result")
 
 
 def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
-    paths = [path for given in inputs for path in ([given] if isinstance(given, os.PathLike) else items_of(given))]
+    paths: list[Any] = []
+    for given in inputs:  # Taking a Dataset for a list of paths would read all of it, and it may be endless.
+        paths += [given] if isinstance(given, os.PathLike | Dataset) else items_of(given)
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise wrong_type("an input", "a path", path)
@@ -98,6 +102,7 @@ class Dataset:
         memory: int | str | None = None,
         tmp_dir: Path | None = None,
         seed: int | None = None,
+        epoch: int | None = None,
         verify: bool | None = None,
         skip_errors: bool | None = None,
         optimize: str | None = None,
@@ -108,12 +113,14 @@ class Dataset:
         """Change how the whole dataset runs, including earlier steps. Each option means what it does on the command
         line.
 
-        For example, `jobs` is `-j`, `memory` is `--memory`, and `verify=False` is `--no-verify`.
+        For example, `jobs` is `-j`, `memory` is `--memory`, and `verify=False` is `--no-verify`. Only Python has
+        `epoch`, which is 0 by default. Each epoch gives other random choices, even in steps with their own `seed`.
         """
         if engine not in (None, "local", "ray") or (address and engine == "local"):
             raise UsageError("the engine is local or ray, and only ray takes an address")
         given = {
             "jobs": None if jobs is None else at_least(1, "the number of jobs", jobs),
+            "epoch": None if epoch is None else at_least(0, "the epoch", epoch),
             "memory": None if memory is None else parse_size(memory),
             "tmp_dir": tmp_dir and os.fspath(tmp_dir),
             "rules": None if optimize is None else parse_rules(optimize),
@@ -127,14 +134,21 @@ class Dataset:
 
     def _reading(self, what: str, **changes: Any) -> Dataset:
         if not isinstance(source := self.plan.source, Files):
-            raise UsageError(f"{what} needs a dataset that reads files")
+            raise UsageError(f"{what} needs a dataset that reads files directly, and can't follow `{source.label}`")
         plan = self.plan._replace(source=source.replace(**changes))
         plan.all_properties()
         return Dataset(plan)
 
     def shuffle_files(self, *, seed: int | None = None) -> Dataset:
         """Read the input files in a random order. This changes how files are read, so it acts before other steps."""
-        return self._reading("shuffle-files", shuffled=True, seed=seed)
+        shuffled = self._reading("shuffle-files", shuffled=True, seed=seed)
+        for stage in self.plan.stages:
+            if isinstance(stage, TakeShard) and not stage.is_noop:
+                self.plan.options.reporter.warn(
+                    f"shuffle-files acts before `{stage.label}`, though it is written after it, so shards overlap "
+                    "and miss records unless all use the same seed and epoch; use one seed, and write it first"
+                )
+        return shuffled
 
     def interleave(self, cycle: int, block: int = 1) -> Dataset:
         """Read `cycle` files at once, taking `block` records from each in turn. It acts before all other steps."""
@@ -195,6 +209,19 @@ class Dataset:
         from tfrtool.stages.pad import Pad
 
         return self.records("pad")._then(Pad(feature_name("pad", name), length, value))
+
+    def pack(self, lengths: Mapping[str, int], *, cut: bool = False) -> Dataset:
+        """Pack whole sequences into records of a fixed length, padded with 0, as in `pack({"tokens": 2048})`.
+
+        Each packed feature gains `NAME_segment_ids`, which number its sequences from 1, and `NAME_positions`. With
+        several features, those of one record stay together. Other features are left out, with a warning. A longer
+        sequence is an error, unless `cut` is true.
+        """
+        from tfrtool.stages.pack import Pack
+
+        if not hasattr(lengths, "items"):
+            raise wrong_type("the features to pack", 'a dict of lengths, such as {"tokens": 2048}', lengths)
+        return self.records("pack")._then(Pack({feature_name("pack", name): n for name, n in lengths.items()}, cut))
 
     def decode(self, name: str, type: str) -> Dataset:
         """Replace a bytes feature with the values that it encodes.
@@ -503,6 +530,19 @@ class Dataset:
         from tfrtool.engine.actions import consuming
 
         return consuming.table(self.records("arrow()").plan)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """Stream the data to DuckDB, Polars or PyArrow, with the columns that `to_parquet(typed=True)` would write.
+
+        Unless every feature has a known type, a first pass over the data finds the columns.
+        """
+        return self._arrow_streams.open().__arrow_c_stream__(requested_schema)
+
+    @cached_property
+    def _arrow_streams(self) -> ArrowStreams:
+        from tfrtool.engine.actions.arrow_stream import ArrowStreams
+
+        return ArrowStreams(self.records("an Arrow stream").plan)
 
     def count(self) -> int:
         """Read the data, and return the number of elements."""

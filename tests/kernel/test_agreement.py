@@ -62,6 +62,8 @@ def test_on_decoding(agree, frames, payload, wanted, name, descending):
     agree("feature_stats", frames, payload)
     agree("feature_stats_and_decode", frames, payload)
     agree("decode", frames, payload, wanted)
+    for one in frames:
+        agree("decode_frame", one, payload, [(wanted, kind) for wanted in ("a", "b", name) for kind in range(4)])
     agree("keys", frames, payload, name, descending)
     agree("to_dicts", frames, payload)
 
@@ -155,6 +157,12 @@ def test_on_rows(agree, parts, salt):
     agree("origins", parts[0].offsets, salt >> 2, 7)
     agree("bucket", reference.scramble(parts[0], salt).data, sorted([salt, 2**63]))
     agree("partition", reference.distinct(parts[0])[0], 3)
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4))), st.integers(0, 3), st.integers(1, 4))
+def test_on_first_fit(agree, pairs, open_rows, max_open):
+    flat = [length for pair in pairs for length in pair]
+    agree("first_fit", ints(flat[2 * open_rows :]), ints([9, 4]), ints(flat[: 2 * open_rows]), max_open)
 
 
 def test_on_sorting_many_rows(agree):

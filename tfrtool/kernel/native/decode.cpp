@@ -3,6 +3,34 @@
 
 namespace {
 
+// The value of a varint of `size` bytes, at most four, that starts in the lowest byte of `word`.
+INLINE u64 short_varint(u64 word, int size) {
+    word &= (u64(1) << 8 * size) - 1;
+    return (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
+}
+
+// Decodes `count` valid varints to int64 values at `to`. Lists such as token IDs mix sizes unpredictably, so it finds
+// the sizes of short varints without branching on each byte.
+INLINE void decode_ints(const char* p, size_t count, char* to) {
+    constexpr u64 HIGH_BITS = 0x8080808080808080;
+    while (count >= 8) {  // Each value takes at least one byte, so eight bytes can be read.
+        u64 word = load<u64>(p), ends = ~word & HIGH_BITS, later_ends = ends & (ends - 1);
+        if (ends == HIGH_BITS) {
+            for (int i = 0; i < 8; i++) to = store<u64>(to, word >> 8 * i & 0x7f);
+            p += 8, count -= 8;
+            continue;
+        }
+        int first = later_ends ? lowest_bit(ends) / 8 + 1 : 8, both = later_ends ? lowest_bit(later_ends) / 8 + 1 : 8;
+        if (first <= 4 && both - first <= 4) {
+            to = store(store(to, short_varint(word, first)), short_varint(word >> 8 * first, both - first));
+            p += both, count -= 2;
+        } else {
+            to = store(to, next_int(p)), count--;
+        }
+    }
+    while (count--) to = store(to, next_int(p));
+}
+
 // A column being built; Column in values.py describes the fields. It owns its buffers until they pass to Python.
 struct Column {
     u32 name;
@@ -17,7 +45,7 @@ struct Column {
         if (kind == FLOAT) {
             values.add(feature.body);
         } else if (kind == INT64) {
-            for (char *to = values.extend(8 * count), *end = to + 8 * count; to != end;) to = store(to, next_int(p));
+            decode_ints(p, count, values.extend(8 * count));
         } else if (kind == BYTES) {
             // The body holds the strings plus their tags and lengths, so its size is enough room for the strings.
             char *to = values.room(feature.body.size()), *start = values.data(), *end = ends.extend(8 * count);
@@ -53,6 +81,7 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
             }
             return *slot;
         };
+        size_t spare_values = frames.bytes();
         for (size_t row = 0; row < frames.count; row++) {
             bool is_sequence = record.read_features(row);
             if (collector) collector->add(record, row, is_sequence);
@@ -60,6 +89,12 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
             for (const Entry& entry : record.features) {
                 if (entry.name >= limit) continue;
                 Column& column = column_for(entry.name, false, entry.feature.kind);
+                // Lists of one length are common, and growing a large buffer by steps is slow. A value takes at least
+                // one stored byte, which bounds the guess when the first list is unusually long.
+                if (!row && column.kind == INT64) {
+                    size_t guess = std::min(size_t(entry.feature.count) * frames.count, spare_values);
+                    column.values.room(8 * guess), spare_values -= guess;
+                }
                 column.rows.put<i64>(row), column.add(entry.feature);
             }
             for (const Entry& entry : record.lists) {
@@ -100,6 +135,44 @@ Object decode(Arguments& arguments) {
     if (wanted == Py_None) return columns_of(frames, record, ALL_NAMES, nullptr);
     for_each(wanted, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
     return columns_of(frames, record, record.names.size(), nullptr);
+}
+
+// A feature's values: a list of bytes, or a bytearray of int64 or float32.
+Object stored_values(const Feature& feature) {
+    const char* p = feature.body.data();
+    if (feature.kind == FLOAT) return Object(PyByteArray_FromStringAndSize(p, feature.body.size()));
+    if (feature.kind == INT64) {
+        Object numbers(PyByteArray_FromStringAndSize(nullptr, 8 * Py_ssize_t(feature.count)));
+        decode_ints(p, feature.count, PyByteArray_AsString(numbers.get()));
+        return numbers;
+    }
+    Object strings = new_list();
+    for (u32 i = 0; i < feature.count; i++) {
+        Span string = next_string(p);
+        append(strings, Object(PyBytes_FromStringAndSize(string.data(), string.size())));
+    }
+    return strings;
+}
+
+// Holds the GIL throughout, since a typical record takes less time than handing the GIL to another thread.
+Object decode_frame(Arguments& arguments) {
+    PyObject *buffer, *wanted;
+    int payload;
+    arguments.parse("OiO", &buffer, &payload, &wanted);
+    Rows frames;
+    frames.data = arguments.bytes(buffer), frames.width = frames.data.size(), frames.count = 1;
+    require(frames.width >= OVERHEAD, "the frame is too short");
+    Parser record(frames, payload);
+    record.read_features(0);
+    Object result = new_list();
+    for_each(wanted, [&](PyObject* item) {
+        PyObject* name;
+        int kind;
+        if (!PyArg_ParseTuple(item, "Oi", &name, &kind)) throw PythonError();
+        const Entry* entry = record.find(record.names.add(arguments.utf8(name)), false);
+        append(result, entry && kind && entry->feature.kind == kind ? stored_values(entry->feature) : borrow(Py_None));
+    });
+    return result;
 }
 
 Object feature_stats_and_decode(Arguments& arguments) {
@@ -173,4 +246,4 @@ Object keys(Arguments& arguments) {
 
 }  // namespace
 
-PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(feature_stats_and_decode), EXPORT(keys), {}};
+PyMethodDef decode_functions[] = {EXPORT(decode), EXPORT(decode_frame), EXPORT(feature_stats_and_decode), EXPORT(keys), {}};
