@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 
 from tfrtool.containers.base import RandomAccess
 from tfrtool.job import Job
@@ -37,6 +38,15 @@ class _Seekable(RandomAccess):
         self.offsets.confirm(range(start, min(start + 1, self.count(stop))))
         if start < (stop := self.count(stop)):
             yield from self._scanned(start, stop)
+
+    def held_open(self) -> AbstractContextManager[RandomAccess]:
+        """Guess the records' type once, from the file's first records, rather than again in each short read."""
+        if self.payload is None and self.count(1):
+            known = self.offsets.known
+            stop = bisect_left(known, scanner.SAMPLE_BYTES, 1, self.count(scanner.SAMPLE_RECORDS))
+            first, *_ = self._scanned(0, stop)
+            self.payload = first.payload
+        return nullcontext(self)
 
     def _scanned(self, start: int, stop: int) -> Iterator[Chunk]:
         known = self.offsets.known

@@ -96,9 +96,9 @@ class Offsets:
 
     def confirm(self, records: range, index: Input | None = None) -> None:
         """Check the index against the file's headers at these record numbers. If they differ, warn and drop it."""
+        if not self.is_indexed:
+            return None
         with Reader.for_looking(self.input) as reader:
-            if not self.is_indexed:
-                return None
             for record in records:
                 reader.seek(self.known[record])
                 if claimed_length(reader.peek(HEADER)) != self.known[record + 1] - self.known[record] - OVERHEAD:
@@ -107,6 +107,8 @@ class Offsets:
 
     def reach(self, count: int) -> bool:
         """Follow the file's record headers until `count` records are known or the file ends. Return False on damage."""
+        if len(self.known) > count or self.known[-1] == self.input.size:
+            return True
         with Reader.for_looking(self.input) as reader:
             size = HEADER
             while len(self.known) <= count and (at := self.known[-1]) < (self.input.size or 0):
