@@ -89,7 +89,7 @@ clean:
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -e '.[test,lint$(EXTRAS)]'
-.venv-bench/installed: INSTALL = '.[peers,servers]'
+.venv-bench/installed: INSTALL = '.[images,peers,servers]'
 
 %/installed: $(SOURCES)
 	$(PYTHON) -m venv $*

@@ -2,27 +2,18 @@
 
 import pickle
 import shutil
-import subprocess
-import sys
 
 import pytest
-from support import ROOT, frame, ids, needs_module
+from support import frame, ids, needs_module
 
 import tfrtool
 
-MAKE = ROOT.parent / "shared" / "datasets" / "make_tfds.py"
-pytestmark = [
-    needs_module("tensorflow_datasets"),
-    pytest.mark.skipif(not MAKE.exists(), reason="needs ../shared/datasets"),
-    pytest.mark.xdist_group("tensorflow"),
-]
+pytestmark = [needs_module("tensorflow_datasets"), pytest.mark.xdist_group("tensorflow")]
 
 
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tfds")
-    subprocess.run([sys.executable, MAKE, folder, "ragged"], check=True, capture_output=True)
-    return folder
+@pytest.fixture(scope="session")
+def made(make_tfds):
+    return make_tfds("ragged")
 
 
 def true_ids(made, split):

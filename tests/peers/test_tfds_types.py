@@ -1,28 +1,19 @@
 """What `.numpy()` decodes by a folder's types equals what TensorFlow Datasets decodes, in dtype, shape and content."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from support import ROOT, needs_module
+from support import needs_module
 
 import tfrtool
 
-MAKE = ROOT.parent / "shared" / "datasets" / "make_tfds.py"
-pytestmark = [
-    needs_module("tensorflow_datasets"),
-    pytest.mark.skipif(not MAKE.exists(), reason="needs ../shared/datasets"),
-    pytest.mark.xdist_group("tensorflow"),
-]
+pytestmark = [needs_module("tensorflow_datasets"), pytest.mark.xdist_group("tensorflow")]
 
 
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tfds")
-    subprocess.run([sys.executable, MAKE, folder], check=True, capture_output=True)
-    return folder
+@pytest.fixture(scope="session")
+def made(make_tfds):
+    return make_tfds()
 
 
 def flat(value, prefix=""):
