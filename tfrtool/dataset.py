@@ -201,6 +201,15 @@ class Dataset:
 
         return self.records("set")._then(Set(feature_name("set", name), expression))
 
+    def keep_items(self, prefix: str, expression: str) -> Dataset:
+        """Filter the parallel lists under a prefix together, keeping the items for which an expression is true.
+
+        For example, `keep_items("box", "`box/label` != 3")` removes the boxes of class 3 from every `box/...` feature.
+        """
+        from tfrtool.stages.keep_items import KeepItems
+
+        return self.records("keep-items")._then(KeepItems(feature_name("keep_items", prefix), expression))
+
     def pad(self, name: str, length: int, value: Value = None) -> Dataset:
         """Make a feature exactly `length` values long, by cutting it or adding `value` (by default 0, or empty bytes).
 
@@ -456,6 +465,29 @@ class Dataset:
         if not is_number(count):
             raise wrong_type("count", "True or False", count)
         return self.records("group")._then(Aggregate(key_name("aggregate", by), bool(count), measures))
+
+    def freq(self, by: str, *, min_count: int = 1) -> Dataset:
+        """Count how often each value of a feature occurs, as records with the features `by` and `count`.
+
+        Each item of a list counts. The commonest value comes first, and ties are sorted by value. Values that occur
+        fewer than `min_count` times are left out.
+        """
+        from tfrtool.stages.frequencies import Frequencies
+
+        return self.records("freq")._then(Frequencies(key_name("freq", by), at_least(1, "the least count", min_count)))
+
+    def merge(self, right: Dataset, on: str | Iterable[str], *, how: str = "inner") -> Dataset:
+        """Add to each record the features of the record in `right` that has the same key, as the `join` command does.
+
+        `on` names the key's feature, or several. With `how="inner"`, records that have no match are left out, and with
+        "left" they are kept. "semi" keeps the records that have a match and "anti" those that have none, unchanged.
+        The order of the records stays as it is.
+        """
+        from tfrtool.engine.sources.merged import merged
+
+        if not isinstance(right, Dataset):
+            raise wrong_type("the right side of merge", "a Dataset, such as tfrtool.from_csv(PATH)", right)
+        return Dataset(merged(self.records("merge").plan, right.records("merge").plan, feature_names(on), how))
 
     def join(self, *, context: Iterable[str] = (), flat: bool = False) -> Dataset:
         """Turn each window or batch into one record: a SequenceExample with a step for each member.

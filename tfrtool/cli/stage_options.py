@@ -27,13 +27,19 @@ class StageOption(click.Option):
     """A repeatable option that adds a stage to the pipeline each time it is given.
 
     `type_` parses the option's value, and is None for a flag. `add` returns the Dataset with the stage added. It is
-    None for a flag that only modifies other stages, such as --drop-remainder.
+    None for a flag that only modifies other stages, such as --drop-remainder. `nargs` is the number of words that the
+    option takes.
     """
 
     def __init__(
-        self, names: str, type_: Parsed | None, add: Callable[[Dataset, StageUse], Dataset] | None, help_: str
+        self,
+        names: str,
+        type_: Parsed | None,
+        add: Callable[[Dataset, StageUse], Dataset] | None,
+        help_: str,
+        nargs: int = 1,
     ) -> None:
-        settings: dict[str, Any] = {"type": type_, "multiple": True} if type_ else {"count": True}
+        settings: dict[str, Any] = {"type": type_, "multiple": True, "nargs": nargs} if type_ else {"count": True}
         super().__init__(names.split(), help=help_, **settings)
         self.add = add
 
@@ -112,6 +118,14 @@ STAGES: Sequence[StageOption] = (
         Parsed("'NAME = EXPR'", _assignment),
         lambda d, s: d.set(*s.value),
         "Add or replace a feature with the result of an expression, as in 'n = len(tokens)'.",
+    ),
+    StageOption(
+        "--keep-items",
+        Parsed("PREFIX EXPR", str),
+        lambda d, s: d.keep_items(*s.value),
+        "Filter the parallel lists under PREFIX together, keeping the items for which the expression is true, as in "
+        "--keep-items box '`box/label` != 3'.",
+        nargs=2,
     ),
     StageOption(
         "--map",
