@@ -91,7 +91,18 @@ def test_help_all_describes_the_shared_options_that_help_leaves_out(work):
     assert {"--where", "--engine", *brief} <= full
 
 
-@pytest.mark.parametrize("command", ["to-csv in", "shuffle in", "zip in in", "batch in --size 2", "group in --by id"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "to-csv in",
+        "shuffle in",
+        "zip in in",
+        "join in in --on id",
+        "batch in --size 2",
+        "group in --by id",
+        "freq in --by id",
+    ],
+)
 def test_a_command_that_refuses_a_file_for_each_input_does_not_offer_it(work, command):
     work.write("in", numbered(2))
     assert "use -o FILE" in work.fails(command, "-o", "out/", code=2)

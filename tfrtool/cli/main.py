@@ -22,8 +22,8 @@ from tfrtool.wording import choices
 COMMANDS = {
     "Look at records": ("ls", "head", "cat", "count", "schema", "stats", "report"),
     "Check and compare": ("verify", "repair", "digest", "diff"),
-    "Reorganise files": ("split", "shuffle", "compress", "zip", "index"),
-    "Group records": ("window", "batch", "group"),
+    "Reorganise files": ("split", "shuffle", "compress", "zip", "join", "index"),
+    "Group records": ("window", "batch", "group", "freq"),
     "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images"),
     "Export": ("to-csv", "to-parquet", "to-tfds", "extract"),
     "Help and setup": ("help", "completion"),
@@ -40,6 +40,7 @@ _GUESSES = {
     "sort": "tfrtool cat --sort-by FEATURE",
     "sample": "tfrtool cat --sample-n N",
     "uniq unique dedup": "tfrtool cat --unique",
+    "frequency frequencies value-counts vocab": "tfrtool freq --by FEATURE",
     "tail": "tfrtool cat --records=-10-",
     "check validate": "tfrtool verify",
     "decompress gunzip": "tfrtool compress -d",

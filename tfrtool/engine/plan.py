@@ -38,6 +38,11 @@ class Source:
     label = ""  # How `--explain` and messages show the source.
     properties = StreamProperties()
     is_foreign = False  # True if the input files are of another format, such as CSV.
+    memory_shares = 0  # The source's part of `--memory`, counted like that of a stage.
+
+    def with_memory(self, share: int) -> Source:
+        """The source, allowed to hold `share` bytes for each of its `memory_shares`."""
+        return self
 
     def types(self, options: Options) -> Types:
         """The types of the records' features, as far as files beside the data state them."""
@@ -72,6 +77,11 @@ class Plan(NamedTuple):
     def properties(self) -> StreamProperties:
         """The properties of the plan's output."""
         return self.all_properties()[-1]
+
+    @property
+    def holds_memory(self) -> bool:
+        """Whether the source or a stage takes a share of `--memory`."""
+        return bool(self.source.memory_shares or any(stage.resources.memory_shares for stage in self.stages))
 
     def source_types(self) -> Types:
         """The types that the `schema` option states, or else those that the source finds. This reads sidecar files."""

@@ -58,9 +58,10 @@ class Execution:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
         self.stage_stats = [StageStats() for _ in self.stages]
         resources = [stage.resources for stage in self.stages]
-        self.memory = job.options.memory // max(1, sum(asked.memory_shares for asked in resources))
+        shares = plan.source.memory_shares + sum(asked.memory_shares for asked in resources)
+        self.memory = job.options.memory // max(1, shares)
         self._prefer_chunks(max((asked.preferred_chunk_bytes for asked in resources), default=0))
-        self._source = plan.source
+        self._source = plan.source.with_memory(self.memory)
         self._repeated = repeated or any(isinstance(stage, Repeat) for stage in self.stages)
         self._open_streams, self._is_finished = ExitStack(), False
 

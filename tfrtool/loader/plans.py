@@ -10,6 +10,7 @@ from tfrtool.engine.plan import Plan, Source
 from tfrtool.engine.sources.combined import Combined
 from tfrtool.engine.sources.files import Files
 from tfrtool.engine.sources.imported import Imported
+from tfrtool.engine.sources.merged import Merged
 from tfrtool.engine.sources.mixed import Mixed
 from tfrtool.engine.sources.picked import Picked
 from tfrtool.engine.sources.zipped import Zipped
@@ -77,6 +78,8 @@ def _describe_source(source: Source) -> list[object]:
         return ["pick", list(source.spans)]
     if isinstance(source, Mixed):
         return ["mix", source.seed, source.used, source.bounds, *map(_describe, source.plans)]
+    if isinstance(source, Merged):
+        return [source.stage.label, *map(_describe, source.plans)]
     if isinstance(source, Combined):
         return ["concat", *map(_describe, source.plans)]
     if isinstance(source, Zipped):

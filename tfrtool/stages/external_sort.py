@@ -96,6 +96,20 @@ class ExternalSort:
             self._hold_small()
             self._hold(chunk)
 
+    def take_unsorted(self) -> list[Chunk] | None:
+        """Hand over all the added chunks in place of `drain`, if they fit in memory. Otherwise return None."""
+        self._hold_small()
+        if self._runs:
+            return None
+        held, self._held, self._weight = self._held, [], 0
+        return held
+
+    def shrink(self, memory: int) -> None:
+        """Lower the budget, and spill at once if the elements in memory exceed the new one."""
+        self._memory = memory
+        if self._weight > memory:
+            self._spill()
+
     def _hold_small(self) -> None:
         small, self._small, self._small_weight = self._small, [], 0
         if small:

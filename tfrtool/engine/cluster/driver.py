@@ -14,11 +14,12 @@ import ray
 
 from tfrtool.checks import verify
 from tfrtool.checks.report import FileReport
+from tfrtool.engine.cluster.joining import SharedTable, with_joins_as_stages
 from tfrtool.engine.cluster.task import Findings, Setting, SomeFiles, job_for, run_part
-from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import Files, require_separable
+from tfrtool.engine.sources.merged import RightReader
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records.inputs import Input, total_size
@@ -99,11 +100,12 @@ class Driver:
 
     Each task processes its own files, so a stage that needs records from all files is rejected. `is_shared(stage)`
     exempts the stages that the caller distributes itself: the global shuffle, and an encoder that needs the whole
-    stream.
+    stream. The driver itself reads the right side of a join, and sends it to the tasks as a hash table.
     """
 
     def __init__(self, plan: Plan, lossy: bool, is_shared: Callable[[Stage], bool] = lambda stage: False) -> None:
-        stages = tuple(stage.for_remote() for stage in optimise(plan).stages)
+        plan, self._joins = with_joins_as_stages(plan)
+        stages = tuple(stage.for_remote() for stage in plan.stages)
         require_separable(plan, (stage for stage in stages if not is_shared(stage)), "--engine ray")
         self.plan = plan._replace(stages=stages, options=plan.options._replace(engine="local", rules=()))
         self.lossy, self.exits = lossy, ExitStack()
@@ -114,6 +116,9 @@ class Driver:
             self.job = self.execution.job
             self.inputs = self.execution.reader.inputs
             _require_files(self.inputs)
+            share = self.job.options.memory // max(1, len(self._joins))
+            self._right_sides = {at: RightReader(join, self.job, share, self.lossy) for at, join in self._joins.items()}
+            self.all_inputs = [*self.inputs, *(item for right in self._right_sides.values() for item in right.inputs)]
             self.exits = stack.pop_all()
         return self
 
@@ -122,8 +127,15 @@ class Driver:
 
     def connect(self) -> None:
         """Connect to Ray. Clean-ups that were added to `exits` before this call run after Ray's tasks have stopped."""
+        joins = {at: right.hash_join() for at, right in self._right_sides.items()}
         self.exits.enter_context(connected(self.plan.options))
         self.setting = _setting(self.job, self.lossy)
+        stages = list(self.plan.stages)
+        for at, join in joins.items():
+            assert join.table is not None
+            stages[at] = join.replace(table=SharedTable(join.table()))
+        self.plan = self.plan._replace(stages=tuple(stages))
+        self.execution.stages = self.plan.stages
 
     def sources(self, numbers: Sequence[int] | None = None) -> list[SomeFiles]:
         """A source for each task, which together cover the inputs with these numbers, or all inputs."""

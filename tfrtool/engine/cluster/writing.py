@@ -224,7 +224,7 @@ def write(write_plan: WritePlan) -> list[Written]:
 
     with Driver(plan, content.is_encoded, is_shared) as driver:
         sink = driver.exits.enter_context(Sink(output, content, parts, driver.job))
-        paths, job = sink.admit(driver.inputs), _Job(write_plan, driver, sink)
+        paths, job = sink.admit(driver.all_inputs), _Job(write_plan, driver, sink)
         if output.path and not output.is_per_input:
             sink.staging.check(output.path)
         driver.connect()

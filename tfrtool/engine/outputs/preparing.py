@@ -38,6 +38,10 @@ def choose_format(path: str | None, asked: OutputFormat | None = None) -> Output
 
 def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts: Parts | None = None) -> WritePlan:
     """Check that the plan can be written to the output, and add the stages that divide and encode its records."""
+    if not asked and extension(output.path or "") == ".txt":
+        from tfrtool.engine.outputs.vocabulary import vocabulary_format
+
+        asked = vocabulary_format(plan)
     format_ = choose_format(output.path, asked)
     encoder = format_.encoder
     if not (output.path and is_direct(output.path)):

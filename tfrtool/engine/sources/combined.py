@@ -53,17 +53,18 @@ class Combined(Source):
     def types(self, options: Options) -> Types:
         from tfrtool.features.sidecars import agreed_types
 
-        return agreed_types([_with_options(plan, options).types() for plan in self.plans], options.reporter.note)
+        return agreed_types([with_options(plan, options).types() for plan in self.plans], options.reporter.note)
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         return CombinedReader(self.plans, job, repeated, lossy)
 
 
-def _with_options(plan: Plan, options: Options) -> Plan:
+def with_options(plan: Plan, options: Options) -> Plan:
+    """The plan with another plan's options, except for the schema, which describes only the plan that has it."""
     return plan._replace(options=options._replace(schema=plan.options.schema))
 
 
-class _InnerJob(Job):
+class InnerJob(Job):
     """One plan's view of a job: it has its own list of paths and memory limit, and shares the threads and reports."""
 
     def __init__(self, outer: Job, memory: int) -> None:
@@ -77,10 +78,10 @@ class _InnerJob(Job):
 class CombinedReader(SourceReader):
     def __init__(self, plans: Sequence[Plan], job: Job, repeated: bool, lossy: bool) -> None:
         self.job = job
-        holding = sum(any(stage.resources.memory_shares for stage in plan.stages) for plan in plans)
+        holding = sum(plan.holds_memory for plan in plans)
         memory = job.options.memory // max(1, holding)
         self._executions = [
-            Execution(_with_options(plan, job.options), _InnerJob(job, memory), lossy, repeated) for plan in plans
+            Execution(with_options(plan, job.options), InnerJob(job, memory), lossy, repeated) for plan in plans
         ]
         self.inputs = [item for execution in self._executions for item in execution.reader.inputs]
         self._first_files = []  # For each plan, the number that its first file has in the whole job.

@@ -1,0 +1,78 @@
+"""The options that say how to read a CSV file. `from-csv` and `join` share them, so an error's advice fits both."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from tfrtool import importing
+from tfrtool.cli.options import COUNT, NAMES, TEXT_ENCODING, Parsed, pairs
+from tfrtool.dataset import Dataset
+
+
+def _separator(text: str) -> tuple[str, str]:
+    """Parse the value of --split, `COLUMN=SEP`. A separator of `\\t` means a tab."""
+    column, _, separator = text.partition("=")
+    if not (column and separator):
+        raise ValueError
+    return column, "\t" if separator == "\\t" else separator
+
+
+_OPTIONS = [
+    click.option(
+        "--types",
+        type=Parsed("A=TYPE,B=TYPE", pairs),
+        multiple=True,
+        help="Set these columns' types instead of detecting them: int64, float, bytes or timestamp[UNIT]. A timestamp "
+        "stores an ISO 8601 or Unix time as an int64 in the UNIT s, ms, us or ns.",
+    ),
+    click.option(
+        "--split",
+        type=Parsed("COLUMN=SEP", _separator),
+        multiple=True,
+        help="Split each cell of this column into a list at the separator SEP, as in 'tags=|'.",
+    ),
+    click.option(
+        "--delimiter",
+        metavar="CHAR",
+        help="The character between cells. By default, comma, semicolon, tab or | is detected from the first rows.",
+    ),
+    click.option("--decimal", metavar="CHAR", help="The decimal mark. Give a comma to read 0,5 as one half."),
+    TEXT_ENCODING,
+    click.option(
+        "--skip-lines",
+        type=COUNT,
+        default=0,
+        help="Ignore the first N lines of each file, such as a title above the header.",
+    ),
+    click.option(
+        "--names",
+        type=NAMES,
+        help="Use these column names instead of those in the header row. Add --no-header if the file has no header "
+        "row.",
+    ),
+    click.option(
+        "--no-header",
+        is_flag=True,
+        help="Treat the first row as data. The columns are named by --names, or else column_0, column_1 and so on.",
+    ),
+    click.option(
+        "--exact",
+        is_flag=True,
+        help="Keep the apostrophe in a cell such as '=A1. By default it is removed, because to-csv adds it to stop "
+        "spreadsheets from running the text as a formula.",
+    ),
+]
+
+
+def csv_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorator that gives a command the options. The command passes their values on to `read_csv`."""
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def read_csv(inputs: Sequence[str], types: Any, split: Any, no_header: bool, **options: Any) -> Dataset:
+    """Return a Dataset of the rows of CSV files, given the values of the options."""
+    kinds = {name: kind for given in types for name, kind in given.items()}
+    return importing.from_csv(inputs, types=kinds, split=dict(split), header=not no_header, **options)
