@@ -6,7 +6,7 @@ Callers pass lists, ranges, and NumPy arrays and integers. Stages need Python's 
 import operator
 import reprlib
 from collections.abc import Iterable
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 from tfrtool.errors import UsageError
 
@@ -59,8 +59,41 @@ def feature_name(method: str, value: Any) -> str:
 
 
 def key_name(method: str, value: Any) -> str:
-    """Like `feature_name`, for a feature to group by. The error says how to group by several."""
+    """Like `feature_name`, for a method whose key is one feature. The error says how to use several."""
     if len(names := feature_names(value)) > 1:
         example = """set("key", 'str(a) + "/" + str(b)')"""
         raise UsageError(f"{method} takes one feature's name; to use several, first combine them, as in {example}")
     return feature_name(method, names)
+
+
+class FeatureKey(NamedTuple):
+    """The features whose values together identify a record's group. With no names, all records are one group.
+
+    On the command line `a,b` means two features, but one feature may have just that name. `typed` is then the text as
+    it was typed, and a feature of that name wins.
+    """
+
+    names: tuple[str, ...]
+    typed: str | None = None
+
+    def __str__(self) -> str:
+        return ",".join(self.names)
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """Every feature that the key may be made from."""
+        return self.names if self.typed is None else (*self.names, self.typed)
+
+
+def feature_key(value: Any) -> FeatureKey:
+    """The key for an argument that is a feature's name, a collection of names, or None."""
+    return value if isinstance(value, FeatureKey) else FeatureKey(tuple(dict.fromkeys(feature_names(value))))
+
+
+def optional_key(value: Any) -> FeatureKey | None:
+    """Like `feature_key`, for an argument that may be None, but not an empty collection."""
+    if value is None:
+        return None
+    if not (key := feature_key(value)).names:
+        raise UsageError("a key needs at least one feature's name")
+    return key

@@ -11,6 +11,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, Unpack, overload
 
 from tfrtool.arguments import (
+    FeatureKey,
+    feature_key,
     feature_name,
     feature_names,
     integer,
@@ -19,6 +21,7 @@ from tfrtool.arguments import (
     items_of,
     key_name,
     optional_integer,
+    optional_key,
     wrong_type,
 )
 from tfrtool.engine.optimiser import explain, parse_rules
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 Inputs = Path | Iterable[Path]
+Key = str | Iterable[str] | FeatureKey  # The name of a feature, or of several.
 State = TypeVar("State")
 Result = TypeVar("Result")
 
@@ -285,6 +289,14 @@ class Dataset:
 
         return self._then(Where(expression))
 
+    def grep(self, pattern: str) -> Dataset:
+        """Keep the elements in which any bytes value, text or binary, has a match for an RE2 regular expression."""
+        from tfrtool.stages.grep import Grep
+
+        if not isinstance(pattern, str):
+            raise wrong_type("the pattern", r'text, such as "cat|dog" or r"^\x89PNG"', pattern)
+        return self._then(Grep(pattern))
+
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` elements."""
         return self._then(Skip(integer("the number to skip", count)))
@@ -306,17 +318,21 @@ class Dataset:
             raise wrong_type("the fraction to sample", "a number", fraction)
         return self._then(Sample(float(fraction), seed))
 
-    def sample_n(self, count: int, *, seed: int | None = None) -> Dataset:
-        """Keep `count` elements chosen at random, in their original order. If there are fewer, keep all."""
-        from tfrtool.stages.sampling import SampleN
+    def sample_n(self, count: int, *, seed: int | None = None, per: Key | None = None) -> Dataset:
+        """Keep `count` elements chosen at random, in their original order. If there are fewer, keep all.
 
-        return self._then(SampleN(count, seed))
+        With `per`, keep that many for each value of that feature, or for each combination of several features.
+        """
+        from tfrtool.stages.sampling import SampleN, SampleNPerKey
 
-    def unique(self, by: str | None = None) -> Dataset:
-        """Remove duplicate elements, keeping the first. With `by`, compare only that feature."""
+        key = optional_key(per)
+        return self._then(SampleN(count, seed) if key is None else SampleNPerKey(count, key, seed))
+
+    def unique(self, by: Key | None = None) -> Dataset:
+        """Remove duplicate elements, keeping the first. With `by`, compare only that feature, or those features."""
         from tfrtool.stages.sampling import Unique
 
-        return self._then(Unique(None if by is None else key_name("unique", by)))
+        return self._then(Unique(optional_key(by)))
 
     # Order.
 
@@ -363,25 +379,34 @@ class Dataset:
 
     def window(
         self,
-        size: int,
+        size: int | None = None,
         shift: int | None = None,
         stride: int = 1,
         *,
         drop_remainder: bool = False,
-        by: str | None = None,
+        by: Key | None = None,
         per_file: bool = False,
+        max_gap: Mapping[str, float] | None = None,
     ) -> Dataset:
         """Group consecutive elements into windows of `size`, which may overlap.
 
         A window starts every `shift` elements (by default `size`), and takes every `stride`-th element.
-        `drop_remainder` leaves out windows that are too short. No window spans a change in the feature `by` or, with
-        `per_file`, two files.
-        """
-        from tfrtool.stages.window import Window
+        `drop_remainder` leaves out windows that are too short. No window spans a change in the feature or features `by`
+        or, with `per_file`, two files.
 
-        size, stride = integer("the window size", size), integer("the stride", stride)
-        shift, by = optional_integer("the shift", shift), None if by is None else key_name("window", by)
-        return self._then(Window(size, shift, stride, drop_remainder, by, per_file))
+        With `max_gap={"ts": 1800}`, no window spans two records whose `ts` differ by more than 1800. `size` may then be
+        left out, to make one window of each stretch between two gaps.
+        """
+        from tfrtool.stages.window import WHOLE_RUN, Window
+
+        if max_gap is not None and not (hasattr(max_gap, "items") and all(map(is_number, max_gap.values()))):
+            raise wrong_type("max_gap", 'a dict of limits, such as {"ts": 1800}', max_gap)
+        gaps = {feature_name("window", name): float(limit) for name, limit in (max_gap or {}).items()}
+        if size is None and (not gaps or shift is not None or drop_remainder):
+            raise UsageError("a window needs a --size, except with --max-gap and no --shift or --drop-remainder")
+        size = WHOLE_RUN if size is None else integer("the window size", size)
+        shift, stride = optional_integer("the shift", shift), integer("the stride", stride)
+        return self._then(Window(size, shift, stride, drop_remainder, optional_key(by), per_file, gaps))
 
     def batch(self, size: int, *, drop_remainder: bool = False) -> Dataset:
         """Group consecutive elements into batches of `size`. `drop_remainder` leaves out a shorter last batch."""
@@ -434,37 +459,41 @@ class Dataset:
         batches = self.records("padding")._then(Bucket(name, boundaries, sizes, pad_to_boundary, drop_remainder))
         return batches._then(PadGroups(max(sizes), None, value, features, name, boundaries if pad_to_boundary else ()))
 
-    def group_by(self, name: str, size: int | None = None, *, drop_remainder: bool = False) -> Dataset:
+    def group_by(self, name: Key | None, size: int | None = None, *, drop_remainder: bool = False) -> Dataset:
         """Collect the records that have the same value of a feature into a group. The groups are sorted by that value.
 
-        With `size`, give a group as soon as a value has that many records, as tf.data's `group_by_window` does.
+        `name` may be several features, or None for one group of all records. With `size`, give a group as soon as a
+        value has that many records, as tf.data's `group_by_window` does.
         """
         from tfrtool.stages.grouping import GroupAll, GroupByWindow
 
-        name, size = key_name("group_by", name), optional_integer("the size of a group", size)
-        return self._then(GroupAll(name) if size is None else GroupByWindow(name, size, drop_remainder))
+        key, size = feature_key(name), optional_integer("the size of a group", size)
+        return self._then(GroupAll(key) if size is None else GroupByWindow(key, size, drop_remainder))
 
     def aggregate(
         self,
-        by: str,
+        by: Key | None = None,
         *,
         count: bool = False,
         sum: Iterable[str] = (),
         mean: Iterable[str] = (),
         min: Iterable[str] = (),
         max: Iterable[str] = (),
+        median: Iterable[str] = (),
+        distinct: Iterable[str] = (),
     ) -> Dataset:
         """Summarise the records that have the same value of the feature `by`, as one record for each value, sorted.
 
-        For example, `count=True, sum=["price"]` gives records with the features `by`, `count` and `sum_price`.
+        For example, `count=True, sum=["price"]` gives records with the features `by`, `count` and `sum_price`. `by`
+        may be several features, or None for one summary of all records. `distinct` counts a feature's different values.
         """
         from tfrtool.stages.aggregate import Aggregate
 
-        asked = {"sum": sum, "mean": mean, "min": min, "max": max}
+        asked = {"sum": sum, "mean": mean, "min": min, "max": max, "median": median, "distinct": distinct}
         measures = [(m, name) for m, names in asked.items() for name in feature_names(names)]
         if not is_number(count):
             raise wrong_type("count", "True or False", count)
-        return self.records("group")._then(Aggregate(key_name("aggregate", by), bool(count), measures))
+        return self.records("group")._then(Aggregate(feature_key(by), bool(count), measures))
 
     def freq(self, by: str, *, min_count: int = 1) -> Dataset:
         """Count how often each value of a feature occurs, as records with the features `by` and `count`.
@@ -611,6 +640,46 @@ class Dataset:
 
         format_ = Style(typed=True).output_format() if typed else None
         return writing.write(prepare(self.plan, output_of(path, options), format_))
+
+    def split(
+        self,
+        path: Path,
+        fractions: Mapping[str, float] | None = None,
+        *,
+        by: Key | None = None,
+        stratify: Key | None = None,
+        partition_by: str | None = None,
+        **options: Unpack[OutputOptions],
+    ) -> list[Written]:
+        """Write the records as named parts, as the `split` command does, and return the files, each with its `part`.
+
+        `fractions` is a dict such as `{"train": 0.9, "test": 0.1}`. `by` keeps each value of a feature in one part, and
+        `stratify` divides each value in exact shares. `partition_by` makes a part for each value instead. The other
+        options are those of `write`.
+        """
+        from tfrtool.engine.actions import writing
+        from tfrtool.engine.outputs.preparing import prepare
+        from tfrtool.stages.parts import parts_of
+
+        if fractions is not None and not (hasattr(fractions, "items") and all(map(is_number, fractions.values()))):
+            raise wrong_type("the fractions", 'a dict, such as {"train": 0.9, "test": 0.1}', fractions)
+        value = None if partition_by is None else feature_name("partition_by", partition_by)
+        parts = parts_of(fractions, optional_key(by), optional_key(stratify), value, self.plan.options.seed)
+        return writing.write(prepare(self.plan, output_of(path, options), parts=parts))
+
+    def to_csv(
+        self, path: Path, *, delimiter: str | None = None, header: bool = True, lists: str = "json", exact: bool = False
+    ) -> list[Written]:
+        """Write the records as one CSV file, as `to-csv` does, and return it in a list, as `write` does."""
+        from tfrtool.engine.actions import writing
+        from tfrtool.engine.outputs.csv import csv_format
+        from tfrtool.engine.outputs.preparing import prepare
+
+        if lists not in ("json", "columns"):
+            raise wrong_type("lists", '"json" or "columns"', lists)
+        plan = self.records("CSV").plan
+        format_ = csv_format(plan.stages, os.fspath(path), delimiter, header, lists == "columns", exact)
+        return writing.write(prepare(plan, output_of(path, {}), format_))
 
     def to_parquet(self, path: Path, *, codec: str = "snappy", typed: bool = False) -> list[Written]:
         """Write the records as one Parquet file, as `to-parquet` does, and return it in a list, as `write` does.

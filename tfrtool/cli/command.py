@@ -116,8 +116,8 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         assert self.callback
         for param, uses in Counter(ctx.meta["order"]).items():  # Click would silently keep only the last value.
-            if uses > 1 and not param.multiple and param.type in (options.FEATURE, options.NAMES):
-                advice = "separate the names with commas" if param.type is options.NAMES else "it takes one feature"
+            if uses > 1 and not param.multiple and param.type in (options.FEATURE, options.KEY, options.NAMES):
+                advice = "it takes one feature" if param.type is options.FEATURE else "separate the names with commas"
                 raise UsageError(f"{param.opts[-1]} is given twice; {advice}")
         request = Request(ctx.params, ctx.meta["order"])
         if request.drop_remainder and Takes.REMAINDER not in self.takes:

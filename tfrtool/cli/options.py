@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from tfrtool.arguments import FeatureKey
 from tfrtool.engine.outputs.output import COMPRESSIONS
 from tfrtool.errors import UsageError
 from tfrtool.sources import PAYLOADS
@@ -53,6 +54,14 @@ def split_names(text: str) -> list[str]:
     return list(filter(None, names))
 
 
+def key_of(text: str) -> FeatureKey:
+    """Parse the name of a feature, or several names with commas between them."""
+    if "," not in text:
+        return FeatureKey((text,))
+    names = tuple(dict.fromkeys(split_names(text))) if text.strip(", ") else (text,)
+    return FeatureKey(names, None if names == (text,) else text)
+
+
 def pairs(text: str) -> dict[str, str]:
     """Parse `A=1,B=2` into a dict of strings."""
     items = [item.rpartition("=")[::2] for item in split_names(text)]
@@ -90,6 +99,7 @@ N = Parsed("N", whole)
 COUNT = Parsed("N", count)
 FEATURE = Parsed("FEATURE", str)
 NAMES = Parsed("A,B", split_names)
+KEY = Parsed("A[,B]", key_of)
 SIZE = Parsed("SIZE", parse_size)
 REPORT_PATH = click.Path(dir_okay=False, readable=False, allow_dash=True)
 
@@ -232,10 +242,10 @@ SHARDING: tuple[click.Option, ...] = (
 PRINTING: tuple[click.Option, ...] = (
     option(
         "--format",
-        type=choice("jsonl", "json", "proto-json", "pretty", "table", "text", "raw"),
+        type=choice("jsonl", "json", "proto-json", "pretty", "table", "csv", "text", "raw"),
         metavar="FORMAT",
         help="How to print records: pretty (the default on a terminal), jsonl (a JSON object on each line; the "
-        "default in a pipe), table, proto-json (protobuf's JSON), text (protobuf's text format) or raw (each "
+        "default in a pipe), table, csv, proto-json (protobuf's JSON), text (protobuf's text format) or raw (each "
         "record's bytes and a newline).",
     ),
     option("--json", "as_jsonl", is_flag=True, help="Print a JSON object on each line, like --format jsonl."),

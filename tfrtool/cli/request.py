@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfrtool import sources
+from tfrtool.arguments import feature_names
 from tfrtool.cli.stage_options import stage_uses, with_stages
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.dataset import Dataset
@@ -133,11 +134,13 @@ class Request:
         with self.running(job.plan, prints_data=bool(path and is_direct(path))):
             return writing.write(job)
 
-    def show(self, data: Dataset, proto: str | None = None, first: int | None = None, key: str | None = None) -> None:
+    def show(
+        self, data: Dataset, proto: str | None = None, first: int | None = None, key: str | Sequence[str] | None = None
+    ) -> None:
         """Print the Dataset's records as --format asks, or write them to the -o path if there is one.
 
         `proto` is the value of --proto, and `first` limits the number of records. Give `key` if each record sums up
-        one value of that feature, as with `group --count`: a terminal then gets a table by default.
+        one value of those features, as with `group --count`: a terminal then gets a table by default.
         """
         from tfrtool.engine.outputs.text import Style
 
@@ -149,10 +152,15 @@ class Request:
             raise UsageError("give either --json or --format")
         format_ = "jsonl" if self.values["as_jsonl"] or format_ == "json" else format_
         unwrap, full, typed = self.values["unwrap"], self.values["full"], self.values["typed"]
+        key_names = None if key is None else tuple(feature_names(key))
+        if format_ == "csv":
+            if unwrap or typed or proto:
+                raise UsageError("--format csv can't be used with --unwrap, --typed or --proto")
+            return self.write_csv(data, first_columns=key_names or ())
         is_screen = self.output in (None, "-") and os.isatty(1)
         if self.output is not None and not (format_ or unwrap or typed or proto):
             self.write(data, self.output)
-            return
+            return None
         if self.output not in (None, "-") and not format_ and extension(self.output or "") not in JSON_EXTENSIONS:
             raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
         is_for_reading = is_screen and not (unwrap or typed) and data.plan.properties.depth < 2
@@ -160,5 +168,12 @@ class Request:
             format_ = "pretty" if key is None else "table"
         format_ = format_ or "jsonl"
         width, colour = (screen_width(), has_colour(1)) if is_screen else (100, False)
-        style = Style(format_, unwrap, full, width, colour, proto, key, typed)
+        style = Style(format_, unwrap, full, width, colour, proto, key_names, typed)
         self.write(data, "-" if self.output is None else self.output, style.output_format())
+
+    def write_csv(self, data: Dataset, **settings: Any) -> None:
+        """Print the Dataset's records as CSV, or write them to the -o path. `settings` are those of `csv_format`."""
+        from tfrtool.engine.outputs.csv import csv_format
+
+        data, path = data.records("CSV"), "-" if self.output is None else self.output
+        self.write(data, path, csv_format(data.plan.stages, path, **settings))

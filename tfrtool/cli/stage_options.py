@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import click
 
-from tfrtool.cli.options import COUNT, FEATURE, NAMES, N, Parsed, fraction, pairs, split_names, whole
+from tfrtool.arguments import FeatureKey
+from tfrtool.cli.options import COUNT, FEATURE, KEY, NAMES, N, Parsed, fraction, pairs, split_names, whole
 from tfrtool.dataset import Dataset
 from tfrtool.errors import UsageError
 
@@ -21,6 +22,7 @@ class StageUse(NamedTuple):
     reshuffle: bool = True
     proto: str | None = None
     cut: bool = False
+    per: FeatureKey | None = None
 
 
 class StageOption(click.Option):
@@ -114,6 +116,12 @@ STAGES: Sequence[StageOption] = (
         "Keep the records for which an expression is true, such as 'label == 1 and len(tokens) > 8'.",
     ),
     StageOption(
+        "--grep",
+        Parsed("PATTERN", str),
+        lambda d, s: d.grep(s.value),
+        "Keep the records in which any bytes value, text or binary, has a match for this RE2 regular expression.",
+    ),
+    StageOption(
         "--set",
         Parsed("'NAME = EXPR'", _assignment),
         lambda d, s: d.set(*s.value),
@@ -196,17 +204,18 @@ STAGES: Sequence[StageOption] = (
     StageOption(
         "--sample-n",
         COUNT,
-        lambda d, s: d.sample_n(s.value),
+        lambda d, s: d.sample_n(s.value, per=s.per),
         "Keep N records chosen at random, in their original order.",
     ),
+    StageOption("--per", KEY, None, "With --sample-n, keep N records for each value of this feature."),
     StageOption(
         "--unique", None, lambda d, s: d.unique(), "Drop each record that has the same content as an earlier one."
     ),
     StageOption(
         "--unique-by",
-        FEATURE,
+        KEY,
         lambda d, s: d.unique(s.value),
-        "Keep only the first record for each value of this feature.",
+        "Keep only the first record for each value of this feature, or for each combination of several.",
     ),
     StageOption(
         "--sort-by",
@@ -293,6 +302,7 @@ def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tupl
     """
     unused_values = {option.name: iter(values[option.name or ""]) for option in STAGES if option.multiple}
     uses: list[StageUse] = []
+    pers: list[tuple[int, FeatureKey]] = []
     command_drops_remainder = False
     for option in order:
         if option.name == "drop_remainder":
@@ -305,11 +315,26 @@ def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tupl
             value = next(unused_values[option.name]) if option.multiple else None
             reshuffle, cut = not values["no_reshuffle"], bool(values["pack_cut"])
             uses.append(StageUse(option.name, value, reshuffle=reshuffle, proto=values["proto"], cut=cut))
+        elif option.name == "per":
+            pers.append((len(uses), next(unused_values["per"])))
+    for place, key in pers:
+        _add_per(uses, place, key)
     if values["pack_cut"] and not values["pack"]:
         raise UsageError("--pack-cut needs --pack")
     if values["no_reshuffle"] and not values["repeat"]:
         raise UsageError("--no-reshuffle needs --repeat")
     return uses, command_drops_remainder
+
+
+def _add_per(uses: list[StageUse], place: int, key: FeatureKey) -> None:
+    """Apply a --per that was typed after `place` stages to the nearest --sample-n before it, or else to the next one."""
+    samples = [at for at, use in enumerate(uses) if use.name == "sample_n"]
+    if not samples:
+        raise UsageError("--per needs --sample-n")
+    at = max((at for at in samples if at < place), default=samples[0])
+    if uses[at].per is not None:
+        raise UsageError("--per is given twice; separate the names with commas")
+    uses[at] = uses[at]._replace(per=key)
 
 
 def with_stages(data: Dataset, uses: Sequence[StageUse]) -> Dataset:

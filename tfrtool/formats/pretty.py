@@ -82,7 +82,7 @@ class View(NamedTuple):
     colour: bool
     full: bool  # True to show every value and column in full, whatever the width.
     named: Named | None  # The message type given with --proto.
-    key: str | None = None  # A feature to show as the table's first column, in place of the record numbers.
+    key: tuple[str, ...] | None = None  # Features to show as the table's first columns, in place of record numbers.
     types: Types = NO_TYPES
     warn: Callable[[DataError], None] = lambda error: None  # Is told of each value that contradicts its type.
 
@@ -137,7 +137,8 @@ class View(NamedTuple):
         if any(record.raw is not None for record in records):
             wide = None if self.full else self.width - 12
             columns.append(("payload", "raw", [Text() if r.raw is None else show_bytes(r.raw, wide) for r in records]))
-        for name in sorted({name for record in records for name in record.features}, key=lambda n: (n != self.key, n)):
+        names = {name for record in records for name in record.features}
+        for name in filter(names.__contains__, dict.fromkeys([*(self.key or ()), *sorted(names)])):
             found = [record.features.get(name) for record in records]
             cells = [Text().join(pieces_of(feature, room) if feature else ()) for feature in found]
             columns.append((one_line(name), type_text(filter(None, found)), cells))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrtool import kernel
+from tfrtool.arguments import FeatureKey
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Rows
@@ -41,6 +42,10 @@ def _grouped_by_key(chunk: Chunk) -> Chunk:
     return chunk.grouped(np.append(kernel.distinct(chunk.keys)[1], len(chunk)))
 
 
+def group_label(key: FeatureKey) -> str:
+    return f"group by {key}" if key.names else "group all"
+
+
 class _Grouping(Stage):
     """The base of the stages that group elements by key. `key` is the helper stage that computes the keys."""
 
@@ -55,7 +60,7 @@ class _Grouping(Stage):
 
 
 class GroupAll(_Grouping):
-    """Makes one group of all the elements that share a value of the feature `name`. Groups come sorted by that value.
+    """Makes one group of all the elements that share a value of `key`. Groups come sorted by that value.
 
     The stage sorts the whole stream, using temporary files beyond its memory share. Each single group must fit in
     memory.
@@ -63,15 +68,15 @@ class GroupAll(_Grouping):
 
     mode = Mode.EXCHANGE
 
-    def __init__(self, name: str) -> None:
-        super().__init__(KeyByFeature(name), f"group by {name}")
+    def __init__(self, key: FeatureKey) -> None:
+        super().__init__(KeyByFeature(key), group_label(key))
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         return group_equal_keys(ordered(context.through(self.key, context.upstream), context.job, context.memory))
 
 
 class GroupByWindow(_Grouping):
-    """Makes groups of `size` elements that share a value of the feature `name`, like tf.data's `group_by_window`.
+    """Makes groups of `size` elements that share a value of `key`, like tf.data's `group_by_window`.
 
     A group is passed on when it is full. The groups that are unfinished at the end follow in key order, unless
     `drop_remainder` is true. The stage holds the unfinished groups in memory, and fails if they exceed its memory
@@ -80,11 +85,11 @@ class GroupByWindow(_Grouping):
 
     mode = Mode.SEQUENTIAL
 
-    def __init__(self, name: str, size: int, drop_remainder: bool) -> None:
-        label = f"group by {name}, {size} each"
+    def __init__(self, key: FeatureKey, size: int, drop_remainder: bool) -> None:
+        label = f"{group_label(key)}, {size} each"
         if drop_remainder:
             label += ", drop remainder"
-        super().__init__(KeyByFeature(name), label)
+        super().__init__(KeyByFeature(key), label)
         self.size, self.drop_remainder = at_least(1, "the size of a group", size), drop_remainder
 
     def sizes(self, chunk: Chunk) -> Any:

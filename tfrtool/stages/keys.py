@@ -4,8 +4,10 @@ Each stage stores the keys in the chunk's `keys`, leaves the elements unchanged,
 """
 
 import struct
+from collections.abc import Sequence
 
 from tfrtool import kernel
+from tfrtool.arguments import FeatureKey, feature_key
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk
@@ -16,39 +18,78 @@ from tfrtool.stages.stats import StageStats
 MISSING = b"\xff"  # The key of an element that has no value for the feature. It sorts last.
 
 
+def joined_keys(parts: Sequence[Rows]) -> Rows:
+    """Join several keys for each element into one, which sorts by the first, then by the second, and so on."""
+    if len(parts) == 1:
+        return parts[0]
+    import numpy as np
+
+    pieces = kernel.gather(parts, (np.arange(len(parts[0]))[:, None] + (np.arange(len(parts)) << 32)).ravel())
+    return Rows(pieces.data, np.asarray(pieces.offsets)[:: len(parts)].copy())
+
+
 class KeyByFeature(Stage):
-    """Gives each element a key made from the values of the feature `name`. The keys sort as the values do.
+    """Gives each element a key made from the values of one feature, or of several. The keys sort as the values do.
 
     A window or batch gets its key from the values of all its records. All elements without a value share the key
     MISSING, and the user is warned about them.
     """
 
-    def __init__(self, name: str, descending: bool = False) -> None:
-        self.name, self.descending = name, descending
-        self.label, self.reads, self.needs = f"by {name}", frozenset([name]), (name,)
+    def __init__(self, key: str | FeatureKey, descending: bool = False) -> None:
+        self.key, self.descending = feature_key(key), descending
+        self.label, self.reads, self.needs = f"by {self.key}", frozenset(self.key.all_names), self.key.names
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         require_flat(before, self.label)
         return before
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        if not self.key.names:
+            return chunk.replace(keys=Rows(MISSING * len(chunk), 1))
         records = stacked(chunk)
+        if len(self.key.all_names) == 1:
+            return chunk.replace(keys=self._keys(self.key.names[0], records, stats))
+        return chunk.replace(keys=self._keys_of_several(records, stats))
+
+    def _keys(self, name: str, records: Chunk, stats: StageStats) -> Rows:
+        """Return each record's key for one feature."""
         with kernel_errors(records):
-            keys, firsts = kernel.keys(records.frames, records.payload, self.name, self.descending)
+            keys, firsts = kernel.keys(records.frames, records.payload, name, self.descending)
         found = sorted((row, kind) for kind, row in enumerate(firsts) if kind != NONE and row >= 0)
         for row, kind in found:
-            stats.see_kind(self.name, kind, records, row)
-        stats.see_names([self.name], [self.name] if found else [], records)
+            stats.see_kind(name, kind, records, row)
+        stats.see_names([name], [name] if found else [], records)
         if firsts[NONE] >= 0:
             location = records.location(firsts[NONE])
-            stats.deferred_warnings[self.label] = (
-                f"{location}: no value for {self.name!r}; all such records count as one key"
+            stats.deferred_warnings[f"by {name}"] = (
+                f"{location}: no value for {name!r}; all such records count as one key"
             )
-        return chunk.replace(keys=keys)
+        return keys
+
+    def _keys_of_several(self, records: Chunk, stats: StageStats) -> Rows:
+        """Return each record's key for several features, which is MISSING if it has none of them.
+
+        A record that has a feature named like the whole list, such as `a,b`, gets that feature's key instead.
+        """
+        import numpy as np
+
+        whole = Rows(MISSING * len(records), 1)
+        if self.key.typed is not None:
+            with kernel_errors(records):
+                _, firsts = kernel.keys(records.frames, records.payload, self.key.typed, self.descending)
+            if max(firsts[BYTES], firsts[FLOAT], firsts[INT64]) >= 0:
+                whole = self._keys(self.key.typed, records, stats)
+                stats.names.update(self.key.names)  # They are not misspelt.
+        lacks_whole = np.diff(whole.offsets) == len(MISSING)
+        if not lacks_whole.any():
+            return whole
+        apart = joined_keys([self._keys(name, records, stats) for name in self.key.names])
+        is_apart = lacks_whole & (np.diff(apart.offsets) > len(MISSING) * len(self.key.names))
+        return kernel.gather([whole, apart], is_apart.astype(np.int64) << 32 | np.arange(len(records)))
 
 
 class HashByFeature(KeyByFeature):
-    """Gives each element a 16-byte key that is a hash of the values of the feature `name`."""
+    """Gives each element a 16-byte key that is a hash of the values of one feature, or of several."""
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         keys = super().apply(chunk, stats).keys
@@ -87,6 +128,19 @@ class KeyAtRandom(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         return chunk.replace(keys=kernel.scramble(chunk.element_origins(), self.settings.salt))
+
+
+class HashAndDraw(HashByFeature):
+    """Gives each element a 24-byte key: the hash of `HashByFeature`, and then the draw of `KeyAtRandom`.
+
+    Sorting by these keys brings equal values together, and shuffles the elements of each value.
+    """
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        hashes = super().apply(chunk, stats).keys
+        assert hashes is not None
+        draws = kernel.scramble(chunk.element_origins(), self.settings.salt)
+        return chunk.replace(keys=Rows(joined_keys([hashes, draws]).joined, 24))
 
 
 def key_values(key: bytes) -> list[int | float | bytes]:

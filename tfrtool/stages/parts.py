@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 
 from tfrtool import kernel
+from tfrtool.arguments import FeatureKey
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import salt_of
 from tfrtool.kernel.values import Buffer, Rows, ints
@@ -37,14 +38,14 @@ class Parts:
 
 
 class _HashedFeature(HashByFeature):
-    """Gives each element an 8-byte key that is a hash of the seed and of the values of the feature `name`.
+    """Gives each element an 8-byte key that is a hash of the seed and of the values of the key's features.
 
     Users rely on a value going to the same part in every run and every release, so this hash must never change.
     """
 
-    def __init__(self, name: str, seed: int) -> None:
-        super().__init__(name)
-        self.label, self.fixed_salt = f"split by {name}", salt_of(seed, "split-by")
+    def __init__(self, key: FeatureKey, seed: int) -> None:
+        super().__init__(key)
+        self.label, self.fixed_salt = f"split by {key}", salt_of(seed, "split-by")
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         keys = super().apply(chunk, stats).keys
@@ -55,11 +56,11 @@ class _HashedFeature(HashByFeature):
 class Fractions(Parts):
     """Divides the elements among named parts, each of which gets about its fraction of them.
 
-    Each element is assigned at random or, with `by`, by a hash of that feature, so that equal values go to the same
+    Each element is assigned at random or, with `by`, by a hash of that key, so that equal values go to the same
     part.
     """
 
-    def __init__(self, fractions: Mapping[str, float], by: str | None, seed: int) -> None:
+    def __init__(self, fractions: Mapping[str, float], by: FeatureKey | None, seed: int) -> None:
         for name, fraction in fractions.items():
             if not re.fullmatch(r"\w[\w.-]*", name):
                 raise UsageError(f"{name!r} can't name a part: use letters, digits, '_', '-' and '.'")
@@ -77,6 +78,20 @@ class Fractions(Parts):
     def codes(self, chunk: Chunk) -> Buffer:
         assert chunk.keys is not None
         return kernel.bucket(chunk.keys.joined, self._bounds)
+
+
+class StratifiedFractions(Fractions):
+    """Divides the elements of each value of `key` among named parts, at random but in exact shares."""
+
+    def __init__(self, fractions: Mapping[str, float], key: FeatureKey) -> None:
+        from tfrtool.stages.stratify import Stratify
+
+        super().__init__(fractions, None, 0)
+        self.stage = Stratify(key, list(fractions.values()))
+
+    def codes(self, chunk: Chunk) -> Buffer:
+        assert chunk.keys is not None
+        return chunk.keys.joined.cast("q")
 
 
 def file_safe(value: bytes) -> str:
@@ -151,3 +166,26 @@ class ByValue(Parts):
             # A file such as `part-a.json` is skipped as metadata when its folder is read, so escape the dots.
             self.names.append(self._distinct.claim(name.replace(".", "%2E") if is_sidecar(f"-{name}") else name))
         return self._codes[key]
+
+
+def parts_of(
+    fractions: Mapping[str, float] | None,
+    by: FeatureKey | None,
+    stratify: FeatureKey | None,
+    partition_by: str | None,
+    seed: int,
+) -> Parts | None:
+    """The parts that these options of `split` ask for, or None if they ask for none."""
+    if fractions and partition_by is not None:
+        raise UsageError("give either --fractions or --partition-by")
+    if by is not None and not fractions:
+        raise UsageError("--by needs --fractions; for a file for each value, use --partition-by")
+    if stratify is not None and not fractions:
+        raise UsageError("--stratify needs --fractions")
+    if by is not None and stratify is not None:
+        raise UsageError(
+            "give either --by, which keeps each value in one part, or --stratify, which divides each value"
+        )
+    if not fractions:
+        return None if partition_by is None else ByValue(partition_by)
+    return Fractions(fractions, by, seed) if stratify is None else StratifiedFractions(fractions, stratify)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from tfrtool import kernel
+from tfrtool.arguments import FeatureKey
 from tfrtool.errors import UsageError
+from tfrtool.features.ragged import ranks_in
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.stages.external_sort import ordered
-from tfrtool.stages.keys import HashByFeature, KeyAtRandom, KeyByContent
+from tfrtool.stages.keys import HashAndDraw, HashByFeature, KeyAtRandom, KeyByContent
 from tfrtool.stages.stats import StageStats
 
 
@@ -48,7 +50,7 @@ def _with_key_words(chunk: Chunk, *columns: Any) -> Chunk:
     return chunk.replace(keys=Rows(words.view(np.uint8).ravel(), 8 * words.shape[1]))
 
 
-def _with_positions(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def with_positions(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Append each element's position in the stream to its key, as a uint64, so that the order can be restored."""
     start = 0
     for chunk in chunks:
@@ -56,7 +58,7 @@ def _with_positions(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 def _in_original_order(chunks: Iterable[Chunk], context: StageContext) -> Iterator[Chunk]:
-    """Sort elements back into stream order, by the positions that `_with_positions` added, and remove their keys."""
+    """Sort elements back into stream order, by the positions that `with_positions` added, and remove their keys."""
     by_position = (_with_key_words(chunk, _key_words(chunk)[:, -1]) for chunk in chunks if len(chunk))
     return (chunk.replace(keys=None) for chunk in ordered(by_position, context.job, context.memory))
 
@@ -76,7 +78,7 @@ class SampleN(Stage):
         self.count, self.seed, self.label = (at_least(0, "the size of a sample", count), seed, f"sample-n {count}")
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = _with_positions(context.through(KeyAtRandom(), context.upstream if self.count else ()))
+        chunks = with_positions(context.through(KeyAtRandom(), context.upstream if self.count else ()))
         if 48 * self.count < context.memory:  # `_candidates` holds a few 8-byte keys for each sampled element.
             chunks = self._candidates(chunks)
         return _in_original_order(self._lowest(ordered(chunks, context.job, context.memory)), context)
@@ -105,10 +107,52 @@ class SampleN(Stage):
                 return
 
 
+class SampleNPerKey(Stage):
+    """Keeps a uniform random sample of `count` elements for each value of `key`, in their original order.
+
+    It works as `SampleN` does, with the value's hash in front of each random key.
+    """
+
+    mode = Mode.EXCHANGE
+    resources = Resources(memory_shares=3)
+    random_name = "sample-n-per"
+
+    def __init__(self, count: int, key: FeatureKey, seed: int | None) -> None:
+        self.count, self.key, self.seed = at_least(0, "the size of a sample", count), HashAndDraw(key), seed
+        self.label, self.reads, self.needs = f"sample-n {count} per {key}", self.key.reads, self.key.needs
+
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
+        return self.key.properties_after(before)
+
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        candidates = self._candidates(with_positions(context.through(self.key, context.upstream)), context.memory)
+        return _in_original_order(
+            _first_of_each_hash(ordered(candidates, context.job, context.memory), self.count), context
+        )
+
+    def _candidates(self, chunks: Iterable[Chunk], memory: int) -> Iterator[Chunk]:
+        """Drop elements that can't be in the sample, because their value has had `count` others with lower keys.
+
+        The lowest keys are remembered only while they fit in `memory`. Without later ones, fewer elements are dropped.
+        """
+        lowest = np.zeros(0, "S32")  # Sorted, with at most `count` keys of each value.
+        new: list[Any] = []
+        for chunk in chunks:
+            assert chunk.keys is not None
+            keys = np.frombuffer(chunk.keys.joined, "S32")
+            beaten_by = lowest.searchsorted(keys) - lowest.searchsorted(keys.astype("S16"))
+            yield chunk.take(kept := np.flatnonzero(beaten_by < self.count))
+            if 8 * lowest.nbytes < memory:
+                new.append(keys[kept])
+            if sum(map(len, new)) > len(lowest):
+                lowest, new = np.sort(np.concatenate([lowest, *new])), []
+                lowest = lowest[np.arange(len(lowest)) - lowest.searchsorted(lowest.astype("S16")) < self.count]
+
+
 class Unique(Stage):
     """Removes duplicates, and keeps the first of each in its original order.
 
-    Elements are duplicates if they have the same content or, given `name`, the same values of that feature. They are
+    Elements are duplicates if they have the same content or, given `key`, the same values of its features. They are
     compared by a 128-bit hash. The stage sorts the stream by hash and then back by position, using temporary files
     beyond its memory shares.
     """
@@ -116,24 +160,28 @@ class Unique(Stage):
     mode = Mode.EXCHANGE
     resources = Resources(memory_shares=2)
 
-    def __init__(self, name: str | None) -> None:
-        self.key = KeyByContent() if name is None else HashByFeature(name)
-        self.label = "unique" if name is None else f"unique-by {name}"
+    def __init__(self, key: FeatureKey | None) -> None:
+        self.key = KeyByContent() if key is None else HashByFeature(key)
+        self.label = "unique" if key is None else f"unique-by {key}"
         self.reads, self.needs = self.key.reads, self.key.needs
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return self.key.properties_after(before)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = ordered(_with_positions(context.through(self.key, context.upstream)), context.job, context.memory)
-        return _in_original_order(_first_of_each_hash(chunks), context)
+        chunks = ordered(with_positions(context.through(self.key, context.upstream)), context.job, context.memory)
+        return _in_original_order(_first_of_each_hash(chunks, 1), context)
 
 
-def _first_of_each_hash(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Keep the first element with each hash, from chunks sorted by keys that hold a hash and then a position."""
-    last = None
+def _first_of_each_hash(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
+    """Keep the first `count` elements with each hash, from chunks sorted by keys that start with a 16-byte hash."""
+    last, seen = None, 0  # The latest hash, and how many elements have had it.
     for chunk in chunks:
-        hashes = _key_words(chunk)[:, :-1]
-        is_new = np.concatenate([[last is None or (hashes[0] != last).any()], (hashes[1:] != hashes[:-1]).any(1)])
-        last = hashes[-1]
-        yield chunk.take(np.flatnonzero(is_new))
+        hashes = _key_words(chunk)[:, :2]
+        starts = np.flatnonzero((hashes[1:] != hashes[:-1]).any(1)) + 1
+        bounds = np.concatenate([[0], starts, [len(chunk)]])
+        ranks = ranks_in(bounds)
+        if last is not None and (hashes[0] == last).all():
+            ranks[: bounds[1]] += seen
+        last, seen = hashes[-1], ranks[-1] + 1
+        yield chunk.take(np.flatnonzero(ranks < count))

@@ -1,21 +1,24 @@
 """The stage that groups consecutive elements into windows. A batch is a window that doesn't overlap the next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrtool import kernel
+from tfrtool.arguments import FeatureKey
 from tfrtool.errors import UsageError
 from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import RECORD_BITS, Chunk, coalesce, concat_and_clear
 from tfrtool.stages.base import Behaviour, Mode, Stage, StageContext, StreamProperties, at_least
+from tfrtool.stages.gaps import GapFinder, check_gap
 from tfrtool.stages.keys import KeyByFeature
 from tfrtool.stages.stats import StageStats
 
 MAX_KEYS_REMEMBERED = 1_000_000
+WHOLE_RUN = 1 << 40  # The size of a window that ends only where its run does.
 
 
 def key_codes(keys: Rows | None) -> Any:
@@ -44,7 +47,8 @@ class _Windows(NamedTuple):
 
 
 class _RunFinder:
-    """Finds where runs start. A run is a stretch of consecutive elements with the same key, the same file, or both.
+    """Finds where runs start. A run is a stretch of consecutive elements that a window may span: it ends where the key
+    or the file changes, or at a gap.
 
     It also warns if a key appears again after its run has ended, which suggests that the input is not sorted.
     """
@@ -53,6 +57,7 @@ class _RunFinder:
         self.stage, self.job = stage, context.job
         self.last: tuple[bytes | None, int | None] | None = None  # The key and file of the latest element.
         self.seen: set[int] | None = set()  # Hashes of the keys of earlier runs, or None once the user is warned.
+        self.gaps = [GapFinder(name, limit) for name, limit in stage.max_gaps.items()]
 
     def starts(self, chunk: Chunk) -> Any:
         """Return the indexes of the elements that start a run. Call this on each chunk of the stream, in order."""
@@ -69,7 +74,9 @@ class _RunFinder:
         starts = np.flatnonzero(changed)
         if chunk.keys and self.seen is not None and len(self.seen) < MAX_KEYS_REMEMBERED:
             self._warn_if_key_returns(chunk, starts, files)
-        return starts
+        for gaps in self.gaps:
+            changed |= gaps.take()
+        return np.flatnonzero(changed)
 
     def _warn_if_key_returns(self, chunk: Chunk, starts: Any, files: Any) -> None:
         """Remember the keys of the runs that begin at `starts`, and warn once if an earlier run had one of them."""
@@ -81,7 +88,7 @@ class _RunFinder:
             return
         for element, key in zip(starts, run_keys, strict=True):
             if key in self.seen:
-                location, name = chunk.slice(int(element), len(chunk)).location(0), self.stage.key.name
+                location, name = chunk.slice(int(element), len(chunk)).location(0), str(self.stage.key.key)
                 advice = f"to keep its records together, use --sort-by {name}, with any other keys after a comma"
                 self.job.warn(f"{location}: a value of {name!r} comes back; {advice}")
                 break
@@ -106,7 +113,8 @@ class Window(Stage):
     """Groups consecutive elements into windows or batches, like `tf.data.Dataset.window`.
 
     A window starts every `shift` elements, and holds up to `size` elements that are `stride` apart. With `by` or
-    `per_file`, windows start afresh wherever that feature's value or the input file changes. `drop_remainder` drops
+    `per_file`, windows start afresh wherever that key's value or the input file changes. They also do where a feature
+    in `max_gaps` differs from the previous record's by more than its limit. `drop_remainder` drops
     windows with fewer than `size` elements. The stage holds the elements that unfinished windows span and, with `by`,
     the hashes of up to about a million keys.
     """
@@ -120,8 +128,9 @@ class Window(Stage):
         shift: int | None = None,
         stride: int = 1,
         drop_remainder: bool = False,
-        by: str | None = None,
+        by: FeatureKey | None = None,
         per_file: bool = False,
+        max_gaps: Mapping[str, float] | None = None,
         noun: str = "window",
     ) -> None:
         self.size, self.stride = at_least(1, f"the {noun} size", size), at_least(1, "the stride", stride)
@@ -132,19 +141,26 @@ class Window(Stage):
         self.key = None if by is None else KeyByFeature(by)
         if self.key:
             self.reads, self.needs = self.key.reads, self.key.needs
-        self.label = f"{noun} {size}"
-        if noun == "window":
+        self.max_gaps = dict(max_gaps or {})
+        self.reads = frozenset([*(self.reads or ()), *self.max_gaps])
+        self.label = noun if size == WHOLE_RUN else f"{noun} {size}"
+        if noun == "window" and size != WHOLE_RUN:
             self.label += f":{self.shift}:{stride}"
         if self.key:
             self.label += f" by {by}"
         if per_file:
             self.label += " per file"
+        for name, limit in self.max_gaps.items():
+            check_gap(name, limit)
+            self.label += f", max-gap {name}={limit:g}"
         if drop_remainder:
             self.label += ", drop remainder"
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         if self.per_file and not before.by_file:
             raise UsageError("windows for each file need each file's records together, not shuffled or interleaved")
+        if self.max_gaps and before.depth:
+            raise UsageError("gaps are found between records, not between windows or batches; join them first")
         before = self.key.properties_after(before) if self.key else before
         return before._replace(depth=before.depth + 1, by_file=self.per_file)
 
@@ -153,7 +169,7 @@ class Window(Stage):
 
     def _windows(self, context: StageContext) -> Iterator[_Windows]:
         """Read the stream, and yield the positions of its windows, for the job's threads to copy out."""
-        runs = _RunFinder(self, context) if self.key or self.per_file else None
+        runs = _RunFinder(self, context) if self.key or self.per_file or self.max_gaps else None
         held: list[Chunk] = []  # The elements read so far, from the start of the next window on.
         gap = 0  # How far past the elements seen so far the next window starts.
         chunks = context.upstream
@@ -161,6 +177,8 @@ class Window(Stage):
             chunks = context.through(self.key, chunks)
         elif self.settings.skip_errors:
             chunks = context.through(_CheckExamples(), chunks)
+        for gaps in runs.gaps if runs else ():
+            chunks = gaps.watch(chunks, context)
         # Each step copies the held elements, so it waits for at least as many new ones.
         for arrived in coalesce(chunks, lambda count, _: count >= sum(map(len, held))):
             old = sum(map(len, held))

@@ -3,7 +3,7 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import FEATURE, FIRST, NAMES, OUTPUT_FILE_HELP, N, Parsed, whole
 from tfrtool.cli.request import Request
-from tfrtool.cli.stacking import Stacking, stacking_options
+from tfrtool.cli.stacking import Stacking, records_to_group, stacking_options
 from tfrtool.errors import UsageError
 
 _NUMBERS = Parsed("N,N,...", lambda text: [whole(number) for number in text.split(",") if number.strip()])
@@ -81,7 +81,7 @@ def batch(
       tfrtool batch train.tfrecord --bucket-by tokens --boundaries 4,8 \\
           --sizes 32,16,8 -o batches.tfrecord
     """
-    data, features, drop = request.data(), pad_features or (), request.drop_remainder
+    data, features, drop = records_to_group(request), pad_features or (), request.drop_remainder
     if bucket_by is not None:
         if sizes is None or size is not None or pad_to not in (None, "longest"):
             raise UsageError("--bucket-by takes --boundaries, --sizes and --pad-to-boundary, not --size and --pad-to")

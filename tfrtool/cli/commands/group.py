@@ -2,10 +2,11 @@ from itertools import chain
 
 import click
 
+from tfrtool.arguments import FeatureKey
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import FEATURE, FIRST, NAMES, OUTPUT_FILE_HELP, N
+from tfrtool.cli.options import FIRST, KEY, NAMES, OUTPUT_FILE_HELP, N
 from tfrtool.cli.request import Request
-from tfrtool.cli.stacking import Stacking, stacking_options
+from tfrtool.cli.stacking import Stacking, records_to_group, stacking_options
 from tfrtool.errors import UsageError
 
 
@@ -15,7 +16,7 @@ from tfrtool.errors import UsageError
     topics="inputs outputs expressions",
     output_help=OUTPUT_FILE_HELP,
 )
-@click.option("--by", type=FEATURE, required=True, help="The feature to group by.")
+@click.option("--by", type=KEY, help="The feature to group by, or several. Without it, all records are one group.")
 @click.option("--count", is_flag=True, help="Count the records in each group.")
 @click.option(
     "--sum",
@@ -28,6 +29,18 @@ from tfrtool.errors import UsageError
     type=NAMES,
     multiple=True,
     help="Average all the values of each of these features in each group, as mean_A and mean_B.",
+)
+@click.option(
+    "--median",
+    type=NAMES,
+    multiple=True,
+    help="Find the exact median of each of these features in each group, as median_A and median_B.",
+)
+@click.option(
+    "--distinct",
+    type=NAMES,
+    multiple=True,
+    help="Count the different values of each of these features in each group, as distinct_A and distinct_B.",
 )
 @click.option(
     "--min",
@@ -51,7 +64,7 @@ from tfrtool.errors import UsageError
 @stacking_options
 def group(
     request: Request,
-    by: str,
+    by: FeatureKey | None,
     count: bool,
     size: int | None,
     first: int | None,
@@ -60,8 +73,8 @@ def group(
 ) -> None:
     """Count, sum or collect records for each value of a feature.
 
-    Records with the same value of the --by feature form a group. With --count, --sum, --mean, --min or --max, it gives
-    one summary record for each group, like SQL's GROUP BY. Without them, each group becomes a SequenceExample with one
+    Records with the same value of the --by feature form a group. With a measure such as --count or --mean, it gives
+    one summary record for each group, like SQL's GROUP BY. Without one, each group becomes a SequenceExample with one
     step for each record.
 
     Unless you give --size, the results are sorted by that value, and the data may be larger than memory: what exceeds
@@ -70,15 +83,18 @@ def group(
     \b
     Examples:
       tfrtool group train.tfrecord --by label --count --mean score
+      tfrtool group train.tfrecord --by user,label --count --having 'count > 3'
+      tfrtool group train.tfrecord --median score --distinct user
       tfrtool group train.tfrecord --by user --context user -o users.tfrecord
     """
     if request.drop_remainder and size is None:
         raise UsageError("--drop-remainder needs --size")
     if not (count or any(measures.values())):
-        groups = request.data().group_by(by, size, drop_remainder=request.drop_remainder)
+        groups = records_to_group(request).group_by(by, size, drop_remainder=request.drop_remainder)
         request.show(stacking.apply(groups), first=first)
     elif size is not None or stacking.is_asked:
-        raise UsageError("--size, --as and --context can't be used with --count, --sum, --mean, --min or --max")
+        raise UsageError("--size, --as and --context can't be used with a measure such as --count or --mean")
     else:
         asked = {measure: list(chain.from_iterable(names)) for measure, names in measures.items()}
-        request.show(request.data().aggregate(by, count=count, **asked), first=first, key=by)
+        summaries = records_to_group(request).aggregate(by, count=count, **asked)
+        request.show(stacking.apply(summaries), first=first, key=by.all_names if by else ())

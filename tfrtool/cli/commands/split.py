@@ -2,13 +2,14 @@ from collections import Counter
 
 import click
 
+from tfrtool.arguments import FeatureKey
 from tfrtool.catalog.manifest import manifest_json
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import FEATURE, Parsed, fraction, pairs
+from tfrtool.cli.options import FEATURE, KEY, Parsed, fraction, pairs
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_counts
 from tfrtool.errors import UsageError
-from tfrtool.stages.parts import ByValue, Fractions, Parts
+from tfrtool.stages.parts import parts_of
 from tfrtool.wording import counted, listed
 
 _FRACTIONS = Parsed("NAME=FRACTION,...", lambda text: {name: fraction(f) for name, f in pairs(text).items()})
@@ -29,14 +30,25 @@ _FRACTIONS = Parsed("NAME=FRACTION,...", lambda text: {name: fraction(f) for nam
 )
 @click.option(
     "--by",
-    type=FEATURE,
-    help="With --fractions, put all records that have the same value of this feature in the same part, so that a "
-    "user, say, is never in both train and test.",
+    type=KEY,
+    help="With --fractions, put all records that have the same value of this feature, or of these features, in the "
+    "same part, so that a user, say, is never in both train and test.",
+)
+@click.option(
+    "--stratify",
+    type=KEY,
+    help="With --fractions, divide the records of each value of this feature in exactly those shares, so that every "
+    "part has the same mix of classes. The input is read twice.",
 )
 @click.option("--partition-by", type=FEATURE, help="Make one part for each value of this feature.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list of files and their record counts as JSON.")
 def split(
-    request: Request, fractions: dict[str, float] | None, by: str | None, partition_by: str | None, as_json: bool
+    request: Request,
+    fractions: dict[str, float] | None,
+    by: FeatureKey | None,
+    stratify: FeatureKey | None,
+    partition_by: str | None,
+    as_json: bool,
 ) -> None:
     """Split records into shards, or parts such as train and test.
 
@@ -53,18 +65,12 @@ def split(
           -o out/data.tfrecord
     """
     is_sharded = any(request.values[name] is not None for name in ("shards", "shard_records", "shard_size"))
-    if fractions and partition_by is not None:
-        raise UsageError("give either --fractions or --partition-by")
-    if by is not None and not fractions:
-        raise UsageError("--by needs --fractions; for a file for each value, use --partition-by")
-    if not (is_sharded or fractions or partition_by is not None):
+    parts = parts_of(fractions, by, stratify, partition_by, request.values["seed"] or 0)
+    if not (is_sharded or parts):
         raise UsageError("say how to split: --shards, --shard-records, --shard-size, --fractions or --partition-by")
     if request.output is None:
         raise UsageError("split needs a name for its files, as in -o out/data.tfrecord")
-    data = request.data()
-    parts: Parts | None = None if partition_by is None else ByValue(partition_by)
-    parts = Fractions(fractions, by, data.plan.options.seed) if fractions else parts
-    written = request.write(data, request.output, parts=parts)
+    written = request.write(request.data(), request.output, parts=parts)
 
     totals: Counter[str] = Counter()
     for file in written:

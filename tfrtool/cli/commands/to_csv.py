@@ -3,8 +3,6 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import choice
 from tfrtool.cli.request import Request
-from tfrtool.engine.outputs.csv import csv_format
-from tfrtool.records.names import extension
 
 
 @command(
@@ -45,8 +43,4 @@ def to_csv(request: Request, lists: str, delimiter: str | None, no_header: bool,
     Example:
       tfrtool to-csv 'train-*' --select label,score,text -o train.csv
     """
-    data = request.data().records("to-csv")
-    if delimiter is None:
-        delimiter = "\t" if extension(request.output or "") == ".tsv" else ","
-    format_ = csv_format(data.plan.stages, delimiter, not no_header, lists == "columns", exact)
-    request.write(data, "-" if request.output is None else request.output, format_)
+    request.write_csv(request.data(), delimiter=delimiter, header=not no_header, spread=lists == "columns", exact=exact)

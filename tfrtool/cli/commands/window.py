@@ -1,9 +1,12 @@
 import click
 
+from tfrtool.arguments import FeatureKey
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import FEATURE, FIRST, OUTPUT_FILE_HELP, N
+from tfrtool.cli.options import FIRST, KEY, OUTPUT_FILE_HELP, N, Parsed, pairs
 from tfrtool.cli.request import Request
-from tfrtool.cli.stacking import Stacking, stacking_options
+from tfrtool.cli.stacking import Stacking, records_to_group, stacking_options
+
+_GAPS = Parsed("NAME=LIMIT", lambda text: {name: float(limit) for name, limit in pairs(text).items()})
 
 
 @command(
@@ -12,7 +15,7 @@ from tfrtool.cli.stacking import Stacking, stacking_options
     topics="inputs outputs stages",
     output_help=f"{OUTPUT_FILE_HELP} With --per-file, DIR/ writes one file for each input.",
 )
-@click.option("--size", type=N, required=True, help="Put N records in each window.")
+@click.option("--size", type=N, help="Put N records in each window. Required, except with --max-gap.")
 @click.option("--shift", type=N, help="Start a new window every N records. Default: the same as --size.")
 @click.option(
     "--stride",
@@ -22,20 +25,27 @@ from tfrtool.cli.stacking import Stacking, stacking_options
 )
 @click.option(
     "--by",
-    type=FEATURE,
-    help="Start over whenever this feature's value changes, so that no window mixes two values. Records with the "
-    "same value should be next to each other.",
+    type=KEY,
+    help="Start over whenever the value of this feature, or of one of these, changes, so that no window mixes two "
+    "values. Records with the same value should be next to each other.",
 )
 @click.option("--per-file", is_flag=True, help="Start over at each input file, so that no window spans two files.")
+@click.option(
+    "--max-gap",
+    type=_GAPS,
+    help="Start over at a record whose feature NAME differs from the previous record's by more than LIMIT, as in "
+    "ts=1800. Without --size, each stretch between two gaps is one window.",
+)
 @FIRST
 @stacking_options
 def window(
     request: Request,
-    size: int,
+    size: int | None,
     shift: int | None,
     stride: int,
-    by: str | None,
+    by: FeatureKey | None,
     per_file: bool,
+    max_gap: dict[str, float] | None,
     first: int | None,
     stacking: Stacking,
 ) -> None:
@@ -52,5 +62,7 @@ def window(
       tfrtool window train.tfrecord --size 3 --shift 1 --drop-remainder \\
           --by user --context user -o windows.tfrecord
     """
-    data = request.data().window(size, shift, stride, drop_remainder=request.drop_remainder, by=by, per_file=per_file)
+    data = records_to_group(request).window(
+        size, shift, stride, drop_remainder=request.drop_remainder, by=by, per_file=per_file, max_gap=max_gap
+    )
     request.show(stacking.apply(data, always=True), first=first)

@@ -10,6 +10,7 @@ from tfrtool.formats.csv import Layout, lay_out, parse_delimiter
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.names import extension
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.schema_stats import schema_stats_of
 from tfrtool.stages.select import Rename, Select
@@ -65,8 +66,10 @@ class ToCsv(Stage):
     mode, label, reads = Mode.EXCHANGE, "print csv", None
     resources = Resources(preferred_chunk_bytes=1 << 21)
 
-    def __init__(self, earlier: Sequence[Stage], delimiter: str, header: bool, spread: bool, exact: bool) -> None:
-        self.columns, self.delimiter = _selected(earlier), parse_delimiter(delimiter)
+    def __init__(
+        self, columns: tuple[list[str], set[str]], delimiter: str, header: bool, spread: bool, exact: bool
+    ) -> None:
+        self.columns, self.delimiter = columns, parse_delimiter(delimiter)
         self.header, self.spread, self.guard = header, spread, not exact
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
@@ -90,13 +93,25 @@ class ToCsv(Stage):
         if stats.count:
             cells = counted(stats.count, "cell")
             job.note(
-                f"put an apostrophe before {cells} that a spreadsheet would run as a formula; --exact turns this off"
+                f"put an apostrophe before {cells} that a spreadsheet would run as a formula; to-csv --exact turns this off"
             )
 
 
-def csv_format(earlier: Sequence[Stage], delimiter: str, header: bool, spread: bool, exact: bool) -> OutputFormat:
-    """CSV output. A `select` among the `earlier` stages sets the order of the columns.
+def csv_format(
+    earlier: Sequence[Stage],
+    path: str,
+    delimiter: str | None = None,
+    header: bool = True,
+    spread: bool = False,
+    exact: bool = False,
+    first_columns: Sequence[str] = (),
+) -> OutputFormat:
+    """CSV output to `path`. `first_columns`, and then a `select` among the `earlier` stages, order the columns.
 
     With `spread`, a list gets a column for each value. With `exact`, text that looks like a formula is left as it is.
     """
-    return OutputFormat("CSV", ".csv", ToCsv(earlier, delimiter, header, spread, exact), can_shard=False)
+    if delimiter is None:
+        delimiter = "\t" if extension(path) == ".tsv" else ","
+    order, expected = _selected(earlier)
+    encoder = ToCsv(([*first_columns, *order], expected), delimiter, header, spread, exact)
+    return OutputFormat("CSV", ".csv", encoder, can_shard=False)

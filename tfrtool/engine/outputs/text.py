@@ -37,7 +37,7 @@ class Style(NamedTuple):
     width: int = 100
     colour: bool = False
     proto: str | None = None  # The message type to show payloads as.
-    key: str | None = None  # A table's first column, in place of the records' numbers.
+    key: tuple[str, ...] | None = None  # A table's first columns, in place of the records' numbers.
     typed: bool = False
 
     def named(self) -> Named | None:

@@ -1,0 +1,85 @@
+"""Finds a feature's median and its number of distinct values for each key, exactly and within a memory budget.
+
+The values of all records go through one external sort, by key and then by value. The caller knows how many values each
+key has, and so where that key's values lie in the sorted order. It then only has to look up a few positions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfrtool import kernel
+from tfrtool.features.arrow import kind_of, lengths_of, lists, to_column
+from tfrtool.features.coding import frames_of
+from tfrtool.features.ragged import offsets_of
+from tfrtool.kernel.values import BYTES, Payload, Rows
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.keys import joined_keys
+
+_ENTRY = np.dtype([("count", "i8"), ("value", "f8")])
+
+
+def counted_values(keys: Rows, array: Any) -> Chunk:
+    """Make a chunk to sort, with an element for each distinct pair of key and value, which says how often it occurs.
+
+    `keys` has each record's key, and the Arrow `array` has each record's list of values. Bytes values are compared by a
+    128-bit hash.
+    """
+    values, is_bytes = array.flatten(), kind_of(array) == BYTES
+    singles = frames_of([to_column("value", lists(np.arange(len(values) + 1), values))], len(values))
+    value_keys, _ = kernel.keys(singles, Payload.EXAMPLE, "value", False)
+    record_keys = kernel.gather([keys], np.repeat(np.arange(len(keys)), lengths_of(array)))
+    pairs = joined_keys([record_keys, kernel.fingerprint(value_keys) if is_bytes else value_keys])
+    codes, firsts = (np.frombuffer(buffer, np.int64) for buffer in kernel.distinct(pairs))
+    entries = np.zeros(len(firsts), _ENTRY)
+    entries["count"] = np.bincount(codes)
+    if not is_bytes:
+        entries["value"] = values.to_numpy()[firsts]
+    rows = Rows(entries.view(np.uint8), _ENTRY.itemsize)
+    return Chunk(rows, None, (), Payload.RAW, keys=kernel.gather([pairs], firsts))
+
+
+class RankedValues:
+    """Reads the sorted chunks of `counted_values` from start to end, for one batch of keys after another."""
+
+    def __init__(self, chunks: Iterator[Chunk]) -> None:
+        self._chunks, self._last_key, self._position = chunks, b"", 0
+        # For each element of the current chunk: the position after its last occurrence, its value, and the number of
+        # distinct pairs up to and including it.
+        self._ends, self._values, self._ranks = np.zeros(1, np.int64), np.zeros(1), np.zeros(1, np.int64)
+
+    def measure(self, counts: Any) -> dict[str, Any]:
+        """Return the `median` and `distinct` of the next keys, which have these numbers of values."""
+        bounds = self._position + offsets_of(counts)
+        self._position, has_values = int(bounds[-1]), counts > 0
+        starts, sizes = bounds[:-1][has_values], counts[has_values]
+        # The first value of each key, the two in the middle, and the last.
+        positions = starts[:, None] + np.column_stack([0 * sizes, (sizes - 1) // 2, sizes // 2, sizes - 1])
+        values, ranks = (found.reshape(-1, 4) for found in self._look_up(positions.ravel()))
+        medians, distinct = np.zeros(len(counts)), np.zeros(len(counts), np.int64)
+        with np.errstate(all="ignore"):  # NaN sorts last, and makes the median NaN as it does the mean.
+            medians[has_values] = np.where(np.isnan(values[:, 3]), np.nan, (values[:, 1] + values[:, 2]) / 2)
+        distinct[has_values] = ranks[:, 3] - ranks[:, 0] + 1
+        return {"median": medians, "distinct": distinct}
+
+    def _look_up(self, positions: Any) -> tuple[Any, Any]:
+        """Return the value and the rank at each of the ascending positions."""
+        values, ranks, done = np.zeros(len(positions)), np.zeros(len(positions), np.int64), 0
+        while True:
+            reached = int(positions.searchsorted(self._ends[-1]))
+            elements = self._ends.searchsorted(positions[done:reached], "right")
+            values[done:reached], ranks[done:reached] = self._values[elements], self._ranks[elements]
+            if (done := reached) == len(positions):
+                return values, ranks
+            self._load(next(self._chunks))
+
+    def _load(self, chunk: Chunk) -> None:
+        assert chunk.keys is not None
+        entries = np.frombuffer(chunk.frames.joined, _ENTRY)
+        first_rank = self._ranks[-1] + (chunk.keys[0] != self._last_key)
+        self._ends, self._values = self._ends[-1] + entries["count"].cumsum(), entries["value"]
+        self._ranks = first_rank + np.frombuffer(kernel.distinct(chunk.keys)[0], np.int64)
+        self._last_key = chunk.keys[len(chunk) - 1]
