@@ -61,6 +61,7 @@ def work(work, s3):
     "job",
     [
         "cat {in} --where k>0 --sample 0.8 --map f.py:double -o {out}/x.gz",
+        "split {in} --grep w{{200}} --fractions a=0.5,b=0.5 --by k,id -o {out}/x",
         "compress {in} -o {out}/",
         "split {in} --fractions a=0.7,b=0.3 --by id --shards 2 -o {out}/x",
         "split {in} --partition-by k --shard-size 20kB -o {out}/x.zz",

@@ -6,6 +6,7 @@ import math
 import random
 import statistics
 from collections import Counter, defaultdict
+from hashlib import blake2b
 
 import pytest
 from support import ids, sequence
@@ -192,3 +193,23 @@ def test_every_printing_command_gives_csv(work, events):
     work.run("head events.tfrecord -n 1 --select user,id --format csv -o a.tsv")
     assert (work / "a.tsv").read_text().split() == ["user", "id", EVENTS[0]["user"], "0"]
     assert "\t" in (work / "a.tsv").read_text()
+
+
+def test_samples_and_strata_follow_the_specification(tmp_path):
+    """Computes both from the draws that the specification defines, so that a change to either seeded order fails."""
+
+    def mix(x):
+        x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9 % 2**64
+        x = (x ^ (x >> 27)) * 0x94D049BB133111EB % 2**64
+        return x ^ (x >> 31)
+
+    def first_of_each_value(name, count):
+        salt = int.from_bytes(blake2b(f"3/{name}/0/0".encode(), digest_size=8).digest(), "little")
+        shuffled = sorted(range(40), key=lambda n: mix((mix(n ^ salt) + salt) % 2**64).to_bytes(8, "little"))
+        return sorted(n for value in range(2) for n in [n for n in shuffled if n % 2 == value][:count])
+
+    tfrtool.from_iterable([{"id": n, "k": n % 2} for n in range(40)]).write(tmp_path / "in")
+    data = tfrtool.read(tmp_path / "in").options(seed=3)
+    assert [record["id"][0] for record in data.sample_n(4, per="k")] == first_of_each_value("sample-n-per", 4)
+    data.split(tmp_path / "x", {"a": 0.25, "b": 0.75}, stratify="k")
+    assert [record["id"][0] for record in tfrtool.read(tmp_path / "x-a")] == first_of_each_value("stratify", 5)

@@ -156,11 +156,12 @@ class Request:
         if format_ == "csv":
             if unwrap or typed or proto:
                 raise UsageError("--format csv can't be used with --unwrap, --typed or --proto")
-            return self.write_csv(data, first_columns=key_names or ())
+            self.write_csv(data, first_columns=key_names or ())
+            return
         is_screen = self.output in (None, "-") and os.isatty(1)
         if self.output is not None and not (format_ or unwrap or typed or proto):
             self.write(data, self.output)
-            return None
+            return
         if self.output not in (None, "-") and not format_ and extension(self.output or "") not in JSON_EXTENSIONS:
             raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
         is_for_reading = is_screen and not (unwrap or typed) and data.plan.properties.depth < 2

@@ -53,7 +53,7 @@ def records_to_group(request: Request) -> Dataset:
 
 
 def stacking_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Decorate a command with --as, --context and --having. Its function gets their values as the argument `stacking`."""
+    """Decorate a command with --as, --context and --having. Its function gets their values as `stacking`."""
 
     @click.option(
         "--as",

@@ -327,7 +327,7 @@ def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tupl
 
 
 def _add_per(uses: list[StageUse], place: int, key: FeatureKey) -> None:
-    """Apply a --per that was typed after `place` stages to the nearest --sample-n before it, or else to the next one."""
+    """Apply a --per, typed after `place` stages, to the nearest --sample-n before it, or else to the next one."""
     samples = [at for at, use in enumerate(uses) if use.name == "sample_n"]
     if not samples:
         raise UsageError("--per needs --sample-n")

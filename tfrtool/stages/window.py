@@ -47,10 +47,11 @@ class _Windows(NamedTuple):
 
 
 class _RunFinder:
-    """Finds where runs start. A run is a stretch of consecutive elements that a window may span: it ends where the key
-    or the file changes, or at a gap.
+    """Finds where runs start. A run is a stretch of consecutive elements that a window may span.
 
-    It also warns if a key appears again after its run has ended, which suggests that the input is not sorted.
+    A run ends where the key or the file changes, or at a gap.
+
+    This also warns if a key appears again after its run has ended, which suggests that the input is not sorted.
     """
 
     def __init__(self, stage: "Window", context: StageContext) -> None:

@@ -93,7 +93,8 @@ class ToCsv(Stage):
         if stats.count:
             cells = counted(stats.count, "cell")
             job.note(
-                f"put an apostrophe before {cells} that a spreadsheet would run as a formula; to-csv --exact turns this off"
+                f"put an apostrophe before {cells} that a spreadsheet would run as a formula; "
+                "to-csv --exact turns this off"
             )
 
 
