@@ -10,7 +10,7 @@ import click
 
 from tfrtool import sources
 from tfrtool.arguments import feature_names
-from tfrtool.cli.stage_options import stage_uses, with_stages
+from tfrtool.cli.stage_options import lookup_files, stage_uses, with_stages
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.dataset import Dataset
 from tfrtool.engine.optimiser import explain
@@ -53,6 +53,7 @@ class Request:
             values.get("schema"),
             values.get("types_file"),
             *(recipe.rpartition(":")[0] for recipe in recipes if recipe),
+            *lookup_files(values),
         ]
         identities = {identity_of(path) for path in read if path} - {None}
         for path in (self.output, values.get("junit"), values.get("manifest")):

@@ -337,6 +337,17 @@ def _add_per(uses: list[StageUse], place: int, key: FeatureKey) -> None:
     uses[at] = uses[at]._replace(per=key)
 
 
+def lookup_files(values: dict[str, Any]) -> list[str]:
+    """Return the paths that `lookup` reads in a command line's expressions. `values` has the parsed options by name."""
+    texts = [*values.get("where", ()), *values.get("having", ())]
+    texts += [text for _, text in (*values.get("set", ()), *values.get("keep_items", ()))]
+    if not texts:
+        return []
+    from tfrtool.features.expression.syntax import Expression, lookup_paths
+
+    return [path for text in texts for path in lookup_paths(Expression(text).tree)]
+
+
 def with_stages(data: Dataset, uses: Sequence[StageUse]) -> Dataset:
     """Return `data` with the stage for each stage option added, in order."""
     adders = {option.name: option.add for option in STAGES if option.add}

@@ -27,8 +27,8 @@ def _hoisted(plan: Plan, may_swap: Callable[[Stage, Stage, bool], bool]) -> list
 
 
 def _disturbs(writer: Stage, reader: Stage) -> bool:
-    """Whether `writer` may change a feature that `reader` decodes."""
-    return reader.reads is None or any(map(writer.changes, reader.reads))
+    """Whether `writer` may change a feature that `reader` decodes, or the record's size if it reads `_bytes`."""
+    return reader.reads is None or "_bytes" in reader.reads or any(map(writer.changes, reader.reads))
 
 
 def drop_noops(plan: Plan) -> list[Stage]:

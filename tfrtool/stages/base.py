@@ -109,6 +109,7 @@ class Stage:
     mode = Mode.RECORD
     label = ""  # How `--explain` and messages show the stage.
     needs: tuple[str, ...] = ()  # Features that some record must have. Otherwise the name is reported as a mistake.
+    side_files: tuple[str, ...] = ()  # Paths that the stage reads, such as a vocabulary. No output may replace one.
 
     # For the optimiser.
     reads: frozenset[str] | None = frozenset()  # The features that the stage decodes. None means all of them.

@@ -11,19 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool import kernel
-from tfrtool.errors import Error, Location
-from tfrtool.features.arrow import TYPES, kind_of, narrowed, validity
+from tfrtool.errors import DataError, Error, Location
+from tfrtool.features.arrow import TYPES, is_feature_list, kind_of, narrowed, validity
 from tfrtool.features.coding import columns_of
 from tfrtool.features.expression.classes import check_class_names, text_comparisons
 from tfrtool.features.expression.evaluation import Evaluation, bytes_per_record
 from tfrtool.features.expression.functions import check_pattern
-from tfrtool.features.expression.syntax import Expression, names_read, source_text
+from tfrtool.features.expression.provenance import described
+from tfrtool.features.expression.syntax import Expression, lookup_paths, names_read, source_text
+from tfrtool.features.expression.text import seconds_at
 from tfrtool.features.expression.values import RowError, only
+from tfrtool.features.expression.vocabulary import Vocabulary
 from tfrtool.features.narrowing import Losses, warn_of_losses
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Payload
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties
+from tfrtool.stages.base import Behaviour, Mode, Placement, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.columns import arrays_of, with_arrays
 from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.stages.stats import StageStats
@@ -42,17 +45,27 @@ class _Result(NamedTuple):
 
 
 def _branch_names(tree: ast.expr) -> frozenset[str]:
-    """Return the features on whose kinds the kind of some `a if c else b` depends.
+    """Return the features on whose kinds the kind of some `a if c else b`, `coalesce` or `concat` depends.
 
     If one branch is a float or text constant, the result has that kind whatever the other branch reads.
     """
     names: set[str] = set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.IfExp):
-            branches = node.body, node.orelse
-            if not any(isinstance(side, ast.Constant) and isinstance(side.value, float | bytes) for side in branches):
-                names.update(*map(names_read, branches))
+        match node:
+            case ast.IfExp(_, body, orelse):
+                branches = [body, orelse]
+            case ast.Call(ast.Name("coalesce" | "concat"), arguments):
+                branches = arguments
+            case _:
+                continue
+        if not any(isinstance(side, ast.Constant) and isinstance(side.value, float | bytes) for side in branches):
+            names.update(*map(names_read, branches))
     return frozenset(names)
+
+
+def _parseable_rows(records: Chunk) -> Any:
+    """Return the rows of the records that are Examples or SequenceExamples."""
+    return np.flatnonzero(np.frombuffer(kernel.classify(records.frames, records.payload)[0], np.uint8) != Payload.RAW)
 
 
 def _first_kinds(chunk: Chunk, names: frozenset[str], size: int) -> dict[str, int]:
@@ -61,8 +74,7 @@ def _first_kinds(chunk: Chunk, names: frozenset[str], size: int) -> dict[str, in
     Records that don't parse are passed over, since the stage reports or skips them when it reaches them.
     """
     records = chunk.replace(groups=(), keys=None).slice(0, chunk.frames.fitting(size - 1) + 1)
-    types = np.frombuffer(kernel.classify(records.frames, records.payload)[0], np.uint8)
-    columns = columns_of(records.take(np.flatnonzero(types != Payload.RAW)), names)
+    columns = columns_of(records.take(_parseable_rows(records)), names)
     return {column.name: column.kind for column in reversed(columns) if column.kind}
 
 
@@ -77,8 +89,12 @@ def _unguarded_negations(tree: ast.expr, unguarded: set[str]) -> dict[ast.expr, 
     For each, return what to tell a user if it is missing: the test that is then false, and the tests to write instead.
     """
     found = {}
+    quantified: set[ast.AST] = set()  # In `any` and `all`, a missing list has no items to test, so nothing is false.
     for node in ast.walk(tree):
-        if not isinstance(node, ast.Compare):
+        match node:
+            case ast.Call(ast.Name("any" | "all")) if node not in quantified:
+                quantified.update(ast.walk(node))
+        if not isinstance(node, ast.Compare) or node in quantified:
             continue
         for left, op, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
             if not isinstance(op, ast.NotEq | ast.NotIn):
@@ -95,20 +111,23 @@ def _unguarded_negations(tree: ast.expr, unguarded: set[str]) -> dict[ast.expr, 
     return found
 
 
-class _ExpressionStage(Stage):
-    """The base of `Where` and `Set`. It parses the expression once, and evaluates it on whole chunks with Arrow.
+class ExpressionStage(Stage):
+    """The base of the stages that take an expression. It parses that once, and evaluates it on whole chunks with Arrow.
 
-    The stage holds one chunk at a time, except while `stream` looks ahead.
+    The stage holds one chunk at a time, except while `stream` looks ahead. It reads the files that `lookup` names
+    when it is made, and carries them to Ray.
     """
 
     is_per_file = True
+    effect_of_missing = "affected"  # For the warning about `!=`: what a test that lacks its value did to the records.
 
     def __init__(self, text: str, label: str) -> None:
         expression = Expression(text)
         self.tree, self.reads, self.needs = (expression.tree, frozenset(expression.reads), tuple(expression.needs))
+        self.names, self.record_names = frozenset(expression.reads), expression.record_names
         self.label = label if len(label) < 100 else label[:97] + "..."
         self.wants_types = any(text_comparisons(self.tree))  # The text may be the name of a class.
-        self.branch_names = _branch_names(self.tree)
+        self.branch_names = _branch_names(self.tree) - self.record_names
         if self.branch_names:
             self.mode, self.behaviour = Mode.SEQUENTIAL, Behaviour.UNKNOWN
         self.known_kinds: dict[str, int] = {}  # The kinds of the `branch_names` that `stream` has found.
@@ -121,6 +140,12 @@ class _ExpressionStage(Stage):
             match node:
                 case ast.Call(ast.Name("matches"), [_, ast.Constant(bytes() as pattern)]):
                     check_pattern(pattern)
+                case ast.Call(ast.Name("time"), [ast.Constant(bytes() as date)]):
+                    seconds_at(date)
+        self.vocabularies = {path: Vocabulary(path) for path in lookup_paths(self.tree)}
+        self.side_files = tuple(self.vocabularies)
+        if self.vocabularies:
+            self.placement = Placement.THREADS  # A worker process would be sent the vocabularies with every chunk.
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         """Look ahead for the kinds of the features in the branches of `if`, and then process the records in parallel.
@@ -145,28 +170,50 @@ class _ExpressionStage(Stage):
         if error:
             raise error
 
+    def _decode(self, records: Chunk, stats: StageStats) -> dict[str, Any]:
+        """Decode the features that the expression reads. Raw records pass if it reads only names such as `_bytes`."""
+        if (
+            not self.record_names
+            or self.names != self.record_names
+            or len(rows := _parseable_rows(records)) == len(records)
+        ):
+            return arrays_of(records, self.names, stats)
+        try:
+            arrays = arrays_of(records.take(rows), self.names, stats) if len(rows) else {}
+        except DataError as error:
+            error.element = None if error.element is None else int(rows[error.element])
+            raise
+        positions = np.full(len(records), -1)
+        positions[rows] = np.arange(len(rows))
+        return {name: array.take(pa.array(positions, mask=positions < 0)) for name, array in arrays.items()}
+
     def evaluate(
-        self, records: Chunk, stats: StageStats, compute: Callable[[Evaluation, ast.expr], Any]
+        self, records: Chunk, stats: StageStats, compute: Callable[[Evaluation, ast.expr], Any], wanted: Any = None
     ) -> list[_Result]:
         """Decode the features that the expression reads, and evaluate it. An error gives the record's location.
 
         `a if c else b` is a float if either branch is one, and an absent feature has no kind. So that no record's value
         depends on the others in its chunk, records that lack a feature of unknown kind are evaluated apart from those
-        that have it. There is a result for each such set of records.
+        that have it. There is a result for each such set of records. The same goes for a feature that has a name such
+        as `_file`. If the mask `wanted` is given, only those records count.
         """
         if self.settings.types:
             check_class_names(self.tree, self.settings.types, self.label)
-        arrays = arrays_of(records, self.reads or (), stats)
+        arrays = self._decode(records, stats)
         for name, kind in self.known_kinds.items():
             if name not in arrays or arrays[name].null_count == len(records):
                 arrays[name] = pa.nulls(len(records), pa.large_list(TYPES[kind]))
-        parts = [(np.ones(len(records), bool), arrays)]
-        for name in sorted((self.branch_names - self.known_kinds.keys()) & arrays.keys()):
+        parts = [(np.ones(len(records), bool) if wanted is None else wanted, arrays)]
+        for name in sorted(((self.branch_names - self.known_kinds.keys()) | self.record_names) & arrays.keys()):
             present, earlier, parts = validity(arrays[name]), parts, []
             for rows, visible in earlier:
                 others = {key: array for key, array in visible.items() if key != name}
                 parts += [part for part in ((rows & present, visible), (rows & ~present, others)) if part[0].any()]
-        evaluations = [Evaluation(visible, rows, stats.notes, self.settings.types) for rows, visible in parts]
+        provenance = {name: described(name, records) for name in self.record_names}
+        evaluations = [
+            Evaluation(provenance | visible, rows, stats.notes, self.settings.types, self.vocabularies)
+            for rows, visible in parts
+        ]
         try:
             return [_Result(evaluation, compute(evaluation, self.tree)) for evaluation in evaluations]
         except RowError as error:
@@ -183,9 +230,8 @@ class _ExpressionStage(Stage):
         super().conclude(stats, other_names, job)
         for number, (cause, advice) in enumerate(self.negations.values()):
             if count := stats.tallies[str(number)]:
-                verb = "dropped" if isinstance(self, Where) else "affected"
                 records = f"{count:,} of the {counted(stats.tallies['all'], 'record')} tested"
-                job.warn(f"{cause}, which {verb} {records}. {advice}", (self.label, cause))
+                job.warn(f"{cause}, which {self.effect_of_missing} {records}. {advice}", (self.label, cause))
 
     def advice(self, missing: str, names: set[str]) -> str:
         """Suggest a fix for an unknown name in the expression: backticks, quotes, or a feature with a similar name."""
@@ -198,13 +244,14 @@ class _ExpressionStage(Stage):
         return nearest(missing, names)
 
 
-class Where(_ExpressionStage):
+class Where(ExpressionStage):
     """Keeps the elements for which an expression is true.
 
     For a window or batch, the expression sees one SequenceExample that has a step for each of the group's records.
     """
 
     behaviour = Behaviour.FILTER
+    effect_of_missing = "dropped"
 
     def __init__(self, text: str) -> None:
         super().__init__(text, f"where {text}")
@@ -220,7 +267,7 @@ class Where(_ExpressionStage):
         return chunk if mask.all() else chunk.take(np.flatnonzero(mask))
 
 
-class Set(_ExpressionStage):
+class Set(ExpressionStage):
     """Sets the feature `name` of each record to the value of an expression.
 
     If the expression's value is missing for a record, the feature is removed from that record.
@@ -246,7 +293,7 @@ class Set(_ExpressionStage):
 
         results = self.evaluate(chunk, stats, compute)
         warn_of_losses(losses, stats.warn)
-        array = self._combined(results, chunk, stats) if self.branch_names else results[0].value
+        array = self._combined(results, chunk, stats) if self.branch_names or self.record_names else results[0].value
         changed = with_arrays(chunk, {self.name: array}, self.settings.lossy)
         self.tally_missing(results, np.ones(len(chunk), bool), stats)
         return changed
@@ -262,11 +309,14 @@ class Set(_ExpressionStage):
         """Merge the results into one array. Fail at the first record whose result differs in kind from earlier ones."""
         parts = [(rows, value) for evaluation, value in results if (rows := evaluation.rows & validity(value)).any()]
         array = pa.nulls(len(chunk), pa.large_list(pa.null()))
-        for rows, value in sorted(parts, key=lambda part: part[0].argmax()):
+        parts.sort(key=lambda part: part[0].argmax())
+        for rows, value in parts:
             kind, first = kind_of(value), int(rows.argmax())
             if kind and (earlier := stats.kinds.setdefault(_RESULT, (kind, chunk.location(first)))[0]) != kind:
                 raise chunk.error(first, self.describe_clash(_RESULT, kind, earlier, chunk.location(first)))
             if len(results) == 1:
                 return value
+            if is_feature_list(value) != is_feature_list(parts[0][1]):
+                raise chunk.error(first, f"{self.label}: the result is a feature list for only some records")
             array = pc.if_else(rows, value, array.cast(value.type))
         return array

@@ -12,7 +12,7 @@ from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.errors import UsageError
 from tfrtool.records.names import extension, without_shard_place
-from tfrtool.records.staging import is_direct
+from tfrtool.records.staging import identity_of, is_direct
 from tfrtool.stages.base import Mode
 from tfrtool.stages.order import Shuffle
 from tfrtool.stages.parts import Parts
@@ -44,6 +44,9 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         asked = vocabulary_format(plan)
     format_ = choose_format(output.path, asked)
     encoder = format_.encoder
+    side_files = {identity_of(path) for stage in plan.stages for path in stage.side_files} - {None}
+    if side_files and output.path and identity_of(output.path) in side_files:
+        raise UsageError(f"{output.path} is read by one of the stages, so it can't be an output too")
     if not (output.path and is_direct(output.path)):
         require_finite(plan.properties, "writing a file")
     if not format_.can_shard and (output.is_per_input or output.is_sharded or parts):

@@ -1,7 +1,10 @@
-"""The expression language of `--where` and `--set`, a small subset of Python.
+"""The expression language of `--where`, `--set` and `--keep-items`, a small subset of Python.
 
 `syntax` parses the text with Python's `ast` module and rejects everything outside the subset; the text is never passed
 to `eval`. `evaluation` walks the tree once for each chunk, and computes each node for all the records at once as an
-Arrow array. `values` wraps those arrays and converts between lists, scalars and truth values. `functions` has the
-arithmetic and the built-in functions.
+Arrow array. `values` wraps those arrays and converts between lists, scalars and truth values.
+
+Most operations are written for single values: arithmetic and conversions in `functions`, and others in `maths`, `text`,
+`hashing` and `vocabulary`. `items` applies them to lists, item by item. `whole_lists` has those that take a list as a
+whole, and `provenance` gives the names that describe a record, such as `_file`.
 """

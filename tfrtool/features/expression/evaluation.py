@@ -1,27 +1,39 @@
 """Evaluates a parsed expression for all the records of a chunk at once.
 
 Each node is computed for the whole chunk, so `and`, `or` and `if` can't skip an operand as Python does. Instead, a
-NumPy mask called `active` marks the records for which Python would have evaluated the node, and only those records can
-raise an error. That makes `len(x) == 1 and x > 0` safe when some records have several values.
+`Needed` marks the records and items for which Python would have evaluated the node, and only those can raise an error.
+That makes `n != 0 and 10 // n > 1` safe. A NumPy mask called `active` does the same for single values.
 """
 
 from __future__ import annotations
 
 import ast
+import os
 from collections import defaultdict
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.features.arrow import TYPES, kind_of, lengths_of, lists
-from tfrtool.features.expression import functions
+from tfrtool.features.arrow import TYPES, is_feature_list, kind_of, lengths_of, lists
+from tfrtool.features.expression import functions, maths, text, whole_lists
 from tfrtool.features.expression.classes import class_names, feature_compared, with_class_names
-from tfrtool.features.expression.syntax import TEXT_TESTS
+from tfrtool.features.expression.hashing import hash_of
+from tfrtool.features.expression.items import (
+    Needed,
+    Operation,
+    combine,
+    convert,
+    item_truths,
+    restricted,
+    without_items,
+)
+from tfrtool.features.expression.syntax import CONVERSIONS, NUMBER_FUNCTIONS, TEXT_FUNCTIONS, TEXT_TESTS, source_text
 from tfrtool.features.expression.values import (
+    LONG_TEXT,
     Value,
     as_float64,
     comparable,
@@ -29,9 +41,12 @@ from tfrtool.features.expression.values import (
     flat,
     item_at,
     mask_of,
+    only,
     scalar,
     truth,
 )
+from tfrtool.features.expression.vocabulary import Vocabulary
+from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.features.types import Types
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE
 
@@ -78,10 +93,11 @@ def bytes_per_record(node: ast.AST) -> int:
 @lru_cache(1024)
 def _display_text(node: ast.expr) -> str:
     """Return how error messages refer to a node: its source text, or "the value" if that text is long."""
-    if isinstance(node, ast.Name) and not node.id.isidentifier():
-        return f"`{node.id}`"
-    text = ast.unparse(node).replace("b'", "'")
-    return text if len(text) < 40 else "the value"
+    source = source_text(node)
+    return source if len(source) < 60 or isinstance(node, ast.Name) else LONG_TEXT
+
+
+_seconds_at = lru_cache(1024)(text.seconds_at)
 
 
 class Evaluation:
@@ -89,44 +105,136 @@ class Evaluation:
 
     `arrays` holds each feature as an Arrow array, and a name that it lacks is missing from every record. Hints for the
     user are added to `notes`. Only the records in the mask `rows` count, and the results for the others mean nothing. A
-    record for which the expression can't be computed raises `RowError`. `types` gives the features' class names.
+    record for which the expression can't be computed raises `RowError`. `types` gives the features' class names, and
+    `vocabularies` the files that `lookup` reads, by path.
     """
 
-    def __init__(self, arrays: Mapping[str, Any], rows: Any, notes: dict[str, str], types: Types) -> None:
+    def __init__(
+        self,
+        arrays: Mapping[str, Any],
+        rows: Any,
+        notes: dict[str, str],
+        types: Types,
+        vocabularies: Mapping[str, Vocabulary],
+    ) -> None:
         self.arrays, self.rows, self.count, self.notes = arrays, rows, len(rows), notes
-        self.types = types
+        self.types, self.vocabularies = types, vocabularies
+        self._flattened = ""  # A feature list whose steps an operator has joined.
         # For each operand of `!=` and `not in`: a mask of the records for which the test was false for lack of it.
         self.missing: dict[ast.expr, Any] = defaultdict(lambda: np.zeros(self.count, bool))
 
     def mask(self, tree: ast.expr) -> Any:
         """Evaluate an expression as a condition, and return a NumPy mask of the records for which it is true."""
-        return truth(self._value(tree, self.rows), self.rows)
+        return truth(self._value(tree, Needed(self.rows)), self.rows)
+
+    def item_mask(self, tree: ast.expr, counts: Any) -> Any:
+        """Evaluate an expression as a condition on items, of which each record has its entry in `counts`.
+
+        Return a NumPy mask of all the records' items in order. One answer for a record applies to all its items.
+        """
+        answers = flat(self._value(tree, Needed(self.rows)))
+        lengths = lengths_of(answers.array) * self.rows
+        fail_at(
+            (lengths > 1) & (lengths != counts),
+            lambda row: f"the test gives {lengths[row]:,} answers, but the number of items is {counts[row]:,}",
+        )
+        truths = np.append(item_truths(answers), False)  # The last entry is for the records without an answer.
+        starts = np.where(lengths > 0, offsets_of(lengths_of(answers.array))[:-1], -1)
+        ranks = np.where(np.repeat(lengths > 1, counts), ranks_in(offsets_of(counts)), 0)
+        return truths[np.repeat(starts, counts) + ranks]
 
     def feature(self, tree: ast.expr) -> Any:
         """Evaluate an expression as a new feature: an Arrow array with a list for each record.
 
         Floats are float64, which the caller narrows to float32.
         """
-        value = self._value(tree, self.rows)
+        value = self._value(tree, Needed(self.rows))
+        if self._flattened and value.is_list and value.no_items is not None:
+            self.notes["steps"] = f"an operator joins the steps of {self._flattened}, so its result is one flat list"
         array, type_ = value.array if value.is_list else flat(value).array, TYPES[_KIND_BY_NAME[value.kind]]
         type_ = pa.float64() if value.kind == "float" else type_
         is_steps = pa.types.is_large_list(array.type.value_type)
         return array.cast(pa.large_list(pa.large_list(type_) if is_steps else type_), safe=False)
 
-    def _value(self, node: ast.expr, active: Any) -> Value:
+    def _value(self, node: ast.expr, needed: Needed) -> Value:
         parts: list[Value] = []
 
-        def inner(child: ast.expr, rows: Any = active) -> Value:
-            parts.append(self._value(child, rows))
+        def inner(child: ast.expr, needed: Needed = needed) -> Value:
+            parts.append(self._value(child, needed))
             return parts[-1]
 
-        array = self._array(node, active, inner)
-        is_float32 = kind_of(array) == FLOAT if isinstance(node, ast.Name) else any(part.is_float32 for part in parts)
-        value = Value(array, _display_text(node), is_literal=isinstance(node, ast.Constant))
-        return value._replace(is_float32=is_float32 and value.kind == "float")
+        value = self._by_item(node, needed, inner) or Value(self._by_record(node, needed.rows, inner), "")
+        if isinstance(node, ast.Name):
+            is_float32 = kind_of(value.array) == FLOAT
+        else:
+            is_float32 = any(part.is_float32 for part in parts)
+        return value._replace(
+            text=_display_text(node),
+            is_float32=is_float32 and value.kind == "float",
+            is_literal=isinstance(node, ast.Constant),
+        )
 
-    def _array(self, node: ast.expr, active: Any, inner: Any) -> Any:
-        """Compute one node as an Arrow array. `inner` evaluates a child node, and remembers it as an operand."""
+    def _combine(self, operation: Operation, operands: Sequence[Value], needed: Needed) -> Value:
+        for operand in operands:
+            if operand.is_list and is_feature_list(operand.array):
+                self._flattened = operand.text
+        return combine(operation, operands, needed)
+
+    def _by_item(self, node: ast.expr, needed: Needed, inner: Any) -> Value | None:
+        """Compute a node that works item by item, or return None for any other.
+
+        `inner` evaluates a child node, and remembers it as an operand.
+        """
+        match node:
+            case ast.BoolOp(op, operands):
+                return self._logic(isinstance(op, ast.And), [partial(inner, operand) for operand in operands], needed)
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._combine(lambda value, active: pa.array(~truth(value, active)), [inner(operand)], needed)
+            case ast.UnaryOp(op, operand):
+                sign = Value(pa.repeat(_constants((-1 if isinstance(op, ast.USub) else 1,))[0], self.count), "the sign")
+                return self._combine(partial(functions.arithmetic, ast.Mult), [sign, inner(operand)], needed)
+            case ast.BinOp(left, op, right):
+                return self._combine(partial(functions.arithmetic, type(op)), [inner(left), inner(right)], needed)
+            case ast.Compare(first, ops, others):
+                tests = [partial(self._compare, *test) for test in zip(ops, [first, *others], others, strict=False)]
+                return tests[0](needed) if len(tests) == 1 else self._logic(True, tests, needed)
+            case ast.IfExp(test, body, orelse):
+                return self._choice(self._value(test, needed), partial(inner, body), partial(inner, orelse), needed)
+            case ast.Subscript(ast.Constant(tuple() as values), index) if not isinstance(index, ast.Slice):
+                operation = partial(_indexed_constants, _constants(values))
+                return self._combine(operation, [self._value(index, needed)], needed)
+            case ast.Call(ast.Name(name), [argument, ast.Constant(bytes() as pattern)]) if name in TEXT_TESTS:
+                return self._combine(partial(functions.text_test, name, pattern), [inner(argument)], needed)
+            case ast.Call(ast.Name("min" | "max" as name), [_, _, *_] as arguments):
+                return self._combine(partial(functions.min_or_max, name), list(map(inner, arguments)), needed)
+            case ast.Call(ast.Name(name), [argument, *more]) if function := self._item_function(name, argument, more):
+                operation, others = function
+                value = convert(
+                    operation, inner(argument), [inner(other, Needed(needed.rows)) for other in others], needed
+                )
+                if name in ("split", "chars"):
+                    return Value(whole_lists.merge_innermost(value.array), "")
+                return value
+        return None
+
+    def _item_function(self, name: str, first: ast.expr, more: list[Any]) -> tuple[Operation, list[ast.expr]] | None:
+        """If a function converts each item of its first argument, return it and the other arguments to evaluate."""
+        if name in CONVERSIONS:
+            return partial(functions.elementwise, name), []
+        if name in NUMBER_FUNCTIONS:
+            return partial(maths.round_to, more[0].value) if more else partial(maths.of_number, name), []
+        if name in TEXT_FUNCTIONS or (name == "time" and not _is_quoted_text(first)):
+            return partial(text.of_text, name, [constant.value for constant in more]), []
+        if name == "lookup":
+            lookup = self.vocabularies[os.fsdecode(more[0].value)].lookup
+            return lookup if more[1:] else lambda value, active: lookup(value, None, active), more[1:]
+        if name == "clip":
+            return maths.clip, more
+        return (hash_of, []) if name == "hash" else None
+
+    def _by_record(self, node: ast.expr, active: Any, inner: Any) -> Any:
+        """Compute a node that has no operands, or takes them whole, as an Arrow array."""
+        needed = Needed(active)
         match node:
             case ast.Name(name):
                 return self.arrays[name] if name in self.arrays else pa.nulls(self.count, pa.large_list(pa.null()))
@@ -137,77 +245,140 @@ class Evaluation:
                 )
             case ast.Constant(value):
                 return pa.repeat(_constants((value,))[0], self.count)
-            case ast.BoolOp(op, operands):
-                undecided = active.copy()
-                for operand in operands:
-                    undecided &= truth(inner(operand, undecided), undecided) == isinstance(op, ast.And)
-                return pa.array(undecided == isinstance(op, ast.And))
-            case ast.UnaryOp(ast.Not(), operand):
-                return pa.array(~truth(inner(operand), active))
-            case ast.UnaryOp(op, operand):
-                sign = inner(ast.Constant(-1 if isinstance(op, ast.USub) else 1))
-                return functions.arithmetic(ast.Mult, sign, scalar(inner(operand), active), active)
-            case ast.BinOp(left, op, right):
-                return functions.arithmetic(type(op), scalar(inner(left), active), scalar(inner(right), active), active)
-            case ast.Compare(first, ops, others):
-                holds = active.copy()
-                for comparison, left, right in zip(ops, [first, *others], others, strict=False):
-                    holds &= self._compare(comparison, left, right, holds)
-                return pa.array(holds)
-            case ast.IfExp(test, body, orelse):
-                chosen = truth(self._value(test, active), active)
-                sides = (
-                    scalar(inner(side, rows), rows)
-                    for side, rows in ((body, active & chosen), (orelse, active & ~chosen))
-                )
-                return _if_else(chosen, active, *sides)
-            case ast.Subscript(ast.Constant(tuple() as values), index):
-                return _indexed_constants(_constants(values), scalar(self._value(index, active), active), active)
+            case ast.Subscript(target, ast.Slice() as bounds):
+                return self._slice(inner(target, needed), bounds, active)
             case ast.Subscript(target, index):
-                return _indexed(inner(target), scalar(self._value(index, active), active), active)
-            case ast.Call(ast.Name(name), [argument, ast.Constant(bytes() as pattern)]) if name in TEXT_TESTS:
-                return functions.text_test(name, inner(argument), pattern, active)
+                return _indexed(inner(target, needed), scalar(self._value(index, needed), active), active)
+            case ast.Call(ast.Name("time"), [ast.Constant(bytes() as date)]):
+                return pa.repeat(pa.scalar(_seconds_at(date), pa.int64()), self.count)
             case ast.Call(ast.Name("has"), [argument]):
-                return inner(argument).array.is_valid()
+                return inner(argument, needed).array.is_valid()
             case ast.Call(ast.Name("len"), [argument]):
-                return functions.length(inner(argument), active)
+                return functions.length(inner(argument, needed), active)
             case ast.Call(ast.Name("sum" | "mean" | "min" | "max" as name), [argument]):
-                return functions.reduction(name, inner(argument), active)
-            case ast.Call(ast.Name("min" | "max" as name), arguments):
-                return functions.min_or_max(name, list(map(inner, arguments)), active)
-            case ast.Call(ast.Name(name), [argument]):
-                return functions.elementwise(name, inner(argument), active)
+                return functions.reduction(name, inner(argument, needed), active)
+            case ast.Call(ast.Name("any" | "all" as name), [argument]):
+                return whole_lists.any_or_all(name, inner(argument, needed))
+            case ast.Call(ast.Name("concat"), arguments):
+                return whole_lists.concat([inner(argument, needed) for argument in arguments], active)
+            case ast.Call(ast.Name("coalesce"), arguments):
+                choices, undecided = [], active
+                for argument in arguments:
+                    choice = whole_lists.as_list(inner(argument, Needed(undecided)))
+                    # The last argument is taken even if it is empty, so that an empty list can be the default.
+                    chosen = undecided if argument is arguments[-1] else undecided & (lengths_of(choice.array) > 0)
+                    choices.append(choice.with_array(only(choice.array, chosen)))
+                    undecided = undecided & ~chosen
+                return whole_lists.concat(choices, active, "coalesce")
         raise AssertionError(f"the syntax check let {ast.dump(node)} through")
 
-    def _compare(self, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr, active: Any) -> Any:
-        """Return a mask of the records for which one comparison holds. It is false where either side is missing."""
+    def _slice(self, target: Value, bounds: ast.Slice, active: Any) -> Any:
+        start, stop = (
+            scalar(self._value(node, Needed(active)), active) if node else None for node in (bounds.lower, bounds.upper)
+        )
+        if not all([_check_index(bound, active) for bound in (start, stop) if bound]):  # noqa: C419
+            return pa.nulls(self.count)
+        if target.kind == "bytes" and not target.is_one_text and lengths_of(target.array).max() == 1:
+            self.notes["slice"] = (
+                f"a slice of {target.text} picks whole values; to cut a text, put [0] before the slice"
+            )
+        step = bounds.step.value if isinstance(bounds.step, ast.Constant) else 1
+        assert isinstance(step, int)
+        return whole_lists.sliced(target, start, stop, step, active)
+
+    def _logic(self, is_and: bool, operands: Sequence[Callable[[Needed], Value]], needed: Needed) -> Value:
+        """Compute `and` or `or`, item by item. Each operand is evaluated where earlier ones left the result open."""
+
+        def merge(earlier: Value, later: Value, active: Any) -> Any:
+            return pa.array((np.logical_and if is_and else np.logical_or)(truth(earlier, active), truth(later, active)))
+
+        result, undecided = Value(pa.array(np.full(self.count, is_and)), ""), needed
+        # The result has no items where it depends on lists, and none of those has any.
+        uses_lists, has_items, any_list = np.zeros(self.count, bool), np.zeros(self.count, bool), False
+        for operand in operands:
+            value = operand(undecided)
+            if (no_items := without_items(value)) is not None:
+                any_list = True
+                uses_lists |= undecided.rows
+                has_items |= undecided.rows & ~no_items
+            if value.is_list or result.is_list:
+                result = self._combine(merge, [result, restricted(value, undecided.rows)], needed)
+            else:
+                result = result.with_array(merge(result, value, undecided.rows))
+            result = result._replace(text=value.text)
+            undecided = needed.where(result, is_and)
+        return result._replace(no_items=uses_lists & ~has_items if any_list else None)
+
+    def _choice(self, test: Value, body: Any, orelse: Any, needed: Needed) -> Value:
+        """Compute `body if test else orelse`. One answer chooses a whole list, and several choose item by item."""
+        answers = self._combine(lambda value, active: pa.array(truth(value, active)), [test], needed)
+        operands = [answers._replace(text=test.text)]
+        for side, answer in ((body, True), (orelse, False)):
+            chosen = needed.where(answers, answer)
+            value = side(chosen)
+            no_items = without_items(value)
+            no_items = None if no_items is None else no_items & chosen.rows
+            operands.append(restricted(value, chosen.rows)._replace(no_items=no_items))
+        return self._combine(_if_else, operands, needed)
+
+    def _compare(self, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr, needed: Needed) -> Value:
+        """Compute one comparison. It is false where either side is missing."""
         left_names = class_names(self.types, feature_compared(left_node, op, right_node))
         right_names = class_names(self.types, feature_compared(right_node, op, left_node))
-        left = with_class_names(scalar(self._value(left_node, active), active), left_names)
+        left = self._value(left_node, needed)
         if isinstance(op, ast.NotEq | ast.NotIn):
-            self.missing[left_node] |= active & ~left.valid
+            self.missing[left_node] |= needed.rows & _lacks_values(left)
+
+        def compare(left: Value, right: Value, active: Any) -> Any:
+            pair = comparable(with_class_names(left, left_names), with_class_names(right, right_names), active)
+            return pa.array(mask_of(_COMPARISONS[type(op)](*pair)) if pair else np.zeros(len(active), bool))
+
+        def search(constants: tuple[Any, ...], left: Value, active: Any) -> Any:
+            found = _in_constants(with_class_names(left, left_names), constants, active)
+            return pa.array(left.valid & (found == isinstance(op, ast.In)))
+
         if not isinstance(op, ast.In | ast.NotIn):
-            right = with_class_names(scalar(self._value(right_node, active), active), right_names)
+            right = self._value(right_node, needed)
             if isinstance(op, ast.NotEq):
-                self.missing[right_node] |= active & ~right.valid
-            pair = comparable(left, right, active)
-            return mask_of(_COMPARISONS[type(op)](*pair)) if pair else False
-        if isinstance(right_node, ast.Constant) and isinstance(right_node.value, tuple):
-            found, known = _in_constants(left, right_node.value, active), left.valid
+                self.missing[right_node] |= needed.rows & _lacks_values(right)
+            result = self._combine(compare, [left, right], needed)
+        elif isinstance(right_node, ast.Constant) and isinstance(right_node.value, tuple):
+            result = self._combine(partial(search, right_node.value), [left], needed)
         else:
-            among = self._value(right_node, active)
-            if isinstance(op, ast.NotIn):
-                self.missing[right_node] |= active & ~among.valid
-            if not among.is_list:
-                fail_at(
-                    active & among.valid, f"`in` needs a list, and {among.text} is one value; for text, use contains()"
-                )
-                return False
-            among = with_class_names(flat(among), right_names)
-            found, known = _in_list(left, among, active), left.valid & among.valid
-            if left.is_literal and not right_names and not found.any() and _is_substring(left, among):
-                self.notes["in"] = f"`in` compares whole values; to look inside {among.text}, use contains()"
-        return known & (found == isinstance(op, ast.In))
+            result = self._membership(op, left, left_names, right_node, right_names, needed)
+        return result._replace(text=left.text)
+
+    def _membership(
+        self, op: ast.cmpop, left: Value, left_names: Any, right_node: ast.expr, right_names: Any, needed: Needed
+    ) -> Value:
+        """Compute `left in right` or `left not in right`, where each record has its own list on the right."""
+        active = needed.rows
+        among = self._value(right_node, Needed(active))
+        if isinstance(op, ast.NotIn):
+            self.missing[right_node] |= active & ~among.valid
+        if among.is_one_text or not (among.is_list or among.no_items is not None):
+            fail_at(active & among.valid, f"`in` needs a list, and {among.text} is one value; for text, use contains()")
+            return Value(pa.array(np.zeros(self.count, bool)), "")
+        among = flat(among)
+        if pa.types.is_boolean(among.array.type.value_type):
+            among = among.with_array(among.array.cast(pa.large_list(pa.int64())))
+        among, no_items = with_class_names(among, right_names), without_items(left)
+        left = with_class_names(
+            scalar(left, active, "`in` looks for one value, unless the list is written out"), left_names
+        )
+        found = _in_list(left, among, active)
+        if left.is_literal and not right_names and not found.any() and _is_substring(left, among):
+            self.notes["in"] = f"`in` compares whole values; to look inside {among.text}, use contains()"
+        return Value(pa.array(left.valid & among.valid & (found == isinstance(op, ast.In))), "", no_items=no_items)
+
+
+def _is_quoted_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, bytes)
+
+
+def _lacks_values(value: Value) -> Any:
+    """Return a mask of the records in which a value is missing or an empty list."""
+    return lengths_of(flat(value).array) == 0 if value.is_list else ~value.valid
 
 
 def _of_same_kind(values: tuple[Any, ...], left: Value) -> tuple[Any, ...]:
@@ -252,8 +423,8 @@ def _is_substring(literal: Value, among: Value) -> bool:
     return bool(pc.any(pc.match_substring(among.array.flatten(), literal.array[0].as_py())).as_py())
 
 
-def _if_else(chosen: Any, active: Any, body: Value, orelse: Value) -> Any:
-    """Evaluate `body if condition else orelse`, where the mask `chosen` marks the records that take `body`."""
+def _if_else(test: Value, body: Value, orelse: Value, active: Any) -> Any:
+    """Evaluate `body if test else orelse` for single values."""
     kinds = {body.kind, orelse.kind} - {"none"}
     if "bytes" in kinds and len(kinds) > 1:
         fail_at(
@@ -261,7 +432,9 @@ def _if_else(chosen: Any, active: Any, body: Value, orelse: Value) -> Any:
             f"{body.text} is {body.kind} and {orelse.text} is {orelse.kind}, but if and else must give the same kind",
         )
         return pa.nulls(len(active))
-    return pc.if_else(chosen, *(as_float64(side) if "float" in kinds else side.array for side in (body, orelse)))
+    return pc.if_else(
+        truth(test, active), *(as_float64(side) if "float" in kinds else side.array for side in (body, orelse))
+    )
 
 
 def _indexed(target: Value, index: Value, active: Any) -> Any:

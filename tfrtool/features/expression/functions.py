@@ -1,4 +1,4 @@
-"""The arithmetic and built-in functions of expressions, computed for a whole chunk at once.
+"""The arithmetic, reductions, conversions and text tests of expressions, computed for a whole chunk at once.
 
 The functions take `Value`s and return an Arrow array. Only records in the mask `active` can raise `RowError`.
 """
@@ -13,19 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.errors import UsageError
-from tfrtool.features.arrow import lengths_of, lists
-from tfrtool.features.expression.values import (
-    RowError,
-    Value,
-    as_float64,
-    attempt,
-    fail_at,
-    flat,
-    mask_of,
-    only,
-    scalar,
-    whole_numbers,
-)
+from tfrtool.features.arrow import lengths_of
+from tfrtool.features.expression.values import Value, as_float64, attempt, fail_at, flat, mask_of, scalar, whole_numbers
 from tfrtool.features.ragged import offsets_of
 
 _OVERFLOW = "the result doesn't fit in an int64"
@@ -44,7 +33,7 @@ _TEXT_TESTS = {
 }
 
 
-def _check_kind(value: Value, is_text: bool, what: str, active: Any) -> bool:
+def check_kind(value: Value, is_text: bool, what: str, active: Any) -> bool:
     """Return whether a value is text (if `is_text`) or numbers (if not).
 
     A value of the wrong kind raises `RowError` if an active record has it. `what` names the operation in that error.
@@ -68,7 +57,7 @@ def arithmetic(operator: type[ast.operator], left: Value, right: Value, active: 
     both = active & left.valid & right.valid
     if operator is ast.Add and left.kind == right.kind == "bytes":
         return pc.binary_join_element_wise(left.array, right.array, pa.scalar(b"", pa.large_binary()))
-    if not all([_check_kind(side, False, "arithmetic", both) for side in (left, right)]):  # noqa: C419
+    if not all([check_kind(side, False, "arithmetic", both) for side in (left, right)]):  # noqa: C419
         return pa.nulls(len(active))
     is_integer = left.kind == right.kind == "int64" and operator is not ast.Div
     a, b = (left.array, right.array) if is_integer else (as_float64(left), as_float64(right))
@@ -88,9 +77,12 @@ def length(value: Value, active: Any) -> Any:
 
     A missing value has length 0.
     """
-    if value.is_list:
+    if value.no_items is not None and value.kind != "bytes":
+        return pa.array(lengths_of(flat(value).array) * ~value.no_items)
+    if value.is_list and not value.is_one_text:
         return pa.array(lengths_of(value.array))
-    is_text = _check_kind(value, True, "len() of one value", active)
+    value = scalar(value, active, "len() of joined or chosen text counts the bytes of one value")
+    is_text = check_kind(value, True, "len() of one value", active)
     return pc.binary_length(value.array).fill_null(0) if is_text else pa.array(np.zeros(len(active), np.int64))
 
 
@@ -99,7 +91,7 @@ def reduction(name: str, value: Value, active: Any) -> Any:
 
     A missing list gives a missing result. So does an empty list, except that its sum is 0.
     """
-    if not _check_kind(value, False, f"{name}()", active):
+    if not check_kind(value, False, f"{name}()", active):
         return pa.nulls(len(active))
     array = flat(value).array
     lengths, is_integer = lengths_of(array), value.kind == "int64" and name != "mean"
@@ -117,10 +109,13 @@ def reduction(name: str, value: Value, active: Any) -> Any:
         )
 
 
-def min_or_max(name: str, values: list[Value], active: Any) -> Any:
-    """Compute `min(a, b, ...)` or `max(a, b, ...)` for each record. The result is missing if any argument is."""
-    values = [scalar(value, active) for value in values]
-    if not all([_check_kind(value, False, f"{name}()", active) for value in values]):  # noqa: C419
+def min_or_max(name: str, *arguments: Any) -> Any:
+    """Compute `min(a, b, ...)` or `max(a, b, ...)` of single values, which the mask `active` follows.
+
+    The result is missing if any argument is.
+    """
+    *values, active = arguments
+    if not all([check_kind(value, False, f"{name}()", active) for value in values]):  # noqa: C419
         return pa.nulls(len(active))
     is_integer = all(value.kind == "int64" for value in values)
     function = pc.min_element_wise if name == "min" else pc.max_element_wise
@@ -143,30 +138,22 @@ def _to_float(array: Any) -> Any:
     return (pc.ascii_trim_whitespace(_as_text(array)) if is_text else array).cast(pa.float64(), safe=False)
 
 
-def _to_text(array: Any) -> Any:
+def to_text(array: Any) -> Any:
+    """Convert values to text, as `str()` does. A float gets the fewest digits that identify it as a float32."""
     if pa.types.is_floating(array.type):
         text = array.cast(pa.float32(), safe=False).cast(pa.large_string())
         array = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
     return (array if pa.types.is_large_binary(array.type) else array.cast(pa.large_string())).cast(pa.large_binary())
 
 
-_ELEMENTWISE = {"int": _to_int, "float": _to_float, "str": _to_text, "abs": pc.abs_checked}
+_ELEMENTWISE = {"int": _to_int, "float": _to_float, "str": to_text, "abs": pc.abs_checked}
 
 
 def elementwise(name: str, value: Value, active: Any) -> Any:
-    """Apply `int`, `float`, `str` or `abs` to a value. A list is converted item by item, and stays a list."""
-    if not value.is_list:
-        value = scalar(value, active)
-        if value.kind == "none" or (name == "abs" and not _check_kind(value, False, "abs()", active)):
-            return pa.nulls(len(active))
-        return attempt(_ELEMENTWISE[name], [value.array], active, f"{name}() can't take this value of {value.text}")
-    array = only(value.array, active)
-    offsets, items = offsets_of(lengths_of(array)), array.flatten()
-    try:
-        converted = elementwise(name, value.with_array(items), np.ones(len(items), bool))
-    except RowError as error:
-        raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
-    return lists(offsets, converted, value.valid & active)
+    """Apply `int`, `float`, `str` or `abs` to single values."""
+    if value.kind == "none" or (name == "abs" and not check_kind(value, False, "abs()", active)):
+        return pa.nulls(len(active))
+    return attempt(_ELEMENTWISE[name], [value.array], active, f"{name}() can't take this value of {value.text}")
 
 
 def check_pattern(pattern: bytes) -> None:
@@ -177,9 +164,8 @@ def check_pattern(pattern: bytes) -> None:
         raise UsageError(f"matches(): {error}") from None
 
 
-def text_test(name: str, value: Value, pattern: bytes, active: Any) -> Any:
-    """Compute `startswith`, `endswith`, `contains` or `matches` for each record. A missing value gives false."""
-    value = scalar(value, active)
-    if not _check_kind(value, True, f"{name}()", active):
+def text_test(name: str, pattern: bytes, value: Value, active: Any) -> Any:
+    """Compute `startswith`, `endswith`, `contains` or `matches` of single values. A missing value gives false."""
+    if not check_kind(value, True, f"{name}()", active):
         return pa.array(np.zeros(len(active), bool))
     return _TEXT_TESTS[name](_as_text(value.array), pattern).fill_null(False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import keyword
+import os
 import re
 import warnings
 from copy import deepcopy
@@ -12,9 +13,31 @@ from tfrtool.errors import UsageError
 from tfrtool.wording import choices
 
 MAX_DEPTH = 100
+MAX_DIGITS = 18  # Of `round`. An int64 can't be rounded to a higher power of ten.
 
-FUNCTIONS = ("len", "has", "sum", "min", "max", "mean", "abs", "int", "float", "str")
+RECORD_NAMES = ("_record", "_file", "_bytes")  # They describe a record that has no feature of that name.
+
+CONVERSIONS = ("abs", "int", "float", "str")
+NUMBER_FUNCTIONS = ("log", "log1p", "exp", "sqrt", "round", "floor", "ceil", "hour", "weekday")
 TEXT_TESTS = ("startswith", "endswith", "contains", "matches")
+TEXT_FUNCTIONS = ("lower", "upper", "strip", "replace", "split", "chars")
+FUNCTIONS = (
+    "len", "has", "sum", "min", "max", "mean", "any", "all", "concat", "coalesce", *CONVERSIONS, *NUMBER_FUNCTIONS,
+    "clip", "time", "hash", "lookup", *TEXT_TESTS, *TEXT_FUNCTIONS,
+)  # fmt: skip
+# What a function takes, if that is not just one value.
+_ARGUMENTS = {
+    **dict.fromkeys(TEXT_TESTS, "a value and some quoted text"),
+    **dict.fromkeys(("min", "max"), "one or more values"),
+    **dict.fromkeys(("concat", "coalesce"), "two or more values"),
+    "has": "a feature's name",
+    "strip": "a value and, optionally, the quoted characters to remove",
+    "split": "a value and, optionally, a quoted separator that is not empty",
+    "replace": "a value, the quoted text to find, which can't be empty, and the quoted text to put in its place",
+    "round": f"a value and, optionally, a number of digits from -{MAX_DIGITS} to {MAX_DIGITS}",
+    "clip": "a value, its lowest limit and its highest",
+    "lookup": "a value, a quoted path and, optionally, the number for values that the file lacks",
+}
 
 _LOGIC = ast.And | ast.Or | ast.Not
 _ARITHMETIC = ast.USub | ast.UAdd | ast.Add | ast.Sub | ast.Mult | ast.Div | ast.FloorDiv | ast.Mod | ast.Pow
@@ -48,10 +71,10 @@ _CONSTRUCT_NAMES = {
 
 
 def _construct_name(node: ast.expr) -> str:
-    """Describe an unsupported piece of syntax in words that a user knows, such as "a slice"."""
+    """Describe an unsupported piece of syntax in words that a user knows, such as "a lambda"."""
     match node:
-        case ast.Subscript() | ast.Slice():
-            return "a slice, such as x[1:3],"
+        case ast.Slice():
+            return "a slice of several axes, such as x[1:3, 0],"
         case ast.Call(keywords=[_, *_]):
             return "a keyword argument"
         case ast.Call(ast.Attribute(attr=name)):
@@ -73,6 +96,7 @@ class Expression:
     `tree` is a Python syntax tree with only the nodes that `evaluation` handles. In it, text constants are bytes, and a
     list of constants is one `Constant` that holds a tuple. `reads` has the names of all the features used, and `needs`
     has those of them that the expression doesn't test with `has()`.
+    `record_names` has the names in `reads`, such as `_file`, that describe the record if it has no such feature.
     """
 
     def __init__(self, text: str) -> None:
@@ -98,7 +122,8 @@ class Expression:
             hint = next((hint for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, source)), "")
             raise self._error(f"{cause}; {hint}" if hint else str(cause)) from None
         self.tree = self._checked(tree, 1)
-        self.needs = {name: None for name in self.needs if name not in self._optional}
+        self.record_names = frozenset(self.reads.intersection(RECORD_NAMES) - self._optional)
+        self.needs = {name: None for name in self.needs if name not in self._optional | self.record_names}
 
     def _replace_backticks(self, match: re.Match[str]) -> str:
         """Replace a name in backticks with a placeholder that Python can parse.
@@ -159,9 +184,15 @@ class Expression:
                 return ast.Compare(inner(left), ops, list(map(inner, rights)))
             case ast.IfExp(test, body, orelse):
                 return ast.IfExp(inner(test), inner(body), inner(orelse))
-            case ast.Subscript(value, index) if not isinstance(index, ast.Slice):
+            case ast.Subscript(value, ast.Slice(start, stop, step)):
+                target = inner(value)
+                start, stop, step = (part and inner(part) for part in (start, stop, step))
+                if step and not (isinstance(step, ast.Constant) and isinstance(step.value, int) and step.value):
+                    raise self._error("the step of a slice must be a whole number other than 0")
+                return ast.Subscript(target, ast.Slice(start, stop, step))
+            case ast.Subscript(value, index):
                 return ast.Subscript(inner(value), inner(index))
-            case ast.Call(ast.Attribute(value, name), arguments, []) if name in TEXT_TESTS:
+            case ast.Call(ast.Attribute(value, name), arguments, []) if name in TEXT_TESTS + TEXT_FUNCTIONS:
                 return self._call(name, list(map(inner, [value, *arguments])))
             case ast.Call(ast.Name("has"), [ast.Constant(str() as name)], []):
                 self.reads.add(name)
@@ -177,27 +208,55 @@ class Expression:
         values = tuple(item.value for item in items if isinstance(item, ast.Constant))
         is_numbers = all(isinstance(value, int | float) for value in values)
         if len(values) < len(items) or not (is_numbers or all(isinstance(value, bytes) for value in values)):
-            raise self._error("a list must hold only numbers, or only quoted text")
+            raise self._error(
+                "a list must hold only numbers, or only quoted text; concat() makes a list of other values"
+            )
         return ast.Constant(values)  # type: ignore[arg-type]
 
     def _call(self, name: str, arguments: list[ast.expr]) -> ast.expr:
         """Check a function's name and arguments, and return the node for the call."""
-        match name, arguments:
-            case "has", [ast.Name(feature)]:
-                self._optional.add(feature)
-            case "has", _:
-                raise self._error("has() takes a feature's name")
-            case _, [_, ast.Constant(bytes())] if name in TEXT_TESTS:
-                pass
-            case _ if name in TEXT_TESTS:
-                raise self._error(f"{name}() takes a value and some quoted text")
-            case _ if name not in FUNCTIONS:
-                raise self._error(f"there is no function {name!r}{choices(name, FUNCTIONS + TEXT_TESTS)}")
-            case "min" | "max", [_, _, *_]:
-                pass
-            case _ if len(arguments) != 1:
-                raise self._error(f"{name}() takes one value")
+        if name not in FUNCTIONS:
+            raise self._error(f"there is no function {name!r}{choices(name, FUNCTIONS)}")
+        if not _accepts(name, arguments):
+            raise self._error(f"{name}() takes {_ARGUMENTS.get(name, 'one value')}")
+        if name == "has":
+            self._optional |= names_read(arguments[0])
         return ast.Call(ast.Name(name), arguments, [])
+
+
+def _accepts(name: str, arguments: list[ast.expr]) -> bool:
+    """Whether a function can be called with these arguments."""
+    match name, arguments:
+        case "has", [argument]:
+            return isinstance(argument, ast.Name)
+        case _, [_, ast.Constant(bytes())] if name in TEXT_TESTS:
+            return True
+        case "strip", [_, ast.Constant(bytes() as characters)]:
+            return characters.decode(errors="ignore").encode() == characters
+        case ("split", [_, ast.Constant(bytes() as text)]) | (
+            "replace",
+            [_, ast.Constant(bytes() as text), ast.Constant(bytes())],
+        ):
+            return bool(text)
+        case "lookup", [_, ast.Constant(bytes() as path), *default]:
+            return len(default) < 2 and bool(path) and b"\0" not in path
+        case "round", [_, ast.Constant(int() as digits)]:
+            return abs(digits) <= MAX_DIGITS
+        case ("clip", [_, _, _]) | ("min" | "max" | "concat" | "coalesce", [_, _, *_]):
+            return True
+        case _, [_]:
+            return name not in _ARGUMENTS or name in ("min", "max", "strip", "split", "round")
+    return False
+
+
+def lookup_paths(tree: ast.expr) -> list[str]:
+    """Return the paths of the files that the `lookup` calls in an `Expression.tree` read, each once."""
+    paths = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Name("lookup"), [_, ast.Constant(bytes() as path), *_]):
+                paths.append(os.fsdecode(path))
+    return list(dict.fromkeys(paths))
 
 
 def names_read(tree: ast.expr) -> set[str]:

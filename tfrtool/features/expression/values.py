@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.features.arrow import lengths_of, lists, validity
+from tfrtool.features.arrow import int64s, lengths_of, lists, validity
 from tfrtool.features.ragged import offsets_of
 
+LONG_TEXT = "the value"  # How error messages refer to a value whose source text is long.
 _FALSE = pa.scalar(False, pa.bool_())
 
 
@@ -34,6 +35,9 @@ class Value(NamedTuple):
     text: str  # How error messages refer to the value: roughly its source text.
     is_float32: bool = False  # True if computed from float features, which have only float32 precision.
     is_literal: bool = False
+    # Set for the result of an operator on lists, such as `x > 0`. That is one value even where `x` is empty or missing,
+    # so this NumPy mask marks those records, for `any` and `all`.
+    no_items: Any = None
 
     @property
     def is_list(self) -> bool:
@@ -48,6 +52,11 @@ class Value(NamedTuple):
         if pa.types.is_floating(type_):
             return "float"
         return {pa.null(): "none", pa.large_binary(): "bytes"}.get(type_, "int64")
+
+    @property
+    def is_one_text(self) -> bool:
+        """Whether `len` and slices count this value's bytes, as for `x[0]` and `x + "!"`, and not its items."""
+        return self.kind == "bytes" and (not self.is_list or self.no_items is not None)
 
     @property
     def valid(self) -> Any:
@@ -105,6 +114,23 @@ def whole_numbers(texts: Any) -> Any:
     )
 
 
+def bytes_of(texts: Any) -> Any:
+    """View an array of bytes values as an array of lists of uint8, without a copy."""
+    _, offsets, data = texts.buffers()
+    bounds = int64s(offsets)[texts.offset : texts.offset + len(texts) + 1] if len(texts) else np.zeros(1, np.int64)
+    return lists(bounds, pa.array(np.frombuffer(data or b"", np.uint8)), validity(texts))
+
+
+def texts_from(array: Any) -> Any:
+    """Convert an array of lists of uint8 to an array of bytes values. This reverses `bytes_of`."""
+    buffers = [
+        np.packbits(validity(array), bitorder="little"),
+        offsets_of(lengths_of(array)),
+        array.flatten().to_numpy(),
+    ]
+    return pa.Array.from_buffers(pa.large_binary(), len(array), list(map(pa.py_buffer, buffers)))
+
+
 def flat(value: Value) -> Value:
     """Convert a value to one flat list for each record.
 
@@ -132,7 +158,7 @@ def item_at(array: Any, positions: Any, wanted: Any) -> Any:
     return array.flatten().take(pa.array(offsets_of(lengths)[:-1] + positions, mask=~found))
 
 
-def scalar(value: Value, active: Any) -> Value:
+def scalar(value: Value, active: Any, advice: str = "") -> Value:
     """Convert a value to a single item for each record. Booleans become 0 and 1.
 
     A list of one gives its item, and an empty list gives a missing value. A longer list in an active row is an error.
@@ -140,7 +166,7 @@ def scalar(value: Value, active: Any) -> Value:
     if value.is_list:
         array = flat(value).array
         lengths = lengths_of(array)
-        advice = f"use {value.text}[0], `in`, or one of len, sum, min, max and mean"
+        advice = advice or "pick one with [0], or use one of len, sum, min, max and mean"
         fail_at(
             active & (lengths > 1), lambda row: f"{value.text} has {lengths[row]} values where one is needed; {advice}"
         )
@@ -154,7 +180,8 @@ def truth(value: Value, active: Any) -> Any:
     """Return a NumPy mask of the records in which the value is true, meaning present and neither zero nor empty."""
     if pa.types.is_boolean(value.array.type):
         return mask_of(value.array)
-    value = scalar(value, active)
+    test = "..." if value.text == LONG_TEXT else value.text
+    value = scalar(value, active, f"use any({test}) or all({test})")
     if value.kind == "none":
         return np.zeros(len(active), bool)
     return mask_of(pc.not_equal(value.array, b"" if value.kind == "bytes" else 0))
