@@ -27,7 +27,8 @@ INDENTED_CONSOLE_BLOCK = r"(?P<indented>^    \$ .*\n(?:    .*\n)*)"
 def work(work):
     for path in TESTDATA.glob("*.*"):
         shutil.copy(path, work.path)
-    shutil.copytree(TESTDATA / "robot", work / "robot")
+    for folder in ("garden", "robot"):
+        shutil.copytree(TESTDATA / folder, work / folder)
     work.run("split train.tfrecord --shards 2 -o train")
     work.run("to-csv train.tfrecord -o reviews.csv")
     work.put("photos/cat/1.png", image("PNG"))

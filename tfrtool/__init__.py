@@ -12,7 +12,7 @@ from tfrtool.errors import DataError, DataWarning, Error, FileError, UsageError
 
 if TYPE_CHECKING:
     from tfrtool.dataset import Dataset
-    from tfrtool.exporting import to_tfds
+    from tfrtool.exporting import extract, to_tfds
     from tfrtool.features.dense import Ragged
     from tfrtool.features.feature import Feature
     from tfrtool.importing import from_binary, from_csv, from_images, from_json, from_lines, from_parquet
@@ -26,13 +26,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "Ragged", "RecordSource",
-    "UsageError", "Writer", "concat", "from_arrays", "from_binary", "from_csv", "from_images", "from_iterable",
-    "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "to_tfds", "zip",
+    "UsageError", "Writer", "concat", "extract", "from_arrays", "from_binary", "from_csv", "from_images",
+    "from_iterable", "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "to_tfds", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}
 _MODULES |= dict.fromkeys(("concat", "from_arrays", "from_iterable", "ls", "mix", "range", "read", "zip"), "sources")
-_MODULES["to_tfds"] = "exporting"
+_MODULES |= dict.fromkeys(("extract", "to_tfds"), "exporting")
 _MODULES |= dict.fromkeys(("RecordSource", "open"), "record_source")
 _MODULES["Loader"] = "loader"
 

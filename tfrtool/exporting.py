@@ -1,13 +1,15 @@
-"""The function that writes several datasets as the splits of one TensorFlow Datasets folder."""
+"""The functions that write datasets as a folder: of TensorFlow Datasets splits, or of a file for each value."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
-from tfrtool.arguments import wrong_type
+from tfrtool.arguments import feature_name, integer, wrong_type
 from tfrtool.dataset import Dataset, Path
 from tfrtool.engine.outputs.output import output_of
+from tfrtool.errors import UsageError
 
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
@@ -40,3 +42,38 @@ def to_tfds(
         {"shards": shards, "shard_records": shard_records, "shard_size": shard_size, "force": force, "sync": sync},
     )
     return write_tfds(plans, output, name, container)
+
+
+def extract(
+    data: Dataset,
+    folder: Path,
+    *,
+    feature: str | None = None,
+    name_by: str | None = None,
+    folder_by: str | None = None,
+    digits: int = 1,
+    typed: bool = False,
+    write_annotations: Path | None = None,
+    draw_boxes: bool = False,
+    sync: bool = False,
+) -> int:
+    """Save each value of a feature, such as an image, as a file in a folder. Returns the number of values saved.
+
+    The options are those of `tfrtool extract`. `write_annotations` names a COCO JSON file for the images' boxes, which
+    goes in `folder` unless the name has a folder of its own. `draw_boxes` draws the boxes into the images. With either,
+    `feature` is `image/encoded` by default.
+    """
+    from tfrtool.engine.actions import extracting
+
+    if not isinstance(data, Dataset):
+        raise wrong_type("the data", "a dataset", data)
+    if not 1 <= (digits := integer("digits", digits)) <= 20:
+        raise UsageError(f"digits must be from 1 to 20, not {digits}")
+    feature, name_by, folder_by = (
+        None if name is None else feature_name("extract", name) for name in (feature, name_by, folder_by)
+    )
+    annotations = None if write_annotations is None else os.fspath(write_annotations)
+    options = extracting.Extraction(
+        os.fspath(folder), feature, name_by, folder_by, digits, typed, annotations, draw_boxes
+    )
+    return extracting.extract(extracting.prepare(data.records("extract").plan, options), options, sync)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrtool.dataset import Dataset, Inputs, Path, patterns_of
 from tfrtool.engine.plan import Plan
+from tfrtool.errors import UsageError
 
 if TYPE_CHECKING:
     from tfrtool.formats.importers import Importer
@@ -88,8 +89,19 @@ def from_binary(
     )
 
 
-def from_images(folder: Path) -> Dataset:
-    """A dataset with an Example for each image in a folder. Each subfolder holds the images of one class."""
-    from tfrtool.engine.sources.image_folder import ImageFolder
+def from_images(folder: Path, *, annotations: Path | None = None, label_map: Path | None = None) -> Dataset:
+    """A dataset with an Example for each image in a folder. If it has subfolders, each holds the images of one class.
 
-    return Dataset(Plan(ImageFolder(os.fspath(folder))))
+    With `annotations`, a COCO JSON file or a folder of Pascal VOC XML files, each image that they name gets its boxes,
+    in the features of TensorFlow's Object Detection API. `label_map` is a `.pbtxt` file that numbers their classes.
+    """
+    if annotations is None:
+        from tfrtool.engine.sources.image_folder import ImageFolder
+
+        if label_map is not None:
+            raise UsageError("a label map numbers the classes of boxes, so it needs annotations too")
+        return Dataset(Plan(ImageFolder(os.fspath(folder))))
+    from tfrtool.engine.sources.annotated_images import AnnotatedImages
+
+    map_path = None if label_map is None else os.fspath(label_map)
+    return Dataset(Plan(AnnotatedImages(os.fspath(folder), os.fspath(annotations), map_path)))

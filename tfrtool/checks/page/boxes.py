@@ -1,8 +1,8 @@
-"""Finds a sample record's bounding boxes and their labels, and draws them over its image."""
+"""Finds a record's bounding boxes and their classes, and lays them over its image in the report."""
 
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,25 +14,41 @@ from tfrtool.formats.type_text import class_name
 
 MAX_BOXES = 100
 
-Box = tuple[Any, str | None]  # The left, top, right and bottom as fractions of the image's size, and a label.
+
+class Box(NamedTuple):
+    """One bounding box. Its class may be known by number, by name, by both or not at all."""
+
+    corners: Any  # The left, top, right and bottom, as fractions of the image's size.
+    label: int | None
+    name: str | None
+    source: str  # The feature that holds the box, or the prefix of its four features, such as `image/object/bbox/`.
+    parent: str  # The prefix of the other features that describe it, such as `image/object`.
+
+    @property
+    def caption(self) -> str | None:
+        return self.name or (None if self.label is None else str(self.label))
 
 
-def _label(value: Any, type_: FeatureType | None) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return (class_name(value, type_) if isinstance(value, int) else None) or str(value)
+def _class_of(values: list[tuple[Any, FeatureType | None]]) -> tuple[int | None, str | None]:
+    """A box's class number and name, from its values in the features that may hold them. The first of each counts."""
+    label, type_ = next(((value, type_) for value, type_ in values if isinstance(value, int)), (None, None))
+    texts = [value.decode(errors="replace") for value, _ in values if isinstance(value, bytes)]
+    if label is None:
+        return None, next(chain(texts, (str(value) for value, _ in values)), None)
+    return label, texts[0] if texts else class_name(label, type_)
 
 
 def _corner_boxes(features: dict[str, list[Any]], types: Types) -> Iterator[Box]:
     """The boxes of the Object Detection API, which has a feature for each of the four coordinates."""
     for prefix, corners in boxes_of(features):
         parent = prefix.rstrip("/_").rpartition("/")[0]
-        names = (
-            f"{start}{name}" for start in (parent + "/", prefix, "") for name in ("class/text", "class/label", "label")
-        )
-        name = next((name for name in names if len(features.get(name, ())) == len(corners[0])), None)
+        names: list[str] = []
+        for start in (parent + "/", prefix, ""):
+            candidates = (start + name for name in ("class/text", "class/label", "label"))
+            if names := [name for name in candidates if len(features.get(name, ())) == len(corners[0])]:
+                break
         for at, box in enumerate(zip(*corners, strict=False)):
-            yield box, None if name is None else _label(features[name][at], types.get(name))
+            yield Box(box, *_class_of([(features[name][at], types.get(name)) for name in names]), prefix, parent)
 
 
 def _label_feature(box_name: str, values: dict[str, Any], types: Types) -> str | None:
@@ -55,7 +71,7 @@ def _typed_boxes(values: dict[str, Any], types: Types, size: Size) -> Iterator[B
         order = box_format.removeprefix("REL_")
         if order not in ("YXYX", "XYXY", "XYWH") or not isinstance(value, np.ndarray) or value.shape[-1:] != (4,):
             continue
-        boxes = value.reshape(-1, 4)[:MAX_BOXES].astype(np.float64)
+        boxes = value.reshape(-1, 4).astype(np.float64)
         if order == "YXYX":
             boxes = boxes[:, [1, 0, 3, 2]]
         elif order == "XYWH":
@@ -64,7 +80,13 @@ def _typed_boxes(values: dict[str, Any], types: Types, size: Size) -> Iterator[B
             boxes /= [*size, *size]
         labels = _label_feature(name, values, types)
         for at, box in enumerate(boxes):
-            yield box, None if labels is None else _label(np.ravel(values[labels])[at].item(), types[labels])
+            classes = [] if labels is None else [(np.ravel(values[labels])[at].item(), types[labels])]
+            yield Box(box, *_class_of(classes), name, name.rpartition("/")[0])
+
+
+def find_boxes(features: dict[str, list[Any]], values: dict[str, Any], types: Types, size: Size) -> Iterator[Box]:
+    """All the boxes of a record whose image has this size. `features` has its stored values, `values` its typed ones."""
+    return chain(_corner_boxes(features, types), _typed_boxes(values, types, size))
 
 
 def drawn_boxes(features: dict[str, list[Any]], values: dict[str, Any], types: Types, size: Size) -> Iterator[Markup]:
@@ -72,8 +94,7 @@ def drawn_boxes(features: dict[str, list[Any]], values: dict[str, Any], types: T
 
     `features` has the record's stored values, and `values` its typed ones.
     """
-    for boxes in (_corner_boxes(features, types), _typed_boxes(values, types, size)):
-        for box, label in islice(boxes, MAX_BOXES):
-            left, top, right, bottom = (100 * min(max(value, 0), 1) for value in box)
-            style = f"left:{left:.1f}%;top:{top:.1f}%;width:{right - left:.1f}%;height:{bottom - top:.1f}%"
-            yield tag("div.box", None if label is None else tag("span", label[:40]), style=style)
+    for box in islice(find_boxes(features, values, types, size), MAX_BOXES):
+        left, top, right, bottom = (100 * min(max(value, 0), 1) for value in box.corners)
+        style = f"left:{left:.1f}%;top:{top:.1f}%;width:{right - left:.1f}%;height:{bottom - top:.1f}%"
+        yield tag("div.box", None if box.caption is None else tag("span", box.caption[:40]), style=style)

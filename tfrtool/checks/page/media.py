@@ -40,7 +40,7 @@ def _stretched(pixels: Any) -> Any:
     return ((pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))).astype(np.uint8)
 
 
-def _opened(item: Any, type_: FeatureType | None) -> Any:
+def pillow_image(item: Any, type_: FeatureType | None) -> Any:
     """A Pillow image of an image file's bytes, or of an array of pixels."""
     if isinstance(item, bytes) and type_ and type_.dtype == "float32":  # The file's pixels are the floats' bytes.
         item = decode_item(item, type_)
@@ -65,7 +65,7 @@ def picture(
     `overlay` is given the size of the original, and returns the elements to lay over the copy.
     """
     try:
-        with _opened(item, type_) as image:
+        with pillow_image(item, type_) as image:
             size = image.size
             image.thumbnail((pixels, pixels))
             # JPEG would smear the colours of a tiny image, which the page enlarges.

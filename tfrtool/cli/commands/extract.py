@@ -11,9 +11,9 @@ from tfrtool.wording import counted
 @click.option(
     "--feature",
     type=FEATURE,
-    required=True,
     help="The feature whose values to save. With a pattern such as 'image/*', each feature that matches "
-    "gets a subfolder of its name.",
+    "gets a subfolder of its name. It is required, except that --write-annotations and --draw-boxes use image/encoded "
+    "by default.",
 )
 @click.option(
     "-o",
@@ -45,8 +45,24 @@ from tfrtool.wording import counted
     help="Go by the features' types: save audio samples as WAV and other numbers as .npy, and name files and folders "
     "after class names. Without this, only bytes features can be saved.",
 )
+@click.option(
+    "--write-annotations",
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+    metavar="FILE",
+    help="Also write the images' bounding boxes as a COCO JSON file. A plain name such as coco.json is put in DIR, "
+    "beside the images. A path such as ./coco.json is used as it is.",
+)
+@click.option("--draw-boxes", is_flag=True, help="Draw each image's bounding boxes and their classes into it.")
 def extract(
-    request: Request, feature: str, output: str, name_by: str | None, folder_by: str | None, digits: int, typed: bool
+    request: Request,
+    feature: str | None,
+    output: str,
+    name_by: str | None,
+    folder_by: str | None,
+    digits: int,
+    typed: bool,
+    write_annotations: str | None,
+    draw_boxes: bool,
 ) -> None:
     """Save each value of a feature, such as an image, as a file.
 
@@ -55,11 +71,15 @@ def extract(
     written as they are read, so they don't have to fit in memory.
 
     \b
-    Example:
+    Examples:
       tfrtool extract train.tfrecord --feature text --name-by id \\
           --folder-by label -o texts
+      tfrtool from-images garden/images --annotations garden/voc |
+          tfrtool extract - --write-annotations coco.json -o images
     """
-    plan = extracting.prepare(request.data().records("extract").plan, feature, name_by, folder_by, digits, typed)
+    options = extracting.Extraction(output, feature, name_by, folder_by, digits, typed, write_annotations, draw_boxes)
+    plan = extracting.prepare(request.data().records("extract").plan, options)
     with request.running(plan):
-        count = extracting.extract(plan, output, digits, request.sync)
-    request.reporter.note(f"wrote {counted(count, 'file')} in {output}")
+        count = extracting.extract(plan, options, request.sync)
+    annotations = f", and their boxes in {options.annotations_path}" if write_annotations else ""
+    request.reporter.note(f"wrote {counted(count, 'file')} in {output}{annotations}")

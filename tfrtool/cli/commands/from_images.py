@@ -1,3 +1,5 @@
+import click
+
 from tfrtool import importing
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
@@ -5,20 +7,41 @@ from tfrtool.errors import UsageError
 
 
 @command(Takes.IMPORTING, shared_in_help="--output --shards --shuffle-buffer", topics="outputs stages")
-def from_images(request: Request) -> None:
-    """Convert a folder of labelled images to records.
+@click.option(
+    "--annotations",
+    type=click.Path(readable=False),
+    metavar="PATH",
+    help="A COCO JSON file, or a folder of Pascal VOC XML files, with the boxes of the objects in the images.",
+)
+@click.option(
+    "--label-map",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="A .pbtxt label map that numbers the boxes' classes. By default COCO classes keep their ids, and VOC classes "
+    "are numbered from 1 in sorted order.",
+)
+def from_images(request: Request, annotations: str | None, label_map: str | None) -> None:
+    """Convert a folder of images, with any labels or boxes, to records.
 
-    INPUT is one folder with a subfolder for each class, as in photos/cat/1.png. Each image becomes an Example with the
-    features image/encoded (the file's bytes, unchanged), image/format, image/height, image/width, image/filename,
-    image/class/text (the subfolder's name) and image/class/label. The labels number the classes from 0, in sorted
-    order.
+    INPUT is one folder. Each image becomes an Example with the features image/encoded (the file's bytes, unchanged),
+    image/format, image/height, image/width and image/filename.
 
-    The records are printed, or written to -o. Memory holds the list of files, but only a few images at a time.
+    If the images are in subfolders, as in photos/cat/1.png, each subfolder is a class: image/class/text is its name,
+    and image/class/label numbers the classes from 0, in sorted order.
+
+    With --annotations, each image that they name gets the features of TensorFlow's Object Detection API instead, such
+    as image/object/bbox/xmin and image/object/class/label. Corners are fractions of the image's size. A missing image,
+    or one of another size than stated, is an error.
+
+    The records are printed, or written to -o. Memory holds the list of files and the annotations, but only a few images
+    at a time.
 
     \b
-    Example:
+    Examples:
       tfrtool from-images photos --shuffle-buffer 1000 -o photos.tfrecord
+      tfrtool from-images garden/images --annotations garden/coco.json \\
+          -o garden.tfrecord
     """
     if len(request.values["inputs"]) != 1:
-        raise UsageError("from-images takes one folder, which has a folder for each class")
-    request.show(request.data(importing.from_images(request.inputs[0])))
+        raise UsageError("from-images takes one folder of images")
+    request.show(request.data(importing.from_images(request.inputs[0], annotations=annotations, label_map=label_map)))

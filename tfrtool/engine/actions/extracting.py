@@ -5,25 +5,33 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import running
-from tfrtool.errors import Error
+from tfrtool.errors import Error, UsageError
 from tfrtool.features.coding import columns_of
 from tfrtool.features.patterns import Patterns
 from tfrtool.features.schema_stats import names_in
+from tfrtool.features.types import NO_TYPES, Types
+from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
-from tfrtool.records.staging import Staging
+from tfrtool.records.names import extension, split_compression
+from tfrtool.records.staging import Staging, identity_of
 from tfrtool.records.storage import is_inside
 from tfrtool.stages.base import Placement, Resources, Stage
 from tfrtool.stages.keys import KeyByFeature, key_values
 from tfrtool.stages.parts import DistinctNames, file_safe, value_name
 from tfrtool.stages.stats import StageStats
 from tfrtool.wording import nearest
+
+if TYPE_CHECKING:
+    from tfrtool.formats.annotations.coco_writer import CocoImage
+
+IMAGE = "image/encoded"  # The feature that boxes belong to, unless the user names another.
 
 _SIGNATURES = {
     ".wav": rb"RIFF....WAVE",
@@ -45,12 +53,37 @@ def extension_for(data: bytes) -> str:
     return ".txt" if b"\0" not in data and data.decode(errors="ignore").encode() == data else ".bin"
 
 
+class Extraction(NamedTuple):
+    """What to extract, and where to. The fields are the options of `tfrtool extract`."""
+
+    folder: str
+    feature: str | None = None
+    name_by: str | None = None
+    folder_by: str | None = None
+    digits: int = 1
+    is_typed: bool = False
+    annotations: str | None = None
+    draws_boxes: bool = False
+
+    @property
+    def uses_boxes(self) -> bool:
+        return self.draws_boxes or self.annotations is not None
+
+    @property
+    def annotations_path(self) -> str | None:
+        """Where the annotations go. A name without a folder is put beside the images."""
+        if self.annotations in (None, "-") or os.path.dirname(self.annotations or ""):
+            return self.annotations
+        return os.path.join(self.folder, self.annotations or "")
+
+
 class _Record(NamedTuple):
     """What `extract` needs from one record."""
 
     files: dict[str, list[bytes]]  # The content of each file, by the subfolder of its feature, which may be "".
     names: list[str] | None
     folders: list[str] | None
+    annotations: CocoImage | None = None
 
 
 def _stored_files(column: Column) -> dict[int, list[bytes]]:
@@ -72,21 +105,33 @@ class _CollectValues(Stage):
 
     placement = Placement.THREADS
 
-    def __init__(self, feature: str, name_by: str | None, folder_by: str | None, digits: int, is_typed: bool) -> None:
-        self.digits, self.patterns = digits, Patterns([feature])
-        self.feature, self.namers, self.label = feature, (name_by, folder_by), f"extract {feature}"
-        self.is_typed = self.needs_types = is_typed
+    def __init__(self, feature: str, options: Extraction) -> None:
+        self.options, self.digits, self.patterns = options, options.digits, Patterns([feature])
+        self.feature, self.namers, self.label = feature, (options.name_by, options.folder_by), f"extract {feature}"
+        self.is_typed = options.is_typed
+        self.needs_types = options.is_typed or options.uses_boxes
         self.needs = tuple(name for name in self.namers if name is not None)
-        self.reads = None if is_typed or self.patterns.globs else frozenset([feature, *self.needs])
-        if is_typed:  # A small record can inflate to large arrays.
+        self.reads = None if self.needs_types or self.patterns.globs else frozenset([feature, *self.needs])
+        if self.needs_types:  # A small record can inflate to large arrays.
             self.resources = Resources(max_elements=256)
+
+    @property
+    def _types(self) -> Types:
+        """The types that decide files' names and content. Boxes use types even without --typed."""
+        return self.settings.types if self.is_typed else NO_TYPES
+
+    def prepare(self) -> None:
+        if self.options.uses_boxes:
+            from tfrtool.checks.images import pillow
+
+            pillow()
 
     def _names(self, chunk: Chunk, name: str | None, stats: StageStats) -> list[list[str] | None]:
         if name is None:
             return [None] * len(chunk)
         keys = KeyByFeature(name).apply(chunk, found := StageStats()).keys
         stats.names |= found.names
-        classes = self.settings.types[name].classes if name in self.settings.types else ()
+        classes = self._types[name].classes if name in self._types else ()
         return [[self._name_of(value, classes) for value in key_values(key)] for key in keys or ()]
 
     def _name_of(self, value: Any, classes: tuple[str | None, ...]) -> str:
@@ -97,10 +142,10 @@ class _CollectValues(Stage):
 
     def _files(self, chunk: Chunk, name: str, stats: StageStats) -> dict[int, list[bytes]]:
         """The content of one feature's files, for each row that has the feature."""
-        if name in self.settings.types:
+        if name in self._types:
             from tfrtool.features.typed_files import typed_files
 
-            return typed_files(chunk, name, self.settings.types[name], stats.warn)
+            return typed_files(chunk, name, self._types[name], stats.warn)
         files: dict[int, list[bytes]] = {}
         for column in (column for column in columns_of(chunk, [name]) if column.kind):
             if column.kind == BYTES or self.is_typed:
@@ -115,7 +160,7 @@ class _CollectValues(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         names = names_in(chunk)
-        for name, type_ in self.settings.types.items():
+        for name, type_ in self._types.items():
             # A typed feature stands for the stored features that hold it, unless the user named one of those.
             names = names - (set(type_.stored_names(name)) - {self.feature}) | {name}
         stats.names |= names
@@ -128,7 +173,28 @@ class _CollectValues(Stage):
                 stats.count += 1
         # In a record that has a feature of exactly the given name, that name is not a pattern.
         files = [{"": found[""]} if "" in found else found for found in files]
-        return chunk.replace(result=list(map(_Record, files, *(self._names(chunk, by, stats) for by in self.namers))))
+        records = list(map(_Record, files, *(self._names(chunk, by, stats) for by in self.namers)))
+        if self.options.uses_boxes:
+            records = list(self._with_boxes(chunk, records, stats))
+        return chunk.replace(result=records)
+
+    def _with_boxes(self, chunk: Chunk, records: list[_Record], stats: StageStats) -> Iterator[_Record]:
+        from tfrtool.engine.actions.extracting_boxes import BoxedImages
+
+        images = BoxedImages(chunk, self.feature, self.settings.types, stats)
+        for row, record in enumerate(records):
+            files = [data for values in record.files.values() for data in values]
+            data, annotations = images.image(row, files, self.options.draws_boxes, self.options.annotations is not None)
+            subfolder = next(subfolder for subfolder, values in record.files.items() if values)
+            yield record._replace(files={subfolder: [data]}, annotations=annotations)
+
+    def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
+        super().conclude(stats, other_names, job)
+        if self.options.uses_boxes and stats.elements and not stats.tallies["boxes"]:
+            job.warn(
+                "no record has a box; boxes are float features such as image/object/bbox/xmin, ymin, xmax and ymax, "
+                "or TFDS bounding box features"
+            )
 
     def check_names(self, stats: StageStats, other_names: Callable[[], set[str]]) -> None:
         if stats.elements and not stats.count and self.feature not in stats.names:
@@ -142,9 +208,15 @@ class _CollectValues(Stage):
         super().check_names(stats, other_names)
 
 
-def prepare(plan: Plan, feature: str, name_by: str | None, folder_by: str | None, digits: int, is_typed: bool) -> Plan:
+def prepare(plan: Plan, options: Extraction) -> Plan:
+    """The plan to give to `extract`. Raises a UsageError if the options can't be used."""
     require_finite(plan.properties, "extract")
-    return plan.then(_CollectValues(feature, name_by, folder_by, digits, is_typed))
+    if options.feature is None and not options.uses_boxes:
+        raise UsageError(f"name the feature to extract, as in --feature {IMAGE}")
+    name = options.annotations
+    if name is not None and name != "-" and (extension(name) != ".json" or split_compression(name)[1] != "none"):
+        raise UsageError(f"annotations are written as COCO JSON, so their name must end in .json, unlike {name!r}")
+    return plan.then(_CollectValues(IMAGE if options.feature is None else options.feature, options))
 
 
 def _name_for(names: Any, position: int, count: int) -> tuple[str | None, bool]:
@@ -172,26 +244,41 @@ def _files_of(record: _Record, number: int, digits: int) -> Iterator[tuple[str, 
             yield subfolder + _visible(inner) + _visible(stem), suffix, data
 
 
-def extract(plan: Plan, folder: str, digits: int, sync: bool) -> int:
-    """Run a plan from `prepare`, write its files into the folder, and return how many there are.
+def extract(plan: Plan, options: Extraction, sync: bool) -> int:
+    """Run a plan from `prepare`, write its files and any annotations, and return how many values were saved.
 
     A file without a naming feature is named by its record's position in the output, after any stages. Numbers in
-    names are padded with zeros to at least `digits` digits.
+    names are padded with zeros to at least `options.digits` digits.
     """
-    distinct, files = DistinctNames(), 0
+    folder, distinct, files = options.folder, DistinctNames(), 0
     with running(plan) as execution, Staging(sync) as staging:
-        staging.protect([item.identity for item in execution.reader.inputs], "a conversion")
+        inputs = execution.reader.inputs
+        metadata = {plan.options.schema, *(item.stated_in for item in inputs)}
+        protected = [*(item.identity for item in inputs), *(identity_of(path) for path in metadata if path)]
+        staging.protect(protected, "a conversion")
+        coco = coco_file = None
+        if options.annotations_path is not None:
+            from tfrtool.engine.actions.extracting_boxes import class_names
+            from tfrtool.formats.annotations.coco_writer import CocoWriter
+
+            coco_file = staging.create(options.annotations_path)
+            coco = CocoWriter(coco_file.write, execution.job.warn, class_names(plan.types()))
         for number, record in enumerate(record for chunk in execution.chunks() for record in chunk.result):
-            for stem, suffix, data in _files_of(record, number, digits):
-                path = os.path.join(folder, distinct.claim(stem, suffix))
+            for stem, suffix, data in _files_of(record, number, options.digits):
+                path = os.path.join(folder, name := distinct.claim(stem, suffix))
                 if not is_inside(path, folder):
                     raise Error(f"{path} is a link that leads out of {folder}")
                 target = staging.create(path)
                 target.write(data)
                 target.close()
                 files += 1
+                if coco:
+                    coco.add(name, record.annotations)
         execution.finish()
-        staging.commit()
+        if coco and coco_file:
+            coco.finish()
+            coco_file.close()
+        staging.commit(last=coco_file)
     return files
 
 

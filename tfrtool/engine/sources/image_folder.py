@@ -1,21 +1,24 @@
-"""The source that reads a folder of images, with a folder for each class."""
+"""The source that reads a folder of images, which may have a subfolder for each class."""
 
 from __future__ import annotations
 
 import io
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
 
 from tfrtool.checks.images import pillow
 from tfrtool.engine.plan import Source, SourceReader
-from tfrtool.errors import Error, Location, file_errors
+from tfrtool.errors import Error, FileError, Location, file_errors
 from tfrtool.features.coding import frame_of
 from tfrtool.job import Job
 from tfrtool.kernel.values import MAX_RECORD, Payload, Rows
 from tfrtool.records import inputs
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin, coalesce, concat
 from tfrtool.records.foreign import IMAGES
+from tfrtool.records.inputs import Input
 from tfrtool.records.names import extension, natural_order
+from tfrtool.records.storage import file_info, is_url
 from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted, listed
 
@@ -29,59 +32,83 @@ class ImageFolder(Source):
         self.folder, self.label = folder, f"read images {folder}"
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
-        return _ImageReader(self.folder, job)
+        found = files_in(self.folder)
+        images = [item for item in found if extension(item.path) in SUFFIXES]
+        if not images:
+            raise Error(f"there are no images in {self.folder}; their names must end in {', '.join(SUFFIXES)}")
+        in_classes = [item for item in images if os.sep in item.relative]
+        if others := sorted({item.relative for item in found} - {item.relative for item in in_classes or images}):
+            why = "outside a class or not named as images" if in_classes else "not named as images"
+            job.note(f"left out {counted(len(others), 'file')} {why}: {listed(others)}")
+        return _ClassReader(in_classes, job) if in_classes else ImageReader(images, job)
 
 
-class _ImageReader(SourceReader):
-    def __init__(self, folder: str, job: Job) -> None:
-        pillow()
-        found = inputs.expand([os.path.join(folder, "")], suffixes=(), keeps_all=True)
-        self.inputs = [item for item in found if extension(item.path) in SUFFIXES and os.sep in item.relative]
-        if not self.inputs:
-            raise Error(
-                f"there are no images in folders inside {folder}; each class needs one, as in {folder}/cat/1.jpg"
-            )
-        if others := sorted({item.relative for item in found} - {item.relative for item in self.inputs}):
-            job.note(
-                f"left out {counted(len(others), 'file')} outside a class or not named as images: {listed(others)}"
-            )
-        classes = sorted({item.relative.split(os.sep)[0] for item in self.inputs}, key=natural_order)
+def files_in(folder: str) -> list[Input]:
+    """The files at any depth in a folder of images, in order."""
+    pillow()
+    if not is_url(folder) and (info := file_info(folder)) and not info.is_folder:
+        raise FileError(f"{folder} is not a folder; name the folder that holds the images")
+    found = inputs.expand([os.path.join(folder, "")], suffixes=(), keeps_all=True)
+    inputs.require_all([item for item in found if not item.found])  # That is the folder itself, if it is missing.
+    return found
+
+
+class ImageFile(NamedTuple):
+    data: bytes
+    format: str
+    width: int
+    height: int
+
+
+class ImageReader(SourceReader):
+    """Makes a record of each image file, on the job's threads. A subclass adds what it knows about each image."""
+
+    def __init__(self, images: Sequence[Input], job: Job) -> None:
+        self.images = self.inputs = images
         self.job, self.first_number = job, len(job.paths)
-        self.labels = {name: label for label, name in enumerate(classes)}
-        job.paths.extend(item.path for item in self.inputs)
+        job.paths.extend(item.path for item in images)
 
-    def _record(self, index: int) -> Chunk | Error:
-        item = self.inputs[index]
-        with file_errors("read", item.path), item.open() as file:
-            data = file.read() if (item.size or 0) <= MAX_RECORD else b""
+    def features(self, index: int, file: ImageFile, warnings: dict[str, str]) -> dict[str, Any]:
+        """More features for the image at `index`, by their names under `image/`.
+
+        It may add `warnings` by topic, and raise an Error if the image can't be used.
+        """
+        return {}
+
+    def _record(self, index: int) -> tuple[Chunk, dict[str, str]] | Error:
+        item = self.images[index]
+        with file_errors("read", item.path), item.open() as opened:
+            data = opened.read() if (item.size or 0) <= MAX_RECORD else b""
         self.job.options.reporter.advance(len(data))
         try:
             with pillow().open(io.BytesIO(data), formats=[name.upper() for name in IMAGES]) as image:
-                (width, height), format_ = image.size, image.format.lower().replace("mpo", "jpeg")
+                file = ImageFile(data, image.format.lower().replace("mpo", "jpeg"), *image.size)
         except Exception:  # Pillow's decoders raise all sorts.
             return Error(f"{item.path} is no image that can be read; --skip-errors leaves it out")
-        name = item.relative.split(os.sep)[0]
         features = {
             "encoded": data,
-            "format": format_,
-            "height": height,
-            "width": width,
+            "format": file.format,
+            "height": file.height,
+            "width": file.width,
             "filename": os.fsencode(item.relative),
         }
-        features |= {"class/label": self.labels[name], "class/text": os.fsencode(name)}
+        warnings: dict[str, str] = {}
+        try:
+            features |= self.features(index, file, warnings)
+        except Error as error:
+            return error
         record = {f"image/{key}": value for key, value in features.items()}
         frame = frame_of(record, Location(item.path, 0), self.job.warn)
-        return Chunk(
-            Rows.of([frame]),
-            ContiguousOrigin(self.first_number + index << RECORD_BITS, NO_OFFSET),
-            self.job.paths,
-            Payload.LIKELY_EXAMPLE,
-        )
+        origin = ContiguousOrigin(self.first_number + index << RECORD_BITS, NO_OFFSET)
+        return Chunk(Rows.of([frame]), origin, self.job.paths, Payload.LIKELY_EXAMPLE), warnings
 
     def _records(self) -> Generator[Chunk]:
-        for found in self.job.threads.map(self._record, range(len(self.inputs))):
-            if isinstance(found, Chunk):
-                yield found
+        for found in self.job.threads.map(self._record, range(len(self.images))):
+            if not isinstance(found, Error):
+                chunk, warnings = found
+                for topic, message in warnings.items():
+                    self.job.warn(message, topic)
+                yield chunk
             elif self.job.options.skip_errors:
                 self.job.skip(str(found))
             else:
@@ -92,3 +119,16 @@ class _ImageReader(SourceReader):
         yield from map(
             concat, coalesce(self._records(), lambda count, size: count >= 256 or size >= self.job.chunk_bytes)
         )
+
+
+class _ClassReader(ImageReader):
+    """Gives each image the class that its top subfolder is named after."""
+
+    def __init__(self, images: Sequence[Input], job: Job) -> None:
+        super().__init__(images, job)
+        classes = sorted({item.relative.split(os.sep)[0] for item in images}, key=natural_order)
+        self.labels = {name: label for label, name in enumerate(classes)}
+
+    def features(self, index: int, file: ImageFile, warnings: dict[str, str]) -> dict[str, Any]:
+        name = self.images[index].relative.split(os.sep)[0]
+        return {"class/label": self.labels[name], "class/text": os.fsencode(name)}

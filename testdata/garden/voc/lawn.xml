@@ -1,0 +1,32 @@
+<annotation>
+  <filename>lawn.png</filename>
+  <size>
+    <width>320</width>
+    <height>200</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>cat</name>
+    <pose>Unspecified</pose>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>32</xmin>
+      <ymin>100</ymin>
+      <xmax>160</xmax>
+      <ymax>180</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>bird</name>
+    <pose>Unspecified</pose>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>240</xmin>
+      <ymin>20</ymin>
+      <xmax>280</xmax>
+      <ymax>50</ymax>
+    </bndbox>
+  </object>
+</annotation>

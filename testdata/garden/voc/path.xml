@@ -1,0 +1,32 @@
+<annotation>
+  <filename>path.png</filename>
+  <size>
+    <width>320</width>
+    <height>200</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>dog</name>
+    <pose>Unspecified</pose>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>160</xmin>
+      <ymin>80</ymin>
+      <xmax>304</xmax>
+      <ymax>190</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>cat</name>
+    <pose>Unspecified</pose>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>16</xmin>
+      <ymin>120</ymin>
+      <xmax>96</xmax>
+      <ymax>180</ymax>
+    </bndbox>
+  </object>
+</annotation>

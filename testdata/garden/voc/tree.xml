@@ -1,0 +1,20 @@
+<annotation>
+  <filename>tree.png</filename>
+  <size>
+    <width>320</width>
+    <height>200</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>bird</name>
+    <pose>Unspecified</pose>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>80</xmin>
+      <ymin>40</ymin>
+      <xmax>128</xmax>
+      <ymax>70</ymax>
+    </bndbox>
+  </object>
+</annotation>
