@@ -1,5 +1,6 @@
 """What `.numpy()` decodes by a folder's types equals what TensorFlow Datasets decodes, in dtype, shape and content."""
 
+import json
 import pickle
 
 import numpy as np
@@ -41,3 +42,17 @@ def test_values_equal_those_of_tfds(made, name, container):
                 assert ours[key] == expected, key
             else:
                 np.testing.assert_array_equal(ours[key], expected, err_msg=key, strict=True)
+
+
+def test_extracted_annotations_have_the_boxes_that_tfds_reads(work, made):
+    data = tfrtool.read(f"{made / 'tfrecord/detection'}:train")
+    tfrtool.extract(data, work / "out", feature="image", write_annotations="coco.json")
+    coco = json.loads((work / "out/coco.json").read_text())
+    assert coco["categories"] == [{"id": 0, "name": "wheel"}, {"id": 1, "name": "door"}]
+    expected = []
+    for record in pickle.loads((made / "truth/detection-train.pkl").read_bytes()):
+        (height, width, _), objects = record["image"].shape, record["objects"]
+        for (top, left, bottom, right), label in zip(objects["bbox"], objects["label"], strict=True):
+            expected.append([label, left * width, top * height, (right - left) * width, (bottom - top) * height])
+    found = [[box["category_id"], *box["bbox"]] for box in coco["annotations"]]
+    np.testing.assert_allclose(found, expected, atol=1e-4)

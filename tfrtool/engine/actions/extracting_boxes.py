@@ -104,7 +104,9 @@ class BoxedImages:
             advice = "" if self.feature in features else nearest(self.feature, features)
             message = f"boxes need one image in each record, but {self.feature!r} has {counted(len(files), 'value')}"
             raise self.chunk.error(row, message + advice, skippable=True)
-        data, unreadable = files[0], f"{self.feature!r} is no image that can be read; --skip-errors leaves it out"
+        data = files[0]
+        fault = "is no image that can be read" if data else "is empty, where an image is expected"
+        unreadable = f"{self.feature!r} {fault}; --skip-errors leaves the record out"
         try:
             with pillow().open(io.BytesIO(data)) as image:
                 size = image.size

@@ -184,7 +184,7 @@ class _AnnotatedReader(ImageReader):
             warnings[fault] = f"a box of {self.images[index].path} {fault}; all such boxes are kept as they are"
         # Arrays give a feature its kind even in an image that has no boxes.
         lists = {f"bbox/{corner}": corners[:, at].copy() for at, corner in enumerate(_CORNERS)}
-        lists["class/text"] = np.array([found.name for found in objects], object)
+        lists["class/text"] = np.array([found.name for found in objects], str)
         lists["class/label"] = np.array([self.labels.get(found.name, found.label) for found in objects], np.int64)
         for at, (name, dtype) in enumerate(self.details.items()):
             lists[name] = np.array([found.details[at] for found in objects], dtype)

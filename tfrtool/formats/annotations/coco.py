@@ -15,7 +15,7 @@ DETAILS = {"is_crowd": "int64", "area": "float64"}
 
 
 def _text(what: str, value: Any) -> str:
-    if not isinstance(value, str) or not value:
+    if not isinstance(value, str) or not value.strip():
         raise ValueError(f"{what} is missing" if value is None else f"{what} must be text, not {reprlib.repr(value)}")
     value.encode()  # JSON's escapes allow half of a surrogate pair, for which this raises a ValueError.
     return value
@@ -55,7 +55,7 @@ class _CocoReader:
                 raise Error(f"{self.path}: {section}[{index}]: {error}") from None
 
     def add_category(self, entry: dict[str, Any]) -> None:
-        label, name = whole_number("id", entry.get("id")), _text("name", entry.get("name"))
+        label, name = whole_number("id", entry.get("id")), _text("name", entry.get("name")).strip()
         if self.classes.setdefault(label, name) != name:
             raise ValueError(f"both {self.classes[label]!r} and {name!r} have the id {label}")
 

@@ -10,7 +10,7 @@ from tfrtool.errors import Error
 from tfrtool.formats.annotations import AnnotatedImage, AnnotatedObject, Annotations, number, stated_size, whole_number
 from tfrtool.records.streams import Stream
 
-DETAILS = {"difficult": "int64", "truncated": "int64", "view": "object"}
+DETAILS = {"difficult": "int64", "truncated": "int64", "view": "str"}
 _FLAG_WORDS = {"false": "0", "unspecified": "0", "true": "1"}
 
 
