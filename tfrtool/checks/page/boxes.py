@@ -1,6 +1,6 @@
 """Finds a record's bounding boxes and their classes, and lays them over its image in the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class Box(NamedTuple):
         return self.name or (None if self.label is None else str(self.label))
 
 
-def _class_of(values: list[tuple[Any, FeatureType | None]]) -> tuple[int | None, str | None]:
+def _class_of(values: Sequence[tuple[Any, FeatureType | None]]) -> tuple[int | None, str | None]:
     """A box's class number and name, from its values in the features that may hold them. The first of each counts."""
     label, type_ = next(((value, type_) for value, type_ in values if isinstance(value, int)), (None, None))
     texts = [value.decode(errors="replace") for value, _ in values if isinstance(value, bytes)]
@@ -85,7 +85,7 @@ def _typed_boxes(values: dict[str, Any], types: Types, size: Size) -> Iterator[B
 
 
 def find_boxes(features: dict[str, list[Any]], values: dict[str, Any], types: Types, size: Size) -> Iterator[Box]:
-    """All the boxes of a record whose image has this size. `features` has its stored values, `values` its typed ones."""
+    """The boxes of a record whose image has this size. `features` has its stored values, `values` its typed ones."""
     return chain(_corner_boxes(features, types), _typed_boxes(values, types, size))
 
 

@@ -74,7 +74,7 @@ def extract(
     Examples:
       tfrtool extract train.tfrecord --feature text --name-by id \\
           --folder-by label -o texts
-      tfrtool from-images garden/images --annotations garden/voc |
+      tfrtool from-images garden/images --annotations garden/voc -o - |
           tfrtool extract - --write-annotations coco.json -o images
     """
     options = extracting.Extraction(output, feature, name_by, folder_by, digits, typed, write_annotations, draw_boxes)

@@ -88,7 +88,7 @@ class BoxedImages:
             raise self.chunk.error(row, f"a corner of a box in {chosen} is not a finite number", skippable=True)
         if ((corners_array < 0) | (corners_array > 1)).any():
             self.stats.warn(
-                f"{self.chunk.location(row)}: a box reaches outside its image; corners are read as fractions of its size",
+                f"{self.chunk.location(row)}: a box reaches outside its image; corners must be fractions of its size",
                 "outside",
             )
         self.stats.tallies["boxes"] += len(boxes)
