@@ -21,7 +21,7 @@ from tfrtool.errors import UsageError
     "are numbered from 1 in sorted order.",
 )
 def from_images(request: Request, annotations: str | None, label_map: str | None) -> None:
-    """Convert a folder of images, with any labels or boxes, to records.
+    """Convert images, with any labels or boxes, to records.
 
     INPUT is one folder. Each image becomes an Example with the features image/encoded (the file's bytes, unchanged),
     image/format, image/height, image/width and image/filename.
