@@ -48,6 +48,7 @@ def address(s3_server):
 def work(work, s3):
     rng = random.Random(0)
     work.put("f.py", FUNCTIONS)
+    work.put("v.txt", "2\n1\n")
     for number in range(5):
         data = framed(
             {"k": rng.randrange(3), "id": 300 * number + n, "x": rng.random(), "t": "w" * n}
@@ -62,6 +63,7 @@ def work(work, s3):
     [
         "cat {in} --where k>0 --sample 0.8 --map f.py:double -o {out}/x.gz",
         "split {in} --grep w{{200}} --fractions a=0.5,b=0.5 --by k,id -o {out}/x",
+        "cat {in} --set f=_file --set r=concat(_record,_bytes,lookup(k,'v.txt',-1)) --keep-items r r%2 -o {out}/x",
         "compress {in} -o {out}/",
         "split {in} --fractions a=0.7,b=0.3 --by id --shards 2 -o {out}/x",
         "split {in} --partition-by k --shard-size 20kB -o {out}/x.zz",

@@ -109,6 +109,7 @@ def data(work, jobs):
         ("a in [2, 5]", [[0, 1, 0], [1], [0], [0]]),
         ("sum(a > 1)", [[2], [1], [0], [0]]),
         ("w + '!'", [[b"cup!", b"teacup!", b"pot!"], [b"pan!"], None, None]),
+        ("coalesce(a * 2, a[:0])", [[2, 4, 6], [10], [], None]),
         ("a[:n]", [[1, 2], [], [], None]),
         ("w[0][1:]", [[b"up"], [b"an"], None, None]),
         ("concat([101], a, n)", [[101, 1, 2, 3, 2], [101, 5, 0], [101, 1], [101]]),
@@ -200,11 +201,25 @@ def test_lookup_gives_the_first_line_of_each_value(work, content):
 
 def test_lookup_takes_numbers_and_needs_a_default_for_unknown_values(work):
     path = work.put("vocab.txt", "7\n0.1\n2.0\n0\n")
-    assert computed(f"lookup(x, '{path}', hash(1) * 0 + 9)", {"x": [0, 7, 8]}) == [[3, 0, 9]]
+    assert computed(f"lookup(x, '{path}', 9)", {"x": [0, 7, 8]}) == [[3, 0, 9]]
     assert computed(f"lookup(x, '{path}')", {"x": [7.0, 0.1, 2.0, -0.0]}) == [[0, 1, 2, 3]]
-    assert computed(f"lookup(x, '{work.put('empty.txt', '')}', 5)", {"x": ""}) == [[5]]
     with pytest.raises(tfrtool.DataError, match=r"record 1.* has no line 'cat'; give lookup\(\) a third argument"):
         computed(f"lookup(x, '{path}')", {"x": "7"}, {"x": ["0", "cat"]})
+
+
+@pytest.mark.parametrize(
+    "values", [["é", " a ", "", "\t"], [5, -(2**63), 0], [0.1, 2.0, 1e20, math.nan, -0.0, -math.inf]]
+)
+def test_lookup_finds_every_value_that_freq_writes(work, values):
+    work.write("in", [{"x": values[:count]} for count in range(len(values), 0, -1)])  # The first is the commonest.
+    work.run("freq in --by x -o vocab.txt")
+    assert work.lines("head in -n 1 --set", "x = lookup(x, 'vocab.txt')") == [{"x": list(range(len(values)))}]
+
+
+@pytest.mark.parametrize(("content", "cause"), [("", "is empty"), (b"\xff\ncat \n", "line 2 .* ends in a space")])
+def test_lookup_warns_of_a_file_that_looks_like_a_mistake(work, content, cause):
+    with pytest.warns(tfrtool.DataWarning, match=cause):
+        assert computed(f"lookup(x, '{work.put('vocab.txt', content)}', 5)", {"x": ["", "cat"]}) == [[5, 5]]
 
 
 def test_an_output_never_replaces_a_lookup_file(work):

@@ -17,9 +17,10 @@ from tfrtool.engine.sources.zipped import Zipped
 from tfrtool.job import Job, salt_of
 from tfrtool.records.inputs import Input
 from tfrtool.stages.base import Behaviour, Mode, Stage
-from tfrtool.stages.computed import Set, Where
+from tfrtool.stages.computed import ExpressionStage, Set, Where
 from tfrtool.stages.explode import Explode
 from tfrtool.stages.grouping import Bucket
+from tfrtool.stages.keep_items import KeepItems
 from tfrtool.stages.pad import Pad
 from tfrtool.stages.repeating import Prefetch, Repeat
 from tfrtool.stages.unbatch import Unbatch
@@ -30,7 +31,9 @@ from tfrtool.stages.unbatch import Unbatch
 
 def keeps_count(stage: Stage) -> bool:
     """Whether the stage gives exactly one element for each, in the same order."""
-    return stage.is_noop or Behaviour.ONE_FOR_ONE in stage.behaviour or isinstance(stage, Pad | Set | Prefetch)
+    return (
+        stage.is_noop or Behaviour.ONE_FOR_ONE in stage.behaviour or isinstance(stage, Pad | Set | KeepItems | Prefetch)
+    )
 
 
 def explodes(stage: Stage) -> bool:
@@ -92,7 +95,7 @@ def _describe(plan: Plan) -> list[object]:
     parts = [plan.options.seed, plan.options.skip_errors, *_describe_source(plan.source)]
     for stage in plan.stages:
         parts += [stage.label, stage.seed]
-        if isinstance(stage, Set | Where):
+        if isinstance(stage, ExpressionStage):
             parts.append(ast.unparse(stage.tree))
         elif isinstance(stage, Repeat):
             parts.append(stage.reshuffle)

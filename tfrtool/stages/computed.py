@@ -199,6 +199,9 @@ class ExpressionStage(Stage):
         """
         if self.settings.types:
             check_class_names(self.tree, self.settings.types, self.label)
+        for vocabulary in self.vocabularies.values():
+            if vocabulary.warning:
+                stats.warn(vocabulary.warning, vocabulary.warning)
         arrays = self._decode(records, stats)
         for name, kind in self.known_kinds.items():
             if name not in arrays or arrays[name].null_count == len(records):

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tfrtool.features.arrow import lists
 from tfrtool.records.chunk import RECORD_BITS, Chunk
+from tfrtool.wording import redacted
 
 _FRAMING_BYTES = 16  # A frame has a length and two CRCs besides its payload.
 
@@ -23,6 +24,6 @@ def described(name: str, records: Chunk) -> Any:
         values = pa.array(ids & ((1 << RECORD_BITS) - 1))
         if name == "_file":
             files = pa.array(ids >> RECORD_BITS).dictionary_encode()
-            paths = [os.fsencode(records.paths[number]) for number in files.dictionary.to_pylist()]
+            paths = [os.fsencode(redacted(records.paths[number])) for number in files.dictionary.to_pylist()]
             values = pa.array(paths, pa.large_binary()).take(files.indices)
     return lists(np.arange(len(records) + 1), values)

@@ -47,7 +47,17 @@ class Vocabulary:
 
     def __init__(self, path: str) -> None:
         self.path = redacted(path)
-        self._hashes, self._numbers = np.unique(fingerprints(_read_lines(path)), return_index=True)  # The first wins.
+        lines = _read_lines(path)
+        self._hashes, self._numbers = np.unique(fingerprints(lines), return_index=True)  # The first line wins.
+        padded = mask_of(pc.match_substring_regex(lines, r"[^ \t][ \t]+$"))
+        self.warning = ""  # Set if the file looks like a mistake, which a default would hide.
+        if not len(lines):
+            self.warning = f"{self.path} is empty, so lookup() finds no value in it"
+        elif padded.any():
+            self.warning = (
+                f"line {padded.argmax() + 1:,} of {self.path} ends in a space or tab, which lookup() takes as part of "
+                "the value"
+            )
 
     def _line_numbers(self, array: Any) -> Any:
         """Return the line number of each value, or null if the file lacks it."""
