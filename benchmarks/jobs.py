@@ -122,6 +122,9 @@ PIGZ, PIGZ_1 = (Limit(f"`pigz -{level}`", f"pigz -{level} -c {{tabular}}") for l
 CSV = {"csv": "{tfrtool} to-csv {tabular} -o {csv}"}
 SCHEMA = {"schema": "{tfrtool} schema {tabular} -o {schema}"}
 SHARDS = {"shards": "{tfrtool} split {tabular} --shards 8 -o {shards}/part.gz"}
+COUNTS = {"counts.csv": "{tfrtool} freq {tabular} --by cat_2 -o - | {tfrtool} to-csv -o {data}/counts.csv"}
+JOIN = "join {tabular} {data}/counts.csv --on cat_2 --left -o out"  # The right side has 20,000 rows.
+SET = "`cat --set`", "cat {tabular} --set 'count = label + 1' -o out"
 WHERE = "cat --where 'label == 1' -o out"
 NUMPY = "{python} {here}/scripts.py numpy_batches {tabular}", "TensorFlow", "{peers} tf numpy {tabular}"
 SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
@@ -156,6 +159,7 @@ JOBS = [
     own("schema", "schema {tabular}", "`verify`", "verify {tabular}", 1 / 5),
     own("verify --schema", "verify {tabular} --schema {schema}", "`verify`", "verify {tabular}", 1 / 5, needs=SCHEMA),
     own("repair", "repair {tabular} -o out", "`cat -o`", "cat {tabular} -o out", 1 / 2, same="records"),
+    own("join", JOIN, *SET, 1 / 2, megabytes=WITH_ARROW, needs=COUNTS),
     own("window tiny", "window {tiny} --size 8 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     own("batch tiny", "batch {tiny} --size 32 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     two_cores("--map", "count {tiny} --take 20000 --map {here}/scripts.py:spin", 1.7),

@@ -72,6 +72,13 @@ tfrtool.from_iterable(records).write(path)
     "floats": """
 tfrtool.from_arrays({"x": rng.random((3, 25_000_000), "f4")}).write(path)
 """,
+    # Five million records that each have a key of their own, and the same keys in another order.
+    "ids": """
+tfrtool.from_arrays({"id": np.arange(5_000_000), "x": rng.random(5_000_000, "f4")}).write(path)
+""",
+    "ids-shuffled": """
+tfrtool.from_arrays({"id": rng.permutation(5_000_000), "y": rng.random(5_000_000, "f4")}).write(path)
+""",
     "tiny": """
 tfrtool.from_arrays({"label": np.arange(300_000) % 1000}).write(path)
 """,
@@ -115,6 +122,8 @@ CASES = [
     Case("report {floats} -o out.html", largest=100),
     Case("group {skewed} --by key --count --mean num_0 --memory 20MB", memory=20),
     Case("group {skewed} --by key --memory 20MB -o out", largest=365, memory=20),
+    Case("join {ids} {ids-shuffled} --on id --memory 50MB -o out", memory=50),
+    Case("freq {ids} --by id --memory 50MB -o out", memory=50),
     Case("to-parquet {tokens} -o out"),
     Case("schema {sparser}"),
     Case("stats {sparser}"),

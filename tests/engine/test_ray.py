@@ -37,8 +37,23 @@ def die_once(record):
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def ray_stays_on_loopback(tmp_path_factory):
+    """Stop the two requests that Ray makes even when its usage reports are off.
+
+    It asks the clouds' metadata services where it runs, unless the home folder describes a cluster. A cluster that
+    `ray.init` did not start also sends one report, to say that reports are off.
+    """
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("RAY_USAGE_STATS_REPORT_URL", "nowhere:")
+        yield
+
+
 @pytest.fixture(scope="module")
-def address(s3_server):
+def address(s3_server, ray_stays_on_loopback):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=os.environ | s3_server.environment, **pipes) as process:
         yield process.stdout.readline().strip()
@@ -111,6 +126,21 @@ def test_errors_look_as_they_do_locally_and_leave_nothing(work, s3, address):
     for job in (f"cat {s3.url}/in -o {s3.url}/out/", f"count {s3.url}/in --where kk>1 --skip-errors"):
         assert work.fails(f"{job} --engine ray --address {address}") == work.fails(job)
     assert s3.contents("out") == {}
+
+
+@pytest.mark.parametrize("how", ["--where tag!='t2'", "--left --sample 0.5", "--anti"])
+def test_a_join_gives_the_same_bytes_and_the_same_count_of_unmatched(work, s3, address, how):
+    work.put("right.csv", "id,tag\n" + "".join(f"{number},t{number}\n" for number in range(0, 1500, 2)))
+    job = f"join {s3.url}/in right.csv --on id {how} -o -"
+    local, ray = work.run(job), work.run(f"{job} --address {address}")
+    assert (ray.stdout, ray.err) == (local.stdout, local.err)
+    assert ray.stdout
+    assert "600 of 1,200 records had no match" in ray.err
+
+
+def test_a_join_is_refused_if_its_right_side_does_not_fit(work, s3, address):
+    job = f"join {s3.url}/in {s3.url}/in --on id --semi --memory 10kB -o out --address {address}"
+    assert "the right side of a join must fit in memory" in work.fails(job)
 
 
 def test_without_an_address_it_starts_its_own(work):
