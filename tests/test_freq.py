@@ -69,6 +69,19 @@ def test_a_txt_file_gets_a_value_on_each_line(work, values, lines):
     assert (work / "vocab.txt").read_bytes() == lines
 
 
+@pytest.mark.parametrize("values", [["b", "", "b", "a"], [7, -1, 7, 3]])
+def test_python_writes_a_vocabulary_that_lookup_reads(work, values):
+    tfrtool.read(work.write("in", [{"x": values}])).freq("x").write(work / "vocab.txt")
+    assert work.lines("cat in --set", 'x = lookup(x, "vocab.txt")') == [{"x": [0, 1, 0, 2]}]
+
+
+def test_stages_come_before_the_count_and_the_limits_after_it(work):
+    work.write("in", [{"x": [1, 2, 2, 3, 3, 3], "keep": 1}, {"x": [1] * 9, "keep": 0}])
+    job = "freq in --by x --where keep==1"
+    assert work.lines(f"{job} --min-count 2") == [{"count": [3], "x": [3]}, {"count": [2], "x": [2]}]
+    assert work.lines(f"{job} -n 1") == [{"count": [3], "x": [3]}]
+
+
 @pytest.mark.parametrize("value", ["a\nb", "a\r"])
 def test_a_value_with_a_line_break_is_no_line(work, value):
     work.write("in", [{"x": ""}, {"x": value}])

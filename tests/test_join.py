@@ -1,10 +1,11 @@
 """Joins by key give what a Python dict gives, and the same bytes through the hash table and the external sort."""
 
+import csv
 import random
 import warnings
 
 import pytest
-from support import ROOT, example, field, sequence
+from support import ROOT, example, field, framed, numbered, sequence
 
 import tfrtool
 
@@ -83,6 +84,39 @@ class TestEitherWay:
                 joined(work, left, right, memory=memory)
         assert joined(work, [odd], [odd], how="semi", memory=memory) == [odd]
 
+    def test_a_record_that_can_not_take_its_match_stops_the_output_there(self, work, memory):
+        left = tfrtool.read(work.write("left", [{"id": 1}, example(id=1) + field(9, b"?"), {"id": 1}]))
+        work.write("right", [{"id": 1, "a": 2}])
+        done = work.run(f"join left right --on id --memory {memory} -o -", code=1)
+        assert "record 1" in done.err
+        assert done.stdout[:-12] == framed([{"a": 2, "id": 1}])  # A failed job ends its stream with a bad header.
+        assert left.merge(tfrtool.read(work / "right"), "id").options(memory=memory).count() == 3
+
+    def test_damage_on_either_side_stops_the_job_or_is_skipped(self, work, memory):
+        work.put("left", framed(numbered(3))[:-1])
+        work.put("right", framed({"id": number, "a": 5} for number in (1, 2, 0))[:-1])
+        job = f"join left right --on id --memory {memory}"
+        assert "right: record 2" in work.fails(f"{job} -o out")
+        done = work.run(f"{job} --skip-errors")
+        assert done.out == '{"a":[5],"id":[1]}\n'
+        assert "1 of 2 records had no match" in done.err
+
+    def test_a_format_that_reads_twice_counts_the_unmatched_once(self, work, memory):
+        left, right = work.write("left", numbered(3)), work.write("right", [{"id": 1, "a": 2}])
+        data = tfrtool.read(left).merge(tfrtool.read(right), "id", how="left").options(memory=memory)
+        with pytest.warns(tfrtool.DataWarning, match="^2 of 3 records") as notes:
+            data.to_csv(work / "out.csv")
+        assert len(notes) == 1
+        assert list(csv.DictReader((work / "out.csv").read_text().splitlines())) == [
+            {"id": "0", "a": ""},
+            {"id": "1", "a": "2"},
+            {"id": "2", "a": ""},
+        ]
+
+    def test_the_values_of_a_key_do_not_run_together(self, work, memory):
+        left = [{"a": [1, 2], "b": 3}, {"a": 1, "b": [2, 3]}]
+        assert joined(work, left, left[1:], ["a", "b"], "semi", memory=memory) == [example(left[1])]
+
     def test_joins_can_be_chained_and_repeated(self, memory):
         users = tfrtool.from_iterable([{"user": 1, "town": 7}, {"user": 2, "town": 8}])
         towns = tfrtool.from_iterable([{"town": 8, "size": 80}, {"town": 7, "size": 70}])
@@ -128,6 +162,29 @@ def test_the_way_out_of_different_kinds_works(work):
     assert work.lines("join left right.csv --on id --types id=bytes") == [{"id": ["7"], "tag": ["b"]}]
 
 
+@pytest.mark.parametrize(
+    ("text", "advice", "options"),
+    [
+        ("Scores,\nid,x\n7,0.5\n", "--skip-lines", "--skip-lines 1"),
+        ("id;x\n7;0,5\n", "--decimal ,", "--decimal ,"),
+        ("ID,x\n7,0.5\n", "--right-rename OLD=id", "--right-rename ID=id"),
+        ("id,x\n7.0,0.5\n", "--types id=int64", "--types id=int64"),
+    ],
+)
+def test_the_advice_about_a_csv_file_can_be_followed(work, text, advice, options):
+    work.write("left", [{"id": 7}])
+    work.put("right.csv", text)
+    assert advice in work.fails("join left right.csv --on id")
+    assert work.lines(f"join left right.csv --on id {options}") == [{"id": [7], "x": [0.5]}]
+
+
+def test_either_side_may_be_a_pipe(work):
+    work.write("left", numbered(2))
+    work.write("right", [{"id": 1, "a": 2}])
+    for sides, piped in (("- right", "left"), ("left -", "right")):
+        assert work.lines(f"join {sides} --on id", stdin=(work / piped).read_bytes()) == [{"a": [2], "id": [1]}]
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_the_output_may_replace_neither_side(work, side):
     work.write("left", [{"id": 1}])
@@ -137,6 +194,9 @@ def test_the_output_may_replace_neither_side(work, side):
     assert work.payloads(side) == before
 
 
-@pytest.mark.parametrize(("arguments", "cause"), [("a", "two inputs"), ("a b --left --anti", "only one of")])
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [("a", "two inputs"), ("a b --left --anti", "only one of"), ("a b --skip-lines 1", "is for a CSV file")],
+)
 def test_wrong_arguments_are_refused(work, arguments, cause):
     assert cause in work.fails(f"join {arguments} --on id", code=2)

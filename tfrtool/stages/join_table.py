@@ -18,11 +18,10 @@ from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk, gather
 from tfrtool.stages.base import Stage
-from tfrtool.stages.keys import MISSING, key_values
+from tfrtool.stages.keys import MISSING, joined_keys, key_values
 from tfrtool.stages.stats import StageStats
 from tfrtool.wording import listed
 
-KEY_BYTES = 16
 NO_MATCH = -1
 
 
@@ -36,7 +35,7 @@ class RightSide(NamedTuple):
 
 def join_keys(chunk: Chunk, names: Sequence[str], stats: StageStats) -> tuple[Rows, Any]:
     """Return each record's join key, and a mask of the records that have a value for every key feature."""
-    hashes, is_complete, found = [], np.ones(len(chunk), bool), []
+    parts, is_complete, found = [], np.ones(len(chunk), bool), []
     for name in names:
         with kernel_errors(chunk):
             keys, firsts = kernel.keys(chunk.frames, chunk.payload, name, False)
@@ -44,12 +43,9 @@ def join_keys(chunk: Chunk, names: Sequence[str], stats: StageStats) -> tuple[Ro
             stats.see_kind(name, kind, chunk, row)
             found.append(name)
         is_complete &= np.diff(keys.offsets) > len(MISSING)
-        hashes.append(kernel.fingerprint(keys))
+        parts.append(keys)
     stats.see_names(names, found, chunk)
-    if len(hashes) == 1:
-        return hashes[0], is_complete
-    side_by_side = np.hstack([_words(rows) for rows in hashes])
-    return kernel.fingerprint(Rows(side_by_side, KEY_BYTES * len(hashes))), is_complete
+    return kernel.fingerprint(joined_keys(parts)), is_complete
 
 
 def _words(keys: Rows) -> Any:
@@ -67,6 +63,9 @@ class KeyRightSide(Stage):
 
     def __init__(self, names: Sequence[str], only_filters: bool) -> None:
         self.needs, self.only_filters, self.label = tuple(names), only_filters, "the right side of join"
+
+    def advice(self, missing: str, names: set[str]) -> str:
+        return f"{super().advice(missing, names)}; if it has another name there, give --right-rename OLD={missing}"
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         keys, is_complete = join_keys(chunk, self.needs, stats)
