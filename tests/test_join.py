@@ -132,6 +132,15 @@ def test_an_endless_left_side_needs_a_right_side_that_fits():
         list(data.options(memory=1))
 
 
+def test_a_loader_reads_a_join_and_resumes_only_the_same_one(work):
+    left = tfrtool.read(work.write("left", numbered(4)))
+    right = tfrtool.read(work.write("right", numbered(2, start=1)))
+    semi, anti = (tfrtool.Loader(left.merge(right, "id", how=how), 2, {"id": "int64"}) for how in ("semi", "anti"))
+    assert [batch["id"].ravel().tolist() for batch in semi] == [[1, 2]]
+    with pytest.raises(tfrtool.Error, match="state"):
+        anti.load_state_dict(semi.state_dict())
+
+
 def test_types_follow_from_both_sides():
     robot = tfrtool.read(ROOT / "testdata/robot:train")
     name, type_ = next((name, type_) for name, type_ in robot.plan.types().items() if name.startswith("steps/"))
