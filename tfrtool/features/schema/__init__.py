@@ -41,6 +41,9 @@ class Rule(NamedTuple):
     shape: tuple[int | None, ...] | None = None
     default: Any = None
     stated_type: FeatureType | None = None
+    min_fraction: float | None = None  # The least share of all records that must have the feature.
+    same_length_as: str | None = None  # A feature that must have as many values (or steps) in each record.
+    pattern: str | None = None  # An RE2 regular expression that each bytes value must match as a whole.
 
     @property
     def row_size(self) -> int:
