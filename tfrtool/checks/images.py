@@ -9,15 +9,26 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.errors import UsageError
+from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 
 _FORMAT_ALIASES = {"jpg": "jpeg", "tif": "tiff", "mpo": "jpeg"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+class ImageFindings(NamedTuple):
+    """What `image_problems` found in a chunk. Each problem is a row, a feature and a message."""
+
+    problems: list[tuple[int, str, str]]
+    box_problems: list[tuple[int, str, str]]
+    images: int  # How many were checked.
+    boxes: int
+    warnings: dict[str, str]  # What could not be checked, with one message for each topic.
 
 
 def pillow() -> Any:
@@ -115,13 +126,13 @@ def _box_problems(corners: list[list[float]]) -> Iterator[str]:
             yield f"box {number} is inverted: {shown}"
 
 
-def image_problems(chunk: Chunk) -> tuple[list[tuple[int, str, str]], int]:
-    """Check a chunk's images and boxes. Returns the problems as (row, feature, message), and the number of images.
+def image_problems(chunk: Chunk, pixel_boxes: bool = False, types: Types = NO_TYPES) -> ImageFindings:
+    """Check a chunk's images and boxes.
 
     Pillow releases the GIL while it decodes, so threads that call this run in parallel.
     """
     kernel.decode(chunk.frames, chunk.payload, ())  # Raises an error for a record that doesn't parse.
-    found, images = [], 0
+    found, box_problems, images, boxes = [], [], 0, 0
     for row, record in enumerate(kernel.to_dicts(chunk.frames, chunk.payload)):
         features = features_of(record)
         for name, values in features.items():
@@ -132,5 +143,6 @@ def image_problems(chunk: Chunk) -> tuple[list[tuple[int, str, str]], int]:
                     images += 1
                 found += [(row, name, message) for message in _image_problems(features, name, value)]
         for prefix, corners in boxes_of(features):
-            found += [(row, prefix + "*", message) for message in _box_problems(corners)]
-    return found, images
+            boxes += len(corners[0])
+            box_problems += [(row, prefix + "*", message) for message in _box_problems(corners)]
+    return ImageFindings(found, box_problems, images, boxes, {})

@@ -88,8 +88,10 @@ class PayloadChecks(NamedTuple):
         if self.images and len(chunk):
             from tfrtool.checks.images import image_problems
 
-            found, findings.images = image_problems(chunk)
-            for row, name, message in found:
+            found = image_problems(chunk, types=self.types)
+            findings.images = found.images
+            findings.warnings |= found.warnings
+            for row, name, message in found.problems + found.box_problems:
                 findings.problems.append((Problem.at(chunk.location(row), "bad-image", message, feature=name), None))
 
     def _check_type(self, chunk: Chunk, name: str, type_: FeatureType, findings: Findings) -> None:
