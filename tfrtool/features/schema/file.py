@@ -10,11 +10,13 @@ from typing import Any
 from tfrtool.errors import UsageError
 from tfrtool.features.feature import kind_named
 from tfrtool.features.schema import Rule, Schema, type_keys
+from tfrtool.features.schema_stats import Key
 from tfrtool.features.types import DTYPES, ENCODINGS, NO_TYPES, Types
 from tfrtool.records.inputs import read_small_file
-from tfrtool.wording import choices, listed
+from tfrtool.wording import choices, listed, nearest
 
-VERSIONS = (1, 2)  # Version 2 adds the keys in `type_keys.KEYS`.
+VERSIONS = (1, 2)
+_VERSION_2_KEYS = (*type_keys.KEYS, "min_fraction", "same_length_as", "pattern")
 
 # For each type of schema: its sections, and whether a section describes feature lists.
 _SECTIONS = {"example": {"features": False}, "sequence": {"context": False, "feature_lists": True}}
@@ -60,6 +62,16 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "encoding": (lambda value: value in ENCODINGS, f"one of {', '.join(ENCODINGS)}"),
     "classes": (_is_classes, "a list of names, with null for a number that has none"),
     "repeated": (lambda value: isinstance(value, bool), "true or false"),
+    "min_fraction": (lambda value: _is_number(value) and 0 <= value <= 1, "a number from 0 to 1, such as 0.9"),
+    "same_length_as": (lambda value: isinstance(value, str), "the name of another feature"),
+    "pattern": (lambda value: isinstance(value, str), "a regular expression, as a string"),
+}
+
+# The keys that apply to only some kinds: those kinds, and what an error calls them.
+_KINDS_OF_KEYS = {
+    "max": (("int64", "float"), "numbers"),
+    "min": (("int64", "float"), "numbers"),
+    "pattern": (("bytes",), "bytes"),
 }
 
 
@@ -73,12 +85,39 @@ def _mapping(value: Any, what: str, keys: Any = None) -> Mapping[str, Any]:
     return value
 
 
+def _check_pattern(name: str, pattern: str) -> None:
+    """Raise `UsageError` unless RE2 accepts the pattern, both alone and as a group that must match a whole value."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    try:
+        for form in (pattern, f"^(?:{pattern})$"):
+            pc.match_substring_regex(pa.array([""]), form)
+    except (pa.ArrowInvalid, UnicodeError) as error:
+        reason = str(error).removeprefix("Invalid regular expression: ")
+        raise UsageError(f"the 'pattern' of {name!r} is not a regular expression in RE2's syntax: {reason}") from None
+
+
+def _check_same_lengths(rules: dict[Key, Rule]) -> None:
+    """Raise `UsageError` unless each `same_length_as` names another feature in the same section."""
+    for (name, is_list), rule in rules.items():
+        other, what = rule.same_length_as, f"the 'same_length_as' of {name!r}"
+        if other == name:
+            raise UsageError(f"{what} must name another feature")
+        if other is None or (other, is_list) in rules:
+            continue
+        if (other, not is_list) in rules:
+            raise UsageError(f"{what} is {other!r}, but a feature list can't be compared with a context feature")
+        names = (known for known, in_lists in rules if in_lists == is_list and known != name)
+        raise UsageError(f"{what} is {other!r}, which the schema doesn't have{nearest(other, names)}")
+
+
 def _rule(name: str, entry: Any, is_list: bool, version: int) -> Rule:
     """Validate one feature's entry in a schema file, and convert the entry to a `Rule`."""
     given = {key: value for key, value in _mapping(entry, repr(name), _KEYS).items() if value is not None}
     stated = {key: given[key] for key in type_keys.KEYS if key in given}
-    if stated and version == 1:
-        raise UsageError(f'the {next(iter(stated))!r} of {name!r} needs "version": 2')
+    if version == 1 and (newer := [key for key in _VERSION_2_KEYS if key in given]):
+        raise UsageError(f'the {newer[0]!r} of {name!r} needs "version": 2')
     if given.get("dtype") in DTYPES:
         given.setdefault("kind", type_keys.kind_for(stated))
     for key in (*given, "kind"):
@@ -90,9 +129,11 @@ def _rule(name: str, entry: Any, is_list: bool, version: int) -> Rule:
     if None in given.get("shape", [])[1:]:
         raise UsageError(f"the 'shape' of {name!r} must be {_KEYS['shape'][1]}")
     kind, finite = kind_named(given.pop("kind")), given.pop("finite", False)
-    for key in ("max", "min"):
-        if key in given and kind == "bytes":
-            raise UsageError(f"{key!r} applies only to numbers, and {name!r} is a bytes feature")
+    for key, (kinds, title) in _KINDS_OF_KEYS.items():
+        if key in given and kind not in kinds:
+            raise UsageError(f"{key!r} applies only to {title}, and the kind of {name!r} is {kind}")
+    if "pattern" in given:
+        _check_pattern(name, given["pattern"])
     if "steps" in given and not is_list:
         raise UsageError(f"'steps' applies only to feature lists, and {name!r} is not one")
     if given.get("min", -math.inf) > given.get("max", math.inf):
@@ -132,6 +173,7 @@ def from_json(document: Any) -> Schema:
     for (name, is_list), rule in rules.items():
         if rule.stated_type and (name, not is_list) in rules:
             raise UsageError(f"{name!r} can't have a type, because it is both a context feature and a feature list")
+    _check_same_lengths(rules)
     return Schema(type_ == "sequence", rules)
 
 
@@ -163,11 +205,31 @@ def parse(data: bytes, path: str) -> Schema:
         raise UsageError(f"can't use the schema {path}: {error}") from None
 
 
+def _entry(rule: Rule, is_list: bool) -> dict[str, Any]:
+    """The keys that state a rule's constraints. Those that the rule doesn't use are left out."""
+    entry = {"kind": rule.kind, "required": rule.required, "length": rule.length}
+    if is_list:
+        entry["steps"] = rule.steps
+    values = rule.values
+    if values and rule.kind == "bytes":
+        values = tuple(value.decode(errors="surrogatepass") for value in values)
+    optional = {
+        "min_fraction": rule.min_fraction,
+        "same_length_as": rule.same_length_as,
+        "min": rule.min,
+        "max": rule.max,
+        "finite": (rule.no_nan and rule.no_infinity) or None,
+        "values": values,
+        "pattern": rule.pattern,
+    }
+    return entry | {key: value for key, value in optional.items() if value is not None}
+
+
 def to_json(schema: Schema, types: Types = NO_TYPES, note: Callable[[str], None] | None = None) -> str:
     """Format an inferred schema as JSON text. Each feature takes one line, so that changes make small diffs.
 
-    The file has version 2, and states `types`, only if one of them needs a dtype, an encoding or classes. `note` is
-    told of the types that it then can't state.
+    The file states `types` only if one of them needs a dtype, an encoding or classes. `note` is told of the types that
+    it can't state. The file has version 2 only if it uses a key that version 1 lacks.
     """
     stated = {
         name: entry
@@ -183,12 +245,13 @@ def to_json(schema: Schema, types: Types = NO_TYPES, note: Callable[[str], None]
     if not any(added.keys() & type_keys.KEYS for added in stated.values()):
         stated = {}
     type_ = "sequence" if schema.is_sequence else "example"
-    parts = [f'  "version": {2 if stated else 1}', f'  "type": "{type_}"']
+    entries = {key: _entry(rule, key[1]) | stated.get(key[0], {}) for key, rule in schema.rules.items()}
+    version = 2 if any(entry.keys() & _VERSION_2_KEYS for entry in entries.values()) else 1
+    parts = [f'  "version": {version}', f'  "type": "{type_}"']
     for section, holds_lists in _SECTIONS[type_].items():
-        keys = ("kind", "required", "length", "steps") if holds_lists else ("kind", "required", "length")
         lines = [
-            f"    {json.dumps(name)}: " + json.dumps({key: getattr(rule, key) for key in keys} | stated.get(name, {}))
-            for (name, is_list), rule in schema.rules.items()
+            f"    {json.dumps(name)}: {json.dumps(entry)}"
+            for (name, is_list), entry in entries.items()
             if is_list == holds_lists
         ]
         parts.append(f'  "{section}": {{' + ("\n" + ",\n".join(lines) + "\n  " if lines else "") + "}")
