@@ -1,6 +1,6 @@
 """Checks that the images in records decode, and match the width, height and format features stored with them.
 
-Bounding boxes are checked too: their corners must be in order and lie between 0 and 1.
+The same pass checks the bounding boxes, with `box_checks`.
 """
 
 from __future__ import annotations
@@ -12,13 +12,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
+from tfrtool.checks.box_checks import BoxChecker
+from tfrtool.checks.boxes import Features, Size
 from tfrtool.errors import UsageError
 from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 
 _FORMAT_ALIASES = {"jpg": "jpeg", "tif": "tiff", "mpo": "jpeg"}
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MAX_FILENAME_BYTES = 1000  # A message shows no more of a file name.
+_MAIN_IMAGES = ("image/encoded", "image")  # Boxes belong to one of these, and not to a mask beside it.
 
 
 class ImageFindings(NamedTuple):
@@ -41,12 +44,17 @@ def pillow() -> Any:
     return Image
 
 
-def features_of(record: dict[str, Any]) -> dict[str, list[Any]]:
-    """Return a record's features as one dict of flat lists. A feature list has its steps concatenated."""
+def _parts_of(record: dict[str, Any]) -> list[Features]:
+    """Return an Example's features, or a SequenceExample's feature lists (their steps concatenated) and its context."""
     if not isinstance(record.get("feature_lists"), dict):
-        return record
+        return [record]
     lists = {name: [value for step in steps for value in step] for name, steps in record["feature_lists"].items()}
-    return {**lists, **record["context"]}
+    return [lists, record["context"]]
+
+
+def features_of(record: dict[str, Any]) -> Features:
+    """Return a record's features as one dict of flat lists. A feature list has its steps concatenated."""
+    return {name: values for part in _parts_of(record) for name, values in part.items()}
 
 
 def _image_property(features: dict[str, list[Any]], image: str, property_name: str) -> tuple[str, Any] | None:
@@ -62,17 +70,6 @@ def _image_property(features: dict[str, list[Any]], image: str, property_name: s
     return next(((name, features[name][0]) for name in names if len(features.get(name, ())) == 1), None)
 
 
-def boxes_of(features: dict[str, list[Any]]) -> Iterator[tuple[str, list[list[Any]]]]:
-    """Yield each group of bounding box features, as its name prefix and its xmin, ymin, xmax and ymax lists.
-
-    This is the layout of TensorFlow's Object Detection API, as in `image/object/bbox/xmin`.
-    """
-    for prefix in (name.removesuffix("xmin") for name in features if name.endswith("xmin")):
-        corners = [features.get(prefix + corner, []) for corner in _CORNERS]
-        if all(isinstance(value, float) for values in corners for value in values):  # Integer corners are in pixels.
-            yield prefix, corners
-
-
 def _could_be_pixels(data: bytes) -> bool:
     """Whether bytes in no known image format might be a raw pixel array, which is not an error.
 
@@ -81,8 +78,11 @@ def _could_be_pixels(data: bytes) -> bool:
     return bool(data) and not re.match(rb"\s*<[!?A-Za-z]", data)
 
 
-def _image_problems(features: dict[str, list[Any]], name: str, data: bytes) -> Iterator[str]:
-    """Yield a message for each problem with one bytes value. A value that isn't meant to be an image has none."""
+def _image_problems(features: Features, name: str, data: bytes, sizes: dict[str, set[Size]]) -> Iterator[str]:
+    """Yield a message for each problem with one bytes value. A value that isn't meant to be an image has none.
+
+    The size of an image that decodes is added to `sizes`, under the feature's name.
+    """
     stated = _image_property(features, name, "format")
     wanted = stated[1].decode(errors="replace").lower().lstrip(".") if stated and isinstance(stated[1], bytes) else ""
     wanted = _FORMAT_ALIASES.get(wanted, wanted)
@@ -103,6 +103,7 @@ def _image_problems(features: dict[str, list[Any]], name: str, data: bytes) -> I
     except Exception as error:  # Pillow's decoders raise many different exception types.
         yield f"the image can't be decoded: {re.sub(' ?<_io.*>', '', str(error))}"
         return
+    sizes.setdefault(name, set()).add(size)
     if stated and wanted and wanted != found:
         yield f"it is a {found.upper()} image, but {stated[0]} says {wanted!r}"
     for property_name, actual in zip(("width", "height"), size, strict=True):
@@ -114,35 +115,51 @@ def _image_problems(features: dict[str, list[Any]], name: str, data: bytes) -> I
             yield f"its {property_name} is {actual}, but {said[0]} says {said[1]}"
 
 
-def _box_problems(corners: list[list[float]]) -> Iterator[str]:
-    if len(set(map(len, corners))) > 1:
-        yield f"xmin, ymin, xmax and ymax have {', '.join(str(len(values)) for values in corners)} values"
-        return
-    for number, box in enumerate(zip(*corners, strict=True)):
-        shown = ", ".join(f"{corner} {value:.6g}" for corner, value in zip(_CORNERS, box, strict=True))
-        if not all(0 <= value <= 1 for value in box):
-            yield f"box {number} lies outside 0 to 1: {shown}"
-        elif box[0] > box[2] or box[1] > box[3]:
-            yield f"box {number} is inverted: {shown}"
+def _size_for_boxes(features: Features, sizes: dict[str, set[Size]]) -> Size | None:
+    """The size of the image that a record's boxes refer to, or None if it is not known.
+
+    That is the main image's size, or else the size that the record states, or else the one that all its images have.
+    """
+    for name in _MAIN_IMAGES:
+        if len(sizes.get(name, ())) == 1:
+            return min(sizes[name])
+    width, height = (_image_property(features, "image", side) for side in ("width", "height"))
+    if width and height and all(isinstance(side[1], int) and side[1] > 0 for side in (width, height)):
+        return width[1], height[1]
+    distinct = {size for found in sizes.values() for size in found}
+    return min(distinct) if len(distinct) == 1 else None
+
+
+def _with_filename(message: str, features: Features) -> str:
+    """Add the record's `image/filename` to a message, if it has one."""
+    names = features.get("image/filename", [])
+    if len(names) != 1 or not isinstance(names[0], bytes) or not names[0]:
+        return message
+    return f"{message} (image/filename is {names[0][:_MAX_FILENAME_BYTES].decode(errors='replace')!r})"
 
 
 def image_problems(chunk: Chunk, pixel_boxes: bool = False, types: Types = NO_TYPES) -> ImageFindings:
     """Check a chunk's images and boxes.
 
-    Pillow releases the GIL while it decodes, so threads that call this run in parallel.
+    `pixel_boxes` allows float corners in pixels, and `types` may state the format of packed boxes. Pillow releases the
+    GIL while it decodes, so threads that call this run in parallel.
     """
     kernel.decode(chunk.frames, chunk.payload, ())  # Raises an error for a record that doesn't parse.
-    found, box_problems, images, boxes = [], [], 0, 0
+    problems, box_problems, images = [], [], 0
+    boxes = BoxChecker(chunk, pixel_boxes, types)
     for row, record in enumerate(kernel.to_dicts(chunk.frames, chunk.payload)):
         features = features_of(record)
+        sizes: dict[str, set[Size]] = {}
         for name, values in features.items():
             if not values or not isinstance(values[0], bytes):
                 continue
             for value in values:
                 if image_format(value):
                     images += 1
-                found += [(row, name, message) for message in _image_problems(features, name, value)]
-        for prefix, corners in boxes_of(features):
-            boxes += len(corners[0])
-            box_problems += [(row, prefix + "*", message) for message in _box_problems(corners)]
-    return ImageFindings(found, box_problems, images, boxes, {})
+                for message in _image_problems(features, name, value, sizes):
+                    problems.append((row, name, _with_filename(message, features)))
+        size = _size_for_boxes(features, sizes)
+        for part in _parts_of(record):  # A label in the context need not match the boxes of all the steps.
+            for name, message in boxes.problems(row, part, size):
+                box_problems.append((row, name, _with_filename(message, features)))
+    return ImageFindings(problems, box_problems, images, boxes.count, boxes.warnings)

@@ -1,4 +1,4 @@
-"""Finds a record's bounding boxes and their classes, and lays them over its image in the report."""
+"""Gives each of a record's bounding boxes its class, and lays them over its image in the report."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrtool.checks.images import boxes_of
+from tfrtool.checks.boxes import BoxSet, Size, box_sets
 from tfrtool.checks.page.markup import Markup, tag
-from tfrtool.checks.page.media import Size
 from tfrtool.features.types import FeatureType, Types
 from tfrtool.formats.type_text import class_name
 
@@ -38,17 +37,13 @@ def _class_of(values: Sequence[tuple[Any, FeatureType | None]]) -> tuple[int | N
     return label, texts[0] if texts else class_name(label, type_)
 
 
-def _corner_boxes(features: dict[str, list[Any]], types: Types) -> Iterator[Box]:
-    """The boxes of the Object Detection API, which has a feature for each of the four coordinates."""
-    for prefix, corners in boxes_of(features):
-        parent = prefix.rstrip("/_").rpartition("/")[0]
-        names: list[str] = []
-        for start in (parent + "/", prefix, ""):
-            candidates = (start + name for name in ("class/text", "class/label", "label"))
-            if names := [name for name in candidates if len(features.get(name, ())) == len(corners[0])]:
-                break
-        for at, box in enumerate(zip(*corners, strict=False)):
-            yield Box(box, *_class_of([(features[name][at], types.get(name)) for name in names]), prefix, parent)
+def _named_labels(found: BoxSet, features: dict[str, list[Any]]) -> list[str]:
+    """The nearest features that have a usual name for a class, and one value for each box."""
+    for start in (found.parent + "/", found.source, ""):
+        candidates = (start + name for name in ("class/text", "class/label", "label"))
+        if names := [name for name in candidates if len(features.get(name, ())) == len(found.boxes)]:
+            return names
+    return []
 
 
 def _label_feature(box_name: str, values: dict[str, Any], types: Types) -> str | None:
@@ -64,29 +59,28 @@ def _label_feature(box_name: str, values: dict[str, Any], types: Types) -> str |
     return min(siblings, key=lambda name: name.rpartition("/")[2] != "label", default=None)
 
 
-def _typed_boxes(values: dict[str, Any], types: Types, size: Size) -> Iterator[Box]:
-    """The boxes of features whose type has a `box_format`. A format without `REL_` is in pixels."""
-    for name, value in values.items():
-        box_format = (types[name].box_format or "").upper()
-        order = box_format.removeprefix("REL_")
-        if order not in ("YXYX", "XYXY", "XYWH") or not isinstance(value, np.ndarray) or value.shape[-1:] != (4,):
-            continue
-        boxes = value.reshape(-1, 4).astype(np.float64)
-        if order == "YXYX":
-            boxes = boxes[:, [1, 0, 3, 2]]
-        elif order == "XYWH":
-            boxes[:, 2:] += boxes[:, :2]
-        if order == box_format:
-            boxes /= [*size, *size]
-        labels = _label_feature(name, values, types)
-        for at, box in enumerate(boxes):
-            classes = [] if labels is None else [(np.ravel(values[labels])[at].item(), types[labels])]
-            yield Box(box, *_class_of(classes), name, name.rpartition("/")[0])
-
-
 def find_boxes(features: dict[str, list[Any]], values: dict[str, Any], types: Types, size: Size) -> Iterator[Box]:
     """The boxes of a record whose image has this size. `features` has its stored values, `values` its typed ones."""
-    return chain(_corner_boxes(features, types), _typed_boxes(values, types, size))
+    typed = {
+        name: value.ravel().tolist()
+        for name, value in values.items()
+        if types[name].box_format and isinstance(value, np.ndarray) and value.shape[-1:] == (4,)
+    }
+    for found in box_sets(features | typed, types):
+        if found.is_ragged or not found.boxes:  # Ragged boxes belong to several images.
+            continue
+        if not found.is_packed or found.is_order_assumed:
+            labels = {name: features[name] for name in _named_labels(found, features)}
+        elif found.source in typed:
+            label = _label_feature(found.source, values, types)
+            labels = {} if label is None else {label: np.ravel(values[label]).tolist()}
+        else:  # The values contradict their type.
+            continue
+        scale = (*size, *size) if found.in_pixels else (1, 1, 1, 1)
+        for at, box in enumerate(found.boxes):
+            corners = tuple(corner / side for corner, side in zip(box, scale, strict=True))
+            classes = [(column[at], types.get(name)) for name, column in labels.items()]
+            yield Box(corners, *_class_of(classes), found.source, found.parent)
 
 
 def drawn_boxes(features: dict[str, list[Any]], values: dict[str, Any], types: Types, size: Size) -> Iterator[Markup]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrtool.checks.boxes import Size
 from tfrtool.checks.images import pillow
 from tfrtool.checks.page.markup import Markup, tag
 from tfrtool.errors import UsageError
@@ -26,8 +27,6 @@ _AUDIO_FILES = {
     "audio/ogg": rb"OggS\x00",
     "audio/mpeg": rb"ID3[\x02-\x04]\x00",
 }
-
-Size = tuple[int, int]  # An image's width and height in pixels.
 
 
 def _data_url(media_type: str, data: bytes) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tfrtool.checks.images import boxes_of
+from tfrtool.checks.boxes import box_sets
 from tfrtool.checks.page import media
 from tfrtool.checks.page.boxes import drawn_boxes
 from tfrtool.checks.page.markup import Markup, tag
@@ -51,7 +51,7 @@ def _pictures(features: dict[str, list[Any]], values: dict[str, Any], types: Typ
             images.append((name, values[name], type_))
         elif len(values[name]):
             strips.append((name, values[name], type_))
-    has_boxes = any(boxes_of(features))
+    has_boxes = any(not found.is_packed for found in box_sets(features))
     for name, stored in features.items():
         files = [] if name in typed else [value for value in stored if isinstance(value, bytes) and image_format(value)]
         if len(files) > 1 and not has_boxes:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.checks.images import boxes_of, features_of, pillow
+from tfrtool.checks.boxes import Size, box_sets
+from tfrtool.checks.images import features_of, pillow
 from tfrtool.checks.page.boxes import Box, find_boxes
-from tfrtool.checks.page.media import Size
 from tfrtool.features.decoding import decode_features
 from tfrtool.features.types import Types
 from tfrtool.formats.annotations.coco_writer import UNNAMED_CLASS, CocoBox, CocoImage
@@ -71,14 +71,16 @@ class BoxedImages:
 
     def _boxes(self, row: int, features: dict[str, list[Any]], size: Size) -> list[Box]:
         """A record's boxes. If it has several sets of them, such as true and predicted ones, only one is used."""
-        for prefix, corners in boxes_of(features):
-            if len(set(map(len, corners))) > 1:
-                counts = ", ".join(str(len(values)) for values in corners)
-                raise self.chunk.error(row, f"{prefix}xmin, ymin, xmax and ymax have {counts} values", skippable=True)
+        for stored in box_sets(features, self.types):
+            if stored.fault:
+                start = f"{stored.source}: " if stored.is_packed else stored.source
+                raise self.chunk.error(row, start + stored.fault, skippable=True)
+            if stored.unreadable and stored.source not in self.typed:
+                self.stats.warn(f"the boxes in {stored.feature} are left out: {stored.unreadable}", "unreadable")
         values = {name: found.value(row) for name, found in self.typed.items() if found.present[row]}
         found = list(find_boxes(features, values, self.types, size))
         sets = {box.source for box in found}
-        usual = [name for name in _USUAL_BOXES if name in values or f"{name}xmin" in features]
+        usual = [name for name in _USUAL_BOXES if name in values or name in sets or f"{name}xmin" in features]
         chosen = min(usual or sets, default=None)
         if others := sets - {chosen}:
             self.stats.warn(f"the boxes in {min(others)} are left out; to use them, --drop those in {chosen}", "sets")
