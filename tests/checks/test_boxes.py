@@ -132,6 +132,22 @@ def test_a_type_states_the_format_of_packed_boxes(box_format, good, bad, cause):
     assert cause in message
 
 
+def test_verify_takes_the_format_from_a_sidecar(work):
+    work.write("d-train.tfrecord-00000-of-00001", [PICTURE | {"bbox": [50.0, 30.0, 10.0, 10.0]}])
+    assert "order of TFDS" in work.run("verify d-train.tfrecord-00000-of-00001 --images", code=1).out
+    classes = "tensorflow_datasets.core.features."
+    box = {"pythonClassName": classes + "bounding_boxes.BBoxFeature", "boundingBox": {"bboxFormat": "XYWH"}}
+    root = {"pythonClassName": classes + "features_dict.FeaturesDict", "featuresDict": {"features": {"bbox": box}}}
+    work.put("features.json", json.dumps(root))
+    work.run("verify d-train.tfrecord-00000-of-00001 --images --strict")
+
+
+def test_a_schema_can_say_that_a_bbox_is_not_in_the_order_of_tfds(work):
+    work.write("in", [PICTURE | {"bbox": [50.0, 30.0, 10.0, 10.0]}])
+    work.put("s.json", json.dumps({"version": 2, "features": {"bbox": {"dtype": "float32", "shape": [None, 4]}}}))
+    assert "were not checked" in work.run("verify in --images --schema s.json --allow-extra").err
+
+
 def test_boxes_in_feature_lists_are_not_compared_with_a_label_in_the_context():
     lists = {name: [[value] for value in values] for name, values in corners(BOX, (0.5, 0.5, 0.5, 0.5)).items()}
     found = check(sequence({"image/object/class/label": [1]}, lists), payload=Payload.SEQUENCE)

@@ -89,6 +89,15 @@ def _packed_set(name: str, values: list[Any], type_: FeatureType | None) -> BoxS
     return found._replace(boxes=boxes, in_pixels=order == box_format)
 
 
+def _is_packed(name: str, type_: FeatureType | None) -> bool:
+    return bool(type_ and type_.box_format) or name.rpartition("/")[2] == "bbox"
+
+
+def box_types(types: Types) -> Types:
+    """Only the types that say how to read packed boxes."""
+    return {name: type_ for name, type_ in types.items() if _is_packed(name, type_)}
+
+
 def box_sets(features: Features, types: Types = NO_TYPES) -> Iterator[BoxSet]:
     """Yield each set of boxes in a record. A packed one is a feature that has a `box_format` or is named `bbox`."""
     for prefix in dict.fromkeys(name[: -len("xmin")] for name in features if name.endswith(CORNERS)):
@@ -97,5 +106,5 @@ def box_sets(features: Features, types: Types = NO_TYPES) -> Iterator[BoxSet]:
     for stored_name, values in features.items():
         name = stored_name.removesuffix(_RAGGED_VALUES)
         type_ = types.get(name)
-        if (type_ and type_.box_format) or name.rpartition("/")[2] == "bbox":
+        if _is_packed(name, type_):
             yield _packed_set(stored_name, values, type_)

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tfrtool.catalog.finding import Found
+from tfrtool.checks.boxes import box_types
 from tfrtool.checks.metadata import MetadataCheck
 from tfrtool.checks.payloads import Findings, PayloadChecks
 from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem, Report
@@ -196,6 +197,8 @@ def verify(
             on_file(file)
     if verify_options.payloads.parse and not verify_options.payloads.types and verify_options.payload != Payload.RAW:
         verify_options = verify_options._replace(types_by_file=_types_by_file(found, job, report))
+    elif verify_options.payloads.images and not verify_options.payloads.types:
+        verify_options = verify_options._replace(types_by_file=list(map(box_types, _types_by_file(found, job, report))))
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
     with closing(check(dict(enumerate(found)), job, verify_options)) as files:
