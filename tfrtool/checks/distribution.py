@@ -22,11 +22,20 @@ from tfrtool.kernel.values import Rows
 MAX_VALUE_BYTES = 80  # A longer bytes value is replaced with this many of its first bytes and a hash.
 MAX_TABLES = 32  # More pending tables than this are combined, since even a small table costs memory.
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
+HASH_BITS = 40  # Drift tells bytes values apart by this many bits of a hash.
+BUCKET_SHIFT = 28  # Dropping this many of them leaves the number of a bucket, one of 4,096.
 
 
 def _rows(array: Any) -> Rows:
     _, offsets, data = array.buffers()
     return Rows(data or b"", np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1])
+
+
+def hashes_of(array: Any) -> Any:
+    """Return a hash of `HASH_BITS` bits for each value in a bytes array. Saved baselines depend on it."""
+    if not len(array):
+        return np.zeros(0, np.int64)
+    return np.frombuffer(kernel.fingerprint(_rows(array)).data, "<i8")[::2] & ((1 << HASH_BITS) - 1)
 
 
 def shortened(array: Any) -> Any:
@@ -98,9 +107,11 @@ class Sketches:
     """The approximate summaries of one feature's values, which can be merged and pickled.
 
     A t-digest gives the quantiles, a HyperLogLog the distinct count, and a frequent items sketch the commonest values.
+    Bytes values are also counted in `buckets`, chosen by their hashes, from which drift is measured.
     """
 
-    def __init__(self, stored: tuple[bytes, bytes, bytes] | None = None) -> None:
+    def __init__(self, stored: tuple[bytes, bytes, bytes] | None = None, buckets: Any = 0) -> None:
+        self.buckets = buckets  # An array of counts, or 0 until there are any.
         library = _datasketches()
         classes = library.tdigest_double, library.hll_sketch, library.frequent_strings_sketch
         restored = (
@@ -111,9 +122,11 @@ class Sketches:
         self.digest, self.distinct, self.frequent = restored or (classes[0](200), classes[1](13), classes[2](10))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sketches, ((self.digest.serialize(), self.distinct.serialize_compact(), self.frequent.serialize()),)
+        stored = self.digest.serialize(), self.distinct.serialize_compact(), self.frequent.serialize()
+        return Sketches, (stored, self.buckets)
 
     def merge(self, other: Sketches) -> None:
+        self.buckets = self.buckets + other.buckets
         self.digest.merge(other.digest)
         self.frequent.merge(other.frequent)
         union = _datasketches().hll_union(13)
@@ -214,6 +227,8 @@ class Distribution:
             items = numbers.view(np.int32 if numbers.dtype.kind == "f" else np.int64).tolist()
         else:
             items = list(map(bytes.hex, kernel.to_bytes(_rows(values))))
+            added = np.bincount(hashes_of(values) >> BUCKET_SHIFT, counts, 1 << (HASH_BITS - BUCKET_SHIFT))
+            sketches.buckets = sketches.buckets + added.astype(np.int64)
         deque(map(sketches.distinct.update, items), 0)
         for at in np.argsort(-counts, kind="stable")[:256]:  # Only this table's commonest values are tracked.
             sketches.frequent.update(str(items[at]), int(counts[at]))
@@ -225,6 +240,15 @@ class Distribution:
             # Recompute from the exact counts, so that rounding errors don't depend on how the input was batched.
             values, ends = self._sorted()
             self.total.moments = Moments.of(values, np.diff(ends, prepend=0))
+
+    def exact_counts(self) -> tuple[Any, Any]:
+        """Return an Arrow array of the distinct values, and their counts. Both are empty for a sketched feature."""
+        return self._merged_table()
+
+    def bucket_counts(self) -> Any:
+        """Return how many of a sketched bytes feature's values fall in each bucket."""
+        assert self._sketches
+        return self._sketches.buckets
 
     def distinct(self) -> int:
         return (

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tfrtool.checks.distribution import Distribution, edges_for
+from tfrtool.checks.drift import Comparison, Drift
 from tfrtool.checks.statistics import Statistics, plain
 from tfrtool.features.tensor_headers import tensor_type
 from tfrtool.features.types import NO_TYPES, FeatureType, Types
@@ -12,7 +13,9 @@ from tfrtool.formats.tables import clipped, share, table
 from tfrtool.formats.type_text import StoredTypes, number_label
 from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.foreign import image_format
-from tfrtool.wording import size_text
+from tfrtool.wording import listed, one_line, size_text
+
+NOISE_NOTE = "Scores run from 0 (no change) to 1. Chance alone can give a score as high as the noise."
 
 _BARS = " ▁▂▃▄▅▆▇█"
 
@@ -155,4 +158,33 @@ def statistics_text(statistics: Statistics, width: int | None, types: Types = NO
             parts.append(table(titles, rows, width))
     if approximate_mark(sizes) or any(approximate_mark(feature.distribution) for feature in features):
         parts.append("~ is approximate, from a sketch")
+    return "\n\n".join(parts)
+
+
+def drift_verdict(drift: Drift) -> str:
+    """Say whether a feature changed by more than noise. If only a smaller change than its largest did, name that."""
+    if not (change := drift.real_change):
+        return "no"
+    return "yes" if change == drift.changes[0] else f"in {change.measure}, by {change.score:.3f}"
+
+
+def left_out_note(comparison: Comparison) -> str:
+    """Name the features that a comparison left out, with the reason for each."""
+    features = listed((f"{one_line(name)} ({reason})" for name, reason in comparison.left_out.items()), 20)
+    return f"Left out: {features}. Name a feature in --drift-features to compare it."
+
+
+def drift_text(comparison: Comparison, against: str, width: int | None) -> str:
+    """Format a table of each feature's drift from the data set or baseline named `against`, largest first."""
+    rows = [
+        [drift.feature, f"{drift.score:.3f}", f"{drift.noise:.3f}", drift.measure, drift_verdict(drift)]
+        if drift.score
+        else [drift.feature, "0.000", "", "", "no"]
+        for drift in comparison.drifts
+    ]
+    titles = ["feature", ">drift", ">noise", "largest change", "beyond noise"]
+    parts = [f"Drift from {one_line(against)}:"]
+    parts += [table(titles, rows, width), NOISE_NOTE] if rows else ["There are no features to compare."]
+    if comparison.left_out:
+        parts.append(left_out_note(comparison))
     return "\n\n".join(parts)

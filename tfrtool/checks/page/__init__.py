@@ -12,12 +12,13 @@ from importlib.resources import files
 from itertools import islice
 from typing import NamedTuple
 
-from tfrtool.checks.drift import Pair, drift, paired
+from tfrtool.checks.drift import Comparison
 from tfrtool.checks.page import charts, samples
+from tfrtool.checks.page.charts import Pair
 from tfrtool.checks.page.markup import Markup, table, tag
 from tfrtool.checks.report import Report
 from tfrtool.checks.statistics import Statistics
-from tfrtool.checks.statistics_view import bytes_summary
+from tfrtool.checks.statistics_view import NOISE_NOTE, bytes_summary, drift_verdict, left_out_note
 from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.formats.schema_view import contents_of, headline, length_of
 from tfrtool.formats.tables import share
@@ -26,7 +27,7 @@ from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import size_text
 
-MAX_FILES, MAX_FEATURES = 200, 500
+MAX_FILES, MAX_FEATURES, MAX_DRIFTS = 200, 500, 30
 
 
 class Side(NamedTuple):
@@ -42,6 +43,42 @@ class Side(NamedTuple):
     samples: list[Chunk]
     caveat: str = ""
     types: Types = NO_TYPES
+
+
+class Against(NamedTuple):
+    """The name of the data set or baseline that the first side is compared with, and the drift from it."""
+
+    name: str
+    comparison: Comparison
+
+
+def _paired(sides: Sequence[Side]) -> list[Pair]:
+    """Match the sides' features by name and kind. A feature whose kind changed gives two pairs, each with one side."""
+    found = [{feature.feature_stats[:3]: feature for feature in side.statistics.features()} for side in sides]
+    a, b = found if len(found) > 1 else (found[0], {})
+    return [(a.get(key), b.get(key)) for key in a | b]
+
+
+def _drift_section(against: Against) -> Iterator[Markup]:
+    drifts = against.comparison.drifts
+    rows = (
+        [
+            drift.feature,
+            f"{drift.score:.3f}",
+            tag("div.bar.b", style=f"width:{160 * drift.score:.0f}px"),
+            f"{drift.noise:.3f}" if drift.score else "",
+            drift.measure if drift.score else "",
+            drift_verdict(drift),
+        ]
+        for drift in drifts[:MAX_DRIFTS]
+    )
+    yield tag("h2", "Drift")
+    yield tag("p.dim", NOISE_NOTE)
+    yield table(["feature", ">score", "", ">noise", "largest change", "beyond noise"], rows)
+    if len(drifts) > MAX_DRIFTS:
+        yield tag("p.dim", f"and {len(drifts) - MAX_DRIFTS:,} more with lower scores; stats --against lists them all")
+    if against.comparison.left_out:
+        yield tag("p.dim", left_out_note(against.comparison))
 
 
 def _legend_key(sides: Sequence[Side], at: int) -> Markup | None:
@@ -103,8 +140,8 @@ def _schema_table(pairs: list[Pair], types: list[StoredType], sides: Sequence[Si
     return table([*first_titles, "kind", "holds", *titles], map(row, pairs, types))
 
 
-def _sections(sides: Sequence[Side]) -> Iterator[object]:
-    yield tag("h1", " against ".join(side.name for side in sides))
+def _sections(sides: Sequence[Side], against: Against | None) -> Iterator[object]:
+    yield tag("h1", f"{sides[0].name} against {against.name}" if against else sides[0].name)
     for at, side in enumerate(sides):
         summary = f"{headline(side.statistics.schema_stats)}, {size_text(side.statistics.size)}. "
         if len(sides) > 1:
@@ -117,25 +154,11 @@ def _sections(sides: Sequence[Side]) -> Iterator[object]:
         )
         if side.caveat:
             yield tag("p.bad", side.caveat)
-    pairs = paired(sides[0].statistics, sides[1].statistics if len(sides) > 1 else None)
-    if len(sides) > 1:
-        records = sides[0].statistics.schema_stats.records, sides[1].statistics.schema_stats.records
-        ranked = sorted(((drift(pair, records), pair) for pair in pairs), key=lambda item: -item[0].score)
-        pairs = [pair for _, pair in ranked]
-        rows = (
-            [
-                next(f.title for f in pair if f),
-                f"{d.score:.3f}",
-                tag("div.bar.b", style=f"width:{160 * d.score:.0f}px"),
-                d.measure if d.score else "",
-            ]
-            for d, pair in ranked[:30]
-        )
-        yield (
-            tag("h2", "Drift"),
-            tag("p.dim", "Scores range from 0 (no change) to 1. Small data sets also differ by chance."),
-            table(["feature", ">score", "", "largest change"], rows),
-        )
+    pairs = _paired(sides)
+    if against:
+        yield _drift_section(against)
+        ranks = {drift.feature: rank for rank, drift in enumerate(against.comparison.drifts)}
+        pairs.sort(key=lambda pair: ranks.get(next(f.feature_stats.name for f in pair if f), len(ranks)))
     yield tag("h2", "Files"), map(_files_table, sides)
     if pairs:
         more = (
@@ -162,9 +185,9 @@ def _sections(sides: Sequence[Side]) -> Iterator[object]:
             yield tag("div.cards", (samples.card(chunk, side.types) for chunk in side.samples))
 
 
-def page(sides: Sequence[Side]) -> str:
-    """Return the complete HTML report for one data set, or for two compared with each other."""
-    body = tag("body", _sections(sides))
+def page(sides: Sequence[Side], against: Against | None = None) -> str:
+    """Return the complete HTML report for one data set or two. A comparison with a baseline has only one side."""
+    body = tag("body", _sections(sides, against))
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
     if "<audio " in body:  # Text from the data is escaped, so only a player can match.
         policy += "; media-src data:"

@@ -1,16 +1,18 @@
 """Draws the report's card for each feature: a histogram of its numbers, or a bar chart of its commonest values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tfrtool.checks.distribution import Distribution, edges_for
-from tfrtool.checks.drift import Pair, shares_of
 from tfrtool.checks.page.markup import Markup, tag
+from tfrtool.checks.statistics import FeatureStatistics
 from tfrtool.checks.statistics_view import approximate_mark, label, number, spread_of
 from tfrtool.features.types import FeatureType
 from tfrtool.formats.tables import share
 from tfrtool.formats.type_text import StoredType
 from tfrtool.kernel.values import KIND_NAMES
 
+Pair = tuple[FeatureStatistics | None, FeatureStatistics | None]  # One feature in each data set, if it is there.
 Sides = Sequence[tuple[str, Distribution]]  # For each data set: its CSS class ("a" or "b"), and the feature's values.
 
 
@@ -49,9 +51,14 @@ def _has_labels(type_: FeatureType | None) -> bool:
     return type_ is not None and type_.kind == "int64" and (bool(type_.classes) or type_.dtype == "bool")
 
 
+def _shares_of(distribution: Distribution) -> dict[Any, float]:
+    """Map each of a feature's 200 commonest values to the fraction of all its values that it makes up."""
+    return {value: count / distribution.total.count for value, count in distribution.commonest(200)}
+
+
 def _commonest(sides: Sides, type_: FeatureType | None) -> Markup:
     """Draw a bar for each of the six commonest values, or say that no value repeats."""
-    shares = [shares_of(distribution) for _, distribution in sides]
+    shares = [_shares_of(distribution) for _, distribution in sides]
     values = sorted(
         {value for found in shares for value in found}, key=lambda v: (-max(f.get(v, 0) for f in shares), v)
     )

@@ -7,6 +7,7 @@ import click
 from tfrtool.catalog.finding import Found
 from tfrtool.checks import verify as checks
 from tfrtool.checks.report import Report
+from tfrtool.cli.against import drift_feature_names, drift_features_option, saved_baseline
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH
 from tfrtool.cli.request import Request
@@ -55,10 +56,14 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
     type=click.Path(),
     multiple=True,
     metavar="INPUT",
-    help="Compare with a second data set: show both side by side, and rank the features by how much they differ.",
+    help="Compare with a second data set: show both side by side, and rank the features by how much they differ. "
+    "A baseline saved by `stats -o NAME.json` gives the ranking alone.",
 )
+@drift_features_option
 @click.option("--samples", type=COUNT, default=6, help="Show the first N records on the page. Default: 6.")
-def report(request: Request, output: str, against: tuple[str, ...], samples: int) -> None:
+def report(
+    request: Request, output: str, against: tuple[str, ...], drift_features: tuple[str, ...], samples: int
+) -> None:
     """Write an HTML page that describes a data set.
 
     The page shows any damage in the files, the schema, a histogram of each feature, and the first records, with their
@@ -72,9 +77,20 @@ def report(request: Request, output: str, against: tuple[str, ...], samples: int
       tfrtool report train-00000-of-00002 --against train-00001-of-00002 \\
           -o report.html
     """
-    from tfrtool.checks.page import page
+    from tfrtool.checks.baseline import profile_of
+    from tfrtool.checks.drift import Comparison, compare
+    from tfrtool.checks.page import Against, page
 
     check_name(output, "HTML", can_compress=False)
+    features, old = drift_feature_names(drift_features, against), saved_baseline(request, against)
     with request.reporter.watch(prints_data=output == "-"):
-        sides = [_side(request, patterns, samples) for patterns in (request.inputs, list(against)) if patterns]
-    request.save(output, page(sides), also_read=against)
+        sides = [_side(request, request.inputs, samples)]
+        if against and not old:
+            sides.append(_side(request, list(against), samples))
+            old = profile_of(sides[1].statistics)
+    compared = None
+    if old:
+        has_statistics = all(side.statistics.schema_stats.records or not side.caveat for side in sides)
+        comparison = compare(old, profile_of(sides[0].statistics), features) if has_statistics else Comparison([], {})
+        compared = Against(listed(against, 2), comparison)
+    request.save(output, page(sides, compared), also_read=against)

@@ -3,6 +3,7 @@ import os
 
 import click
 
+from tfrtool.cli.against import drift_feature_names, drift_features_option, saved_baseline
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH
 from tfrtool.cli.request import Request
@@ -10,6 +11,7 @@ from tfrtool.cli.terminal import screen_width
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.features.types import NO_TYPES
 from tfrtool.records.names import extension
+from tfrtool.wording import listed
 
 
 @command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--select --drop --where --sample", topics="inputs expressions")
@@ -17,9 +19,23 @@ from tfrtool.records.names import extension
     "--json", "as_json", is_flag=True, help="Print all the statistics as JSON, including quantiles and histograms."
 )
 @click.option(
-    "-o", "--output", type=REPORT_PATH, help="Write the statistics to this file, as JSON if its name ends in .json."
+    "-o",
+    "--output",
+    type=REPORT_PATH,
+    help="Write the statistics to this file, as JSON if its name ends in .json. "
+    "A JSON file can serve as a baseline for --against.",
 )
-def stats(request: Request, as_json: bool, output: str | None) -> None:
+@click.option(
+    "--against",
+    type=click.Path(),
+    multiple=True,
+    metavar="OLD",
+    help="Also show each feature's drift from older data, or from a baseline saved by -o NAME.json.",
+)
+@drift_features_option
+def stats(
+    request: Request, as_json: bool, output: str | None, against: tuple[str, ...], drift_features: tuple[str, ...]
+) -> None:
     """Show statistics of each feature's values.
 
     They include the number of distinct values, the commonest values and, for numbers, the range, median, mean and a
@@ -32,20 +48,33 @@ def stats(request: Request, as_json: bool, output: str | None) -> None:
     Example:
       tfrtool stats 'train-*' --drop id
     """
-    from tfrtool.checks.statistics_view import statistics_text
+    from tfrtool.checks.baseline import baseline_json, profile_of
+    from tfrtool.checks.drift import compare
+    from tfrtool.checks.statistics_view import drift_text, statistics_text
     from tfrtool.engine.actions.reducing import statistics_of, with_type_warnings
     from tfrtool.formats.schema_view import RAW_NOTE
 
     as_json = as_json or extension(output or "") == ".json"
     check_name(output, "JSON" if as_json else "text", can_compress=False)
+    features, old = drift_feature_names(drift_features, against), saved_baseline(request, against)
     plan = request.data().records("stats").plan
     with request.running(plan):
+        if against and not old:
+            old = profile_of(statistics_of(request.data(request.read(*against)).records("stats").plan))
         plan, types = (plan, NO_TYPES) if as_json else with_type_warnings(plan)
         found = statistics_of(plan, types)
     if found.schema_stats.raw.records:
         request.reporter.note(RAW_NOTE)
+    comparison = compare(old, profile_of(found), features) if old else None
     is_screen = output in (None, "-") and os.isatty(1)
     if as_json:
-        request.save(output, json.dumps(found.as_json(), indent=2 if is_screen else None) + "\n")
+        document = found.as_json() | (comparison.as_json() if comparison else {})
+        if output not in (None, "-"):
+            document["baseline"] = baseline_json(profile_of(found))
+        text = json.dumps(document, indent=2 if is_screen else None)
     else:
-        request.save(output, statistics_text(found, screen_width() if is_screen else None, types) + "\n")
+        width = screen_width() if is_screen else None
+        text = statistics_text(found, width, types)
+        if comparison:
+            text += "\n\n" + drift_text(comparison, listed(against, 2), width)
+    request.save(output, text + "\n", also_read=against)
