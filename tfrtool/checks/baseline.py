@@ -1,7 +1,7 @@
 """Reduces a data set's statistics to the profile that drift is measured from, and saves and reads it as a baseline.
 
-A baseline is the JSON that `stats -o` writes, whose key `baseline` holds the profile. Data and baselines are both compared
-through their profiles, so they give the same scores.
+A baseline is the JSON that `stats -o` writes, whose key `baseline` holds the profile. Data and baselines are both
+compared through their profiles, so they give the same scores.
 """
 
 from __future__ import annotations

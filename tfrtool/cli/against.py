@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tfrtool.cli.options import NAMES
 from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 
@@ -16,17 +17,17 @@ if TYPE_CHECKING:
 drift_features_option = click.option(
     "--drift-features",
     multiple=True,
-    metavar="NAMES",
+    type=NAMES,
     help="Measure the drift of only these features: names or globs, separated by commas. "
     "Default: all except ids and timestamps.",
 )
 
 
-def drift_feature_names(given: Sequence[str], against: Sequence[str]) -> list[str]:
+def drift_feature_names(given: Sequence[Sequence[str]], against: Sequence[str]) -> list[str]:
     """Return the names and globs in all uses of --drift-features."""
     if given and not against:
         raise UsageError("--drift-features needs --against, to name the data or baseline to compare with")
-    return [name for names in given for name in names.split(",")]
+    return [name for names in given for name in names]
 
 
 def saved_baseline(request: Request, against: Sequence[str]) -> Profile | None:

@@ -62,7 +62,7 @@ def _side(request: Request, patterns: list[str], samples: int) -> Side:
 @drift_features_option
 @click.option("--samples", type=COUNT, default=6, help="Show the first N records on the page. Default: 6.")
 def report(
-    request: Request, output: str, against: tuple[str, ...], drift_features: tuple[str, ...], samples: int
+    request: Request, output: str, against: tuple[str, ...], drift_features: tuple[list[str], ...], samples: int
 ) -> None:
     """Write an HTML page that describes a data set.
 

@@ -34,7 +34,7 @@ from tfrtool.wording import listed
 )
 @drift_features_option
 def stats(
-    request: Request, as_json: bool, output: str | None, against: tuple[str, ...], drift_features: tuple[str, ...]
+    request: Request, as_json: bool, output: str | None, against: tuple[str, ...], drift_features: tuple[list[str], ...]
 ) -> None:
     """Show statistics of each feature's values.
 
