@@ -134,7 +134,7 @@ def test_tensorflow_metadata(work):
     work.put("schema.pbtxt", PBTXT)
     work.write("in", [{"n": 5, "c": "red", "old": 1}, {"n": 6}, {"c": "green"}])
     done = work.run("verify in --schema schema.pbtxt --json", code=1)
-    assert "not checked: drift_comparator, presence.min_fraction" in done.err
+    assert "drift_comparator of 'n'" in done.out + done.err
     assert [(p["feature"], p["record"]) for p in json.loads(done.out)["files"][0]["problems"]] == [
         ("n", 1),
         ("c", 2),

@@ -19,6 +19,7 @@ from tfrtool.kernel.values import KIND_NAMES, NONE
 
 Range = tuple[int, int | None]  # A minimum and a maximum, both inclusive. None means no maximum.
 PLAIN_DTYPES = {"int64": "int64", "float": "float32", "bytes": "bytes"}  # For each kind, the dtype if none is stated.
+ANY_RECORD = 1e-18  # A `min_fraction` that one record meets, however large the data set is.
 
 
 class Rule(NamedTuple):
@@ -99,7 +100,9 @@ class Schema(NamedTuple):
 
     is_sequence: bool
     rules: dict[Key, Rule]
-    unchecked: tuple[str, ...] = ()  # Names of constraints in the schema file that tfrtool doesn't check.
+    # The constraints in the schema file that tfrtool doesn't check. Each feature that has any gets one phrase, such as
+    # "drift_comparator and in_environment of 'price'". A last phrase, without a feature, has those of the whole schema.
+    unchecked: tuple[str, ...] = ()
 
     def features(self) -> Iterator[tuple[str, Feature]]:
         """Yield each feature's name with the `Feature` that reads it as an array. Rules without a kind are skipped."""

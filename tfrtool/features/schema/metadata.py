@@ -12,7 +12,7 @@ from typing import Any
 from google.protobuf import text_encoding, text_format
 
 from tfrtool.errors import UsageError
-from tfrtool.features.schema import Range, Rule, Schema
+from tfrtool.features.schema import ANY_RECORD, Range, Rule, Schema
 from tfrtool.features.schema_stats import Key
 
 MAX_DEPTH = 100
@@ -20,7 +20,20 @@ MAX_DEPTH = 100
 _KINDS = {"BYTES": "bytes", "INT": "int64", "FLOAT": "float", "1": "bytes", "2": "int64", "3": "float"}
 _SEQUENCE = "##SEQUENCE##"  # The name of the struct feature that holds a SequenceExample's feature lists.
 _NOT_IN_USE = ("DEPRECATED", "PLANNED", "ALPHA", "DEBUG_ONLY", "DISABLED")
-_NO_CONSTRAINT = ("name", "is_categorical", "annotation", "tensor_representation_group", "lifecycle_stage")
+_NO_CONSTRAINT = (
+    "name",
+    "is_categorical",
+    "annotation",
+    "lifecycle_stage",
+    "tensor_representation_group",
+    "generate_legacy_feature_spec",
+    "represent_variable_length_as_ragged",
+)
+# A domain of numbers on a BYTES feature means that its values are numbers written as text.
+_NUMBER_PATTERNS = {
+    "int_domain": r"\s*[-+]?\d+\s*",
+    "float_domain": r"(?i)\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)\s*",
+}
 
 
 class Node:
@@ -45,6 +58,12 @@ class Node:
         """Remove a field and return its last value, or None if the field is absent."""
         return next(reversed(self.pop_all(name, expected_type)), None)
 
+    def copy(self) -> Node:
+        """Return a node with the same fields, which can be read without removing them from this one."""
+        node = Node()
+        node.fields = dict(self.fields)
+        return node
+
     def flag(self, name: str) -> bool:
         return self.pop(name) in ("true", "True", "t", "1")
 
@@ -53,10 +72,17 @@ class Node:
         return None if text is None else convert(text)
 
     def unread_fields(self, prefix: str = "") -> Iterator[str]:
-        """Yield the dotted names of the constraints that were never read, in this message and those read from it."""
+        """Yield the dotted names of the constraints that were never read, in this message and those read from it.
+
+        The features inside the message are left out, because each is reported under its own name.
+        """
         yield from (prefix + name for name in self.fields if name not in _NO_CONSTRAINT)
         for name, child in self.children:
-            yield from child.unread_fields("" if name in ("feature", "struct_domain") else f"{prefix}{name}.")
+            if name != "feature":
+                yield from child.unread_fields(f"{prefix}{name}.")
+
+
+SharedDomains = dict[bytes, tuple[str, Node]]  # For each top-level domain's name: its field's name, and its message.
 
 
 def _parse_message(tokens: Any, end: str, depth: int) -> Node:
@@ -103,58 +129,107 @@ def _count_range(node: Node | None) -> Range | None:
     return (node.number("min", int) or 0, node.number("max", int)) if node else None
 
 
-def _domain(feature: Node, domains: dict[bytes, list[bytes]]) -> dict[str, Any]:
-    """Return a feature's constraints on its values, as keyword arguments for `Rule`.
+def _name_of(feature: Node) -> str:
+    name: bytes = feature.pop("name", bytes) or b""
+    return name.decode()
 
-    `domains` holds the values of the schema's top-level string domains, which a feature can refer to by name.
-    """
-    if numbers := feature.pop("int_domain", Node):
-        return {bound: numbers.number(bound, int) for bound in ("min", "max")}
-    if numbers := feature.pop("float_domain", Node):
-        bounds = {bound: numbers.number(bound, text_format.ParseFloat) for bound in ("min", "max")}
-        return bounds | {"no_nan": numbers.flag("disallow_nan"), "no_infinity": numbers.flag("disallow_inf")}
-    name = feature.pop("domain", bytes)
-    if name is not None and name not in domains:
-        feature.fields["domain (when it doesn't name a string_domain)"] = []
-    own = feature.pop("string_domain", Node)
-    values = own.pop_all("value", bytes) if own else domains.get(name)
+
+def _bool_domain(domain: Node, kind: str) -> dict[str, Any]:
+    if kind != "bytes":
+        return {"values": (0, 1)}
+    return {"values": (*domain.pop_all("true_value", bytes), *domain.pop_all("false_value", bytes))}
+
+
+def _string_domain(domain: Node, feature: Node) -> dict[str, Any]:
+    values = tuple(domain.pop_all("value", bytes))
     constraints = feature.pop("distribution_constraints", Node)
     mass = constraints.number("min_domain_mass", text_format.ParseFloat) if constraints else None
     if mass is not None and mass < 1:  # Some values may lie outside the domain, so no single one is wrong.
         constraints.fields["min_domain_mass"] = []
         return {}
-    return {} if values is None else {"values": tuple(values)}
+    return {"values": values}
 
 
-def _rule(feature: Node, is_list: bool, domains: dict[bytes, list[bytes]]) -> Rule:
+def _domain(feature: Node, kind: str, shared: SharedDomains) -> dict[str, Any]:
+    """Return a feature's constraints on its values, as keyword arguments for `Rule`."""
+    if (name := feature.pop("domain", bytes)) in shared:
+        field, domain = shared[name]
+        feature.fields[field] = [domain.copy()]
+    elif name is not None:
+        feature.fields["domain"] = []  # Put back, to be reported as unchecked.
+    if domain := feature.pop("bool_domain", Node):
+        return _bool_domain(domain, kind)
+    if kind == "bytes":
+        for field, pattern in _NUMBER_PATTERNS.items():
+            if feature.pop(field, Node):
+                return {"pattern": pattern}
+        return _string_domain(domain, feature) if (domain := feature.pop("string_domain", Node)) else {}
+    if kind == "int64" and (domain := feature.pop("int_domain", Node)):
+        return {bound: domain.number(bound, int) for bound in ("min", "max")}
+    if domain := feature.pop("float_domain", Node):
+        bounds = {bound: domain.number(bound, text_format.ParseFloat) for bound in ("min", "max")}
+        return bounds | {"no_nan": domain.flag("disallow_nan"), "no_infinity": domain.flag("disallow_inf")}
+    if domain := feature.pop("int_domain", Node):  # On floats, the bounds are checked, but not that they are whole.
+        feature.fields["int_domain"] = []
+        return {bound: domain.number(bound, int) for bound in ("min", "max")}
+    return {}
+
+
+def _presence(feature: Node) -> dict[str, Any]:
+    """Return the constraints on how many records have a feature, as keyword arguments for `Rule`."""
+    # A feature that is expected only in some environments (such as training) is treated as optional.
+    if {"in_environment", "not_in_environment"} & feature.fields.keys():
+        return {}
+    presence = feature.pop("presence", Node) or Node()
+    fraction = presence.number("min_fraction", text_format.ParseFloat) or 0
+    count = presence.number("min_count", int) or 0
+    if count > 1:
+        presence.fields["min_count"] = []  # Put back, to be reported as unchecked.
+    if fraction >= 1:
+        return {"required": True}
+    if fraction > 0:
+        return {"min_fraction": fraction}
+    return {"min_fraction": ANY_RECORD} if count > 0 else {}
+
+
+def _rule(feature: Node, is_list: bool, shared: SharedDomains) -> Rule:
     """Convert a `feature` message to a `Rule`. Constraints that a `Rule` can't express stay in the node, unread."""
     if feature.flag("deprecated") or feature.pop("lifecycle_stage") in _NOT_IN_USE:
         feature.fields.clear()
         return Rule(None)
-    type_, required = feature.pop("type"), False
+    type_ = feature.pop("type")
     if not (kind := _KINDS.get(type_)):
         if type_ not in (None, "STRUCT", "TYPE_UNKNOWN"):
             raise UsageError(f"it has a feature of the unknown type {type_}")
-        feature.fields = {"all constraints of a feature whose type is not INT, FLOAT or BYTES": []}
         return Rule(None)
-    if presence := feature.pop("presence", Node):
-        fraction = presence.number("min_fraction", text_format.ParseFloat) or 0
-        # A feature that is required only in some environments (such as training) is treated as optional.
-        required = fraction >= 1 and not {"in_environment", "not_in_environment"} & feature.fields.keys()
-        if 0 < fraction < 1:
-            presence.fields["min_fraction"] = []  # Put back, to be reported as unchecked.
-        if required and presence.fields.get("min_count") == ["1"]:
-            presence.pop("min_count")
     steps = shape = None
     length = _count_range(feature.pop("value_count", Node)) if not is_list else None
     if levels := feature.pop("value_counts", Node):
-        *_, steps, length = [None, None, *map(_count_range, levels.pop_all("value_count", Node))]
+        counts = levels.pop_all("value_count", Node)
+        *_, steps, length = [None, None, *map(_count_range, counts)]
+        if len(counts) > (2 if is_list else 1):  # The records don't have that many levels of lists.
+            feature.fields["value_counts"] = []
     if not is_list and (fixed := feature.pop("shape", Node)):
         shape = tuple(max(dim.number("size", int) or 1, 0) or None for dim in fixed.pop_all("dim", Node))
-    domain = _domain(feature, domains)
-    if domain and kind and ("values" in domain) != (kind == "bytes"):
-        feature.fields["a domain that doesn't match its feature's type"], domain = [], {}
-    return Rule(kind, required, length, steps if is_list else None, shape=shape, **domain)
+    constraints = _presence(feature) | _domain(feature, kind, shared)
+    return Rule(kind, length=length, steps=steps if is_list else None, shape=shape, **constraints)
+
+
+def _feature_lists(sequence: Node) -> list[Node]:
+    """Return the `feature` messages inside the struct feature that stands for a SequenceExample's feature lists."""
+    # The struct is not stored in the records: each has exactly one. So its presence and count constrain nothing.
+    for field in ("type", "presence", "value_count", "shape"):
+        sequence.fields.pop(field, None)
+    return (sequence.pop("struct_domain", Node) or Node()).pop_all("feature", Node)
+
+
+def _unchecked(node: Node, feature_name: str | None = None) -> list[str]:
+    """Return a phrase that names the constraints that were not read from a message, or nothing if all were."""
+    names = sorted(set(node.unread_fields()))
+    if not names:
+        return []
+    phrase = names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+    return [phrase if feature_name is None else f"{phrase} of {feature_name!r}"]
 
 
 def parse_text(text: str) -> Node:
@@ -170,31 +245,60 @@ def from_pbtxt(text: str) -> Schema:
     root = parse_text(text)
     if "feature" not in root.fields and root.fields:
         raise UsageError("it describes no feature, so it is not a TensorFlow Metadata schema")
-    domains = {node.pop("name", bytes): node.pop_all("value", bytes) for node in root.pop_all("string_domain", Node)}
+    shared: SharedDomains = {
+        node.pop("name", bytes) or b"": (field, node)
+        for field in ("int_domain", "float_domain", "string_domain")
+        for node in root.pop_all(field, Node)
+    }
+    root.children.clear()  # What a domain leaves unchecked is reported for the features that use it.
     rules: dict[Key, Rule] = {}
+    unchecked: list[str] = []
     is_sequence = False
     for feature in root.pop_all("feature", Node):
-        name = (feature.pop("name", bytes) or b"").decode()
-        if name != _SEQUENCE:
-            rules[name, False] = _rule(feature, False, domains)
-            continue
-        is_sequence = True
-        feature.pop("type")
-        for inner in (feature.pop("struct_domain", Node) or Node()).pop_all("feature", Node):
-            name = (inner.pop("name", bytes) or b"").decode()
-            rules[name, True] = _rule(inner, True, domains)
-    return Schema(is_sequence, rules, tuple(sorted(set(root.unread_fields()))))
+        name = _name_of(feature)
+        if name == _SEQUENCE:
+            is_sequence = True
+            for inner in _feature_lists(feature):
+                inner_name = _name_of(inner)
+                rules[inner_name, True] = _rule(inner, True, shared)
+                unchecked += _unchecked(inner, inner_name)
+        else:
+            rules[name, False] = _rule(feature, False, shared)
+        unchecked += _unchecked(feature, name)
+    return Schema(is_sequence, rules, (*unchecked, *_unchecked(root)))
 
 
 def _block(name: str, lines: list[str]) -> list[str]:
     return [f"{name} {{", *(f"  {line}" for line in lines), "}"]
 
 
+def _quoted(text: bytes) -> str:
+    return f'"{text_encoding.CEscape(text, False)}"'
+
+
+def _domain_lines(rule: Rule) -> list[str]:
+    """Format the constraints on a feature's values. The format has no set of integers, so a set becomes its range."""
+    if rule.kind == "bytes":
+        return _block("string_domain", [f"value: {_quoted(value)}" for value in rule.values]) if rule.values else []
+    least, most = (min(rule.values), max(rule.values)) if rule.values else (rule.min, rule.max)
+    fields = [f"{name}: {bound}" for name, bound in (("min", least), ("max", most)) if bound is not None]
+    if rule.no_nan:
+        fields.append("disallow_nan: true")
+    if rule.no_infinity:
+        fields.append("disallow_inf: true")
+    name = "int_domain" if rule.kind == "int64" else "float_domain"
+    return [f"{name} {{ {' '.join(fields)} }}"] if fields else []
+
+
 def _feature_lines(name: str, rule: Rule) -> list[str]:
     type_ = next(key for key, kind in _KINDS.items() if kind == rule.kind)
-    lines = [f'name: "{text_encoding.CEscape(name.encode(), False)}"', f"type: {type_}"]
+    lines = [f"name: {_quoted(name.encode())}", f"type: {type_}"]
     if rule.required:
         lines.append("presence { min_fraction: 1.0 min_count: 1 }")
+    elif rule.min_fraction == ANY_RECORD:
+        lines.append("presence { min_count: 1 }")
+    elif rule.min_fraction:
+        lines.append(f"presence {{ min_fraction: {rule.min_fraction} }}")
     counts = [f"value_count {{ min: {count[0]} max: {count[1]} }}" for count in (rule.steps, rule.length) if count]
     if rule.steps:
         lines += _block("value_counts", counts)
@@ -202,7 +306,7 @@ def _feature_lines(name: str, rule: Rule) -> list[str]:
         lines.append(f"shape {{ dim {{ size: {rule.length[0]} }} }}")
     else:
         lines += counts
-    return _block("feature", lines)
+    return _block("feature", lines + _domain_lines(rule))
 
 
 def to_pbtxt(schema: Schema) -> str:
