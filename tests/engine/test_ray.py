@@ -102,7 +102,15 @@ def test_files_are_the_same_bytes(work, s3, address, job):
 
 @pytest.mark.parametrize(
     "job",
-    ["count --json --where k==1", "verify --parse --json", "schema --json", "stats --json", "digest", "cat --drop t"],
+    [
+        "count --json --where k==1",
+        "verify --parse --json",
+        "schema",
+        "schema --json",
+        "stats --json",
+        "digest",
+        "cat --drop t",
+    ],
 )
 def test_reports_are_the_same(work, s3, address, job):
     local, ray = (work.run(f"{job} {s3.url}/in {engine}") for engine in ("", f"--engine ray --address {address}"))

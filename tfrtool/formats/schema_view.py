@@ -1,5 +1,6 @@
 """Formats the observed kinds and lengths of features as the table that `tfrtool schema` prints."""
 
+from tfrtool.features.rarities import Rarities, Rarity
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.features.types import NO_TYPES, FeatureType, Types
 from tfrtool.formats.tables import share, span, table
@@ -57,14 +58,26 @@ def headline(schema_stats: SchemaStats) -> str:
     return f"{counted(schema_stats.records, noun)}, {counted(len(schema_stats.features), 'feature')}"
 
 
-def schema_table(schema_stats: SchemaStats, types: Types = NO_TYPES) -> str:
+def _rarity_text(rarity: Rarity) -> str:
+    """Describe a rare absence or length, such as `missing in 2 records: see record 7 of train.tfrecord`."""
+    text = {
+        "absence": f"missing in {counted(rarity.number, 'record')}",
+        "length": f"length is not {rarity.usual:,} in {counted(rarity.number, 'record')}",
+        "steps": f"not {counted(rarity.usual, 'step')} in {counted(rarity.number, 'record')}",
+        "step length": f"length is not {rarity.usual:,} in {counted(rarity.number, 'step')}",
+    }[rarity.what]
+    return f"{text}: see record {rarity.first.record} of {rarity.first.path}"
+
+
+def schema_table(rarities: Rarities, types: Types = NO_TYPES) -> str:
     """Format a row for each stored feature. There is a `type` column only if some feature has a type."""
+    schema_stats = rarities.schema_stats
     rows, stored_types = [], StoredTypes(types, schema_stats)
-    for (name, _), kinds in sorted(schema_stats.features.items(), key=lambda item: item[0][::-1]):
+    for (name, is_list), kinds in sorted(schema_stats.features.items(), key=lambda item: item[0][::-1]):
         found = [entry for kind, entry in kinds.items() if kind != NONE]
         for feature_stats, location in found:
             stored = stored_types.of(feature_stats)
-            notes = [contents_of(feature_stats, stored.type)]
+            notes = [contents_of(feature_stats, stored.type), *map(_rarity_text, rarities.of((name, is_list)))]
             if len(found) > 1:
                 notes.append(f"kind changes: see record {location.record} of {location.path}")
             cells = [

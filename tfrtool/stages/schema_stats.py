@@ -1,24 +1,29 @@
 """Finds which features a stream has, with their kinds and lengths, for a schema or for the columns of a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tfrtool.features.coding import columns_of
 from tfrtool.features.schema_stats import SchemaStats, without_raw
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import StageContext
+from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.stats import StageStats
 
 CHUNK_BYTES_PER_FEATURE = 1 << 11
 
 
-def _counting_raw(chunk: Chunk) -> SchemaStats:
+def _with_examples(chunk: Chunk) -> tuple[SchemaStats, Chunk]:
+    """Summarise a chunk that may have raw records. Return the summary, and the chunk without those records."""
     examples, raw = without_raw(chunk)
     schema_stats = SchemaStats(examples)
     schema_stats.add_raw(raw)
     if names := schema_stats.tensor_names():
         schema_stats.add_tensors(columns_of(examples, names))
-    return schema_stats
+    return schema_stats, examples
+
+
+def _counting_raw(chunk: Chunk) -> SchemaStats:
+    return _with_examples(chunk)[0]
 
 
 class CollectSchemaStats(Convert):
@@ -35,6 +40,32 @@ class CollectSchemaStats(Convert):
         chunk = super().apply(chunk, stats)
         stats.preferred_chunk_bytes = CHUNK_BYTES_PER_FEATURE * len(chunk.result.features)
         return chunk
+
+
+class CollectRarities(Convert):
+    """Like `CollectSchemaStats` with `counts_raw`, but each `result` is what `Rarities.merge` takes."""
+
+    def __init__(self) -> None:
+        super().__init__(_with_examples, "schema")
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        chunk = super().apply(chunk, stats)
+        stats.preferred_chunk_bytes = CHUNK_BYTES_PER_FEATURE * len(chunk.result[0].features)
+        return chunk
+
+
+class WatchSchema(Stage):
+    """Passes the records on unchanged, and adds their features to `total`, for a job that writes a schema as well."""
+
+    mode, label, reads = Mode.SEQUENTIAL, "save-schema", None
+
+    def __init__(self, total: SchemaStats) -> None:
+        self.total = total
+
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        for chunk in context.through(CollectSchemaStats(), context.upstream):
+            self.total.merge(chunk.result)
+            yield chunk.replace(result=None)
 
 
 def schema_stats_of(chunks: Iterable[Chunk], context: StageContext, quiet: bool = False) -> SchemaStats:

@@ -1,18 +1,62 @@
+import os
 from typing import Any
 
 import click
 
+from tfrtool.catalog.finding import Found
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.csv_options import csv_options, read_csv
 from tfrtool.cli.request import Request
+from tfrtool.dataset import Dataset
+from tfrtool.engine.outputs.format import check_name
+from tfrtool.engine.sources.imported import Imported
+from tfrtool.errors import UsageError
+from tfrtool.features.schema import Schema, file, infer
+from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.records.staging import Staging
+from tfrtool.stages.schema_stats import WatchSchema
+
+
+def _show_and_save_schema(request: Request, rows: Dataset, path: str) -> None:
+    """Output the records, then write their schema to `path`, with how their columns of times and lists were read."""
+    check_name(path, "JSON", can_compress=False)
+    if path == "-" or (request.output and os.path.realpath(path) == os.path.realpath(request.output)):
+        raise UsageError("--save-schema needs a file of its own, such as schema.json")
+    assert isinstance(rows.plan.source, Imported)
+    importer: Any = rows.plan.source.make()  # Kept here, so that it can be asked afterwards how it read the columns.
+    source, schema_stats = Imported("csv", request.inputs, lambda: importer), SchemaStats()
+    plan = request.data(Dataset(rows.plan._replace(source=source))).plan
+    with Staging(request.sync) as staging:
+        staging.protect(Found(request.inputs).identities(), "a schema")
+        target = staging.create(path)  # Before the job, so that a bad path fails before any records are written.
+        request.show(Dataset(plan.then(WatchSchema(schema_stats))))
+        columns = Schema(False, {(name, False): rule for name, rule in importer.special_columns().items()})
+        schema = infer(schema_stats).with_csv_keys(columns)
+        for key, rule in columns.rules.items():
+            if key not in schema.rules or schema.rules[key].kind != rule.kind:
+                request.reporter.warn(
+                    f"{path} doesn't say how to read the column {key[0]!r}, because the records have no {rule.kind} "
+                    "feature of that name; give its --types or --split again with --schema"
+                )
+        target.write(file.to_json(schema).encode())
+        target.close()
+        staging.commit()
 
 
 @command(Takes.IMPORTING, shared_in_help="--output --shards --select --take", topics="outputs stages")
 @csv_options
 @click.option(
-    "--schema", type=click.Path(), help="Take the columns' types from this schema file, as written by `tfrtool schema`."
+    "--schema",
+    type=click.Path(),
+    help="Take the columns' types from this schema file. One from --save-schema also says which are times and lists.",
 )
-def from_csv(request: Request, **options: Any) -> None:
+@click.option(
+    "--save-schema",
+    type=click.Path(dir_okay=False, readable=False),
+    help="Also write the records' schema to this JSON file. With it as --schema, a later run needs no --types or "
+    "--split.",
+)
+def from_csv(request: Request, save_schema: str | None, **options: Any) -> None:
     """Convert each row of CSV or TSV files to a record.
 
     Each column becomes a feature of an Example. An empty cell leaves the feature out, and a JSON array such as [1,2]
@@ -22,7 +66,12 @@ def from_csv(request: Request, **options: Any) -> None:
     convert it. Input from a pipe is saved in a temporary file for the second pass.
 
     \b
-    Example:
+    Examples:
       tfrtool from-csv reviews.csv --types id=bytes -o reviews.tfrecord
+      tfrtool from-csv reviews.csv --split 'text= ' --save-schema words.json -o words.tfrecord
     """
-    request.show(request.data(read_csv(request.inputs, **options)))
+    rows = read_csv(request.inputs, **options)
+    if save_schema is None:
+        request.show(request.data(rows))
+    else:
+        _show_and_save_schema(request, rows, save_schema)

@@ -19,6 +19,7 @@ from tfrtool.kernel.values import KIND_NAMES, NONE
 
 Range = tuple[int, int | None]  # A minimum and a maximum, both inclusive. None means no maximum.
 PLAIN_DTYPES = {"int64": "int64", "float": "float32", "bytes": "bytes"}  # For each kind, the dtype if none is stated.
+CSV_KEYS = ("timestamp", "split", "json_array")  # The fields of a `Rule` that say how a CSV column is read.
 ANY_RECORD = 1e-18  # A `min_fraction` that one record meets, however large the data set is.
 
 
@@ -45,6 +46,10 @@ class Rule(NamedTuple):
     min_fraction: float | None = None  # The least share of all records that must have the feature.
     same_length_as: str | None = None  # A feature that must have as many values (or steps) in each record.
     pattern: str | None = None  # An RE2 regular expression that each bytes value must match as a whole.
+    # These say how `from-csv` reads the column of this name. They are not constraints.
+    timestamp: str | None = None  # The cells are times, which are stored in this unit: s, ms, us or ns.
+    split: str | None = None  # The cells are lists with this separator.
+    json_array: bool = False  # The cells are JSON arrays.
 
     @property
     def row_size(self) -> int:
@@ -118,6 +123,14 @@ class Schema(NamedTuple):
             for (name, is_list), rule in self.rules.items()
             if (name, not is_list) not in self.rules and (type_ := rule.stated_type or rule.stored_type(is_list))
         }
+
+    def with_csv_keys(self, other: Schema) -> Schema:
+        """Copy how CSV columns are read from the rules of `other`, for the features that have the same kind there."""
+        rules = dict(self.rules)
+        for key, source in other.rules.items():
+            if key in rules and rules[key].kind == source.kind:
+                rules[key] = rules[key]._replace(**{name: getattr(source, name) for name in CSV_KEYS})
+        return self._replace(rules=rules)
 
     def stated_types(self) -> Types:
         """The types that say more than the rules for the stored values do."""

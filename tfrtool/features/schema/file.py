@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tfrtool.errors import UsageError
 from tfrtool.features.feature import kind_named
-from tfrtool.features.schema import Rule, Schema, type_keys
+from tfrtool.features.schema import CSV_KEYS, Rule, Schema, type_keys
 from tfrtool.features.schema_stats import Key
 from tfrtool.features.types import DTYPES, ENCODINGS, NO_TYPES, Types
 from tfrtool.records.inputs import read_small_file
 from tfrtool.wording import choices, listed, nearest
 
 VERSIONS = (1, 2)
-_VERSION_2_KEYS = (*type_keys.KEYS, "min_fraction", "same_length_as", "pattern")
+_VERSION_2_KEYS = (*type_keys.KEYS, *CSV_KEYS, "min_fraction", "same_length_as", "pattern")
 
 # For each type of schema: its sections, and whether a section describes feature lists.
 _SECTIONS = {"example": {"features": False}, "sequence": {"context": False, "feature_lists": True}}
@@ -42,6 +43,10 @@ def _is_shape(value: Any) -> bool:
     return all(_is_count(size) and size for size in sizes) and math.prod(sizes) < 2**62
 
 
+def _is_separator(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("[^\ud800-\udfff]+", value))
+
+
 def _is_classes(value: Any) -> bool:
     return isinstance(value, list) and any(value) and all(isinstance(name, str | None) for name in value)
 
@@ -65,6 +70,9 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "min_fraction": (lambda value: _is_number(value) and 0 <= value <= 1, "a number from 0 to 1, such as 0.9"),
     "same_length_as": (lambda value: isinstance(value, str), "the name of another feature"),
     "pattern": (lambda value: isinstance(value, str), "a regular expression, as a string"),
+    "timestamp": (lambda value: value in ("s", "ms", "us", "ns"), 'a unit: "s", "ms", "us" or "ns"'),
+    "split": (_is_separator, 'a separator, such as "|"'),
+    "json_array": (lambda value: isinstance(value, bool), "true or false"),
 }
 
 # The keys that apply to only some kinds: those kinds, and what an error calls them.
@@ -72,6 +80,7 @@ _KINDS_OF_KEYS = {
     "max": (("int64", "float"), "numbers"),
     "min": (("int64", "float"), "numbers"),
     "pattern": (("bytes",), "bytes"),
+    "timestamp": (("int64",), "int64"),
 }
 
 
@@ -134,6 +143,8 @@ def _rule(name: str, entry: Any, is_list: bool, version: int) -> Rule:
             raise UsageError(f"{key!r} applies only to {title}, and the kind of {name!r} is {kind}")
     if "pattern" in given:
         _check_pattern(name, given["pattern"])
+    if "split" in given and given.get("json_array"):
+        raise UsageError(f"{name!r} can't have both 'split' and 'json_array'")
     if "steps" in given and not is_list:
         raise UsageError(f"'steps' applies only to feature lists, and {name!r} is not one")
     if given.get("min", -math.inf) > given.get("max", math.inf):
@@ -221,6 +232,9 @@ def _entry(rule: Rule, is_list: bool) -> dict[str, Any]:
         "finite": (rule.no_nan and rule.no_infinity) or None,
         "values": values,
         "pattern": rule.pattern,
+        "timestamp": rule.timestamp,
+        "split": rule.split,
+        "json_array": rule.json_array or None,
     }
     return entry | {key: value for key, value in optional.items() if value is not None}
 

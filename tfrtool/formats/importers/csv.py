@@ -21,7 +21,7 @@ from tfrtool.features.coding import frames_of
 from tfrtool.features.expression.values import RowError
 from tfrtool.features.feature import kind_named
 from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, Losses, warn_of_losses
-from tfrtool.features.schema import Schema
+from tfrtool.features.schema import Rule, Schema
 from tfrtool.features.schema_stats import MAX_NAMES
 from tfrtool.formats.csv import parse_delimiter
 from tfrtool.formats.importers import Importer, csv_cells
@@ -85,7 +85,10 @@ class CsvImporter(Importer):
     def __init__(self, options: CsvOptions) -> None:
         self.options, self.decimal = options, options.decimal or "."
         self.delimiter = options.delimiter and parse_delimiter(options.delimiter).decode()
-        self.types = {name: _parse_type(text) for name, text in options.types.items()}
+        self.rules = {name: rule for (name, _), rule in options.schema.rules.items()} if options.schema else {}
+        self.types = {name: rule.timestamp for name, rule in self.rules.items() if rule.timestamp}
+        self.types |= {name: _parse_type(text) for name, text in options.types.items()}
+        self.separators = {name: rule.split for name, rule in self.rules.items() if rule.split} | dict(options.split)
         self.column_formats: dict[str, ColumnFormat] = {}
         self._first_names: list[str] = []
         self._first_cells: dict[str, str] = {}  # Each column's first cell that is not empty.
@@ -163,7 +166,7 @@ class CsvImporter(Importer):
             yield from job.threads.map(run, blocks(file, layout, 2 * job.chunk_bytes, stream.path, job.options.tmp_dir))
 
     def _forms(self, table: Table) -> dict[str, Forms]:
-        split, columns = self.options.split, table.columns
+        split, columns = self.separators, table.columns
         return {name: csv_cells.forms_of(cells, split.get(name), self.decimal) for name, cells in columns.items()}
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
@@ -184,7 +187,7 @@ class CsvImporter(Importer):
                             f"{stream.path}: column {name[1:]} has values and no name; "
                             "if a title stands above the header use --skip-lines, or else give --names"
                         )
-        for name in [*self.types, *self.options.split]:
+        for name in [*self.options.types, *self.options.split]:
             if forms and name not in forms:
                 raise UsageError(f"there is no column {name!r}{nearest(name, forms)}")
         self.column_formats = {name: self._choose_format(name, seen, job) for name, seen in forms.items() if seen}
@@ -202,7 +205,7 @@ class CsvImporter(Importer):
         integer too large for int64, float if any is a float, and else int64. Numbers with ambiguous separators, such as
         1,234, raise `Error`.
         """
-        rule = self.options.schema.rules.get((name, False)) if self.options.schema else None
+        rule = self.rules.get(name)
         type_ = self.types.get(name) or (rule.kind if rule else None)
         numbers = forms.keys() & {"int64", "float"}
         is_array = "array" in forms and "scalar" not in forms and not ("strings" in forms and numbers)
@@ -227,11 +230,26 @@ class CsvImporter(Importer):
                 is_code = re.fullmatch(r"0\d+", forms["text"])
                 why = ", with its leading zero; see --types" if is_code else "; see --types and --skip-lines"
                 job.note(f"{name!r} has numbers, but is text because of {forms['text'][:40]!r}{why}")
+        elif rule and rule.json_array and name not in self.options.types and name not in self.separators:
+            is_array = True
         elif type_ == "bytes":
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
         elif "scalar" in forms:  # If arrays are mixed with other cells, those unlike the first are the wrong ones.
             is_array = self._first_cells[name].lstrip().startswith("[")
-        return ColumnFormat(type_, is_array, self.options.split.get(name), self.decimal, not self.options.exact)
+        return ColumnFormat(type_, is_array, self.separators.get(name), self.decimal, not self.options.exact)
+
+    def special_columns(self) -> dict[str, Rule]:
+        """Return a rule for each column that is read as times or lists, which says how. Call this after `study`."""
+        rules = {}
+        for name in {**dict.fromkeys(self._first_names), **self.column_formats}:
+            format_ = self.column_formats.get(name)
+            if format_ is None:  # All its cells are empty.
+                format_ = ColumnFormat(self.types.get(name, "bytes"), separator=self.separators.get(name))
+            unit = format_.type if format_.type in UNITS else None
+            if unit or format_.separator or format_.is_array:
+                kind = "int64" if unit else format_.type
+                rules[name] = Rule(kind, timestamp=unit, split=format_.separator, json_array=format_.is_array)
+        return rules
 
     def _to_frames(self, table: Table, skip_errors: bool) -> _Converted:
         """Convert a block's cells to frames. With `skip_errors`, leave out the rows with a cell of the wrong kind.

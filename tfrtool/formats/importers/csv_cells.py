@@ -123,6 +123,26 @@ def _text_arrays(cells: Any) -> Any:
     return found
 
 
+def _bad_text_arrays(cells: Any) -> Any:
+    """Return a mask of the cells that are not JSON arrays of strings, by trying each half in turn."""
+    try:
+        _text_arrays(cells)
+    except (ValueError, TypeError, RecursionError, OverflowError):
+        if middle := len(cells) // 2:
+            return np.concatenate([_bad_text_arrays(cells[:middle]), _bad_text_arrays(cells[middle:])])
+        return np.ones(1, bool)
+    return np.zeros(len(cells), bool)
+
+
+def _checked_text_arrays(cells: Any) -> Any:
+    """Like `_text_arrays`, but raise `RowError` for the first cell that holds something else."""
+    try:
+        return _text_arrays(cells)
+    except (ValueError, TypeError, RecursionError, OverflowError):
+        row = int(_bad_text_arrays(cells).argmax())
+        raise RowError(row, f"{cells[row].as_py()[:60]!r} is not a JSON array of strings") from None
+
+
 def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
     """Return the forms of the values in a column, as `scalar_forms` does, looking inside lists too.
 
@@ -240,7 +260,9 @@ def _unparsable(texts: Any, type_: str) -> Any:
 
 
 def wrong_kind_cells(cells: Any, format_: ColumnFormat) -> Any:
-    """Return a mask of all the cells of a column of numbers or times for which `values_of` raises `RowError`."""
+    """Return a mask of all the cells of a column for which `values_of` raises `RowError`."""
+    if format_.type == "bytes":  # Text can be wrong only if it must be an array.
+        return _not_arrays(cells) | _bad_text_arrays(cells)
     if format_.is_array:
         pieces, format_ = _number_arrays(cells), format_._replace(decimal=".")
     else:
@@ -261,7 +283,7 @@ def values_of(cells: Any, format_: ColumnFormat) -> Any:
     is_text = format_.type == "bytes"
     if format_.is_array:
         fail_at(_not_arrays(cells), lambda row: f"{cells[row].as_py()[:60]!r} is not a JSON array")
-        pieces = _text_arrays(cells) if is_text else _number_arrays(cells)
+        pieces = _checked_text_arrays(cells) if is_text else _number_arrays(cells)
     else:
         cells = _unescape_formulas(cells) if is_text and format_.unescape_formulas else cells
         pieces = None if format_.separator is None else _split(cells, format_.separator)
