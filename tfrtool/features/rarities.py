@@ -15,8 +15,12 @@ from tfrtool.features.schema_stats import Key, SchemaStats
 from tfrtool.kernel.values import NONE, Column, FeatureStats
 from tfrtool.records.chunk import Chunk
 
-RARE_SHARE = 0.05  # An absence or a length is rare if at most this share of the records (or steps) have it.
 MAX_RARE_LENGTHS = 10_000  # A feature with more unusual lengths than this is no longer followed, which saves decoding.
+
+
+def _is_rare(number: int, total: int) -> bool:
+    """Whether `number` is at most 1% of `total` or, for small data sets, at most 10 and at most 5%."""
+    return 0 < number <= max(total / 100, min(10, total / 20))
 
 
 class Rarity(NamedTuple):
@@ -55,7 +59,7 @@ class _Tally:
             return None
         ((usual, usual_count),) = self.counts.most_common(1)
         unusual = self.counts.total() - usual_count
-        if unusual > RARE_SHARE * self.counts.total():
+        if not _is_rare(unusual, self.counts.total()):
             return None
         return Rarity(what, unusual, next(at for length, at in self.firsts.items() if length != usual), usual)
 
@@ -167,7 +171,7 @@ class Rarities:
         if len(entries) != 1 or self._start is None:
             return
         records = self.schema_stats.records - self.schema_stats.raw.records
-        if 0 < (missing := records - entries[0][0].records) <= RARE_SHARE * records:
+        if _is_rare(missing := records - entries[0][0].records, records):
             yield Rarity("absence", missing, self._first_absences.get(key, self._start))
         for what in _measures(key[1]):
             if rarity := self._tallies[key, what].rarity(what):
