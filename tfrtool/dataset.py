@@ -611,6 +611,31 @@ class Dataset:
 
         return count(self.plan).records
 
+    def stats(
+        self, *, against: Dataset | Inputs | None = None, drift_features: str | Iterable[str] = ()
+    ) -> dict[str, Any]:
+        """Read the data, and return each feature's statistics as the dict that `tfrtool stats --json` prints.
+
+        `against` is an older dataset, its files, or the path of a baseline: this dict saved as JSON. The key `drift`
+        then maps each feature to a score from 0 to 1. `drift_features` are the names or globs of the features to
+        compare, by default all except ids and timestamps. This dataset's stages are not applied to `against`.
+        """
+        from tfrtool.checks.baseline import baseline_among, profile_of
+        from tfrtool.checks.statistics_view import statistics_json
+        from tfrtool.engine.actions.reducing import statistics_of
+
+        features, old = feature_names(drift_features), None
+        if isinstance(against, Dataset):
+            old = profile_of(statistics_of(against.records("stats()").plan))
+        elif against is not None:
+            paths = patterns_of([against])
+            old = baseline_among(paths) or profile_of(
+                statistics_of(Plan(Files(paths, None), options=self.plan.options))
+            )
+        elif features:
+            raise UsageError("drift_features needs `against`, the data or baseline to compare with")
+        return statistics_json(statistics_of(self.records("stats()").plan), old, features)
+
     def reduce(
         self,
         by: str,

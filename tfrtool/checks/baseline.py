@@ -1,6 +1,6 @@
 """Reduces a data set's statistics to the profile that drift is measured from, and saves and reads it as a baseline.
 
-A baseline is the JSON that `stats -o` writes, whose key `baseline` holds the profile. Data and baselines are both
+A baseline is the JSON that `stats` writes, whose key `baseline` holds the profile. Data and baselines are both
 compared through their profiles, so they give the same scores.
 """
 
@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.catalog.manifest import is_manifest
-from tfrtool.checks.distribution import BUCKET_SHIFT, HASH_BITS, Distribution, hashes_of
+from tfrtool.checks.distribution import BUCKET_SHIFT, HASH_BITS, Distribution
 from tfrtool.checks.statistics import Statistics
 from tfrtool.errors import Error, FileError, UsageError
 from tfrtool.kernel.values import KIND_NAMES, FeatureStats
@@ -103,19 +103,7 @@ class Profile(NamedTuple):
 
 
 def _table_of(distribution: Distribution) -> Counts:
-    total = distribution.total
-    if not total.is_numeric and distribution.is_approximate:
-        buckets = distribution.bucket_counts()
-        return Counts.of(np.flatnonzero(buckets) << BUCKET_SHIFT, buckets[buckets > 0])
-    values, counts = distribution.exact_counts()
-    if not total.is_numeric:
-        return Counts.of(hashes_of(values), counts)
-    numbers = values.to_numpy()
-    if distribution.is_approximate:
-        middles = distribution.quantiles((np.arange(1, POINTS - 1) + 0.5) / POINTS)
-        numbers = np.array([total.least, *middles, total.most], numbers.dtype)
-        counts = np.diff(np.ceil(np.linspace(0, total.count, POINTS + 1))).astype(np.int64)
-        numbers, counts = numbers[counts > 0], counts[counts > 0]
+    numbers, counts = distribution.counts_for_drift()
     # Integers are compared as they are stored, whether or not a type says that they are unsigned.
     return Counts.of(numbers.view(np.int64) if numbers.dtype.kind == "u" else numbers, counts)
 
@@ -239,7 +227,9 @@ def read_baseline(path: str) -> Profile:
     if not (isinstance(document, dict) and document.keys() >= {"records", "record_bytes", "features"}):
         raise refusal("it is JSON, but not the statistics that `stats` writes")
     if "baseline" not in document:
-        raise refusal("it lacks the counts for drift, so it was saved by an older release or printed by --json")
+        if document["features"] == {} and not document.get("feature_lists") and _is_count(document["records"]):
+            return Profile(document["records"], [])
+        raise refusal("it lacks the key `baseline` with the counts for drift, which older releases did not save")
     try:
         records, version = document["records"], document["baseline"]["version"]
         if version != VERSION:

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool import kernel
+from tfrtool.checks.ranks import RankSketch
 from tfrtool.errors import Error
 from tfrtool.kernel.values import Rows
 
@@ -107,10 +108,13 @@ class Sketches:
     """The approximate summaries of one feature's values, which can be merged and pickled.
 
     A t-digest gives the quantiles, a HyperLogLog the distinct count, and a frequent items sketch the commonest values.
-    Bytes values are also counted in `buckets`, chosen by their hashes, from which drift is measured.
+    For drift, numbers also go into `ranks`, and bytes values are counted in `buckets` chosen by their hashes.
     """
 
-    def __init__(self, stored: tuple[bytes, bytes, bytes] | None = None, buckets: Any = 0) -> None:
+    def __init__(
+        self, stored: tuple[bytes, bytes, bytes] | None = None, buckets: Any = 0, ranks: RankSketch | None = None
+    ) -> None:
+        self.ranks = ranks or RankSketch()
         self.buckets = buckets  # An array of counts, or 0 until there are any.
         library = _datasketches()
         classes = library.tdigest_double, library.hll_sketch, library.frequent_strings_sketch
@@ -123,10 +127,11 @@ class Sketches:
 
     def __reduce__(self) -> tuple[Any, ...]:
         stored = self.digest.serialize(), self.distinct.serialize_compact(), self.frequent.serialize()
-        return Sketches, (stored, self.buckets)
+        return Sketches, (stored, self.buckets, self.ranks)
 
     def merge(self, other: Sketches) -> None:
         self.buckets = self.buckets + other.buckets
+        self.ranks.merge(other.ranks)
         self.digest.merge(other.digest)
         self.frequent.merge(other.frequent)
         union = _datasketches().hll_union(13)
@@ -218,6 +223,7 @@ class Distribution:
         sketches = self._sketches = self._sketches or Sketches()
         if self.total.is_numeric:
             numbers, ends = values.to_numpy(), counts.cumsum()
+            sketches.ranks.add(numbers, counts)
             for start in range(0, int(counts.sum()), 1 << 20):
                 sketches.digest.update(
                     numbers[ends.searchsorted(np.arange(start, min(start + (1 << 20), ends[-1])), "right")].astype(
@@ -245,10 +251,18 @@ class Distribution:
         """Return an Arrow array of the distinct values, and their counts. Both are empty for a sketched feature."""
         return self._merged_table()
 
-    def bucket_counts(self) -> Any:
-        """Return how many of a sketched bytes feature's values fall in each bucket."""
-        assert self._sketches
-        return self._sketches.buckets
+    def counts_for_drift(self) -> tuple[Any, Any]:
+        """Return NumPy arrays of the numbers or of the bytes values' hashes, in any order, and of their counts.
+
+        A sketched feature gives numbers at evenly spaced ranks, or the first hash of each bucket.
+        """
+        if not self._sketches:
+            values, counts = self._merged_table()
+            return values.to_numpy() if self.total.is_numeric else hashes_of(values), counts
+        if self.total.is_numeric:
+            return self._sketches.ranks.table()
+        filled = np.flatnonzero(self._sketches.buckets)
+        return filled << BUCKET_SHIFT, self._sketches.buckets[filled]
 
     def distinct(self) -> int:
         return (

@@ -14,14 +14,14 @@ import numpy as np
 
 from tfrtool.checks import noise
 from tfrtool.checks.baseline import Counts, FeatureProfile, Profile
-from tfrtool.checks.identifiers import is_content, reason_to_leave_out
+from tfrtool.checks.identifiers import reason_to_leave_out
 from tfrtool.errors import UsageError
 from tfrtool.features.patterns import Patterns
 from tfrtool.wording import nearest
 
 FALSE_ALARM_RATE = 0.01  # The most that a whole comparison may risk of taking noise for drift.
 MEASURES = 4  # The risk is divided among this many measures of each feature.
-SKETCH_ERROR = 0.02  # The allowance for the error in the ranks of one sketched numeric feature.
+SKETCH_ERROR = 0.01  # The allowance for the error in the ranks of one sketched numeric feature.
 RARE = 0.1  # Chance may explain the absence of a feature that under this share of the other set's records have.
 
 Kinds = dict[tuple[str, bool], FeatureProfile]  # A feature's profiles, by kind and whether it is a feature list.
@@ -119,7 +119,7 @@ def _value_change(old: FeatureProfile, new: FeatureProfile, risk: float) -> Chan
         bound = noise.of_cumulative_shares(sizes, risk) + SKETCH_ERROR * sketches
         return Change(_kolmogorov_smirnov(old.table, new.table), "values (Kolmogorov-Smirnov)", bound)
     a, b = _aligned(*(side.table.bucketed() if sketches else side.table for side in (old, new)))
-    distance = min(1.0, float(abs(a / a.sum() - b / b.sum()).sum()) / 2)
+    distance = float(abs(a / a.sum() - b / b.sum()).sum()) / 2
     measure = "values (total variation, at least)" if sketches else "values (total variation)"
     return Change(distance, measure, noise.of_total_variation(a + b, sizes, risk))
 
@@ -164,8 +164,7 @@ def _changes(old: Kinds, new: Kinds, records: tuple[int, int], risk: float, with
         for kind, before in old.items():
             after = new[kind]
             yield from _shape_changes(before, after, records, risk / len(old))
-            are_comparable = before.table.total and after.table.total and not (is_content(before) and is_content(after))
-            if with_values and are_comparable:
+            if with_values and before.table.total and after.table.total:
                 yield _value_change(before, after, risk / len(old))
 
 
@@ -190,8 +189,8 @@ def compare(old: Profile, new: Profile, features: Sequence[str] = ()) -> Compari
     """Measure the drift of each feature from the `old` data set to the `new` one.
 
     `features` are the names or globs of the features to compare, and one that matches nothing raises UsageError.
-    Without them, all features are compared except ids and timestamps. Those are still listed if they changed in kind,
-    or in presence or length by more than noise.
+    Without them, all features are compared except ids, timestamps and the like. Those are still listed if they changed
+    in kind, or in presence or length by more than noise.
     """
     before, after = _by_name(old), _by_name(new)
     names = before.keys() | after.keys()
@@ -203,8 +202,9 @@ def compare(old: Profile, new: Profile, features: Sequence[str] = ()) -> Compari
         if not features and len(old_kinds) == 1 and old_kinds.keys() == new_kinds.keys():
             reason = reason_to_leave_out(*old_kinds.values(), *new_kinds.values())
         changes = _changes(old_kinds, new_kinds, (old.records, new.records), risk, with_values=not reason)
-        capped = (change._replace(noise=min(1.0, change.noise)) for change in changes)
-        drift = Drift(name, sorted(capped, reverse=True))
+        # Rounding keeps a score that is exactly at a limit from passing it by an error in the last bit.
+        rounded = (Change(round(score, 12), measure, min(1.0, bound)) for score, measure, bound in changes)
+        drift = Drift(name, sorted(rounded, reverse=True))
         if reason and not drift.real_change:
             left_out[name] = reason
         else:

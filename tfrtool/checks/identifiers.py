@@ -1,4 +1,4 @@
-"""Recognises ids and timestamps, whose values are expected to differ between any two data sets.
+"""Recognises ids, timestamps and contents such as images, whose values are expected to differ between data sets.
 
 The rules are cautious, because a feature that is left out by mistake goes unchecked. docs/drift.md states them.
 """
@@ -23,7 +23,7 @@ def _rarely_repeats(feature: FeatureProfile) -> bool:
     return feature.distinct >= 0.95 * feature.values > 0
 
 
-def is_content(feature: FeatureProfile) -> bool:
+def _is_content(feature: FeatureProfile) -> bool:
     """Whether a feature holds long values that rarely repeat, such as images or documents."""
     return feature.kind == "bytes" and _rarely_repeats(feature) and feature.size > MAX_VALUE_BYTES * feature.values
 
@@ -36,7 +36,7 @@ def _is_id(feature: FeatureProfile) -> bool:
     if feature.longest > 1:
         return False
     if feature.kind == "bytes":
-        return feature.values >= 100 and not is_content(feature)
+        return feature.values >= 100 and (feature.is_approximate or feature.distinct >= 0.99 * feature.values)
     span = int(feature.table.values[-1]) - int(feature.table.values[0])
     return feature.values >= 1000 and span < 2 * feature.values
 
@@ -58,8 +58,10 @@ def _time_unit(feature: FeatureProfile) -> str | None:
 
 
 def reason_to_leave_out(old: FeatureProfile, new: FeatureProfile) -> str | None:
-    """Return "a timestamp" or "an id" if a feature is one in both data sets, and otherwise None."""
+    """Say what a feature is, such as "an id", if it is that in both data sets. Otherwise return None."""
     units = _time_unit(old), _time_unit(new)
     if all(units):
         return "a timestamp" if units[0] == units[1] else None
+    if _is_content(old) and _is_content(new):
+        return "long values that rarely repeat"
     return "an id" if _is_id(old) and _is_id(new) else None

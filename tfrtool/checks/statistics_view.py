@@ -1,10 +1,12 @@
-"""Formats statistics as the text tables that `tfrtool stats` prints."""
+"""Formats statistics and drift as the text tables and the JSON that `tfrtool stats` prints."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+from tfrtool.checks.baseline import Profile, baseline_json, profile_of
 from tfrtool.checks.distribution import Distribution, edges_for
-from tfrtool.checks.drift import Comparison, Drift
+from tfrtool.checks.drift import Comparison, Drift, compare
 from tfrtool.checks.statistics import Statistics, plain
 from tfrtool.features.tensor_headers import tensor_type
 from tfrtool.features.types import NO_TYPES, FeatureType, Types
@@ -188,3 +190,15 @@ def drift_text(comparison: Comparison, against: str, width: int | None) -> str:
     if comparison.left_out:
         parts.append(left_out_note(comparison))
     return "\n\n".join(parts)
+
+
+def statistics_json(
+    statistics: Statistics, old: Profile | None, drift_features: Sequence[str], with_baseline: bool = True
+) -> dict[str, Any]:
+    """Return the statistics, their drift from `old` if it is given, and the counts that make the JSON a baseline."""
+    document, profile = statistics.as_json(), profile_of(statistics)
+    if old:
+        document |= compare(old, profile, drift_features).as_json()
+    if with_baseline and profile.features:
+        document["baseline"] = baseline_json(profile)
+    return document

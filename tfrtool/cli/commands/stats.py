@@ -45,12 +45,14 @@ def stats(
     commonest values are estimated if a feature has very many different values. Estimates are marked with ~.
 
     \b
-    Example:
+    Examples:
       tfrtool stats 'train-*' --drop id
+      tfrtool stats train-00000-of-00002 -o baseline.json
+      tfrtool stats train-00001-of-00002 --against baseline.json
     """
-    from tfrtool.checks.baseline import baseline_json, profile_of
+    from tfrtool.checks.baseline import profile_of
     from tfrtool.checks.drift import compare
-    from tfrtool.checks.statistics_view import drift_text, statistics_text
+    from tfrtool.checks.statistics_view import drift_text, statistics_json, statistics_text
     from tfrtool.engine.actions.reducing import statistics_of, with_type_warnings
     from tfrtool.formats.schema_view import RAW_NOTE
 
@@ -65,16 +67,13 @@ def stats(
         found = statistics_of(plan, types)
     if found.schema_stats.raw.records:
         request.reporter.note(RAW_NOTE)
-    comparison = compare(old, profile_of(found), features) if old else None
     is_screen = output in (None, "-") and os.isatty(1)
     if as_json:
-        document = found.as_json() | (comparison.as_json() if comparison else {})
-        if output not in (None, "-"):
-            document["baseline"] = baseline_json(profile_of(found))
+        document = statistics_json(found, old, features, with_baseline=not is_screen)
         text = json.dumps(document, indent=2 if is_screen else None)
     else:
         width = screen_width() if is_screen else None
         text = statistics_text(found, width, types)
-        if comparison:
-            text += "\n\n" + drift_text(comparison, listed(against, 2), width)
+        if old:
+            text += "\n\n" + drift_text(compare(old, profile_of(found), features), listed(against, 2), width)
     request.save(output, text + "\n", also_read=against)
