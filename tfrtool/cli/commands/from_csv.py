@@ -68,7 +68,7 @@ def from_csv(request: Request, save_schema: str | None, **options: Any) -> None:
     \b
     Examples:
       tfrtool from-csv reviews.csv --types id=bytes -o reviews.tfrecord
-      tfrtool from-csv reviews.csv --split 'text= ' --save-schema words.json -o words.tfrecord
+      tfrtool from-csv reviews.csv --save-schema s.json -o reviews.tfrecord
     """
     rows = read_csv(request.inputs, **options)
     if save_schema is None:
