@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tfrtool.errors import DataError, DataWarning, Error, FileError, UsageError
 
 if TYPE_CHECKING:
+    from tfrtool.checking import repair, verify
     from tfrtool.dataset import Dataset
     from tfrtool.exporting import extract, to_tfds
     from tfrtool.features.dense import Ragged
@@ -27,13 +28,15 @@ __version__ = "0.1.0"
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "Ragged", "RecordSource",
     "UsageError", "Writer", "concat", "extract", "from_arrays", "from_binary", "from_csv", "from_images",
-    "from_iterable", "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "to_tfds", "zip",
+    "from_iterable", "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "repair", "to_tfds",
+    "verify", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}
 _MODULES |= dict.fromkeys(("concat", "from_arrays", "from_iterable", "ls", "mix", "range", "read", "zip"), "sources")
 _MODULES |= dict.fromkeys(("extract", "to_tfds"), "exporting")
 _MODULES |= dict.fromkeys(("RecordSource", "open"), "record_source")
+_MODULES |= dict.fromkeys(("repair", "verify"), "checking")
 _MODULES["Loader"] = "loader"
 
 

@@ -7,6 +7,7 @@ from support import CORPUS, corpus, example, frame, needs_corpus, sequence
 
 import tfrtool
 from tfrtool.checks.conformance import violations
+from tfrtool.checks.parsed import Parsed
 from tfrtool.features.schema import file, infer, metadata
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.kernel.values import Payload, Rows
@@ -119,7 +120,7 @@ def test_an_inferred_schema_passes_on_its_data_in_either_format(payloads):
     schema = infer(SchemaStats(chunk))
     for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(metadata.to_pbtxt(schema))):
         assert not again.unchecked
-        assert [found for piece in [chunk, *chunk.pieces(1)] for found in violations(piece, again, False)] == []
+        assert [found for piece in [chunk, *chunk.pieces(1)] for found in violations(Parsed(piece), again, False)] == []
 
 
 PBTXT = """

@@ -5,14 +5,16 @@ The chunk's summary of kinds and lengths is enough to pass most features, so onl
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
+from tfrtool.checks.parsed import Parsed
 from tfrtool.features.schema import Range, Rule, Schema
 from tfrtool.features.schema_stats import Key
-from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Column, FeatureStats, Rows
-from tfrtool.records.chunk import Chunk
+from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Buffer, Column, FeatureStats, Rows
+from tfrtool.wording import counted
 
 
 class Violation(NamedTuple):
@@ -21,8 +23,7 @@ class Violation(NamedTuple):
     feature: str
     topic: str  # Which constraint is broken. Violations of one feature and topic are reported together.
     message: str  # Describes the first record that breaks the constraint.
-    row: int  # That record's position in the chunk.
-    records: int  # How many records break the constraint.
+    rows: Sequence[int]  # The positions in the chunk of all the records that break it, in ascending order.
 
 
 def _within(least: int, most: int, allowed: Range | None) -> bool:
@@ -43,7 +44,7 @@ def _passes_on_stats(rule: Rule, all_stats: list[FeatureStats], count: int) -> b
         return not all_stats and not rule.required
     (stats,) = all_stats
     fills_shape = rule.shape is None or (stats.least == stats.most == rule.row_size or (rule.shape == (None,)))
-    has_domain = (rule.min, rule.max, rule.values) != (None, None, None)
+    has_domain = (rule.min, rule.max, rule.values, rule.pattern) != (None, None, None, None)
     return (
         KIND_NAMES[stats.kind] == rule.kind
         and (stats.records == count or not rule.required)
@@ -54,55 +55,85 @@ def _passes_on_stats(rule: Rule, all_stats: list[FeatureStats], count: int) -> b
     )
 
 
-def violations(chunk: Chunk, schema: Schema, allow_extra: bool) -> list[Violation]:
-    """Check a chunk against a schema. Raises `KernelError` if a record is not an Example or SequenceExample."""
+def _passes_same_length(rule: Rule, key: Key, found: dict[Key, list[FeatureStats]], count: int) -> bool:
+    """Whether the lengths alone prove that the feature is as long as its `same_length_as` in all `count` records."""
+    if rule.same_length_as is None:
+        return True
+    lengths = set()
+    for all_stats in (found.get(key, []), found.get((rule.same_length_as, key[1]), [])):
+        for stats in all_stats:
+            lengths |= {stats.min_steps, stats.max_steps} if stats.is_list else {stats.least, stats.most}
+        if sum(stats.records for stats in all_stats) < count:
+            lengths.add(0)
+    return len(lengths) == 1
+
+
+def violations(records: Parsed, schema: Schema, allow_extra: bool) -> list[Violation]:
+    """Check a chunk's records against a schema."""
+    count = len(records.chunk)
     found: dict[Key, list[FeatureStats]] = {}
-    for feature_stats in kernel.feature_stats(chunk.frames, chunk.payload)[0]:
+    for feature_stats in records.feature_stats:
         if feature_stats.kind:
             found.setdefault((feature_stats.name, feature_stats.is_list), []).append(feature_stats)
-    result = [
-        Violation(
-            name,
-            "unexpected",
-            f"the {'feature list' if is_list else 'feature'} is not in the schema",
-            stats.first,
-            stats.records,
-        )
-        for (name, is_list), all_stats in found.items()
-        for stats in sorted(all_stats, key=lambda feature_stats: feature_stats.first)
-        if (name, is_list) not in schema.rules and not allow_extra
+    rules = {key: rule for key, rule in schema.rules.items() if rule.kind}
+    unexpected = [key for key in found if key not in schema.rules and not allow_extra]
+    doubtful = [key for key, rule in rules.items() if not _passes_on_stats(rule, found.get(key, []), count)]
+    pairs = [
+        (key, (rule.same_length_as or "", key[1]))
+        for key, rule in rules.items()
+        if not _passes_same_length(rule, key, found, count)
     ]
-    to_decode: dict[Key, list[Column]] = {
-        key: []
-        for key, rule in schema.rules.items()
-        if rule.kind and not _passes_on_stats(rule, found.get(key, []), len(chunk))
-    }
-    if not to_decode:
-        return result
-    for column in kernel.decode(chunk.frames, chunk.payload, {name for name, _ in to_decode}):
+    columns: dict[Key, list[Column]] = {key: [] for key in [*unexpected, *doubtful, *chain.from_iterable(pairs)]}
+    for column in records.columns({name for name, _ in columns}):
         key = column.name, column.steps is not None
-        if column.kind and key in to_decode:
-            to_decode[key].append(column)
-    for key, columns in to_decode.items():
-        result += (Violation(key[0], *facts) for facts in _feature_violations(schema.rules[key], columns, len(chunk)))
+        if column.kind and key in columns:
+            columns[key].append(column)
+    result: list[Violation] = []
+    for name, is_list in unexpected:
+        message = f"the {'feature list' if is_list else 'feature'} is not in the schema"
+        result += (Violation(name, "unexpected", message, _ints(column.rows)) for column in columns[name, is_list])
+    for key in doubtful:
+        result += (Violation(key[0], *facts) for facts in _feature_violations(rules[key], columns[key], count))
+    for key, other in pairs:
+        own, others = _lengths(columns[key], count), _lengths(columns[other], count)
+        if len(rows := (own != others).nonzero()[0]):
+            has = counted(int(own[rows[0]]), "step" if key[1] else "value")
+            message = f"it has {has}, but {other[0]!r} has {others[rows[0]]}"
+            result.append(Violation(key[0], "same length", message, rows))
     return result
 
 
-def _feature_violations(rule: Rule, columns: list[Column], count: int) -> Iterator[tuple[str, str, int, int]]:
-    """Check one feature's columns, and yield each violation as (topic, message, first row, number of records)."""
+def _ints(buffer: Buffer) -> Any:
+    import numpy as np
+
+    return np.frombuffer(buffer, np.int64)
+
+
+def _lengths(columns: list[Column], count: int) -> Any:
+    """Return each record's number of values or, for a feature list, of steps. A missing feature has none."""
+    import numpy as np
+
+    lengths = np.zeros(count, np.int64)
+    for column in columns:
+        lengths[_ints(column.rows)] = np.diff(_ints(column.offsets if column.steps is None else column.steps))
+    return lengths
+
+
+def _feature_violations(rule: Rule, columns: list[Column], count: int) -> Iterator[tuple[str, str, Any]]:
+    """Check one feature's columns, and yield each violation as (topic, message, rows)."""
     import numpy as np
 
     is_missing = np.ones(count, bool)
     for column in columns:
-        rows = np.frombuffer(column.rows, np.int64)
+        rows = _ints(column.rows)
         is_missing[rows] = False
         if (kind := KIND_NAMES[column.kind]) != rule.kind:
-            yield f"kind {kind}", f"its kind is {kind}, not {rule.kind}", int(rows[0]), len(rows)
+            yield f"kind {kind}", f"its kind is {kind}, not {rule.kind}", rows
             continue
         for topic, message, owners in _column_violations(rule, column):
-            yield topic, message, int(rows[owners[0]]), len(np.unique(owners))
+            yield topic, message, rows[np.unique(owners)]
     if rule.required and is_missing.any():
-        yield "missing", "it is required, and missing", int(is_missing.argmax()), int(is_missing.sum())
+        yield "missing", "it is required, and missing", np.flatnonzero(is_missing)
 
 
 def _column_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, Any]]:
@@ -139,17 +170,34 @@ def _column_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, A
         yield topic, message, offsets[bounds].searchsorted(at, "right") - 1
 
 
+def _bytes_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, Any]]:
+    import numpy as np
+
+    texts = Rows(column.values, column.ends)
+
+    def shown(at: int) -> str:
+        return repr(texts[at][:60].decode(errors="backslashreplace"))
+
+    if rule.values is not None:
+        allowed = set(rule.values)
+        codes, firsts = kernel.distinct(texts)
+        is_disallowed = np.array([texts[first] not in allowed for first in firsts], bool)
+        if len(at := np.flatnonzero(is_disallowed[_ints(codes)])):
+            yield "values", f"{shown(at[0])} is not among its values", at
+    if rule.pattern is not None:
+        from tfrtool.features.arrow import values_of
+        from tfrtool.features.searching import Pattern
+
+        if len(at := np.flatnonzero(~Pattern(rule.pattern, is_whole=True).matches(values_of(column)))):
+            yield "pattern", f"{shown(at[0])} does not match its pattern, {rule.pattern}", at
+
+
 def _value_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, Any]]:
     """Check a column's values against the rule, and yield each violation as (topic, message, indices of the values)."""
     import numpy as np
 
     if column.kind == BYTES:
-        if rule.values is not None:
-            texts, allowed = Rows(column.values, column.ends), set(rule.values)
-            codes, firsts = kernel.distinct(texts)
-            is_disallowed = np.array([texts[first] not in allowed for first in firsts], bool)
-            if len(at := np.flatnonzero(is_disallowed[np.frombuffer(codes, np.int64)])):
-                yield "values", f"{texts[at[0]][:60].decode(errors='backslashreplace')!r} is not among its values", at
+        yield from _bytes_violations(rule, column)
         return
     is_float = column.kind == FLOAT
     values: Any = np.frombuffer(column.values, np.float32 if is_float else np.int64)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfrtool import kernel
-from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem
+from tfrtool.checks.kinds import FeatureKinds
+from tfrtool.checks.parsed import Parsed
+from tfrtool.checks.report import MAX_PROBLEMS, CheckKey, FileReport, Problem
 from tfrtool.errors import UsageError
 from tfrtool.features.types import NO_TYPES, FeatureType, Types
 from tfrtool.kernel.values import KernelError, Payload, Trait, ints
@@ -27,16 +30,22 @@ class Findings:
     """The results of checking one chunk, to be added to its file's report in order.
 
     Each problem is paired with its topic for `FileReport.add`. `unlisted` counts problems that were found but not kept.
+    `failures` counts what failed each check, by the check's name and feature.
     """
 
     def __init__(self, records: int) -> None:
-        self.records, self.images, self.unlisted = records, 0, 0
+        self.records, self.images, self.boxes, self.unlisted = records, 0, 0, 0
         self.problems: list[tuple[Problem, Hashable]] = []
+        self.failures: Counter[CheckKey] = Counter()
         self.warnings: dict[str, str] = {}
+        self.kinds = FeatureKinds()
 
     def add_to(self, report: FileReport) -> None:
         report.records += self.records
         report.images += self.images
+        report.boxes += self.boxes
+        report.failures += self.failures
+        report.kinds.merge(self.kinds)
         for problem, topic in sorted(self.problems, key=lambda found: (found[0].record, found[0].feature or "")):
             if problem.kind == "type" and len(report.problems) == MAX_PROBLEMS:
                 # The search for these stops early, so a count of them would depend on where chunks end.
@@ -50,11 +59,11 @@ class Findings:
 
 
 class PayloadChecks(NamedTuple):
-    """Which checks to run on the contents of records. Call it with a chunk, from any thread, to get the `Findings`.
+    """Which checks to run on the contents of records.
 
     `parse` requires each payload to be an Example or SequenceExample. `schema` is a schema to check against, and
-    `allow_extra` permits features that it doesn't list. `images` decodes the images. `types` are the types
-    that values must not contradict.
+    `allow_extra` permits features that it doesn't list. `images` decodes the images and checks their boxes, which may
+    be in pixels if `pixel_boxes` is true. `types` are the types that values must not contradict.
     """
 
     parse: bool = False
@@ -62,8 +71,10 @@ class PayloadChecks(NamedTuple):
     allow_extra: bool = False
     images: bool = False
     types: Types = NO_TYPES
+    pixel_boxes: bool = False
 
-    def __call__(self, chunk: Chunk) -> Findings:
+    def examine(self, chunk: Chunk, decodes_all: bool = False) -> tuple[Findings, Parsed]:
+        """Check a chunk, on any thread. Return what was found, and those of its records that parse."""
         findings = Findings(len(chunk))
         if self.parse or self.types:
             chunk = _parsable_records(chunk, findings)
@@ -71,28 +82,36 @@ class PayloadChecks(NamedTuple):
             for name, type_ in self.types.items():
                 self._check_type(chunk, name, type_, findings)
         try:
-            self._check_features(chunk, findings)
-        except KernelError:  # Some record doesn't parse. Report the bad records, and check the others again.
-            self._check_features(_parsable_records(chunk, findings), findings)
-        return findings
+            records = Parsed(chunk, decodes_all)
+        except KernelError:  # Some record doesn't parse. Report the bad records, and check the others.
+            records = Parsed(_parsable_records(chunk, findings), decodes_all)
+        findings.kinds = FeatureKinds.of(records.chunk, records.feature_stats)
+        if self.schema and len(records.chunk):
+            self._check_schema(records, self.schema, findings)
+        if self.images and len(records.chunk):
+            self._check_images(records.chunk, findings)
+        return findings, records
 
-    def _check_features(self, chunk: Chunk, findings: Findings) -> None:
-        if self.schema and len(chunk):
-            from tfrtool.checks.conformance import violations
+    def _check_schema(self, records: Parsed, schema: Schema, findings: Findings) -> None:
+        from tfrtool.checks.conformance import violations
 
-            for violation in violations(chunk, self.schema, self.allow_extra):
-                facts = {"feature": violation.feature, "records": violation.records}
-                findings.problems.append(
-                    (Problem.at(chunk.location(violation.row), "schema", violation.message, **facts), violation[:2])
-                )
-        if self.images and len(chunk):
-            from tfrtool.checks.images import image_problems
+        rows_by_feature: dict[str, set[int]] = {}
+        for feature, topic, message, rows in violations(records, schema, self.allow_extra):
+            location = records.chunk.location(int(rows[0]))
+            problem = Problem.at(location, "schema", message, feature=feature, records=len(rows))
+            findings.problems.append((problem, (feature, topic)))
+            rows_by_feature.setdefault(feature, set()).update(rows)
+        findings.failures.update({("schema", feature): len(rows) for feature, rows in rows_by_feature.items()})
 
-            found = image_problems(chunk, types=self.types)
-            findings.images = found.images
-            findings.warnings |= found.warnings
-            for row, name, message in found.problems + found.box_problems:
-                findings.problems.append((Problem.at(chunk.location(row), "bad-image", message, feature=name), None))
+    def _check_images(self, chunk: Chunk, findings: Findings) -> None:
+        from tfrtool.checks.images import image_problems
+
+        found = image_problems(chunk, self.pixel_boxes, self.types)
+        findings.images, findings.boxes = found.images, found.boxes
+        findings.warnings |= found.warnings
+        findings.failures.update({("images", None): len(found.problems), ("boxes", None): len(found.box_problems)})
+        for row, name, message in found.problems + found.box_problems:
+            findings.problems.append((Problem.at(chunk.location(row), "bad-image", message, feature=name), None))
 
     def _check_type(self, chunk: Chunk, name: str, type_: FeatureType, findings: Findings) -> None:
         """Add to `findings` the records in which a feature contradicts its type, up to one more than a report lists."""
@@ -113,7 +132,7 @@ class PayloadChecks(NamedTuple):
 
         if self.schema is None:
             return False
-        return any(violation.feature == name for violation in violations(record, self.schema, self.allow_extra))
+        return any(violation.feature == name for violation in violations(Parsed(record), self.schema, self.allow_extra))
 
 
 def _parsable_records(chunk: Chunk, findings: Findings) -> Chunk:
@@ -132,4 +151,5 @@ def _parsable_records(chunk: Chunk, findings: Findings) -> Chunk:
     message = f"the payload is not {_TYPE_NAMES.get(chunk.payload, 'an Example or SequenceExample')}"
     findings.problems += [(Problem.at(chunk.location(row), "bad-payload", message), None) for row in bad[:MAX_PROBLEMS]]
     findings.unlisted += len(bad[MAX_PROBLEMS:])
+    findings.failures["parse", None] += len(bad)
     return chunk.take(ints(row for row, type_ in enumerate(types) if type_ != Payload.RAW))

@@ -1,15 +1,51 @@
-"""Holds the results of `verify`, and formats them as text, JSON and JUnit XML."""
+"""Holds the results of `verify`: each file's problems, and a row for each check that was made."""
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
+from tfrtool.checks.kinds import FeatureKinds
 from tfrtool.errors import Location
+from tfrtool.job import Job
 from tfrtool.wording import counted, one_line
 
 MAX_PROBLEMS = 100
+
+CheckKey = tuple[str, str | None]  # A check's name, and its feature if it has one.
+
+# The check that each kind of problem fails. The checks on records' contents count their own failures.
+_CHECK_OF_PROBLEM = {
+    **dict.fromkeys(("truncated", "bad-length-crc", "bad-data-crc", "bad-compression", "bad-index"), "intact"),
+    **dict.fromkeys(("not-tfrecord", "unreadable"), "intact"),
+    "metadata": "metadata",
+    "wrong-compression": "compression",
+    "type": "types",
+}
+
+
+class Check(NamedTuple):
+    """One check that was made: what was measured, the limit that it was held to, and whether it passed.
+
+    `value` is None if it could not be measured. `details` says more in words, such as the first record that failed.
+    """
+
+    name: str
+    feature: str | None
+    value: float | None
+    limit: float
+    ok: bool
+    details: str = ""
+    expression: str | None = None  # For an assertion.
+
+    @classmethod
+    def of_count(cls, name: str, feature: str | None, failures: int, details: str = "") -> Check:
+        """A check that passes only if nothing failed it."""
+        return cls(name, feature, failures, 0, not failures, details)
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "expression" or value}
 
 
 class Problem(NamedTuple):
@@ -56,7 +92,11 @@ class FileReport:
         self.path = path
         self.container: str | None = None  # None if the file could not be opened.
         self.compression: str | None = None
-        self.records = self.images = self.problem_count = 0
+        self.records = self.images = self.boxes = self.problem_count = 0
+        self.failures: Counter[CheckKey] = Counter()
+        self.kinds = FeatureKinds()  # Filled in if the records are parsed.
+        self.further_check = ""  # If the records are not parsed, advice on what could be checked in them.
+        self.collected: list[Any] = []  # What each `Collector` gathered from the file.
         self.problems: list[Problem] = []
         self.warnings: dict[str, str] = {}  # One message for each topic.
         self._positions: dict[Hashable, int] = {}  # For each topic, the index of its problem.
@@ -71,6 +111,8 @@ class FileReport:
         if topic is not None and len(self._positions) < 1000 * MAX_PROBLEMS:
             self._positions[topic] = self.problem_count
         self.problem_count += 1
+        if problem.kind in _CHECK_OF_PROBLEM:
+            self.failures[_CHECK_OF_PROBLEM[problem.kind], None] += 1
         if len(self.problems) < MAX_PROBLEMS:
             self.problems.append(problem)
 
@@ -90,7 +132,8 @@ class FileReport:
 class Report:
     """What `verify` found in a whole data set: a report for each file, warnings, and problems of no single file.
 
-    If `strict` is true, any warning makes the check fail.
+    `ok` says whether it passed, and `checks` has a `Check` for each check that was made. If `strict` is true, any
+    warning makes it fail. `notes` say what was left out on purpose.
     """
 
     def __init__(self, strict: bool = False) -> None:
@@ -99,6 +142,27 @@ class Report:
         self.files: list[FileReport] = []
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
+        self.notes: list[str] = []
+        self.checks: list[Check] = []
+        self.is_plain = True  # False if any check was asked for beyond those that are always made.
+        self.kinds = FeatureKinds()
+
+    def warn(self, job: Job, *messages: str) -> None:
+        """Record warnings, and show them at once."""
+        self.warnings += messages
+        for message in messages:
+            job.warn(message)
+
+    def conclude(self) -> None:
+        """Add the last row, for the warnings. Call this once all other checks are made."""
+        if self.strict:
+            self.checks.append(Check.of_count("warnings", None, len(self.warnings)))
+
+    def add(self, check: Check, problem_kind: str) -> None:
+        """Record a check on the data set as a whole. If it failed, it is a problem too."""
+        self.checks.append(check)
+        if not check.ok:
+            self.problems.append(Problem(problem_kind, check.details, feature=check.feature))
 
     @property
     def records(self) -> int:
@@ -109,6 +173,10 @@ class Report:
         return sum(file.images for file in self.files)
 
     @property
+    def boxes(self) -> int:
+        return sum(file.boxes for file in self.files)
+
+    @property
     def ok(self) -> bool:
         return not (self.problems or any(file.problems for file in self.files) or (self.strict and self.warnings))
 
@@ -116,6 +184,9 @@ class Report:
         """Return a line for each failure of the data set as a whole, including the warnings in strict mode."""
         failed = [f"strict: {one_line(warning)}" for warning in self.warnings] if self.strict else []
         return [problem.text(None) for problem in self.problems] + failed
+
+    def note_lines(self) -> list[str]:
+        return [f"note: {one_line(note)}" for note in self.notes]
 
     def summary(self) -> str:
         present = [file for file in self.files if not file.problems or file.problems[0].kind != "missing-shard"]
@@ -126,8 +197,10 @@ class Report:
             facts = [f"{counted(self.records, 'record')} in {files}"]
         if self.missing_shards:
             facts.append(f"{counted(self.missing_shards, 'shard')} missing")
-        if self.images:
-            facts.append(f"{counted(self.images, 'image')} checked")
+        checked = [counted(self.images, "image")] if self.images else []
+        checked += [f"{self.boxes:,} {'box' if self.boxes == 1 else 'boxes'}"] if self.boxes else []
+        if checked:
+            facts.append(f"{' and '.join(checked)} checked")
         return f"{'ok' if self.ok else 'failed'}: {', '.join(facts)}"
 
     def as_json(self) -> dict[str, Any]:
@@ -137,26 +210,6 @@ class Report:
             "files": [file.as_json() for file in self.files],
             "problems": [problem.as_json() for problem in self.problems],
             "warnings": self.warnings,
+            "checks": [check.as_json() for check in self.checks],
+            "notes": self.notes,
         }
-
-    def as_junit(self) -> str:
-        """Format the results as JUnit XML: a test case for each file, and one for the whole data set if that fails."""
-        from xml.etree import ElementTree
-
-        def xml_safe(text: str) -> str:
-            return re.sub("[\ufffe\uffff]", "?", one_line(text))
-
-        cases = [(file.path, list(file.lines())) for file in self.files]
-        if lines := self.set_lines():
-            cases.append(("the set", lines))
-        counts = {"tests": str(len(cases)), "failures": str(sum(bool(lines) for _, lines in cases)), "errors": "0"}
-        root = ElementTree.Element("testsuites", counts)
-        suite = ElementTree.SubElement(root, "testsuite", counts, name="tfrtool verify")
-        for name, lines in cases:
-            case = ElementTree.SubElement(suite, "testcase", classname="tfrtool.verify", name=xml_safe(name))
-            if lines:
-                ElementTree.SubElement(case, "failure", message=xml_safe(lines[0])).text = "\n".join(
-                    map(xml_safe, lines)
-                )
-        ElementTree.indent(root)
-        return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"

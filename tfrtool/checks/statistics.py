@@ -20,11 +20,16 @@ from tfrtool.features.arrow import values_of
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.schema_stats import SchemaStats, without_raw
 from tfrtool.features.types import NO_TYPES, Types
-from tfrtool.kernel.values import INT64, KIND_NAMES, NONE, OVERHEAD, FeatureStats
+from tfrtool.kernel.values import INT64, KIND_NAMES, NONE, OVERHEAD, Column, FeatureStats
 from tfrtool.records.chunk import Chunk
 
 # How many distinct values are counted exactly: for one feature, and for all features together.
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
+
+PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
+BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
+BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
+SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.
 
 ColumnKey = tuple[str, bool, int]  # A feature's name, whether it is a feature list, and its kind.
 
@@ -50,6 +55,11 @@ def decoded(chunk: Chunk, types: Types = NO_TYPES) -> Decoded:
     schema_stats = SchemaStats(examples, found)
     schema_stats.add_raw(raw)
     schema_stats.add_tensors(columns)
+    return with_values(chunk, schema_stats, columns, types)
+
+
+def with_values(chunk: Chunk, schema_stats: SchemaStats, columns: list[Column], types: Types = NO_TYPES) -> Decoded:
+    """Like `decoded`, for a chunk whose columns are at hand."""
     values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
     for name, type_ in types.items():
         key = (type_.stored_names(name)[0], type_.is_feature_list, INT64)
@@ -73,6 +83,24 @@ def sliced(piece: Decoded, limit: int) -> Iterator[Decoded]:
             weight = 0 if start else array.get_total_buffer_size() + 500
             yield Decoded(schema_stats, {key: array[start : start + limit]}, weight)
             schema_stats = SchemaStats()
+
+
+class Batcher:
+    """Collects decoded pieces into batches for `counted`. After the last piece, `rest` holds the unfinished batch."""
+
+    def __init__(self) -> None:
+        self.rest: list[Decoded] = []
+        self._weight = self._values = 0
+
+    def add(self, piece: Decoded, size: int) -> Iterator[list[Decoded]]:
+        """Add a piece whose records took `size` bytes, and yield each batch that this completes."""
+        for part in sliced(piece, SLICE_VALUES) if size > PIECE_BYTES else [piece]:
+            self.rest.append(part)
+            self._weight += part.weight
+            self._values += max(map(len, part.values.values()))
+            if self._weight >= BATCH_BYTES or self._values >= BATCH_VALUES:
+                batch, self.rest, self._weight, self._values = self.rest, [], 0, 0
+                yield batch
 
 
 def counted(batch: list[Decoded]) -> tuple[SchemaStats, dict[ColumnKey, Partial]]:

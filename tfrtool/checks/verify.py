@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import islice
-from typing import NamedTuple
+from itertools import groupby, islice
+from typing import Any, NamedTuple, cast
 
 from tfrtool.catalog.finding import Found
+from tfrtool.checks.advice import further_check
 from tfrtool.checks.boxes import box_types
+from tfrtool.checks.collecting import Collector
+from tfrtool.checks.kinds import FeatureKinds
 from tfrtool.checks.metadata import MetadataCheck
 from tfrtool.checks.payloads import Findings, PayloadChecks
-from tfrtool.checks.report import MAX_PROBLEMS, FileReport, Problem, Report
+from tfrtool.checks.report import MAX_PROBLEMS, Check, FileReport, Problem, Report
+from tfrtool.checks.rows import file_checks, presence_checks
 from tfrtool.containers import scan
 from tfrtool.errors import Error, FileError
 from tfrtool.features.types import Types
@@ -24,6 +28,7 @@ from tfrtool.records.diagnosis import without_repair_advice
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import Shard
 from tfrtool.records.read_ahead import prefetch_files
+from tfrtool.records.rechunk import rechunk
 from tfrtool.wording import counted
 
 _SEVERAL_MEMBERS = {
@@ -32,12 +37,16 @@ _SEVERAL_MEMBERS = {
 }
 
 
+_FILES_SEEN = 8  # The closing note describes the first records, which are looked for in this many files.
+
+
 class VerifyOptions(NamedTuple):
     """What `verify` checks in addition to each record's length header and CRCs.
 
     `payloads` selects the checks on the records' contents. `payload` is the record type to expect, and `compression`
     the compression that every file must have. `partial` allows shards to be missing. `min_records` and `exact_records`
-    apply to the total over all files. `verify` fills in `types_by_file`, with the types found beside each input.
+    apply to the total over all files. Each of the `collectors` is given every sound record. `verify` fills in
+    `types_by_file`, with the types found beside each input.
     """
 
     payloads: PayloadChecks = PayloadChecks()
@@ -46,6 +55,7 @@ class VerifyOptions(NamedTuple):
     partial: bool = False
     min_records: int | None = None
     exact_records: int | None = None
+    collectors: Sequence[Collector] = ()
     types_by_file: Sequence[Types] = ()
 
 
@@ -62,28 +72,55 @@ def _until_archive(events: Generator[Chunk | Damage]) -> Generator[Chunk | Damag
                 return
 
 
+def _in_even_pieces(events: Iterable[Chunk | Damage]) -> Iterator[Chunk | Damage]:
+    """Cut the records between damaged ranges into the pieces that `stats` uses, which don't depend on the threads."""
+    from tfrtool.checks.statistics import PIECE_BYTES
+
+    for is_chunk, run in groupby(events, lambda event: isinstance(event, Chunk)):
+        if is_chunk:
+            yield from rechunk(cast(Iterable[Chunk], run), PIECE_BYTES)
+        else:
+            yield from run
+
+
 def _check_file(
     item: Input, number: int, job: Job, verify_options: VerifyOptions, report: FileReport
 ) -> Generator[None]:
     """Check one file, and add what is found to `report`. Yields after each chunk, so that the caller can stop it."""
     payloads = verify_options.payloads
-    if verify_options.types_by_file:
-        payloads = payloads._replace(types=verify_options.types_by_file[number])
+    types = verify_options.types_by_file[number] if verify_options.types_by_file else payloads.types
+    if payloads.parse:
+        payloads = payloads._replace(types=types)
+    elif payloads.images and not payloads.types:
+        payloads = payloads._replace(types=box_types(types))
+    collectors = report.collected = [collector.for_file(job, types) for collector in verify_options.collectors]
+    parses = any(payloads) or any(collector.needs_features for collector in collectors)
+    decodes_all = any(collector.decodes_all for collector in collectors)
 
-    def examine(event: Chunk | Damage) -> Findings | Damage:
-        return event if isinstance(event, Damage) else payloads(event)
+    def examine(event: Chunk | Damage) -> tuple[Findings, list[Any]] | Damage:
+        if isinstance(event, Damage):
+            return event
+        findings, records = payloads.examine(event, decodes_all) if parses else (Findings(len(event)), None)
+        chunk = records.chunk if records else event
+        if not (parses or collectors or report.further_check) and number < _FILES_SEEN:
+            report.further_check = further_check(chunk)
+        return findings, [collector.examine(chunk, records) for collector in collectors] if len(chunk) else []
 
     events = _until_archive(scan(item, number, job, verify_options.payload))
-    has_payload_checks = any(payloads)
+    pieces = _in_even_pieces(events) if decodes_all else events
     try:
-        for found in job.threads.map(examine, events, _must_drain) if has_payload_checks else map(examine, events):
+        for found in job.threads.map(examine, pieces, _must_drain) if parses or collectors else map(examine, pieces):
             if isinstance(found, Damage):
                 report.add(Problem.at(found.location, found.kind, found.message, cause=found.cause))
             else:
-                found.add_to(report)
+                found[0].add_to(report)
+                for collector, result in zip(collectors, found[1], strict=False):
+                    collector.add(result)
             yield
     except FileError as error:
         report.add(Problem("unreadable", str(error)))
+    for collector in collectors:
+        collector.close()
     if not report.records:
         report.problems = [old._replace(message=without_repair_advice(old.message)) for old in report.problems]
     report.compression, report.container = item.compression, item.container
@@ -150,6 +187,13 @@ def _types_by_file(files: Sequence[Input], job: Job, report: Report) -> list[Typ
     return found
 
 
+def hand_over(file: FileReport, collectors: Sequence[Collector]) -> None:
+    """Move what was gathered from a file to the collectors for the whole data set."""
+    for collector, part in zip(collectors, file.collected, strict=True):
+        collector.absorb(part)
+    file.collected = []
+
+
 def verify(
     patterns: Sequence[str],
     job: Job,
@@ -164,13 +208,16 @@ def verify(
     it is complete. `check` reads the files; a run on a cluster passes its own.
     """
 
+    payloads, collectors = verify_options.payloads, verify_options.collectors
+
     def warn(*messages: str) -> None:
-        report.warnings += messages
-        for message in messages:
-            job.warn(message)
+        report.warn(job, *messages)
 
     def finish(file: FileReport) -> None:
         report.files.append(file)
+        report.kinds.merge(file.kinds)
+        file.kinds = FeatureKinds()
+        hand_over(file, collectors)
         warn(*file.warnings.values())
         if not file.records and not file.problems:
             job.note(f"{file.path} is empty, which is valid")
@@ -195,10 +242,9 @@ def verify(
         report.missing_shards = sum(count for _, count, _ in inputs.gaps(present))
         for file in missing[:3]:  # Three are enough, since each message gives the total number missing.
             on_file(file)
-    if verify_options.payloads.parse and not verify_options.payloads.types and verify_options.payload != Payload.RAW:
+    wants_types = payloads.parse or payloads.images or any(collector.wants_types for collector in collectors)
+    if wants_types and not payloads.types and verify_options.payload != Payload.RAW:
         verify_options = verify_options._replace(types_by_file=_types_by_file(found, job, report))
-    elif verify_options.payloads.images and not verify_options.payloads.types:
-        verify_options = verify_options._replace(types_by_file=list(map(box_types, _types_by_file(found, job, report))))
     job.paths.extend(item.path for item in found)
     job.options.reporter.expect(inputs.total_size(found))
     with closing(check(dict(enumerate(found)), job, verify_options)) as files:
@@ -207,10 +253,28 @@ def verify(
             finish(file)
     report.problems += metadata.set_problems(present, verify_options.partial)
     warn(*_mixed_compression(report.files))
-    if verify_options.payloads.images and report.records and not report.images:
+    if payloads.images and report.records and not report.images:
         warn("--images found no image to check")
-    records = counted(report.records, "sound record")
-    if report.records < (verify_options.min_records or 0):
-        report.problems.append(Problem("record-count", f"{records}, fewer than {verify_options.min_records:,}"))
-    if verify_options.exact_records not in (None, report.records):
-        report.problems.append(Problem("record-count", f"{records}, not {verify_options.exact_records:,}"))
+    warn(*report.kinds.warnings(exempt=payloads.schema.rules if payloads.schema else ()))
+    if report.ok and not report.records and verify_options.exact_records != 0:
+        warn("the data set has no records")
+    made = {
+        "shards": not verify_options.partial and any(Shard.set_of(item.path) for item in present),
+        "metadata": catalog.stated,
+        "compression": verify_options.compression,
+        "types": payloads.parse and any(verify_options.types_by_file),
+    }
+    report.checks += file_checks(report, [name for name in made if made[name]], payloads)
+    for presence in presence_checks(report, payloads.schema) if payloads.schema else ():
+        report.add(presence, "schema")
+    _check_count(report, verify_options.min_records, verify_options.exact_records)
+
+
+def _check_count(report: Report, least: int | None, exact: int | None) -> None:
+    count, records = report.records, counted(report.records, "sound record")
+    if least is not None:
+        details = "" if count >= least else f"{records}, fewer than {least:,}"
+        report.add(Check("min-records", None, count, least, count >= least, details), "record-count")
+    if exact is not None:
+        details = "" if count == exact else f"{records}, not {exact:,}"
+        report.add(Check("expect-records", None, count, exact, count == exact, details), "record-count")

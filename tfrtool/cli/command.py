@@ -28,6 +28,7 @@ class Takes(Flag):
     REMAINDER = auto()  # The command makes groups itself, so --drop-remainder needs no stage before it.
     FOREIGN = auto()  # The command reads no records, or other formats, so --type and --no-verify are left out.
     CLUSTER = auto()  # --engine and --address.
+    MEMORY = auto()  # --memory and --tmp-dir, for a command that sorts but takes no stages.
     WRITING = STAGES | OUTPUT | SHARDS
     PRINTING = WRITING | FORMATS
     IMPORTING = PRINTING | FOREIGN
@@ -68,6 +69,8 @@ def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str)
         running += options.RUNNING
         if "--schema" not in own_flags:
             running.append(options.TYPES_FILE)
+    if Takes.MEMORY in takes:
+        running += (param for param in options.RUNNING if param.name in ("memory", "tmp_dir"))
     if Takes.CLUSTER in takes:
         running += options.CLUSTER
     left_out = {param.name for param in own}

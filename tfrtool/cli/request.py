@@ -56,7 +56,7 @@ class Request:
             *lookup_files(values),
         ]
         identities = {identity_of(path) for path in read if path} - {None}
-        for path in (self.output, values.get("junit"), values.get("manifest"), values.get("save_schema")):
+        for path in map(values.get, ("output", "junit", "rejects", "manifest", "save_schema")):
             if identities and path and identity_of(path) in identities:
                 raise UsageError(f"{path} is read by one of the options, so it can't be an output too")
 

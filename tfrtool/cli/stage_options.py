@@ -339,7 +339,7 @@ def _add_per(uses: list[StageUse], place: int, key: FeatureKey) -> None:
 
 def lookup_files(values: dict[str, Any]) -> list[str]:
     """Return the paths that `lookup` reads in a command line's expressions. `values` has the parsed options by name."""
-    texts = [*values.get("where", ()), *values.get("having", ())]
+    texts = [*values.get("where", ()), *values.get("having", ()), *values.get("assertions", ())]
     texts += [text for _, text in (*values.get("set", ()), *values.get("keep_items", ()))]
     if not texts:
         return []

@@ -18,9 +18,8 @@ from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import NONE, Payload, Rows
 from tfrtool.records.chunk import Chunk, gather
 from tfrtool.stages.base import Stage
-from tfrtool.stages.keys import MISSING, joined_keys, key_values
+from tfrtool.stages.keys import MISSING, joined_keys, key_text
 from tfrtool.stages.stats import StageStats
-from tfrtool.wording import listed
 
 NO_MATCH = -1
 
@@ -138,15 +137,11 @@ class JoinTable:
 
 def _repeated_key(pair: Chunk, names: Sequence[str]) -> DataError:
     """The error for two records of the right side that have the same key."""
-    shown = []
-    for name in names:
-        values = key_values(kernel.keys(pair.frames, pair.payload, name, False)[0][0])
-        texts = [repr(v[:60].decode(errors="replace") if isinstance(v, bytes) else v) for v in values]
-        shown.append(f"{name} = {listed(texts)}")
+    key = b"".join(kernel.keys(pair.frames, pair.payload, name, False)[0][0] for name in names)
     first = pair.location(0)
     return DataError(
         pair.location(1),
-        f"the key {', '.join(shown)} is also in record {first.record} of {first.path}, and a join needs each key once "
-        f"on its right side; remove the repeats first with --unique-by {','.join(names)}, swap the sides, or only "
-        "filter with --semi",
+        f"the key {key_text(key, names)} is also in record {first.record} of {first.path}, and a join needs each "
+        f"key once on its right side; remove the repeats first with --unique-by {','.join(names)}, swap the sides, or "
+        "only filter with --semi",
     )

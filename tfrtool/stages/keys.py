@@ -14,6 +14,7 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Stage, StreamProperties
 from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.stages.stats import StageStats
+from tfrtool.wording import listed
 
 MISSING = b"\xff"  # The key of an element that has no value for the feature. It sorts last.
 
@@ -143,11 +144,10 @@ class HashAndDraw(HashByFeature):
         return chunk.replace(keys=Rows(joined_keys([hashes, draws]).joined, 24))
 
 
-def key_values(key: bytes) -> list[int | float | bytes]:
-    """Decode a key that `KeyByFeature` made in ascending order, back into the feature's values."""
+def _decoded(key: bytes, at: int) -> tuple[list[int | float | bytes], int]:
+    """Decode one feature's part of a key, which starts at `at`. Return its values, and where the next part starts."""
     values: list[int | float | bytes] = []
-    at = 0
-    while (kind := key[at]) in (BYTES, FLOAT, INT64):
+    while at < len(key) and (kind := key[at]) in (BYTES, FLOAT, INT64):
         start = at + 1
         if kind == BYTES:
             end = key.index(b"\0\0", start)
@@ -160,4 +160,19 @@ def key_values(key: bytes) -> list[int | float | bytes]:
             at = start + 4
             bits = int.from_bytes(key[start:at])
             values.append(struct.unpack(">f", (bits ^ (1 << 31 if bits >> 31 else 0xFFFFFFFF)).to_bytes(4))[0])
-    return values
+    return values, at + 1
+
+
+def key_values(key: bytes) -> list[int | float | bytes]:
+    """Decode a key that `KeyByFeature` made in ascending order from one feature, back into the feature's values."""
+    return _decoded(key, 0)[0]
+
+
+def key_text(key: bytes, names: Sequence[str]) -> str:
+    """Describe the key of these features for a message, as in `user = 'u07', day = 3`."""
+    shown, at = [], 0
+    for name in names:
+        values, at = _decoded(key, at)
+        texts = [repr(value[:60].decode(errors="replace") if isinstance(value, bytes) else value) for value in values]
+        shown.append(f"{name} = {listed(texts) or 'nothing'}")
+    return ", ".join(shown)

@@ -11,44 +11,33 @@ from tfrtool.checks import statistics
 from tfrtool.features.schema_stats import WIDE_FEATURES, is_from_raw_file
 from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.rechunk import rechunk
 from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.rechunk import rechunk
-
-PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
-BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
-BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
-SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.
 
 
 def _pieces(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Cut the stream into pieces. Raw files get their own, because a mixed piece would be taken for Examples."""
     for _, run in groupby(chunks, is_from_raw_file):
-        yield from rechunk(run, PIECE_BYTES)
+        yield from rechunk(run, statistics.PIECE_BYTES)
 
 
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
     """Collect decoded pieces into batches. For each batch, yield its last chunk with the whole batch as `result`."""
-    batch: list[statistics.Decoded] = []
-    weight = values = 0
+    batcher = statistics.Batcher()
     for piece in pieces:
-        is_large = piece.frames.size > PIECE_BYTES
-        for part in statistics.sliced(piece.result, SLICE_VALUES) if is_large else [piece.result]:
-            batch.append(part)
-            weight, values = weight + part.weight, values + max(map(len, part.values.values()))
-            if weight >= BATCH_BYTES or values >= BATCH_VALUES:
-                yield piece.replace(result=batch)
-                batch, weight, values = [], 0, 0
-    if batch:
-        yield piece.replace(result=batch)
+        for batch in batcher.add(piece.result, piece.frames.size):
+            yield piece.replace(result=batch)
+    if batcher.rest:
+        yield piece.replace(result=batcher.rest)
 
 
 class Measuring(Stage):
     """Turns the stream into chunks whose `result` holds the partial statistics of a batch of records.
 
     Records are decoded in pieces small enough for a processor's cache. Their values are counted in larger batches,
-    which is cheaper because more values repeat. The stage holds only the batches in progress, each of about BATCH_BYTES
-    at most.
+    which is cheaper because more values repeat. The stage holds only the batches in progress, each of about 16 MB at
+    most.
     """
 
     mode, label, reads, is_per_file = Mode.SEQUENTIAL, "stats", None, True

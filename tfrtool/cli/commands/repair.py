@@ -3,11 +3,13 @@ from functools import partial
 
 import click
 
+from tfrtool.cli.check_options import record_check_options
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_prose, say
 from tfrtool.engine.actions import repairing
-from tfrtool.engine.outputs.format import check_name
+from tfrtool.engine.actions.gate.asked import RecordChecks
+from tfrtool.engine.outputs.output import output_of
 from tfrtool.engine.sources.files import Files
 from tfrtool.errors import UsageError
 from tfrtool.records.damage import Damage
@@ -22,31 +24,39 @@ from tfrtool.wording import counted, one_line
     help="Correct a record if flipping a single bit makes its checksum match. Heavier damage can look like one "
     "flipped bit, so a correction can be wrong, especially in a large record.",
 )
+@record_check_options
+@click.option(
+    "--rejects",
+    type=click.Path(),
+    help="Write the records that fail a check to this file, or with DIR/ to one file for each input.",
+)
 @click.option(
     "--json",
     "as_json",
     is_flag=True,
-    help="Print the numbers of kept and corrected records, and the lost ranges, as JSON.",
+    help="Print the numbers of kept, corrected and rejected records, and the lost ranges, as JSON.",
 )
-def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
-    """Copy the intact records out of damaged files.
+def repair(request: Request, fix_bits: bool, record_checks: RecordChecks, rejects: str | None, as_json: bool) -> None:
+    """Copy the good records out of damaged or invalid data.
 
     After a damaged part, it searches for the next valid record and continues there. From a broken GZIP or ZLIB file, it
     recovers what still decompresses. It lists each range of bytes that was lost. If a file was copied as text, so
     that each LF became CRLF, it undoes that.
 
+    With the checks of `verify`, such as --schema or --assert, it keeps only the records that pass, and writes the
+    others to --rejects.
+
     -o is required, and the inputs are never changed. Memory use grows with the largest record, not with the size of the
     input.
 
     \b
-    Example:
+    Examples:
       tfrtool repair train.tfrecord --fix-bits -o repaired.tfrecord
+      tfrtool repair train.tfrecord --assert 'score > 0' -o good --rejects bad
     """
     if request.output is None:
         raise UsageError("repair needs somewhere to write, as in -o repaired.tfrecord or -o repaired/")
-    check_name(request.output, "TFRecord")
-    is_stream = is_direct(request.output) and request.output != "/dev/null"
-    lost: list[dict[str, object]] = []
+    is_stream = any(path and is_direct(path) and path != "/dev/null" for path in (request.output, rejects))
 
     def tell(text: str) -> None:
         if is_stream:  # The records may be going to standard output, so the report must not.
@@ -55,24 +65,30 @@ def repair(request: Request, fix_bits: bool, as_json: bool) -> None:
             request.reporter.aside(report if as_json else report_prose, text)
 
     def on_loss(damage: Damage) -> None:
-        location = damage.location
-        lost.append({"path": location.path, "offset": location.offset, "bytes": damage.size, "cause": damage.cause})
+        if as_json:
+            return
+        location, what = damage.location, damage.message.partition("; ")[0]
         if location.offset is None:  # ArrayRecord tells which records are lost, but not where they lie.
-            lost[-1] |= {"bytes": None, "record": location.record, "records": damage.records}
-            if not as_json:
-                tell(one_line(f"{location}: lost: {damage.message.partition('; ')[0]}"))
-        elif not as_json:
+            tell(one_line(f"{location}: lost: {what}"))
+        else:
             amount = counted(damage.size, "byte") if damage.kind != "bad-compression" else "an unknown amount"
-            what = damage.message.partition("; ")[0]
             tell(f"{one_line(location.path)}: lost {amount} at byte {location.offset}: {damage.cause}: {what}")
 
-    options = request.data().plan.options._replace(fix_bits=fix_bits)
+    plan = request.data().plan
+    assert isinstance(plan.source, Files)
+    output, options = request.output_at(request.output), plan.options._replace(fix_bits=fix_bits)
+    aside = None if rejects is None else output_of(rejects, {"sync": request.sync})
     with request.reporter.watch(prints_data=is_stream):
-        kept, corrected = repairing.repair(Files(request.inputs), request.output_at(request.output), options, on_loss)
-    if not fix_bits and any(loss["cause"] == "bit-flip" for loss in lost):
+        done = repairing.repair(plan.source, output, options, on_loss, record_checks, aside)
+    if not fix_bits and any(loss["cause"] == "bit-flip" for loss in done.lost):
         request.reporter.note("--fix-bits would correct the records with one flipped bit")
+    rejected = sum(done.rejected.values())
     if as_json:
-        tell(json.dumps({"kept": kept, "corrected": corrected, "lost": lost}))
-    else:
-        mended = f", {corrected:,} of them corrected" if corrected else ""
-        tell(f"kept {counted(kept, 'record')}{mended}; lost {counted(len(lost), 'range')}")
+        facts = {"kept": done.kept, "corrected": done.corrected, "lost": done.lost}
+        tell(json.dumps(facts | ({"rejected": rejected, "rejected_by": done.rejected} if aside else {})))
+        return
+    for reason, count in done.rejected.items():
+        tell(one_line(f"{counted(count, 'record')} failed: {reason}"))
+    mended = f", {done.corrected:,} of them corrected" if done.corrected else ""
+    set_aside = f"; rejected {rejected:,}" if aside else ""
+    tell(f"kept {counted(done.kept, 'record')}{mended}{set_aside}; lost {counted(len(done.lost), 'range')}")

@@ -1,66 +1,82 @@
+import os
 from contextlib import suppress
+from typing import Any
 
 import click
 
-from tfrtool.checks import verify as checks
-from tfrtool.checks.payloads import PayloadChecks
+from tfrtool.checks.advice import closing_note
 from tfrtool.checks.report import FileReport, Report
+from tfrtool.checks.verify import VerifyOptions
+from tfrtool.cli.against import drift_feature_names, drift_features_option
+from tfrtool.cli.check_options import record_check_options
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import COUNT, REPORT_PATH, choice
+from tfrtool.cli.options import COUNT, KEY, REPORT_PATH, Parsed, choice, fraction
 from tfrtool.cli.request import Request
-from tfrtool.cli.terminal import report_json, report_prose
-from tfrtool.engine import cluster
+from tfrtool.cli.terminal import report, report_json, report_prose
+from tfrtool.engine.actions.gate import verifying
+from tfrtool.engine.actions.gate.asked import RecordChecks, SetChecks
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.outputs.output import COMPRESSIONS
 from tfrtool.errors import UsageError
-from tfrtool.features.types import NO_TYPES
-from tfrtool.job import Job
-from tfrtool.sources import PAYLOADS
 
 
-def _payload_checks(
-    request: Request, parse: bool, schema_path: str | None, allow_extra: bool, images: bool
-) -> PayloadChecks:
-    """Return the checks that the options ask for on each record's content. --images fails here if Pillow is missing."""
-    schema, types = None, NO_TYPES
-    if schema_path is not None:
-        from tfrtool.features.schema import Schema
-        from tfrtool.features.sidecars import schema_or_types_in
-
-        found = schema_or_types_in(schema_path, request.reporter.note)
-        schema, types = (found, found.stated_types()) if isinstance(found, Schema) else (None, found)
-        if schema and schema.unchecked:
-            request.reporter.note(f"these constraints of {schema_path} are not checked: {', '.join(schema.unchecked)}")
-    elif allow_extra:
-        raise UsageError("--allow-extra needs --schema")
-    if images:
-        from tfrtool.checks.images import pillow
-
-        pillow()
-    parse = parse or request.values["type"] in ("example", "sequence")
-    return PayloadChecks(parse, schema, allow_extra, images, types)
+def _share(text: str) -> float:
+    if fraction(text) > 1 and not text.endswith("%"):
+        raise UsageError(f"write a change of {text} percent as {text}%")
+    return fraction(text)
 
 
-@command(Takes.CLUSTER, shared_in_help="--jobs", topics="inputs schema")
+def _print(found: Report, format_: str) -> None:
+    """Print the result. In the formats for a terminal, the files' problems have been printed as they were found."""
+    if format_ == "json":
+        report_json(found.as_json())
+        return
+    if format_ == "markdown":
+        from tfrtool.checks.report_views import markdown
+
+        report(markdown(found))
+        return
+    if format_ == "table":
+        from tfrtool.checks.report_views import check_table
+
+        report(check_table(found.checks) + "\n")
+    report_prose("\n".join([*found.set_lines(), *found.note_lines(), found.summary()]))
+
+
+@command(Takes.CLUSTER | Takes.MEMORY, shared_in_help="--jobs --memory", topics="inputs schema expressions")
+@record_check_options
 @click.option(
-    "--parse",
-    is_flag=True,
-    help="Also check that every record parses as an Example or SequenceExample, and that its values fit the types "
-    "stated beside the data, if any.",
-)
-@click.option(
-    "--schema",
+    "--against",
     type=click.Path(),
-    help="Also check every record's features against this schema: a JSON file from `tfrtool schema`, a "
-    "TensorFlow Metadata schema.pbtxt, or any other file that states types.",
+    multiple=True,
+    metavar="INPUT",
+    help="Compare with an earlier data set, or with the file that `tfrtool stats -o NAME.json` saved of it.",
 )
-@click.option("--allow-extra", is_flag=True, help="With --schema, accept features that the schema does not list.")
 @click.option(
-    "--images",
-    is_flag=True,
-    help="Also decode every image, compare it with the format, width and height that its record states, and check "
-    "its bounding boxes.",
+    "--max-drift",
+    type=Parsed("SCORE", fraction),
+    help="With --against, fail if a feature's drift, from 0 to 1, is over this and is more than sampling noise.",
 )
+@drift_features_option
+@click.option(
+    "--max-count-change",
+    type=Parsed("SHARE", _share),
+    help="With --against, fail if the number of records has grown or shrunk by more than this, such as 20%.",
+)
+@click.option(
+    "--expect-unique",
+    type=KEY,
+    multiple=True,
+    help="Fail if two records have the same value of this feature, or of all these features. It may be repeated.",
+)
+@click.option(
+    "--disjoint-from",
+    type=click.Path(),
+    multiple=True,
+    metavar="INPUT",
+    help="Fail if a record is also in this other data set, such as the test split.",
+)
+@click.option("--disjoint-by", type=KEY, help="With --disjoint-from, compare only this feature, or these features.")
 @click.option(
     "--expect-compression",
     type=choice(*COMPRESSIONS),
@@ -76,57 +92,70 @@ def _payload_checks(
     "train-00000-of-00008 and its siblings.",
 )
 @click.option("--strict", is_flag=True, help="Treat warnings as failures.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, with each file and its problems.")
+@click.option(
+    "--format",
+    "format_",
+    type=choice("text", "table", "markdown", "json"),
+    metavar="FORMAT",
+    help="How to print the result: text (the problems and a summary), table (also a row for each check), markdown "
+    "(for a pull request) or json.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, with each check, file and problem.")
 @click.option(
     "--junit", type=REPORT_PATH, help="Also write the result to this file as JUnit XML, which CI systems can display."
 )
 def verify(
     request: Request,
-    parse: bool,
-    schema: str | None,
-    allow_extra: bool,
-    images: bool,
+    record_checks: RecordChecks,
     expect_compression: str | None,
     expect_records: int | None,
     min_records: int | None,
     partial: bool,
     strict: bool,
+    format_: str | None,
     as_json: bool,
     junit: str | None,
+    drift_features: tuple[list[str], ...],
+    **comparisons: Any,
 ) -> int:
-    """Check files for damage, and explain any that is found.
+    """Check files for damage, and data against your rules.
 
     It checks the checksums (CRCs) of every record and of each compressed file, and lists the problems with their likely
-    causes. It also warns about files that are valid but that TensorFlow would misread. The options add further checks.
+    causes. It also warns about files that are valid but that TensorFlow would misread.
 
-    The exit code is 0 if all checks pass, and 1 if any fails.
+    The options add further checks, which all share one pass over the data. The exit code is 0 if all checks pass, and 1
+    if any fails.
 
     \b
-    Example:
+    Examples:
       tfrtool verify 'train-*' --parse --min-records 100 --junit verify.xml
+      tfrtool verify train-00001-of-00002 --against train-00000-of-00002 \\
+          --max-drift 0.2 --expect-unique id --assert 'len(tokens) > 0'
     """
     check_name(junit, "XML", can_compress=False)
-    payloads = _payload_checks(request, parse, schema, allow_extra, images)
-    verify_options = checks.VerifyOptions(
-        payloads, PAYLOADS.get(request.values["type"]), expect_compression, partial, min_records, expect_records
+    if as_json and format_ not in (None, "json"):
+        raise UsageError("give either --json or --format")
+    format_ = "json" if as_json else format_
+    features = tuple(drift_feature_names(drift_features, comparisons["against"]))
+    sets = SetChecks(drift_features=features, **comparisons)
+    files = VerifyOptions(
+        compression=expect_compression, partial=partial, min_records=min_records, exact_records=expect_records
     )
-    found = Report(strict)
 
     def show(file: FileReport) -> None:
-        if file.problems and not as_json:
+        if file.problems and format_ not in ("json", "markdown"):
             with suppress(BrokenPipeError):  # Keep checking, so that the exit code is right.
                 request.reporter.aside(report_prose, "\n".join(file.lines()))
 
-    options, check = request.data().plan.options, checks.check_files
-    if cluster.is_asked(options):
-        from tfrtool.engine.cluster.driver import check_files as check
-    with request.reporter.watch(prints_data=False), Job(options._replace(engine="local")) as job:
-        checks.verify(request.inputs, job, verify_options, found, show, check)
+    with request.reporter.watch(prints_data=False):
+        found = verifying.verify(request.data().plan, files, record_checks, sets, strict, show)
+    is_gate = sets != SetChecks() or bool(record_checks.assertions)
     with suppress(BrokenPipeError):
         if junit is not None:
-            request.save(junit, found.as_junit())
-        if as_json:
-            report_json(found.as_json())
-        else:
-            report_prose("\n".join([*found.set_lines(), found.summary()]))
+            from tfrtool.checks.report_views import junit as as_junit
+
+            request.save(junit, as_junit(found), also_read=[*sets.against, *sets.disjoint_from])
+        _print(found, format_ or ("table" if is_gate or (os.isatty(1) and not found.is_plain) else "text"))
+    if found.ok and format_ != "json" and (note := closing_note(found.files)):
+        request.reporter.note(note)
     return int(not found.ok)

@@ -26,10 +26,10 @@ from tfrtool.job import Job, Options
 from tfrtool.job.forking import only_in_this_process
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.rechunk import rechunk
 from tfrtool.records.spool import Spool
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext, StreamProperties
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.rechunk import rechunk
 from tfrtool.stages.schema_stats import schema_stats_of
 
 

@@ -1,53 +1,111 @@
-"""Copies the valid records out of damaged files, and reports the byte ranges that were lost."""
+"""Copies the valid records out of damaged files, and reports the byte ranges that were lost.
 
+It can also set aside the records that fail checks on their content.
+"""
+
+import os
 from collections.abc import Callable
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
 
+from tfrtool.engine.actions.gate.asked import NO_CHECKS, RecordChecks
+from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.outputs.output import Output
 from tfrtool.engine.outputs.sink import Content, Sink
 from tfrtool.engine.sources.files import FileReader, Files
-from tfrtool.errors import DataError
+from tfrtool.errors import DataError, UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records import newlines
+from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.diagnosis import without_repair_advice
 
 
 class Repair(NamedTuple):
+    """What `repair` did. `rejected` counts the records that were set aside, by the first check that each one failed."""
+
     kept: int
     corrected: int
+    rejected: dict[str, int]
+    lost: list[dict[str, Any]]  # Each damaged range, with the keys that `repair --json` gives.
 
 
-def repair(source: Files, output: Output, options: Options, on_loss: Callable[[Damage], None]) -> Repair:
-    """Write every valid record to the output, and call `on_loss` for each damaged range.
+def _loss(damage: Damage) -> dict[str, Any]:
+    location = damage.location
+    loss = {"path": location.path, "offset": location.offset, "bytes": damage.size, "cause": damage.cause}
+    if location.offset is None:  # ArrayRecord tells which records are lost, but not where they lie.
+        return loss | {"bytes": None, "record": location.record, "records": damage.records}
+    return loss
 
-    A file whose LFs were turned into CRLF is read with that undone. If a damaged input has no valid record at all, this
-    fails and writes nothing.
+
+def _require_rejects(checks: RecordChecks, output: Output, rejects: Output | None) -> None:
+    """Refuse checks with no place for the records that fail them, and such a place with no checks."""
+    check_name(output.path, "TFRecord")
+    if rejects is None:
+        if checks != NO_CHECKS:
+            raise UsageError("say where the records that fail go, as in --rejects bad.tfrecord; /dev/null drops them")
+        return
+    if not (checks.parse or checks.schema or checks.images or checks.assertions):
+        raise UsageError("--rejects needs a check: --parse, --schema, --images or --assert")
+    check_name(rejects.path, "TFRecord")
+    if os.path.normpath(rejects.path or "") == os.path.normpath(output.path or "") != "/dev/null":
+        raise UsageError("-o and --rejects need different names")
+
+
+def repair(
+    source: Files,
+    output: Output,
+    options: Options,
+    on_loss: Callable[[Damage], None] = lambda damage: None,
+    checks: RecordChecks = NO_CHECKS,
+    rejects: Output | None = None,
+) -> Repair:
+    """Write every intact record to the output, and call `on_loss` for each damaged range.
+
+    Records that fail the `checks` go to `rejects` instead, and both outputs are committed together. A file whose LFs
+    were turned into CRLF is read with that undone. If a damaged input has no intact record at all, this fails and
+    writes nothing.
     """
+    _require_rejects(checks, output, rejects)
     first_damage: dict[int, Damage] = {}
     with_records: set[int] = set()
+    lost = []
 
     def account(index: int, damage: Damage) -> None:
         first_damage.setdefault(index, damage)
         if damage.size or damage.cause != "mixed-compression":
+            lost.append(_loss(damage))
             on_loss(damage)
 
-    with Job(options._replace(skip_errors=True)) as job, Sink(output, Content(), None, job) as sink:
+    def noted(chunk: Chunk) -> Chunk:
+        with_records.add(chunk.file_of(0))
+        return chunk
+
+    with Job(options._replace(skip_errors=True)) as job, ExitStack() as exits:
+        sinks, sieve = [exits.enter_context(Sink(output, Content(), None, job))], None
+        if rejects:
+            from tfrtool.engine.actions.gate.sifting import Sieve
+
+            sieve = Sieve(checks, source, job)
+            sinks.append(exits.enter_context(Sink(rejects, Content(), None, job, sinks[0].staging)))
         reader = FileReader(source.replace(is_pooled=not output.is_per_input), job, repeated=False)
         reader.on_damage = account
-        sink.open(reader.inputs)
+        for sink in sinks:
+            sink.open(reader.inputs)
         for index, item in enumerate(reader.inputs):
             if restored := newlines.restored(item):
                 reader.inputs[index] = reader.by_number[index] = restored
                 job.note(f"{item.path} was copied as text; turned its CRLFs back into LF, which the CRCs confirm")
         with closing(reader.chunks(0)) as chunks:
-            for chunk in chunks:
-                with_records.add(chunk.file_of(0))
-                sink.write(chunk)
+            for parts in sieve.sift(map(noted, chunks)) if sieve else zip(map(noted, chunks)):
+                for sink, part in zip(sinks, parts, strict=True):
+                    if len(part):
+                        sink.write(part)
         for index, damage in first_damage.items():
             if index not in with_records:
                 raise DataError(damage.location, f"no record can be saved: {without_repair_advice(damage.message)}")
-        return Repair(
-            sum(file.records for file in sink.commit(sink.close())), sum(item.corrected for item in reader.inputs)
-        )
+        written = [sink.close() for sink in sinks]
+        for sink, files in zip(sinks, written, strict=True):
+            sink.commit(files)  # The first call renames the files of both.
+        kept, corrected = sum(file.records for file in written[0]), sum(item.corrected for item in reader.inputs)
+        return Repair(kept, corrected, dict(sorted(sieve.reasons.items())) if sieve else {}, lost)

@@ -20,9 +20,9 @@ from tfrtool.features.schema_stats import WIDE_FEATURES, Key, SchemaStats
 from tfrtool.features.types import Types
 from tfrtool.kernel.values import BYTES, Content, FeatureStats, Payload, Rows
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.rechunk import rechunk
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.rechunk import rechunk
 from tfrtool.stages.schema_stats import schema_stats_of
 
 PIECE_BYTES = 1 << 22  # The size of the records that are converted to one record batch.

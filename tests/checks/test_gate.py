@@ -1,0 +1,297 @@
+"""`verify` as a gate on a whole data set, and `repair` acting on its checks."""
+
+import json
+import random
+import re
+from collections import Counter
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from support import example, framed, ids, image, numbered, sequence
+
+import tfrtool
+
+TINY_CHUNKS = {"TFRTOOL_CHUNK_BYTES": "512"}
+
+
+def day(seed, count=1000, start=0, price=10.0):
+    rng = random.Random(seed)
+    return [
+        {"event_id": start + n, "user_id": f"u{seed}-{rng.randrange(50)}", "price": rng.gauss(price, 1), "kind": n % 3}
+        for n in range(count)
+    ]
+
+
+def rows(work, *arguments, code=0, **settings):
+    """The checks by name and feature. The rows alone must tell whether the gate passed."""
+    found = json.loads(work.run(*arguments, "--json", code=code, **settings).out)
+    assert all(check["ok"] for check in found["checks"]) == found["ok"] == (code == 0)
+    return {(check["name"], check["feature"]): check for check in found["checks"]}
+
+
+def schema(work, **features):
+    work.put("s.json", json.dumps({"version": 2, "type": "example", "features": features}))
+
+
+GATE = (
+    "verify today --schema s.json --against yesterday --max-drift 0.2 --max-count-change 20% "
+    "--drift-features price,kind --expect-unique event_id --disjoint-from test --disjoint-by user_id --assert price>0"
+)
+
+
+@pytest.fixture
+def days(work):
+    work.write("yesterday", day(1))
+    work.write("today", day(2, 1100, start=1000))
+    work.write("test", day(3, 100))
+    kinds = {"event_id": "int64", "user_id": "bytes", "price": "float", "kind": "int64"}
+    schema(work, **{name: {"kind": kind} for name, kind in kinds.items()})
+    return work
+
+
+def test_a_passed_gate_lists_every_check(days):
+    found = rows(days, GATE)
+    assert Counter(name for name, _ in found) == {
+        **dict.fromkeys(["intact", "parse", "assert", "unique", "disjoint", "count-change"], 1),
+        "schema": 4,
+        "drift": 2,
+    }
+    assert (found["count-change", None]["value"], found["count-change", None]["limit"]) == (0.1, 0.2)
+    lines = days.run(GATE, "--junit", "v.xml").out.splitlines()
+    assert lines[0].split() == ["check", "feature", "value", "limit", "result"]
+    assert [line.split()[-1] for line in lines[1:13]] == ["ok"] * 12
+    assert lines[-1] == "ok: 1,100 records in 1 file"
+    assert len(ElementTree.parse(days / "v.xml").findall("testsuite[2]/testcase")) == 12
+
+
+def test_each_check_fails_on_its_own_fault(days):
+    records = day(2, 1300, start=1000, price=11.0)
+    records[7]["price"] = records[9]["price"] = -1.0
+    records[20]["event_id"], records[30]["user_id"], records[40]["kind"] = 1003, "u3-7", "two"
+    days.write("today", records)
+    failed = {key: check for key, check in rows(days, GATE, code=1).items() if not check["ok"]}
+    assert {key: check["value"] for key, check in failed.items() if key[0] != "drift"} == {
+        ("schema", "kind"): 1,
+        ("assert", None): 2,
+        ("unique", "event_id"): 1,
+        ("disjoint", "user_id"): 1,
+        ("count-change", None): 0.3,
+    }
+    assert failed["drift", "price"]["value"] == pytest.approx(0.383, abs=0.06)  # Normal curves one deviation apart.
+    assert "2 records, starting with today: record 7" in failed["assert", None]["details"]
+    assert re.search("event_id = 1003 in today: record 20 .* record 3 ", failed["unique", "event_id"]["details"])
+    assert re.search("'u3-7' in today: record 30 .* and test: record", failed["disjoint", "user_id"]["details"])
+
+
+def test_a_baseline_gives_the_rows_that_its_data_does_and_ids_are_named_as_left_out(days):
+    days.run("stats yesterday -o old.json")
+    job = "verify today --max-drift 0.99 --max-count-change 0.5 --against"
+    values = [
+        {key: row["value"] for key, row in rows(days, job, old, code=1).items()} for old in ("yesterday", "old.json")
+    ]
+    assert values[0] == pytest.approx(values[1], abs=0.006)
+    assert ("drift", "event_id") not in values[0]
+    assert "not compared for drift: 'event_id'" in days.run(job, "old.json", code=1).out
+
+
+def test_each_data_set_is_read_once(days):
+    """A pipe can't be read twice."""
+    gate = "--max-drift 0.2 --drift-features price --expect-unique event_id --disjoint-by user_id --assert price>0"
+    found = rows(days, f"verify - --against test --disjoint-from test {gate}", stdin=(days / "today").read_bytes())
+    assert len(found) == 5
+    assert (
+        rows(days, f"verify today --against - --disjoint-from - {gate}", stdin=(days / "test").read_bytes()).keys()
+        == found.keys()
+    )
+
+
+@pytest.mark.parametrize("options", ["-j 1", "-j 3 --memory 20kB"])
+@pytest.mark.parametrize("width", [1, 200], ids=["short keys", "long keys"])
+def test_repeats_and_overlaps_are_counted_exactly(work, options, width):
+    rng = random.Random(0)
+    ours, theirs = ([rng.choice([0, rng.randrange(4000)]) for _ in range(3000)] for _ in range(2))
+    for name, keys in {"a/0": ours[:1000], "a/1": ours[1000:], "b": theirs}.items():
+        work.write(name, [{"k": str(key).rjust(width, "x"), "n": key % 2} for key in keys])
+    job = f"verify a --expect-unique k,n --disjoint-from b {options}"
+    found = rows(work, job, "--disjoint-by", "k", code=1, env=TINY_CHUNKS)
+    shared = [key for key in ours if key in set(theirs)]
+    repeated = [key for key, count in Counter(ours).items() if count > 1]
+    assert found["unique", "k,n"]["value"] == len(ours) - len(set(ours))
+    assert f"{len(repeated):,} different" in found["unique", "k,n"]["details"]
+    assert found["disjoint", "k"]["value"] == len(shared)
+    assert f"{len(set(shared)):,} different" in found["disjoint", "k"]["details"]
+    firsts = [ours.index(key) for key in list(dict.fromkeys(shared))[:3]]
+    assert re.findall(r"a/0: record (\d+)", found["disjoint", "k"]["details"]) == list(map(str, firsts))
+    assert rows(work, job, code=1)["disjoint", None]["value"] == len(shared)
+
+
+def test_whole_records_are_compared_by_content_and_may_be_raw(work):
+    work.write("a", [example(x=1, y=2), example(x=1, y=3)])
+    work.write("b", [example(y=2, x=1)])
+    work.write("raw", [b"\xff one", b"\xff two"])
+    assert rows(work, "verify a --disjoint-from b", code=1)["disjoint", None]["value"] == 1
+    assert rows(work, "verify raw --disjoint-from b --assert _bytes==5 --against a --max-count-change 0")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--expect-unique di", "no record has a feature 'di'; there are 'id'"),
+        ("--assert not(di<0)", "no record has a feature 'di'"),
+        ("--assert list>0", "any("),
+        ("--disjoint-from texts --disjoint-by id", "bytes"),
+        ("--disjoint-from texts --disjoint-by list", "no record has a feature 'list'"),
+        ("--against empty --max-drift 0.5", "empty has no records"),
+        ("--against empty --max-count-change 50%", "empty has 0"),
+    ],
+)
+def test_a_check_that_can_not_be_made_fails(work, options, cause):
+    work.write("in", [{"id": n, "list": [1, 2]} for n in range(3)])
+    work.write("texts", [{"id": "1"}])
+    work.put("empty", b"")
+    (failed,) = [check for check in rows(work, f"verify in {options}", code=1).values() if not check["ok"]]
+    assert failed["value"] is None and cause in failed["details"]
+
+
+def test_a_damaged_or_missing_data_set_to_compare_with_is_an_error(days):
+    days.put("cut", (days / "test").read_bytes()[:-3])
+    assert "can't compare with cut: record 99" in days.fails("verify today --disjoint-from cut")
+    assert "nowhere" in days.fails("verify today --against nowhere --max-drift 0.1")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--against test", "--max-drift 0.1", "--disjoint-by id", "--pixel-boxes", "--against test --max-drift 20",
+        "--against test --max-count-change 20", "--json --format markdown", "--assert 1+",
+        "--disjoint-from test --junit test",
+    ],
+)  # fmt: skip
+def test_options_that_would_check_nothing_or_do_harm_are_refused(days, options):
+    days.fails(f"verify today {options}", code=2)
+
+
+@pytest.mark.parametrize(
+    ("records", "options", "warning"),
+    [
+        (
+            [{"a": 1}] * 50 + [{"a": 1.5}],
+            "--parse",
+            "'a' is int64 in in: record 0 at byte 0 and float in in: record 50",
+        ),
+        ([], "", "the data set has no records"),
+        ([{"a": 1}, {"b": 1}, {"b": 1}], "--expect-unique a", "left out 2 records with no value for 'a'"),
+        ([{"a": 1}], "--schema s.pbtxt", "not checked: drift_comparator of 'a'"),
+    ],
+)
+def test_what_may_be_wrong_is_a_warning_that_fails_a_strict_gate(work, records, options, warning):
+    work.write("in", records)
+    work.put("s.pbtxt", 'feature { name: "a" type: INT drift_comparator { infinity_norm { threshold: 0.1 } } }')
+    assert warning in work.run(f"verify in {options}", env=TINY_CHUNKS).err
+    assert rows(work, f"verify in {options} --strict", code=1)["warnings", None]["value"] == 1
+
+
+@pytest.mark.parametrize(("present", "code"), [(69, 1), (89, 1), (90, 0)])
+def test_min_fraction_is_enforced_over_all_files(work, present, code):
+    records = [{"a": 1} if n < present else {"a": None} for n in range(100)]
+    work.write("in/0", records[:50])
+    work.write("in/1", records[50:])
+    work.put("s.pbtxt", 'feature { name: "a" type: INT presence { min_fraction: 0.9 min_count: 1 } }')
+    row = rows(work, "verify in --schema s.pbtxt --strict", code=code)["min-fraction", "a"]
+    assert (row["value"], row["limit"]) == (present / 100, 0.9)
+
+
+def test_patterns_match_whole_values_and_lengths_are_compared_in_each_record(work):
+    schema(work, code={"kind": "bytes", "pattern": "[a-zé]{2}|x"}, n={"kind": "int64", "same_length_as": "code"})
+    good = [{"code": ["ab", "éé"], "n": [1, 2]}, {"code": "x", "n": 1}, {}, {"code": bytes}]
+    bad = [{"code": "abc", "n": 1}, {"code": b"\xffx", "n": 1}, {"code": "ab"}, {"n": 1}, {"code": "ab", "n": [1, 2]}]
+    work.write("good", good)
+    work.write("mixed", good + bad)
+    assert rows(work, "verify good --schema s.json")
+    found = rows(work, "verify mixed --schema s.json", code=1)
+    assert (found["schema", "code"]["value"], found["schema", "n"]["value"]) == (2, 3)
+
+
+def test_users_text_stays_text_in_markdown(work):
+    name = "a|b `c` <img src=x> [x](y) @team *d*\n# e ```"
+    work.write("```in", [{name: 1}])
+    schema(work, **{name: {"kind": "float"}})
+    text = work.run("verify ```in --schema s.json --format markdown", code=1).out
+    tokens = MarkdownIt("commonmark").enable("table").parse(text)
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} == {"text", "strong_open", "strong_close", "code_inline"}
+    assert [child.content for child in inline if child.type == "code_inline"] == [name.replace("\n", "\\n")]
+    assert tokens[-1].type == "fence" and "its kind is int64, not float" in tokens[-1].content
+
+
+@pytest.mark.parametrize(
+    ("records", "compression", "words"),
+    [
+        (numbered(2), "gzip", ['compression_type="GZIP"', "Only the framing", "--parse"]),
+        ([sequence({}, {"a": [1]})], "zlib", ['compression_type="ZLIB"', "SequenceExamples"]),
+        ([{"x": b"\x89PNG\r\n\x1a\n" + bytes(30)}], "none", ["no compression_type", "--images"]),
+        ([b"\xff raw"], "none", ["Not all of the first records are Examples"]),
+    ],
+)
+def test_plain_verify_says_what_it_did_not_check(work, records, compression, words):
+    work.write("in", records, compression)
+    done = work.run("verify in")
+    assert re.fullmatch(r"ok: \d records? in 1 file\n", done.out)
+    assert all(word in done.err for word in words)
+
+
+def test_checks_are_rows_on_a_terminal_and_released_options_print_one_line_in_a_pipe(days):
+    assert days.run("verify today --schema s.json").out == "ok: 1,100 records in 1 file\n"
+    assert re.search(r"schema +price +0 +0 +ok", days.on_terminal("verify today --schema s.json")[0])
+
+
+def test_repair_sets_aside_the_records_that_fail_and_loses_none(work):
+    png = image("PNG")
+    records = [example(id=n, price=1.0, photo=png) for n in range(60)]
+    records[3], records[10] = example(id=3, price="one", photo=png), example(id=10, price=1.0, photo=png[:60])
+    records[20], records[59] = example(id=20, price=-1.0, photo=png), b"\xff"
+    work.write("in", records)
+    schema(work, id={"kind": "int64"}, price={"kind": "float"}, photo={"kind": "bytes"})
+    checks = "--schema s.json --images --assert price>0"
+    (done,) = work.lines(f"repair in {checks} -o good --rejects bad.gz --json", env=TINY_CHUNKS)
+    assert (done["kept"], done["rejected"]) == (56, 4)
+    assert done["rejected_by"] == {"parse": 1, "schema": 1, "images": 1, "assert price>0": 1}
+    assert work.payloads("bad.gz") == [records[n] for n in (3, 10, 20, 59)]
+    assert work.payloads("good") == [record for n, record in enumerate(records) if n not in (3, 10, 20, 59)]
+    work.run(f"verify good {checks} --strict")
+
+
+def test_repair_can_keep_each_file_apart(work):
+    work.write("in/a", numbered(3))
+    work.put("in/b", framed(numbered(4, 3))[:-1])
+    assert "kept 4 records; rejected 2; lost 1 range" in work.run("repair in --assert id>1 -o good/ --rejects bad/").out
+    found = {name: ids(work.lines(f"cat {name}")) for name in ("good/a", "good/b", "bad/a", "bad/b")}
+    assert found == {"good/a": [2], "good/b": [3, 4, 5], "bad/a": [0, 1], "bad/b": []}
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ("--assert id>0 -o good", 2), ("-o good --rejects bad", 2), ("--parse -o good --rejects ./good", 2),
+        ("--parse -o good --rejects in", 2), ("--parse -o good --rejects bad.csv", 2),
+        ("--assert di>0 -o good --rejects bad", 1), ("--assert 1//id>0 -o good --rejects bad", 1),
+    ],
+)  # fmt: skip
+def test_a_refused_repair_writes_nothing(work, options, code):
+    work.write("in", numbered(3))
+    work.fails(f"repair in {options}", code=code)
+
+
+def test_python_gives_what_the_commands_do(days, monkeypatch):
+    monkeypatch.chdir(days.path)
+    report = tfrtool.verify(
+        tfrtool.read("today", jobs=1), schema="s.json", against="yesterday", max_drift=0.2, max_count_change=0.2,
+        drift_features=["price", "kind"], expect_unique="event_id", disjoint_from="test", disjoint_by="user_id",
+        assertions="price>0",
+    )  # fmt: skip
+    assert report.as_json() == json.loads(days.run(GATE, "--json").out)
+    done = tfrtool.repair("today", "good", assertions=["kind != 0"], rejects="bad")
+    assert (done.kept, done.rejected) == (733, {"assert kind != 0": 367})
+    with pytest.raises(tfrtool.UsageError, match="no further steps"):
+        tfrtool.verify(tfrtool.read("today").take(1))

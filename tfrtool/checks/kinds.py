@@ -1,0 +1,56 @@
+"""Tracks which kinds each feature has while `verify` runs, and in how many records it is present."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+
+from tfrtool.errors import Location
+from tfrtool.features.schema_stats import MAX_NAMES, Key
+from tfrtool.kernel.values import KIND_NAMES, FeatureStats
+from tfrtool.records.chunk import Chunk
+
+
+class FeatureKinds:
+    """Make one for each chunk, and merge them in order. Past `MAX_NAMES` features, new ones are no longer tracked."""
+
+    def __init__(self) -> None:
+        self.firsts: dict[Key, dict[int, Location]] = {}  # For each feature, the first record of each of its kinds.
+        self.present: Counter[Key] = Counter()
+        self.records = 0
+        self.is_complete = True
+
+    @classmethod
+    def of(cls, chunk: Chunk, all_stats: Iterable[FeatureStats]) -> FeatureKinds:
+        found = cls()
+        found.records = len(chunk)
+        with_kinds = sorted((stats for stats in all_stats if stats.kind), key=lambda stats: stats.first)
+        locations = {row: chunk.location(row) for row in {stats.first for stats in with_kinds}}
+        for stats in with_kinds:
+            found.firsts.setdefault((stats.name, stats.is_list), {})[stats.kind] = locations[stats.first]
+            found.present[stats.name, stats.is_list] += stats.records
+        return found
+
+    def merge(self, later: FeatureKinds) -> None:
+        self.records += later.records
+        self.is_complete &= later.is_complete
+        for key, kinds in later.firsts.items():
+            if key not in self.firsts and len(self.firsts) >= MAX_NAMES:
+                self.is_complete = False
+                continue
+            self.present[key] += later.present[key]
+            for kind, location in kinds.items():
+                self.firsts.setdefault(key, {}).setdefault(kind, location)
+
+    @property
+    def names(self) -> set[str]:
+        return {name for name, _ in self.firsts}
+
+    def warnings(self, exempt: Container[Key]) -> Iterator[str]:
+        """Describe each feature whose kind changes, except the `exempt` ones."""
+        for key, kinds in sorted(self.firsts.items()):
+            if len(kinds) > 1 and key not in exempt:
+                where = " and ".join(f"{KIND_NAMES[kind]} in {location}" for kind, location in kinds.items())
+                yield f"{key[0]!r} is {where}, so no one parsing spec can read every record"
+        if not self.is_complete:
+            yield f"only the first {MAX_NAMES:,} feature names were checked for a change of kind"

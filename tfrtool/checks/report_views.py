@@ -1,0 +1,113 @@
+"""Formats the results of `verify` as a table, as Markdown and as JUnit XML."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import chain, islice
+
+from tfrtool.checks.report import Check, Report
+from tfrtool.wording import one_line
+
+MAX_MARKDOWN_LINES = 30  # Of problems and warnings. GitHub refuses a comment of over 65,536 characters.
+
+
+def _number(check: Check, number: float | None) -> str:
+    if number is None:
+        return "-"
+    if check.name in ("count-change", "min-fraction"):
+        return f"{100 * number:,.2f}".rstrip("0").rstrip(".") + "%"
+    return f"{number:,}" if isinstance(number, int) else f"{number:.3f}"
+
+
+def _cells(check: Check) -> list[str]:
+    """A check's name, subject, value, limit and result, as text."""
+    relation = {"min-records": ">= ", "min-fraction": ">= ", "expect-records": "= "}.get(check.name, "<= ")
+    limit = (relation if check.limit or relation != "<= " else "") + _number(check, check.limit)
+    if 0 < check.limit < 1e-15:  # This stands for TensorFlow Metadata's `min_count: 1`.
+        limit = "> 0%"
+    result = "ok" if check.ok else "FAILED"
+    if check.ok and check.name == "drift" and (check.value or 0) > check.limit:
+        result = "ok, within noise"
+    return [check.name, check.expression or check.feature or "", _number(check, check.value), limit, result]
+
+
+def check_table(checks: Sequence[Check]) -> str:
+    from tfrtool.formats.tables import table
+
+    return table(["check", "feature", ">value", ">limit", "result"], [_cells(check) for check in checks])
+
+
+def _fence(text: str, least: int) -> str:
+    """A run of backticks that is longer than any in the text, so that the text can't end the code that it opens."""
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _code(text: str) -> str:
+    """Users' text as a table cell. In code, Markdown makes no links, mentions or HTML of it."""
+    fence, cell = _fence(text, 1), one_line(text).replace("|", "\\|")
+    return f"{fence} {cell} {fence}" if re.search("`|^ | $", text) else f"{fence}{cell}{fence}"
+
+
+def markdown(report: Report) -> str:
+    """The summary, a table with the failed checks first, and then the problems, warnings and notes."""
+    lines = [f"**tfrtool verify** {report.summary()}", "", "| Check | Feature | Value | Limit | Result |"]
+    lines.append("|---|---|--:|--:|---|")
+    for check in sorted(report.checks, key=lambda check: check.ok):
+        name, subject, value, limit, result = _cells(check)
+        cells = [name, subject and _code(subject), value, limit.replace("<=", "≤").replace(">=", "≥")]
+        lines.append(f"| {' | '.join(cells)} | {result if check.ok else f'**{result}**'} |")
+    messages = chain(
+        (problem.text(None) for problem in report.problems),
+        report.note_lines(),
+        (f"warning: {one_line(warning)}" for warning in report.warnings),
+        (line for file in report.files for line in file.lines()),
+    )
+    if text := "\n".join(islice(messages, MAX_MARKDOWN_LINES)):
+        lines += ["", f"{_fence(text, 3)}text", text, _fence(text, 3)]
+    if more := sum(1 for _ in messages):
+        lines += ["", f"And {more:,} more lines, which `--json` gives."]
+    return "\n".join(lines)
+
+
+def _xml_safe(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", "?", one_line(text))
+
+
+def _check_case(check: Check) -> tuple[str, str, list[str]]:
+    name, subject, value, limit, result = _cells(check)
+    outcome = f"value {value}, limit {limit}: {result}"
+    return f"{name} {subject}".rstrip(), outcome, [] if check.ok else list(filter(None, [check.details, outcome]))
+
+
+def junit(report: Report) -> str:
+    """A suite with a test case for each file, and one for the whole data set if that fails.
+
+    If any check was asked for, a second suite has a case for each check.
+    """
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    # Each case is a name, its output, and the lines of its failure.
+    files = [(file.path, "", list(file.lines())) for file in report.files]
+    if lines := report.set_lines():
+        files.append(("the set", "", lines))
+    suites = {"tfrtool verify": files}
+    if not report.is_plain:
+        suites["tfrtool verify checks"] = [_check_case(check) for check in report.checks]
+
+    def counts(cases: Sequence[tuple[str, str, list[str]]]) -> dict[str, str]:
+        return {"tests": str(len(cases)), "failures": str(sum(bool(case[2]) for case in cases)), "errors": "0"}
+
+    root = Element("testsuites", counts(list(chain.from_iterable(suites.values()))))
+    for title, cases in suites.items():
+        suite = SubElement(root, "testsuite", counts(cases), name=title)
+        for name, output, lines in cases:
+            case = SubElement(suite, "testcase", classname=title.replace(" ", "."), name=_xml_safe(name))
+            if lines:
+                SubElement(case, "failure", message=_xml_safe(lines[0])).text = "\n".join(map(_xml_safe, lines))
+            elif output:
+                SubElement(case, "system-out").text = output
+    if report.notes:
+        SubElement(suite, "system-out").text = "\n".join(map(_xml_safe, report.notes))
+    indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(root, "unicode") + "\n"

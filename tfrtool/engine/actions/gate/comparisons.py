@@ -1,0 +1,129 @@
+"""Sets up and concludes the checks that compare records with each other, or with another data set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+
+from tfrtool.catalog.finding import Found
+from tfrtool.checks import verify as loop
+from tfrtool.checks.baseline import baseline_among, profile_of
+from tfrtool.checks.collecting import Collector
+from tfrtool.checks.drift import compare
+from tfrtool.checks.report import Check, FileReport, Report
+from tfrtool.engine.actions.gate.asked import SetChecks
+from tfrtool.engine.actions.gate.profiling import Profiler, drift_checks
+from tfrtool.engine.actions.gate.repeated_keys import Keys, KeySort, key_check
+from tfrtool.errors import Error
+from tfrtool.job import Job
+from tfrtool.kernel.values import Payload
+from tfrtool.records import inputs
+from tfrtool.wording import counted, listed
+
+CheckFiles = Callable[..., Generator[FileReport]]
+
+
+class _OtherSet:
+    """A data set to compare with. Its files are found at once, so that a wrong name fails before the long work."""
+
+    def __init__(self, patterns: Sequence[str], job: Job, report: Report) -> None:
+        found = Found(patterns)
+        found.require_all()
+        self.inputs, self._job = found.inputs, job
+        report.warn(job, *found.warnings(), *inputs.missing_shard_warnings(self.inputs))
+        job.options.reporter.expect(inputs.total_size(self.inputs))
+        self.collectors: list[Collector] = []
+        self.records = 0
+        self.names: set[str] = set()
+
+    def read(self, payload: Payload | None, check_files: CheckFiles) -> None:
+        """Give the records to the collectors. Damage is an error, since a comparison with a part would prove little."""
+        numbered = dict(enumerate(self.inputs, len(self._job.paths)))
+        self._job.paths.extend(item.path for item in self.inputs)
+        options = loop.VerifyOptions(payload=payload, collectors=self.collectors)
+        with closing(check_files(numbered, self._job, options)) as files:
+            for file in files:
+                if file.problems:
+                    raise Error(f"can't compare with {file.problems[0].text(file.path)}")
+                loop.hand_over(file, self.collectors)
+                self.records += file.records
+                self.names |= file.kinds.names
+
+
+class Comparisons:
+    """Give `collectors` every record of the data set that is being checked, and then call `conclude`."""
+
+    def __init__(self, asked: SetChecks, job: Job, report: Report) -> None:
+        self._asked, self._job, self._report = asked, job, report
+        self._baseline = baseline_among(asked.against)
+        self._others: dict[tuple[str, ...], _OtherSet] = {}  # One data set may serve several checks.
+        self._profiler, self._old_profiler = Profiler(), Profiler()
+        if asked.against and not self._baseline:
+            old = self._other(asked.against)
+            if asked.max_drift is not None:
+                old.collectors.append(self._old_profiler)
+        memory = job.options.memory // max(1, len(asked.expect_unique) + bool(asked.disjoint_from))
+        self._unique = [Keys(key, KeySort(job, memory)) for key in asked.expect_unique]
+        self._own_keys = Keys(asked.disjoint_by, KeySort(job, memory))
+        self._other_keys = Keys(asked.disjoint_by, self._own_keys.sort, is_checked=False)
+        self.collectors: list[Collector] = [*self._unique]
+        if asked.disjoint_from:
+            self.collectors.append(self._own_keys)
+            self._other(asked.disjoint_from).collectors.append(self._other_keys)
+        if asked.max_drift is not None:
+            self.collectors.append(self._profiler)
+
+    def _other(self, patterns: Sequence[str]) -> _OtherSet:
+        if tuple(patterns) not in self._others:
+            self._others[tuple(patterns)] = _OtherSet(patterns, self._job, self._report)
+        return self._others[tuple(patterns)]
+
+    def conclude(self, payload: Payload | None, check_files: CheckFiles) -> None:
+        """Read the other data sets, and add a row to the report for each check."""
+        asked, report = self._asked, self._report
+        for other in self._others.values():
+            other.read(payload, check_files)
+        for keys in self._unique:
+            self._add_key_check(key_check(keys, report.kinds.names), "duplicate", keys.missing)
+        if asked.disjoint_from:
+            other = self._other(asked.disjoint_from)
+            missing = self._own_keys.missing + self._other_keys.missing
+            check = key_check(self._own_keys, report.kinds.names, self._other_keys, other.names)
+            self._add_key_check(check, "overlap", missing)
+            if not other.records:
+                report.warn(self._job, f"{listed(asked.disjoint_from)} has no records, so nothing can overlap with it")
+        if asked.max_count_change is not None:
+            self._check_count(asked.max_count_change)
+        if asked.max_drift is not None:
+            self._check_drift(asked.max_drift)
+
+    def _add_key_check(self, check: Check, problem_kind: str, missing: int) -> None:
+        self._report.add(check, problem_kind)
+        if missing and check.value is not None:
+            message = (
+                f"the {check.name} check left out {counted(missing, 'record')} with no value for {check.feature!r}"
+            )
+            self._report.warn(self._job, message)
+
+    def _check_count(self, limit: float) -> None:
+        old, new = (self._baseline or self._other(self._asked.against)).records, self._report.records
+        change = abs(new - old) / max(old, 1) if old or not new else None
+        details = f"there are {counted(new, 'sound record')}, and {listed(self._asked.against)} has {old:,}"
+        ok = change is not None and change <= limit
+        self._report.add(Check("count-change", None, change, limit, ok, details), "record-count")
+
+    def _check_drift(self, limit: float) -> None:
+        old = self._baseline or profile_of(self._old_profiler.statistics.finish())
+        new = profile_of(self._profiler.statistics.finish())
+        if not (old.records and new.records):
+            empty = "the data set" if old.records else listed(self._asked.against)
+            self._report.add(Check("drift", None, None, limit, False, f"{empty} has no records to compare"), "drift")
+            return
+        comparison = compare(old, new, self._asked.drift_features)
+        for check in drift_checks(comparison, limit):
+            self._report.add(check, "drift")
+        if comparison.left_out:
+            left_out = ", ".join(f"{name!r} ({reason})" for name, reason in comparison.left_out.items())
+            self._report.notes.append(f"not compared for drift: {left_out}; --drift-features chooses the features")
+        if not comparison.drifts:
+            self._report.warn(self._job, "no feature was compared for drift")

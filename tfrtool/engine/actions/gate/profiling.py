@@ -1,0 +1,60 @@
+"""The checks that compare a data set with an earlier one: the change in its size, and each feature's drift."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Self
+
+from tfrtool.checks import statistics
+from tfrtool.checks.collecting import Collector
+from tfrtool.checks.drift import Comparison
+from tfrtool.checks.parsed import Parsed
+from tfrtool.checks.report import Check
+from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.features.types import Types
+from tfrtool.job import Job
+from tfrtool.job.threads import Backlog
+from tfrtool.records.chunk import Chunk
+
+
+class Profiler(Collector):
+    """Computes the statistics that `stats` does, from the columns that the other checks share."""
+
+    decodes_all = True
+
+    def __init__(self, job: Job | None = None) -> None:
+        self.statistics, self._batcher = statistics.Statistics(), statistics.Batcher()
+        self._backlog = job and Backlog(job.threads)
+
+    def for_file(self, job: Job, types: Types) -> Self:
+        return type(self)(job)
+
+    def examine(self, chunk: Chunk, records: Parsed | None) -> tuple[statistics.Decoded, int]:
+        assert records and records.all_columns is not None
+        schema_stats = SchemaStats(chunk, (records.feature_stats, records.sequences))
+        return statistics.with_values(chunk, schema_stats, records.all_columns), chunk.frames.size
+
+    def add(self, result: tuple[statistics.Decoded, int]) -> None:
+        assert self._backlog
+        for batch in self._batcher.add(*result):
+            self._backlog.add(partial(statistics.counted, batch), self.statistics.merge)
+
+    def close(self) -> None:
+        assert self._backlog
+        self._backlog.finish()
+        self.statistics.merge(statistics.counted(self._batcher.rest))
+        self._backlog, self._batcher = None, statistics.Batcher()
+
+    def absorb(self, later: Self) -> None:
+        self.statistics.absorb(later.statistics)
+
+
+def drift_checks(comparison: Comparison, limit: float) -> Iterator[Check]:
+    for drift in comparison.drifts:
+        is_over = drift.exceeds(limit)
+        change = drift.real_change if is_over and drift.real_change else drift.changes[0]
+        details = f"it scores {change.score:.3f} for {change.measure}, and the limit is {limit:g}"
+        if change.score > limit and not is_over:
+            details += f", but sampling noise alone can give {change.noise:.3f}"
+        yield Check("drift", drift.feature, drift.score, limit, not is_over, details)

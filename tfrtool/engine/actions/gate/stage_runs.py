@@ -1,0 +1,39 @@
+"""Runs a stage for a check, outside any plan. An error then fails that check, and the other checks go on."""
+
+from __future__ import annotations
+
+from tfrtool.engine.applying import apply_stages
+from tfrtool.errors import DataError, Error
+from tfrtool.records.chunk import Chunk
+from tfrtool.stages.base import Stage
+from tfrtool.stages.stats import StageStats
+
+
+class StageRun:
+    """What a stage has seen in consecutive chunks, up to its first error. Merge them in the order of the records."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.stats = stage, StageStats()
+        self.error: Error | None = None
+
+    def apply(self, chunk: Chunk) -> Chunk:
+        """Apply the stage to the one chunk of this run, and return its output, which ends at any error."""
+        outcome = apply_stages([self.stage], chunk)
+        (self.stats,), self.error = outcome.stage_stats, outcome.error
+        return outcome.chunks[0] if outcome.chunks else chunk.slice(0, 0)
+
+    def merge(self, later: StageRun) -> None:
+        if self.error:
+            return
+        for name, (kind, location) in later.stats.kinds.items():
+            if (earlier := self.stats.kinds.get(name, (kind, location)))[0] != kind:
+                self.error = DataError(location, self.stage.describe_clash(name, kind, *earlier))
+                return
+        self.error = later.error
+        self.stats.merge(later.stats)
+
+    def require_success(self, names: set[str]) -> None:
+        """Raise the first error, or one for a feature that no record has. `names` are features known to exist."""
+        if self.error:
+            raise self.error
+        self.stage.check_names(self.stats, lambda: names)
