@@ -124,6 +124,11 @@ SCHEMA = {"schema": "{tfrtool} schema {tabular} -o {schema}"}
 SHARDS = {"shards": "{tfrtool} split {tabular} --shards 8 -o {shards}/part.gz"}
 COUNTS = {"counts.csv": "{tfrtool} freq {tabular} --by cat_2 -o - | {tfrtool} to-csv -o {data}/counts.csv"}
 JOIN = "join {tabular} {data}/counts.csv --on cat_2 --left -o out"  # The right side has 20,000 rows.
+BASELINE = SCHEMA | {"baseline.json": "{tfrtool} stats {tabular} -o {data}/baseline.json"}
+GATE = (
+    "verify {tabular} --schema {schema} --against {data}/baseline.json --max-drift 0.2 --expect-unique id "
+    "--assert 'label >= 0'"
+)
 SET = "`cat --set`", "cat {tabular} --set 'count = label + 1' -o out"
 WHERE = "cat --where 'label == 1' -o out"
 NUMPY = "{python} {here}/scripts.py numpy_batches {tabular}", "TensorFlow", "{peers} tf numpy {tabular}"
@@ -158,6 +163,7 @@ JOBS = [
     start_up("head"),
     own("schema", "schema {tabular}", "`verify`", "verify {tabular}", 1 / 5),
     own("verify --schema", "verify {tabular} --schema {schema}", "`verify`", "verify {tabular}", 1 / 5, needs=SCHEMA),
+    own("verify as a gate", GATE, "`stats`", "stats {tabular}", 1 / 1.3, megabytes=WITH_ARROW, needs=BASELINE),
     own("repair", "repair {tabular} -o out", "`cat -o`", "cat {tabular} -o out", 1 / 2, same="records"),
     own("join", JOIN, *SET, 1 / 2, megabytes=WITH_ARROW, needs=COUNTS),
     own("window tiny", "window {tiny} --size 8 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),

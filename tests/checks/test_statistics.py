@@ -10,7 +10,6 @@ import tfrtool
 from tfrtool.checks import statistics
 from tfrtool.checks.distribution import Distribution, Partial
 from tfrtool.engine.actions.reducing import statistics_of
-from tfrtool.stages import measuring
 
 
 def test_exact_figures(work, jobs):
@@ -141,6 +140,6 @@ def test_a_very_large_record_is_counted_in_slices(work, monkeypatch):
     sizes = []
     monkeypatch.setattr(statistics, "Partial", lambda array: sizes.append(len(array)) or Partial(array))
     for name in ("PIECE_BYTES", "BATCH_VALUES", "SLICE_VALUES"):
-        monkeypatch.setattr(measuring, name, 100)
+        monkeypatch.setattr(f"tfrtool.checks.statistics.{name}", 100)
     assert statistics_of(tfrtool.read(path).plan).as_json() == expected
     assert max(sizes) == 100

@@ -19,7 +19,7 @@ def test_a_missing_shard_fails_however_the_set_is_listed(work, inputs):
     assert [(f["path"].removeprefix("./"), p["kind"]) for f in files for p in f["problems"]] == [
         ("t-00002-of-00004", "missing-shard")
     ]
-    assert work.run(f"verify {inputs} --partial --strict").err == ""
+    assert work.run(f"verify {inputs} --partial --strict -q").err == ""
 
 
 def test_one_shard_alone_is_no_set(work):
@@ -76,4 +76,4 @@ def test_the_summary_counts_missing_shards_apart(work):
 def test_a_set_with_one_shard_left_fails_too(work, inputs):
     work.write("d/s-00002-of-00004", numbered(2))
     assert work.run("verify", inputs, code=1).out.splitlines()[-1] == "failed: 2 records in 1 file, 3 shards missing"
-    assert work.run("verify --partial --strict", inputs).err == ""
+    assert work.run("verify --partial --strict -q", inputs).err == ""

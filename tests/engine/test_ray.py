@@ -109,10 +109,12 @@ def test_files_are_the_same_bytes(work, s3, address, job):
         "schema --json",
         "stats --json",
         "digest",
+        "verify --json --assert k<3 --max-drift 0.1 --max-count-change 1 --against {}/in",
         "cat --drop t",
     ],
 )
 def test_reports_are_the_same(work, s3, address, job):
+    job = job.format(s3.url)
     local, ray = (work.run(f"{job} {s3.url}/in {engine}") for engine in ("", f"--engine ray --address {address}"))
     assert (ray.out, ray.err) == (local.out, local.err)
 
