@@ -141,7 +141,11 @@ class Rarities:
         varying = []
         for what in _measures(stats.is_list):
             tally = self._tallies.get((key, what)) or self._tallies.setdefault((key, what), _Tally())
-            if counts := _constant(stats, what):
+            counts = _constant(stats, what)
+            if counts and counts.keys() == tally.counts.keys():  # The common case: the one length seen so far.
+                for length, number in counts.items():
+                    tally.counts[length] += number
+            elif counts:
                 tally.add(counts, dict.fromkeys(counts, first))
             elif not tally.is_varied:
                 varying.append(what)
