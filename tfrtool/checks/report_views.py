@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import chain, islice
 
 from tfrtool.checks.report import Check, Report
+from tfrtool.features.schema import ANY_RECORD
 from tfrtool.wording import one_line
 
 MAX_MARKDOWN_LINES = 30  # Of problems and warnings. GitHub refuses a comment of over 65,536 characters.
@@ -24,8 +25,8 @@ def _cells(check: Check) -> list[str]:
     """A check's name, subject, value, limit and result, as text."""
     relation = {"min-records": ">= ", "min-fraction": ">= ", "expect-records": "= "}.get(check.name, "<= ")
     limit = (relation if check.limit or relation != "<= " else "") + _number(check, check.limit)
-    if 0 < check.limit < 1e-15:  # This stands for TensorFlow Metadata's `min_count: 1`.
-        limit = "> 0%"
+    if check.limit == ANY_RECORD:
+        limit = "1 record"
     result = "ok" if check.ok else "FAILED"
     if check.ok and check.name == "drift" and (check.value or 0) > check.limit:
         result = "ok, within noise"

@@ -37,12 +37,13 @@ def file_checks(report: Report, asked: list[str], payloads: PayloadChecks) -> It
 
 def presence_checks(report: Report, schema: Schema) -> Iterator[Check]:
     """Yield a row for each feature that has a `min_fraction`. A data set without records gets a warning instead."""
+    from tfrtool.features.schema import ANY_RECORD
+
     records = report.kinds.records
     for key, rule in schema.rules.items():
         if rule.kind and rule.min_fraction is not None and records:
             present = report.kinds.present[key]
-            details = (
-                f"{present:,} of {counted(records, 'record')} have it, and its min_fraction is {rule.min_fraction:g}"
-            )
+            needed = "one must" if rule.min_fraction == ANY_RECORD else f"its min_fraction is {rule.min_fraction:g}"
+            details = f"{present:,} of {counted(records, 'record')} have it, and {needed}"
             fraction = present / records
             yield Check("min-fraction", key[0], fraction, rule.min_fraction, fraction >= rule.min_fraction, details)
