@@ -17,6 +17,10 @@ class FileError(Error):
     """A file could not be found, read or written."""
 
 
+class NetworkError(FileError):
+    """A store or web server stayed unreachable or overloaded through all retries. Running the job again may succeed."""
+
+
 class DataWarning(UserWarning):
     """A warning that does not stop the job, but says that its inputs or result may not be what the user meant."""
 
@@ -55,6 +59,10 @@ class DataError(Error):
         return f"{self.place}: {self.message}"
 
 
+class NetworkFault(OSError):
+    """Raised by remote storage for a failure that may pass. `file_errors` turns it into a `NetworkError`."""
+
+
 @contextmanager
 def file_errors(action: str, path: str) -> Iterator[None]:
     """Turn an OSError in the block into a `FileError` that reads "can't ACTION PATH: cause".
@@ -67,4 +75,5 @@ def file_errors(action: str, path: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise FileError(f"can't {action} {path}: {error.strerror or error}") from error
+        kind = NetworkError if isinstance(error, NetworkFault) else FileError
+        raise kind(f"can't {action} {path}: {error.strerror or error}") from error
