@@ -159,7 +159,7 @@ class Workdir:
 
     def files(self):
         return sorted(
-            str(p.relative_to(self.path)) for p in self.path.rglob("*") if not p.is_dir() and p.suffix != ".pyc"
+            p.relative_to(self.path).as_posix() for p in self.path.rglob("*") if not p.is_dir() and p.suffix != ".pyc"
         )
 
     def run(self, *arguments, code=0, stdin=b"", env=(), limit=None, **settings):

@@ -33,6 +33,13 @@ def _folder_of(manifest: str) -> str:
     return os.path.dirname(storage_for(manifest).resolved(manifest))
 
 
+def _seen_from(folder: str, path: str) -> str:
+    try:
+        return os.path.relpath(path, folder)
+    except ValueError:  # They are on different Windows drives.
+        return path
+
+
 def _relative(path: str, manifest: str) -> str:
     """The path as seen from the manifest's folder. It is absolute if the two are in different stores."""
     if is_url(path) and is_url(manifest) and path.split("/")[:3] == manifest.split("/")[:3]:
@@ -40,7 +47,7 @@ def _relative(path: str, manifest: str) -> str:
     if is_url(path):
         return redacted(path)
     real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    return real if is_url(manifest) else os.path.relpath(real, _folder_of(manifest))
+    return real if is_url(manifest) else names.with_slashes(_seen_from(_folder_of(manifest), real))
 
 
 def manifest_json(written: Sequence[Written], kept: Sequence[str] = (), manifest: str = "-", anchor: str = "") -> str:
@@ -87,7 +94,7 @@ def _resolved(typed: Any, relative_paths: dict[str, Any], manifest: str, key: st
         scheme, _, rest = _folder_of(manifest).partition("://")
         return f"{scheme}://{posixpath.normpath(posixpath.join(rest, path))}"
     real = os.path.normpath(os.path.join(_folder_of(manifest), path))
-    return real if os.path.isabs(manifest) else os.path.relpath(real)
+    return real if os.path.isabs(manifest) else _seen_from(os.curdir, real)
 
 
 def read_manifest(path: str) -> list[StatedSet]:

@@ -13,9 +13,11 @@ import click
 
 from tfrtool import __version__, kernel
 from tfrtool.cli.help_pages import Context, write_topics
-from tfrtool.cli.terminal import say
+from tfrtool.cli.terminal import say, set_up_streams
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import OUR_ENVIRONMENT
+from tfrtool.job.signals import ENDING_SIGNALS
+from tfrtool.records.devices import is_terminal
 from tfrtool.wording import choices
 
 # Every command, under its heading in `tfrtool --help`.
@@ -112,7 +114,7 @@ def tfrtool() -> None:
 
 
 class _Terminated(BaseException):
-    """Raised on SIGTERM or SIGHUP, so that clean-up code runs and removes temporary files before the program exits."""
+    """Raised on one of `ENDING_SIGNALS`, so that clean-up code removes temporary files before the program exits."""
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
@@ -179,7 +181,7 @@ def _run_and_report_errors() -> int:
 
 def _note_once_if_slow() -> None:
     """Tell a user at a terminal if the C++ kernel is missing. A file in their cache keeps it to once a version."""
-    if kernel.DESCRIPTION == "python" and os.isatty(2) and not os.environ.get("TFRTOOL_KERNEL"):
+    if kernel.DESCRIPTION == "python" and is_terminal(2) and not os.environ.get("TFRTOOL_KERNEL"):
         folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tfrtool")
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
@@ -190,9 +192,10 @@ def _note_once_if_slow() -> None:
 def exit_code() -> int:
     """Set up the process, run the command in `sys.argv`, and return the code to exit with."""
     os.environ.update(OUR_ENVIRONMENT | dict(os.environ))
-    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+    for number in ENDING_SIGNALS:
         if signal.getsignal(number) == signal.SIG_DFL:  # Leave an ignored signal alone, as under `nohup`.
             signal.signal(number, _terminate)
+    set_up_streams()
     kernel.keep_freed_memory()
     _note_once_if_slow()
     code = _run_and_report_errors()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from tfrtool.engine.outputs.format import JSON_EXTENSIONS, OutputFormat
 from tfrtool.engine.outputs.output import Output, OutputOptions, output_of
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
+from tfrtool.records.devices import is_terminal
 from tfrtool.records.names import extension
 from tfrtool.records.staging import Staging, identity_of, is_direct
 
@@ -63,7 +63,7 @@ class Request:
     @property
     def inputs(self) -> list[str]:
         """The INPUT arguments. With none, this is `-` for standard input, or an error if that is a terminal."""
-        if not self.values["inputs"] and os.isatty(0):
+        if not self.values["inputs"] and is_terminal(0):
             raise click.UsageError("name an input, or pipe one in", click.get_current_context())
         return list(self.values["inputs"]) or ["-"]
 
@@ -159,7 +159,7 @@ class Request:
                 raise UsageError("--format csv can't be used with --unwrap, --typed or --proto")
             self.write_csv(data, first_columns=key_names or ())
             return
-        is_screen = self.output in (None, "-") and os.isatty(1)
+        is_screen = self.output in (None, "-") and is_terminal(1)
         if self.output is not None and not (format_ or unwrap or typed or proto):
             self.write(data, self.output)
             return

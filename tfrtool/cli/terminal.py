@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import io
 import os
-import stat
 import sys
 import threading
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from typing import Any
 import click
 
 from tfrtool.job import Reporter
+from tfrtool.records import devices
+from tfrtool.records.devices import enable_colour, is_pipe, is_terminal
 from tfrtool.wording import one_line, printable, redacted
 
 PROGRESS_AFTER_SECONDS = 1.0
@@ -20,8 +22,22 @@ PROGRESS_AFTER_SECONDS = 1.0
 _COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
 
 
+def set_up_streams() -> None:
+    """On Windows, make help and messages behave as results do: UTF-8 with LF, and a quiet end on a closed pipe.
+
+    Python would otherwise write them to a file or pipe in the system's code page, which lacks most characters.
+    """
+    if not devices.IS_WINDOWS:
+        return
+    if sys.stdout and not is_terminal(1):
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(devices.open_direct("-")), "utf-8", newline="\n")
+    if isinstance(sys.stderr, io.TextIOWrapper) and not is_terminal(2):
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
 def has_colour(descriptor: int) -> bool:
-    return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return is_wanted and is_terminal(descriptor) and enable_colour(descriptor)
 
 
 def screen_width() -> int:
@@ -32,7 +48,7 @@ def screen_width() -> int:
 
 def wrapped(text: str, descriptor: int) -> str:
     """Wrap the text between words if the file descriptor is a terminal. Otherwise return the text unchanged."""
-    if not os.isatty(descriptor):
+    if not is_terminal(descriptor):
         return text
     from textwrap import TextWrapper
 
@@ -59,14 +75,14 @@ def report(text: str) -> None:
     """Print text and a newline on standard output. On a terminal, control characters are escaped."""
     if not sys.stdout:
         raise OSError("standard output is closed")
-    sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode(errors="surrogateescape") + b"\n")
+    sys.stdout.buffer.write((printable(text) if is_terminal(1) else text).encode(errors="surrogateescape") + b"\n")
     sys.stdout.buffer.flush()
 
 
 def report_json(value: object) -> None:
     import json
 
-    report(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+    report(json.dumps(value, indent=2 if is_terminal(1) else None))
 
 
 def report_counts(rows: Sequence[tuple[int, str]]) -> None:
@@ -119,8 +135,8 @@ class TerminalReporter(Reporter):
         `prints_data` says that the job writes to standard output. If that is the terminal, or a pipe to a program
         that may use the terminal, there is no bar.
         """
-        is_in_the_way = prints_data and (os.isatty(1) or stat.S_ISFIFO(os.fstat(1).st_mode))
-        if os.isatty(2) and not self.quiet and not is_in_the_way:
+        is_in_the_way = prints_data and (is_terminal(1) or is_pipe(1))
+        if is_terminal(2) and not self.quiet and not is_in_the_way:
             self._thread = threading.Thread(target=self._draw, daemon=True)
             self._thread.start()
         return self

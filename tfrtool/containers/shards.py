@@ -27,6 +27,7 @@ from tfrtool.records.chunk import NO_OFFSET
 from tfrtool.records.damage import Damage
 from tfrtool.records.inflate import claimed_length
 from tfrtool.records.inputs import Input
+from tfrtool.records.local import read_at
 from tfrtool.records.reader import Reader
 from tfrtool.records.storage import file_info
 from tfrtool.wording import counted
@@ -110,7 +111,7 @@ class OpenShard:
 
 
 class _OpenTFRecord(OpenShard):
-    """Reads with `pread` or range requests. Neither has a file position that threads or processes would share."""
+    """Reads with `read_at` or range requests. Neither uses a file position that threads or processes would share."""
 
     def __init__(self, item: Input, layout: Layout | None) -> None:
         self.input, self.layout = item, layout or _layout_of(item)
@@ -126,7 +127,7 @@ class _OpenTFRecord(OpenShard):
         start = self._offsets[record]
         size = self._offsets[record + 1] - start
         try:
-            data = os.pread(self._descriptor, size, start)
+            data = read_at(self._descriptor, size, start)
         except OSError:
             return super().frame(record)  # It tries again, and words the error.
         bounds = kernel.scan(data, True)
@@ -147,7 +148,7 @@ class _OpenTFRecord(OpenShard):
     def _read(self, starts: list[int], sizes: list[int]) -> list[bytes]:
         with file_errors("read", self.input.path):
             if not self.input.is_remote:
-                return list(map(os.pread, [self._descriptor] * len(starts), sizes, starts))
+                return list(map(read_at, [self._descriptor] * len(starts), sizes, starts))
             from tfrtool.records.remote import remote_for
 
             name = self.input.name

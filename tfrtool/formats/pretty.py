@@ -31,7 +31,13 @@ _RENDERED_AT_ONCE = 1 << 16  # In characters.
 
 
 def _render(renderable: RenderableType, width: int, colour: bool, wrap: bool) -> str:
-    console = Console(file=io.StringIO(), width=width, color_system="standard" if colour else None, no_color=False)
+    console = Console(
+        file=io.StringIO(),
+        width=width,
+        color_system="standard" if colour else None,
+        no_color=False,
+        legacy_windows=False,
+    )
     with console.capture() as capture:
         console.print(renderable, soft_wrap=not wrap, end="\n" if wrap else "")
     return capture.get()

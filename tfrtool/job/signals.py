@@ -4,15 +4,18 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+# The signals besides Ctrl-C that ask a program to end. Windows has no SIGHUP, and sends SIGBREAK for Ctrl-Break.
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
 
 @contextmanager
 def signals_deferred() -> Iterator[None]:
-    """Delay SIGINT (Ctrl-C), SIGTERM and SIGHUP until the block ends, and then deliver the first that arrived."""
+    """Delay SIGINT (Ctrl-C) and `ENDING_SIGNALS` until the block ends, and then deliver the first that arrived."""
     arrived: list[int] = []
     handlers = {}
     with suppress(ValueError):  # Raised on other threads than the main one, which signals don't interrupt anyway.
-        for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-            if number not in handlers and signal.getsignal(number) is not None:
+        for number in (signal.SIGINT, *ENDING_SIGNALS):
+            if signal.getsignal(number) is not None:
                 handlers[number] = signal.signal(number, lambda number, _: arrived.append(number))
     try:
         yield

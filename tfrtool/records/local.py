@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import re
 import stat
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from tfrtool.errors import FileError
+from tfrtool.errors import FileError, UsageError
+from tfrtool.records import devices
+from tfrtool.records.names import with_slashes
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,9 +32,44 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".")
 
 
+def is_device_name(name: str) -> bool:
+    """Whether this is Windows, and it may take a file of this name for a device, as it does `aux` and `nul.txt`."""
+    return devices.IS_WINDOWS and bool(re.match(r"(?i)(con|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\.|$)", name))
+
+
+def check_output_name(path: str) -> None:
+    """On Windows, refuse a path that can't be an ordinary file's.
+
+    Some such paths give no error there: `a:b` is a hidden stream of the file `a`, and `nul.txt` discards its data.
+    """
+    if not devices.IS_WINDOWS or path.lower() == "con" or devices.is_null(path):
+        return
+    import ntpath
+
+    for name in re.split(r"[/\\]", ntpath.splitdrive(path)[1]):
+        if found := re.search(r'[<>:"|?*\x00-\x1f]', name):
+            raise UsageError(f"can't write {path}: Windows does not allow {found[0]!r} in a name")
+        if is_device_name(name):
+            raise UsageError(f"can't write {path}: Windows reserves the name {name!r} for a device")
+
+
+_seeking = threading.Lock()
+
+
+def _seek_and_read(descriptor: int, size: int, position: int) -> bytes:
+    with _seeking:
+        os.lseek(descriptor, position, os.SEEK_SET)
+        return os.read(descriptor, size)
+
+
+# Reads at a position, from any thread. Windows has no `pread`, so there it also moves the file's own position.
+read_at: Callable[[int, int, int], bytes] = getattr(os, "pread", _seek_and_read)
+
+
 def _loops(folder: str) -> bool:
     """Whether `folder` is a symbolic link to a folder that the path has come through, or to a parent of one."""
-    if not os.path.islink(path := os.path.abspath(folder)):
+    path = os.path.abspath(folder)
+    if not (os.path.islink(path) or devices.IS_WINDOWS):  # `islink` is false for a junction, which can loop too.
         return False
     target = os.path.join(os.path.realpath(path), "")
     while path != (parent := os.path.dirname(path)):
@@ -44,7 +82,7 @@ def _matching(pattern: str) -> Iterator[str]:
     """Yield the paths that match a glob pattern. Unlike the `glob` module's `**`, ours follows no link that loops."""
     from glob import escape, iglob
 
-    if not (stars := re.search(r"(?<![^/])\*\*(/+|$)", pattern)):
+    if not (stars := re.search(r"(?<![^/])\*\*(/+|$)", with_slashes(pattern))):
         yield from iglob(pattern)
         return
     start, rest = pattern[: stars.start()], pattern[stars.end() :] if stars[1] else "*"
@@ -154,6 +192,8 @@ class Storage:
             mode = os.stat(path).st_mode
             if not stat.S_ISREG(mode):
                 raise FileError(f"can't write {path}: it is not a regular file")
+            if devices.IS_WINDOWS and not mode & stat.S_IWRITE:  # Windows can't replace or remove such a file.
+                raise FileError(f"can't write {path}: it is read-only")
             os.chmod(temporary, stat.S_IMODE(mode))
 
     def move(self, temporary: str, path: str) -> None:

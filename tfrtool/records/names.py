@@ -12,12 +12,17 @@ _SIDECAR_SUFFIXES = (
     ".crc .json .jsonl .idx .index .tfindex .pbtxt .spec .md .rst .txt .yaml .yml .toml .csv .tsv .html .xml .log "
     ".md5 .sha1 .sha256 .py .ipynb .sh .lock .dvc .png .jpg .jpeg .parquet"
 )
-_SIDECAR_NAMES = r"(readme|licen[cs]e|copying|notice|citation|makefile|md5sums|sha\d+sums)"
+_SIDECAR_NAMES = r"(readme|licen[cs]e|copying|notice|citation|makefile|md5sums|sha\d+sums|thumbs\.db|desktop\.ini)"
 
 
 def normal(path: str) -> str:
     """Normalise a local path, and leave a URL unchanged."""
     return path if "://" in path else os.path.normpath(path)
+
+
+def with_slashes(path: str) -> str:
+    """Return a path with `/` between its parts, for uses that must not depend on the system."""
+    return path.replace(os.sep, "/")
 
 
 def is_sidecar(name: str) -> bool:
@@ -33,7 +38,8 @@ def is_array_record(path: str) -> bool:
 
 
 def natural_order(path: str) -> tuple[list[str | int], str]:
-    """A sort key under which `part-2` comes before `part-10`."""
+    """A sort key under which `part-2` comes before `part-10`. The order is the same on every system."""
+    path = with_slashes(path)
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split("([0-9]+)", path))], path
 
 

@@ -11,6 +11,8 @@ from typing import BinaryIO
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.job.signals import signals_deferred
 from tfrtool.kernel.values import Buffer
+from tfrtool.records.devices import open_direct
+from tfrtool.records.local import check_output_name
 from tfrtool.records.names import MAX_FILES
 from tfrtool.records.storage import file_info, is_url, storage_for
 
@@ -105,6 +107,8 @@ class Staging:
 
     def check(self, path: str) -> None:
         """Raise `UsageError` if the output path is a folder, or an input that `protect` has ruled out."""
+        if not is_url(path):
+            check_output_name(path)
         if path != "-" and os.path.isdir(path):
             raise UsageError(f"{path} is a folder; to write one file per input into it, end it with a slash: {path}/")
         if (self._why_not_in_place or is_direct(path)) and identity_of(path) in self._inputs:
@@ -125,8 +129,7 @@ class Staging:
             self.check(path)
         with file_errors("write", path):
             if not provisional and is_direct(path):
-                file = open(1 if path == "-" else path, "ab", 0, closefd=path != "-")  # noqa: SIM115
-                self.targets.append(Target(path, file, None, self.sync))
+                self.targets.append(Target(path, open_direct(path), None, self.sync))
                 return self.targets[-1]
             storage = storage_for(path)
             folder = storage.resolved(os.path.dirname(path)) if provisional else os.path.dirname(storage.resolved(path))

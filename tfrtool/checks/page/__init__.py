@@ -196,6 +196,6 @@ def page(sides: Sequence[Side], against: Against | None = None) -> str:
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("title", f"{sides[0].name}: tfrtool report"),
-        tag("style", Markup(files(__name__).joinpath("style.css").read_text())),
+        tag("style", Markup(files(__name__).joinpath("style.css").read_text("utf-8"))),
     ]
     return f"<!doctype html>\n{tag('html', tag('head', head), body, lang='en')}\n"

@@ -13,6 +13,7 @@ from tfrtool.engine.outputs.output import output_of
 from tfrtool.engine.sources.files import Files
 from tfrtool.errors import UsageError
 from tfrtool.records.damage import Damage
+from tfrtool.records.devices import is_null
 from tfrtool.records.staging import is_direct
 from tfrtool.wording import counted, one_line
 
@@ -56,7 +57,7 @@ def repair(request: Request, fix_bits: bool, record_checks: RecordChecks, reject
     """
     if request.output is None:
         raise UsageError("repair needs somewhere to write, as in -o repaired.tfrecord or -o repaired/")
-    is_stream = any(path and is_direct(path) and path != "/dev/null" for path in (request.output, rejects))
+    is_stream = any(path and is_direct(path) and not is_null(path) for path in (request.output, rejects))
 
     def tell(text: str) -> None:
         if is_stream:  # The records may be going to standard output, so the report must not.

@@ -1,5 +1,4 @@
 import json
-import os
 
 import click
 
@@ -10,6 +9,7 @@ from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import screen_width
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.features.types import NO_TYPES
+from tfrtool.records.devices import is_terminal
 from tfrtool.records.names import extension
 from tfrtool.wording import listed
 
@@ -67,7 +67,7 @@ def stats(
         found = statistics_of(plan, types)
     if found.schema_stats.raw.records:
         request.reporter.note(RAW_NOTE)
-    is_screen = output in (None, "-") and os.isatty(1)
+    is_screen = output in (None, "-") and is_terminal(1)
     if as_json:
         document = statistics_json(found, old, features, with_baseline=not is_screen)
         text = json.dumps(document, indent=2 if is_screen else None)

@@ -1,4 +1,3 @@
-import os
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +17,7 @@ from tfrtool.engine.actions.gate.asked import RecordChecks, SetChecks
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.outputs.output import COMPRESSIONS
 from tfrtool.errors import UsageError
+from tfrtool.records.devices import is_terminal
 
 
 def _share(text: str) -> float:
@@ -155,7 +155,7 @@ def verify(
             from tfrtool.checks.report_views import junit as as_junit
 
             request.save(junit, as_junit(found), also_read=[*sets.against, *sets.disjoint_from])
-        _print(found, format_ or ("table" if is_gate or (os.isatty(1) and not found.is_plain) else "text"))
+        _print(found, format_ or ("table" if is_gate or (is_terminal(1) and not found.is_plain) else "text"))
     if found.ok and format_ != "json" and (note := closing_note(found.files)):
         request.reporter.note(note)
     return int(not found.ok)

@@ -19,6 +19,7 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
+from tfrtool.records.local import is_device_name
 from tfrtool.records.names import extension, split_compression
 from tfrtool.records.staging import Staging, identity_of
 from tfrtool.records.storage import is_inside
@@ -283,5 +284,9 @@ def extract(plan: Plan, options: Extraction, sync: bool) -> int:
 
 
 def _visible(name: str) -> str:
-    """Escape a leading dot or hyphen, so that the file is not hidden and its name is not taken for an option."""
-    return f"%{ord(name[0]):02X}{name[1:]}" if name.startswith((".", "-")) else name
+    """Escape a leading dot or hyphen, so that the file is not hidden and its name is not taken for an option.
+
+    On Windows, also escape the first letter of a device's name, such as `aux`.
+    """
+    is_unsafe = name.startswith((".", "-")) or is_device_name(name.removesuffix("/"))
+    return f"%{ord(name[0]):02X}{name[1:]}" if is_unsafe else name

@@ -18,6 +18,7 @@ from tfrtool.job import Job, Options
 from tfrtool.records import newlines
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
+from tfrtool.records.devices import is_null
 from tfrtool.records.diagnosis import without_repair_advice
 
 
@@ -43,12 +44,14 @@ def _require_rejects(checks: RecordChecks, output: Output, rejects: Output | Non
     check_name(output.path, "TFRecord")
     if rejects is None:
         if checks != NO_CHECKS:
-            raise UsageError("say where the records that fail go, as in --rejects bad.tfrecord; /dev/null drops them")
+            raise UsageError(
+                f"say where the records that fail go, as in --rejects bad.tfrecord; {os.devnull} drops them"
+            )
         return
     if not (checks.parse or checks.schema or checks.images or checks.assertions):
         raise UsageError("--rejects needs a check: --parse, --schema, --images or --assert")
     check_name(rejects.path, "TFRecord")
-    if os.path.normpath(rejects.path or "") == os.path.normpath(output.path or "") != "/dev/null":
+    if os.path.normpath(rejects.path or "") == os.path.normpath(output.path or "") and not is_null(output.path or ""):
         raise UsageError("-o and --rejects need different names")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import select
+import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ from tfrtool.job import Job
 from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import HEADER, Rows
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.devices import has_room, is_terminal
 from tfrtool.records.diagnosis import BROKEN_OFF
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import SHARD_PLACE, is_array_record, natural_order
@@ -64,10 +65,11 @@ class _File:
     ) -> None:
         self.target = sink.staging.create(path, provisional)
         self.part, self.records = part, 0
-        is_terminal = bool(self.target.file and self.target.file.isatty())
-        if is_terminal and (compression != "none" or sink.content.format.is_binary):
+        file = self.target.file
+        is_screen = bool(file and file.isatty() and is_terminal(file.fileno()))
+        if is_screen and (compression != "none" or sink.content.format.is_binary):
             raise UsageError("binary output would garble the terminal; name a file with -o, or use a pipe")
-        self._is_escaped = is_terminal and not sink.content.format.is_terminal_safe
+        self._is_escaped = is_screen and not sink.content.format.is_terminal_safe
         self.writer = container_for(path).open_writer(
             self.target, compression, sink.output.level, sink.backlog, sink.job
         )
@@ -316,10 +318,10 @@ class Sink:
             or is_array_record(path)
         ):
             return
-        if not self.files and self._inputs is None and path == "-" and not os.path.isfile("/dev/stdout"):
+        if not self.files and self._inputs is None and path == "-" and not stat.S_ISREG(os.fstat(1).st_mode):
             _File(self, path, self.output.compression_for(path), None)  # No input was opened, and none is this.
         for file in self.files:
-            if file.target.file and (patient or select.select([], [file.target.file], [], 0.2)[1]):
+            if file.target.file and (patient or has_room(file.target.file, 0.2)):
                 file.writer.write(kernel.frame(Rows.of([bytes(BROKEN_OFF)]))[0][:HEADER])
                 if patient:
                     file.writer.flush()

@@ -17,7 +17,7 @@ from tfrtool.records import inputs
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin, coalesce, concat
 from tfrtool.records.foreign import IMAGES
 from tfrtool.records.inputs import Input
-from tfrtool.records.names import extension, natural_order
+from tfrtool.records.names import extension, natural_order, with_slashes
 from tfrtool.records.storage import file_info, is_url
 from tfrtool.stages.base import StreamProperties
 from tfrtool.wording import counted, listed
@@ -90,7 +90,7 @@ class ImageReader(SourceReader):
             "format": file.format,
             "height": file.height,
             "width": file.width,
-            "filename": os.fsencode(item.relative),
+            "filename": os.fsencode(with_slashes(item.relative)),
         }
         warnings: dict[str, str] = {}
         try:

@@ -9,6 +9,18 @@
 #define CRC_4 _mm_crc32_u32
 #define CRC_1 _mm_crc32_u8
 static bool has_hardware() { return __builtin_cpu_supports("sse4.2"); }
+#elif defined(_M_X64) && !defined(_M_ARM64EC) && !defined(__clang__)  // MSVC allows any intrinsic in any function.
+#include <intrin.h>
+#define HARDWARE "SSE4.2"
+#define WITH_CRC
+#define CRC_8 _mm_crc32_u64
+#define CRC_4 _mm_crc32_u32
+#define CRC_1 _mm_crc32_u8
+static bool has_hardware() {
+    int registers[4];
+    __cpuid(registers, 1);
+    return registers[2] >> 20 & 1;  // Bit 20 of ECX stands for SSE4.2.
+}
 #elif defined(__aarch64__) && (defined(__ARM_FEATURE_CRC32) || (defined(__linux__) && !defined(__clang__)))
 #include <arm_acle.h>
 #define HARDWARE "ARMv8"
