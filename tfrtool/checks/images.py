@@ -5,7 +5,6 @@ The same pass checks the bounding boxes, with `box_checks`.
 
 from __future__ import annotations
 
-import io
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,12 +13,13 @@ from typing import Any, NamedTuple
 from tfrtool import kernel
 from tfrtool.checks.box_checks import BoxChecker
 from tfrtool.checks.boxes import Features, Size
+from tfrtool.checks.image_decoding import Verdict, format_of, verdict_on
 from tfrtool.errors import UsageError
 from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 
-_FORMAT_ALIASES = {"jpg": "jpeg", "tif": "tiff", "mpo": "jpeg"}
+_FORMAT_ALIASES = {"jpg": "jpeg", "tif": "tiff", "mpo": "jpeg", "jxl": "jpeg xl"}
 _MAX_FILENAME_BYTES = 1000  # A message shows no more of a file name.
 _MAIN_IMAGES = ("image/encoded", "image")  # Boxes belong to one of these, and not to a mask beside it.
 
@@ -31,7 +31,9 @@ class ImageFindings(NamedTuple):
     box_problems: list[tuple[int, str, str]]
     images: int  # How many were checked.
     boxes: int
-    warnings: dict[str, str]  # What could not be checked, with one message for each topic.
+    warnings: dict[
+        str, str
+    ]  # What could not be checked, or what only TensorFlow refuses, with one message for each topic.
 
 
 def pillow() -> Any:
@@ -78,34 +80,30 @@ def _could_be_pixels(data: bytes) -> bool:
     return bool(data) and not re.match(rb"\s*<[!?A-Za-z]", data)
 
 
-def _image_problems(features: Features, name: str, data: bytes, sizes: dict[str, set[Size]]) -> Iterator[str]:
-    """Yield a message for each problem with one bytes value. A value that isn't meant to be an image has none.
-
-    The size of an image that decodes is added to `sizes`, under the feature's name.
-    """
+def _stated_format(features: Features, name: str) -> str:
     stated = _image_property(features, name, "format")
     wanted = stated[1].decode(errors="replace").lower().lstrip(".") if stated and isinstance(stated[1], bytes) else ""
-    wanted = _FORMAT_ALIASES.get(wanted, wanted)
-    if not image_format(data):
-        if (
-            (name == "image/encoded" and not wanted)
-            or wanted in ("jpeg", "png", "gif", "bmp", "webp", "tiff")
-            or (re.fullmatch(r"(image|img)(_raw|_bytes)?", name) and not wanted and not _could_be_pixels(data))
-        ):
-            yield "it is not an image of a known format" if data else "it is empty, where an image is expected"
+    return _FORMAT_ALIASES.get(wanted, wanted)
+
+
+def _is_meant_as_image(features: Features, name: str, data: bytes) -> bool:
+    if image_format(data):
+        return True
+    if wanted := _stated_format(features, name):
+        return wanted in ("jpeg", "png", "gif", "bmp", "webp", "tiff", "jpeg xl")
+    is_named_so = re.fullmatch(r"(image|img)(_raw|_bytes)?", name)
+    return name == "image/encoded" or bool(is_named_so and not _could_be_pixels(data))
+
+
+def _image_problems(features: Features, name: str, verdict: Verdict) -> Iterator[str]:
+    """Yield a message if an image can't be decoded, or for each way in which it differs from what its record states."""
+    if verdict.error:
+        yield f"the image can't be decoded: {verdict.error}"
+    if not (size := verdict.size):
         return
-    try:
-        with pillow().open(io.BytesIO(data)) as image:
-            size, found = image.size, _FORMAT_ALIASES.get(image.format.lower(), image.format.lower())
-            image.load()
-    except UsageError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many different exception types.
-        yield f"the image can't be decoded: {re.sub(' ?<_io.*>', '', str(error))}"
-        return
-    sizes.setdefault(name, set()).add(size)
-    if stated and wanted and wanted != found:
-        yield f"it is a {found.upper()} image, but {stated[0]} says {wanted!r}"
+    stated, wanted = _image_property(features, name, "format"), _stated_format(features, name)
+    if stated and wanted and wanted != verdict.format.lower():
+        yield f"it is a {verdict.format.upper()} image, but {stated[0]} says {wanted!r}"
     for property_name, actual in zip(("width", "height"), size, strict=True):
         if (
             (said := _image_property(features, name, property_name))
@@ -141,11 +139,12 @@ def _with_filename(message: str, features: Features) -> str:
 def image_problems(chunk: Chunk, pixel_boxes: bool = False, types: Types = NO_TYPES) -> ImageFindings:
     """Check a chunk's images and boxes.
 
-    `pixel_boxes` allows float corners in pixels, and `types` may state the format of packed boxes. Pillow releases the
-    GIL while it decodes, so threads that call this run in parallel.
+    `pixel_boxes` allows float corners in pixels, and `types` may state the format of packed boxes. The decoders release
+    the GIL, so threads that call this run in parallel.
     """
     kernel.decode(chunk.frames, chunk.payload, ())  # Raises an error for a record that doesn't parse.
     problems, box_problems, images = [], [], 0
+    image_warnings: dict[str, str] = {}
     boxes = BoxChecker(chunk, pixel_boxes, types)
     for row, record in enumerate(kernel.to_dicts(chunk.frames, chunk.payload)):
         features = features_of(record)
@@ -154,12 +153,22 @@ def image_problems(chunk: Chunk, pixel_boxes: bool = False, types: Types = NO_TY
             if not values or not isinstance(values[0], bytes):
                 continue
             for value in values:
-                if image_format(value):
-                    images += 1
-                for message in _image_problems(features, name, value, sizes):
+                if not _is_meant_as_image(features, name, value):
+                    continue
+                if not (format_ := format_of(value)):
+                    why = "it is not an image of a known format" if value else "it is empty, where an image is expected"
+                    problems.append((row, name, _with_filename(why, features)))
+                    continue
+                verdict = verdict_on(format_, value)
+                images += 1
+                if verdict.size:
+                    sizes.setdefault(name, set()).add(verdict.size)
+                if verdict.warning and verdict.warning not in image_warnings:
+                    image_warnings[verdict.warning] = f"{chunk.location(row)}: the image {name!r} {verdict.warning}"
+                for message in _image_problems(features, name, verdict):
                     problems.append((row, name, _with_filename(message, features)))
         size = _size_for_boxes(features, sizes)
         for part in _parts_of(record):  # A label in the context need not match the boxes of all the steps.
             for name, message in boxes.problems(row, part, size):
                 box_problems.append((row, name, _with_filename(message, features)))
-    return ImageFindings(problems, box_problems, images, boxes.count, boxes.warnings)
+    return ImageFindings(problems, box_problems, images, boxes.count, image_warnings | boxes.warnings)

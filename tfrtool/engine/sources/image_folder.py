@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
+from tfrtool.checks.image_decoding import format_of, size_of, tensorflow_warning
 from tfrtool.checks.images import pillow
 from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.errors import Error, FileError, Location, file_errors
@@ -15,7 +15,6 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import MAX_RECORD, Payload, Rows
 from tfrtool.records import inputs
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin, coalesce, concat
-from tfrtool.records.foreign import IMAGES
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import extension, natural_order, with_slashes
 from tfrtool.records.storage import file_info, is_url
@@ -80,9 +79,9 @@ class ImageReader(SourceReader):
         with file_errors("read", item.path), item.open() as opened:
             data = opened.read() if (item.size or 0) <= MAX_RECORD else b""
         self.job.options.reporter.advance(len(data))
+        format_ = format_of(data) or "unknown"
         try:
-            with pillow().open(io.BytesIO(data), formats=[name.upper() for name in IMAGES]) as image:
-                file = ImageFile(data, image.format.lower().replace("mpo", "jpeg"), *image.size)
+            file = ImageFile(data, format_.lower(), *size_of(format_, data))
         except Exception:  # Pillow's decoders raise all sorts.
             return Error(f"{item.path} is no image that can be read; --skip-errors leaves it out")
         features = {
@@ -93,6 +92,8 @@ class ImageReader(SourceReader):
             "filename": os.fsencode(with_slashes(item.relative)),
         }
         warnings: dict[str, str] = {}
+        if warning := tensorflow_warning(format_, data):
+            warnings[warning] = f"{item.path} {warning}"
         try:
             features |= self.features(index, file, warnings)
         except Error as error:
