@@ -119,10 +119,19 @@ def test_files_are_read_in_the_same_order_with_backslashes(monkeypatch):
     assert found == [r"a\x", r"aB\x"]
 
 
+def test_a_glob_gives_each_file_one_spelling(monkeypatch):
+    monkeypatch.setattr(local, "_matching", lambda pattern: [r"ds/sub\a", r"ds\sub\a"])
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sep", "\\")
+        found = {path for path, _ in local.Storage().glob("ds/**/a")}
+    assert found == {r"ds\sub\a"}
+
+
 def test_a_manifest_lists_a_file_on_another_drive_by_its_whole_path(work, monkeypatch):
     data = tfrtool.read(work.write("a", numbered(3)))
+    relpath = ntpath.relpath
     with monkeypatch.context() as patch:
-        patch.setattr(os.path, "relpath", lambda *paths: ntpath.relpath("C:/a", "D:/b"))
+        patch.setattr(os.path, "relpath", lambda *paths: relpath("C:/a", "D:/b"))
         data.write(work / "b", manifest=work / "m.json")
     assert list(json.loads((work / "m.json").read_text())["relative_paths"].values()) == [(work / "b").as_posix()]
 

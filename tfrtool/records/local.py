@@ -142,7 +142,8 @@ class Storage:
 
     def glob(self, pattern: str) -> Iterator[tuple[str, FileInfo | None]]:
         """Yield the paths that match a pattern, each with its `FileInfo` or None. A folder always has a `FileInfo`."""
-        for path in _matching(pattern):
+        for match in _matching(pattern):
+            path = match.replace("/", os.sep)  # On Windows, a file that is reached twice must not get two spellings.
             if not os.path.isdir(path):
                 yield path, None
             elif not _loops(path):
