@@ -108,7 +108,6 @@ def test_threads_read_at_positions_without_pread(work):
 def test_a_drive_letter_is_not_a_folder_with_a_split(work, monkeypatch):
     work.write("C/a", numbered(1))
     monkeypatch.chdir(work.path)
-    monkeypatch.setattr(os.path, "splitdrive", ntpath.splitdrive)
     assert finding.stated_by(r"C:\missing.tfrecord") is None
 
 
@@ -125,6 +124,11 @@ def test_a_glob_gives_each_file_one_spelling(monkeypatch):
         patch.setattr(os, "sep", "\\")
         found = {path for path, _ in local.Storage().glob("ds/**/a")}
     assert found == {r"ds\sub\a"}
+
+
+def test_a_path_with_backslashes_in_an_expression_gets_advice():
+    with pytest.raises(tfrtool.UsageError, match="forward slashes"):
+        tfrtool.range(1).where(r"lookup(id, 'C:\Users\words.txt') > 0")
 
 
 def test_a_manifest_lists_a_file_on_another_drive_by_its_whole_path(work, monkeypatch):

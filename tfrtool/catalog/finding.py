@@ -22,8 +22,8 @@ def stated_by(pattern: str) -> list[StatedSet] | None:
     if os.path.basename(pattern) == tfds.INFO_NAME:
         folder = redacted(os.path.dirname(pattern)) or "."
         raise UsageError(f"{tfds.INFO_NAME} holds no records; name its folder, or one split, as in {folder}:train")
-    named = re.fullmatch(r"(.+):([^:/]+)", pattern)
-    if not named or named[1] + ":" == os.path.splitdrive(pattern)[0] or file_info(pattern):
+    named = re.fullmatch(r"(.+):([^:/\\]+)", pattern)  # With a backslash, the colon may be a drive's.
+    if not named or file_info(pattern):
         return read_manifest(pattern) if is_manifest(pattern) else None
     holder, split = Input(named[1]), named[2]
     if is_manifest(holder.name):

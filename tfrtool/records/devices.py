@@ -6,6 +6,8 @@ import os
 import select
 import stat
 import sys
+import time
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 IS_WINDOWS = os.name == "nt"
@@ -66,6 +68,25 @@ def open_direct(path: str) -> BinaryIO:
         return _WindowsPipe(1, "wb", closefd=False)
     # Appending keeps what is in a file behind /dev/stdout. Python can't open a Windows console in that mode.
     return open(1 if path == "-" else path, "wb" if IS_WINDOWS else "ab", 0, closefd=path != "-")
+
+
+def has_data(pipe: BinaryIO, seconds: float) -> bool:
+    """Wait up to `seconds` for a pipe to have data or to end, and return whether it did."""
+    if sys.platform != "win32":
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
+        return bool(poll.poll(1000 * seconds))
+    import _winapi
+    import msvcrt
+
+    start = time.perf_counter()
+    with suppress(OSError):  # The pipe has ended, or this is no pipe.
+        while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe.fileno()))[0]:
+            if (waited := time.perf_counter() - start) > seconds:
+                return False
+            # A pipe holds only a few KB, so sleeping whenever it is empty would slow a busy one.
+            time.sleep(0.001 if waited > 0.001 else 0)
+    return True
 
 
 def has_room(pipe: BinaryIO, seconds: float) -> bool:

@@ -127,7 +127,7 @@ class _Search:
                 self.left_out.append(path)
 
     def add_matches(self, pattern: str) -> None:
-        takes_folders = "**" not in pattern or pattern.endswith("/")  # Otherwise the pattern picks what is inside.
+        takes_folders = "**" not in pattern or pattern[-1] in ("/", os.sep)  # Otherwise it picks what is inside.
         for path, info in self.storage.glob(pattern):
             if not (info and info.is_folder):
                 self.found[path] = info

@@ -11,6 +11,7 @@ from typing import IO, Any
 from tfrtool import kernel
 from tfrtool.errors import FileError, file_errors
 from tfrtool.kernel.values import Buffer
+from tfrtool.records.devices import has_data
 from tfrtool.records.inputs import Input
 
 STALL_SECONDS = 0.1
@@ -95,8 +96,6 @@ class Reader:
 
     def is_stalled(self) -> bool:
         """Whether the input is a pipe that still has no data ready after a wait of `STALL_SECONDS`."""
-        if self.seekable or self.input.is_remote or self._unread or not hasattr(select, "poll"):
+        if self.seekable or self.input.is_remote or self._unread:
             return False
-        poll = select.poll()
-        poll.register(self.file, select.POLLIN)
-        return not poll.poll(1000 * STALL_SECONDS)
+        return not has_data(self.file, STALL_SECONDS)

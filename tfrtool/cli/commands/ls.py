@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -60,7 +61,7 @@ def ls(request: Request, count: bool, as_json: bool) -> int:
     with request.reporter.watch(prints_data=False):
         rows = list_datasets(request.values["inputs"] or ["."], count, options, errors.append)
     if not request.values["inputs"]:  # `./` is needed only where a name would look like an option.
-        rows = [row._replace(input=re.sub(r"^\./(?!-)", "", row.input)) for row in rows]
+        rows = [row._replace(input=re.sub(rf"^\.{re.escape(os.sep)}(?!-)", "", row.input)) for row in rows]
     if as_json:
         report_json({"datasets": [row._asdict() for row in rows]})
     elif rows:

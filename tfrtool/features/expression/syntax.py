@@ -52,7 +52,12 @@ _OPERATOR_HINTS = {
 }
 _STRING_OR_QUOTED_NAME = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]*)`"""
 _BACKTICKS = "a name with / or other punctuation in it goes in backticks, as in `image/class/label`"
-_SYNTAX_HINTS = {r"&&|\|\||![^=]": "use `and`, `or` and `not`", "[^=!<>]=[^=]": "to compare, use ==", "/": _BACKTICKS}
+_SYNTAX_HINTS = {
+    r"""['"][A-Za-z]:\\""": "write a Windows path with forward slashes, as in 'C:/data/words.txt'",
+    r"&&|\|\||![^=]": "use `and`, `or` and `not`",
+    "[^=!<>]=[^=]": "to compare, use ==",
+    "/": _BACKTICKS,
+}
 
 _CONSTRUCT_NAMES = {
     ast.Lambda: "a lambda",
