@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import needs_module, sequence
+from support import sequence
 
 import tfrtool
 from tfrtool.checks.baseline import Profile, _feature_profile, profile_of
@@ -138,7 +138,6 @@ def test_numbers_are_compared_by_the_kolmogorov_smirnov_distance(count, error):
     assert between(old, new).score == pytest.approx(gap, abs=error)
 
 
-@needs_module("datasketches")
 @pytest.mark.parametrize(
     "source",
     [
@@ -160,7 +159,6 @@ def test_sketches_raise_no_alarm(source):
         assert not compare(*pair, ["x"]).drifts[0].exceeds(0)
 
 
-@needs_module("datasketches")
 def test_sketches_catch_a_shift():
     random = np.random.default_rng(4)
     numbers = between(random.random(50_000), random.random(50_000) + 0.3, max_exact=2000)

@@ -8,7 +8,7 @@ from support import example, sequence
 
 import tfrtool
 from tfrtool.checks import statistics
-from tfrtool.checks.distribution import Distribution, Partial
+from tfrtool.checks.distribution import QUANTILES, Distribution, Partial
 from tfrtool.engine.actions.reducing import statistics_of
 
 
@@ -78,13 +78,6 @@ def test_long_names_fit_80_columns(work):
     assert lines.count(name) == 2
 
 
-def test_without_datasketches_only_a_feature_that_needs_it_fails(work):
-    work.put("shadow/datasketches.py", "raise ModuleNotFoundError('datasketches')")
-    tfrtool.range(200_000).write(work / "in")
-    work.run("stats in --take 1000", env={"PYTHONPATH": "shadow"})
-    assert "pip install datasketches" in work.fails("stats in", env={"PYTHONPATH": "shadow"})
-
-
 @pytest.mark.parametrize("start", [17 * 10**17, -(2**63), 2**63 - 1000])
 def test_large_integers_keep_their_precision(work, start):
     work.write("in", [{"t": start + n} for n in range(1000)])
@@ -143,3 +136,55 @@ def test_a_very_large_record_is_counted_in_slices(work, monkeypatch):
         monkeypatch.setattr(f"tfrtool.checks.statistics.{name}", 100)
     assert statistics_of(tfrtool.read(path).plan).as_json() == expected
     assert max(sizes) == 100
+
+
+def sketched(batches, max_exact=1000):
+    """The distribution of batches, of which each half is merged apart and pickled, as on a cluster."""
+    halves = []
+    for half in (batches[: len(batches) // 2], batches[len(batches) // 2 :]):
+        whole, *others = (Distribution(Partial(batch)) for batch in half)
+        for other in others:
+            whole.merge(other, max_exact)
+        halves.append(pickle.loads(pickle.dumps(whole)))
+    halves[0].merge(halves[1], max_exact)
+    halves[0].finish()
+    assert halves[0].is_approximate
+    return halves[0]
+
+
+@pytest.mark.parametrize("distinct", [100, 5000, 40_000, 300_000])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda n: pa.array(n << 32),
+        lambda n: pa.array(~n.astype("u8")),
+        lambda n: pa.array(n.astype("f4")),
+        lambda n: pa.array(n).cast(pa.large_string()).cast(pa.large_binary()),
+    ],
+    ids=["int64", "uint64", "float", "bytes"],
+)
+def test_the_distinct_count_is_near_at_any_size(distinct, convert):
+    batches = [convert(batch) for batch in np.split(np.arange(distinct), 5)]
+    assert sketched(batches * 2 + batches[:1], max_exact=16).distinct() == pytest.approx(distinct, rel=0.025)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_sketched_quantiles_and_thin_tails_are_near(is_sorted):
+    numbers = np.random.default_rng(1).lognormal(size=10**6).astype("f4")
+    ascending = np.sort(numbers)
+    found = sketched([pa.array(batch) for batch in np.split(ascending if is_sorted else numbers, 200)])
+    assert ascending.searchsorted(found.quantiles()) / 10**6 == pytest.approx(QUANTILES, abs=0.001)
+    for bins in (np.linspace(ascending[0], ascending[-1], 11), np.array([0, 0.01, 0.02, 0.5, 1, 2, 10**6])):
+        counts, expected = found.histogram(bins) * 10**6, np.histogram(numbers, bins)[0]
+        assert counts == pytest.approx(expected, abs=2000)
+        assert counts == pytest.approx(expected, rel=0.15, abs=0.1)
+
+
+def test_a_value_that_becomes_common_late_is_found():
+    early = [np.arange(start, start + 200).repeat(30) for start in range(0, 4000, 200)]
+    late = [np.append(np.arange(start, start + 200).repeat(5), [-1] * 10) for start in range(4000, 20_000, 200)]
+    found = sketched([pa.array(batch) for batch in early + late], max_exact=16)
+    (value, count), *others = found.commonest(5)
+    assert value == -1
+    assert 600 < count <= 800
+    assert all(count <= (30 if value < 4000 else 5) for value, count in others)

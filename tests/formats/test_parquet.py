@@ -46,6 +46,7 @@ def test_sequences_come_back(work):
 
 
 @needs_module("pandas")
+@needs_module("duckdb")
 def test_pandas_and_duckdb_read_it(work):
     import duckdb
     import pandas

@@ -1,14 +1,13 @@
 """Summarises the distribution of one feature's values, in bounded memory.
 
 Values are counted exactly, in a table of each distinct value and its count. When the table grows too large, it is moved
-into sketches, which are summaries of bounded size (from Apache DataSketches). From then on the quantiles, histogram,
-distinct count and commonest values are approximate.
+into sketches, which are summaries of bounded size. From then on the quantiles, histogram, distinct count and commonest
+values are approximate.
 """
 
 from __future__ import annotations
 
 import math
-from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +16,13 @@ import pyarrow.compute as pc
 
 from tfrtool import kernel
 from tfrtool.checks.ranks import RankSketch
-from tfrtool.errors import Error
+from tfrtool.checks.sketches import CommonestSketch, DistinctSketch
 from tfrtool.kernel.values import Rows
 
 MAX_VALUE_BYTES = 80  # A longer bytes value is replaced with this many of its first bytes and a hash.
 MAX_TABLES = 32  # More pending tables than this are combined, since even a small table costs memory.
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
+HASH_SALT = 0x9E3779B97F4A7C15  # For hashing numbers. Any fixed mix of bits would do.
 HASH_BITS = 40  # Drift tells bytes values apart by this many bits of a hash.
 BUCKET_SHIFT = 28  # Dropping this many of them leaves the number of a bucket, one of 4,096.
 
@@ -32,11 +32,24 @@ def _rows(array: Any) -> Rows:
     return Rows(data or b"", np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1])
 
 
+def _full_hashes(array: Any) -> Any:
+    """Return a uint64 hash of each value in an array of bytes or numbers."""
+    if not len(array):
+        return np.zeros(0, np.uint64)
+    if array.type == pa.large_binary():
+        return np.frombuffer(kernel.fingerprint(_rows(array)).data, "<u8")[::2]
+    numbers = array.to_numpy()
+    bits = numbers.view(f"u{numbers.itemsize}").astype(np.uint64, copy=False)
+    return np.frombuffer(kernel.scramble(Rows(bits.view(np.uint8).data, 8), HASH_SALT).data, "<u8")
+
+
+def _for_drift(full_hashes: Any) -> Any:
+    return full_hashes.view(np.int64) & ((1 << HASH_BITS) - 1)
+
+
 def hashes_of(array: Any) -> Any:
     """Return a hash of `HASH_BITS` bits for each value in a bytes array. Saved baselines depend on it."""
-    if not len(array):
-        return np.zeros(0, np.int64)
-    return np.frombuffer(kernel.fingerprint(_rows(array)).data, "<i8")[::2] & ((1 << HASH_BITS) - 1)
+    return _for_drift(_full_hashes(array))
 
 
 def shortened(array: Any) -> Any:
@@ -95,49 +108,35 @@ class Moments(NamedTuple):
         return math.sqrt(self.squared_deviations / self.size)
 
 
-def _datasketches() -> Any:
-    try:
-        import datasketches
-    except ModuleNotFoundError:
-        advice = "run `pip install datasketches`, or --drop features such as ids"
-        raise Error(f"a feature has too many different values to count exactly; {advice}") from None
-    return datasketches
-
-
 class Sketches:
     """The approximate summaries of one feature's values, which can be merged and pickled.
 
-    A t-digest gives the quantiles, a HyperLogLog the distinct count, and a frequent items sketch the commonest values.
-    For drift, numbers also go into `ranks`, and bytes values are counted in `buckets` chosen by their hashes.
+    Numbers go into `ranks`, which gives their quantiles, histogram and drift. For the drift of bytes values, those are
+    counted in `buckets` chosen by their hashes.
     """
 
-    def __init__(
-        self, stored: tuple[bytes, bytes, bytes] | None = None, buckets: Any = 0, ranks: RankSketch | None = None
-    ) -> None:
-        self.ranks = ranks or RankSketch()
-        self.buckets = buckets  # An array of counts, or 0 until there are any.
-        library = _datasketches()
-        classes = library.tdigest_double, library.hll_sketch, library.frequent_strings_sketch
-        restored = (
-            [sketch_class.deserialize(data) for sketch_class, data in zip(classes, stored, strict=True)]
-            if stored
-            else None
-        )
-        self.digest, self.distinct, self.frequent = restored or (classes[0](200), classes[1](13), classes[2](10))
+    def __init__(self, type_: Any) -> None:
+        self.ranks = RankSketch()
+        self.buckets: Any = 0  # An array of counts, or 0 until there are any.
+        self.distinct = DistinctSketch()
+        self.commonest = CommonestSketch(type_)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        stored = self.digest.serialize(), self.distinct.serialize_compact(), self.frequent.serialize()
-        return Sketches, (stored, self.buckets, self.ranks)
+    def add(self, values: Any, counts: Any) -> None:
+        """Add an Arrow array of distinct values, which each occurred `counts` times."""
+        hashes = _full_hashes(values)
+        self.distinct.add(hashes)
+        self.commonest.add(values, counts)
+        if values.type == pa.large_binary():
+            added = np.bincount(_for_drift(hashes) >> BUCKET_SHIFT, counts, 1 << (HASH_BITS - BUCKET_SHIFT))
+            self.buckets = self.buckets + added.astype(np.int64)
+        else:
+            self.ranks.add(values.to_numpy(), counts)
 
     def merge(self, other: Sketches) -> None:
         self.buckets = self.buckets + other.buckets
         self.ranks.merge(other.ranks)
-        self.digest.merge(other.digest)
-        self.frequent.merge(other.frequent)
-        union = _datasketches().hll_union(13)
-        for sketch in (self.distinct, other.distinct):
-            union.update(sketch)
-        self.distinct = union.get_result()
+        self.distinct.merge(other.distinct)
+        self.commonest.merge(other.commonest)
 
 
 class Partial:
@@ -220,24 +219,8 @@ class Distribution:
         """Move the exact counts into the sketches, leaving the table empty."""
         values, counts = self._merged_table()
         self._tables, self._table_rows = [(values.take(counts[:0]), counts[:0].copy())], 0
-        sketches = self._sketches = self._sketches or Sketches()
-        if self.total.is_numeric:
-            numbers, ends = values.to_numpy(), counts.cumsum()
-            sketches.ranks.add(numbers, counts)
-            for start in range(0, int(counts.sum()), 1 << 20):
-                sketches.digest.update(
-                    numbers[ends.searchsorted(np.arange(start, min(start + (1 << 20), ends[-1])), "right")].astype(
-                        float
-                    )
-                )
-            items = numbers.view(np.int32 if numbers.dtype.kind == "f" else np.int64).tolist()
-        else:
-            items = list(map(bytes.hex, kernel.to_bytes(_rows(values))))
-            added = np.bincount(hashes_of(values) >> BUCKET_SHIFT, counts, 1 << (HASH_BITS - BUCKET_SHIFT))
-            sketches.buckets = sketches.buckets + added.astype(np.int64)
-        deque(map(sketches.distinct.update, items), 0)
-        for at in np.argsort(-counts, kind="stable")[:256]:  # Only this table's commonest values are tracked.
-            sketches.frequent.update(str(items[at]), int(counts[at]))
+        self._sketches = self._sketches or Sketches(values.type)
+        self._sketches.add(values, counts)
 
     def finish(self) -> None:
         if self._sketches:
@@ -265,36 +248,28 @@ class Distribution:
         return filled << BUCKET_SHIFT, self._sketches.buckets[filled]
 
     def distinct(self) -> int:
-        return (
-            min(round(self._sketches.distinct.get_estimate()), self.total.count)
-            if self._sketches
-            else len(self._merged_table()[0])
-        )
+        if self._sketches:
+            return min(self._sketches.distinct.estimate(), self.total.count)
+        return len(self._merged_table()[0])
 
     def commonest(self, count: int) -> list[tuple[Any, int]]:
         """Return up to `count` of the commonest values, with their counts. Approximate counts are lower bounds."""
         values, counts = self._merged_table()
-        if not self._sketches:
-            if len(counts) > count:
-                is_common = counts >= np.partition(counts, -count)[-count]
-                values, counts = values.filter(is_common), counts[is_common]
-            order = pc.sort_indices(pa.table({"n": -counts, "v": values}), [("n", "ascending"), ("v", "ascending")])
-            return [(values[at].as_py(), int(counts[at])) for at in order[:count].to_pylist()]
-
-        def value(item: str) -> Any:
-            if not self.total.is_numeric:
-                return bytes.fromhex(item)
-            if pa.types.is_uint64(values.type):
-                return int(item) % 2**64
-            return float(np.int32(item).view(np.float32)) if pa.types.is_floating(values.type) else int(item)
-
-        found = self._sketches.frequent.get_frequent_items(_datasketches().NO_FALSE_POSITIVES)
-        return sorted(
-            ((value(item), least) for item, _, least, _ in found if least > 1), key=lambda pair: (-pair[1], pair[0])
-        )[:count]
+        if self._sketches:
+            tracked = self._sketches.commonest
+            repeated = np.flatnonzero(tracked.counts > 1)
+            values, counts = tracked.values.take(repeated), tracked.counts[repeated]
+        if len(counts) > count:
+            is_common = counts >= np.partition(counts, -count)[-count]
+            values, counts = values.filter(is_common), counts[is_common]
+        order = pc.sort_indices(pa.table({"n": -counts, "v": values}), [("n", "ascending"), ("v", "ascending")])
+        return [(values[at].as_py(), int(counts[at])) for at in order[:count].to_pylist()]
 
     def _sorted(self) -> tuple[Any, Any]:
-        """Return the distinct numbers in ascending order, and their cumulative counts."""
+        """Return the distinct numbers, or those that the sketch kept, in ascending order with cumulative counts."""
+        if self._sketches:
+            numbers, counts = self._sketches.ranks.ascending()
+            return numbers, counts.cumsum()
         values, counts = self._merged_table()
         if ((numbers := values.to_numpy())[1:] < numbers[:-1]).any():
             order = np.argsort(numbers)
@@ -304,21 +279,11 @@ class Distribution:
 
     def quantiles(self, shares: Any = QUANTILES) -> list[Any]:
         """For each fraction in `shares`, return the smallest value with at least that fraction at or below it."""
-        if self._sketches:
-            found = np.array([self._sketches.digest.get_quantile(share) for share in shares])
-            if isinstance(self.total.least, np.floating):
-                return list(found.astype(np.float32))
-            # The sketch holds float64, whose rounding can put a large integer just outside the range.
-            return [min(max(round(value), int(self.total.least)), int(self.total.most)) for value in found.tolist()]
         values, ends = self._sorted()
         return list(values[ends.searchsorted(np.array(shares) * ends[-1] * (1 - 1e-12))])
 
     def shares_up_to(self, edges: Any) -> Any:
         """For each number in `edges`, return the fraction of the values that are less than or equal to it."""
-        if self._sketches:
-            return np.array(
-                [1.0 if e >= self.total.most else self._sketches.digest.get_rank(e) for e in map(float, edges)]
-            )
         values, ends = self._sorted()
         return np.append(0, ends)[values.searchsorted(edges, "right")] / ends[-1]
 

@@ -1,4 +1,4 @@
-"""Keeps the ranks of any number of numbers to within a known error, for measuring drift.
+"""Keeps the ranks of any number of numbers to within a known error, for quantiles, histograms and drift.
 
 A t-digest would blur a value that occurs very often, such as zero, by several percent of the ranks. This sketch keeps
 only values that occurred, and uses no random numbers.
@@ -6,11 +6,17 @@ only values that occurred, and uses no random numbers.
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-SIZE = 1000  # A table is cut down to this many numbers, which moves a rank by about 1 / (2 * SIZE) of the total.
+SIZE = 1000  # A table is cut into this many equal slices, which moves a rank by about 1 / (2 * SIZE) of the total.
+
+# The slices near each end are cut again at these distances from the end: 1, 2, 3, and later in steps of a 32nd. A
+# histogram's outer bins often hold far less than one slice, and would otherwise be empty or much too full.
+TAIL_STEPS = 32
+TAIL_CUTS = np.array(list(accumulate(range(1200), lambda cut, _: cut + 1 + cut // TAIL_STEPS, initial=1)))
 
 Table = tuple[Any, Any]  # Numbers, and how many values each stands for.
 
@@ -19,14 +25,20 @@ def _joined(tables: list[Table]) -> Table:
     return np.concatenate([numbers for numbers, _ in tables]), np.concatenate([counts for _, counts in tables])
 
 
-def _compacted(numbers: Any, counts: Any) -> Table:
-    """Replace each of `SIZE` equal slices of the sorted values with its middle value. The two extremes stay."""
+def _compacted(numbers: Any, counts: Any, level: int = 0, *, fine_tails: bool = True) -> Table:
+    """Cut the sorted values into slices, and replace each slice with its middle value. The two extremes stay."""
     if len(numbers) <= SIZE:
         return numbers, counts
     order = np.argsort(numbers, kind="stable")  # This sort is quick on runs that are in order already.
     ends = counts[order].cumsum()
-    cuts = np.arange(SIZE + 1) * int(ends[-1]) // SIZE
-    picked = ends.searchsorted((cuts[:-1] + cuts[1:]) // 2, "right")
+    total = int(ends[-1])
+    cuts = np.arange(SIZE + 1) * total // SIZE
+    if fine_tails:
+        tail = TAIL_CUTS[: TAIL_CUTS.searchsorted(total * TAIL_STEPS // SIZE)]
+        cuts = np.sort(np.concatenate([cuts, tail, total - tail]))
+        cuts = cuts[np.diff(cuts, prepend=-1) > 0]
+    # A slice often has two middle values. Levels take the upper and the lower in turn, so that their errors cancel.
+    picked = ends.searchsorted((cuts[:-1] + cuts[1:] - level % 2) // 2, "right")
     picked[0], picked[-1] = 0, len(ends) - 1
     return numbers[order[picked]], np.diff(cuts)
 
@@ -41,17 +53,25 @@ class RankSketch:
     def __init__(self) -> None:
         self._levels: dict[int, Table] = {}
 
-    def add(self, numbers: Any, counts: Any, level: int = 0) -> None:
-        table = _compacted(numbers, counts)
+    def add(self, numbers: Any, counts: Any) -> None:
+        self._insert(_compacted(numbers, counts), 0)
+
+    def _insert(self, table: Table, level: int) -> None:
         while level in self._levels:
-            table = _compacted(*_joined([self._levels.pop(level), table]))
+            table = _compacted(*_joined([self._levels.pop(level), table]), level)
             level += 1
         self._levels[level] = table
 
     def merge(self, other: RankSketch) -> None:
         for level, table in sorted(other._levels.items()):
-            self.add(*table, level)
+            self._insert(table, level)
 
     def table(self) -> Table:
         """Return at most `SIZE` numbers, in any order and perhaps repeated, with their counts."""
-        return _compacted(*_joined(list(self._levels.values())))
+        return _compacted(*_joined(list(self._levels.values())), fine_tails=False)
+
+    def ascending(self) -> Table:
+        """Return every number that is kept, in ascending order and perhaps repeated, with its count."""
+        numbers, counts = _joined(list(self._levels.values()))
+        order = np.argsort(numbers, kind="stable")
+        return numbers[order], counts[order]
