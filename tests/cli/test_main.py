@@ -54,8 +54,9 @@ def test_completion(work):
 def test_without_the_native_kernel_a_terminal_is_told_once(work):
     work.put("site/sitecustomize.py", "import sys; sys.modules['tfrtool.kernel._native'] = None")
     env = {"PYTHONPATH": "site", "XDG_CACHE_HOME": str(work / "cache"), "TFRTOOL_KERNEL": ""}
-    assert work.run("--version", env=env).err == ""
-    assert ["much slower" in work.on_terminal("--version", env=env)[0] for _ in range(2)] == [True, False]
+    work.write("in", numbered(1))
+    assert work.run("count in", env=env).err == ""
+    assert ["much slower" in work.on_terminal("count in", env=env)[0] for _ in range(2)] == [True, False]
 
 
 def test_on_a_terminal_messages_wrap_between_words(work):

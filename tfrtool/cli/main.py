@@ -90,9 +90,15 @@ class _Commands(click.Group):
         return (command.help or "").partition("\n")[0]
 
 
+def _note_if_slow() -> None:
+    if cause := kernel.why_not_native():
+        say("note", f"jobs run much slower without the native kernel: {cause}")
+
+
 def _show_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked and not ctx.resilient_parsing:
         click.echo(f"tfrtool {__version__} (kernel: {kernel.DESCRIPTION})")
+        _note_if_slow()
         ctx.exit()
 
 
@@ -181,12 +187,12 @@ def _run_and_report_errors() -> int:
 
 def _note_once_if_slow() -> None:
     """Tell a user at a terminal if the C++ kernel is missing. A file in their cache keeps it to once a version."""
-    if kernel.DESCRIPTION == "python" and is_terminal(2) and not os.environ.get("TFRTOOL_KERNEL"):
+    if kernel.why_not_native() and is_terminal(2) and "--version" not in sys.argv:  # That gives the note itself.
         folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tfrtool")
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
             with open(os.path.join(folder, f"told-slow-{__version__}"), "x"):
-                say("note", "the native kernel was not built, so jobs run much slower; reinstall with a C++17 compiler")
+                _note_if_slow()
 
 
 def exit_code() -> int:

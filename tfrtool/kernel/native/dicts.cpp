@@ -94,6 +94,10 @@ class RecordBuilder {
     bool build(PyObject* item, size_t row) {
         row_ = row, name_ = {};
         if (!PyDict_Check(item)) refuse("bad-record");
+#ifdef Py_GIL_DISABLED
+        Object copy(PyDict_Copy(item));  // Another thread could otherwise free the values that are borrowed below.
+        item = copy.get();
+#endif
         PyObject *context = PyDict_GetItemString(item, "context"), *lists = PyDict_GetItemString(item, "feature_lists");
         if (context && !PyDict_Check(context)) context = nullptr;
         if (lists && !PyDict_Check(lists)) lists = nullptr;

@@ -117,6 +117,11 @@ PyMODINIT_FUNC PyInit__native() {
         values_module = Object(PyImport_ImportModule("tfrtool.kernel.values")).release();
         block_type = Object(PyType_FromSpec(&block_spec)).release();
         Object module(PyModule_Create(&definition));
+#ifdef Py_GIL_DISABLED
+        // The kernel's only global state is set in this function, so it needs no lock. Without this declaration, a
+        // free-threaded Python would turn the GIL back on.
+        check(PyUnstable_Module_SetGIL(module.get(), Py_MOD_GIL_NOT_USED));
+#endif
         for (PyMethodDef* table : {frame_functions, row_functions, fingerprint_functions, feature_stats_functions,
                                    decode_functions, encode_functions, explode_functions, json_functions, csv_functions,
                                    dict_functions, pack_functions})
