@@ -62,3 +62,24 @@ def test_skip_errors_drops_bad_lines(work):
     done = work.run("from-json --skip-errors", stdin=b'{"a": 1}\n{"a": \n{"a": [null]}\n{"a": 2}\n')
     assert done.out == '{"a":[1]}\n{"a":[2]}\n'
     assert "skipped 2 bad records" in done.err
+
+
+def test_the_largest_float_comes_back_from_proto_json(work):
+    work.write("in", [{"x": [3.4028234663852886e38, -3.4028234663852886e38]}])
+    printed = work.run("cat in --format proto-json").stdout
+    assert b"3.4028235e+38" in printed
+    assert "warning" not in work.run("from-json -o back", stdin=printed).err
+    assert work.payloads("back") == work.payloads("in")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"features": {"feature": {"a": {"int64List": {"value": ["1"]}}}}, "featureLists": null}',
+        '{"context": null, "features": {"feature": {"a": {"floatList": null, "int64List": {"value": [1]}}}}}',
+        '{"context": {"feature": {"a": {"int64List": {"value": [1]}}}}, "featureLists": {"featureList": null}}',
+    ],
+)
+def test_a_null_field_in_proto_json_is_unset(work, text):
+    (record,) = work.lines("from-json", stdin=text.encode())
+    assert record.get("context", record) == {"a": [1]}

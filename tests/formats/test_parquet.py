@@ -134,3 +134,26 @@ def test_small_rows_come_in_few_chunks(work, column):
     pq.write_table(pa.table({"x": column}), work / "in.parquet")
     sizes = [len(chunk.frames) for chunk in results(tfrtool.from_parquet(work / "in.parquet").plan)]
     assert sum(sizes) == 30_000 and len(sizes) < 20
+
+
+@pytest.mark.parametrize(
+    ("type_name", "digits"), [("decimal32", 9), ("decimal64", 18), ("decimal128", 38), ("decimal256", 40)]
+)
+def test_decimals_of_scale_zero_keep_every_digit(work, type_name, digits):
+    if not hasattr(pa, type_name):
+        pytest.skip("needs a newer pyarrow")
+    type_, number = getattr(pa, type_name), int("123456789012345678"[:digits])
+    columns = {
+        "n": pa.array([-number, None], type_(digits, 0)),
+        "x": pa.array([None, decimal.Decimal("1.5")], type_(9, 1)),
+    }
+    pq.write_table(pa.table(columns), work / "in.parquet")
+    assert work.lines("from-parquet in.parquet") == [{"n": [-number]}, {"x": [1.5]}]
+    said = work.run("from-parquet in.parquet").err
+    assert "0) to int64" in said and "1) to float32" in said
+
+
+def test_a_whole_decimal_that_is_too_large_is_an_error(work):
+    pq.write_table(pa.table({"n": pa.array([1, 2**63], pa.decimal128(38, 0))}), work / "in.parquet")
+    message = work.fails("from-parquet in.parquet -o out")
+    assert "record 1" in message and "int64" in message

@@ -44,12 +44,20 @@ def _open(stored: Any, job: Job) -> Any:
     return pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False, **checks)
 
 
+def _to_int64(name: str, array: Any) -> Any:
+    valid = mask_of(array.is_valid())
+    return attempt(lambda values: values.cast(pa.int64()), [array], valid, TOO_LARGE_FOR_INT64.format(name=name))
+
+
 def _cast_scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
     """Cast an Arrow array of scalars to int64, float64 or binary. An array of the null type stays as it is.
 
     Conversions that the user should hear of, such as a timestamp to an integer, are described in `changes[name]`.
     """
     type_ = array.type
+    if _types.is_decimal(type_) and type_.scale == 0:  # Databases store their integers so.
+        changes[name] = f"{type_} to int64"
+        return _to_int64(name, array.cast(pa.decimal256(type_.precision)))  # Arrow can't cast the narrow ones.
     if _types.is_floating(type_) or _types.is_decimal(type_):
         if _types.is_decimal(type_):
             changes[name] = f"{type_} to float32"
@@ -59,8 +67,7 @@ def _cast_scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
         changes[name] = f"{type_} to int64 {unit}"
         return array.cast(pa.int32() if type_.bit_width == 32 else pa.int64()).cast(pa.int64())
     if _types.is_integer(type_) or _types.is_boolean(type_):
-        valid = mask_of(array.is_valid())
-        return attempt(lambda values: values.cast(pa.int64()), [array], valid, TOO_LARGE_FOR_INT64.format(name=name))
+        return _to_int64(name, array)
     return array if _types.is_null(type_) else array.cast(pa.large_binary())
 
 

@@ -17,21 +17,29 @@ _ENTRY_KEYS = {"feature", "bytesList", "floatList", "int64List", "bytes_list", "
 _INFINITIES = {float("inf"): "Infinity", float("-inf"): "-Infinity"}
 
 
+def _without_nulls(message: dict[str, Any]) -> dict[str, Any]:
+    """Drop the fields that are null, which in protobuf's JSON form means that they are not set."""
+    return {field: value for field, value in message.items() if value is not None}
+
+
 def is_proto_json(value: dict[str, Any]) -> bool:
     """Return whether a JSON object is an Example or SequenceExample in protobuf's JSON form.
 
     That form nests its values, as in `{"features": {"feature": {"x": {"int64List": ...}}}}`, whereas plain JSON maps
-    each name directly to a list or a scalar.
+    each name directly to a list or a scalar. An object of only nulls is taken as plain JSON.
     """
-    for section, body in value.items():
-        if section not in _SECTIONS or not isinstance(body, dict) or not body.keys() <= set(_SECTIONS[section]):
+    if not value.keys() <= _SECTIONS.keys():
+        return False
+    sections = _without_nulls(value)
+    for section, body in sections.items():
+        if not isinstance(body, dict) or not body.keys() <= set(_SECTIONS[section]):
             return False
-        for entries in body.values():
+        for entries in _without_nulls(body).values():
             if not isinstance(entries, dict) or not all(
                 isinstance(e, dict) and e.keys() <= _ENTRY_KEYS for e in entries.values()
             ):
                 return False
-    return bool(value)
+    return bool(sections)
 
 
 def _narrow_floats(name: str, entry: Any, warn: Warn) -> None:
@@ -62,10 +70,10 @@ def payload_of(value: dict[str, Any], warn: Warn) -> bytes:
     from tfrtool.kernel.messages import message_class
 
     message = message_class("SequenceExample")()
-    for section, body in value.items():
+    for section, body in _without_nulls(value).items():
         is_lists = section in ("featureLists", "feature_lists")
         (message.feature_lists if is_lists else message.context).SetInParent()
-        for name, entry in sorted(item for entries in body.values() for item in entries.items()):
+        for name, entry in sorted(item for entries in _without_nulls(body).values() for item in entries.items()):
             target = (message.feature_lists.feature_list if is_lists else message.context.feature).add(key=name).value
             target.SetInParent()
             try:
