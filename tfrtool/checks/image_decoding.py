@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from tfrtool.checks import image_layout
 from tfrtool.checks.boxes import Size
+from tfrtool.errors import UsageError
 from tfrtool.features.codecs import image_libraries
 from tfrtool.records.foreign import IMAGES
 
@@ -114,8 +115,9 @@ def _with_pillow(format_: str, data: bytes) -> Verdict:
 
 
 def verdict_on(format_: str, data: bytes) -> Verdict:
-    """Decode an image file of the format that `format_of` gave. It needs Pillow and imagecodecs."""
-    _, pillow = image_libraries()
+    """Decode an image file of the format that `format_of` gave. It needs Pillow and, for PNG and GIF, imagecodecs."""
+    from PIL.Image import DecompressionBombError
+
     try:
         if format_ == "JPEG XL":
             return Verdict(format_, warning="was not checked, because tfrtool does not decode JPEG XL")
@@ -126,7 +128,9 @@ def verdict_on(format_: str, data: bytes) -> Verdict:
         if format_ == "BMP" and not tensorflow_warning(format_, data):  # Its pixels are plain bytes, and all there.
             return Verdict(format_, image_layout.bmp_size(data))
         return _with_pillow(format_, data)
-    except pillow.DecompressionBombError:
+    except UsageError:
+        raise
+    except DecompressionBombError:
         return Verdict(format_, warning=_TOO_LARGE)
     except Exception as error:  # The decoders raise many different exception types.
         return Verdict(format_, error=str(error) or "it is damaged")
