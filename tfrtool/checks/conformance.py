@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.checks.parsed import Parsed
-from tfrtool.features.schema import Range, Rule, Schema
+from tfrtool.features.schema import LONG_VALUE_BYTES, Range, Rule, Schema
 from tfrtool.features.schema_stats import Key
+from tfrtool.kernel.reference.decode import is_utf8
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Buffer, Column, FeatureStats, Rows
 from tfrtool.wording import counted
 
@@ -68,14 +69,38 @@ def _passes_same_length(rule: Rule, key: Key, found: dict[Key, list[FeatureStats
     return len(lengths) == 1
 
 
+def _with_list_shape(rule: Rule) -> Rule:
+    """Restate a `list_shape` as a number of steps and a shape for each."""
+    if not rule.list_shape:
+        return rule
+    steps, length = rule.list_shape
+    return rule._replace(steps=(steps, steps), shape=(length,))
+
+
+def _expected_rows(rule: Rule, records: Parsed) -> Any:
+    """Return a mask of the records that must have a feature."""
+    import numpy as np
+
+    is_expected = np.full(len(records.chunk), rule.required and not rule.only_beside_lists)
+    if rule.only_beside_lists:
+        for column in records.columns({stats.name for stats in records.feature_stats if stats.is_list}):
+            if column.steps is not None:
+                is_expected[_ints(column.rows)] = True
+    return is_expected
+
+
 def violations(records: Parsed, schema: Schema, allow_extra: bool) -> list[Violation]:
     """Check a chunk's records against a schema."""
     count = len(records.chunk)
     found: dict[Key, list[FeatureStats]] = {}
+    rules = {key: _with_list_shape(rule) for key, rule in schema.rules.items() if rule.kind}
+    # A list of no kind is checked only if the schema says how often it is present, so as to pass the schema.pbtxt
+    # files of earlier releases, whose numbers of steps left such lists out.
+    kindless = {key for key, rule in rules.items() if rule.counts_kindless and (rule.required or rule.min_fraction)}
     for feature_stats in records.feature_stats:
-        if feature_stats.kind:
-            found.setdefault((feature_stats.name, feature_stats.is_list), []).append(feature_stats)
-    rules = {key: rule for key, rule in schema.rules.items() if rule.kind}
+        key = feature_stats.name, feature_stats.is_list
+        if feature_stats.kind or key in kindless:
+            found.setdefault(key, []).append(feature_stats)
     unexpected = [key for key in found if key not in schema.rules and not allow_extra]
     doubtful = [key for key, rule in rules.items() if not _passes_on_stats(rule, found.get(key, []), count)]
     pairs = [
@@ -86,14 +111,14 @@ def violations(records: Parsed, schema: Schema, allow_extra: bool) -> list[Viola
     columns: dict[Key, list[Column]] = {key: [] for key in [*unexpected, *doubtful, *chain.from_iterable(pairs)]}
     for column in records.columns({name for name, _ in columns}):
         key = column.name, column.steps is not None
-        if column.kind and key in columns:
+        if key in columns and (column.kind or key in kindless):
             columns[key].append(column)
     result: list[Violation] = []
     for name, is_list in unexpected:
         message = f"the {'feature list' if is_list else 'feature'} is not in the schema"
         result += (Violation(name, "unexpected", message, _ints(column.rows)) for column in columns[name, is_list])
     for key in doubtful:
-        result += (Violation(key[0], *facts) for facts in _feature_violations(rules[key], columns[key], count))
+        result += (Violation(key[0], *facts) for facts in _feature_violations(rules[key], columns[key], records))
     for key, other in pairs:
         own, others = _lengths(columns[key], count), _lengths(columns[other], count)
         if len(rows := (own != others).nonzero()[0]):
@@ -119,20 +144,20 @@ def _lengths(columns: list[Column], count: int) -> Any:
     return lengths
 
 
-def _feature_violations(rule: Rule, columns: list[Column], count: int) -> Iterator[tuple[str, str, Any]]:
+def _feature_violations(rule: Rule, columns: list[Column], records: Parsed) -> Iterator[tuple[str, str, Any]]:
     """Check one feature's columns, and yield each violation as (topic, message, rows)."""
     import numpy as np
 
-    is_missing = np.ones(count, bool)
+    is_missing = _expected_rows(rule, records)
     for column in columns:
         rows = _ints(column.rows)
         is_missing[rows] = False
-        if (kind := KIND_NAMES[column.kind]) != rule.kind:
+        if column.kind and (kind := KIND_NAMES[column.kind]) != rule.kind:
             yield f"kind {kind}", f"its kind is {kind}, not {rule.kind}", rows
             continue
         for topic, message, owners in _column_violations(rule, column):
             yield topic, message, rows[np.unique(owners)]
-    if rule.required and is_missing.any():
+    if is_missing.any():
         yield "missing", "it is required, and missing", np.flatnonzero(is_missing)
 
 
@@ -152,7 +177,10 @@ def _column_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, A
 
     if rule.steps and len(at := outside(steps := np.diff(bounds), rule.steps)):
         yield "steps", f"it has {steps[at[0]]} steps, not {_range_text(rule.steps)}", at
-    if rule.length and len(at := outside(lengths, rule.length)):
+    at = outside(lengths, rule.length or (0, None))
+    if rule.counts_kindless:
+        at = at[np.frombuffer(column.step_has_kind, bool)[at]]
+    if rule.length and len(at):
         yield (
             "length",
             f"{where} is {lengths[at[0]]}, not {_range_text(rule.length)}",
@@ -166,7 +194,7 @@ def _column_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, A
                 f"{where} is {lengths[at[0]]}, which doesn't fill the shape {list(rule.shape)}",
                 bounds.searchsorted(at, "right") - 1,
             )
-    for topic, message, at in _value_violations(rule, column):
+    for topic, message, at in _value_violations(rule, column) if column.kind else ():
         yield topic, message, offsets[bounds].searchsorted(at, "right") - 1
 
 
@@ -178,10 +206,14 @@ def _bytes_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, An
     def shown(at: int) -> str:
         return repr(texts[at][:60].decode(errors="backslashreplace"))
 
+    def is_allowed(text: bytes) -> bool:
+        is_long = len(text) > LONG_VALUE_BYTES
+        return text in allowed or (rule.allows_long and is_long) or (rule.allows_binary and not is_utf8(text))
+
     if rule.values is not None:
         allowed = set(rule.values)
         codes, firsts = kernel.distinct(texts)
-        is_disallowed = np.array([texts[first] not in allowed for first in firsts], bool)
+        is_disallowed = np.array([not is_allowed(texts[first]) for first in firsts], bool)
         if len(at := np.flatnonzero(is_disallowed[_ints(codes)])):
             yield "values", f"{shown(at[0])} is not among its values", at
     if rule.pattern is not None:

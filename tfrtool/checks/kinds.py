@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator, Sequence
 
 from tfrtool.errors import Location
 from tfrtool.features.schema_stats import MAX_NAMES, Key
@@ -17,11 +17,12 @@ class FeatureKinds:
     def __init__(self) -> None:
         self.firsts: dict[Key, dict[int, Location]] = {}  # For each feature, the first record of each of its kinds.
         self.present: Counter[Key] = Counter()
+        self.kindless: Counter[Key] = Counter()  # How many records have each feature list without a kind.
         self.records = 0
         self.is_complete = True
 
     @classmethod
-    def of(cls, chunk: Chunk, all_stats: Iterable[FeatureStats]) -> FeatureKinds:
+    def of(cls, chunk: Chunk, all_stats: Sequence[FeatureStats]) -> FeatureKinds:
         found = cls()
         found.records = len(chunk)
         with_kinds = sorted((stats for stats in all_stats if stats.kind), key=lambda stats: stats.first)
@@ -29,11 +30,17 @@ class FeatureKinds:
         for stats in with_kinds:
             found.firsts.setdefault((stats.name, stats.is_list), {})[stats.kind] = locations[stats.first]
             found.present[stats.name, stats.is_list] += stats.records
+        for stats in all_stats:
+            if stats.is_list and not stats.kind:
+                found.kindless[stats.name, True] = stats.records
         return found
 
     def merge(self, later: FeatureKinds) -> None:
         self.records += later.records
         self.is_complete &= later.is_complete
+        for key, records in later.kindless.items():
+            if key in self.kindless or len(self.kindless) < MAX_NAMES:
+                self.kindless[key] += records
         for key, kinds in later.firsts.items():
             if key not in self.firsts and len(self.firsts) >= MAX_NAMES:
                 self.is_complete = False

@@ -42,8 +42,11 @@ def presence_checks(report: Report, schema: Schema) -> Iterator[Check]:
     records = report.kinds.records
     for key, rule in schema.rules.items():
         if rule.kind and rule.min_fraction is not None and records:
-            present = report.kinds.present[key]
+            present = report.kinds.present[key] + (report.kinds.kindless[key] if rule.counts_kindless else 0)
             needed = "one must" if rule.min_fraction == ANY_RECORD else f"its min_fraction is {rule.min_fraction:g}"
+            if rule.min_fraction == 1 and (rule.shape is not None or rule.list_shape):
+                needed = "all must, as it has a shape"
             details = f"{present:,} of {counted(records, 'record')} have it, and {needed}"
             fraction = present / records
-            yield Check("min-fraction", key[0], fraction, rule.min_fraction, fraction >= rule.min_fraction, details)
+            passed = fraction >= rule.min_fraction or (rule.may_be_absent and not present)
+            yield Check("min-fraction", key[0], fraction, rule.min_fraction, passed, details)

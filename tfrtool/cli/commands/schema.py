@@ -18,11 +18,11 @@ _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
 _FORMAT_NAMES = {"table": "text", "json": "JSON", "pbtxt": "protobuf text", "tf": "Python"}
 
 
-def _text(schema: Schema, format_: str, types: Types, request: Request) -> str:
+def _text(schema: Schema, schema_stats: SchemaStats, format_: str, types: Types, request: Request) -> str:
     if format_ == "pbtxt":
-        from tfrtool.features.schema.metadata import to_pbtxt
+        from tfrtool.features.schema.metadata import to_pbtxt, with_kindless
 
-        return to_pbtxt(schema)
+        return to_pbtxt(with_kindless(schema, schema_stats))
     from tfrtool.features.schema import file, tf_spec
 
     return file.to_json(schema, types, request.reporter.note) if format_ == "json" else tf_spec.to_python(schema)
@@ -128,4 +128,4 @@ def schema(request: Request, format_: str | None, as_json: bool, typed: bool, bo
             schema_stats.column(key)
         except DataError as clash:
             request.reporter.warn(f"{str(clash).partition(', and one column')[0]}; the schema has the commoner kind")
-    return request.save(output, _text(inferred.with_csv_keys(earlier), format_, types, request))
+    return request.save(output, _text(inferred.with_csv_keys(earlier), schema_stats, format_, types, request))

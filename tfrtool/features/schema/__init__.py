@@ -21,6 +21,7 @@ Range = tuple[int, int | None]  # A minimum and a maximum, both inclusive. None 
 PLAIN_DTYPES = {"int64": "int64", "float": "float32", "bytes": "bytes"}  # For each kind, the dtype if none is stated.
 CSV_KEYS = ("timestamp", "split", "json_array")  # The fields of a `Rule` that say how a CSV column is read.
 ANY_RECORD = 1e-18  # A `min_fraction` that one record meets, however large the data set is.
+LONG_VALUE_BYTES = 1024  # TensorFlow Data Validation can put one placeholder in a domain for all longer values.
 
 
 class Rule(NamedTuple):
@@ -46,6 +47,13 @@ class Rule(NamedTuple):
     min_fraction: float | None = None  # The least share of all records that must have the feature.
     same_length_as: str | None = None  # A feature that must have as many values (or steps) in each record.
     pattern: str | None = None  # An RE2 regular expression that each bytes value must match as a whole.
+    # These come only from a schema.pbtxt, which is checked as TensorFlow Data Validation does. Arrays ignore them.
+    allows_long: bool = False  # Besides `values`, any value of over `LONG_VALUE_BYTES` is allowed.
+    allows_binary: bool = False  # Besides `values`, any value that is not UTF-8 is allowed.
+    may_be_absent: bool = False  # The `min_fraction` is also met if no record has the feature.
+    counts_kindless: bool = False  # A feature list of no kind is present, and a step of no kind has no length.
+    only_beside_lists: bool = False  # `required` applies only to the records that have some feature list.
+    list_shape: tuple[int, int] | None = None  # A feature list's exact number of steps, and of values in each.
     # These say how `from-csv` reads the column of this name. They are not constraints.
     timestamp: str | None = None  # The cells are times, which are stored in this unit: s, ms, us or ns.
     split: str | None = None  # The cells are lists with this separator.

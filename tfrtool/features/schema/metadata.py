@@ -6,6 +6,8 @@ check, even an unknown one, can then be reported by name.
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,12 +15,15 @@ from google.protobuf import text_encoding, text_format
 
 from tfrtool.errors import UsageError
 from tfrtool.features.schema import ANY_RECORD, Range, Rule, Schema
-from tfrtool.features.schema_stats import Key
+from tfrtool.features.schema_stats import Key, SchemaStats
+from tfrtool.kernel.values import NONE
 
 MAX_DEPTH = 100
 
 _KINDS = {"BYTES": "bytes", "INT": "int64", "FLOAT": "float", "1": "bytes", "2": "int64", "3": "float"}
 _SEQUENCE = "##SEQUENCE##"  # The name of the struct feature that holds a SequenceExample's feature lists.
+# TensorFlow Data Validation (TFDV) writes these in a domain, in place of long values and of those that aren't UTF-8.
+_LONG_VALUES, _BINARY_VALUES = b"__LARGE_BYTES__", b"__BYTES_VALUE__"
 _NOT_IN_USE = ("DEPRECATED", "PLANNED", "ALPHA", "DEBUG_ONLY", "DISABLED")
 _NO_CONSTRAINT = (
     "name",
@@ -70,6 +75,10 @@ class Node:
     def number(self, name: str, convert: Any) -> Any:
         text = self.pop(name)
         return None if text is None else convert(text)
+
+    def integer(self, name: str) -> Any:
+        """Remove an integer field, which may be in hexadecimal or octal, and return its value or None."""
+        return self.number(name, lambda text: text_format.ParseInteger(text, is_signed=True, is_long=True))
 
     def unread_fields(self, prefix: str = "") -> Iterator[str]:
         """Yield the dotted names of the constraints that were never read, in this message and those read from it.
@@ -126,7 +135,7 @@ def _parse_value(tokens: Any, depth: int) -> Any:
 
 def _count_range(node: Node | None) -> Range | None:
     """Convert a `value_count` message to its minimum and maximum."""
-    return (node.number("min", int) or 0, node.number("max", int)) if node else None
+    return (node.integer("min") or 0, node.integer("max")) if node else None
 
 
 def _name_of(feature: Node) -> str:
@@ -147,7 +156,7 @@ def _string_domain(domain: Node, feature: Node) -> dict[str, Any]:
     if mass is not None and mass < 1:  # Some values may lie outside the domain, so no single one is wrong.
         constraints.fields["min_domain_mass"] = []
         return {}
-    return {"values": values}
+    return {"values": values, "allows_long": _LONG_VALUES in values, "allows_binary": _BINARY_VALUES in values}
 
 
 def _domain(feature: Node, kind: str, shared: SharedDomains) -> dict[str, Any]:
@@ -165,13 +174,13 @@ def _domain(feature: Node, kind: str, shared: SharedDomains) -> dict[str, Any]:
                 return {"pattern": pattern}
         return _string_domain(domain, feature) if (domain := feature.pop("string_domain", Node)) else {}
     if kind == "int64" and (domain := feature.pop("int_domain", Node)):
-        return {bound: domain.number(bound, int) for bound in ("min", "max")}
+        return {bound: domain.integer(bound) for bound in ("min", "max")}
     if domain := feature.pop("float_domain", Node):
         bounds = {bound: domain.number(bound, text_format.ParseFloat) for bound in ("min", "max")}
         return bounds | {"no_nan": domain.flag("disallow_nan"), "no_infinity": domain.flag("disallow_inf")}
     if domain := feature.pop("int_domain", Node):  # On floats, the bounds are checked, but not that they are whole.
         feature.fields["int_domain"] = []
-        return {bound: domain.number(bound, int) for bound in ("min", "max")}
+        return {bound: domain.integer(bound) for bound in ("min", "max")}
     return {}
 
 
@@ -180,9 +189,12 @@ def _presence(feature: Node) -> dict[str, Any]:
     # A feature that is expected only in some environments (such as training) is treated as optional.
     if {"in_environment", "not_in_environment"} & feature.fields.keys():
         return {}
-    presence = feature.pop("presence", Node) or Node()
+    return _presence_of(feature.pop("presence", Node) or Node())
+
+
+def _presence_of(presence: Node) -> dict[str, Any]:
     fraction = presence.number("min_fraction", text_format.ParseFloat) or 0
-    count = presence.number("min_count", int) or 0
+    count = presence.integer("min_count") or 0
     if count > 1:
         presence.fields["min_count"] = []  # Put back, to be reported as unchecked.
     if fraction >= 1:
@@ -209,18 +221,40 @@ def _rule(feature: Node, is_list: bool, shared: SharedDomains) -> Rule:
         *_, steps, length = [None, None, *map(_count_range, counts)]
         if len(counts) > (2 if is_list else 1):  # The records don't have that many levels of lists.
             feature.fields["value_counts"] = []
-    if not is_list and (fixed := feature.pop("shape", Node)):
-        shape = tuple(max(dim.number("size", int) or 1, 0) or None for dim in fixed.pop_all("dim", Node))
     constraints = _presence(feature) | _domain(feature, kind, shared)
-    return Rule(kind, length=length, steps=steps if is_list else None, shape=shape, **constraints)
+    if fixed := feature.pop("shape", Node):
+        sizes = [dim.integer("size") or 1 for dim in fixed.pop_all("dim", Node)]
+        if not is_list:
+            shape = tuple(size if size > 0 else None for size in sizes)
+        elif len(sizes) > 1 and min(sizes) > 0:
+            constraints["list_shape"] = sizes[0], math.prod(sizes[1:])
+        else:
+            feature.fields["shape"] = []  # Put back, to be reported as unchecked.
+        if not constraints.get("required"):  # For TFDV, a shape means that all records have the feature, or none.
+            constraints |= {"min_fraction": 1.0, "may_be_absent": "min_fraction" not in constraints}
+    return Rule(
+        kind, length=length, steps=steps if is_list else None, shape=shape, counts_kindless=is_list, **constraints
+    )
 
 
-def _feature_lists(sequence: Node) -> list[Node]:
-    """Return the `feature` messages inside the struct feature that stands for a SequenceExample's feature lists."""
-    # The struct is not stored in the records: each has exactly one. So its presence and count constrain nothing.
-    for field in ("type", "presence", "value_count", "shape"):
+def _feature_lists(sequence: Node, shared: SharedDomains) -> Iterator[tuple[str, Rule, Node]]:
+    """Yield the name, rule and message of each feature inside the struct that stands for the feature lists.
+
+    The struct is not stored in the records, so its own constraints are not checked. But TFDV may leave it out of a
+    record that has no feature list, and it measures a list's presence among the records that have the struct.
+    """
+    presence = sequence.pop("presence", Node)
+    is_optional = bool(presence) and not _presence_of(presence).get("required")
+    for field in ("type", "value_count", "shape"):
         sequence.fields.pop(field, None)
-    return (sequence.pop("struct_domain", Node) or Node()).pop_all("feature", Node)
+    for feature in (sequence.pop("struct_domain", Node) or Node()).pop_all("feature", Node):
+        name, rule = _name_of(feature), _rule(feature, True, shared)
+        if is_optional and rule.required:
+            rule = rule._replace(only_beside_lists=True, min_fraction=ANY_RECORD)
+        elif is_optional and (rule.min_fraction or 0) > ANY_RECORD:
+            rule = rule._replace(min_fraction=None)
+            feature.fields["presence"] = []  # Put back, to be reported as unchecked.
+        yield name, rule, feature
 
 
 def _unchecked(node: Node, feature_name: str | None = None) -> list[str]:
@@ -235,7 +269,7 @@ def _unchecked(node: Node, feature_name: str | None = None) -> list[str]:
 def parse_text(text: str) -> Node:
     """Parse any message in protobuf's text format. Raises `UsageError` if the syntax is wrong."""
     try:
-        return _parse_message(text_format.Tokenizer(text.splitlines()), "", 0)
+        return _parse_message(text_format.Tokenizer(re.split("\r\n?|\n", text)), "", 0)
     except text_format.ParseError as error:
         raise UsageError(f"it is neither JSON nor protobuf's text format: {str(error)[:100]}") from None
 
@@ -258,9 +292,8 @@ def from_pbtxt(text: str) -> Schema:
         name = _name_of(feature)
         if name == _SEQUENCE:
             is_sequence = True
-            for inner in _feature_lists(feature):
-                inner_name = _name_of(inner)
-                rules[inner_name, True] = _rule(inner, True, shared)
+            for inner_name, rule, inner in _feature_lists(feature, shared):
+                rules[inner_name, True] = rule
                 unchecked += _unchecked(inner, inner_name)
         else:
             rules[name, False] = _rule(feature, False, shared)
@@ -307,6 +340,24 @@ def _feature_lines(name: str, rule: Rule) -> list[str]:
     else:
         lines += counts
     return _block("feature", lines + _domain_lines(rule))
+
+
+def with_kindless(schema: Schema, schema_stats: SchemaStats) -> Schema:
+    """Widen an inferred schema for the features of no kind, which `infer` takes as missing and TFDV does not.
+
+    A feature that never has a kind becomes optional bytes, as in the schemas that TFDV infers, but without any values.
+    """
+    rules = dict(schema.rules)
+    for key, kinds in schema_stats.features.items():
+        if NONE not in kinds:
+            continue
+        stats = kinds[NONE][0]
+        rule = rules.get(key, Rule("bytes", length=(0, 0)))
+        if stats.is_list:
+            least, most = rule.steps or (stats.min_steps, stats.max_steps)
+            rule = rule._replace(steps=(min(least, stats.min_steps), max(most or 0, stats.max_steps)))
+        rules[key] = rule
+    return schema._replace(rules=dict(sorted(rules.items())))
 
 
 def to_pbtxt(schema: Schema) -> str:
