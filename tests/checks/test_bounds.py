@@ -11,6 +11,7 @@ from support import example, frame, sequence
 
 from tfrtool.checks.bounds import infer_with_bounds
 from tfrtool.checks.conformance import violations
+from tfrtool.checks.parsed import Parsed
 from tfrtool.checks.statistics import Statistics, counted, decoded
 from tfrtool.features.arrow import from_scalars, to_column
 from tfrtool.features.coding import frames_of
@@ -70,7 +71,7 @@ def broken_features(seed, size):
     """The features of a second sample that break the schema of a first one."""
     random = np.random.default_rng(seed)
     schema, later = bounded(sample(random, size, 0)), sample(random, size, 9)
-    broken = {found.feature for found in violations(later, schema, False)}
+    broken = {found.feature for found in violations(Parsed(later), schema, False)}
     present = decoded(later).schema_stats.column(("optional", False)).records
     return broken | ({"optional"} if present < size * schema.rules["optional", False].min_fraction else set())
 
@@ -95,7 +96,7 @@ def test_the_schema_passes_its_own_data_in_either_format(records, copies, as_lis
     schema = bounded(chunk)
     for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(metadata.to_pbtxt(schema))):
         assert not again.unchecked
-        assert violations(chunk, again, False) == []
+        assert violations(Parsed(chunk), again, False) == []
 
 
 def day(changes=()):
