@@ -131,6 +131,12 @@ def test_a_killed_worker_doubles_and_loses_nothing(work, s3, address, job):
     assert s3.open_uploads() == []
 
 
+def test_a_retry_prints_nothing_among_the_data(work, s3, address):
+    done = work.run(f"cat {s3.url}/in --map f.py:die_once --address {address}")
+    assert (work / "died").exists()
+    assert done.out == work.run(f"cat {s3.url}/in").out
+
+
 def test_errors_look_as_they_do_locally_and_leave_nothing(work, s3, address):
     s3.put("in/part-9", framed([{"k": 1}] * 3)[:-1])
     for job in (f"cat {s3.url}/in -o {s3.url}/out/", f"count {s3.url}/in --where kk>1 --skip-errors"):
@@ -171,3 +177,58 @@ def test_a_pattern_may_not_be_a_name_in_one_task_and_a_glob_in_another(work, s3,
         s3.put(f"x-{number}", framed([{"x0": 2} if number else {"x[0]": 1, "x0": 2}]))
     job = f"count {s3.url}/x-* --drop x[0]"
     assert work.fails(f"{job} --address {address}") == work.fails(job)
+
+
+CALLER = """
+import os, sys, time
+import ray, tfrtool
+from tfrtool.errors import NetworkError
+from tfrtool.stages.base import Stage
+
+class Step(Stage):
+    def apply(self, chunk, stats):
+        number = chunk.file_of(0)
+        if scenario == "network" and number == 2 and not os.path.exists("faulted"):
+            open("faulted", "w").close()
+            raise NetworkError("the store is unreachable")
+        if scenario == "failure":
+            while number == 0 and not os.path.exists("started"):
+                time.sleep(0.05)
+            if number == 0:
+                raise tfrtool.Error("a fault in the first file")
+            with open("started", "a") as beats:
+                beats.write(".")
+            time.sleep(0.05)
+        return chunk
+
+scenario = sys.argv[2]
+ray.init(sys.argv[1], log_to_driver=False)
+try:
+    tfrtool.read("in", engine="ray")._then(Step()).write(sys.argv[3])
+except tfrtool.Error as error:
+    beats = os.path.getsize("started")
+    time.sleep(1)
+    print(error, "and beats since:", os.path.getsize("started") - beats)
+"""
+
+
+def run_caller(work, *arguments):
+    """Run a program that has connected to Ray by itself, so that tfrtool can't end the tasks by disconnecting."""
+    for number in range(6):
+        work.write(f"in/{number}", [{"id": number, "text": "w" * 20_000}] * 300)
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "TFRTOOL_CHUNK_BYTES": "512"}
+    command = [sys.executable, "-c", CALLER, *arguments]
+    return subprocess.run(command, cwd=work.path, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("output", ["out/", "out/x"])
+def test_no_task_outlives_a_failed_job(work, address, output):
+    assert run_caller(work, address, "failure", output) == "a fault in the first file and beats since: 0\n"
+    assert len((work / "started").read_text()) < 300  # Not even one file was read to its end.
+    assert not [name for name in work.files() if name.startswith("out")]
+
+
+def test_a_task_is_retried_after_a_network_fault(work, address):
+    run_caller(work, address, "network", "out/x")
+    assert (work / "faulted").exists()
+    assert work.run("digest out").out == work.run("digest in").out

@@ -93,6 +93,7 @@ class FileReport:
         self.container: str | None = None  # None if the file could not be opened.
         self.compression: str | None = None
         self.records = self.images = self.boxes = self.problem_count = 0
+        self.had_network_fault = False
         self.failures: Counter[CheckKey] = Counter()
         self.kinds = FeatureKinds()  # Filled in if the records are parsed.
         self.further_check = ""  # If the records are not parsed, advice on what could be checked in them.

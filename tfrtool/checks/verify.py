@@ -17,7 +17,7 @@ from tfrtool.checks.payloads import Findings, PayloadChecks
 from tfrtool.checks.report import MAX_PROBLEMS, Check, FileReport, Problem, Report
 from tfrtool.checks.rows import file_checks, presence_checks
 from tfrtool.containers import scan
-from tfrtool.errors import Error, FileError
+from tfrtool.errors import Error, FileError, NetworkError
 from tfrtool.features.types import Types
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload
@@ -119,6 +119,7 @@ def _check_file(
             yield
     except FileError as error:
         report.add(Problem("unreadable", str(error)))
+        report.had_network_fault = isinstance(error, NetworkError)
     for collector in collectors:
         collector.close()
     if not report.records:

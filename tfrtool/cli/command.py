@@ -45,6 +45,22 @@ class _PandasBlocker:
             raise ModuleNotFoundError(name)
 
 
+class _WithoutPrints:
+    """Stands in for `sys.stdout`, and drops what is printed to it. Results are written as bytes, and pass through.
+
+    Ray prints a message on standard output whenever it retries a task, which would end up among the data.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str) -> dict[str, list[click.Parameter]]:
     """Return the shared options that `takes` asks for, under their headings in --help-all.
 
@@ -129,6 +145,8 @@ class Command(click.Command):
             raise UsageError(f"{self.name} uses --proto only together with --flatten-proto")
         if ctx.params.get("engine") != "ray" and not ctx.params.get("address"):
             sys.meta_path.insert(0, _PandasBlocker())
+        elif sys.stdout:
+            sys.stdout = _WithoutPrints(sys.stdout)
         own_values = {param.name: ctx.params[param.name] for param in self.own_options if param.name}
         return self.callback(request, **own_values)
 

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import os
-import signal
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
-from functools import cache
+from contextlib import ExitStack
 from typing import Any
 
 import ray
 
 from tfrtool.checks import verify
 from tfrtool.checks.report import FileReport
+from tfrtool.engine.cluster.connection import RETRIES, Tasks, connected
 from tfrtool.engine.cluster.joining import SharedTable, with_joins_as_stages
 from tfrtool.engine.cluster.task import Findings, Setting, SomeFiles, job_for, run_part
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.engine.sources.merged import RightReader
-from tfrtool.errors import DataError, Error, UsageError
+from tfrtool.errors import DataError, UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records.inputs import Input, total_size
 from tfrtool.stages.base import Stage
@@ -28,50 +26,10 @@ from tfrtool.stages.base import Stage
 TASK_BYTES = 1 << 26  # Small files share a task, up to this.
 
 
-@cache
-def remote(function: Callable[..., Any]) -> Any:
-    return ray.remote(function)
-
-
-@contextmanager
-def connected(options: Options) -> Iterator[None]:
-    """Context manager that connects to Ray, and turns Ray's exceptions into tfrtool's.
-
-    If the calling program had already started Ray, that connection is used and left open.
-    """
-    is_ours = not ray.is_initialized()
-    try:
-        if is_ours:
-            _start(options)
-        yield
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, Error | MemoryError):
-            raise error.cause from None
-        raise Error(f"a Ray task failed: {error.cause!r}") from None
-    except ray.exceptions.RayError as error:
-        raise Error(f"Ray gave up on a task: {str(error).splitlines()[0]}") from None
-    finally:
-        if is_ours:
-            ray.shutdown()
-
-
-def _start(options: Options) -> None:
-    handler = signal.getsignal(signal.SIGTERM)
-    own: dict[str, Any] = {} if options.address else {"num_cpus": options.jobs, "include_dashboard": False}
-    try:
-        # Workers' output would be printed on standard output, among the data.
-        with redirect_stdout(None):
-            ray.init(options.address or "local", log_to_driver=False, logging_level=logging.ERROR, **own)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise Error(f"can't {'reach' if options.address else 'start'} Ray: {str(error).splitlines()[0]}") from None
-    if signal.getsignal(signal.SIGTERM) is not handler:  # Ray's would exit without our clean-up.
-        signal.signal(signal.SIGTERM, handler)
-
-
-def _setting(job: Job, lossy: bool) -> Any:
+def _setting(job: Job, lossy: bool, tasks: Tasks) -> Any:
     """Put the settings that all tasks share in Ray's object store, and return the reference."""
     options = job.options._replace(jobs=1, rules=(), reporter=Options().reporter)
-    return ray.put(Setting(options, lossy, job.paths, os.getcwd(), job.chunk_bytes))
+    return ray.put(Setting(options, lossy, job.paths, os.getcwd(), job.chunk_bytes, tasks.stop_name))
 
 
 def _require_files(inputs: Sequence[Input]) -> None:
@@ -128,8 +86,8 @@ class Driver:
     def connect(self) -> None:
         """Connect to Ray. Clean-ups that were added to `exits` before this call run after Ray's tasks have stopped."""
         joins = {at: right.hash_join() for at, right in self._right_sides.items()}
-        self.exits.enter_context(connected(self.plan.options))
-        self.setting = _setting(self.job, self.lossy)
+        self.tasks = self.exits.enter_context(connected(self.plan.options))
+        self.setting = _setting(self.job, self.lossy, self.tasks)
         stages = list(self.plan.stages)
         for at, join in joins.items():
             assert join.table is not None
@@ -147,13 +105,14 @@ class Driver:
     def over_files(self, work: Callable[[Execution], Any]) -> Iterator[Any]:
         """Run `work` in a task for each batch of files, and yield the results in the order of the files."""
         self.connect()
-        refs = [remote(run_part).remote(self.setting, source, self.plan.stages, work) for source in self.sources()]
+        refs = [self.tasks.start(run_part, self.setting, source, self.plan.stages, work) for source in self.sources()]
         refs.reverse()
         while refs:
             yield self.result(refs.pop())
 
     def result(self, ref: Any, first_stage: int = 0) -> Any:
         result, findings = ray.get(ref)
+        self.tasks.done(ref)
         self.take_in(findings, first_stage)
         return result
 
@@ -178,15 +137,21 @@ class Driver:
 
 
 def _check(setting: Setting, inputs: Mapping[int, Input], verify_options: verify.VerifyOptions) -> list[FileReport]:
+    """The Ray task that verifies some files. A network fault is a finding here, so Ray would not retry it."""
     with job_for(setting) as job:
-        return list(verify.check_files(inputs, job, verify_options))
+        reports = dict(zip(inputs, verify.check_files(inputs, job, verify_options), strict=True))
+        for _ in range(RETRIES):
+            again = {n: Input(inputs[n].name, info=inputs[n].info) for n in inputs if reports[n].had_network_fault}
+            reports.update(zip(again, verify.check_files(again, job, verify_options), strict=True))
+        return list(reports.values())
 
 
 def check_files(found: Mapping[int, Input], job: Job, verify_options: verify.VerifyOptions) -> Generator[FileReport]:
     """Verify the files in Ray tasks, and yield a report for each, in order."""
     _require_files(list(found.values()))
-    with connected(job.options):
-        setting, batches = _setting(job, lossy=True), _batches(found)
-        for batch, ref in [(batch, remote(_check).remote(setting, batch, verify_options)) for batch in batches]:
+    with connected(job.options) as tasks:
+        setting, batches = _setting(job, lossy=True, tasks=tasks), _batches(found)
+        for batch, ref in [(batch, tasks.start(_check, setting, batch, verify_options)) for batch in batches]:
             yield from ray.get(ref)
+            tasks.done(ref)
             job.options.reporter.advance(total_size(list(batch.values())) or 0)

@@ -15,7 +15,8 @@ import numpy as np
 import ray
 
 from tfrtool import kernel
-from tfrtool.engine.cluster.driver import Driver, remote
+from tfrtool.engine.cluster.connection import remote
+from tfrtool.engine.cluster.driver import Driver
 from tfrtool.engine.cluster.task import Block, Blocks, Setting, findings_of, for_object_store, job_for
 from tfrtool.engine.plan import Plan, Source
 from tfrtool.engine.runner import Execution
@@ -69,12 +70,13 @@ def emitted(
     on_keys: Callable[[Chunk], object] | None = None,
 ) -> Iterator[Block]:
     """Run the stages on each source in a Ray task, and yield references to the output blocks, in order."""
-    task = remote(_emit).options(num_returns="streaming")
-    for refs in [task.remote(driver.setting, source, stages, bool(on_keys), origins) for source in sources]:
+    start = partial(driver.tasks.start, _emit, driver.setting, num_returns="streaming")
+    for refs in [start(source, stages, bool(on_keys), origins) for source in sources]:
         while type(facts := ray.get(next(refs))) is tuple:
             if on_keys:
                 on_keys(facts[2].replace(paths=driver.job.paths))
             yield Block(next(refs), *facts[:2])
+        driver.tasks.done(refs)
         driver.take_in(facts, first_stage)
 
 

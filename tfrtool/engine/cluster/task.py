@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import ray
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.files import FileReader, Files
+from tfrtool.errors import Error
 from tfrtool.job import Job, Options, Reporter
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.inputs import Input
@@ -27,6 +29,7 @@ class Setting(NamedTuple):
     paths: list[str]
     folder: str  # The driver's working folder, which relative paths start from.
     chunk_bytes: int
+    stop_name: str  # Once an actor of this name exists, the job has failed.
 
 
 class Findings(NamedTuple):
@@ -38,11 +41,25 @@ class Findings(NamedTuple):
     compressions: dict[int, str | None]
 
 
+class _StopWatcher(Reporter):
+    """Ends its task with an error if the job has failed. It looks as the task reads, at most once a second."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._next_look = name, 0.0
+
+    def advance(self, size: int) -> None:
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 1
+            with suppress(ValueError):  # There is no such actor.
+                ray.get_actor(self._name)
+                raise Error("the job has failed elsewhere")
+
+
 class _Listener(Job):
     """A job that collects its warnings and notes for the driver, instead of printing them."""
 
     def __init__(self, setting: Setting) -> None:
-        super().__init__(setting.options._replace(reporter=Reporter()))
+        super().__init__(setting.options._replace(reporter=_StopWatcher(setting.stop_name)))
         self.paths, self.chunk_bytes = setting.paths, setting.chunk_bytes
         self.messages: dict[Any, tuple[bool, str, Any]] = {}
 
@@ -58,6 +75,7 @@ def job_for(setting: Setting) -> Iterator[_Listener]:
     with suppress(OSError):  # Then only a relative path fails, with its own message.
         os.chdir(setting.folder)
     with _Listener(setting) as job:
+        job.options.reporter.advance(0)
         yield job
 
 
@@ -107,6 +125,7 @@ class Blocks(Source, SourceReader):
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         for block in self.blocks:
+            self.job.options.reporter.advance(0)
             if block.records:
                 chunk = ray.get(block.ref).replace(paths=self.job.paths).slice(block.start, block.start + block.records)
                 yield from chunk.pieces(4 * self.job.chunk_bytes)

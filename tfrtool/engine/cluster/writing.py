@@ -18,7 +18,8 @@ import numpy as np
 import ray
 
 from tfrtool.catalog.manifest import Written
-from tfrtool.engine.cluster.driver import Driver, remote
+from tfrtool.engine.cluster.connection import remote
+from tfrtool.engine.cluster.driver import Driver
 from tfrtool.engine.cluster.exchange import emitted, in_key_order, partition
 from tfrtool.engine.cluster.task import Block, Blocks, run_part
 from tfrtool.engine.outputs.output import Output, part_path, shard_path
@@ -132,7 +133,7 @@ class _Job:
         for path in list(paths.values()) or [output.path or ""]:
             self.folders.add(os.path.dirname(storage_for(path).resolved(path)))
         work = partial(_stage, output._replace(manifest=None), self.write_plan.content, parts, paths, self.prefix)
-        return remote(run_part).remote(self.driver.setting, source, stages, work)
+        return self.driver.tasks.start(run_part, self.driver.setting, source, stages, work)
 
     def _adopt(self, ref: Any, first_stage: int = 0, part: str | None = None) -> _Staged:
         staged: _Staged = self.driver.result(ref, first_stage)
