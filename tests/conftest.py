@@ -18,6 +18,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each run of the program co
 # No library may look for a cloud, report its use, or listen beyond loopback.
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "no_proxy": "127.0.0.1"}
+os.environ["TFRTOOL_RETRY_SECONDS"] = "1.5"  # Not the usual minute.
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +50,30 @@ def s3(s3_server, monkeypatch):
         monkeypatch.setenv(name, value)
     s3_server.reset()
     return s3_server
+
+
+@pytest.fixture(scope="session")
+def gcs_server():
+    pytest.importorskip("gcsfs", reason="needs gcsfs")
+    pytest.importorskip("gcp_storage_emulator", reason="needs gcp-storage-emulator")
+    with servers.gcs_server() as server:
+        yield server
+
+
+@pytest.fixture
+def gcs(gcs_server, monkeypatch):
+    """A fresh folder in the emulator's bucket, which the program reaches through the proxy."""
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_server.endpoint)
+    gcs_server.reset()
+    return gcs_server
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A fresh web server, behind the proxy."""
+    pytest.importorskip("aiohttp", reason="needs aiohttp")
+    with servers.web_server(tmp_path / "site") as server:
+        yield server
 
 
 @pytest.fixture(params=[(1, ""), (2, "40")], ids=["one-job", "two-jobs-tiny-chunks"])

@@ -8,7 +8,7 @@ command line starts quickly.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tfrtool.errors import DataError, DataWarning, Error, FileError, UsageError
+from tfrtool.errors import DataError, DataWarning, Error, FileError, NetworkError, UsageError
 
 if TYPE_CHECKING:
     from tfrtool.checking import repair, verify
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "Ragged", "RecordSource",
-    "UsageError", "Writer", "concat", "extract", "from_arrays", "from_binary", "from_csv", "from_images",
-    "from_iterable", "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "repair", "to_tfds",
-    "verify", "zip",
+    "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "NetworkError", "Ragged",
+    "RecordSource", "UsageError", "Writer", "concat", "extract", "from_arrays", "from_binary", "from_csv",
+    "from_images", "from_iterable", "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "repair",
+    "to_tfds", "verify", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}

@@ -11,7 +11,7 @@ from tfrtool.catalog.manifest import is_manifest, read_manifest
 from tfrtool.catalog.stated import StatedSet
 from tfrtool.containers import recognised_container
 from tfrtool.errors import Error, FileError, UsageError
-from tfrtool.records import inputs, names
+from tfrtool.records import inputs, names, urls
 from tfrtool.records.inputs import Input
 from tfrtool.records.storage import file_info, storage_for
 from tfrtool.wording import choices, counted, listed, redacted
@@ -32,7 +32,7 @@ def stated_by(pattern: str) -> list[StatedSet] | None:
             raise UsageError(f"{holder.path} has no part {split!r}{choices(split, parts) if parts else ''}")
         return [parts[split]]
     # A web server may have a folder's files but no page for the folder itself.
-    is_folder = holder.info.is_folder or file_info(os.path.join(holder.name, tfds.INFO_NAME))
+    is_folder = holder.info.is_folder or file_info(urls.join(holder.name, tfds.INFO_NAME))
     return [tfds.find_split(holder.name, split)] if is_folder and not re.search(r"[*?@]", split) else None
 
 
@@ -48,7 +48,7 @@ def by_split(patterns: Iterable[str]) -> dict[str, list[str]]:
             continue
         sets = stated_by(pattern)
         if sets is None:
-            is_folder = file_info(os.path.join(pattern, tfds.INFO_NAME)) or Input(pattern).info.is_folder
+            is_folder = file_info(urls.join(pattern, tfds.INFO_NAME)) or Input(pattern).info.is_folder
             folder = tfds.find_folder(pattern) if is_folder else None
             sets = list(folder.splits.values()) if folder else []
         if not sets or not all(stated.split for stated in sets):
@@ -82,7 +82,7 @@ def with_another_total(stated: StatedSet, missing: str) -> list[str]:
         return []
     folder = os.path.dirname(missing)
     try:
-        paths = [os.path.join(folder, name) for name in sorted(storage_for(folder).names_in(folder))]
+        paths = [urls.join(folder, name) for name in sorted(storage_for(folder).names_in(folder))]
     except OSError:
         return []
     return [path for path in paths if re.fullmatch(stated.name_pattern, path) and path not in stated.files]

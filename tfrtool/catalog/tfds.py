@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfrtool.catalog.stated import MetadataError, StatedSet, count_in, read_json
 from tfrtool.errors import Error, UsageError, file_errors
-from tfrtool.records import names
+from tfrtool.records import names, urls
 from tfrtool.records.storage import file_info, storage_for
 from tfrtool.wording import choices, redacted
 
@@ -59,7 +59,7 @@ class _InfoFile:
         return "".join(values[piece] if at % 2 else escape(piece) for at, piece in enumerate(pieces))
 
     def name_pattern(self, template: str, split_pattern: str) -> str:
-        folder = re.escape(os.path.join(self.folder, ""))
+        folder = re.escape(urls.join(self.folder, ""))
         return folder + self._fill(template, split_pattern, _ANY_NUMBER, _ANY_NUMBER, "", re.escape)
 
     def _shard_lengths(self, entry: dict[str, Any], where: str) -> tuple[list[int | None], int | None]:
@@ -88,7 +88,7 @@ class _InfoFile:
             name = self._fill(template, split, str(number).zfill(len(total)), total, key)
             if name.startswith(("/", "\\")) or ":" in name or ".." in re.split(r"[/\\]", name):
                 raise MetadataError(self.path, f"{key} gives the path {name!r}, which leaves the folder")
-            files[os.path.join(self.folder, name)] = length
+            files[urls.join(self.folder, name)] = length
         if len(files) < len(lengths):
             raise MetadataError(self.path, f"{key} gives all shards the same name")
         self._fill(template, split, "", "", key)  # A split without shards must have a valid template too.
@@ -117,7 +117,7 @@ def read_folder(info_path: str) -> Folder | None:
 
 def _info_files(folder: str) -> list[str]:
     """The folder's own `dataset_info.json`, or else those at any depth below it. A linked one is listed once."""
-    if file_info(own := os.path.join(folder, INFO_NAME)):
+    if file_info(own := urls.join(folder, INFO_NAME)):
         return [own]
     storage = storage_for(folder)
     with file_errors("list", redacted(folder)):

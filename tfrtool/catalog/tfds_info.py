@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tfrtool.catalog.tfds import CONTAINERS, DEFAULT_TEMPLATE
 from tfrtool.errors import UsageError
+from tfrtool.records import urls
 from tfrtool.records.names import SHARD_PLACE
 from tfrtool.records.storage import is_url
 
@@ -60,7 +61,7 @@ class DatasetInfo:
             )
 
     def shard_template(self, split: str) -> str:
-        return os.path.join(self.folder, f"{self.name}-{split}.{self.file_format}-{SHARD_PLACE}")
+        return urls.join(self.folder, f"{self.name}-{split}.{self.file_format}-{SHARD_PLACE}")
 
     def document(self, splits: Mapping[str, SplitSize], top_keys: Collection[str], is_in_order: bool) -> dict[str, Any]:
         """The file's content.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from tfrtool.catalog.finding import Found, shortage, with_another_total
 from tfrtool.catalog.stated import StatedSet
 from tfrtool.catalog.tfds import INFO_NAME
 from tfrtool.checks.report import FileReport, Problem
+from tfrtool.records import urls
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import normal
 from tfrtool.wording import counted, redacted
@@ -62,5 +62,5 @@ class MetadataCheck:
             matches = filter(None, (re.fullmatch(folder.any_split_pattern, path) for path in unstated))
             for split, shards in Counter(match[1] for match in matches).items():
                 if split not in folder.splits or not folder.splits[split].files:
-                    info = redacted(os.path.join(folder.path, INFO_NAME))
+                    info = redacted(urls.join(folder.path, INFO_NAME))
                     yield f"{info} states 0 shards for the split {split!r}, but the folder has {shards:,}"

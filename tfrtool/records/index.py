@@ -20,10 +20,12 @@ from tfrtool.records.chunk import Chunk, ContiguousOrigin
 from tfrtool.records.inflate import claimed_length
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
+from tfrtool.records.urls import has_query
 
 SUFFIXES = (".idx", ".tfindex", ".index")
 
 _SPOT_CHECKS = 64
+_MAX_UNCHECKED_BYTES = 1 << 20
 
 
 def lines_of(chunk: Chunk) -> bytes:
@@ -37,14 +39,28 @@ def lines_of(chunk: Chunk) -> bytes:
 
 
 def _index_files(item: Input) -> Iterator[Input]:
+    if has_query(item.name):  # A suffix would become part of the query, and the server might send the data again.
+        return iter(())
     stems = dict.fromkeys([item.name, os.path.splitext(item.name)[0]])
     candidates = (Input(stem + suffix) for stem in stems for suffix in SUFFIXES)
     return (index for index in candidates if index.size is not None)
 
 
+def _could_be_index(index: Input, item: Input) -> bool:
+    """Whether a file is small enough to be the index of `item`, and starts as text. It may be too large to read."""
+    if (index.size or 0) > 2 * (item.size or 0) + _MAX_UNCHECKED_BYTES:  # A line is never twice as long as its record.
+        return False
+    if (index.size or 0) <= _MAX_UNCHECKED_BYTES:
+        return True
+    with Reader.for_looking(index) as reader:
+        return b"\0" not in reader.peek(HEADER)
+
+
 def indexed_count(item: Input) -> int | None:
     """The number of records that an up-to-date index lists, or None if there is none. The data file is not opened."""
     for index in _index_files(item):
+        if not _could_be_index(index, item):
+            continue
         lines, tail = 0, b""
         with file_errors("read", index.path), index.open() as file:
             while block := file.read(1 << 20):
@@ -74,6 +90,8 @@ class Offsets:
         """Use the offsets in an index file, unless it is malformed, older than the data file or does not match it."""
         import numpy as np
 
+        if not _could_be_index(index, self.input):
+            return self._reject_index(index, "it is not a list of offsets and sizes")
         with file_errors("read", index.path), index.open() as file:
             text = file.read()
         try:

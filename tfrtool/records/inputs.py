@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import BinaryIO
 
-from tfrtool.errors import FileError, UsageError, file_errors
-from tfrtool.records import names
+from tfrtool.errors import FileError, NetworkError, UsageError, file_errors
+from tfrtool.records import names, urls
 from tfrtool.records.local import FileInfo, Storage, is_hidden
 from tfrtool.records.names import Shard
 from tfrtool.records.storage import file_info, is_url, storage_for
@@ -32,18 +32,24 @@ class Input:
         self.is_named_alone = root is None and not in_set
         self.name, self.found, self.is_remote = name, root is not None, is_url(name)
         self.path = redacted(name) if self.is_remote else name  # Without credentials, for messages.
-        self.relative = os.path.basename(self.path) if root is None else os.path.relpath(name, root or ".")
+        self.relative = os.path.basename(self.path) if root is None else urls.relative(name, root)
         self.stated_in: str | None = None  # The metadata file that lists this one, if it was found through that.
         self.stated_records: int | None = None  # The number of records that this metadata claims, if it does.
         self.container: str | None = None
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0
-        info = info or file_info(name)
+        self.network_error: str | None = None  # Why the look-up failed, if the store could not be reached.
+        try:
+            info = info or file_info(name)
+        except NetworkError as error:
+            self.network_error = str(error)
         # A file that can't be found is no error yet. Opening it reports the cause.
         self.exists, self.info = info is not None, info or FileInfo()
         self.size, self.identity, self.modified = self.info.size, self.info.identity, self.info.modified
 
     def open(self, is_ahead: bool = True) -> BinaryIO:
+        if self.network_error:  # The retries have been used up already.
+            raise NetworkError(self.network_error)
         with file_errors("read", self.path):
             return storage_for(self.name).open(self.name, self.info, is_ahead)
 
@@ -52,9 +58,22 @@ def read_small_file(path: str) -> bytes:
     """The whole content of a metadata file, local or remote."""
     with file_errors("read", redacted(path)), io.BufferedReader(Input(path).open()) as file:  # type: ignore[type-var]
         data = file.read(MAX_SMALL_FILE + 1)
+    if is_url(path) and data.startswith(b"\x1f\x8b") and names.split_compression(path)[1] == "none":
+        data = _without_gzip_encoding(data, redacted(path))
     if len(data) > MAX_SMALL_FILE:
         raise FileError(f"can't read {redacted(path)}: it is over the limit of 128 MiB for a metadata file")
     return data
+
+
+def _without_gzip_encoding(data: bytes, path: str) -> bytes:
+    """Decompress an object that is stored with `Content-Encoding: gzip`, up to just past the limit on its size."""
+    import gzip
+    import zlib
+
+    try:
+        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_SMALL_FILE + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise FileError(f"can't read {path}: its gzip encoding is damaged: {error}") from None
 
 
 def expand(
@@ -73,7 +92,7 @@ def expand(
     """
 
     def is_wanted(inside: str) -> bool:
-        *folders, name = inside.split(os.sep)
+        *folders, name = names.with_slashes(inside).split("/")
         is_private = any(folder.startswith("_") for folder in folders) or (
             name.startswith("_") and not Shard.parse(name)
         )
@@ -85,22 +104,22 @@ def expand(
 
 
 def _expand(pattern: str, is_wanted: Callable[[str], bool], all_left_out: list[str] | None) -> list[Input]:
-    storage, info = storage_for(pattern), file_info(pattern)
-    shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), re.search(r"[*?[]", pattern)
+    storage, named = storage_for(pattern), Input(pattern)
+    shards, magic = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern), urls.first_wildcard(pattern)
     search = _Search(storage, is_wanted)
     with file_errors("list", redacted(pattern)):
-        if info and info.is_folder and pattern != "-":
+        if named.info.is_folder and pattern != "-":
             search.add_folder(root := pattern)
-        elif info or not (shards or magic) or storage.is_name(pattern):
-            return [Input(pattern, info=info)]
+        elif named.exists or named.network_error or (not shards and magic is None) or storage.is_name(pattern):
+            return [named]
         elif shards:
             if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:
                 raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
             paths = (str(Shard(shards[1] + "-", n, total, shards[3] or "")) for n in range(total))
             return list(storage.each(lambda path: Input(path, in_set=True), paths))
-        elif magic:
+        else:
             search.add_matches(pattern)
-            root = os.path.dirname(pattern[: magic.start()])
+            root = os.path.dirname(pattern[:magic])
     if all_left_out is not None:
         all_left_out += search.left_out
     if not (found := search.found):
@@ -140,7 +159,7 @@ class _Search:
 def _hidden_in(storage: Storage, folder: str) -> list[str]:
     """The hidden files and folders directly in `folder`. They only add to an error, so a failed listing gives none."""
     try:
-        return [os.path.join(folder, name) for name in storage.names_in(folder) if is_hidden(name)]
+        return [urls.join(folder, name) for name in storage.names_in(folder) if is_hidden(name)]
     except OSError:
         return []
 

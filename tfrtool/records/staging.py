@@ -15,6 +15,7 @@ from tfrtool.records.devices import open_direct
 from tfrtool.records.local import check_output_name
 from tfrtool.records.names import MAX_FILES
 from tfrtool.records.storage import file_info, is_url, storage_for
+from tfrtool.records.urls import join
 
 
 def identity_of(path: str) -> Hashable:
@@ -133,7 +134,7 @@ class Staging:
                 return self.targets[-1]
             storage = storage_for(path)
             folder = storage.resolved(os.path.dirname(path)) if provisional else os.path.dirname(storage.resolved(path))
-            temporary = os.path.join(folder, f"{self.prefix}{os.urandom(8).hex()}.tmp")
+            temporary = join(folder, f"{self.prefix}{os.urandom(8).hex()}.tmp")
             with signals_deferred():
                 self.targets.append(Target(path, storage.create(temporary, self.made_folders), temporary, self.sync))
         return self.targets[-1]

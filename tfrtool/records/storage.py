@@ -1,15 +1,12 @@
 """Chooses the `Storage` for a path: the local file system, or remote storage if the path is a URL."""
 
-import os
-import re
-
+from tfrtool.errors import NetworkFault, file_errors
 from tfrtool.records.local import FileInfo, Storage
+from tfrtool.records.urls import is_url as is_url
+from tfrtool.records.urls import join
+from tfrtool.wording import redacted
 
 _LOCAL = Storage()
-
-
-def is_url(path: str) -> bool:
-    return "://" in path and bool(re.match(r"[A-Za-z][\w+.:-]+://", path))
 
 
 def storage_for(path: str) -> Storage:
@@ -21,9 +18,15 @@ def storage_for(path: str) -> Storage:
 
 
 def file_info(path: str) -> FileInfo | None:
-    """Return information about the file or folder at `path`, or None if it does not exist or can't be accessed."""
+    """Return information about the file or folder at `path`, or None if it does not exist or can't be accessed.
+
+    A store that can't be reached raises `NetworkError`, since the file may well exist.
+    """
     try:
         return storage_for(path).look(path)
+    except NetworkFault:
+        with file_errors("read", redacted(path)):
+            raise
     except OSError:
         return None
 
@@ -31,4 +34,4 @@ def file_info(path: str) -> FileInfo | None:
 def is_inside(path: str, folder: str) -> bool:
     """Whether `path` is inside `folder` once symbolic links are resolved."""
     resolved = storage_for(folder).resolved
-    return resolved(path).startswith(os.path.join(resolved(folder), ""))
+    return resolved(path).startswith(join(resolved(folder), ""))

@@ -17,6 +17,7 @@ from tfrtool.features.schema_stats import names_in
 from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
+from tfrtool.records import urls
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.foreign import image_format
 from tfrtool.records.local import is_device_name
@@ -75,7 +76,7 @@ class Extraction(NamedTuple):
         """Where the annotations go. A name without a folder is put beside the images."""
         if self.annotations in (None, "-") or os.path.dirname(self.annotations or ""):
             return self.annotations
-        return os.path.join(self.folder, self.annotations or "")
+        return urls.join(self.folder, self.annotations or "")
 
 
 class _Record(NamedTuple):
@@ -266,7 +267,7 @@ def extract(plan: Plan, options: Extraction, sync: bool) -> int:
             coco = CocoWriter(coco_file.write, execution.job.warn, class_names(plan.types()))
         for number, record in enumerate(record for chunk in execution.chunks() for record in chunk.result):
             for stem, suffix, data in _files_of(record, number, options.digits):
-                path = os.path.join(folder, name := distinct.claim(stem, suffix))
+                path = urls.join(folder, name := distinct.claim(stem, suffix))
                 if not is_inside(path, folder):
                     raise Error(f"{path} is a link that leads out of {folder}")
                 target = staging.create(path)

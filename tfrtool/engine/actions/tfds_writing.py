@@ -26,6 +26,7 @@ from tfrtool.features.sidecars import tfds as sidecar
 from tfrtool.features.survey import Survey, survey_chunk
 from tfrtool.features.types import FeatureType, Types
 from tfrtool.kernel.values import OVERHEAD
+from tfrtool.records import urls
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import SHARD_PLACE
 from tfrtool.records.staging import Staging, Target, identity_of
@@ -76,10 +77,10 @@ class _Original:
         self.info: dict[str, Any] = {}
         self.tree: dict[str, Any] | None = None
         self.paths = [schema] if schema else []
-        if folder is not None and file_info(path := os.path.join(folder, INFO_NAME)) and read_folder(path):
+        if folder is not None and file_info(path := urls.join(folder, INFO_NAME)) and read_folder(path):
             self.info = read_json(path)
             self.paths.append(path)
-        tree_path = schema or ("" if folder is None else os.path.join(folder, FEATURES_NAME))
+        tree_path = schema or ("" if folder is None else urls.join(folder, FEATURES_NAME))
         self.labels_folder = os.path.dirname(tree_path)
         if os.path.basename(tree_path) == FEATURES_NAME and file_info(tree_path):
             document = read_json(tree_path)
@@ -93,7 +94,7 @@ def _older_shards(folder: str, force: bool) -> list[str]:
     """The shards of a data set that is already in the folder. Without `force`, such a data set is an error."""
     if (info := file_info(folder)) and not info.is_folder:
         raise UsageError(f"{redacted(folder)} is a file; a TFDS data set needs a folder")
-    if not file_info(path := os.path.join(folder, INFO_NAME)):
+    if not file_info(path := urls.join(folder, INFO_NAME)):
         return []
     if not force:
         raise UsageError(f"{redacted(folder)} already holds a data set; --force replaces it")
@@ -155,7 +156,7 @@ def write_tfds(plans: Mapping[str, Plan], output: Output, name: str | None, cont
     original = _Original(inputs, options.schema)
     info = DatasetInfo(folder, name, container, original.info)
     protected = {*(item.identity for item in inputs), *map(identity_of, original.paths)} - {None}
-    if protected & {identity_of(os.path.join(folder, file)) for file in (INFO_NAME, FEATURES_NAME)}:
+    if protected & {identity_of(urls.join(folder, file)) for file in (INFO_NAME, FEATURES_NAME)}:
         raise UsageError(f"{redacted(folder)} holds the input's own metadata; write to another folder")
     older = _older_shards(folder, output.force)
 
@@ -175,16 +176,14 @@ def write_tfds(plans: Mapping[str, Plan], output: Output, name: str | None, cont
             types, survey, original.labels_folder, container == "array-record", options.reporter.warn
         )
         tree = features.build(original.tree)
-        _stage_text(staging, os.path.join(folder, FEATURES_NAME), json.dumps(tree, indent=2) + "\n")
+        _stage_text(staging, urls.join(folder, FEATURES_NAME), json.dumps(tree, indent=2) + "\n")
         for file, classes in features.labels.items():
             if classes:
-                _stage_text(staging, os.path.join(folder, file), "\n".join(classes) + "\n")
+                _stage_text(staging, urls.join(folder, file), "\n".join(classes) + "\n")
             else:
-                older.append(os.path.join(folder, file))
+                older.append(urls.join(folder, file))
         top_keys = tree.get("featuresDict", {}).get("features", {})
         document = info.document(sizes, top_keys, is_in_order=(output.shards or 1) == 1)
-        staging.commit(
-            last=_stage_text(staging, os.path.join(folder, INFO_NAME), json.dumps(document, indent=2) + "\n")
-        )
+        staging.commit(last=_stage_text(staging, urls.join(folder, INFO_NAME), json.dumps(document, indent=2) + "\n"))
     _remove(older, kept=protected | {identity_of(shard.path) for shard in written})
     return written

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 from tfrtool.arguments import integer
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.errors import UsageError
-from tfrtool.records import names
+from tfrtool.records import names, urls
 from tfrtool.records.inputs import Input
 from tfrtool.records.staging import identity_of, is_direct
 from tfrtool.records.storage import is_url, storage_for
@@ -94,7 +94,7 @@ class Output(NamedTuple):
         for item in inputs:
             if item.size is None:
                 raise UsageError(f"{item.path} is a pipe, and has no name to give an output; use -o FILE")
-            path = item.name if self.path is None else os.path.join(self.path, item.relative)
+            path = item.name if self.path is None else urls.join(self.path, item.relative)
             if is_imported:
                 path = names.split_suffixes(path)[0] + (suffix or "")
             elif suffix:
@@ -178,7 +178,7 @@ def other_parts(path: str, bases: Collection[str], inputs: Sequence[Input]) -> l
     known = {names.normal(item.name) for item in inputs}
     known |= {name for base in map(names.normal, bases) for name in (base, names.shard_template(base))}
     try:
-        found = [os.path.join(folder, name) for name in sorted(storage_for(folder).names_in(folder))]
+        found = [urls.join(folder, name) for name in sorted(storage_for(folder).names_in(folder))]
     except OSError:
         return []
     return [
@@ -206,7 +206,7 @@ def older_outputs(bases: Collection[str], written: Collection[str], inputs: Sequ
     identities = {item.identity for item in inputs}
     for folder in sorted({os.path.dirname(base) for base in bases}):
         try:
-            paths = sorted(os.path.join(folder, name) for name in storage_for(folder).names_in(folder))
+            paths = sorted(urls.join(folder, name) for name in storage_for(folder).names_in(folder))
         except OSError:  # A folder may allow writing but not listing.
             continue
         for path in paths:

@@ -28,6 +28,7 @@ from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.job import Job
 from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import HEADER, Rows
+from tfrtool.records import urls
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.devices import has_room, is_terminal
 from tfrtool.records.diagnosis import BROKEN_OFF
@@ -159,6 +160,8 @@ class Sink:
             number: paths[number] for number, (info, item) in pairs if not (info and info.modified > item.modified)
         }
         self._kept = [path for number, path in enumerate(paths) if number not in to_write]
+        if undated := [item.path for n, item in enumerate(inputs) if n not in to_write and not item.modified]:
+            self.job.warn(f"the server gives no date for {listed(undated)}, so an output that was kept may be stale")
         if self._kept:
             self.job.note(
                 f"kept {counted(len(self._kept), 'output')} newer than their inputs; {len(to_write):,} to write. "
@@ -298,7 +301,7 @@ class Sink:
 
     def _warn_of_stale_metadata(self, written: list[str]) -> None:
         for folder in sorted({os.path.dirname(path) for path in written if not is_direct(path)}):
-            if file_info(info := os.path.join(folder, INFO_NAME)):
+            if file_info(info := urls.join(folder, INFO_NAME)):
                 self.job.warn(
                     f"wrote into a TensorFlow Datasets folder, so {info} is now stale; "
                     "`tfrtool verify` on the folder shows where it disagrees with the files"

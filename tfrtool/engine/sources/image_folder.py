@@ -13,7 +13,7 @@ from tfrtool.errors import Error, FileError, Location, file_errors
 from tfrtool.features.coding import frame_of
 from tfrtool.job import Job
 from tfrtool.kernel.values import MAX_RECORD, Payload, Rows
-from tfrtool.records import inputs
+from tfrtool.records import inputs, urls
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin, coalesce, concat
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import extension, natural_order, with_slashes
@@ -47,7 +47,7 @@ def files_in(folder: str) -> list[Input]:
     pillow()
     if not is_url(folder) and (info := file_info(folder)) and not info.is_folder:
         raise FileError(f"{folder} is not a folder; name the folder that holds the images")
-    found = inputs.expand([os.path.join(folder, "")], suffixes=(), keeps_all=True)
+    found = inputs.expand([urls.join(folder, "")], suffixes=(), keeps_all=True)
     inputs.require_all([item for item in found if not item.found])  # That is the folder itself, if it is missing.
     return found
 

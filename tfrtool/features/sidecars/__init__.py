@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.types import Types
+from tfrtool.records import urls
 from tfrtool.records.inputs import MAX_SMALL_FILE, Input, read_small_file
 from tfrtool.records.storage import file_info, is_url
 from tfrtool.wording import redacted
@@ -37,7 +38,7 @@ def _is_from_tfds(path: str, data: bytes) -> bool:
     """Whether a file is TFDS's `features.json`, sound or broken. Other tools use that name too."""
     document = _json_in(data)
     if document is None:
-        is_in_tfds_folder = file_info(os.path.join(os.path.dirname(path), "dataset_info.json")) is not None
+        is_in_tfds_folder = file_info(urls.join(os.path.dirname(path), "dataset_info.json")) is not None
         return os.path.basename(path) == "features.json" and (is_in_tfds_folder or b"tensorflow_datasets." in data)
     if not isinstance(document, dict):
         return False
@@ -106,7 +107,7 @@ class Sidecars:
     def _read_folder(self, folder: str) -> Types | None:
         from tfrtool.features.sidecars import tfds
 
-        data = _content(path := os.path.join(folder, "features.json"))
+        data = _content(path := urls.join(folder, "features.json"))
         return tfds.read(path, self._note) if data is not None and _is_from_tfds(path, data) else None
 
     def _in_spec(self, item: Input) -> Types:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrtool.errors import Error
 from tfrtool.features.types import DTYPES, FeatureType, Types
+from tfrtool.records import urls
 from tfrtool.records.inputs import read_small_file
 from tfrtool.records.storage import file_info
 from tfrtool.wording import counted, listed, redacted
@@ -126,7 +127,7 @@ class Tree:
 
         Another number of names than `count` is an error, since a lost or added line would misname every later class.
         """
-        path = os.path.join(self.folder, stem + LABELS_SUFFIX)
+        path = urls.join(self.folder, stem + LABELS_SUFFIX)
         try:
             lines = read_small_file(path).decode("utf-8-sig").split("\n") if file_info(path) else []
         except UnicodeDecodeError:

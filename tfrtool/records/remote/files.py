@@ -1,53 +1,22 @@
-"""File objects for reading and writing remote objects. They convert the storage libraries' exceptions to OSError."""
+"""File objects for reading and writing remote objects. They raise only OSError."""
 
 from __future__ import annotations
 
-import errno
 import io
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from tfrtool.wording import redacted
+from tfrtool.job.threads import stop_if_abandoned
+from tfrtool.records.remote.faults import as_os_errors, submit
 
-REQUESTS = 32
 FIRST_RANGE, LARGEST_RANGE, RANGES_AHEAD = 5 << 18, 1 << 22, 12  # All open objects share the RANGES_AHEAD requests.
 PART_BYTES = 1 << 23
-
-
-@cache
-def pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(REQUESTS)
-
-
-@contextmanager
-def as_os_errors() -> Iterator[None]:
-    """Convert any exception in the block to an OSError whose message has no credentials.
-
-    Each storage library has its own exception types, and some include the URL, with its secrets, in the message.
-    """
-    try:
-        yield
-    except FileNotFoundError as error:
-        cause = error.__cause__  # fsspec's HTTP file system reports every failure as FileNotFoundError.
-        is_absent = not type(cause).__module__.startswith("aiohttp") or getattr(cause, "status", 0) == 404
-        if is_absent:
-            raise FileNotFoundError(errno.ENOENT, "No such object") from None
-        raise OSError(errno.EIO, cause_of(cause)) from None
-    except PermissionError as error:
-        raise PermissionError(errno.EACCES, cause_of(error)) from None
-    except Exception as error:
-        raise OSError(errno.EIO, cause_of(error)) from None
-
-
-def cause_of(error: BaseException | None) -> str:
-    """Return the first line of an exception's message, shortened and without the credentials in any URLs."""
-    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return redacted(str(text).splitlines()[0])[:300]
 
 
 class RangeReader(io.RawIOBase):
@@ -63,6 +32,7 @@ class RangeReader(io.RawIOBase):
         self._fetch, self._size, self._is_ahead = fetch, size, is_ahead
         self._ready = memoryview(b"")
         self._pending: deque[Future[bytes]] = deque()
+        self._unwanted = threading.Event()
         self._position = self._requested_up_to = self._sequential_reads = 0
         RangeReader.open_count += 1
 
@@ -92,15 +62,22 @@ class RangeReader(io.RawIOBase):
                     min(FIRST_RANGE * max(1, self._sequential_reads), LARGEST_RANGE) if self._is_ahead else len(buffer)
                 )
                 start, self._requested_up_to = self._requested_up_to, min(self._requested_up_to + length, self._size)
-                self._pending.append(pool().submit(self._fetch, start, self._requested_up_to))
-            self._ready = memoryview(self._pending.popleft().result() if self._pending else b"")
+                self._pending.append(submit(partial(self._fetch, start, self._requested_up_to), self._unwanted))
+            self._ready = memoryview(self._next_range() if self._pending else b"")
             self._sequential_reads += 1
         count = min(len(buffer), len(self._ready))
         memoryview(buffer).cast("B")[:count], self._ready = self._ready[:count], self._ready[count:]
         self._position += count
         return count
 
+    def _next_range(self) -> bytes:
+        """Wait for the first pending range. Its retries may take long, so stop if the job ends meanwhile."""
+        while not wait([self._pending[0]], 0.1).done:
+            stop_if_abandoned()
+        return self._pending.popleft().result()
+
     def close(self) -> None:
+        self._unwanted.set()
         if not self.closed:
             RangeReader.open_count -= 1
         self._discard_prefetched()
@@ -121,7 +98,7 @@ class FsspecFile(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         with as_os_errors():
-            if hasattr(self.file, "blocksize"):  # S3 allows at most 10,000 parts, so parts grow with the object.
+            if hasattr(self.file, "blocksize"):  # Stores limit the number of parts, so parts grow with the object.
                 self.file.blocksize = max(PART_BYTES, self.file.tell() // 500)
             self.file.write(data)
         return len(data)
@@ -129,3 +106,14 @@ class FsspecFile(io.RawIOBase):
     def close(self) -> None:
         with as_os_errors():
             self.file.close()
+
+    def abort(self) -> None:
+        """Cancel the upload and mark it closed. Calling `close`, as fsspec's finalizer does, would complete it."""
+        if not self.file.closed:
+            with suppress(Exception):
+                if hasattr(self.file, "blocksize"):
+                    self.file.discard()
+                else:
+                    self.file.close()
+            with suppress(AttributeError):
+                self.file.closed = True
