@@ -121,3 +121,14 @@ def test_ctrl_c_does_not_wait_for_the_retries(request, work, job):
             assert process.wait(30) in (130, -signal.SIGINT)
         finally:
             process.kill()
+
+
+def test_a_shard_that_cannot_be_reached_is_not_called_missing(web, work, clock):
+    tfrtool.range(4).write(web.path / web.folder / "s", shards=2, manifest=web.path / web.folder / "m.json")
+    web.on_request = lambda request: Response(503, {}) if "00001-of" in request.path else None
+    with pytest.raises(tfrtool.NetworkError):
+        tfrtool.read(f"{web.url}/m.json").count()
+    with pytest.raises(tfrtool.NetworkError):
+        tfrtool.ls(f"{web.url}/m.json")
+    report = tfrtool.verify(f"{web.url}/m.json")
+    assert [problem.kind for file in report.files for problem in file.problems] == ["unreadable"]

@@ -97,3 +97,11 @@ def test_more_than_ten_requests_run_at_once(s3):
     s3.on_request = answer
     storage = remote_for(s3.url)
     assert [info.size for info in storage.each(storage.look, [f"{s3.url}/{n}" for n in range(24)])] == [1] * 24
+
+
+def test_an_access_points_name_is_the_bucket(s3, monkeypatch):
+    point, asked = "arn:aws:s3:us-east-1:123456789012:accesspoint/data", []
+    storage = remote_for(f"s3://{point}/d/")
+    monkeypatch.setattr(storage._system, "call_s3", lambda *method, **arguments: asked.append(arguments) or {})
+    assert storage.names_in(f"s3://{point}/d") == []
+    assert asked == [{"Bucket": point, "Prefix": "d/", "Delimiter": "/"}]

@@ -177,7 +177,7 @@ class Found:
     def require_all(self) -> None:
         """Fail if a file that was asked for is missing, so that no time is spent on the others."""
         self.require_any()
-        present = [item.name for item in self.inputs if item.exists]
+        present = [item.name for item in self.inputs if not item.is_missing]
         for stated in self.asked_for:
             if message := shortage(stated, present):
                 raise FileError(message)

@@ -231,11 +231,11 @@ def verify(
         job.note(note)
     metadata = MetadataCheck(catalog)
     stated_paths = {path for stated in catalog.asked_for for path in stated.files}
-    found = [item for item in catalog.inputs if item.exists or item.name not in stated_paths]
+    found = [item for item in catalog.inputs if not item.is_missing or item.name not in stated_paths]
     # A pattern such as `train@8` can name shards that don't exist. Treat those as missing shards, not unreadable files.
-    present = [item for item in found if item.exists]
+    present = [item for item in found if not item.is_missing]
     gaps = {first for first, _, _ in inputs.gaps(present)}
-    found = [item for item in found if item.exists or Shard.set_of(item.path) not in gaps]
+    found = [item for item in found if not item.is_missing or Shard.set_of(item.path) not in gaps]
     warn(*inputs.duplicate_input_warnings(found))
     if not verify_options.partial:
         missing = _missing_shards(present)

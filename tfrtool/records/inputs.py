@@ -47,6 +47,11 @@ class Input:
         self.exists, self.info = info is not None, info or FileInfo()
         self.size, self.identity, self.modified = self.info.size, self.info.identity, self.info.modified
 
+    @property
+    def is_missing(self) -> bool:
+        """Whether the file was not found. That is not known if its store could not be reached."""
+        return not (self.exists or self.network_error)
+
     def open(self, is_ahead: bool = True) -> BinaryIO:
         if self.network_error:  # The retries have been used up already.
             raise NetworkError(self.network_error)
@@ -110,7 +115,7 @@ def _expand(pattern: str, is_wanted: Callable[[str], bool], all_left_out: list[s
     with file_errors("list", redacted(pattern)):
         if named.info.is_folder and pattern != "-":
             search.add_folder(root := pattern)
-        elif named.exists or named.network_error or (not shards and magic is None) or storage.is_name(pattern):
+        elif not named.is_missing or (not shards and magic is None) or storage.is_name(pattern):
             return [named]
         elif shards:
             if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:

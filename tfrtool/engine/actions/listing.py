@@ -16,7 +16,7 @@ from tfrtool.catalog.stated import StatedSet
 from tfrtool.engine.actions.counting import count
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import Files
-from tfrtool.errors import Error, FileError
+from tfrtool.errors import Error, FileError, NetworkError
 from tfrtool.job import Job, Options, Reporter
 from tfrtool.kernel.values import Payload
 from tfrtool.records import inputs, names
@@ -88,20 +88,26 @@ def _known_count(files: list[Input], in_manifests: dict[str, tuple[int | None, f
     return total
 
 
+def _existing(found: list[Input]) -> list[Input]:
+    """The files that exist. If a store could not be reached to find out, raise `NetworkError`."""
+    inputs.require_all([item for item in found if item.network_error])
+    return [item for item in found if item.exists]
+
+
 def _find_sets(pattern: str, on_error: Callable[[Error], None]) -> Iterator[_Set]:
     if (asked_for := stated_by(pattern)) is not None:
-        yield from (_stated_set(stated, [item for item in inputs_of(stated) if item.exists]) for stated in asked_for)
+        yield from (_stated_set(stated, _existing(inputs_of(stated))) for stated in asked_for)
         return
     sidecars: list[str] = []
     try:
         found = inputs.expand([pattern], left_out=sidecars)
-    except FileError:
-        if not sidecars and not Input(pattern).info.is_folder:
+    except FileError as error:
+        if isinstance(error, NetworkError) or (not sidecars and not Input(pattern).info.is_folder):
             raise
         found = []
     if not any(item.exists for item in found):
         inputs.require_all(found)
-    files = {item.name: item for item in found if item.exists}
+    files = {item.name: item for item in _existing(found)}
     for path in (path for path in sidecars if os.path.basename(path) == tfds.INFO_NAME):
         try:
             folder = tfds.read_folder(path)

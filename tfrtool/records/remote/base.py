@@ -283,6 +283,11 @@ class ObjectStore(Remote):
     def _key(self, url: str) -> str:
         return url.partition("://")[2]
 
+    def _split(self, key: str) -> tuple[str, str]:
+        """Split a key into its bucket and the rest. The name of an S3 access point has a slash of its own."""
+        bucket = self._system.split_path(key)[0]
+        return bucket, key[len(bucket) + 1 :]
+
     def _objects(self, bucket: str, prefix: str, is_deep: bool) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield the keys in a bucket that start with `prefix`, with fsspec's details, a page of the listing at a time.
 
@@ -291,7 +296,7 @@ class ObjectStore(Remote):
         raise NotImplementedError
 
     def _listing(self, folder: str, start: str, is_deep: bool) -> Listing:
-        bucket, _, inside = self._key(folder).partition("/")
+        bucket, inside = self._split(self._key(folder))
         found: Listing = {}
         folders = set()
         for key, details in self._objects(bucket, inside + start, is_deep):
@@ -312,11 +317,11 @@ class ObjectStore(Remote):
         return self._listing(folder, "", True)
 
     def _has_objects(self, folder: str) -> bool:
-        bucket, _, inside = self._key(with_slash(folder)).partition("/")
+        bucket, inside = self._split(self._key(with_slash(folder)))
         return next(self._objects(bucket, inside, False), None) is not None or not inside
 
     def look(self, path: str) -> FileInfo:
-        if path.endswith("/") or "/" not in self._key(path):
+        if path.endswith("/") or not self._split(self._key(path))[1]:
             if self._has_objects(path):
                 return FOLDER
             raise FileNotFoundError(errno.ENOENT, "No such object")

@@ -36,7 +36,7 @@ _CERTIFICATE_CLASSES = {"SSLCertVerificationError", "ClientConnectorCertificateE
 # What to say instead of the library's messages that contain these words.
 _ADVICE = {
     "Unable to locate credentials": "found no AWS credentials; for a public bucket, set FSSPEC_S3_ANON=true",
-    "Bucket is requester pays": "the bucket is requester-pays; set FSSPEC_GS_REQUESTER_PAYS to the project that pays",
+    "requester pays": "the bucket is requester-pays; set FSSPEC_GS_REQUESTER_PAYS to the project that pays",
     "Anonymous caller": "found no Google credentials, and the bucket does not allow this to the public; "
     "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
 }

@@ -36,11 +36,6 @@ def part_size(parts_before: int) -> int:
     return PART_BYTES << (1 + (parts_before - EQUAL_PARTS) // PARTS_PER_DOUBLING)
 
 
-def _address(key: str) -> dict[str, str]:
-    bucket, _, inside = key.partition("/")
-    return {"Bucket": bucket, "Key": inside}
-
-
 def _part_entry(number: int, answer: dict[str, Any]) -> dict[str, Any]:
     """How a part is listed in the request that completes an upload."""
     return {"PartNumber": number} | {name: answer[name] for name in ("ETag", "ChecksumSHA256") if name in answer}
@@ -49,9 +44,9 @@ def _part_entry(number: int, answer: dict[str, Any]) -> dict[str, Any]:
 class _Multipart:
     """A multipart upload. S3 keeps and bills its parts until it is completed or aborted."""
 
-    def __init__(self, call: Callable[..., Any], key: str) -> None:
-        upload_id = call("create_multipart_upload", **_address(key))["UploadId"]
-        self.call = partial(call, UploadId=upload_id, **_address(key))
+    def __init__(self, call: Callable[..., Any], address: dict[str, str]) -> None:
+        upload_id = call("create_multipart_upload", **address)["UploadId"]
+        self.call = partial(call, UploadId=upload_id, **address)
 
     def complete(self, parts: list[dict[str, Any]]) -> None:
         self.call("complete_multipart_upload", MultipartUpload={"Parts": parts})
@@ -64,8 +59,8 @@ class _Multipart:
 class _Upload(io.RawIOBase):
     """A file that becomes an object when it is closed. It holds up to one part in memory."""
 
-    def __init__(self, call: Callable[..., Any], key: str) -> None:
-        self._call, self._key = call, key
+    def __init__(self, call: Callable[..., Any], address: dict[str, str]) -> None:
+        self._call, self._address = call, address
         self._buffer = bytearray()
         self._multipart: _Multipart | None = None
         self._parts: list[dict[str, Any]] = []
@@ -84,7 +79,7 @@ class _Upload(io.RawIOBase):
     def _send_part(self) -> None:
         if (number := len(self._parts) + 1) > MAX_PARTS:
             raise OSError(errno.EFBIG, "it is over the limit of 2.4 TiB for one object; use --shard-size")
-        self._multipart = self._multipart or _Multipart(self._call, self._key)
+        self._multipart = self._multipart or _Multipart(self._call, self._address)
         answer = self._multipart.call("upload_part", PartNumber=number, Body=bytes(self._buffer))
         self._parts.append(_part_entry(number, answer))
         self._buffer.clear()
@@ -96,7 +91,7 @@ class _Upload(io.RawIOBase):
             self._send_part()
             self._multipart.complete(self._parts)
         else:
-            self._call("put_object", Body=bytes(self._buffer), **_address(self._key))
+            self._call("put_object", Body=bytes(self._buffer), **self._address)
         self._buffer.clear()
         super().close()
 
@@ -125,6 +120,10 @@ class S3(ObjectStore):
             raise UsageError(f"{url}: ?versionId= is not supported; to read that version, give a presigned https URL")
         return super()._key(url)
 
+    def _address(self, key: str) -> dict[str, str]:
+        bucket, inside = self._split(key)
+        return {"Bucket": bucket, "Key": inside}
+
     def _call(self, method: str, is_brief: bool = False, **arguments: Any) -> Any:
         """Make one request of botocore's S3 client, with retries."""
         return self._retry(partial(self._system.call_s3, method, self._system.req_kw, **arguments), is_brief)
@@ -145,7 +144,7 @@ class S3(ObjectStore):
         from fsspec.asyn import sync
 
         span = f"bytes={start}-{end - 1}"
-        answer = self._system.call_s3("get_object", self._system.req_kw, Range=span, **_address(key))
+        answer = self._system.call_s3("get_object", self._system.req_kw, Range=span, **self._address(key))
 
         async def body() -> bytes | None:
             try:
@@ -157,24 +156,24 @@ class S3(ObjectStore):
         return sync(self._system.loop, body)  # type: ignore[no-any-return]
 
     def create(self, temporary: str, made_folders: list[str]) -> BinaryIO:
-        return _Upload(self._call, self._key(temporary))  # type: ignore[return-value]
+        return _Upload(self._call, self._address(self._key(temporary)))  # type: ignore[return-value]
 
     def resolved(self, path: str) -> str:
         self._key(path)  # So that an output's name with a version is refused before the work starts.
         return path
 
     def _copy(self, source: str, target: str) -> None:
-        size = self._call("head_object", False, **_address(source))["ContentLength"]
+        size = self._call("head_object", False, **self._address(source))["ContentLength"]
         if size <= COPY_PART_BYTES:
-            self._call("copy_object", False, CopySource=_address(source), **_address(target))
+            self._call("copy_object", False, CopySource=self._address(source), **self._address(target))
             return
         step = max(COPY_PART_BYTES, -(-size // MAX_PARTS))
-        upload = _Multipart(self._call, target)
+        upload = _Multipart(self._call, self._address(target))
 
         def copy_part(start: int) -> dict[str, Any]:
             number, span = start // step + 1, f"bytes={start}-{min(start + step, size) - 1}"
             answer = upload.call(
-                "upload_part_copy", PartNumber=number, CopySource=_address(source), CopySourceRange=span
+                "upload_part_copy", PartNumber=number, CopySource=self._address(source), CopySourceRange=span
             )
             return _part_entry(number, answer["CopyPartResult"])
 
@@ -192,7 +191,7 @@ class S3(ObjectStore):
         super().sweep(folder, prefix)
 
     def _abort_uploads(self, start: str) -> None:
-        bucket, _, prefix = start.partition("/")
+        bucket, prefix = self._split(start)
         markers: dict[str, Any] = {}
         while True:
             page = self._call("list_multipart_uploads", Bucket=bucket, Prefix=prefix, **markers)
