@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test lint compat bench bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed lint compat bench bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -12,6 +12,54 @@ demo: .venv/installed
 
 test: .venv-test/installed
 	.venv-test/bin/pytest -n auto --maxprocesses 4 --dist loadgroup $(PYTEST_ARGS)
+
+# A few quick tests for each library that tfrtool depends on, and then for each extra.
+LIBRARY_TESTS = \
+    tests/checks/test_statistics.py::test_sketched_quantiles_and_thin_tails_are_near \
+    tests/checks/test_statistics.py::test_the_table_fits_a_terminal \
+    tests/cli/test_main.py::test_options_are_spelt_alike \
+    tests/cli/test_shuffle_and_compress.py::test_each_input_gets_its_result_beside_it \
+    tests/features/test_typed_spec.py \
+    tests/formats/test_messages.py::test_events_and_example_lists_show_by_name \
+    tests/formats/test_parquet.py::test_sequences_come_back \
+    tests/kernel/test_known_answers.py::test_frames_are_the_documented_bytes \
+    tests/stages/test_mapping.py::test_closures_from_python
+EXTRA_TESTS = \
+    tests/checks/test_image_verdicts.py::test_damage_to_a_png_fails_only_if_it_is_in_a_critical_chunk \
+    tests/engine/test_ray.py::test_without_an_address_it_starts_its_own \
+    tests/records/test_array_record.py::test_other_ways_to_write_it \
+    tests/records/test_s3.py::test_parts_are_equal_and_a_failed_one_is_sent_again \
+    tests/records/test_stores.py::test_a_range_costs_one_request \
+    tests/records/test_stores.py::test_a_zonal_bucket_renames_its_outputs \
+    tests/records/test_stores.py::test_gcs_says_why_it_refuses \
+    tests/records/test_stores.py::test_outputs_are_the_same_as_local_ones
+
+# Runs this source tree, with the kernel that .venv-test built, on the lowest versions that pyproject.toml allows.
+test-lowest: TESTS = $(LIBRARY_TESTS) $(EXTRA_TESTS)
+test-lowest: .venv-lowest/installed .venv-test/installed
+	.venv-lowest/bin/pytest $(TESTS)
+
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check uv
+	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct -r pyproject.toml \
+	    $(addprefix --extra ,array-record audio gcs http images ray s3)
+	$(@D)/bin/uv pip install --quiet --python $(@D) gcp-storage-emulator hypothesis pytest pytest-timeout pytest-xdist 'setuptools>=77'
+	echo "$(CURDIR)" > $$(echo $(@D)/lib/*/site-packages)/tfrtool.pth
+	touch $@
+
+# Tries the package as pip installs it on another Python: make test-installed PYTHON=python3.14t
+# It is built from a copy, so that nothing from an earlier or concurrent build gets in.
+INSTALLED = build/$(notdir $(PYTHON))
+test-installed: TESTS = $(LIBRARY_TESTS) tests/test_install.py::test_the_native_kernel_is_in_use_and_leaves_the_gil_as_it_was
+test-installed: $(INSTALLED)/ready
+	$(INSTALLED)/bin/pytest $(TESTS)
+
+$(INSTALLED)/ready: $(SOURCES)
+	$(PYTHON) -m venv --clear $(@D)
+	mkdir $(@D)/source && cp -r pyproject.toml setup.py MANIFEST.in README.md LICENSE tfrtool $(@D)/source
+	$(@D)/bin/pip install --quiet --disable-pip-version-check './$(@D)/source[test]'
+	touch $@
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
@@ -85,7 +133,7 @@ reference: .venv-test/installed
 	.venv-test/bin/python docs/make_picture.py
 
 clean:
-	rm -rf .venv .venv-test .venv-bench build *.egg-info tfrtool/kernel/*.so
+	rm -rf .venv .venv-test .venv-lowest .venv-bench build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -e '.[test,lint$(EXTRAS)]'

@@ -18,6 +18,8 @@ from setuptools.errors import BaseError, CCompilerError
 
 # With the limited API, one build serves every later Python. A free-threaded Python does not offer that API.
 IS_LIMITED = not sysconfig.get_config_var("Py_GIL_DISABLED")
+# A wheel claims no Python older than the one that built it. 3.15 names the kernel's file in a way that 3.14 ignores.
+OLDEST_PYTHON = f"cp3{sys.version_info.minor}"
 
 FLAGS = ["/std:c++17", "/O2"] if sys.platform == "win32" else ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
 if sys.platform == "darwin":
@@ -81,5 +83,5 @@ setup(
         )
     ],
     cmdclass={"build_ext": BuildOrSayWhy},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}} if IS_LIMITED else {},
+    options={"bdist_wheel": {"py_limited_api": OLDEST_PYTHON}} if IS_LIMITED else {},
 )
