@@ -116,7 +116,10 @@ def test_page_checksums_are_checked(work):
 
 def test_list_views_and_a_column_named_as_a_field(work):
     columns = {"a.b": pa.array([[1, 2]], pa.list_view(pa.int64())), "a": [{"b": 3}]}
-    pq.write_table(pa.table(columns), work / "in.parquet")
+    try:
+        pq.write_table(pa.table(columns), work / "in.parquet")
+    except pa.ArrowNotImplementedError:
+        pytest.skip("needs a pyarrow that writes list views to Parquet")
     assert work.lines("from-parquet in.parquet --columns a.b") == [{"a.b": [1, 2]}]
 
 
