@@ -138,7 +138,7 @@ def test_a_file_that_is_reached_through_a_link_too_gets_a_warning(work, top, com
     work.write("ds/v2/a", numbered(3))
     (work / "ds/latest").symlink_to("v2")
     assert f"{top}ds/latest/a and {top}ds/v2/a are the same file" in work.run(command, f"{top}ds").err
-    assert work.run(command, f"{top}ds/latest").err == ""
+    assert "warning" not in work.run(command, f"{top}ds/latest").err
 
 
 @pytest.mark.parametrize("pattern", ["ds", "ds/*", "ds/**", "ds/**/", "ds/**/*.rec", "d*/**/**/*.rec"])

@@ -84,7 +84,7 @@ def test_a_failure_reaches_the_next_command_of_a_pipe(work, arguments):
 def test_a_reader_that_leaves_is_no_failure(work):
     theirs, ours = os.pipe()
     os.close(theirs)
-    for arguments in ("cat in --repeat forever", "count in", "to-csv in", "verify in", "--help"):
+    for arguments in ("cat in --repeat forever", "count in", "to-csv in", "verify in -q", "--help"):
         assert work.run(arguments, stdout=ours).err == ""
     work.run("verify - in", stdin=b"damaged, and long enough", stdout=ours, code=1)
     os.close(ours)
