@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-lowest test-installed lint compat bench bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed lint compat bench bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -89,7 +89,7 @@ bench: .venv-bench/installed
 bench-memory: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/memory.py $(BENCH_ARGS)
 
-bench-scaling bench-distributed: bench-%: .venv-bench/installed
+bench-cores bench-scaling bench-distributed: bench-%: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/$*.py build/workloads
 
 bench-corpus: .venv-bench/installed

@@ -25,7 +25,7 @@ class Job(NamedTuple):
     ours: str
     peer_name: str
     peer: str
-    target: float
+    target: float | None  # None for a job that is only shown beside its peer.
     same: str = ""  # The function in results.py that checks that both outputs agree, and its arguments.
     limit: Limit = Limit()
     megabytes: float = STREAMING  # The peak memory allowed.
@@ -49,19 +49,21 @@ class Row(NamedTuple):
 
     @property
     def is_met(self) -> bool:
-        return self.ratio >= self.job.target and self.megabytes <= self.job.megabytes
+        return self.ratio >= (self.job.target or 0) and self.megabytes <= self.job.megabytes
 
     def __str__(self) -> str:
         job = self.job
-        ratio = f"{self.ratio:.3g}x faster" if job.target >= 1 else f"{1 / self.ratio:.3g}x as long"
-        target = f"{max(job.target, 1 / job.target):.3g}x" + ("" if self.is_met else " **missed**")
+        is_race = job.target is None or job.target >= 1
+        ratio = f"{self.ratio:.3g}x faster" if is_race else f"{1 / self.ratio:.3g}x as long"
+        target = "" if job.target is None else f"{max(job.target, 1 / job.target):.3g}x"
+        target += "" if self.is_met else " **missed**"
         ours = f"{self.seconds:.2f} s | {self.cores:.1f} | {self.megabytes:.0f} MB"
         return (
             f"| {job.name} | {ours} | {job.peer_name} {self.peer_seconds:.2f} s | {ratio} | {target} | {self.limit} |"
         )
 
 
-def race(name: str, ours: str, theirs: str, target: float, same: str, *limit: Limit, **more: Any) -> Job:
+def race(name: str, ours: str, theirs: str, target: float | None, same: str, *limit: Limit, **more: Any) -> Job:
     """Make a job that times tfrtool against another tool.
 
     `theirs` has three words: the tool, its task and the input file, as in `tf verify {tiny}`. Our command gets the same
@@ -77,9 +79,9 @@ def own(name: str, ours: str, peer_name: str, peer: str, target: float, **more: 
     return Job(name, f"{{tfrtool}} {ours}", peer_name, f"{{tfrtool}} {peer}", target, **more)
 
 
-def verify(name: str, target: float) -> Job:
+def verify(name: str) -> Job:
     limit = Limit("`cat`", f"cat {{{name}}} > /dev/null")
-    return race(f"verify {name}", "verify", f"tf verify {{{name}}}", target, "count", limit)
+    return race(f"verify {name}", "verify", f"tf verify {{{name}}}", None, "count", limit)
 
 
 def shuffle(name: str, target: float) -> Job:
@@ -104,6 +106,12 @@ def training(name: str, function: str, peer_name: str, target: float, **more: An
     return Job(name, ours, peer_name, theirs, target, needs=make, ours_times_itself=True, **more)
 
 
+def on_large(ours: str, peer_name: str, peer: str, times_as_long: float, name: str = "", **more: Any) -> Job:
+    """Make a job on the large file, whose peer does only the unavoidable part of the work."""
+    name = name or ours.removesuffix(" -o out")
+    return Job(f"large: {name}", f"{{tfrtool}} {ours} {{large}}", peer_name, peer, 1 / times_as_long, **more)
+
+
 def start_up(command: str) -> Job:
     ours = f"{{tfrtool}} {command} {{here}}/../testdata/train.tfrecord"
     return Job(f"{command}, small file", ours, "`import click`", "{python} -c 'import click'", 1 / 1.7)
@@ -114,6 +122,9 @@ def two_cores(name: str, ours: str, target: float = 1.6) -> Job:
     return own(f"{name}, -j 2", f"{ours} -j 2", "`-j 1`", f"{ours} -j 1", target, same="same_bytes", needs=SHARDS)
 
 
+COPY = "`cp`", "cp {large} out"
+COPY_TWICE = "sh -c 'cat $1 > spill && cat spill > out' sh {large}"
+VERIFY_LARGE = "`verify`", "{tfrtool} verify {large}"
 CP = Limit("`cp`", "cp {tabular} out")
 INFLATE = Limit("isal", "{python} -m isal.igzip -dc {tabular}.gz > /dev/null")
 IMPORTS = Limit("imports", "env OPENBLAS_NUM_THREADS=1 {python} -c 'import click, numpy, pyarrow.compute'")
@@ -136,18 +147,24 @@ SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
 SPILL = f"{SHUFFLE} --memory 200MB", "in memory", f"{SHUFFLE} --memory 4GB"
 
 JOBS = [
-    verify("tiny", 30),
-    verify("tabular", 4),
-    verify("images", 4),
-    race("verify tabular.gz", "verify", "tf verify {tabular}.gz", 3, "count", INFLATE),
-    race("cat to JSON", "cat", "tfrecord json {tabular}", 100, "json_lines"),
-    race("to-csv", "to-csv -o out", "tf csv {tabular}", 15, "csv_rows"),
-    race("to-parquet", "to-parquet -o out", "bsl parquet {tabular}", 10, "parquet", megabytes=WITH_ARROW),
+    on_large("verify", "`cat`", "cat {large} > /dev/null", 1.4),
+    on_large("cat -o out", *COPY, 1.4, "cat -o"),
+    on_large("split --shards 8 -o out", *COPY, 1.4),
+    on_large("shuffle --seed 1 -o out", "copying it twice", COPY_TWICE, 1.6, "shuffle", megabytes=1400),
+    on_large(WHERE, *VERIFY_LARGE, 2.5, "--where", megabytes=WITH_ARROW),
+    on_large("count --unique-by id", *VERIFY_LARGE, 5, "--unique-by", megabytes=1400),
+    verify("tiny"),
+    verify("tabular"),
+    verify("images"),
+    race("verify tabular.gz", "verify", "tf verify {tabular}.gz", None, "count", INFLATE),
+    race("cat to JSON", "cat", "tfrecord json {tabular}", 150, "json_lines"),
+    race("to-csv", "to-csv -o out", "tf csv {tabular}", 20, "csv_rows"),
+    race("to-parquet", "to-parquet -o out", "bsl parquet {tabular}", 15, "parquet", megabytes=WITH_ARROW),
     race("from-csv", "from-csv -o out", "tf fromcsv {csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
-    race("--where", WHERE, "tf filter {tabular}", 5, "records", IMPORTS, megabytes=WITH_ARROW),
+    race("--where", WHERE, "tf filter {tabular}", None, "records", IMPORTS, megabytes=WITH_ARROW),
     Job("NumPy batches", *NUMPY, 2, "batches {tabular}", megabytes=WITH_ARROW, ours_times_itself=True),
-    race("stats", "stats --json", "tfdv stats {tabular}", 40, "statistics", megabytes=WITH_ARROW),
-    race("split into 8", "split --shards 8 -o out", "tf split {tabular}", 5, "records", CP),
+    race("stats", "stats --json", "tfdv stats {tabular}", 50, "statistics", megabytes=WITH_ARROW),
+    race("split into 8", "split --shards 8 -o out", "tf split {tabular}", None, "records", CP),
     shuffle("tiny", 12),
     shuffle("tabular", 4),
     race("compress", "compress -o out", "tf gzip {tabular}", 4, "inflated", PIGZ),

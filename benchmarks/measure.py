@@ -75,3 +75,13 @@ def in_turn(series: list[Series], runs: int) -> None:
     for _ in range(runs):
         for one in series:
             one.run()
+
+
+def large_workload(data: Path) -> Path:
+    """Return the path of the large workload, which is the tabular one six times over. Write it if it is not there."""
+    path = data / "large.tfrecord"
+    if not path.exists():
+        with open(data / "large.partial", "wb") as file:
+            subprocess.run(["cat", *[data / "tabular.tfrecord"] * 6], stdout=file, check=True)
+        os.rename(file.name, path)
+    return path

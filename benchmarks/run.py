@@ -16,7 +16,7 @@ from pathlib import Path
 
 from chart import chart
 from jobs import JOBS, Job, Row
-from measure import Series, in_turn
+from measure import Series, in_turn, large_workload
 
 HERE = Path(__file__).parent.resolve()
 HEADER = "| Job | Time | Cores | Memory | Beside | Ratio | Target | Limit |\n|---|--:|--:|--:|---|--:|--:|---|"
@@ -59,7 +59,7 @@ def placeholders(data: Path, tfx_python: str | None) -> dict[str, str]:
     """Return the shell-quoted text for each placeholder, such as `{tfrtool}`, in the jobs' commands."""
     paths = {"python": sys.executable, "tfrtool": Path(sys.executable).with_name("tfrtool"), "here": HERE}
     paths["data"] = data
-    paths |= {name: data / f"{name}.tfrecord" for name in ("tiny", "tabular", "images")}
+    paths |= {name: data / f"{name}.tfrecord" for name in ("tiny", "tabular", "large", "images")}
     paths |= {name: data / name for job in JOBS for name in job.needs}
     names = {name: shlex.quote(str(path)) for name, path in paths.items()}
     script = f"{names['here']}/scripts.py peer"
@@ -72,6 +72,7 @@ def main() -> None:
     bench, data = given.bench.resolve(), given.data.resolve()
     if not (data / "tabular.tfrecord.gz").exists():
         subprocess.run([sys.executable, bench / "make_workloads.py", data], check=True)
+    large_workload(data)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PEERS_FOLDER"] = str(bench)
     names, rows = placeholders(data, given.tfx_python), []
