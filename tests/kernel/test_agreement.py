@@ -68,6 +68,22 @@ def test_on_decoding(agree, frames, payload, wanted, name, descending):
     agree("to_dicts", frames, payload)
 
 
+@pytest.mark.parametrize("name_size", [0, 2, 3, 6, 7, 10, 14, 15, 23, 40])
+def test_on_entries_that_nearly_repeat_an_earlier_one(agree, name_size):
+    name = "n" * name_size
+    for value in (300, 1.5, b"xy"):
+        usual = example({name: value})
+        changed = [
+            usual[:at] + bytes([usual[at] ^ bit]) + usual[at + 1 :] for at in range(len(usual)) for bit in (1, 128)
+        ]
+        payloads = [payload for other in changed for payload in (usual, other)]
+        payloads += [usual + example({name: [value] * count}) for count in (1, 2, 40)]
+        frames = Rows.of(map(frame, payloads))
+        agree("classify", frames, Payload.LIKELY_EXAMPLE)
+        agree("to_json", frames, Payload.LIKELY_EXAMPLE, 0)
+        agree("keys", Rows.of(map(frame, payloads[-3:])), Payload.LIKELY_EXAMPLE, name, False)
+
+
 @given(frames, payloads, st.integers(0, 2))
 def test_on_json(agree, frames, payload, style):
     agree("to_json", frames, payload, style)

@@ -26,11 +26,15 @@
 #define INLINE_LAMBDA __attribute__((always_inline))
 #define NO_INLINE __attribute__((noinline))
 #define PREFETCH(address) __builtin_prefetch(address)
+#define LIKELY(condition) __builtin_expect(bool(condition), true)
+#define UNLIKELY(condition) __builtin_expect(bool(condition), false)
 #else
 #define INLINE inline
 #define INLINE_LAMBDA
 #define NO_INLINE
 #define PREFETCH(address)
+#define LIKELY(condition) (condition)
+#define UNLIKELY(condition) (condition)
 #endif
 
 using u8 = uint8_t;

@@ -58,11 +58,9 @@ struct Column {
     }
 };
 
-constexpr size_t ALL_NAMES = ~size_t(0);
-
-// Decodes the features whose name IDs are below `limit`, and returns a Python list of Columns. If `collector` is not
-// null, it also gathers statistics on every feature.
-Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollector* collector) {
+// Decodes the features that the parser gives, and returns a Python list of Columns. If `collector` is not null, it also
+// gathers statistics on them.
+Object columns_of(const Rows& frames, Parser& record, StatsCollector* collector) {
     std::deque<Column> columns;
     without_gil([&] {
         // Eight slots for each name: four kinds, as a feature and as a feature list. The slots point into `columns`,
@@ -87,7 +85,6 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
             if (collector) collector->add(record, row, is_sequence);
             if (slots.size() < 8 * record.names.size()) slots.resize(8 * record.names.size());
             for (const Entry& entry : record.features) {
-                if (entry.name >= limit) continue;
                 Column& column = column_for(entry.name, false, entry.feature.kind);
                 // Lists of one length are common, and growing a large buffer by steps is slow. A value takes at least
                 // one stored byte, which bounds the guess when the first list is unusually long.
@@ -98,7 +95,6 @@ Object columns_of(const Rows& frames, Parser& record, size_t limit, StatsCollect
                 column.rows.put<i64>(row), column.add(entry.feature);
             }
             for (const Entry& entry : record.lists) {
-                if (entry.name >= limit) continue;
                 const Feature* steps = record.steps.data() + entry.first;
                 bool has[4] = {};
                 for (u32 i = 0; i < entry.steps; i++) has[steps[i].kind] = true;
@@ -132,9 +128,10 @@ Object decode(Arguments& arguments) {
     arguments.parse("OiO", &object, &payload, &wanted);
     Rows frames = arguments.rows(object);
     Parser record(frames, payload);
-    if (wanted == Py_None) return columns_of(frames, record, ALL_NAMES, nullptr);
+    if (wanted == Py_None) return columns_of(frames, record, nullptr);
     for_each(wanted, [&](PyObject* name) { record.names.add(arguments.utf8(name)); });
-    return columns_of(frames, record, record.names.size(), nullptr);
+    record.name_limit = u32(record.names.size());
+    return columns_of(frames, record, nullptr);
 }
 
 // A feature's values: a list of bytes, or a bytearray of int64 or float32.
@@ -182,7 +179,7 @@ Object feature_stats_and_decode(Arguments& arguments) {
     Rows frames = arguments.rows(object);
     Parser record(frames, payload);
     StatsCollector collector;
-    Object columns = columns_of(frames, record, ALL_NAMES, &collector);
+    Object columns = columns_of(frames, record, &collector);
     return Object(PyTuple_Pack(2, collector.result(record.names).get(), columns.get()));
 }
 
@@ -220,6 +217,7 @@ Object keys(Arguments& arguments) {
     Rows frames = arguments.rows(object);
     Parser record(frames, payload);
     u32 name = record.names.add(arguments.utf8(wanted));
+    record.name_limit = name + 1;
     RowWriter out;
     Py_ssize_t first_rows[4] = {-1, -1, -1, -1};
     without_gil([&] {

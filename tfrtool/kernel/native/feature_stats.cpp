@@ -11,6 +11,7 @@ Object classify(Arguments& arguments) {
     Bytes types, traits;
     without_gil([&] {
         Parser record(frames, payload);
+        record.name_limit = 0;
         for (size_t row = 0; row < frames.count; row++) types.put<u8>(record.read(row)), traits.put(record.traits);
     });
     return Object(PyTuple_Pack(2, to_view(types).get(), to_view(traits).get()));

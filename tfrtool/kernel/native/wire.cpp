@@ -2,6 +2,7 @@
 // functions handle everything else that protobuf allows.
 #include "wire.h"
 
+#include <array>
 #include <numeric>
 
 namespace {
@@ -114,7 +115,7 @@ INLINE bool usual_feature(Span bytes, Feature& feature) {
     return feature.body.size() % 4 == 0;
 }
 
-// The fastest path: parses a map entry of under 128 bytes that holds one bytes value or one packed field, as most
+// Parses a short entry: a map entry of under 128 bytes that holds one bytes value or one packed field, as most
 // entries do. Every length in such an entry is one byte, and follows from the sizes of the entry and its key. `left` is
 // the number of readable bytes at `p`. Returns the number of bytes parsed, or 0 for any other entry.
 INLINE size_t short_entry(const char* p, size_t left, Span& key, Feature& feature) {
@@ -134,6 +135,44 @@ INLINE size_t short_entry(const char* p, size_t left, Span& key, Feature& featur
     feature.count = kind == BYTES ? 1 : kind == FLOAT ? u32(values / 4) : 0;
     bool valid = kind == INT64 ? count_minimal_varints(feature.body, feature.count) : kind == BYTES || values % 4 == 0;
     return valid ? size + 2 : 0;
+}
+
+// A signature holds the whole of a key of up to this many bytes, and only a hash of the middle of a longer one.
+constexpr size_t SIGNED_KEY_BYTES = 14;
+
+// For each size of key, the bytes of a signature's middle word that belong to the key.
+constexpr auto MIDDLE_MASKS = [] {
+    std::array<u64, SIGNED_KEY_BYTES + 1> masks = {};
+    for (size_t size = 3; size < masks.size(); size++) masks[size] = ~u64(0) << 8 * (size < 10 ? 10 - size : 0);
+    return masks;
+}();
+
+// Returns the signature of what may be a short entry. The caller ensures that `key_size + 10` bytes can be read at
+// `p`. Up to six bytes before `p` are read too, which is safe because a frame's header comes before its payload.
+//
+//   0a size 0a key_size KEY 12 length kind length 0a length VALUES
+//
+// `first` is the first eight bytes, without the low seven bits of `size`. `last` is the eight bytes before the values,
+// with `size` subtracted from each of the three lengths. `middle` is the part of the key in the eight bytes before.
+INLINE Signature signature_of(const char* p, size_t size, size_t key_size) {
+    u64 first = load<u64>(p) & ~u64(0x7f00), middle = load<u64>(p + key_size - 6);
+    if (LIKELY(key_size <= SIGNED_KEY_BYTES)) middle &= MIDDLE_MASKS[key_size];
+    else for (size_t at = 8; at + 6 < key_size; at += 8) middle = middle * 31 + load<u64>(p + at);
+    return {first, middle, load<u64>(p + key_size + 2) - size * 0x0100010001000000};
+}
+
+// Returns a hash of 14 bits.
+INLINE size_t hash_of(const Signature& signature) {
+    constexpr u64 ODD = 0x9e3779b97f4a7c15;
+    return ((signature.first ^ signature.middle >> 7) + signature.last * 9) * ODD >> 50;
+}
+
+// Whether the `size` bytes before `end` are one varint of at most eight bytes, in its shortest encoding. The eight
+// bytes before `end` must be readable.
+INLINE bool is_one_varint(const char* end, size_t size) {
+    u64 word = load<u64>(end - 8);
+    if (size - 1 >= 8) return false;
+    return !(((word & 0x8080808080808080) ^ 0x0080808080808080) >> (64 - 8 * size)) & (word >> 56 >= u64(size > 1));
 }
 
 }  // namespace
@@ -268,17 +307,61 @@ bool Parser::check_name(u32 name) {
     return state.valid;
 }
 
+// The fastest path. Records repeat the same few names and kinds, so most entries have the signature of a short entry
+// that section() has already parsed. That proves their tags, lengths and name valid, and leaves only the values to
+// check. Parses such entries from `p` on, and returns the position of the first other one.
+INLINE const char* Parser::familiar_entries(const char* p, const char* end) {
+    if (name_states_.empty()) return p;
+    NameState* const states = name_states_.data();
+    const uint16_t* const guesses = guesses_.data();
+    const size_t hash_mask = guesses_.size() - 1;
+    const u32 stamp = stamp_, limit = name_limit;
+    // `p` is at most `end`, and a frame's CRC follows its payload, so four bytes can always be read.
+    for (const char* next; ; p = next) {
+        size_t size = u8(p[1]), key_size = u8(p[3]), values = size - key_size - 8;
+        if (UNLIKELY(size + 2 > size_t(end - p) || key_size + 8 > size)) return p;
+        next = p + size + 2;
+        Signature found = signature_of(p, size, key_size);
+        u32 name = guesses[hash_of(found) & hash_mask];
+        NameState& state = states[name];
+        const Signature& known = state.signature;
+        if (UNLIKELY((found.first ^ known.first) | (found.middle ^ known.middle) | (found.last ^ known.last))) return p;
+        if (UNLIKELY(key_size > SIGNED_KEY_BYTES) && names[name] != Span(p + 4, key_size)) return p;
+
+        Kind kind = state.kind;
+        u32 count = 1;
+        if (UNLIKELY(kind == INT64)) {
+            if (!is_one_varint(next, values) && !count_minimal_varints({next - values, values}, count = 0)) return p;
+        } else if (UNLIKELY(values & (kind == FLOAT) * 3)) {
+            return p;
+        }
+        if (name >= limit) continue;
+        if (UNLIKELY(state.stamp[0] == stamp)) return p;
+        state.stamp[0] = stamp, state.slot[0] = u32(features.size());
+        size_t body_size = values + 2 * (kind == BYTES);
+        Entry& entry = features.emplace_back();
+        entry.feature.body = {next - body_size, body_size}, entry.feature.kind = kind, entry.name = name;
+        entry.feature.count = kind == FLOAT ? u32(values / 4) : count;
+    }
+}
+
 template <bool LIST>
 bool Parser::section(Span body) {
     std::vector<Entry>& entries = LIST ? lists : features;
     const u32 stamp = stamp_;
     bool has_kinds = false;
     for (Reader fields(body); !fields.done();) {
+        if (!LIST) {
+            const char* unfamiliar = familiar_entries(fields.p, fields.end);
+            has_kinds |= unfamiliar != fields.p, fields.p = unfamiliar;
+            if (fields.done()) break;
+        }
         Span key;
         Feature feature;
         u32 first = 0, step_count = 0;
-        if (size_t size = LIST ? 0 : short_entry(fields.p, fields.end - fields.p, key, feature)) {
-            fields.p += size;
+        size_t short_size = LIST ? 0 : short_entry(fields.p, fields.end - fields.p, key, feature);
+        if (short_size) {
+            fields.p += short_size;
         } else {
             // Work on copies, so that the fast path's variables never have their address taken and can stay in
             // registers.
@@ -303,6 +386,11 @@ bool Parser::section(Span body) {
         NameState& state = name_states_[name];
         if (feature.kind) has_kinds = true;
         else if (state.has_control) traits |= ODD_NAME;
+        if (short_size) {
+            state.signature = signature_of(fields.p - short_size, short_size - 2, key.size()), state.kind = feature.kind;
+            guesses_[hash_of(state.signature) & (guesses_.size() - 1)] = uint16_t(name);
+        }
+        if (name >= name_limit) continue;
         // If a name occurs twice, the later entry replaces the earlier one, as in a protobuf map.
         if (state.stamp[LIST] != stamp)
             state.stamp[LIST] = stamp, state.slot[LIST] = u32(entries.size()), entries.emplace_back();

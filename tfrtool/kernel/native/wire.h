@@ -91,11 +91,20 @@ class Arena {
     std::deque<std::string> kept_;
 };
 
+// The bytes of a short map entry that come before its values, with the lengths of the values taken out. Entries with
+// the same name and kind have the same signature. signature_of() in wire.cpp describes the words.
+struct Signature {
+    u64 first = ~u64(0), middle = 0, last = 0;  // The default matches no entry.
+};
+
 // Parses the records in `frames`, one at a time, and holds the features of the current record. The frames are borrowed
 // and must outlive the parser. A parser must be used by only one thread at a time.
 class Parser {
    public:
-    Parser(const Rows& frames, int payload) : frames_(frames), payload_(Payload(payload)) {}
+    Parser(const Rows& frames, int payload) : frames_(frames), payload_(Payload(payload)) {
+        // A table of guesses takes longer to clear than a few records take to parse, so those get a small one.
+        guesses_.resize(frames.bytes() < 1 << 16 ? 1 << 8 : 1 << 14);
+    }
 
     // The record last read. Names are unique within `features` and within `lists`. Each body points into the record's
     // frame or into the arena, and the next read() clears the arena.
@@ -105,6 +114,8 @@ class Parser {
     Names names;
     Arena arena;
     bool keep_arena = false;  // Stops read() from clearing the arena, for a caller that holds several records.
+    // Entries whose name ID is this or more are checked like any other, but are left out of `features` and `lists`.
+    u32 name_limit = ~0u;
 
     // Parses the record at `row`, and returns its type: EXAMPLE, SEQUENCE or RAW. read() in reference/wire.py describes
     // how the type is chosen. After RAW, the features may be incomplete and must not be used.
@@ -143,9 +154,11 @@ class Parser {
    private:
     // What the parser knows about one name. Index 0 of the arrays is for features, and index 1 for feature lists. If
     // `stamp` equals stamp_, the current record has the name, at position `slot`. Each read() increments stamp_, so
-    // nothing needs clearing between records.
-    struct NameState {
+    // nothing needs clearing between records. `signature` and `kind` are those of the name's latest short entry.
+    struct alignas(64) NameState {
+        Signature signature;
         u32 stamp[2] = {0, 0}, slot[2] = {0, 0};
+        Kind kind = NONE;
         bool checked = false, valid = false, has_control = false;
     };
     // These parse the whole payload, its map of features or of feature lists, one map entry, and one Feature. Each
@@ -157,11 +170,13 @@ class Parser {
     bool general_entry(Span body, Span& key, Entry& entry);
     bool general_feature(const Span* parts, size_t count, Feature& feature);
     bool check_name(u32 name);
+    INLINE const char* familiar_entries(const char* p, const char* end);
 
     Rows frames_;
     Payload payload_;
     u32 stamp_ = 0;
     std::vector<NameState> name_states_;
+    std::vector<uint16_t> guesses_;  // For each hash of a signature, the ID of a name that may have that signature.
     std::vector<Span> parts_;
     Bytes scratch_;
     std::vector<u32> rank_;
