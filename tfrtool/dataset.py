@@ -706,18 +706,29 @@ class Dataset:
         format_ = csv_format(plan.stages, os.fspath(path), delimiter, header, lists == "columns", exact)
         return writing.write(prepare(plan, output_of(path, {}), format_))
 
-    def to_parquet(self, path: Path, *, codec: str = "snappy", typed: bool = False) -> list[Written]:
-        """Write the records as one Parquet file, as `to-parquet` does, and return it in a list, as `write` does.
+    def to_parquet(
+        self,
+        path: Path,
+        *,
+        codec: str = "snappy",
+        typed: bool = False,
+        shards: int | None = None,
+        manifest: Path | None = None,
+        force: bool = False,
+    ) -> list[Written]:
+        """Write the records as Parquet, as `to-parquet` does, and return the list of files, as `write` does.
 
         `codec` is `snappy`, `zstd`, `gzip` or `none`. With `typed`, a feature that has a known type gets a column of
-        that type, and Hugging Face `datasets` loads images, audio and class labels as such.
+        that type, and Hugging Face `datasets` loads images, audio and class labels as such. `shards`, `manifest` and
+        `force` are as for `write`, and all shards have the same columns.
         """
         from tfrtool.engine.actions import writing
         from tfrtool.engine.outputs.parquet import parquet_format
         from tfrtool.engine.outputs.preparing import prepare
 
         plan = self.records("to_parquet()").plan
-        return writing.write(prepare(plan, output_of(path, {}), parquet_format(codec, typed)))
+        output = output_of(path, {"shards": shards, "manifest": manifest, "force": force})
+        return writing.write(prepare(plan, output, parquet_format(codec, typed)))
 
     def explain(self) -> str:
         """The plan as text, before and after the optimiser has rewritten it. No data is read."""

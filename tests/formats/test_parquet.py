@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import json
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -37,6 +38,46 @@ def test_one_schema_for_the_whole_input(work, jobs):
     work.run("from-parquet out.parquet -o back")
     work.run("diff in back")
     assert work.on_terminal("to-parquet in")[1] == 2
+
+
+@pytest.mark.parametrize("shards", [1, 3, 17, 50])
+def test_shards_take_rows_in_turn_and_share_their_columns(work, monkeypatch, shards):
+    monkeypatch.setattr("tfrtool.engine.outputs.parquet_files.PIECE_BYTES", 500)
+    monkeypatch.setattr("tfrtool.engine.outputs.parquet_files.SHARED_BYTES", 1)
+    data = tfrtool.read(work.write("in", [record | {"id": n} for n, record in enumerate(RECORDS)]))
+    (whole,) = data.to_parquet(work / "whole.parquet")
+    assert whole.records == len(RECORDS)
+    table = pq.read_table(whole.path)
+    one, four = (data.options(jobs=j).to_parquet(work / f"{j}/x.parquet", shards=shards) for j in (1, 4))
+    assert len(one) == shards
+    for number, (file, other) in enumerate(zip(one, four, strict=True)):
+        rows = table.to_pylist()[number::shards]
+        assert (pq.read_table(file.path).to_pylist(), file.records) == (rows, len(rows))
+        assert pq.read_schema(file.path) == table.schema
+        assert (work / file.path).read_bytes() == (work / other.path).read_bytes()
+
+
+def test_shards_after_a_shuffle_keep_its_order(work):
+    data = tfrtool.read(work.write("in", [{"id": n} for n in range(20)])).shuffle(seed=1)
+    files = data.to_parquet(work / "x.parquet", shards=3)
+    assert [file.records for file in files] == [7, 7, 6]
+    found = [row["id"] for file in files for row in pq.read_table(file.path).to_pylist()]
+    assert found == [record["id"][0] for record in data]
+
+
+def test_shards_have_a_manifest_and_replace_older_ones(work):
+    work.write("in", RECORDS)
+    work.run("to-parquet in --shards 3 -o out/x.parquet")
+    work.run("to-parquet in --shards 2 -o out/x.parquet --force --manifest list.json")
+    names = ["x-00000-of-00002.parquet", "x-00001-of-00002.parquet"]
+    assert sorted(path.name for path in (work / "out").iterdir()) == names
+    listed = json.loads((work / "list.json").read_text())["files"]
+    assert listed == [{"path": f"out/{name}", "records": n} for name, n in zip(names, (16, 15), strict=True)]
+
+
+def test_shards_are_refused_on_ray(work):
+    with pytest.raises(tfrtool.UsageError, match="as shards on Ray"):
+        tfrtool.read(work.write("in", RECORDS)).options(engine="ray").to_parquet(work / "x.parquet", shards=2)
 
 
 def test_sequences_come_back(work):

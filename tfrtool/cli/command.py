@@ -24,6 +24,7 @@ class Takes(Flag):
     STAGES = auto()  # --where, --select and the other stages, and options for running them, such as --memory.
     OUTPUT = auto()  # -o, --compression and --level.
     SHARDS = auto()  # --shards and the other options for writing several files.
+    SHARD_COUNT = auto()  # Of those, only --shards, --manifest and --force.
     FORMATS = auto()  # --format and the other options for printing records.
     REMAINDER = auto()  # The command makes groups itself, so --drop-remainder needs no stage before it.
     FOREIGN = auto()  # The command reads no records, or other formats, so --type and --no-verify are left out.
@@ -76,6 +77,8 @@ def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str)
         output += [options.output_option(output_help), *options.ENCODING]
     if Takes.SHARDS in takes:
         output += options.SHARDING
+    if Takes.SHARD_COUNT in takes:
+        output += (param for param in options.SHARDING if param.name in ("shards", "manifest", "force"))
     if Takes.OUTPUT in takes or any(param.name in ("output", "junit") for param in own):
         output.append(options.SYNC)
     if Takes.STAGES in takes:

@@ -5,7 +5,11 @@ from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
 
 
-@command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--select --where --take", topics="inputs stages expressions")
+@command(
+    Takes.STAGES | Takes.SHARD_COUNT | Takes.CLUSTER,
+    shared_in_help="--shards --select --where --take",
+    topics="inputs stages expressions",
+)
 @click.option("-o", "--output", type=REPORT_PATH, default="-", help="Write to this file instead of standard output.")
 @click.option(
     "--codec",
@@ -26,11 +30,13 @@ def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
     bytes feature becomes a string column if all its values are text: UTF-8 without control bytes such as NUL.
 
     The input is read twice: first to choose the columns' types, then to write the rows. Input from a pipe is saved in a
-    temporary file for the second pass.
+    temporary file for the second pass. With --shards, every shard has the same columns, and several are encoded at
+    once.
 
     \b
     Example:
       tfrtool to-parquet 'train-*' --codec zstd -o train.parquet
+      tfrtool to-parquet 'train-*' --shards 4 -o table/train.parquet
       tfrtool to-parquet robot:train --typed -o robot.parquet
     """
     from tfrtool.engine.outputs.parquet import parquet_format

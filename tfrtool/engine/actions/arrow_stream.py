@@ -14,7 +14,7 @@ from weakref import finalize
 
 import pyarrow as pa
 
-from tfrtool.engine.outputs.parquet import PIECE_BYTES, batch_rows, record_batch, table_fields
+from tfrtool.engine.outputs.parquet_table import PIECE_BYTES, batch_rows, record_batch, table_fields
 from tfrtool.engine.plan import Plan, Source, SourceReader, require_finite
 from tfrtool.engine.runner import Execution, running
 from tfrtool.errors import Error

@@ -23,6 +23,17 @@ class OutputFormat(NamedTuple):
     is_binary: bool = False  # Binary output is never sent to a terminal.
     can_shard: bool = True  # False if a header or footer describes all the records, so they must be in one file.
     is_terminal_safe: bool = False  # True if the encoder escapes control characters itself, and may add colour.
+    # True if the encoder itself can divide the records among `--shards N`, even without `can_shard`. It then has the
+    # attributes `shards` and `is_shuffled`, and each of its chunks has a `FilePiece`.
+    makes_shards: bool = False
+
+
+class FilePiece(NamedTuple):
+    """The `result` of a chunk from an encoder that makes shards itself. The chunk holds a shard's next bytes."""
+
+    shard: int
+    records: int  # How many records those bytes encode.
+    is_last: bool = False
 
 
 class RestOfRecord(NamedTuple):

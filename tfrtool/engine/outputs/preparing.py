@@ -49,8 +49,10 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         raise UsageError(f"{output.path} is read by one of the stages, so it can't be an output too")
     if not (output.path and is_direct(output.path)):
         require_finite(plan.properties, "writing a file")
-    if not format_.can_shard and (output.is_per_input or output.is_sharded or parts):
-        raise UsageError(f"{format_.name} is written as one file, since all rows share their columns; use -o FILE")
+    is_sharded_by_sink = output.is_sharded and not (format_.makes_shards and output.shards)
+    if not format_.can_shard and (output.is_per_input or is_sharded_by_sink or parts):
+        files = "one file or one set of --shards" if format_.makes_shards else "one file"
+        raise UsageError(f"{format_.name} is written as {files}, since all rows share their columns; use -o FILE")
     if output.is_per_input:
         _require_by_file(plan)
         if isinstance(plan.source, Files):
@@ -60,6 +62,10 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
     is_shuffled = bool(plan.stages) and isinstance(plan.stages[-1], Shuffle)
     if is_shuffled and not (encoder or parts or plan.properties.depth):
         plan = plan._replace(stages=(*plan.stages[:-1], plan.stages[-1].replace(keeps_origins=False)))
+    if encoder and format_.makes_shards and output.shards:
+        if plan.options.engine == "ray":
+            raise UsageError(f"{format_.name} can't be written as shards on Ray; leave out --shards or --engine")
+        encoder = encoder.replace(shards=output.shards, is_shuffled=is_shuffled)
     encoder_takes_groups = encoder and encoder.mode is Mode.RECORD and not parts
     if plan.properties.depth and not encoder_takes_groups:
         plan = plan.then(Stack())

@@ -168,6 +168,24 @@ class InTurn:
             self._current.close()
 
 
+class Addressed:
+    """Sends each chunk to the shard that its `FilePiece` names. A shard is open from its first piece to its last."""
+
+    def __init__(self, open_one: Callable[[int], Destination]) -> None:
+        self._open_one = open_one
+        self._open: dict[int, Destination] = {}
+
+    def write(self, chunk: Chunk) -> None:
+        if (shard := chunk.result.shard) not in self._open:
+            self._open[shard] = self._open_one(shard)
+        self._open[shard].write(chunk)
+        if chunk.result.is_last:
+            self._open.pop(shard).close()
+
+    def close(self) -> None:
+        assert not self._open
+
+
 class RoundRobin:
     """Assigns elements to `count` destinations in turn: 0, 1, 2, and so on, then 0 again."""
 

@@ -13,7 +13,7 @@ from tfrtool.catalog.manifest import Written, manifest_json
 from tfrtool.catalog.tfds import INFO_NAME
 from tfrtool.containers import container_for
 from tfrtool.engine.outputs import routing
-from tfrtool.engine.outputs.format import TFRECORD, OutputFormat, RestOfRecord
+from tfrtool.engine.outputs.format import TFRECORD, FilePiece, OutputFormat, RestOfRecord
 from tfrtool.engine.outputs.output import (
     COMPRESSIONS,
     Output,
@@ -77,7 +77,7 @@ class _File:
         sink.files.append(self)
 
     def write(self, chunk: Chunk) -> None:
-        self.records += len(chunk)
+        self.records += chunk.result.records if isinstance(chunk.result, FilePiece) else len(chunk)
         self._write_bytes(chunk.frames.joined)
         if isinstance(chunk.result, RestOfRecord):
             for piece in chunk.result.pieces:
@@ -223,6 +223,8 @@ class Sink:
         def shard(number: int) -> _File:
             return _File(self, shard_path(path, number, total), compression, part)
 
+        if self.content.format.makes_shards:
+            return routing.Addressed(shard)
         if self.content.is_shuffled and part is None:
             return routing.Series(shard, self._room, total)
         return routing.Fanout(
