@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from tfrtool.errors import DataError, DataWarning, Error, FileError, NetworkError, UsageError
 
 if TYPE_CHECKING:
-    from tfrtool.checking import repair, verify
+    from tfrtool.checking import index, repair, verify
     from tfrtool.dataset import Dataset
+    from tfrtool.describing import diff, digest, report, schema
     from tfrtool.exporting import extract, to_tfds
     from tfrtool.features.dense import Ragged
     from tfrtool.features.feature import Feature
@@ -27,16 +28,17 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "NetworkError", "Ragged",
-    "RecordSource", "UsageError", "Writer", "concat", "extract", "from_arrays", "from_binary", "from_csv",
-    "from_images", "from_iterable", "from_json", "from_lines", "from_parquet", "ls", "mix", "range", "read", "repair",
-    "to_tfds", "verify", "zip",
+    "RecordSource", "UsageError", "Writer", "concat", "diff", "digest", "extract", "from_arrays", "from_binary",
+    "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet", "index", "ls", "mix",
+    "range", "read", "repair", "report", "schema", "to_tfds", "verify", "zip",
 ]  # fmt: skip
 
 _MODULES = {"Dataset": "dataset", "Feature": "features.feature", "Ragged": "features.dense", "Writer": "writer"}
 _MODULES |= dict.fromkeys(("concat", "from_arrays", "from_iterable", "ls", "mix", "range", "read", "zip"), "sources")
 _MODULES |= dict.fromkeys(("extract", "to_tfds"), "exporting")
 _MODULES |= dict.fromkeys(("RecordSource", "open"), "record_source")
-_MODULES |= dict.fromkeys(("repair", "verify"), "checking")
+_MODULES |= dict.fromkeys(("index", "repair", "verify"), "checking")
+_MODULES |= dict.fromkeys(("diff", "digest", "report", "schema"), "describing")
 _MODULES["Loader"] = "loader"
 
 

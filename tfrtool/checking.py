@@ -1,4 +1,4 @@
-"""The functions that check files and act on the result, as the `verify` and `repair` commands do."""
+"""The functions that work on files as they are stored, as the commands `verify`, `repair` and `index` do."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any, Unpack
 from tfrtool.arguments import feature_names, is_number, optional_integer, optional_key, wrong_type
 from tfrtool.checks.report import Report
 from tfrtool.checks.verify import VerifyOptions
-from tfrtool.dataset import Dataset, Inputs, Key, Path, patterns_of
-from tfrtool.engine.actions import repairing
+from tfrtool.dataset import Dataset, Inputs, Key, Path, patterns_of, plan_of
+from tfrtool.engine.actions import indexing, repairing
 from tfrtool.engine.actions.gate import verifying
 from tfrtool.engine.actions.gate.asked import RecordChecks, SetChecks
 from tfrtool.engine.outputs.output import COMPRESSIONS, OutputOptions, output_of
@@ -20,10 +20,10 @@ from tfrtool.errors import UsageError
 
 
 def _plan_of(data: Dataset | Inputs, function: str) -> Plan:
-    plan = data.plan if isinstance(data, Dataset) else Plan(Files(patterns_of([data])))
+    plan = plan_of(data)
     source = plan.source
     if plan.stages or not isinstance(source, Files) or source.shuffled or source.interleave:
-        raise UsageError(f"{function} checks files as they are, so it takes paths or a `read` with no further steps")
+        raise UsageError(f"{function} works on files as they are, so it takes paths or a `read` with no further steps")
     return plan._replace(options=plan.options._replace(verify=True, skip_errors=False))
 
 
@@ -119,3 +119,13 @@ def repair(
         checks=_record_checks(parse, schema, allow_extra, images, pixel_boxes, assertions),
         rejects=None if rejects is None else output_of(rejects, {"sync": options.get("sync", False)}),
     )
+
+
+def index(data: Dataset | Inputs, path: Path | None = None, *, force: bool = False, sync: bool = False) -> None:
+    """Write an index NAME.idx beside each input, as `tfrtool index` does, or that of a single input to `path`.
+
+    `force` allows an existing index to be replaced. `data` is as for `verify`.
+    """
+    plan = _plan_of(data, "index")
+    assert isinstance(plan.source, Files)
+    indexing.write_indexes(plan.source, None if path is None else os.fspath(path), force, sync, plan.options)

@@ -37,9 +37,11 @@ from tfrtool.wording import parse_size
 
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
+    from tfrtool.checks.baseline import Profile
     from tfrtool.engine.actions.arrow_stream import ArrowStreams
     from tfrtool.features.spec import Spec
     from tfrtool.features.types import FeatureType
+    from tfrtool.job import Options
     from tfrtool.stages.pad import Value
 
 Path = str | os.PathLike[str]
@@ -60,6 +62,27 @@ def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
     if not patterns:
         raise UsageError("there is no input to read")
     return patterns
+
+
+def plan_of(data: Dataset | Inputs) -> Plan:
+    """The plan of an argument that is a dataset, or the paths of files to read."""
+    return data.plan if isinstance(data, Dataset) else Plan(Files(patterns_of([data])))
+
+
+def older_data(
+    against: Dataset | Inputs | None, drift_features: Sequence[str], options: Options
+) -> tuple[Plan | Profile | None, list[str]]:
+    """Interpret the argument `against`. Return the plan or saved baseline that it stands for, and its paths, if any."""
+    from tfrtool.checks.baseline import baseline_among
+
+    if isinstance(against, Dataset):
+        return against.records("a comparison").plan, []
+    if against is not None:
+        paths = patterns_of([against])
+        return baseline_among(paths) or Plan(Files(paths), options=options), paths
+    if drift_features:
+        raise UsageError("drift_features needs `against`, the data or baseline to compare with")
+    return None, []
 
 
 def _unpickle(pickled_plan: bytes) -> Dataset:
@@ -620,20 +643,14 @@ class Dataset:
         then maps each feature to a score from 0 to 1. `drift_features` are the names or globs of the features to
         compare, by default all except ids and timestamps. This dataset's stages are not applied to `against`.
         """
-        from tfrtool.checks.baseline import baseline_among, profile_of
+        from tfrtool.checks.baseline import profile_of
         from tfrtool.checks.statistics_view import statistics_json
         from tfrtool.engine.actions.reducing import statistics_of
 
-        features, old = feature_names(drift_features), None
-        if isinstance(against, Dataset):
-            old = profile_of(statistics_of(against.records("stats()").plan))
-        elif against is not None:
-            paths = patterns_of([against])
-            old = baseline_among(paths) or profile_of(
-                statistics_of(Plan(Files(paths, None), options=self.plan.options))
-            )
-        elif features:
-            raise UsageError("drift_features needs `against`, the data or baseline to compare with")
+        features = feature_names(drift_features)
+        old, _ = older_data(against, features, self.plan.options)
+        if isinstance(old, Plan):
+            old = profile_of(statistics_of(old))
         return statistics_json(statistics_of(self.records("stats()").plan), old, features)
 
     def reduce(

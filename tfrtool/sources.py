@@ -97,10 +97,10 @@ def concat(*datasets: Dataset | Iterable[Dataset]) -> Dataset:
     A feature keeps its type if all datasets agree on it. The options of the first dataset apply, except that each keeps
     its own `schema`.
     """
-    from tfrtool.engine.sources.combined import Combined
+    from tfrtool.engine.sources.combined import Combined, shared_options
 
     source = Combined([data.plan for data in _datasets_in(datasets, "concat")])
-    return Dataset(Plan(source, options=source.shared_options()))
+    return Dataset(Plan(source, options=shared_options(source.plans, "concat")))
 
 
 def mix(datasets: Iterable[Dataset], weights: Iterable[float] | None = None, *, seed: int | None = None) -> Dataset:
@@ -110,6 +110,7 @@ def mix(datasets: Iterable[Dataset], weights: Iterable[float] | None = None, *, 
     as soon as the chosen dataset has no more; call `repeat()` on those that should not end it. Types and options are as
     for `concat`.
     """
+    from tfrtool.engine.sources.combined import shared_options
     from tfrtool.engine.sources.mixed import Mixed
 
     if isinstance(weights, Dataset | Mapping | Set):
@@ -118,7 +119,7 @@ def mix(datasets: Iterable[Dataset], weights: Iterable[float] | None = None, *, 
     source = Mixed(
         plans, [1] * len(plans) if weights is None else items_of(weights), optional_integer("the seed", seed)
     )
-    return Dataset(Plan(source, options=source.shared_options()))
+    return Dataset(Plan(source, options=shared_options(plans, "mix")))
 
 
 def _datasets_in(arguments: Iterable[Dataset | Iterable[Dataset]], function: str) -> list[Dataset]:

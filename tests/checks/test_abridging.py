@@ -59,5 +59,5 @@ def test_abridged_records_give_the_same_report(case, ignore_order, tmp_path, mon
         return sum(record.frames.size for instance in found.instances for record in instance[:2] if record)
 
     assert list(diff._lines(short, ["a", "b"])) == list(diff._lines(whole, ["a", "b"]))
-    assert diff._as_json(for_json) == diff._as_json(whole)
+    assert for_json.as_json() == whole.as_json()
     assert size(short) < size(whole) / 8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.features.ragged import offsets_of
-from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Buffer, Column, Payload, Rows, Trait
+from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, PLAIN, Buffer, Column, Payload, Rows, Trait
 from tfrtool.records.chunk import Chunk
 from tfrtool.wording import listed
 
@@ -131,6 +132,16 @@ def differences(a: Chunk, b: Chunk, tolerance: float) -> dict[str, Any]:
         differing = rows[_rows_differing(left.get(key), right.get(key), tolerance)]
         found[key[0]] = np.union1d(found.get(key[0], differing), differing)
     return {name: rows for name, rows in found.items() if len(rows)}
+
+
+def json_features(record: Chunk) -> dict[str, Any]:
+    """Return a record's features by name, as JSON values. The first entry, under PAYLOAD, is the whole record."""
+    whole = json.loads(kernel.to_json(record.frames, record.payload, PLAIN)[0][0])
+    if not isinstance(whole, dict):
+        return {PAYLOAD: whole}
+    if isinstance(whole.get("feature_lists"), dict):
+        return {PAYLOAD: whole, **whole["context"], **whole["feature_lists"]}
+    return {PAYLOAD: whole, **whole}
 
 
 def kind_text(record: Chunk, name: str) -> str:

@@ -19,7 +19,7 @@ from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
 from tfrtool.records.devices import is_terminal
 from tfrtool.records.names import extension
-from tfrtool.records.staging import Staging, identity_of, is_direct
+from tfrtool.records.staging import identity_of, is_direct
 
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
@@ -104,16 +104,12 @@ class Request:
 
         It is an error if `path` is one of the command's inputs, or one of the inputs in `also_read`.
         """
-        from tfrtool.catalog.finding import Found
+        from tfrtool.engine.actions.saving import save_text
 
-        if path in (None, "-"):
-            return report(text.removesuffix("\n"))
-        with Staging(self.sync) as staging:
-            staging.protect(Found([*self.inputs, *also_read]).identities(), "a report")
-            target = staging.create(path or "")
-            target.write(text.encode(errors="backslashreplace"))
-            target.close()
-            return staging.commit()
+        if path is None or path == "-":
+            report(text.removesuffix("\n"))
+        else:
+            save_text(path, text, [*self.inputs, *also_read], self.sync)
 
     def write(
         self,

@@ -7,32 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfrtool import kernel
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json
 from tfrtool.errors import UsageError
-from tfrtool.kernel.values import PLAIN
-from tfrtool.records.chunk import Chunk
 from tfrtool.wording import counted, listed, one_line
 
 if TYPE_CHECKING:
-    from tfrtool.engine.actions.comparing import Comparison, Instance
+    from tfrtool.engine.actions.comparing import Comparison
 
 _MAX_VALUE_WIDTH = 72
-
-
-def _features(record: Chunk) -> dict[str, Any]:
-    """Return a record's features by name, as JSON values. The first entry, under PAYLOAD, is the whole record."""
-    from tfrtool.checks.difference import PAYLOAD
-
-    whole = json.loads(kernel.to_json(record.frames, record.payload, PLAIN)[0][0])
-    if not isinstance(whole, dict):
-        return {PAYLOAD: whole}
-    if isinstance(whole.get("feature_lists"), dict):
-        return {PAYLOAD: whole, **whole["context"], **whole["feature_lists"]}
-    return {PAYLOAD: whole, **whole}
 
 
 def _text(value: Any) -> str:
@@ -61,34 +46,21 @@ def _contrast(a: Any, b: Any, removed: int) -> tuple[str, list[str]]:
     return note, [_brief(text) for text in texts]
 
 
-def _sides(instance: Instance) -> dict[str, list[Any]]:
-    """For each feature that differs between a pair of records, return its value in each of the two."""
-    sides = [_features(record) for record in (instance.a, instance.b) if record]
-    return {name: [side.get(name) for side in sides] for name in instance.features}
-
-
-def _kinds(instance: Instance) -> dict[str, list[str]]:
-    """For each feature that has equal values in a pair of records and differs in kind, return its kind in each."""
-    from tfrtool.checks.difference import PAYLOAD, kind_text
-
-    alike = [name for name, (a, b) in _sides(instance).items() if a == b and name != PAYLOAD]
-    kinds = {name: [kind_text(record, name) for record in instance[:2] if record] for name in alike}
-    return {name: pair for name, pair in kinds.items() if pair[0] != pair[1]}
-
-
 def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
     """Yield the text report: the first differences, then the totals. `names` are the two inputs as typed."""
+    from tfrtool.checks.difference import json_features
+
     for instance in found.instances:
         locations = [
             one_line(f"{(p := record.location(0)).path}: record {p.record}") for record in instance[:2] if record
         ]
         if len(locations) == 1 and (record := instance.a or instance.b):
             yield f"only in {'A' if instance.a else 'B'}, {locations[0]}"
-            yield f"  {_brief(_text(next(iter(_features(record).values()))))}"
+            yield f"  {_brief(_text(next(iter(json_features(record).values()))))}"
             continue
         yield " and ".join(locations)
-        kinds = _kinds(instance)
-        for name, (a, b) in _sides(instance).items():
+        kinds = instance.kinds()
+        for name, (a, b) in instance.values().items():
             note, shown = _contrast(a, b, instance.removed.get(name, 0))
             if name in kinds:
                 shown = [f"{text} ({kind})" for text, kind in zip(shown, kinds[name], strict=True)]
@@ -112,18 +84,6 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
         yield "only the order differs: both have the same records; --ignore-order accepts that"
 
 
-def _as_json(found: Comparison) -> dict[str, Any]:
-    def location(record: Chunk | None) -> Any:
-        return record.location(0)._asdict() if record else None
-
-    first = [
-        {"a": location(i.a), "b": location(i.b), "features": _sides(i), "kinds": _kinds(i)} for i in found.instances
-    ]
-    totals = {"records": found.records, "changed": found.differing, "only_a": found.only[0], "only_b": found.only[1]}
-    features = dict(sorted(found.features.items()))
-    return {"same": found.is_equal, "reordered": found.is_reordered, **totals, "features": features, "first": first}
-
-
 @command(Takes.STAGES, shared_in_help="--select --drop --sort-by", topics="inputs stages")
 @click.option(
     "--ignore-order",
@@ -132,7 +92,7 @@ def _as_json(found: Comparison) -> dict[str, Any]:
 )
 @click.option(
     "--tolerance",
-    type=click.FloatRange(0),
+    type=float,
     default=0.0,
     metavar="X",
     help="Treat two floats as equal if they differ by at most X. This can't be combined with --ignore-order.",
@@ -157,14 +117,12 @@ def diff(request: Request, ignore_order: bool, tolerance: float, show: int, as_j
 
     if len(request.inputs) != 2 or request.inputs == ["-", "-"]:
         raise UsageError("diff needs two inputs; put quotes around a glob, so that it counts as one input")
-    if ignore_order and tolerance:
-        raise UsageError("--tolerance compares records in pairs, so in place of --ignore-order, use --sort-by FEATURE")
     a, b = (request.data(request.read(pattern)).records("diff").plan for pattern in request.inputs)
     with request.running(a):
         found = compare(a, b, ignore_order, tolerance, show, whole_values=as_json)
     with suppress(BrokenPipeError):
         if as_json:
-            report_json(_as_json(found))
+            report_json(found.as_json())
         else:
             report("\n".join(_lines(found, request.inputs)))
     return int(not found.is_equal)

@@ -1,12 +1,9 @@
 import click
 
-from tfrtool.checks.digest import Digest
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json
-from tfrtool.engine.actions.reducing import reduced
-from tfrtool.stages.convert import Convert
-from tfrtool.stages.keys import content_hashes
+from tfrtool.engine.actions.describing import digest_of
 
 
 @command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--select --drop", topics="inputs")
@@ -30,7 +27,7 @@ def digest(request: Request, ignore_order: bool, as_json: bool) -> None:
     """
     plan = request.data().records("digest").plan
     with request.running(plan):
-        found = reduced(plan, Digest(ignore_order), Convert(content_hashes, "digest"))
+        found = digest_of(plan, ignore_order)
     if as_json:
         report_json({"digest": str(found), "records": found.records})
     else:

@@ -1,52 +1,10 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
-from tfrtool.catalog.finding import Found
-from tfrtool.checks import verify as checks
-from tfrtool.checks.report import Report
 from tfrtool.cli.against import drift_feature_names, drift_features_option, saved_baseline
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, REPORT_PATH
 from tfrtool.cli.request import Request
-from tfrtool.engine.actions.reducing import statistics_of, with_type_warnings
 from tfrtool.engine.outputs.format import check_name
-from tfrtool.engine.runner import results
-from tfrtool.errors import DataError, UsageError
-from tfrtool.job import Job
-from tfrtool.records import inputs
-from tfrtool.wording import listed
-
-if TYPE_CHECKING:
-    from tfrtool.checks.page import Side
-
-
-def _side(request: Request, patterns: list[str], samples: int) -> Side:
-    """Gather what the page shows about one data set: the damage in its files, its statistics and its first records."""
-    from tfrtool.checks.page import Side
-    from tfrtool.checks.statistics import Statistics
-    from tfrtool.formats.schema_view import RAW_NOTE
-
-    data = request.data(request.read(*patterns)).options(skip_errors=True).records("report")
-    request.explain(data.plan)
-    (catalog := Found(patterns)).require_all()
-    found = catalog.inputs
-    if inputs.total_size(found) is None:
-        raise UsageError("report reads its inputs more than once, so it needs files and not a pipe")
-    with Job(data.plan.options) as job:
-        checks.verify(patterns, job, checks.VerifyOptions(partial=True), health := Report(), lambda file: None)
-    health.warnings += inputs.missing_shard_warnings(found)
-    plan, types = with_type_warnings(data.plan)
-    try:
-        statistics, caveat = statistics_of(plan, types), ""
-    except DataError as error:
-        statistics, caveat = Statistics(), f"There are no statistics: {error}"
-    if statistics.schema_stats.raw.records:
-        caveat = f"There are no statistics of values, because {RAW_NOTE}."
-    first = [chunk.slice(row, row + 1) for chunk in results(data.take(samples).plan) for row in range(len(chunk))]
-    return Side(listed(patterns, 2), health, statistics, first, caveat, types)
 
 
 @command(Takes.STAGES, shared_in_help="--select --drop --where", topics="inputs expressions")
@@ -77,20 +35,12 @@ def report(
       tfrtool report train-00000-of-00002 --against train-00001-of-00002 \\
           -o report.html
     """
-    from tfrtool.checks.baseline import profile_of
-    from tfrtool.checks.drift import Comparison, compare
-    from tfrtool.checks.page import Against, page
+    from tfrtool.engine.actions.reporting import report_page
 
     check_name(output, "HTML", can_compress=False)
-    features, old = drift_feature_names(drift_features, against), saved_baseline(request, against)
-    with request.reporter.watch(prints_data=output == "-"):
-        sides = [_side(request, request.inputs, samples)]
-        if against and not old:
-            sides.append(_side(request, list(against), samples))
-            old = profile_of(sides[1].statistics)
-    compared = None
-    if old:
-        has_statistics = all(side.statistics.schema_stats.records or not side.caveat for side in sides)
-        comparison = compare(old, profile_of(sides[0].statistics), features) if has_statistics else Comparison([], {})
-        compared = Against(listed(against, 2), comparison)
-    request.save(output, page(sides, compared), also_read=against)
+    features, baseline = drift_feature_names(drift_features, against), saved_baseline(request, against)
+    plan = request.data().options(skip_errors=True).records("report").plan  # For --explain, as the page skips damage.
+    old = baseline or (request.data(request.read(*against)).records("report").plan if against else None)
+    with request.running(plan, prints_data=output == "-"):
+        text = report_page(plan, samples, old, against, features)
+    request.save(output, text, also_read=against)

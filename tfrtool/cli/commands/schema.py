@@ -3,29 +3,17 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
-from tfrtool.engine.actions.reducing import reduced, statistics_of, with_type_warnings
+from tfrtool.engine.actions.describing import check_schema_format, schema_text
+from tfrtool.engine.actions.reducing import reduced, with_type_warnings
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.plan import Plan
-from tfrtool.errors import DataError, Error, UsageError
+from tfrtool.errors import UsageError
 from tfrtool.features.rarities import Rarities
-from tfrtool.features.schema import Schema, infer
-from tfrtool.features.schema_stats import SchemaStats
-from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.records.names import extension
-from tfrtool.stages.schema_stats import CollectRarities, CollectSchemaStats
+from tfrtool.stages.schema_stats import CollectRarities
 
 _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
 _FORMAT_NAMES = {"table": "text", "json": "JSON", "pbtxt": "protobuf text", "tf": "Python"}
-
-
-def _text(schema: Schema, schema_stats: SchemaStats, format_: str, types: Types, request: Request) -> str:
-    if format_ == "pbtxt":
-        from tfrtool.features.schema.metadata import to_pbtxt, with_kindless
-
-        return to_pbtxt(with_kindless(schema, schema_stats))
-    from tfrtool.features.schema import file, tf_spec
-
-    return file.to_json(schema, types, request.reporter.note) if format_ == "json" else tf_spec.to_python(schema)
 
 
 def _show_table(request: Request, plan: Plan, output: str | None) -> None:
@@ -37,28 +25,6 @@ def _show_table(request: Request, plan: Plan, output: str | None) -> None:
     if rarities.schema_stats.raw.records:
         request.reporter.note(RAW_NOTE)
     request.save(output, schema_table(rarities, types) + "\n")
-
-
-def _inferred(request: Request, plan: Plan, bounds: bool) -> tuple[SchemaStats, Schema]:
-    """Run the plan, and infer a schema from its records."""
-    if not bounds:
-        schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True))
-        return schema_stats, infer(schema_stats)
-    from tfrtool.checks.bounds import MIN_RECORDS, infer_with_bounds
-
-    statistics = statistics_of(plan)
-    if statistics.schema_stats.records < MIN_RECORDS:
-        request.reporter.note(f"the values get no bounds, because that takes at least {MIN_RECORDS} records")
-    return statistics.schema_stats, infer_with_bounds(statistics)
-
-
-def _earlier_schema(request: Request) -> Schema:
-    """The schema that --schema names. It is empty if that option is not given, or names another file of types."""
-    from tfrtool.features.sidecars import schema_or_types_in
-
-    path = request.values["types_file"]
-    found = schema_or_types_in(path, lambda _: None) if path else None
-    return found if isinstance(found, Schema) else Schema(False, {})
 
 
 @command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--take --select", topics="inputs schema")
@@ -107,25 +73,11 @@ def schema(request: Request, format_: str | None, as_json: bool, typed: bool, bo
         format_ = "json"
     elif format_ is None:
         format_ = "table" if output is None and not bounds else _BY_EXTENSION.get(extension(output or ""), "json")
-    if bounds and format_ in ("table", "tf"):
-        raise UsageError(f"--bounds applies to the formats json and pbtxt, not to {format_}")
-    if typed and format_ in ("tf", "pbtxt"):
-        raise UsageError(f"--typed does not apply to the format {format_}, which describes the stored values")
+    check_schema_format(format_, typed, bounds)
     check_name(output, _FORMAT_NAMES[format_], can_compress=False)
     plan = request.data().records("schema").plan
     if format_ == "table":
         return _show_table(request, plan, output)
-    earlier = _earlier_schema(request)
     with request.running(plan):
-        plan, types = with_type_warnings(plan) if typed else (plan, NO_TYPES)
-        schema_stats, inferred = _inferred(request, plan, bounds)
-    if schema_stats.raw.records:
-        from tfrtool.formats.schema_view import RAW_NOTE
-
-        raise Error(f"there is no schema to save, because {RAW_NOTE}; `tfrtool stats --json` gives their sizes")
-    for key in schema_stats.features:
-        try:
-            schema_stats.column(key)
-        except DataError as clash:
-            request.reporter.warn(f"{str(clash).partition(', and one column')[0]}; the schema has the commoner kind")
-    return request.save(output, _text(inferred.with_csv_keys(earlier), schema_stats, format_, types, request))
+        text = schema_text(plan, format_, typed, bounds)
+    return request.save(output, text)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import closing
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrtool.checks.abridging import abridged
-from tfrtool.checks.difference import differences
+from tfrtool.checks.difference import PAYLOAD, differences, json_features, kind_text
 from tfrtool.checks.digest import Digest
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import Execution, running
+from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
 from tfrtool.records.chunk import Chunk
@@ -20,6 +22,7 @@ from tfrtool.records.cursor import Cursor, any_must_drain, zip_chunks
 from tfrtool.stages.external_sort import ExternalSort
 from tfrtool.stages.keys import content_hashes
 from tfrtool.stages.select import Select
+from tfrtool.stages.stats import StageStats
 
 
 class Instance(NamedTuple):
@@ -32,6 +35,21 @@ class Instance(NamedTuple):
     b: Chunk | None
     features: list[str]
     removed: dict[str, int]
+
+    def values(self) -> dict[str, list[Any]]:
+        """For each feature that differs between a pair of records, return its JSON value in each of the two."""
+        sides = [json_features(record) for record in (self.a, self.b) if record]
+        return {name: [side.get(name) for side in sides] for name in self.features}
+
+    def kinds(self) -> dict[str, list[str]]:
+        """For each feature that has equal values in a pair of records and differs in kind, return its kind in each."""
+        alike = [name for name, (a, b) in self.values().items() if a == b and name != PAYLOAD]
+        kinds = {name: [kind_text(record, name) for record in (self.a, self.b) if record] for name in alike}
+        return {name: pair for name, pair in kinds.items() if pair[0] != pair[1]}
+
+    def as_json(self) -> dict[str, Any]:
+        a, b = (record.location(0)._asdict() if record else None for record in (self.a, self.b))
+        return {"a": a, "b": b, "features": self.values(), "kinds": self.kinds()}
 
 
 class Comparison:
@@ -67,6 +85,18 @@ class Comparison:
         """Keep, as an example, the two records in this row, which differ in these features."""
         (a, b), removed = abridged([chunk.slice(row, row + 1) for chunk in pair], features, self.whole_values)
         self.instances.append(Instance(a, b, features, removed))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "same": self.is_equal,
+            "reordered": self.is_reordered,
+            "records": self.records,
+            "changed": self.differing,
+            "only_a": self.only[0],
+            "only_b": self.only[1],
+            "features": dict(sorted(self.features.items())),
+            "first": [instance.as_json() for instance in self.instances],
+        }
 
 
 def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
@@ -142,12 +172,22 @@ def _in_any_order(streams: list[Any], job: Job, result: Comparison) -> None:
         settle(*carried[1:])
 
 
+def _selections(execution: Execution) -> list[tuple[Select, StageStats]]:
+    pairs = zip(execution.stages, execution.stage_stats, strict=True)
+    return [(stage, stats) for stage, stats in pairs if isinstance(stage, Select)]
+
+
 def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int, whole_values: bool) -> Comparison:
     """Run both plans in one job and compare their records. Floats within `tolerance` of each other count as equal.
 
     Up to `shown` differences are kept as examples. With `whole_values`, their differing features are not abridged.
     """
-    require_finite(a.properties, "diff")
+    if not tolerance >= 0:
+        raise UsageError(f"--tolerance must be 0 or more, not {tolerance:g}")
+    if ignore_order and tolerance:
+        raise UsageError("--tolerance compares records in pairs, so in place of --ignore-order, use --sort-by FEATURE")
+    for plan in (a, b):
+        require_finite(plan.properties, "diff")
     result = Comparison(shown, whole_values)
     with running(a, lossy=False) as left, closing(Execution(b, left.job, lossy=False)) as right:
         streams = [left.chunks(), right.chunks()]
@@ -155,8 +195,8 @@ def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int, 
             _in_any_order(streams, left.job, result)
         else:
             _side_by_side(streams, left.job, tolerance, result)
-        for stage, ours, theirs in zip(left.stages, left.stage_stats, right.stage_stats, strict=True):
-            if isinstance(stage, Select):  # A selected feature that only one input has is a difference, not an error.
+        for (stage, ours), (other, theirs) in product(_selections(left), _selections(right)):
+            if stage.label == other.label:  # A selected feature that only one input has is a difference, not an error.
                 ours.count = theirs.count = ours.count + theirs.count
         right.conclude()
     return result

@@ -39,17 +39,6 @@ class Combined(Source):
         self.properties = StreamProperties(depth, any(plan.properties.endless for plan in plans), by_file=False)
         self.is_foreign = any(plan.source.is_foreign for plan in plans)
 
-    def shared_options(self) -> Options:
-        """The first plan's options, to run all plans with. Warns if that may change what another plan gives."""
-        first = self.plans[0].options
-        for name in ("seed", "epoch", "verify", "skip_errors", "engine"):
-            if any(getattr(plan.options, name) != getattr(first, name) for plan in self.plans):
-                first.reporter.warn(
-                    f"the datasets to {self.name} differ in the option `{name}`; "
-                    f"all will run with the first one's, which is {getattr(first, name)!r}"
-                )
-        return first._replace(schema=None)  # A schema describes only the plan that it was given to.
-
     def types(self, options: Options) -> Types:
         from tfrtool.features.sidecars import agreed_types
 
@@ -57,6 +46,18 @@ class Combined(Source):
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         return CombinedReader(self.plans, job, repeated, lossy)
+
+
+def shared_options(plans: Sequence[Plan], verb: str) -> Options:
+    """The first plan's options, to run all plans with. Warns if that may change what another plan gives."""
+    first = plans[0].options
+    for name in ("seed", "epoch", "verify", "skip_errors", "engine"):
+        if any(getattr(plan.options, name) != getattr(first, name) for plan in plans):
+            first.reporter.warn(
+                f"the datasets to {verb} differ in the option `{name}`; "
+                f"all will run with the first one's, which is {getattr(first, name)!r}"
+            )
+    return first._replace(schema=None)  # A schema describes only the plan that it was given to.
 
 
 def with_options(plan: Plan, options: Options) -> Plan:

@@ -1,0 +1,70 @@
+"""Runs a plan to a description of its records that users save: a digest, or a schema file."""
+
+from __future__ import annotations
+
+from tfrtool.checks.digest import Digest
+from tfrtool.engine.actions.reducing import reduced, statistics_of, with_type_warnings
+from tfrtool.engine.plan import Plan
+from tfrtool.errors import DataError, Error, UsageError
+from tfrtool.features.schema import Schema, infer
+from tfrtool.features.schema_stats import SchemaStats
+from tfrtool.features.types import NO_TYPES
+from tfrtool.stages.convert import Convert
+from tfrtool.stages.keys import content_hashes
+from tfrtool.stages.schema_stats import CollectSchemaStats
+
+
+def digest_of(plan: Plan, ignore_order: bool) -> Digest:
+    return reduced(plan, Digest(ignore_order), Convert(content_hashes, "digest"))
+
+
+def check_schema_format(format_: str, typed: bool, bounds: bool) -> None:
+    """Refuse the options that a format can't express."""
+    if bounds and format_ in ("table", "tf"):
+        raise UsageError(f"--bounds applies to the formats json and pbtxt, not to {format_}")
+    if typed and format_ in ("tf", "pbtxt"):
+        raise UsageError(f"--typed does not apply to the format {format_}, which describes the stored values")
+
+
+def _inferred(plan: Plan, bounds: bool) -> tuple[SchemaStats, Schema]:
+    if not bounds:
+        schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True))
+        return schema_stats, infer(schema_stats)
+    from tfrtool.checks.bounds import MIN_RECORDS, infer_with_bounds
+
+    statistics = statistics_of(plan)
+    if statistics.schema_stats.records < MIN_RECORDS:
+        plan.options.reporter.note(f"the values get no bounds, because that takes at least {MIN_RECORDS} records")
+    return statistics.schema_stats, infer_with_bounds(statistics)
+
+
+def _earlier_schema(path: str | None) -> Schema:
+    """The schema that the `schema` option names. It is empty without one, or if that is another file of types."""
+    from tfrtool.features.sidecars import schema_or_types_in
+
+    found = schema_or_types_in(path, lambda _: None) if path else None
+    return found if isinstance(found, Schema) else Schema(False, {})
+
+
+def schema_text(plan: Plan, format_: str, typed: bool, bounds: bool) -> str:
+    """Infer a schema from the plan's records, and return it as the text of a file in the format json, pbtxt or tf."""
+    from tfrtool.features.schema import file, tf_spec
+
+    reporter, earlier = plan.options.reporter, _earlier_schema(plan.options.schema)
+    plan, types = with_type_warnings(plan) if typed else (plan, NO_TYPES)
+    schema_stats, inferred = _inferred(plan, bounds)
+    if schema_stats.raw.records:
+        from tfrtool.formats.schema_view import RAW_NOTE
+
+        raise Error(f"there is no schema to save, because {RAW_NOTE}; `tfrtool stats --json` gives their sizes")
+    for key in schema_stats.features:
+        try:
+            schema_stats.column(key)
+        except DataError as clash:
+            reporter.warn(f"{str(clash).partition(', and one column')[0]}; the schema has the commoner kind")
+    schema = inferred.with_csv_keys(earlier)
+    if format_ == "pbtxt":
+        from tfrtool.features.schema.metadata import to_pbtxt, with_kindless
+
+        return to_pbtxt(with_kindless(schema, schema_stats))
+    return file.to_json(schema, types, reporter.note) if format_ == "json" else tf_spec.to_python(schema)
