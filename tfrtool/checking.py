@@ -28,10 +28,12 @@ def _plan_of(data: Dataset | Inputs, function: str) -> Plan:
 
 
 def _record_checks(
-    parse: bool, schema: Path | None, allow_extra: bool, images: bool, pixel_boxes: bool, assertions: Any
+    plan: Plan, parse: bool, schema: Path | None, allow_extra: bool, images: bool, pixel_boxes: bool, assertions: Any
 ) -> RecordChecks:
+    """The checks on single records. A `schema` given to `read` counts too, since both stand for --schema."""
+    path = plan.options.schema if schema is None else os.fspath(schema)
     texts = (assertions,) if isinstance(assertions, str) else tuple(assertions)
-    return RecordChecks(parse, None if schema is None else os.fspath(schema), allow_extra, images, pixel_boxes, texts)
+    return RecordChecks(parse, path, allow_extra, images, pixel_boxes, texts)
 
 
 def _patterns(inputs: Inputs | None) -> tuple[str, ...]:
@@ -87,8 +89,9 @@ def verify(
         min_records=optional_integer("min_records", min_records),
         exact_records=optional_integer("expect_records", expect_records),
     )
-    records = _record_checks(parse, schema, allow_extra, images, pixel_boxes, assertions)
-    return verifying.verify(_plan_of(data, "verify"), files, records, sets, strict)
+    plan = _plan_of(data, "verify")
+    records = _record_checks(plan, parse, schema, allow_extra, images, pixel_boxes, assertions)
+    return verifying.verify(plan, files, records, sets, strict)
 
 
 def repair(
@@ -116,7 +119,7 @@ def repair(
         plan.source,
         output_of(path, options),
         plan.options._replace(fix_bits=fix_bits),
-        checks=_record_checks(parse, schema, allow_extra, images, pixel_boxes, assertions),
+        checks=_record_checks(plan, parse, schema, allow_extra, images, pixel_boxes, assertions),
         rejects=None if rejects is None else output_of(rejects, {"sync": options.get("sync", False)}),
     )
 

@@ -295,3 +295,33 @@ def test_python_gives_what_the_commands_do(days, monkeypatch):
     assert (done.kept, done.rejected) == (733, {"assert kind != 0": 367})
     with pytest.raises(tfrtool.UsageError, match="no further steps"):
         tfrtool.verify(tfrtool.read("today").take(1))
+
+
+def test_a_schema_given_to_read_is_checked(work):
+    schema(work, label={"kind": "int64", "required": True})
+    assert not tfrtool.verify(tfrtool.read(work.write("in", [{"label": "cat"}]), schema=work / "s.json")).ok
+
+
+def test_a_second_schema_does_not_silently_replace_the_first(work):
+    assert "--schema is given twice" in work.fails("verify in --schema a.json --schema b.json", code=2)
+
+
+def test_a_schema_that_has_none_of_the_features_gets_a_warning(work):
+    labels = work.put("labels.pbtxt", 'item { id: 1 name: "cat" }')
+    with pytest.warns(tfrtool.DataWarning, match="has none of the data's features"):
+        assert not tfrtool.verify(work.write("other", [{"label": 9}]), schema=labels, strict=True).ok
+    assert tfrtool.verify(work.write("boxes", [{"image/object/class/label": 1}]), schema=labels, strict=True).ok
+
+
+def test_an_assertion_warns_of_a_padded_lookup_file(work):
+    banned = work.put("banned.txt", "cat \ndog \n")
+    with pytest.warns(tfrtool.DataWarning, match="banned.txt"):
+        report = tfrtool.verify(work.write("in", [{"pet": "cat"}]), assertions=f"lookup(pet, {banned!r}) < 0")
+    assert len(report.warnings) == 1
+
+
+def test_types_can_come_from_a_pipe(work):
+    work.write("in", [{"label": 9}])
+    label = {"type": "tensorflow_datasets.core.features.class_label_feature.ClassLabel", "content": {"num_classes": 3}}
+    types = {"type": "tensorflow_datasets.core.features.features_dict.FeaturesDict", "content": {"label": label}}
+    assert rows(work, "verify in --schema -", stdin=json.dumps(types).encode(), code=1)["types", None]["value"] == 1

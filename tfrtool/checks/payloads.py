@@ -73,6 +73,12 @@ class PayloadChecks(NamedTuple):
     types: Types = NO_TYPES
     pixel_boxes: bool = False
 
+    @property
+    def feature_names(self) -> set[str]:
+        """The names of the stored features that `schema` and `types` describe."""
+        names = {name for name, _ in self.schema.rules} if self.schema else set()
+        return names.union(*(type_.stored_names(name) for name, type_ in self.types.items()))
+
     def examine(self, chunk: Chunk, decodes_all: bool = False) -> tuple[Findings, Parsed]:
         """Check a chunk, on any thread. Return what was found, and those of its records that parse."""
         findings = Findings(len(chunk))

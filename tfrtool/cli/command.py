@@ -99,6 +99,15 @@ def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str)
     return {title: [param for param in params if param.name not in left_out] for title, params in sections.items()}
 
 
+def _advice_if_repeated(param: click.Parameter) -> str | None:
+    """What to do instead of repeating an option whose uses seem to add up. None if a later use may override."""
+    if param.type is options.FEATURE:
+        return "it takes one feature"
+    if param.type in (options.KEY, options.NAMES) or param.name == "max_gap":
+        return "separate the names with commas"
+    return "it takes one file" if param.name == "schema" else None
+
+
 class Command(click.Command):
     """A click command that has the INPUT arguments and shared options in addition to its own options.
 
@@ -138,8 +147,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         assert self.callback
         for param, uses in Counter(ctx.meta["order"]).items():  # Click would silently keep only the last value.
-            if uses > 1 and not param.multiple and param.type in (options.FEATURE, options.KEY, options.NAMES):
-                advice = "it takes one feature" if param.type is options.FEATURE else "separate the names with commas"
+            if uses > 1 and not param.multiple and (advice := _advice_if_repeated(param)):
                 raise UsageError(f"{param.opts[-1]} is given twice; {advice}")
         request = Request(ctx.params, ctx.meta["order"])
         if request.drop_remainder and Takes.REMAINDER not in self.takes:

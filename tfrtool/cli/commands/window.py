@@ -6,7 +6,7 @@ from tfrtool.cli.options import FIRST, KEY, OUTPUT_FILE_HELP, N, Parsed, pairs
 from tfrtool.cli.request import Request
 from tfrtool.cli.stacking import Stacking, records_to_group, stacking_options
 
-_GAPS = Parsed("NAME=LIMIT", lambda text: {name: float(limit) for name, limit in pairs(text).items()})
+_GAPS = Parsed("NAME=LIMIT,...", lambda text: {name: float(limit) for name, limit in pairs(text).items()})
 
 
 @command(

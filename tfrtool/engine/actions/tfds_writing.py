@@ -27,7 +27,7 @@ from tfrtool.features.survey import Survey, survey_chunk
 from tfrtool.features.types import FeatureType, Types
 from tfrtool.kernel.values import OVERHEAD
 from tfrtool.records import urls
-from tfrtool.records.inputs import Input
+from tfrtool.records.inputs import Input, read_small_file
 from tfrtool.records.names import SHARD_PLACE
 from tfrtool.records.staging import Staging, Target, identity_of
 from tfrtool.records.storage import file_info, storage_for
@@ -85,7 +85,7 @@ class _Original:
         if os.path.basename(tree_path) == FEATURES_NAME and file_info(tree_path):
             document = read_json(tree_path)
             if isinstance(document, dict) and document.keys() & {"pythonClassName", "content"}:
-                sidecar.read(tree_path, lambda _: None)  # This fails if the tree is malformed.
+                sidecar.parse(read_small_file(tree_path), tree_path, lambda _: None)  # It fails on a malformed tree.
                 self.tree = document
             self.paths.append(tree_path)
 

@@ -59,7 +59,7 @@ def schema_or_types_in(path: str, note: Note) -> Schema | Types:
 
     data = read_small_file(path)
     if _is_from_tfds(path, data):
-        return tfds.read(path, note)
+        return tfds.parse(data, path, note)
     try:
         if agents.recognises(data):
             return agents.parse(data, note)
@@ -108,7 +108,7 @@ class Sidecars:
         from tfrtool.features.sidecars import tfds
 
         data = _content(path := urls.join(folder, "features.json"))
-        return tfds.read(path, self._note) if data is not None and _is_from_tfds(path, data) else None
+        return tfds.parse(data, path, self._note) if data is not None and _is_from_tfds(path, data) else None
 
     def _in_spec(self, item: Input) -> Types:
         from tfrtool.features.sidecars import agents

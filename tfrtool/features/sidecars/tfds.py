@@ -144,10 +144,11 @@ def _rate(settings: dict[str, Any]) -> int:
     return int(settings.get("sample_rate") or 0)
 
 
-def read(path: str, note: Note) -> Types:
+def parse(data: bytes, path: str, note: Note) -> Types:
+    """The types in `data`, which is the content of the file `path`. Class names are read from the files beside it."""
     tree = Tree(os.path.dirname(path))
     try:
-        types = dict(tree.leaves(json.loads(read_small_file(path)), "", ""))
+        types = dict(tree.leaves(json.loads(data), "", ""))
         "".join(types).encode()  # JSON can escape half of a surrogate pair, which no feature's name can hold.
     except KeyError as error:
         raise Error(f"can't use {redacted(path)}: a feature lacks the key {error}") from None

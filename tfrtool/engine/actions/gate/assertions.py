@@ -42,6 +42,7 @@ class Assertion(Collector):
         self.text, self.stage = text, _FindFalse(text, f"assert {text}")
         self.wants_types = self.stage.wants_types
         self.needs_features = self.stage.names != self.stage.record_names
+        self.warnings = [file.warning for file in self.stage.vocabularies.values() if file.warning]  # From `lookup`.
         self._start()
 
     def _start(self) -> None:
@@ -61,7 +62,7 @@ class Assertion(Collector):
         return run, [] if run.error else rows
 
     def examine(self, chunk: Chunk, records: Parsed | None) -> tuple[StageRun, int, Location | None]:
-        if records and not self.stage.record_names:  # Those, such as `_bytes`, describe the record as it is stored.
+        if records and not self.stage.record_names:  # A name such as `_bytes` needs the record as it is stored.
             chunk = records.narrowed(self.stage.names)
         run, rows = self.false_rows(chunk)
         return run, len(rows), chunk.location(int(rows[0])) if len(rows) else None

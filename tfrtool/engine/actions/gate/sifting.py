@@ -59,6 +59,9 @@ class Sieve:
         if any(rule.min_fraction for rule in rules.values()):
             job.note("a min_fraction concerns the whole data set, so it rejects no record; `tfrtool verify` checks it")
         assertions = assertions_of(asked)
+        for assertion in assertions:
+            for warning in assertion.warnings:
+                job.warn(warning)
         wants_types = asked.parse or asked.images or any(assertion.wants_types for assertion in assertions)
         self._types = self._checks.types or (source.types(job.options) if wants_types else {})
         self._assertions = [assertion.for_file(job, self._types) for assertion in assertions]

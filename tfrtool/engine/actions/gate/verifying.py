@@ -14,6 +14,7 @@ from tfrtool.engine.sources.files import Files
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload
+from tfrtool.wording import redacted
 
 if TYPE_CHECKING:
     from tfrtool.engine.actions.gate.assertions import Assertion
@@ -51,7 +52,7 @@ def verify(
     files = files._replace(payloads=payloads, payload=plan.source.payload)
     assertions = assertions_of(records)
     with Job(plan.options._replace(engine="local")) as job:
-        report.warn(job, *unchecked)
+        report.warn(job, *unchecked, *(warning for assertion in assertions for warning in assertion.warnings))
         comparisons = None
         if sets != SetChecks():
             from tfrtool.engine.actions.gate.comparisons import Comparisons
@@ -59,8 +60,11 @@ def verify(
             comparisons = Comparisons(sets, job, report)
         collectors = [*assertions, *(comparisons.collectors if comparisons else ())]
         loop.verify(plan.source.patterns, job, files._replace(collectors=collectors), report, on_file, check_files)
+        names = report.kinds.names
+        if records.schema is not None and report.ok and names and names.isdisjoint(payloads.feature_names):
+            report.warn(job, f"{redacted(records.schema)} has none of the data's features, so it checked no value")
         for assertion in assertions:
-            report.add(assertion.check(report.kinds.names), "assert")
+            report.add(assertion.check(names), "assert")
         if comparisons:
             comparisons.conclude(plan.source.payload, check_files)
     report.conclude()
