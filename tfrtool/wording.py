@@ -27,6 +27,11 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def abbreviated(text: str, most: int) -> str:
+    """Cut `text` to `most` characters, of which the last is then `…`."""
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def counted(count: int, noun: str) -> str:
     """Format a count with its noun: `1 record`, `1,200 records`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

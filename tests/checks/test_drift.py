@@ -275,7 +275,7 @@ def test_data_a_baseline_python_and_the_report_give_the_same_scores(days):
         for against in ("old", "old.json"):
             shown = days.run(command, "--against", against).out
             assert all(f"{score:.3f}" in shown for score in expected["drift"].values())
-            assert "Left out: id (an id)" in shown
+            assert "Not compared for drift: id (an id)" in shown
     assert (days / "old.json").stat().st_size < (days / "old").stat().st_size / 4
 
 

@@ -92,7 +92,7 @@ def test_a_baseline_gives_the_rows_that_its_data_does_and_ids_are_named_as_left_
     ]
     assert values[0] == pytest.approx(values[1], abs=0.006)
     assert ("drift", "event_id") not in values[0]
-    assert "not compared for drift: 'event_id'" in days.run(job, "old.json", code=1).out
+    assert "Not compared for drift: event_id" in days.run(job, "old.json", code=1).out
 
 
 def test_each_data_set_is_read_once(days):
@@ -118,9 +118,9 @@ def test_repeats_and_overlaps_are_counted_exactly(work, options, width):
     shared = [key for key in ours if key in set(theirs)]
     repeated = [key for key, count in Counter(ours).items() if count > 1]
     assert found["unique", "k,n"]["value"] == len(ours) - len(set(ours))
-    assert f"{len(repeated):,} different" in found["unique", "k,n"]["details"]
+    assert f"{len(repeated):,} distinct" in found["unique", "k,n"]["details"]
     assert found["disjoint", "k"]["value"] == len(shared)
-    assert f"{len(set(shared)):,} different" in found["disjoint", "k"]["details"]
+    assert f"{len(set(shared)):,} distinct" in found["disjoint", "k"]["details"]
     firsts = [ours.index(key) for key in list(dict.fromkeys(shared))[:3]]
     assert re.findall(r"a/0: record (\d+)", found["disjoint", "k"]["details"]) == list(map(str, firsts))
     assert rows(work, job, code=1)["disjoint", None]["value"] == len(shared)

@@ -12,6 +12,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
 from tfrtool.checks.distribution import MAX_VALUE_BYTES, Distribution, Partial
+from tfrtool.checks.identifiers import is_named_as_id_or_time
 from tfrtool.checks.statistics import Statistics
 from tfrtool.features.schema import Range, Rule, Schema, infer
 from tfrtool.kernel.values import KIND_NAMES, Content, FeatureStats
@@ -21,16 +22,7 @@ MAX_SET_SIZE = 50
 MIN_REPEATS = 20  # If even the rarest value is this common, a value that has not been seen is unlikely.
 HUGE = 10**7  # Numbers this large are usually ids, Unix times or dates such as 20240131.
 
-_ID_OR_TIME = re.compile("u?id|[gu]uid|key|index|idx|ts|time|timestamp|date|datetime|day|week|month|year|(cre|upd)ated")
 _DATE = re.compile(rb"(19|20)\d\d[-/.]?[01]\d|\d\d?[-/.]\d\d?[-/.](19|20)?\d\d")
-
-
-def _is_named_as_id_or_time(name: str) -> bool:
-    """Whether a name such as `user_id`, `eventTime` or `created_at` ends as those of ids and times do."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    while words and words[-1] in ("at", "s", "ms", "us", "ns", "utc"):
-        words.pop()
-    return bool(words and _ID_OR_TIME.fullmatch(words[-1]))
 
 
 def _min_fraction(present: int, records: int) -> float | None:
@@ -84,7 +76,7 @@ def _value_bounds(stats: FeatureStats, distribution: Distribution) -> dict[str, 
     """Return the constraints on a feature's values, as keyword arguments for `Rule`."""
     total, kind = distribution.total, KIND_NAMES[stats.kind]
     # A value that never changes may well be the date or the name of a batch.
-    if distribution.distinct() < 2 or total.infinities or _is_named_as_id_or_time(stats.name):
+    if distribution.distinct() < 2 or total.infinities or is_named_as_id_or_time(stats.name):
         return {}
     if kind == "bytes":
         values = None if stats.contents & Content.NOT_TEXT else _small_set(distribution)

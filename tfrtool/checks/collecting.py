@@ -14,8 +14,8 @@ class Collector:
     """Gathers what one check must know about a whole data set, while `verify` reads the files.
 
     Files are read in parallel, so each gets a collector of its own from `for_file`. There, `examine` is called for each
-    chunk on any thread, `add` gets its results in order, and `close` follows the last. The collector that made them
-    then calls `absorb` on each, in the order of the files. On Ray, both are pickled on the way.
+    chunk on any thread, `add` gets its results in order, and `close` follows the last. Each file's collector is then
+    passed to `absorb` of the original, in the order of the files. Collectors must be picklable, for Ray.
     """
 
     needs_features = True  # False if `examine` needs no `Parsed`, so that raw records will do.

@@ -15,7 +15,7 @@ from tfrtool.features.schema import LONG_VALUE_BYTES, Range, Rule, Schema
 from tfrtool.features.schema_stats import Key
 from tfrtool.kernel.reference.decode import is_utf8
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES, Buffer, Column, FeatureStats, Rows
-from tfrtool.wording import counted
+from tfrtool.wording import abbreviated, counted
 
 
 class Violation(NamedTuple):
@@ -204,7 +204,7 @@ def _bytes_violations(rule: Rule, column: Column) -> Iterator[tuple[str, str, An
     texts = Rows(column.values, column.ends)
 
     def shown(at: int) -> str:
-        return repr(texts[at][:60].decode(errors="backslashreplace"))
+        return repr(abbreviated(texts[at][:256].decode(errors="backslashreplace"), 60))
 
     def is_allowed(text: bytes) -> bool:
         is_long = len(text) > LONG_VALUE_BYTES

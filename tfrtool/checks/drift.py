@@ -17,7 +17,7 @@ from tfrtool.checks.baseline import Counts, FeatureProfile, Profile
 from tfrtool.checks.identifiers import reason_to_leave_out
 from tfrtool.errors import UsageError
 from tfrtool.features.patterns import Patterns
-from tfrtool.wording import nearest
+from tfrtool.wording import nearest, one_line
 
 FALSE_ALARM_RATE = 0.01  # The most that a whole comparison may risk of taking noise for drift.
 MEASURES = 4  # The risk is divided among this many measures of each feature.
@@ -72,6 +72,10 @@ class Comparison(NamedTuple):
 
     drifts: list[Drift]
     left_out: dict[str, str]
+
+    def left_out_note(self) -> str:
+        features = ", ".join(f"{one_line(name)} ({reason})" for name, reason in self.left_out.items())
+        return f"Not compared for drift: {features}. Name a feature in --drift-features to compare it."
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,8 @@
 """Recognises ids, timestamps and contents such as images, whose values are expected to differ between data sets.
 
-The rules are cautious, because a feature that is left out by mistake goes unchecked. docs/drift.md states them.
+Drift uses `reason_to_leave_out`, whose rules docs/drift.md states. They look at the values too, because a feature that
+is left out by mistake goes unchecked. `schema --bounds` uses the looser `is_named_as_id_or_time`, because there the
+costly mistake is the opposite one: a bound on an id or a time fails on the next day's data.
 """
 
 import re
@@ -10,13 +12,22 @@ from tfrtool.checks.distribution import MAX_VALUE_BYTES
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "key", "index", "idx", "serial", "filename"}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "day", "dt", "epoch", "at", "created", "updated"}
+_ID_OR_TIME = re.compile("u?id|[gu]uid|key|index|idx|ts|time|timestamp|date|datetime|day|week|month|year|(cre|upd)ated")
 _YEAR = 365.25 * 86400
 _TICKS_A_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 
 
-def _words(name: str) -> set[str]:
+def _words(name: str) -> list[str]:
     """Split a name such as `image/source_id` or `eventTime` into words in lower case."""
-    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def is_named_as_id_or_time(name: str) -> bool:
+    """Whether a name such as `user_id`, `eventTime` or `created_at` ends as those of ids and times do."""
+    words = _words(name)
+    while words and words[-1] in ("at", "s", "ms", "us", "ns", "utc"):
+        words.pop()
+    return bool(words and _ID_OR_TIME.fullmatch(words[-1]))
 
 
 def _rarely_repeats(feature: FeatureProfile) -> bool:
@@ -31,7 +42,7 @@ def _is_content(feature: FeatureProfile) -> bool:
 def _is_id(feature: FeatureProfile) -> bool:
     if feature.kind == "float" or not _rarely_repeats(feature):
         return False
-    if _words(feature.name) & _ID_WORDS:
+    if _ID_WORDS.intersection(_words(feature.name)):
         return True
     if feature.longest > 1:
         return False
@@ -46,7 +57,7 @@ def _time_unit(feature: FeatureProfile) -> str | None:
     if feature.kind == "bytes" or not feature.table.total:
         return "text" if feature.has_dates else None
     least, most = float(feature.table.values[0]), float(feature.table.values[-1])
-    is_named = bool(_words(feature.name) & _TIME_WORDS)
+    is_named = bool(_TIME_WORDS.intersection(_words(feature.name)))
     if is_named and feature.kind == "int64" and least >= 2000_01_01 and most <= 2099_12_31:
         return "YYYYMMDD"
     for unit, ticks in _TICKS_A_SECOND.items():

@@ -31,9 +31,7 @@ class ImageFindings(NamedTuple):
     box_problems: list[tuple[int, str, str]]
     images: int  # How many were checked.
     boxes: int
-    warnings: dict[
-        str, str
-    ]  # What could not be checked, or what only TensorFlow refuses, with one message for each topic.
+    warnings: dict[str, str]  # By topic: what could not be checked, or what only TensorFlow refuses.
 
 
 def pillow() -> Any:

@@ -15,7 +15,7 @@ from tfrtool.formats.tables import clipped, share, table
 from tfrtool.formats.type_text import StoredTypes, number_label
 from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.foreign import image_format
-from tfrtool.wording import listed, one_line, size_text
+from tfrtool.wording import one_line, size_text
 
 NOISE_NOTE = "Scores run from 0 (no change) to 1. Chance alone can give a score as high as the noise."
 
@@ -170,12 +170,6 @@ def drift_verdict(drift: Drift) -> str:
     return "yes" if change == drift.changes[0] else f"in {change.measure}, by {change.score:.3f}"
 
 
-def left_out_note(comparison: Comparison) -> str:
-    """Name the features that a comparison left out, with the reason for each."""
-    features = listed((f"{one_line(name)} ({reason})" for name, reason in comparison.left_out.items()), 20)
-    return f"Left out: {features}. Name a feature in --drift-features to compare it."
-
-
 def drift_text(comparison: Comparison, against: str, width: int | None) -> str:
     """Format a table of each feature's drift from the data set or baseline named `against`, largest first."""
     rows = [
@@ -188,7 +182,7 @@ def drift_text(comparison: Comparison, against: str, width: int | None) -> str:
     parts = [f"Drift from {one_line(against)}:"]
     parts += [table(titles, rows, width), NOISE_NOTE] if rows else ["There are no features to compare."]
     if comparison.left_out:
-        parts.append(left_out_note(comparison))
+        parts.append(comparison.left_out_note())
     return "\n\n".join(parts)
 
 

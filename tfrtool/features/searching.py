@@ -14,10 +14,10 @@ def _search(values: Any, pattern: str) -> Any:
 
 
 def pattern_problem(pattern: str, type_: Any = None) -> str | None:
-    """Why RE2 refuses the pattern for text, or for values of this Arrow type. None means that it does not."""
+    """Return why the pattern is not valid for text, or for values of this Arrow type. Return None if it is valid."""
     try:
         _search(pa.array([""], type_ or pa.large_string()), pattern)
-    except pa.ArrowInvalid as error:
+    except (pa.ArrowInvalid, UnicodeError) as error:
         return str(error)
     return None
 

@@ -18,7 +18,7 @@ from tfrtool.checks.page.charts import Pair
 from tfrtool.checks.page.markup import Markup, table, tag
 from tfrtool.checks.report import Report
 from tfrtool.checks.statistics import Statistics
-from tfrtool.checks.statistics_view import NOISE_NOTE, bytes_summary, drift_verdict, left_out_note
+from tfrtool.checks.statistics_view import NOISE_NOTE, bytes_summary, drift_verdict
 from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.formats.schema_view import contents_of, headline, length_of
 from tfrtool.formats.tables import share
@@ -78,7 +78,7 @@ def _drift_section(against: Against) -> Iterator[Markup]:
     if len(drifts) > MAX_DRIFTS:
         yield tag("p.dim", f"and {len(drifts) - MAX_DRIFTS:,} more with lower scores; stats --against lists them all")
     if against.comparison.left_out:
-        yield tag("p.dim", left_out_note(against.comparison))
+        yield tag("p.dim", against.comparison.left_out_note())
 
 
 def _legend_key(sides: Sequence[Side], at: int) -> Markup | None:

@@ -12,7 +12,7 @@ from tfrtool.cli.options import COUNT
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json
 from tfrtool.errors import UsageError
-from tfrtool.wording import counted, listed, one_line
+from tfrtool.wording import abbreviated, counted, listed, one_line
 
 if TYPE_CHECKING:
     from tfrtool.engine.actions.comparing import Comparison
@@ -26,7 +26,7 @@ def _text(value: Any) -> str:
 
 
 def _brief(text: str) -> str:
-    return one_line(text if len(text) <= _MAX_VALUE_WIDTH else text[: _MAX_VALUE_WIDTH - 1] + "…")
+    return one_line(abbreviated(text, _MAX_VALUE_WIDTH))
 
 
 def _first_difference(a: Sequence[Any], b: Sequence[Any]) -> int:

@@ -96,15 +96,11 @@ def _mapping(value: Any, what: str, keys: Any = None) -> Mapping[str, Any]:
 
 def _check_pattern(name: str, pattern: str) -> None:
     """Raise `UsageError` unless RE2 accepts the pattern, both alone and as a group that must match a whole value."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+    from tfrtool.features.searching import pattern_problem
 
-    try:
-        for form in (pattern, f"^(?:{pattern})$"):
-            pc.match_substring_regex(pa.array([""]), form)
-    except (pa.ArrowInvalid, UnicodeError) as error:
-        reason = str(error).removeprefix("Invalid regular expression: ")
-        raise UsageError(f"the 'pattern' of {name!r} is not a regular expression in RE2's syntax: {reason}") from None
+    if problem := pattern_problem(pattern) or pattern_problem(f"^(?:{pattern})$"):
+        reason = problem.removeprefix("Invalid regular expression: ")
+        raise UsageError(f"the 'pattern' of {name!r} is not a regular expression in RE2's syntax: {reason}")
 
 
 def _check_same_lengths(rules: dict[Key, Rule]) -> None:

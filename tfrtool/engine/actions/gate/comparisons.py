@@ -123,7 +123,6 @@ class Comparisons:
         for check in drift_checks(comparison, limit):
             self._report.add(check, "drift")
         if comparison.left_out:
-            left_out = ", ".join(f"{name!r} ({reason})" for name, reason in comparison.left_out.items())
-            self._report.notes.append(f"not compared for drift: {left_out}; --drift-features chooses the features")
+            self._report.notes.append(comparison.left_out_note())
         if not comparison.drifts:
             self._report.warn(self._job, "no feature was compared for drift")

@@ -1,7 +1,7 @@
 """The checks that no key occurs twice in a data set, and that none of its keys is in another data set.
 
 Every record's key goes through an external sort together with the record's ID, so the checks are exact for any number
-of records. Sorting brings equal keys together, with the record that had the key first at their head.
+of records. Sorting brings equal keys together, and puts the earliest record with each key first.
 """
 
 from __future__ import annotations
@@ -30,12 +30,12 @@ from tfrtool.wording import counted
 
 SHOWN = 3  # How many offending keys a result names.
 MAX_KEY_BYTES = 128  # Of a longer key, only this much is kept, followed by a 128-bit hash of the whole.
-_IS_CHECKED = (
-    1 << 63
-)  # Set in the ID of a record of the data set being checked, so that it sorts after the other set's.
+# This bit is set in the IDs of the data set being checked, so that its records sort after those of the other data set.
+_IS_CHECKED = 1 << 63
 
 
 def _shortened(keys: Rows) -> Rows:
+    """Replace each key of over `MAX_KEY_BYTES` with its start and a hash, so that the sort holds less."""
     offsets = np.asarray(keys.offsets)
     if not len(long := np.flatnonzero(np.diff(offsets) > MAX_KEY_BYTES)):
         return keys
@@ -106,6 +106,8 @@ def _record_ids(chunk: Chunk) -> Any:
 
 
 class _Offence(NamedTuple):
+    """A record that repeats a key, and the location of the `earlier` record that has the same key."""
+
     record_id: int
     key: bytes
     location: Location
@@ -113,13 +115,13 @@ class _Offence(NamedTuple):
 
 
 def _offences(chunks: Iterable[Chunk], across_sets: bool) -> tuple[int, int, list[_Offence]]:
-    """Find the records whose key was had before: by any record or, if `across_sets`, by one of the other data set.
+    """Find the records that repeat an earlier record's key or, if `across_sets`, a key of the other data set.
 
     Return how many there are, how many different keys they have, and the first record of each of the first few keys.
     """
     records = keys = 0
     firsts: list[_Offence] = []
-    carried: list[Chunk] = []  # The head of the latest run of equal keys, and its latest record.
+    carried: list[Chunk] = []  # The first and last record so far of the last key, which may go on in the next chunk.
     for new in chunks:
         chunk, start = concat([*carried, new]), sum(map(len, carried))
         assert chunk.keys is not None
@@ -169,6 +171,5 @@ def key_check(own: Keys, names: set[str], other: Keys | None = None, other_names
     examples = "; ".join(_described(offence, own.key) for offence in firsts)
     what = "key" if own.key else "content"
     problem = f"with the {what} of {'a record in the other data set' if other else 'an earlier one'}"
-    return Check.of_count(
-        name, feature, records, f"{counted(records, 'record')} {problem}, {keys:,} different: {examples}"
-    )
+    details = f"{counted(records, 'record')} {problem} ({keys:,} distinct): {examples}"
+    return Check.of_count(name, feature, records, details)

@@ -17,7 +17,7 @@ class StageRun:
         self.error: Error | None = None
 
     def apply(self, chunk: Chunk) -> Chunk:
-        """Apply the stage to the one chunk of this run, and return its output, which ends at any error."""
+        """Apply the stage to a chunk, and return its output up to any error. Call this once, on a new StageRun."""
         outcome = apply_stages([self.stage], chunk)
         (self.stats,), self.error = outcome.stage_stats, outcome.error
         return outcome.chunks[0] if outcome.chunks else chunk.slice(0, 0)
