@@ -325,3 +325,8 @@ def test_types_can_come_from_a_pipe(work):
     label = {"type": "tensorflow_datasets.core.features.class_label_feature.ClassLabel", "content": {"num_classes": 3}}
     types = {"type": "tensorflow_datasets.core.features.features_dict.FeaturesDict", "content": {"label": label}}
     assert rows(work, "verify in --schema -", stdin=json.dumps(types).encode(), code=1)["types", None]["value"] == 1
+
+
+def test_repair_warns_if_there_is_no_image_to_check(work):
+    with pytest.warns(tfrtool.DataWarning, match="found no image"):
+        tfrtool.repair(work.write("in", numbered(3)), work / "good", images=True, rejects=work / "bad")

@@ -30,6 +30,7 @@ class _Sifting:
         self._rows = np.arange(len(chunk))
         self.reasons: Counter[str] = Counter()
         self.warnings: dict[str, str] = {}
+        self.images = 0  # How many were checked.
         self.runs: list[StageRun] = []  # One for each assertion that any record reached.
 
     def reject(self, reason: str, rows: Any) -> None:
@@ -70,8 +71,10 @@ class Sieve:
 
     def sift(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Chunk]]:
         """Yield each chunk's passed and failed records. An assertion that can't be evaluated raises an error."""
+        kept = images = 0
         for sifted in self._job.threads.map(self._sifted, chunks, Chunk.must_drain):
             self.reasons += sifted.reasons
+            kept, images = kept + len(sifted.passed), images + sifted.images
             for topic, message in sifted.warnings.items():
                 self._job.warn(message, topic)
             for assertion, run in zip(self._assertions, sifted.runs, strict=False):
@@ -81,6 +84,8 @@ class Sieve:
             yield sifted.passed, sifted.failed
         for assertion in self._assertions:
             assertion.run.require_success(set())
+        if self._checks.images and kept and not images:
+            self._job.warn("--images found no image to check")
 
     def _sifted(self, chunk: Chunk) -> _Sifting:
         checks, found = self._checks, _Sifting(chunk)
@@ -95,7 +100,7 @@ class Sieve:
                 found.reject("types", [row for row, _ in contradictions(found.passed, name, type_, True)])
         if checks.images and len(found.passed):
             images = image_problems(found.passed, checks.pixel_boxes, self._types)
-            found.warnings = images.warnings
+            found.warnings, found.images = images.warnings, images.images
             found.reject("images", [row for row, _, _ in images.problems + images.box_problems])
         for assertion in self._assertions:
             if len(found.passed):
