@@ -82,3 +82,12 @@ def test_the_table_lists_the_working_folder_by_default(work):
         "93",
         "B",
     ]
+
+
+def test_a_long_input_gets_its_own_line_on_a_terminal(work):
+    name = "a-long-name-" * 4
+    work.write(name, numbered(4))
+    shown, code = work.on_terminal(f"ls {name}")
+    assert code == 0
+    assert name in shown.splitlines()
+    assert max(map(len, shown.splitlines())) <= 80

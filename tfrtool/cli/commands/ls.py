@@ -8,14 +8,15 @@ import click
 
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
-from tfrtool.cli.terminal import report, report_json, say
+from tfrtool.cli.terminal import report, report_json, say, screen_width
 from tfrtool.errors import Error
+from tfrtool.records.devices import is_terminal
 from tfrtool.wording import one_line, size_text
 
 if TYPE_CHECKING:
     from tfrtool.engine.actions.listing import Listing
 
-_TITLES = ["input", "shards", "container", "compression", "type", "records", "size"]
+_TITLES = ["input", ">shards", "container", "compression", "type", ">records", ">size"]
 
 
 def _cells(row: Listing) -> list[str]:
@@ -28,13 +29,10 @@ def _cells(row: Listing) -> list[str]:
 
 
 def _table(rows: list[Listing]) -> str:
-    """No cell is ever shortened, so that an input can be copied from the table."""
-    lines = [_TITLES, *map(_cells, rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, "<><<<>>", widths, strict=True))
-        for line in lines
-    )
+    """An input is never shortened, so that it can be copied. If it is too wide for a terminal, it gets its own line."""
+    from tfrtool.formats.tables import table
+
+    return table(_TITLES, [_cells(row) for row in rows], screen_width() if is_terminal(1) else None)
 
 
 @command(Takes.FOREIGN, topics="inputs")
