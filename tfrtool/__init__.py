@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tfrtool.sources import concat, from_arrays, from_iterable, ls, mix, range, read, zip
     from tfrtool.writer import Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "NetworkError", "Ragged",
