@@ -17,7 +17,7 @@ from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.foreign import image_format
 from tfrtool.wording import one_line, size_text
 
-NOISE_NOTE = "Scores run from 0 (no change) to 1. Chance alone can give a score as high as the noise."
+NOISE_NOTE = "Scores run from 0 (no change) to 1. A score up to the noise may be mere chance."
 
 _BARS = " ▁▂▃▄▅▆▇█"
 
