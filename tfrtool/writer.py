@@ -61,7 +61,9 @@ class Writer:
         self._lock, self._process_id = threading.RLock(), os.getpid()
         with ExitStack() as stack:
             self._job = stack.enter_context(Job(Options()))
-            self._sink = stack.enter_context(Sink(output.anchored(), Content(self._format), None, self._job))
+            # A Writer may be used while the program exits, when a thread pool takes no more work.
+            sink = Sink(output.anchored(), Content(self._format), None, self._job, in_background=False)
+            self._sink = stack.enter_context(sink)
             self._sink.open([])
             self._resources = stack.pop_all()
         self._if_unclosed = weakref.finalize(self, _discard_unclosed, self._resources, self._path, self._process_id)

@@ -5,7 +5,7 @@ import subprocess
 import zlib
 
 import pytest
-from support import PROGRAM, framed, numbered, wait_until
+from support import PROGRAM, frame, framed, numbered, wait_until
 
 
 @pytest.fixture
@@ -52,6 +52,22 @@ def test_a_link_stays_a_link_and_a_device_a_device(work):
     assert len(work.payloads("target")) == 10
     work.run("cat in -o /dev/null")
     assert not os.path.isfile("/dev/null")
+
+
+@pytest.mark.parametrize("command", ["cat", "split --shards 3"])
+def test_a_write_that_fails_on_another_thread_leaves_nothing(work, command):
+    work.put("big", b"".join(frame(bytes([number]) * 100_000) for number in range(90)))
+    limit, env = ("RLIMIT_FSIZE", 2_999_000), {"TFRTOOL_CHUNK_BYTES": "500000"}
+    assert "File too large" in work.fails(f"{command} big -j 4 -o new/out", limit=limit, env=env)
+    assert not (work / "new").exists()
+
+
+def test_writes_on_several_threads_keep_their_order(work):
+    frames = [frame(bytes([number]) * 50_000) for number in range(250)]
+    work.put("big", b"".join(frames))
+    work.run("split big --shards 2 -j 8 -o out", env={"TFRTOOL_CHUNK_BYTES": "200000"})
+    for shard in range(2):
+        assert (work / f"out-0000{shard}-of-00002").read_bytes() == b"".join(frames[shard::2])
 
 
 def test_a_full_disk_leaves_nothing(work):

@@ -63,6 +63,20 @@ def test_damage_keeps_its_place(work, inside):
         assert read(work / "in", skip_errors=True) == [f[12:-4] for f in frames[:2000] + frames[2001:]]
 
 
+@pytest.mark.parametrize("damaged", [None, 2000, 2999])
+def test_verify_counts_records_of_any_size_and_finds_damage_among_them(work, damaged):
+    payloads = noise(3000, (30, 700, 700, 5000))
+    payloads[1000], payloads[1500] = bytes(5 * CHUNK), b"x" + b"".join(map(frame, noise(900)))
+    frames = list(map(frame, payloads))
+    data, start = bytearray(b"".join(frames)), len(b"".join(frames[:damaged]))
+    if damaged:
+        data[start + 14] ^= 1
+    work.put("in", bytes(data))
+    (file,) = work.lines("verify in --json -j 3", code=int(bool(damaged)))[0]["files"]
+    assert file["records"] == 3000 - bool(damaged)
+    assert [(p["record"], p["offset"]) for p in file["problems"]] == ([(damaged, start)] if damaged else [])
+
+
 def test_a_stream_inflated_on_its_own_thread_keeps_its_damage_and_its_later_members(work):
     first, second = (gzip.compress(b"".join(map(frame, noise(count))), 1) for count in (9000, 50))
     work.put("in", first[:-6] + bytes([first[-6] ^ 1]) + first[-5:] + second)

@@ -106,7 +106,10 @@ def _check_file(
             report.further_check = further_check(chunk)
         return findings, [collector.examine(chunk, records) for collector in collectors] if len(chunk) else []
 
-    events = _until_archive(scan(item, number, job, verify_options.payload))
+    def tally(records: int) -> None:
+        report.records += records
+
+    events = _until_archive(scan(item, number, job, verify_options.payload, None if parses or collectors else tally))
     pieces = _in_even_pieces(events) if decodes_all else events
     try:
         for found in job.threads.map(examine, pieces, _must_drain) if parses or collectors else map(examine, pieces):

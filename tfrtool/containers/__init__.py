@@ -21,6 +21,7 @@ from tfrtool.records.inflate import claimed_length, detect
 from tfrtool.records.inputs import Input
 from tfrtool.records.names import is_array_record
 from tfrtool.records.reader import Reader
+from tfrtool.records.scanner import Tally
 
 TFRECORD, ARRAY_RECORD = TFRecord(), ArrayRecord()
 
@@ -52,7 +53,9 @@ def container_for(path: str) -> Container:
     return ARRAY_RECORD if is_array_record(path) else TFRECORD
 
 
-def scan(item: Input, number: int, job: Job, payload: Payload | None = None) -> Generator[Chunk | Damage]:
+def scan(
+    item: Input, number: int, job: Job, payload: Payload | None = None, tally: Tally | None = None
+) -> Generator[Chunk | Damage]:
     """Read one input of any container, as `Container.scan` describes. The input is opened only once."""
     with closing(Reader(item, job.options.reporter.advance)) as reader:
-        yield from _detect(reader).scan(reader, number, job, payload)
+        yield from _detect(reader).scan(reader, number, job, payload, tally)

@@ -18,17 +18,16 @@ from typing import IO, Any
 from tfrtool import kernel
 from tfrtool.errors import FileError, Location, UsageError
 from tfrtool.job import Job
-from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import Buffer, Payload, Rows
 from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
-from tfrtool.records.scanner import likely_payload
+from tfrtool.records.scanner import Tally, likely_payload
 from tfrtool.records.staging import Target
 from tfrtool.records.storage import is_url
 from tfrtool.records.streams import temporary_copy, temporary_file
-from tfrtool.records.writer import Writer
+from tfrtool.records.writer import OutputBacklog, Writer
 
 SIGNATURE = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"  # Every Riegeli file starts so, and ArrayRecord is built on Riegeli.
 BLOCK_BYTES = 1 << 16  # A file's size is a multiple of this.
@@ -234,7 +233,9 @@ class ArrayRecord:
     def recognises(self, head: bytes) -> bool:
         return head.startswith(SIGNATURE)
 
-    def scan(self, reader: Reader, number: int, job: Job, payload: Payload | None) -> Generator[Chunk | Damage]:
+    def scan(
+        self, reader: Reader, number: int, job: Job, payload: Payload | None, tally: Tally | None
+    ) -> Generator[Chunk | Damage]:
         item = reader.input
         item.compression = "none"  # The compression of each group is the container's own affair.
         with _local_file(reader, job) as local, closing(_OpenFile(local, item, number, job, payload)) as file:
@@ -251,7 +252,7 @@ class ArrayRecord:
         return _Indexed(item, number, job, payload)
 
     def open_writer(
-        self, target: Target, compression: str | None, level: int | None, backlog: Backlog, job: Job
+        self, target: Target, compression: str | None, level: int | None, backlog: OutputBacklog, job: Job
     ) -> Writer:
         """The default codec is Snappy: for single records, the package's Zstandard takes about three times as long."""
         if compression == "none" or level == 0:

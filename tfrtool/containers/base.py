@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from tfrtool.job import Job
-from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
+from tfrtool.records.scanner import Tally
 from tfrtool.records.staging import Target
-from tfrtool.records.writer import Writer
+from tfrtool.records.writer import OutputBacklog, Writer
 
 
 class RandomAccess(Protocol):
@@ -40,13 +40,15 @@ class Container(Protocol):
 
     name: str  # As `ls` shows it.
 
-    def scan(self, reader: Reader, number: int, job: Job, payload: Payload | None) -> Generator[Chunk | Damage]:
+    def scan(
+        self, reader: Reader, number: int, job: Job, payload: Payload | None, tally: Tally | None
+    ) -> Generator[Chunk | Damage]:
         """Read a file in order, giving a `Chunk` for each batch of valid records and a `Damage` for each bad range."""
 
     def random_access(self, item: Input, number: int, job: Job, payload: Payload | None) -> RandomAccess | None:
         """Prepare to fetch records by number. None means that this file can only be read from its start."""
 
     def open_writer(
-        self, target: Target, compression: str | None, level: int | None, backlog: Backlog, job: Job
+        self, target: Target, compression: str | None, level: int | None, backlog: OutputBacklog, job: Job
     ) -> Writer:
         """Start an output. The Writer takes whole frames. A `compression` of None means the container's default."""

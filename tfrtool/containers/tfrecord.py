@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, closing, nullcontext
 
 from tfrtool.containers.base import RandomAccess
 from tfrtool.job import Job
-from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import HEADER, Payload
 from tfrtool.records import scanner
 from tfrtool.records.chunk import Chunk
@@ -18,8 +17,9 @@ from tfrtool.records.index import Offsets
 from tfrtool.records.inflate import detect
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
+from tfrtool.records.scanner import Tally
 from tfrtool.records.staging import Target
-from tfrtool.records.writer import BLOCK_BYTES, DeflateWriter, Writer
+from tfrtool.records.writer import BLOCK_BYTES, BackgroundWriter, DeflateWriter, OutputBacklog, Writer
 
 
 class _Seekable(RandomAccess):
@@ -61,8 +61,10 @@ class _Seekable(RandomAccess):
 class TFRecord:
     name = "tfrecord"
 
-    def scan(self, reader: Reader, number: int, job: Job, payload: Payload | None) -> Generator[Chunk | Damage]:
-        return scanner.scan(reader, number, job, payload)
+    def scan(
+        self, reader: Reader, number: int, job: Job, payload: Payload | None, tally: Tally | None
+    ) -> Generator[Chunk | Damage]:
+        return scanner.scan(reader, number, job, payload, tally=tally)
 
     def random_access(self, item: Input, number: int, job: Job, payload: Payload | None) -> _Seekable | None:
         with Reader.for_looking(item) as reader:
@@ -70,9 +72,11 @@ class TFRecord:
         return None if is_compressed else _Seekable(item, number, job, payload)
 
     def open_writer(
-        self, target: Target, compression: str | None, level: int | None, backlog: Backlog, job: Job
+        self, target: Target, compression: str | None, level: int | None, backlog: OutputBacklog, job: Job
     ) -> Writer:
         if compression is None or compression == "none":
-            return Writer(target)
+            return (
+                BackgroundWriter(target, backlog) if backlog.takes_writes and target.is_local_file else Writer(target)
+            )
         job.prefer_chunks(4 * BLOCK_BYTES)  # A block that spans two chunks has to be copied.
         return DeflateWriter(target, compression, level, backlog)

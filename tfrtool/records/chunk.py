@@ -139,7 +139,10 @@ class Chunk:
             origins = ContiguousOrigin(origins.record_id + start, origins.shift)
         elif origins is not None:
             origins = origins.slice(start, stop)
-        return self.replace(frames=self.frames.slice(start, stop), origins=origins, groups=tuple(groups), keys=keys)
+        frames = self.frames.slice(start, stop)
+        return Chunk(
+            frames, origins, self.paths, self.payload, tuple(groups), keys, self.total, self.stalled, self.result
+        )
 
     def pieces(self, size: int) -> Iterator[Chunk]:
         """Split a chunk of ungrouped records into chunks of at most `size` bytes, or of one larger record."""

@@ -5,16 +5,20 @@ which is known to start at a real frame, consists of whole frames up to its last
 """
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
+from typing import TypeVar
 
 from tfrtool import kernel
 from tfrtool.job import Job
-from tfrtool.kernel.values import HEADER, LOST
+from tfrtool.kernel.values import HEADER, LOST, Rows
 from tfrtool.records.reader import Reader
 
+T = TypeVar("T")
+
 _FIRST_SEARCH_BYTES = 1 << 12
+_CHUNKS_COUNTED_AT_ONCE = 16
 
 
 def can_scan_in_parallel(reader: Reader, job: Job) -> bool:
@@ -33,37 +37,69 @@ def _next_header(reader: Reader, start: int, stop: int) -> int | None:
     return None
 
 
-def _spans(reader: Reader, start: int, job: Job) -> Iterator[tuple[int, int]]:
-    """Yield the offset and size of consecutive blocks of about one chunk each, split at likely frame headers.
+def _spans(reader: Reader, start: int, chunks: int, job: Job) -> Iterator[tuple[int, int]]:
+    """Yield the offset and size of consecutive blocks of about so many `chunks`, split at likely frame headers.
 
-    Stops shortly before the end of the file, or at a record so large that no header is found within another chunk's
-    length.
+    Stops early at a record so large that no header is found within another chunk's length.
     """
     end = reader.end or reader.input.size or 0
-    while cut := _next_header(reader, start + job.chunk_bytes, min(start + 2 * job.chunk_bytes, end)):
-        if cut > end:
+    while (earliest := start + chunks * job.chunk_bytes) + job.chunk_bytes < end:
+        cut = _next_header(reader, earliest, earliest + job.chunk_bytes)
+        if cut is None or cut > end:
             return
         yield start, cut - start
         start = cut
+    if start < end:
+        yield start, end - start
 
 
-def _scanned(reader: Reader, verify: bool, span: tuple[int, int]) -> tuple[memoryview, memoryview, bool]:
-    """Read one block. Return its bytes, the offsets of its valid frames, and whether those frames fill the block."""
+def _scanned(reader: Reader, job: Job, span: tuple[int, int]) -> tuple[Rows, int, bool]:
+    """Read one block. Return the valid frames at its start, their size, and whether they fill the block."""
     window = reader.read_at(*span)
-    offsets = kernel.scan(window, verify)
-    return window, offsets, offsets[-1] == span[1]
+    frames = Rows(window, kernel.scan(window, job.options.verify))
+    return frames, frames.size, frames.size == span[1]
 
 
-def valid_blocks(reader: Reader, start: int, job: Job) -> Generator[tuple[memoryview, memoryview]]:
-    """Yield blocks of valid frames, each with its frames' offsets, starting with the frame at offset `start`.
+def _counted(reader: Reader, job: Job, span: tuple[int, int]) -> tuple[int, int, bool]:
+    """Like `_scanned`, but only count the frames. The block is read in windows, which fit in the processor's cache."""
+    start, size = span
+    records, done, window_size = 0, 0, job.chunk_bytes
+    while done < size:
+        offsets = kernel.scan(reader.read_at(start + done, min(window_size, size - done)), job.options.verify)
+        records, done = records + len(offsets) - 1, done + offsets[-1]
+        # The frame that a window cuts is read again with the next one, so large records need larger windows.
+        if offsets[-1] < window_size * 7 // 8 and window_size < 4 * job.chunk_bytes:
+            window_size *= 2
+        elif not offsets[-1]:
+            break
+    return records, done, done == size
 
-    Stops at damage, at a wrongly guessed split point, at a very large record, or near the end of the file. The reader
-    is left just after the last frame yielded, so that the caller can continue on one thread.
-    """
-    with closing(job.threads.map(partial(_scanned, reader, job.options.verify), _spans(reader, start, job))) as blocks:
+
+def _in_parallel(
+    read: Callable[[Reader, Job, tuple[int, int]], tuple[T, int, bool]],
+    reader: Reader,
+    start: int,
+    chunks: int,
+    job: Job,
+) -> Generator[tuple[T, int]]:
+    with closing(job.threads.map(partial(read, reader, job), _spans(reader, start, chunks, job))) as blocks:
         reader.seek(start)
-        for window, offsets, is_whole in blocks:
-            reader.seek(reader.position + offsets[-1])
-            yield window, offsets
+        for found, valid_bytes, is_whole in blocks:
+            reader.seek(reader.position + valid_bytes)
+            yield found, valid_bytes
             if not is_whole:
                 return
+
+
+def valid_blocks(reader: Reader, start: int, job: Job) -> Generator[tuple[Rows, int]]:
+    """Yield blocks of valid frames, each with its size, starting with the frame at offset `start`.
+
+    Stops at damage, at a wrongly guessed split point, at a very large record, or at the end of the file. The reader is
+    left just after the last frame yielded, so that the caller can continue on one thread.
+    """
+    return _in_parallel(_scanned, reader, start, 1, job)
+
+
+def valid_counts(reader: Reader, start: int, job: Job) -> Generator[tuple[int, int]]:
+    """Like `valid_blocks`, but yield only the number of frames. No bytes are kept, so a block can be much larger."""
+    return _in_parallel(_counted, reader, start, _CHUNKS_COUNTED_AT_ONCE, job)

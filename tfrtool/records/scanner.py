@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 from tfrtool import kernel
@@ -16,10 +16,14 @@ from tfrtool.records.damage import Damage
 from tfrtool.records.diagnosis import Evidence, flipped_bit
 from tfrtool.records.inflate import MEMBER_TRIAL, Segment, claimed_length, member_start, segments
 from tfrtool.records.inputs import Input
-from tfrtool.records.parallel_scan import can_scan_in_parallel, valid_blocks
+from tfrtool.records.parallel_scan import can_scan_in_parallel, valid_blocks, valid_counts
 from tfrtool.records.reader import Reader
 
 SAMPLE_BYTES, SAMPLE_RECORDS = 1 << 17, 100
+
+# A caller that only counts valid records passes a tally. The scan may then call it with a number of records, in place
+# of yielding their chunks. A file's first records always come as a chunk.
+Tally = Callable[[int], None]
 
 
 def likely_payload(frames: Rows) -> Payload:
@@ -41,6 +45,7 @@ def scan(
     job: Job,
     payload: Payload | None = None,
     part: tuple[int, int, int | None] | None = None,
+    tally: Tally | None = None,
 ) -> Generator[Chunk | Damage]:
     """Read one input in order, yielding a `Chunk` for each batch of valid records and a `Damage` for each bad range.
 
@@ -50,7 +55,7 @@ def scan(
     `part` limits the scan to a range of an uncompressed file. It holds the first record's number, that record's offset,
     and the offset to stop at (None for the end of the file).
     """
-    scanner = _Scanner(reader.input, number, job, payload)
+    scanner = _Scanner(reader.input, number, job, payload, tally)
     if part:
         scanner.record, scanner.offset, reader.end = part
         reader.input.bytes_read = scanner.offset  # The skipped bytes must not count as progress.
@@ -65,8 +70,8 @@ def scan(
 class _Scanner:
     """The state of one input's scan, which carries over from one decompressed segment to the next."""
 
-    def __init__(self, item: Input, number: int, job: Job, payload: Payload | None) -> None:
-        self.input, self.number, self.job, self.payload = item, number, job, payload
+    def __init__(self, item: Input, number: int, job: Job, payload: Payload | None, tally: Tally | None) -> None:
+        self.input, self.number, self.job, self.payload, self.tally = item, number, job, payload, tally
         self.record = self.offset = 0  # The record number and offset of the next byte to scan.
         self.open_damage: Damage | None = None  # Damage whose end has not been found yet.
         self.stalled = self.is_archive = False
@@ -83,7 +88,7 @@ class _Scanner:
             window, final = self._refill(segment, window)
             if not self.open_damage:
                 offsets = kernel.scan(window, self.job.options.verify)
-                yield from self._chunks(window, offsets)
+                yield from self._chunks(Rows(window, offsets))
                 window = window[offsets[-1] :]
                 if not window or (not final and len(window) < _bytes_needed(window)):
                     continue
@@ -93,7 +98,7 @@ class _Scanner:
                 ranges = [(verdict, start, min(end, member)) for verdict, start, end in ranges if start < member]
             for verdict, start, end in ranges:
                 if verdict == GOOD:
-                    yield from self._chunks(window[start:end], kernel.scan(window[start:end], False))
+                    yield from self._chunks(Rows(window[start:end], kernel.scan(window[start:end], False)))
                     continue
                 found = self.open_damage if verdict == LOST else None
                 if not found:
@@ -129,10 +134,17 @@ class _Scanner:
         reading took those bytes over, and otherwise unchanged.
         """
         if can_scan_in_parallel(reader, self.job) and not self.job.options.fix_bits:
-            with closing(valid_blocks(reader, reader.position - len(rest), self.job)) as blocks:
-                for block in blocks:
-                    yield from self._chunks(*block)
-            rest = rest[:0]
+            start, rest = reader.position - len(rest), rest[:0]
+            if self.tally:
+                with closing(valid_counts(reader, start, self.job)) as counts:
+                    for records, size in counts:
+                        stop_if_abandoned()
+                        self.record, self.offset = self.record + records, self.offset + size
+                        self.tally(records)
+            else:
+                with closing(valid_blocks(reader, start, self.job)) as blocks:
+                    for frames, _ in blocks:
+                        yield from self._chunks(frames)
         self.parallel_from = 2 * self.offset  # Each attempt may waste some reads, so attempts get rarer.
         return rest
 
@@ -182,14 +194,13 @@ class _Scanner:
             self.stalled = filled >= needed and not self.open_damage and segment.is_stalled()
         return window[:filled], False
 
-    def _chunks(self, window: memoryview, offsets: memoryview) -> Iterator[Chunk]:
-        if len(offsets) == 1:
+    def _chunks(self, frames: Rows) -> Iterator[Chunk]:
+        if not len(frames):
             return
-        frames = Rows(window, offsets)
         if self.payload is None:
             self.payload = likely_payload(frames)
         if self.corrected_offsets:
-            confirmed = self.corrected_offsets.intersection(self.offset + at for at in offsets[:-1])
+            confirmed = self.corrected_offsets.intersection(self.offset + at for at in frames.offsets[:-1])
             self.input.corrected += len(confirmed)
             self.corrected_offsets -= confirmed
         origin = ContiguousOrigin(self.number << RECORD_BITS | self.record, self.offset)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import select
+import threading
+from collections import deque
 from collections.abc import Collection, Hashable, Iterable
 from contextlib import nullcontext, suppress
 from typing import BinaryIO
@@ -48,6 +50,22 @@ class Target:
         self.path, self.file, self.temporary, self._sync = path, file, temporary, sync
         # A request that a signal interrupts could start an upload that we would not know of, and so could not abort.
         self._guard = signals_deferred if is_url(path) else nullcontext
+        self._queued: deque[Buffer] = deque()
+        self._writing = threading.Lock()
+
+    @property
+    def is_local_file(self) -> bool:
+        return self.temporary is not None and not is_url(self.temporary)
+
+    def queue(self, data: Buffer) -> None:
+        """Set data aside for a later call of `write_next`."""
+        self._queued.append(data)
+
+    def write_next(self) -> None:
+        """Write the oldest data that `queue` was given. Several threads may call this, and the order is kept."""
+        with self._writing:
+            if self._queued:  # It is empty after `abort`.
+                self.write(self._queued.popleft())
 
     def write(self, data: Buffer) -> None:
         assert self.file
@@ -66,6 +84,13 @@ class Target:
                 storage_for(self.path).sync_file(self.file)
             self.file.close()
         self.file = None
+
+    def abort(self) -> None:
+        """Close the file if it is open, without the data that is still queued. Waits for a write in progress."""
+        with self._writing:
+            self._queued.clear()
+            if self.file:
+                storage_for(self.path).abort(self.file)
 
 
 class Staging:
@@ -95,13 +120,11 @@ class Staging:
     def __exit__(self, *failure: object) -> None:
         with signals_deferred():
             for target in self.targets:
-                storage = storage_for(target.path)
                 with suppress(OSError):
-                    if target.file:
-                        storage.abort(target.file)
+                    target.abort()
                 with suppress(OSError):
                     if target.temporary:
-                        storage.remove(target.temporary)
+                        storage_for(target.path).remove(target.temporary)
             for folder in sorted(self.made_folders, reverse=True):
                 with suppress(OSError):
                     os.rmdir(folder)

@@ -11,12 +11,14 @@ import struct
 from functools import partial
 from typing import Any
 
-from tfrtool.job.threads import Backlog
+from tfrtool.job.threads import Backlog, Threads
 from tfrtool.kernel.values import Buffer
 from tfrtool.records.staging import Target
 
 DEFAULT_LEVEL = 4
 BLOCK_BYTES, _HISTORY = 1 << 19, 1 << 15
+# Less than the first size is not worth a task. A batch ends at the second, and pending batches hold about the third.
+_LEAST_TASK_BYTES, _BATCH_BYTES, _PENDING_BYTES = 1 << 17, 1 << 23, 1 << 25
 _HEADERS = {"gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff", "zlib": b"\x78\x9c"}
 
 
@@ -30,8 +32,51 @@ def _deflate(block: Buffer, history: bytes, level: int, last: bool) -> bytes:
     return bytes(state.compress(block) + state.flush(library.Z_FINISH if last else library.Z_SYNC_FLUSH))
 
 
+class OutputBacklog(Backlog):
+    """The work that a sink leaves to the thread pool: blocks to compress, and writes to local files.
+
+    Writes are collected in a batch until `send` makes one task of them, because a task for each would cost more than a
+    small write does. A failure is raised by a later call, at the latest by `finish`.
+    """
+
+    def __init__(self, threads: Threads, takes_writes: bool) -> None:
+        super().__init__(threads)
+        self.takes_writes = takes_writes
+        self._batch: list[Target] = []
+        self._batch_bytes = 0
+
+    def write(self, target: Target, data: memoryview) -> None:
+        target.queue(data)
+        self._batch.append(target)
+        self._batch_bytes += data.nbytes
+        if self._batch_bytes >= _BATCH_BYTES:
+            self.send()
+
+    def send(self) -> None:
+        """Start the writes that have been collected."""
+        batch, size, self._batch, self._batch_bytes = self._batch, self._batch_bytes, [], 0
+        if size < _LEAST_TASK_BYTES and not self._pending:
+            _write_next_of_each(batch)
+        elif batch:
+            self.add(partial(_write_next_of_each, batch), lambda _: None)
+            self.finish(keep=min(self._threads.count, _PENDING_BYTES // max(size, 1)))
+
+    def close(self, target: Target) -> None:
+        """Close the file once all that was written to it has arrived."""
+        self.send()
+        if self._pending:
+            self.add(lambda: None, lambda _: target.close())
+        else:
+            target.close()
+
+
+def _write_next_of_each(targets: list[Target]) -> None:
+    for target in targets:
+        target.write_next()
+
+
 class Writer:
-    """Writes bytes to an output without compressing them. It is also the base class of `DeflateWriter`."""
+    """Writes bytes to an output without compressing them, on the calling thread. It is the other writers' base."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -44,6 +89,20 @@ class Writer:
 
     def close(self) -> None:
         self.target.close()
+
+
+class BackgroundWriter(Writer):
+    """Writes bytes to a local file on the thread pool. The file is complete only once the backlog has finished."""
+
+    def __init__(self, target: Target, backlog: OutputBacklog) -> None:
+        super().__init__(target)
+        self._backlog = backlog
+
+    def write(self, data: Buffer) -> None:
+        self._backlog.write(self.target, memoryview(data))
+
+    def close(self) -> None:
+        self._backlog.close(self.target)
 
 
 class DeflateWriter(Writer):

@@ -26,7 +26,6 @@ from tfrtool.engine.outputs.output import (
 from tfrtool.engine.outputs.routing import Destination
 from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.job import Job
-from tfrtool.job.threads import Backlog
 from tfrtool.kernel.values import HEADER, Rows
 from tfrtool.records import urls
 from tfrtool.records.chunk import Chunk
@@ -36,6 +35,7 @@ from tfrtool.records.inputs import Input
 from tfrtool.records.names import SHARD_PLACE, is_array_record, natural_order
 from tfrtool.records.staging import Staging, identity_of, is_direct
 from tfrtool.records.storage import file_info, storage_for
+from tfrtool.records.writer import OutputBacklog
 from tfrtool.stages.parts import Parts
 from tfrtool.wording import counted, listed, printable
 
@@ -98,15 +98,21 @@ class Sink:
     thread may use a sink.
 
     To commit the files of several jobs together, give their sinks one `staging`. Then enter and commit that in place of
-    the sinks.
+    the sinks. Unless `in_background`, uncompressed files are written on the calling thread.
     """
 
     def __init__(
-        self, output: Output, content: Content, parts: Parts | None, job: Job, staging: Staging | None = None
+        self,
+        output: Output,
+        content: Content,
+        parts: Parts | None,
+        job: Job,
+        staging: Staging | None = None,
+        in_background: bool = True,
     ) -> None:
         output.check(parts is not None)
         self.output, self.content, self.parts, self.job = output, content, parts, job
-        self.staging, self.backlog = staging or Staging(output.sync), Backlog(job.threads)
+        self.staging, self.backlog = staging or Staging(output.sync), OutputBacklog(job.threads, in_background)
         self.files: list[_File] = []
         self._inputs: Sequence[Input] | None = None
         self.bases: list[str] = []  # The outputs' names, before any shard number.
@@ -245,6 +251,7 @@ class Sink:
             # Routing measures records, and may hold them in an external sort, so it needs the whole text.
             chunk = chunk.with_frames(Rows.of([b"".join([chunk.frames[0], *chunk.result.pieces])]), result=None)
         self._root.write(chunk)
+        self.backlog.send()
 
     def close(self) -> list[Written]:
         """Finish writing the files, and list them. They keep their temporary names until `commit`."""

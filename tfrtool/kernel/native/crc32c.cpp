@@ -3,6 +3,8 @@
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #include <nmmintrin.h>
+#include <wmmintrin.h>
+#define WITH_CLMUL __attribute__((target("sse4.2,pclmul")))
 #define HARDWARE "SSE4.2"
 #define WITH_CRC __attribute__((target("sse4.2")))
 #define CRC_8 _mm_crc32_u64
@@ -103,15 +105,53 @@ WITH_CRC INLINE u32 three_lanes(u32 state, const char*& p, size_t& n, const Skip
     return state;
 }
 
+WITH_CRC INLINE u32 word_by_word(u32 state, const char* p, size_t n) {
+    for (; n >= 8; p += 8, n -= 8) state = u32(CRC_8(state, load<u64>(p)));
+    if (n >= 4) state = CRC_4(state, load<u32>(p)), p += 4, n -= 4;
+    for (; n; p++, n--) state = CRC_1(state, u8(*p));
+    return state;
+}
+
 WITH_CRC u32 by_hardware(u32 state, const char* p, size_t n) {
     if (n >= 3 * SHORT_LANE) {
         state = three_lanes<LONG_LANE>(state, p, n, skip_long);
         state = three_lanes<SHORT_LANE>(state, p, n, skip_short);
     }
-    for (; n >= 8; p += 8, n -= 8) state = u32(CRC_8(state, load<u64>(p)));
-    if (n >= 4) state = CRC_4(state, load<u32>(p)), p += 4, n -= 4;
-    for (; n; p++, n--) state = CRC_1(state, u8(*p));
-    return state;
+    return word_by_word(state, p, n);
+}
+#endif
+
+#ifdef WITH_CLMUL
+// word_powers[k] is x^(64 * k - 33). A carry-less multiplication and then CRC_8 supply the other 33 powers of x.
+u32 word_powers[2 * LONG_LANE / 8];
+
+// Returns eight bytes whose CRC, from a state of 0, equals crc_skip(state, 8 * words).
+WITH_CLMUL INLINE u64 skip_words(u64 state, size_t words) {
+    return _mm_cvtsi128_si64(_mm_clmulepi64_si128(_mm_cvtsi64_si128(state), _mm_cvtsi32_si128(word_powers[words]), 0));
+}
+
+// Processes n < 24 bytes with no branch, since a record's length is hard to predict. `p` must have 24 readable bytes.
+WITH_CLMUL INLINE u32 first_bytes(u32 state, const char* p, size_t n) {
+    u64 after_words[3] = {state, CRC_8(state, load<u64>(p))};
+    after_words[2] = CRC_8(after_words[1], load<u64>(p + 8));
+    u64 before = after_words[n / 8], word = load<u64>(p + n / 8 * 8), bits = n % 8 * 8;
+    // The shift drops the bytes beyond n, and puts zeros in front, which leave a state of 0 unchanged.
+    return u32(CRC_8(0, (before ^ word) << 1 << (63 - bits)) ^ before >> bits);
+}
+
+// Carry-less multiplication can combine lanes of any length, so a short record needs only one block of three lanes.
+WITH_CLMUL u32 by_fitted_lanes(u32 state, const char* p, size_t n) {
+    if (n >= 3 * LONG_LANE) state = three_lanes<LONG_LANE>(state, p, n, skip_long);
+    if (n < 48) return word_by_word(state, p, n);
+    size_t words = n / 24, lane = 8 * words;
+    u64 a = first_bytes(state, p, n % 24), b = 0, c = 0;
+    p += n % 24;
+    for (size_t i = 0; i < lane; i += 8) {
+        a = CRC_8(a, load<u64>(p + i));
+        b = CRC_8(b, load<u64>(p + lane + i));
+        c = CRC_8(c, load<u64>(p + 2 * lane + i));
+    }
+    return u32(CRC_8(0, skip_words(a, 2 * words) ^ skip_words(b, words)) ^ c);
 }
 #endif
 
@@ -131,6 +171,11 @@ const char* choose_crc32c() {
     if (has_hardware() && !(wanted && Span(wanted) == "table")) {
         skip_long.fill(LONG_LANE), skip_short.fill(SHORT_LANE);
         crc_update = by_hardware;
+#ifdef WITH_CLMUL
+        word_powers[1] = ONE >> 31;
+        for (size_t k = 2; k < std::size(word_powers); k++) word_powers[k] = multiply(powers[3], word_powers[k - 1]);
+        if (__builtin_cpu_supports("pclmul")) crc_update = by_fitted_lanes;
+#endif
         return HARDWARE;
     }
 #endif
