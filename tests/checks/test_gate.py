@@ -330,3 +330,8 @@ def test_types_can_come_from_a_pipe(work):
 def test_repair_warns_if_there_is_no_image_to_check(work):
     with pytest.warns(tfrtool.DataWarning, match="found no image"):
         tfrtool.repair(work.write("in", numbered(3)), work / "good", images=True, rejects=work / "bad")
+
+
+def test_a_long_assertion_does_not_make_the_table_wrap(days):
+    shown, _ = days.on_terminal("verify today --min-records 1000 --assert", " and ".join(["price > 0"] * 9))
+    assert max(map(len, shown.splitlines())) <= 80

@@ -1,12 +1,13 @@
 import io
 import json
+import os
 import re
 import struct
 import wave
 from base64 import b64decode
 
 import pytest
-from support import field, image, needs_module
+from support import TESTDATA, field, image, needs_module
 
 NAME = '<b>"dog"\x1b[31m'
 
@@ -81,3 +82,11 @@ def test_the_report_has_frames_audio_and_boxes(work):
     assert "; media-src data:" in page
     with wave.open(io.BytesIO(b64decode(re.search('data:audio/wav;base64,([^"]*)', page)[1]))) as sound:
         assert (sound.getframerate(), sound.readframes(9)) == (8000, struct.pack("<3h", 0, 1000, -32767))
+
+
+def test_a_missing_decoder_is_not_taken_for_bad_records(work):
+    work.put("absent/imagecodecs.py", "raise ModuleNotFoundError('imagecodecs')")
+    hidden = {"PYTHONPATH": os.pathsep.join(filter(None, [str(work / "absent"), os.environ.get("PYTHONPATH")]))}
+    robot = TESTDATA / "robot"
+    assert "tfrtool[images]" in work.fails("to-tfds --skip-errors -o out/1.0.0", robot, code=2, env=hidden)
+    assert "were not checked" in work.run("verify --parse", robot, env=hidden).err

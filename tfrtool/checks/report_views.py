@@ -33,10 +33,15 @@ def _cells(check: Check) -> list[str]:
     return [check.name, check.expression or check.feature or "", _number(check, check.value), limit, result]
 
 
-def check_table(checks: Sequence[Check]) -> str:
-    from tfrtool.formats.tables import table
+def check_table(checks: Sequence[Check], width: int | None) -> str:
+    """A row for each check. To fit a terminal of this `width`, long features and expressions are shortened."""
+    from tfrtool.formats.tables import clipped, table
 
-    return table(["check", "feature", ">value", ">limit", "result"], [_cells(check) for check in checks])
+    rows = [_cells(check) for check in checks]
+    if width:
+        room = width - 8 - sum(max(5, *(len(row[column]) for row in rows)) for column in (0, 2, 3, 4)) - 1
+        rows = [[name, clipped(subject, max(room, 16)), *rest] for name, subject, *rest in rows]
+    return table(["check", "feature", ">value", ">limit", "result"], rows)
 
 
 def _fence(text: str, least: int) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.errors import DataError
+from tfrtool.errors import DataError, UsageError
 from tfrtool.features.codecs import decode_item, decode_jpegs, numpy_dtype, reshaped
 from tfrtool.features.coding import columns_of
 from tfrtool.features.ragged import offsets_of
@@ -177,6 +177,8 @@ class _Decoder:
         def item(at: int) -> Any:
             try:
                 return decode_item(stored.values[at], type_, shapes[at])
+            except UsageError:  # A package is missing, which is no fault of the record.
+                raise
             except ValueError as problem:
                 raise self._error(stored.offsets.searchsorted(at, "right") - 1, str(problem)) from None
 

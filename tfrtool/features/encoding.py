@@ -173,6 +173,8 @@ class SpecEncoder:
             section = feature_lists if feature.sequence else context
             try:
                 section[name] = self._stored_feature(name, record.get(name), warn)
+            except UsageError:  # A package is missing, which is no fault of the record.
+                raise
             except ValueError as problem:
                 raise DataError(location, f"{name!r} {problem}") from None
         return {"context": context, "feature_lists": feature_lists} if self._is_sequence else context

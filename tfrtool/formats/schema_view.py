@@ -69,7 +69,7 @@ def _rarity_text(rarity: Rarity) -> str:
     return f"{text}: see record {rarity.first.record} of {rarity.first.path}"
 
 
-def schema_table(rarities: Rarities, types: Types = NO_TYPES) -> str:
+def schema_table(rarities: Rarities, types: Types = NO_TYPES, width: int | None = None) -> str:
     """Format a row for each stored feature. There is a `type` column only if some feature has a type."""
     schema_stats = rarities.schema_stats
     rows, stored_types = [], StoredTypes(types, schema_stats)
@@ -97,4 +97,4 @@ def schema_table(rarities: Rarities, types: Types = NO_TYPES) -> str:
     if not any(row[1] for row in rows):
         for row in [titles, *rows]:
             del row[1]
-    return title + "\n\n" + table(titles, rows)
+    return title + "\n\n" + table(titles, rows, width)

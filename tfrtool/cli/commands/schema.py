@@ -3,12 +3,14 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH, choice
 from tfrtool.cli.request import Request
+from tfrtool.cli.terminal import screen_width
 from tfrtool.engine.actions.describing import check_schema_format, schema_text
 from tfrtool.engine.actions.reducing import reduced, with_type_warnings
 from tfrtool.engine.outputs.format import check_name
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
 from tfrtool.features.rarities import Rarities
+from tfrtool.records.devices import is_terminal
 from tfrtool.records.names import extension
 from tfrtool.stages.schema_stats import CollectRarities
 
@@ -24,7 +26,8 @@ def _show_table(request: Request, plan: Plan, output: str | None) -> None:
         rarities = reduced(plan, Rarities(), CollectRarities())
     if rarities.schema_stats.raw.records:
         request.reporter.note(RAW_NOTE)
-    request.save(output, schema_table(rarities, types) + "\n")
+    width = screen_width() if output in (None, "-") and is_terminal(1) else None
+    request.save(output, schema_table(rarities, types, width) + "\n")
 
 
 @command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--take --select", topics="inputs schema")

@@ -11,7 +11,7 @@ from tfrtool.cli.check_options import record_check_options
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import COUNT, KEY, REPORT_PATH, Parsed, choice, fraction
 from tfrtool.cli.request import Request
-from tfrtool.cli.terminal import report, report_json, report_prose
+from tfrtool.cli.terminal import report, report_json, report_prose, screen_width
 from tfrtool.engine.actions.gate import verifying
 from tfrtool.engine.actions.gate.asked import RecordChecks, SetChecks
 from tfrtool.engine.outputs.format import check_name
@@ -39,7 +39,7 @@ def _print(found: Report, format_: str) -> None:
     if format_ == "table":
         from tfrtool.checks.report_views import check_table
 
-        report(check_table(found.checks) + "\n")
+        report(check_table(found.checks, screen_width() if is_terminal(1) else None) + "\n")
     report_prose("\n".join([*found.set_lines(), *found.note_lines(), found.summary()]))
 
 
