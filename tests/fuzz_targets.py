@@ -68,7 +68,7 @@ def framing(data):
 
 def rows(data):
     strings = Rows.of(data.split(SEPARATOR[:1]))
-    for name in ("distinct", "fingerprint", "frame", "to_bytes"):
+    for name in ("distinct", "fingerprint", "identify", "frame", "to_bytes"):
         agree(name, strings)
     agree("sort", [strings, strings])
     agree("gather", [strings], reference.sort([strings]))

@@ -164,7 +164,7 @@ def test_on_what_bytes_hold(agree):
 
 @given(st.lists(some_rows, min_size=1, max_size=3), st.integers(0, 2**64 - 1))
 def test_on_rows(agree, parts, salt):
-    for name, *arguments in [("distinct",), ("fingerprint",), ("frame",), ("to_bytes",)]:
+    for name, *arguments in [("distinct",), ("fingerprint",), ("identify",), ("frame",), ("to_bytes",)]:
         agree(name, parts[0], *arguments)
     agree("scramble", reference.fingerprint(parts[0]), salt)
     agree("sort", parts)

@@ -1,8 +1,12 @@
+import random
+
+import pytest
 from support import frame
 
 from tfrtool.job import Job, Options
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk
+from tfrtool.records.spool import Spool
 from tfrtool.stages import external_sort
 
 
@@ -16,3 +20,22 @@ def test_huge_records_are_copied_out_one_at_a_time(monkeypatch):
         for done, chunk in enumerate(external_sort.ordered(chunks, job, 10**9)):
             assert (chunk.frames[0] == frames[done], len(started)) == (True, done)
     assert done == 5
+
+
+@pytest.mark.parametrize("jobs", [1, 4])
+@pytest.mark.parametrize(
+    ("memory", "least_written", "most_written"),
+    [(10**8, 0, 0), (2_700_000, 0.1, 0.8), (600_000, 1, 1.5), (50_000, 2, 9)],
+    ids=["in memory", "partly spilled", "spilled", "merged in several passes"],
+)
+def test_the_order_is_stable_however_much_is_spilled(monkeypatch, jobs, memory, least_written, most_written):
+    draw = random.Random(1)
+    rows = [b"same start %03d" % draw.randrange(300) + number.to_bytes(986, "little") for number in range(3000)]
+    batches = [rows[start : start + 20] for start in range(0, len(rows), 20)]
+    chunks = [Chunk(Rows.of(b), None, [], Payload.RAW, keys=Rows.of(row[:14] for row in b)) for b in batches]
+    add, written = Spool.add, []
+    monkeypatch.setattr(Spool, "add", lambda spool, chunk: written.append(len(chunk)) or add(spool, chunk))
+    with Job(Options(jobs=jobs)) as job:
+        found = [row for chunk in external_sort.ordered(chunks, job, memory) for row in chunk.frames]
+    assert found == sorted(rows, key=lambda row: row[:14])
+    assert least_written <= sum(written) / len(rows) <= most_written

@@ -5,6 +5,7 @@ import pytest
 from support import example, framed, ids, numbered, sequence
 
 import tfrtool
+from tfrtool.stages import sampling
 
 
 def numbers(count, **options):
@@ -40,6 +41,28 @@ def test_unique_by_and_sort_by_within_memory(work, jobs, memory):
     assert ids(data.unique("k")) == sorted(map(keys.index, set(keys)))
     assert ids(data.sort_by("k")) == sorted(range(1000), key=keys.__getitem__)
     assert ids(data.sort_by("k", descending=True)) == sorted(range(1000), key=keys.__getitem__, reverse=True)
+
+
+@pytest.mark.parametrize("source", ["in", "-"])
+@pytest.mark.parametrize("memory", ["1GB", "10kB"])
+def test_unique_by_keeps_the_right_records_when_bad_ones_are_skipped(work, source, memory):
+    keys = ["k" * (n * 7 % 30) + "\0" * (n % 4) for n in range(400)]  # Short and long ones, which differ by little.
+    data = framed(record for n, k in enumerate(keys) for record in ({"id": n, "k": k}, b"\xff not an Example"))
+    work.put("in", data)
+    found = work.lines(f"cat {source} --unique-by k --skip-errors --memory {memory}", stdin=data)
+    assert ids(found) == sorted(map(keys.index, set(keys)))
+
+
+def test_unique_fails_if_its_second_pass_finds_fewer_records(work, monkeypatch):
+    path, first_of_each_hash = work.write("in", numbered(1000)), sampling._first_of_each_hash
+
+    def then_shorten(*arguments):
+        yield from first_of_each_hash(*arguments)
+        work.write("in", numbered(500))
+
+    monkeypatch.setattr(sampling, "_first_of_each_hash", then_shorten)
+    with pytest.raises(tfrtool.Error, match=r"shrank|changed"):
+        tfrtool.read(path, memory="10kB").unique("id").count()
 
 
 @pytest.mark.parametrize("values", [[-2.5, -0.5, 0.0, 1e-9, 3.0], ["", "a", "a\0", "ab", "é"], [[1], [1, 0], [2]]])

@@ -1,30 +1,41 @@
 """Sorts any number of elements by their keys, within a memory budget.
 
-Elements are held in memory until they exceed the budget. They are then sorted and written to a temporary file as a run,
-which is a sorted sequence of blocks. At the end, the runs are read back block by block and merged.
+Elements are held in memory until they exceed the budget. The oldest are then sorted and written to temporary files as a
+run, which is a sorted sequence of blocks. At the end, the runs are read back block by block, and merged with the
+elements that are still in memory. Blocks are copied, written and read on the job's threads.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Generator, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tfrtool import kernel
 from tfrtool.job import Job
 from tfrtool.records.chunk import HUGE, Chunk, concat, gather
 
+# The best size for chunks that are held. They are large enough for the system to give them huge pages, and small enough
+# for the allocator to reuse their memory once they are spilled.
+HELD_CHUNK_BYTES = 1 << 22
 _SORT_BYTES = 48  # The memory that sorting needs for each element, including the offsets of its frame.
 _BLOCKS = 256  # A run is stored and read back in blocks of about the memory budget divided by this number.
+_SHORT_RUNS = 8  # The shortest run has about the memory budget divided by this number.
+# A merge holds two blocks of each run, and one more of each run for each of the two batches in progress.
+_BLOCKS_HELD = 4
+
+_Run: TypeAlias = list[Callable[[], Chunk]]  # For each block in order, a function that returns it.
 
 
-def _weight(chunk: Chunk) -> int:
+def weight_of(chunk: Chunk) -> int:
     """Estimate the bytes needed to hold and sort a chunk. A slice counts the whole buffer that it keeps alive."""
-    assert chunk.keys is not None
+    keys = 0 if chunk.keys is None else chunk.keys.size
     origins = 0 if chunk.origins is None else 24 * len(chunk.frames)
-    return len(chunk.frames.data) + chunk.keys.size + origins + _SORT_BYTES * len(chunk)
+    return len(chunk.frames.data) + keys + origins + _SORT_BYTES * len(chunk)
 
 
 class _Piece(NamedTuple):
@@ -41,29 +52,44 @@ class _Piece(NamedTuple):
         return gather(self.parts, self.order)
 
 
+def _pieces(parts: list[Any], size: int) -> list[_Piece]:
+    """Sort the elements of these chunks, and return the tasks that copy them out in chunks of about `size` bytes."""
+    order = kernel.sort([part.keys for part in parts])
+    mean = sum(part.frames.size + 64 * len(part) for part in parts) / len(order)
+    step = max(1, int(size / mean))
+    return [_Piece(parts, order[start : start + step], mean > HUGE) for start in range(0, len(order), step)]
+
+
 class _Head:
     """Reads one sorted run during a merge, and holds the elements at its front that are not merged yet.
 
     It holds up to `depth` blocks. With two, each step of the merge can take about a block from each run.
     """
 
-    def __init__(self, blocks: Iterator[Chunk], depth: int) -> None:
-        self._blocks, self._depth, self.last_key = blocks, depth, b""
-        self._held: list[Any] = []
+    def __init__(self, run: _Run, depth: int) -> None:
+        self._unread, self._depth, self.last_key = deque(run), depth, b""
+        self.held: list[Any] = []
 
-    def fill(self) -> bool:
-        """Load blocks until `depth` are held or the run ends. Return whether the run has any elements left."""
-        while len(self._held) < self._depth and (block := next(self._blocks, None)):
-            assert block.keys is not None
-            self._held.append(block)
-            self.last_key = block.keys[len(block) - 1]
-        return bool(self._held)
+    def has_room(self) -> bool:
+        """Whether `fill` would load a block."""
+        return len(self.held) < self._depth and bool(self._unread)
+
+    def fill(self) -> None:
+        """Load blocks until `depth` are held or the run ends."""
+        while self.has_room():
+            self.held.append(self._unread.popleft()())
+            self.last_key = self.held[-1].keys[len(self.held[-1]) - 1]
 
     def take(self, bound: bytes, with_equal: bool) -> list[Chunk]:
         """Remove and return the held elements whose keys are below `bound` or, if `with_equal`, at most `bound`."""
-        cuts = [(block, (bisect_right if with_equal else bisect_left)(block.keys, bound)) for block in self._held]
-        self._held = [block.slice(cut, len(block)) for block, cut in cuts if cut < len(block)]
-        return [block.slice(0, cut) for block, cut in cuts if cut]
+        taken: list[Chunk] = []
+        while self.held and (cut := (bisect_right if with_equal else bisect_left)(self.held[0].keys, bound)):
+            block = self.held.pop(0)
+            if cut < len(block):
+                self.held.insert(0, block.slice(cut, len(block)))
+                return [*taken, block.slice(0, cut)]
+            taken.append(block)
+        return taken
 
 
 class ExternalSort:
@@ -75,10 +101,10 @@ class ExternalSort:
 
     def __init__(self, job: Job, memory: int) -> None:
         self._job, self._memory = job, memory
-        self._held: list[Chunk] = []
+        self._held: deque[Chunk] = deque()
         self._small: list[Chunk] = []
-        self._weight = self._small_weight = self._largest_block = self.total = 0
-        self._runs: list[list[int]] = []
+        self._weight = self._small_weight = self._spilled_weight = self._largest_block = self.total = 0
+        self._runs: list[_Run] = []
         self._spool: Any = None
 
     def add(self, chunk: Chunk) -> None:
@@ -89,7 +115,7 @@ class ExternalSort:
             chunk = chunk.take(kernel.all_indexes(len(chunk).to_bytes(8, "little")))
         if chunk.frames.size < 1 << 17:  # Small chunks are joined, since each held chunk slows every `gather`.
             self._small.append(chunk)
-            self._small_weight += _weight(chunk) + 2000
+            self._small_weight += weight_of(chunk) + 2000
             if self._small_weight > min(1 << 20, self._memory // 4):
                 self._hold_small()
         else:
@@ -101,13 +127,12 @@ class ExternalSort:
         self._hold_small()
         if self._runs:
             return None
-        held, self._held, self._weight = self._held, [], 0
-        return held
+        return self._take_oldest(self._weight)
 
     def shrink(self, memory: int) -> None:
         """Lower the budget, and spill at once if the elements in memory exceed the new one."""
         self._memory = memory
-        if self._weight > memory:
+        while self._weight > memory:
             self._spill()
 
     def _hold_small(self) -> None:
@@ -117,88 +142,113 @@ class ExternalSort:
 
     def _hold(self, chunk: Chunk) -> None:
         self._held.append(chunk)
-        self._weight += _weight(chunk)
-        if self._weight > self._memory:
+        self._weight += weight_of(chunk)
+        while self._weight > self._memory:
             self._spill()
 
-    def _spill(self) -> None:
-        """Move the elements that are in memory to the temporary file, as one sorted run."""
-        held, self._held, self._weight = self._held, [], 0
-        self._runs.append(self._store([held]))
+    def _take_oldest(self, weight: int) -> list[Chunk]:
+        """Remove and return the oldest chunks in memory, up to the one that brings their weight to `weight`."""
+        taken, left = [], self._weight - weight
+        while self._held and self._weight > left:
+            taken.append(self._held.popleft())
+            self._weight -= weight_of(taken[-1])
+        return taken
 
-    def _store(self, batches: Iterable[list[Chunk]]) -> list[int]:
-        """Sort each batch, write them all to the temporary file as one run, and return the positions of its blocks."""
+    def _spill(self) -> None:
+        """Move the oldest elements in memory to the temporary files, as one sorted run.
+
+        The first runs are short, so that little more is written than what doesn't fit. Runs grow with the amount
+        spilled, up to the whole budget, so that a large input does not make too many to merge at once.
+        """
+        parts = self._take_oldest(max(self._memory, self._spilled_weight) // _SHORT_RUNS + 1)
+        self._spilled_weight += sum(map(weight_of, parts))
+        self._runs.append(self._store(_pieces(parts, self._block_bytes)))
+
+    @property
+    def _block_bytes(self) -> int:
+        return min(max(self._memory // _BLOCKS, 1 << 12), 1 << 22)
+
+    def _store(self, pieces: Iterable[_Piece]) -> _Run:
+        """Write the pieces to the temporary files, as the blocks of one run."""
         from tfrtool.records.spool import Spool
 
         if self._spool is None:
-            self._spool = self._job.cleanup.enter_context(closing(Spool(self._job)))
-        positions = []
-        for block in self._ordered(batches, min(max(self._memory // _BLOCKS, 1 << 12), 1 << 22)):
-            self._largest_block = max(self._largest_block, _weight(block))
-            positions.append(self._spool.add(block))
-            del block  # It may be huge, so it must not stay alive while the next one is made.
-        return positions
+            self._spool = self._job.cleanup.enter_context(closing(Spool(self._job, self._job.threads.count)))
 
-    def _ordered(self, batches: Iterable[list[Chunk]], size: int) -> Generator[Chunk]:
-        """Sort each batch (a list of chunks) on its own, and yield its elements in chunks of about `size` bytes."""
+        def write(piece: _Piece) -> tuple[int, int]:
+            block = piece.gathered()
+            return self._spool.add(block), weight_of(block)
 
-        def pieces(parts: list[Any]) -> Iterator[_Piece]:
-            order = kernel.sort([part.keys for part in parts])
-            mean = sum(part.frames.size + 64 * len(part) for part in parts) / len(order)
-            step = max(1, int(size / mean))
-            return (_Piece(parts, order[start : start + step], mean > HUGE) for start in range(0, len(order), step))
-
-        work = chain.from_iterable(map(pieces, batches))
-        return self._job.threads.map(_Piece.gathered, work, lambda piece: piece.is_huge)
+        run: _Run = []
+        for position, weight in self._job.threads.map(write, pieces, lambda piece: piece.is_huge):
+            self._largest_block = max(self._largest_block, weight)
+            run.append(partial(self._spool.load, position))
+        return run
 
     def _room(self) -> int:
-        """Return how many runs can be merged at once within the budget.
+        """Return how many runs can be merged at once, in the part of the budget that held elements leave free."""
+        return (self._memory - self._weight) // self._largest_block // _BLOCKS_HELD
 
-        A merge holds two blocks of each run, and one more of each run for each of the two batches in progress.
-        """
-        return self._memory // self._largest_block // 4
+    def _merge(self, runs: list[_Run], size: int) -> Generator[list[_Piece]]:
+        """Read sorted runs together, and yield all their elements in order, as batches of pieces of about `size` bytes.
 
-    def _merge(self, runs: list[list[int]]) -> Generator[list[Chunk]]:
-        """Read sorted runs together, and yield batches that each sort before everything not yet yielded.
-
-        A batch is not itself sorted. Its chunks are in the order of the runs, so sorting it keeps equal keys in the
-        order in which they were added.
+        A batch has the loaded elements that come before all those not yet loaded. They are collected in the order of
+        the runs, so sorting them keeps equal keys in the order in which they were added.
         """
         depth = 2 if self._room() >= 2 else 1  # Blocks exceed their share of the budget if the elements are huge.
-        heads = [_Head(map(self._spool.load, run), depth) for run in runs]
-        while heads := [head for head in heads if head.fill()]:
+        heads = [_Head(run, depth) for run in runs]
+        while True:
+            list(self._job.threads.map(_Head.fill, filter(_Head.has_room, heads)))
+            if not (heads := [head for head in heads if head.held]):
+                return
             bound, first = min((head.last_key, number) for number, head in enumerate(heads))
-            yield [piece for number, head in enumerate(heads) for piece in head.take(bound, number <= first)]
+            yield _pieces([part for at, head in enumerate(heads) for part in head.take(bound, at <= first)], size)
 
-    def _batches(self) -> Generator[list[Chunk]]:
-        """Yield all the added elements as batches which, once each is sorted, are in key order from first to last.
+    def _last_runs(self) -> list[_Run]:
+        """Return runs that hold all the added elements, and are few enough to merge at once within the budget.
 
-        If there are too many runs to merge at once within the budget, they are first merged into fewer, longer runs.
+        The newest elements stay in memory, as far as the merge leaves room for them. If there are too many runs,
+        neighbouring ones are first merged into longer runs.
         """
-        if not self._runs:
-            held, self._held = self._held, []
-            yield from [held] if held else []
-            return
-        if self._held:
+        while self._held and self._room() < len(self._runs) + _SHORT_RUNS:
             self._spill()
-        runs, room = self._runs, self._room()
-        while len(runs) > (width := max(2, room)):
-            runs = [self._store(self._merge(runs[at : at + width])) for at in range(0, len(runs), width)]
-        if room < 2:
-            yield from self._merge(runs)
+        runs, width, at = self._runs, max(2, self._room()), 0
+        while (excess := len(runs) - width) > 0:
+            at = at if at + 1 < len(runs) else 0
+            group = slice(at, at + min(width, excess + 1))
+            runs[group] = [self._store(chain.from_iterable(self._merge(runs[group], self._block_bytes)))]
+            at += 1
+        kept = []
+        while self._held:
+            kept.append(self._take_oldest(self._memory // _SHORT_RUNS + 1))
+        for pieces in self._job.threads.map(partial(_pieces, size=self._block_bytes), kept):
+            runs.append([piece.gathered for piece in pieces])
+        self._runs = []
+        return runs
+
+    def _batches(self, size: int) -> Generator[list[_Piece]]:
+        """Yield all the added elements in key order, as batches of pieces of about `size` bytes."""
+        if not self._runs:
+            if self._held:
+                yield _pieces(self._take_oldest(self._weight), size)
+            return
+        merged = self._merge(self._last_runs(), size)
+        if self._room() < 2:
+            yield from merged
         else:
-            with self._job.threads.ahead(self._merge(runs)) as batches:
+            with self._job.threads.ahead(merged) as batches:
                 yield from batches
 
     def drain(self) -> Generator[Chunk]:
         """Yield all the added elements in key order. Each chunk's `total` is the number of elements that were added."""
         self._hold_small()
-        with closing(self._batches()) as batches:
-            for chunk in self._ordered(batches, min(4 * self._job.chunk_bytes, 1 << 21)):
+        with closing(self._batches(min(4 * self._job.chunk_bytes, 1 << 21))) as batches:
+            pieces = chain.from_iterable(batches)
+            for chunk in self._job.threads.map(_Piece.gathered, pieces, lambda piece: piece.is_huge):
                 yield chunk.replace(total=self.total)
                 del chunk
         if self._spool:
-            self._spool.close()
+            self._spool.close_in_parallel()
 
 
 def ordered(chunks: Iterable[Chunk], job: Job, memory: int) -> Generator[Chunk]:

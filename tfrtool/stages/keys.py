@@ -98,6 +98,19 @@ class HashByFeature(KeyByFeature):
         return chunk.replace(keys=kernel.fingerprint(keys))
 
 
+class IdentifyByFeature(KeyByFeature):
+    """Gives each element a 16-byte key that is equal for equal values of one feature, or of several.
+
+    It is faster than `HashByFeature` on short values. Its keys may change between releases, so no output may depend on
+    their bytes or their order.
+    """
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        keys = super().apply(chunk, stats).keys
+        assert keys is not None
+        return chunk.replace(keys=kernel.identify(keys))
+
+
 def content_hashes(chunk: Chunk) -> Rows:
     """Return a 16-byte hash of each element's content.
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties
-from tfrtool.stages.external_sort import ordered
+from tfrtool.stages.external_sort import HELD_CHUNK_BYTES, ordered
 from tfrtool.stages.keys import KeyAtRandom, KeyByFeature
 
 
@@ -18,8 +18,7 @@ class Shuffle(Stage):
     label = "shuffle"
     random_name = "shuffle"
     behaviour = Behaviour.REORDERS | Behaviour.BUFFERS_RECORDS
-    # Large chunks are cheaper to hold, because the system can give them huge pages.
-    resources = Resources(memory_shares=1, preferred_chunk_bytes=1 << 23)
+    resources = Resources(memory_shares=1, preferred_chunk_bytes=HELD_CHUNK_BYTES)
     # A record's origin (its file and position) takes as much memory as a small record. This is set to False when the
     # next step is the sink, which doesn't need origins.
     keeps_origins = True

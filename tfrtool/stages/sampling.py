@@ -1,19 +1,21 @@
 """Stages that keep a random sample of the elements or remove duplicates. The kept elements stay in their order."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
-from tfrtool.errors import UsageError
+from tfrtool.errors import Error, UsageError
 from tfrtool.features.ragged import ranks_in
-from tfrtool.kernel.values import Rows
+from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Mode, Resources, Stage, StageContext, StreamProperties, at_least
-from tfrtool.stages.external_sort import ordered
-from tfrtool.stages.keys import HashAndDraw, HashByFeature, KeyAtRandom, KeyByContent
+from tfrtool.stages.external_sort import HELD_CHUNK_BYTES, ordered, weight_of
+from tfrtool.stages.keys import HashAndDraw, IdentifyByFeature, KeyAtRandom, KeyByContent
 from tfrtool.stages.stats import StageStats
 
 
@@ -149,19 +151,34 @@ class SampleNPerKey(Stage):
                 lowest = lowest[np.arange(len(lowest)) - lowest.searchsorted(lowest.astype("S16")) < self.count]
 
 
+class _HashesAndPositions(Stage):
+    """Replaces each element with its position in the stream, and gives that the key that `hashing` gives the element.
+
+    The positions arrive as the elements' keys, so they stay right if a bad record is skipped.
+    """
+
+    def __init__(self, hashing: Stage) -> None:
+        self.hashing = hashing
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        assert chunk.keys is not None
+        return Chunk(chunk.keys, None, (), Payload.RAW, keys=self.hashing.apply(chunk, stats).keys)
+
+
 class Unique(Stage):
     """Removes duplicates, and keeps the first of each in its original order.
 
     Elements are duplicates if they have the same content or, given `key`, the same values of its features. They are
-    compared by a 128-bit hash. The stage sorts the stream by hash and then back by position, using temporary files
-    beyond its memory shares.
+    compared by a 128-bit hash. A first pass sorts only the hashes and positions, to find the positions to keep, and a
+    second pass picks those elements. The input is held for the second pass if it fits in one memory share.
     """
 
     mode = Mode.EXCHANGE
-    resources = Resources(memory_shares=2)
+    # The shares are for the input, the sort by hash and the sort by position. Large chunks are cheaper to hold.
+    resources = Resources(memory_shares=3, preferred_chunk_bytes=HELD_CHUNK_BYTES)
 
     def __init__(self, key: FeatureKey | None) -> None:
-        self.key = KeyByContent() if key is None else HashByFeature(key)
+        self.key = KeyByContent() if key is None else IdentifyByFeature(key)
         self.label = "unique" if key is None else f"unique-by {key}"
         self.reads, self.needs = self.key.reads, self.key.needs
 
@@ -169,8 +186,57 @@ class Unique(Stage):
         return self.key.properties_after(before)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = ordered(with_positions(context.through(self.key, context.upstream)), context.job, context.memory)
-        return _in_original_order(_first_of_each_hash(chunks, 1), context)
+        first_pass, second_pass = _two_passes(context)
+        hashes = context.through(_HashesAndPositions(self.key), _keyed_by_position(first_pass))
+        firsts = _first_of_each_hash(ordered(hashes, context.job, context.memory), 1)
+        kept = ordered((chunk.replace(keys=chunk.frames) for chunk in firsts), context.job, context.memory)
+        picks = _rows_at(second_pass, (_key_words(chunk)[:, 0].astype(np.int64) for chunk in kept))
+        yield from context.job.threads.map(_picked, picks, lambda pick: pick[0].must_drain())
+
+
+def _two_passes(context: StageContext) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+    """Return the stage's input for two passes: from memory if it fits in one share, or else by `context.twice`."""
+    held: deque[Chunk] = deque()
+
+    def released() -> Iterator[Chunk]:
+        while held:
+            yield held.popleft()
+
+    room = context.memory
+    for chunk in context.upstream:
+        held.append(chunk.replace(stalled=False))
+        if (room := room - weight_of(chunk)) < 0:
+            return context.twice(chain(released(), context.upstream))
+    return held, released()
+
+
+def _keyed_by_position(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    start = 0
+    for chunk in chunks:
+        yield _with_key_words(chunk, np.arange(start, start := start + len(chunk)))
+
+
+def _rows_at(chunks: Iterable[Chunk], positions: Iterable[Any]) -> Iterator[tuple[Chunk, Any]]:
+    """Yield the chunks that hold these positions of the stream, each with the numbers of its elements at them.
+
+    The positions come in arrays, and must ascend. A chunk is yielded once for each array that has some of its elements.
+    """
+    unread, start, stop = iter(chunks), 0, 0
+    for wanted in positions:
+        while len(wanted):
+            while wanted[0] >= stop:
+                if (chunk := next(unread, None)) is None:
+                    raise Error("an input changed while it was being read: it had fewer records the second time")
+                start, stop = stop, stop + len(chunk)
+            assert chunk is not None
+            cut = wanted.searchsorted(stop)
+            yield chunk, wanted[:cut] - start
+            wanted = wanted[cut:]
+
+
+def _picked(pick: tuple[Chunk, Any]) -> Chunk:
+    chunk, rows = pick
+    return (chunk if len(rows) == len(chunk) else chunk.take(rows)).replace(keys=None, total=None)
 
 
 def _first_of_each_hash(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
@@ -178,7 +244,7 @@ def _first_of_each_hash(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
     last, seen = None, 0  # The latest hash, and how many elements have had it.
     for chunk in chunks:
         hashes = _key_words(chunk)[:, :2]
-        starts = np.flatnonzero((hashes[1:] != hashes[:-1]).any(1)) + 1
+        starts = np.flatnonzero((hashes[1:, 0] != hashes[:-1, 0]) | (hashes[1:, 1] != hashes[:-1, 1])) + 1
         bounds = np.concatenate([[0], starts, [len(chunk)]])
         ranks = ranks_in(bounds)
         if last is not None and (hashes[0] == last).all():

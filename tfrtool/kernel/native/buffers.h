@@ -87,6 +87,13 @@ INLINE int lowest_bit(u64 bits) {
 #endif
 }
 
+// The finalizer of the SplitMix64 generator. Seeded orders depend on it, so it must never change.
+INLINE u64 mix_bits(u64 x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
 constexpr size_t HUGE_PAGE = 1 << 21;
 
 // Asks Linux to back a block with huge pages, which makes filling it and reading it at random several times faster.

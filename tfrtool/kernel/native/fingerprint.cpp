@@ -1,4 +1,4 @@
-// Hashes each row with BLAKE2b, as defined in RFC 7693, to a 16-byte digest.
+// Hashes each row to 16 bytes with BLAKE2b, as defined in RFC 7693.
 #include "binding.h"
 
 namespace {
@@ -35,29 +35,45 @@ void compress(u64* state, const char* block, u64 bytes_so_far, bool last, std::i
     for (int i = 0; i < 8; i++) state[i] ^= v[i] ^ v[8 + i];
 }
 
-Object fingerprint(Arguments& arguments) {
+void add_digest(Bytes& out, Span row) {
+    constexpr std::make_index_sequence<12 * 8> steps;
+    u64 state[8];
+    std::copy(IV, IV + 8, state);
+    state[0] ^= 0x01010010;  // The parameters: sequential mode, no key, and a 16-byte digest.
+    size_t at = 0;
+    for (; row.size() - at > 128; at += 128) compress(state, row.data() + at, at + 128, false, steps);
+    char tail[128] = {};
+    copy(tail, row.substr(at));
+    compress(state, tail, row.size(), true, steps);
+    out.put(state[0]), out.put(state[1]);
+}
+
+void add_identity(Bytes& out, Span row) {
+    if (row.size() >= 16) return add_digest(out, row);
+    char padded[16] = {};
+    copy(padded, row);
+    padded[15] = char(row.size());
+    u64 second = load<u64>(padded + 8);
+    out.put(mix_bits(load<u64>(padded) ^ mix_bits(second))), out.put(second);
+}
+
+// Returns the 16 bytes that add() appends for each row.
+Object hash_rows(Arguments& arguments, void (*add)(Bytes&, Span)) {
     PyObject* object;
     arguments.parse("O", &object);
     Rows rows = arguments.rows(object);
     Bytes out;
     without_gil([&] {
-        constexpr std::make_index_sequence<12 * 8> steps;
-        for (size_t i = 0; i < rows.count; i++) {
-            Span row = rows[i];
-            u64 state[8];
-            std::copy(IV, IV + 8, state);
-            state[0] ^= 0x01010010;  // The parameters: sequential mode, no key, and a 16-byte digest.
-            size_t at = 0;
-            for (; row.size() - at > 128; at += 128) compress(state, row.data() + at, at + 128, false, steps);
-            char tail[128] = {};
-            copy(tail, row.substr(at));
-            compress(state, tail, row.size(), true, steps);
-            out.put(state[0]), out.put(state[1]);
-        }
+        out.room(16 * rows.count);
+        for (size_t i = 0; i < rows.count; i++) add(out, rows[i]);
     });
     return to_rows(out, 16);
 }
 
+Object fingerprint(Arguments& arguments) { return hash_rows(arguments, add_digest); }
+
+Object identify(Arguments& arguments) { return hash_rows(arguments, add_identity); }
+
 }  // namespace
 
-PyMethodDef fingerprint_functions[] = {EXPORT(fingerprint), {}};
+PyMethodDef fingerprint_functions[] = {EXPORT(fingerprint), EXPORT(identify), {}};

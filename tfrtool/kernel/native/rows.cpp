@@ -62,17 +62,17 @@ Object all_indexes(Arguments& arguments) {
 // A row being sorted: eight bytes of its key as a big-endian number, and its index.
 struct Item {
     u64 prefix, index;
+    bool operator<(const Item& other) const { return prefix != other.prefix ? prefix < other.prefix : index < other.index; }
 };
 
-// Sorts `items` with a radix sort over the range of their prefixes, switching to comparisons for small groups and for
-// equal prefixes. `spare` is scratch space for `count` items.
-template <class Less>
-void sort_items(Item* items, Item* spare, size_t count, Less less) {
+// Sorts `items` by prefix and then index, with a radix sort over the range of their prefixes. It switches to comparisons
+// for small groups and for equal prefixes. `spare` is scratch space for `count` items.
+void sort_items(Item* items, Item* spare, size_t count) {
     u64 low = ~u64(0), high = 0;
     if (count > 24)
         for (size_t i = 0; i < count; i++) low = std::min(low, items[i].prefix), high = std::max(high, items[i].prefix);
     if (low >= high) {
-        if (!std::is_sorted(items, items + count, less)) std::sort(items, items + count, less);
+        if (!std::is_sorted(items, items + count)) std::sort(items, items + count);
         return;
     }
     size_t buckets = count > 16384 ? 1024 : count;
@@ -83,12 +83,27 @@ void sort_items(Item* items, Item* spare, size_t count, Less less) {
     for (size_t b = 0; b < buckets; b++) ends[b + 1] += ends[b];
     for (size_t i = 0; i < count; i++) spare[ends[(items[i].prefix - low) >> shift]++] = items[i];
     for (size_t b = 0, start = 0; b < buckets; start = ends[b++])
-        if (ends[b] - start > 8) sort_items(spare + start, items + start, ends[b] - start, less);
+        if (ends[b] - start > 8) sort_items(spare + start, items + start, ends[b] - start);
     // Copy back with an insertion sort. Only buckets of up to eight items are still unsorted, so no item moves far.
     for (size_t i = 0; i < count; i++) {
         size_t at = i;
-        for (; at && less(spare[i], items[at - 1]); at--) items[at] = items[at - 1];
+        for (; at && spare[i] < items[at - 1]; at--) items[at] = items[at - 1];
         items[at] = spare[i];
+    }
+}
+
+// Finishes sorting items that are in the order of their prefixes, by comparing the whole keys of those whose prefixes are
+// equal. Those keys lie all over memory, so they are prefetched.
+void sort_ties(Item* items, size_t count, const std::vector<Rows>& parts) {
+    auto less = [&](const Item& a, const Item& b) {
+        int sign = row_at(parts, a.index).compare(row_at(parts, b.index));
+        return sign ? sign < 0 : a.index < b.index;
+    };
+    for (size_t start = 0, end = 1; start < count; start = end++) {
+        for (; end < count && items[end].prefix == items[start].prefix; end++)
+            if (end + 32 < count)
+                for (size_t ahead : {end + 31, end + 32}) PREFETCH(row_at(parts, items[ahead].index).data());
+        if (!std::is_sorted(items + start, items + end, less)) std::sort(items + start, items + end, less);
     }
 }
 
@@ -121,12 +136,9 @@ Object sort(Arguments& arguments) {
         for (u64 p = 0; p < parts.size(); p++)
             for (size_t i = 0; i < parts[p].count; i++)
                 *item++ = {big_endian_prefix(parts[p][i].substr(common.size())), p << 32 | i};
+        sort_items(items, items + count, count);
         bool prefix_is_all = width && width <= common.size() + 8;
-        sort_items(items, items + count, count, [&](const Item& a, const Item& b) {
-            if (a.prefix != b.prefix) return a.prefix < b.prefix;
-            int sign = prefix_is_all ? 0 : row_at(parts, a.index).compare(row_at(parts, b.index));
-            return sign ? sign < 0 : a.index < b.index;
-        });
+        if (!prefix_is_all) sort_ties(items, count, parts);
         order.room(8 * count);
         for (size_t i = 0; i < count; i++) order.put(items[i].index);
     });
@@ -204,13 +216,6 @@ Object origins(Arguments& arguments) {
     return to_rows(out, 24);
 }
 
-// The finalizer of the SplitMix64 generator. Seeded orders depend on it, so it must never change.
-INLINE u64 mix(u64 x) {
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
-}
-
 Object scramble(Arguments& arguments) {
     PyObject* object;
     unsigned long long salt;
@@ -220,7 +225,7 @@ Object scramble(Arguments& arguments) {
     Bytes out;
     without_gil([&] {
         out.room(8 * rows.count);
-        for (size_t i = 0; i < rows.count; i++) out.put(mix(mix(load<u64>(rows[i].data()) ^ salt) + salt));
+        for (size_t i = 0; i < rows.count; i++) out.put(mix_bits(mix_bits(load<u64>(rows[i].data()) ^ salt) + salt));
     });
     return to_rows(out, 8);
 }

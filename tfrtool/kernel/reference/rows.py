@@ -103,3 +103,19 @@ def scramble(rows: Rows, salt: int) -> Rows:
 def fingerprint(rows: Rows) -> Rows:
     """Return the 16-byte BLAKE2b hash of each row."""
     return Rows(b"".join(blake2b(row, digest_size=16).digest() for row in rows), 16)
+
+
+def identify(rows: Rows) -> Rows:
+    """Return 16 bytes for each row that tell it from other rows, as `fingerprint` does, but faster for short rows.
+
+    A row of up to 15 bytes needs no hash. It is padded, and its length is added. Its first eight bytes are then mixed
+    with the rest, in a way that could be undone, so that a sort can nearly always order rows by those eight alone.
+    """
+
+    def identity(row: bytes) -> bytes:
+        if len(row) >= 16:
+            return blake2b(row, digest_size=16).digest()
+        first, second = struct.unpack("<2Q", row.ljust(15, b"\0") + bytes([len(row)]))
+        return struct.pack("<2Q", _mix(first ^ _mix(second)), second)
+
+    return Rows(b"".join(map(identity, rows)), 16)
