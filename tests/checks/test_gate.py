@@ -303,7 +303,9 @@ def test_a_schema_given_to_read_is_checked(work):
 
 
 def test_a_second_schema_does_not_silently_replace_the_first(work):
-    assert "--schema is given twice" in work.fails("verify in --schema a.json --schema b.json", code=2)
+    work.write("in", numbered(1))
+    schema(work, id={"kind": "int64"})
+    assert "given twice, and only s.json is used" in work.run("verify in --schema a.json --schema s.json").err
 
 
 def test_a_schema_that_has_none_of_the_features_gets_a_warning(work):

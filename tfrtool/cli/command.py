@@ -105,7 +105,7 @@ def _advice_if_repeated(param: click.Parameter) -> str | None:
         return "it takes one feature"
     if param.type in (options.KEY, options.NAMES) or param.name == "max_gap":
         return "separate the names with commas"
-    return "it takes one file" if param.name == "schema" else None
+    return None
 
 
 class Command(click.Command):
@@ -150,6 +150,8 @@ class Command(click.Command):
             if uses > 1 and not param.multiple and (advice := _advice_if_repeated(param)):
                 raise UsageError(f"{param.opts[-1]} is given twice; {advice}")
         request = Request(ctx.params, ctx.meta["order"])
+        if sum(param.name == "schema" for param in ctx.meta["order"]) > 1:
+            request.reporter.warn(f"--schema is given twice, and only {ctx.params['schema']} is used")
         if request.drop_remainder and Takes.REMAINDER not in self.takes:
             raise UsageError("--drop-remainder needs --batch, --padded-batch or --window before it")
         if ctx.params.get("proto") and not ctx.params["flatten_proto"] and options.FLATTENED_PROTO in self.params:
