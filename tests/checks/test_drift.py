@@ -5,7 +5,6 @@ import pickle
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from support import sequence
 
@@ -14,29 +13,26 @@ from tfrtool.checks.baseline import Profile, _feature_profile, profile_of
 from tfrtool.checks.distribution import Distribution, Partial
 from tfrtool.checks.drift import compare
 from tfrtool.checks.ranks import RankSketch
+from tfrtool.checks.value_arrays import part_of
 from tfrtool.engine.actions.reducing import statistics_of
-from tfrtool.kernel.values import BYTES, FLOAT, INT64, FeatureStats
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, FeatureStats, Rows
 
 
 def words(numbers):
-    return pa.array(numbers).cast(pa.string()).cast(pa.large_binary())
+    return Rows.of(b"%d" % number for number in np.asarray(numbers).tolist())
 
 
 def summary(name, values, lengths=None, max_exact=None):
     """Profile a feature from its flat values, without files. With `max_exact`, it is merged from parts and sketched."""
-    values = (
-        values if isinstance(values, pa.Array) else pa.array(values.astype("f4") if values.dtype == float else values)
-    )
+    values = values.astype("f4") if not isinstance(values, Rows) and values.dtype == float else values
     lengths = np.ones(len(values), int) if lengths is None else lengths
     step = max_exact or max(1, len(values))
-    whole, *rest = (
-        Distribution(Partial(pa.chunked_array([values[at : at + step]]))) for at in range(0, len(values) + 1, step)
-    )
+    whole, *rest = (Distribution(Partial([part_of(values, at, at + step)])) for at in range(0, len(values) + 1, step))
     for part in rest:
         whole.merge(part, step)
         whole = pickle.loads(pickle.dumps(whole))
     whole.finish()
-    kind = {pa.large_binary(): BYTES, pa.float32(): FLOAT, pa.int64(): INT64}[values.type]
+    kind = BYTES if isinstance(values, Rows) else {"f": FLOAT, "i": INT64}[values.dtype.kind]
     extremes = int(lengths.min()), int(lengths.max())
     return _feature_profile(FeatureStats(name, False, kind, 0, len(lengths), len(values), 0, *extremes, 0, 0, 0), whole)
 

@@ -1,15 +1,17 @@
+import hashlib
 import pickle
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from support import example, sequence
 
 import tfrtool
 from tfrtool.checks import statistics
 from tfrtool.checks.distribution import QUANTILES, Distribution, Partial
+from tfrtool.checks.value_arrays import shortened
 from tfrtool.engine.actions.reducing import statistics_of
+from tfrtool.kernel.values import Rows
 
 
 def test_exact_figures(work, jobs):
@@ -49,7 +51,7 @@ def test_a_feature_of_few_values_takes_no_more_memory_in_a_longer_input():
     """
 
     def batch():
-        return Distribution(Partial(pa.array([0, 1, 1])))
+        return Distribution(Partial([np.array([0, 1, 1])]))
 
     spread, sizes = batch(), []
     for _ in range(600):
@@ -57,6 +59,13 @@ def test_a_feature_of_few_values_takes_no_more_memory_in_a_longer_input():
         sizes.append(len(pickle.dumps(spread)))
     assert max(sizes[-100:]) < 1.5 * max(sizes[:100])
     assert spread.commonest(5) == [(1, 1202), (0, 601)]
+
+
+def test_long_values_keep_their_start_and_get_a_hash():
+    values = [b"a" * 81, b"", b"b" * 80, b"a" * 200, b"a" * 81, b"c"]
+    expected = [v[:80] + hashlib.blake2b(v, digest_size=16).digest() if len(v) > 80 else v for v in values]
+    assert list(shortened(Rows.of(values))) == expected
+    assert list(shortened(Rows.of(values).slice(3, 5))) == expected[3:5]
 
 
 def test_the_table_fits_a_terminal(work):
@@ -90,7 +99,7 @@ def test_large_integers_keep_their_precision(work, start):
 def test_large_integers_keep_their_precision_when_merged_into_sketches():
     start = 2**63 - 1000
     batches = [[], *np.arange(1000).reshape(10, 100) + start]
-    whole, *others = (Distribution(Partial(pa.array(batch, pa.int64()))) for batch in batches)
+    whole, *others = (Distribution(Partial([np.array(batch, np.int64)])) for batch in batches)
     for other in others:
         whole.merge(other, max_exact=16)
     whole.finish()
@@ -131,7 +140,7 @@ def test_a_very_large_record_is_counted_in_slices(work, monkeypatch):
     path = work.write("in", [{"x": [n / 4 for n in range(1000)], "empty": int, "id": n} for n in range(3)])
     expected = statistics_of(tfrtool.read(path).plan).as_json()
     sizes = []
-    monkeypatch.setattr(statistics, "Partial", lambda array: sizes.append(len(array)) or Partial(array))
+    monkeypatch.setattr(statistics, "Partial", lambda parts: sizes.append(sum(map(len, parts))) or Partial(parts))
     for name in ("PIECE_BYTES", "BATCH_VALUES", "SLICE_VALUES"):
         monkeypatch.setattr(f"tfrtool.checks.statistics.{name}", 100)
     assert statistics_of(tfrtool.read(path).plan).as_json() == expected
@@ -142,7 +151,7 @@ def sketched(batches, max_exact=1000):
     """The distribution of batches, of which each half is merged apart and pickled, as on a cluster."""
     halves = []
     for half in (batches[: len(batches) // 2], batches[len(batches) // 2 :]):
-        whole, *others = (Distribution(Partial(batch)) for batch in half)
+        whole, *others = (Distribution(Partial([batch])) for batch in half)
         for other in others:
             whole.merge(other, max_exact)
         halves.append(pickle.loads(pickle.dumps(whole)))
@@ -155,12 +164,7 @@ def sketched(batches, max_exact=1000):
 @pytest.mark.parametrize("distinct", [100, 5000, 40_000, 300_000])
 @pytest.mark.parametrize(
     "convert",
-    [
-        lambda n: pa.array(n << 32),
-        lambda n: pa.array(~n.astype("u8")),
-        lambda n: pa.array(n.astype("f4")),
-        lambda n: pa.array(n).cast(pa.large_string()).cast(pa.large_binary()),
-    ],
+    [lambda n: n << 32, lambda n: ~n.astype("u8"), lambda n: n.astype("f4"), lambda n: Rows.of(n.astype("S").tolist())],
     ids=["int64", "uint64", "float", "bytes"],
 )
 def test_the_distinct_count_is_near_at_any_size(distinct, convert):
@@ -172,7 +176,7 @@ def test_the_distinct_count_is_near_at_any_size(distinct, convert):
 def test_sketched_quantiles_and_thin_tails_are_near(is_sorted):
     numbers = np.random.default_rng(1).lognormal(size=10**6).astype("f4")
     ascending = np.sort(numbers)
-    found = sketched([pa.array(batch) for batch in np.split(ascending if is_sorted else numbers, 200)])
+    found = sketched(np.split(ascending if is_sorted else numbers, 200))
     assert ascending.searchsorted(found.quantiles()) / 10**6 == pytest.approx(QUANTILES, abs=0.001)
     for bins in (np.linspace(ascending[0], ascending[-1], 11), np.array([0, 0.01, 0.02, 0.5, 1, 2, 10**6])):
         counts, expected = found.histogram(bins) * 10**6, np.histogram(numbers, bins)[0]
@@ -183,7 +187,7 @@ def test_sketched_quantiles_and_thin_tails_are_near(is_sorted):
 def test_a_value_that_becomes_common_late_is_found():
     early = [np.arange(start, start + 200).repeat(30) for start in range(0, 4000, 200)]
     late = [np.append(np.arange(start, start + 200).repeat(5), [-1] * 10) for start in range(4000, 20_000, 200)]
-    found = sketched([pa.array(batch) for batch in early + late], max_exact=16)
+    found = sketched(early + late, max_exact=16)
     (value, count), *others = found.commonest(5)
     assert value == -1
     assert 600 < count <= 800

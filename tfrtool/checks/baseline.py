@@ -14,8 +14,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfrtool.catalog.manifest import is_manifest
 from tfrtool.checks.distribution import BUCKET_SHIFT, HASH_BITS, Distribution
@@ -32,7 +30,7 @@ VERSION = 1
 POINTS = 2000  # A baseline keeps a numeric feature's distribution at about this many of its values.
 MAX_TABLE_BYTES = 1 << 27  # No table that `stats` writes is this large when decompressed.
 
-_DATE = r"^\d{4}[-/]\d\d[-/]\d\d($|[T ]\d\d)"
+_DATE = re.compile(rb"\d{4}[-/]\d\d[-/]\d\d(\Z|[T ]\d\d)")
 # The start of a JSON object, or a UTF-16 byte order mark and a brace. As a record's length, either is over 500 MB.
 _JSON_OPENING = rb'(\xef\xbb\xbf)?\s*\{\s*"\w\w|\xff\xfe\{\0[\s"]|\xfe\xff\0\{'
 
@@ -114,10 +112,8 @@ def _has_dates(distribution: Distribution) -> bool:
         return False
     values = distribution.exact_counts()[0]
     if distribution.is_approximate:
-        values = pa.array([value for value, _ in distribution.commonest(10)], pa.large_binary())
-    if not len(values) or not re.match(_DATE.encode(), values[0].as_py()):
-        return False
-    return bool(pc.all(pc.match_substring_regex(values, _DATE)).as_py())
+        values = [value for value, _ in distribution.commonest(10)]
+    return bool(len(values)) and all(map(_DATE.match, values))  # An exact table's size is bounded.
 
 
 def _feature_profile(found: FeatureStats, distribution: Distribution) -> FeatureProfile:

@@ -11,9 +11,10 @@ import re
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
-from tfrtool.checks.distribution import MAX_VALUE_BYTES, Distribution, Partial
+from tfrtool.checks.distribution import Distribution, Partial
 from tfrtool.checks.identifiers import is_named_as_id_or_time
 from tfrtool.checks.statistics import Statistics
+from tfrtool.checks.value_arrays import MAX_VALUE_BYTES
 from tfrtool.features.schema import Range, Rule, Schema, infer
 from tfrtool.kernel.values import KIND_NAMES, Content, FeatureStats
 

@@ -8,38 +8,33 @@ values are approximate.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfrtool import kernel
 from tfrtool.checks.ranks import RankSketch
 from tfrtool.checks.sketches import CommonestSketch, DistinctSketch
+from tfrtool.checks.value_arrays import Values, ascending_order, taken, tally
 from tfrtool.kernel.values import Rows
 
-MAX_VALUE_BYTES = 80  # A longer bytes value is replaced with this many of its first bytes and a hash.
 MAX_TABLES = 32  # More pending tables than this are combined, since even a small table costs memory.
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 HASH_SALT = 0x9E3779B97F4A7C15  # For hashing numbers. Any fixed mix of bits would do.
 HASH_BITS = 40  # Drift tells bytes values apart by this many bits of a hash.
 BUCKET_SHIFT = 28  # Dropping this many of them leaves the number of a bucket, one of 4,096.
 
-
-def _rows(array: Any) -> Rows:
-    _, offsets, data = array.buffers()
-    return Rows(data or b"", np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1])
+_FLOAT_BOUNDS = np.array([np.finfo(np.float32).min, np.inf, np.nan], np.float32)
 
 
-def _full_hashes(array: Any) -> Any:
-    """Return a uint64 hash of each value in an array of bytes or numbers."""
-    if not len(array):
+def _full_hashes(values: Values) -> Any:
+    """Return a uint64 hash of each value."""
+    if not len(values):
         return np.zeros(0, np.uint64)
-    if array.type == pa.large_binary():
-        return np.frombuffer(kernel.fingerprint(_rows(array)).data, "<u8")[::2]
-    numbers = array.to_numpy()
-    bits = numbers.view(f"u{numbers.itemsize}").astype(np.uint64, copy=False)
+    if isinstance(values, Rows):
+        return np.frombuffer(kernel.fingerprint(values).data, "<u8")[::2]
+    bits = values.view(f"u{values.itemsize}").astype(np.uint64, copy=False)
     return np.frombuffer(kernel.scramble(Rows(bits.view(np.uint8).data, 8), HASH_SALT).data, "<u8")
 
 
@@ -47,25 +42,9 @@ def _for_drift(full_hashes: Any) -> Any:
     return full_hashes.view(np.int64) & ((1 << HASH_BITS) - 1)
 
 
-def hashes_of(array: Any) -> Any:
-    """Return a hash of `HASH_BITS` bits for each value in a bytes array. Saved baselines depend on it."""
-    return _for_drift(_full_hashes(array))
-
-
-def shortened(array: Any) -> Any:
-    """Replace each long value in a bytes array with its first `MAX_VALUE_BYTES` bytes and a hash of the whole value.
-
-    Different values stay different, so they can still be counted. An array of numbers is returned unchanged.
-    """
-    if array.type != pa.large_binary() or not (is_long := np.diff(_rows(array).offsets) > MAX_VALUE_BYTES).any():
-        return array
-    is_long = pa.array(is_long, pa.bool_())
-    long = array.filter(is_long)
-    hashes = pa.FixedSizeBinaryArray.from_buffers(
-        pa.binary(16), len(long), [None, pa.py_buffer(kernel.fingerprint(_rows(long)).data)]
-    )
-    parts = pc.binary_slice(long, 0, MAX_VALUE_BYTES), hashes.cast(array.type), pa.scalar(b"", array.type)
-    return pc.replace_with_mask(array, is_long, pc.binary_join_element_wise(*parts))
+def hashes_of(values: Rows) -> Any:
+    """Return a hash of `HASH_BITS` bits for each bytes value. Saved baselines depend on it."""
+    return _for_drift(_full_hashes(values))
 
 
 class Moments(NamedTuple):
@@ -86,9 +65,10 @@ class Moments(NamedTuple):
         origin = 0
         if values.dtype.kind in "iu" and (int(values[0]) > 2**32 or int(values[-1]) < -(2**32)):
             origin = int(values[0])  # All the values have one sign, so subtracting this can't overflow.
-        numbers = (values - origin).astype(float)
-        offset = float((numbers * counts).sum() / counts.sum())
-        return cls(int(counts.sum()), origin, offset, float(((numbers - offset) ** 2 * counts).sum()))
+        numbers = (values - origin if origin else values).astype(float)
+        size, weights = counts.sum(), counts.astype(float)
+        offset = float((numbers * weights).sum() / size)
+        return cls(int(size), origin, offset, float(((numbers - offset) ** 2 * weights).sum()))
 
     def merged(self, later: Moments) -> Moments:
         if not self.size or not later.size:
@@ -115,22 +95,23 @@ class Sketches:
     counted in `buckets` chosen by their hashes.
     """
 
-    def __init__(self, type_: Any) -> None:
+    def __init__(self, empty: Values) -> None:
+        """`empty` is an array of no values, of the feature's type."""
         self.ranks = RankSketch()
         self.buckets: Any = 0  # An array of counts, or 0 until there are any.
         self.distinct = DistinctSketch()
-        self.commonest = CommonestSketch(type_)
+        self.commonest = CommonestSketch(empty)
 
-    def add(self, values: Any, counts: Any) -> None:
-        """Add an Arrow array of distinct values, which each occurred `counts` times."""
+    def add(self, values: Values, counts: Any) -> None:
+        """Add distinct values, which each occurred `counts` times."""
         hashes = _full_hashes(values)
         self.distinct.add(hashes)
         self.commonest.add(values, counts)
-        if values.type == pa.large_binary():
+        if isinstance(values, Rows):
             added = np.bincount(_for_drift(hashes) >> BUCKET_SHIFT, counts, 1 << (HASH_BITS - BUCKET_SHIFT))
             self.buckets = self.buckets + added.astype(np.int64)
         else:
-            self.ranks.add(values.to_numpy(), counts)
+            self.ranks.add(values, counts)
 
     def merge(self, other: Sketches) -> None:
         self.buckets = self.buckets + other.buckets
@@ -145,26 +126,31 @@ class Partial:
     Bytes must have been through `shortened`. NaNs and infinities are counted apart, and left out of all other figures.
     """
 
-    def __init__(self, array: Any) -> None:
-        self.is_numeric = not pa.types.is_large_binary(array.type)
+    def __init__(self, parts: Sequence[Values]) -> None:
+        self.is_numeric = not isinstance(parts[0], Rows)
         self.nans = self.infinities = self.zeros = 0
         self.moments = Moments()
         self.least, self.most = math.inf, -math.inf
-        self.values: Any
+        self.values: Values
         self.counts: Any
         if not self.is_numeric:
-            counted = pc.value_counts(array)
-            self.count, self.values, self.counts = len(array), counted.field(0), counted.field(1).to_numpy()
+            self.count, (self.values, self.counts) = sum(map(len, parts)), tally(parts)
             return
-        numbers = array.to_numpy()
+        numbers = np.concatenate(parts)
+        numbers.sort()  # The moments need the numbers in order, and sorting is as fast a way to count them as hashing.
         if numbers.dtype.kind == "f":
-            self.nans, self.infinities = int(np.isnan(numbers).sum()), int(np.isinf(numbers).sum())
-            numbers = numbers[np.isfinite(numbers)] + np.float32(0)  # Adding zero turns -0.0 into 0.0.
-        values, self.counts = np.unique(numbers, return_counts=True)  # NumPy classes faster than Arrow hashes.
-        self.count, self.values = len(numbers), pa.array(values)
+            # NaNs sort last, after the infinities.
+            start, stop, first_nan = numbers.searchsorted(_FLOAT_BOUNDS).tolist()
+            self.nans, self.infinities = len(numbers) - first_nan, start + first_nan - stop
+            numbers = numbers[start:stop] + np.float32(0)  # Adding zero turns -0.0 into 0.0.
+        is_bound = np.ones(len(numbers) + 1, bool)
+        np.not_equal(numbers[1:], numbers[:-1], out=is_bound[1:-1])
+        (bounds,) = is_bound.nonzero()
+        self.count, self.values, self.counts = len(numbers), numbers.take(bounds[:-1]), bounds[1:] - bounds[:-1]
         if self.count:
-            self.least, self.most, self.zeros = values[0], values[-1], int(self.counts[values == 0].sum())
-            self.moments = Moments.of(values, self.counts)
+            zero = numbers.dtype.type(0)
+            self.zeros = int(numbers.searchsorted(zero, "right") - numbers.searchsorted(zero))
+            self.least, self.most, self.moments = numbers[0], numbers[-1], Moments.of(self.values, self.counts)
 
 
 class Distribution:
@@ -187,6 +173,11 @@ class Distribution:
 
     def merge(self, other: Distribution, max_exact: int) -> None:
         """Add another distribution to this one. With over `max_exact` distinct values, it may switch to sketches."""
+        self.append(other)
+        self.compact(max_exact)
+
+    def append(self, other: Distribution) -> None:
+        """Do the quick half of `merge`. The other half is `compact`, which must come before the next `append`."""
         total, later = self.total, other.total
         count = total.count + later.count
         total.moments = total.moments.merged(later.moments)
@@ -201,6 +192,12 @@ class Distribution:
             self._sketches.merge(other._sketches)
         self._sketches = self._sketches or other._sketches
         self._table_rows += other._table_rows
+
+    def needs_compacting(self, max_exact: int) -> bool:
+        return self._table_rows > 2 * max_exact or len(self._tables) > MAX_TABLES
+
+    def compact(self, max_exact: int) -> None:
+        """Combine the pending tables if they are large or many, and move them into sketches if they stay large."""
         if self._table_rows > 2 * max_exact and len(self._merged_table()[0]) > max_exact:
             self._flush_to_sketches()
         elif len(self._tables) > MAX_TABLES:
@@ -209,17 +206,18 @@ class Distribution:
     def _merged_table(self) -> tuple[Any, Any]:
         """Combine the pending tables into one, and return its distinct values and their counts."""
         if len(self._tables) > 1:
-            codes = pc.dictionary_encode(pa.concat_arrays([values for values, _ in self._tables]))
-            counts = np.bincount(codes.indices.to_numpy(), np.concatenate([counts for _, counts in self._tables]))
-            self._tables = [(codes.dictionary, counts.astype(np.int64))]
+            parts, weights = zip(*self._tables, strict=True)
+            values, counts = tally(parts, np.concatenate(weights))
+            self._tables = [(values, counts)]
             self._table_rows = len(counts)
         return self._tables[0]
 
     def _flush_to_sketches(self) -> None:
         """Move the exact counts into the sketches, leaving the table empty."""
         values, counts = self._merged_table()
-        self._tables, self._table_rows = [(values.take(counts[:0]), counts[:0].copy())], 0
-        self._sketches = self._sketches or Sketches(values.type)
+        empty = taken(values, counts[:0])
+        self._tables, self._table_rows = [(empty, counts[:0].copy())], 0
+        self._sketches = self._sketches or Sketches(empty)
         self._sketches.add(values, counts)
 
     def finish(self) -> None:
@@ -229,9 +227,11 @@ class Distribution:
             # Recompute from the exact counts, so that rounding errors don't depend on how the input was batched.
             values, ends = self._sorted()
             self.total.moments = Moments.of(values, np.diff(ends, prepend=0))
+        else:
+            self._merged_table()
 
     def exact_counts(self) -> tuple[Any, Any]:
-        """Return an Arrow array of the distinct values, and their counts. Both are empty for a sketched feature."""
+        """Return the distinct values and their counts. Both are empty for a sketched feature."""
         return self._merged_table()
 
     def counts_for_drift(self) -> tuple[Any, Any]:
@@ -241,7 +241,7 @@ class Distribution:
         """
         if not self._sketches:
             values, counts = self._merged_table()
-            return values.to_numpy() if self.total.is_numeric else hashes_of(values), counts
+            return values if self.total.is_numeric else hashes_of(values), counts
         if self.total.is_numeric:
             return self._sketches.ranks.table()
         filled = np.flatnonzero(self._sketches.buckets)
@@ -258,23 +258,25 @@ class Distribution:
         if self._sketches:
             tracked = self._sketches.commonest
             repeated = np.flatnonzero(tracked.counts > 1)
-            values, counts = tracked.values.take(repeated), tracked.counts[repeated]
+            values, counts = taken(tracked.values, repeated), tracked.counts[repeated]
         if len(counts) > count:
-            is_common = counts >= np.partition(counts, -count)[-count]
-            values, counts = values.filter(is_common), counts[is_common]
-        order = pc.sort_indices(pa.table({"n": -counts, "v": values}), [("n", "ascending"), ("v", "ascending")])
-        return [(values[at].as_py(), int(counts[at])) for at in order[:count].to_pylist()]
+            common = np.flatnonzero(counts >= np.partition(counts, -count)[-count])
+            values, counts = taken(values, common), counts[common]
+        order = ascending_order(values)
+        order = order[np.argsort(-counts[order], kind="stable")[:count]]
+        found = taken(values, order)
+        return list(zip(found.tolist() if self.total.is_numeric else found, counts[order].tolist(), strict=True))
 
     def _sorted(self) -> tuple[Any, Any]:
         """Return the distinct numbers, or those that the sketch kept, in ascending order with cumulative counts."""
         if self._sketches:
             numbers, counts = self._sketches.ranks.ascending()
             return numbers, counts.cumsum()
-        values, counts = self._merged_table()
-        if ((numbers := values.to_numpy())[1:] < numbers[:-1]).any():
+        numbers, counts = self._merged_table()
+        if (numbers[1:] < numbers[:-1]).any():
             order = np.argsort(numbers)
             numbers, counts = numbers[order], counts[order]
-            self._tables = [(pa.array(numbers), counts)]
+            self._tables = [(numbers, counts)]
         return numbers, counts.cumsum()
 
     def quantiles(self, shares: Any = QUANTILES) -> list[Any]:

@@ -8,7 +8,7 @@ costly mistake is the opposite one: a bound on an id or a time fails on the next
 import re
 
 from tfrtool.checks.baseline import FeatureProfile
-from tfrtool.checks.distribution import MAX_VALUE_BYTES
+from tfrtool.checks.value_arrays import MAX_VALUE_BYTES
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "key", "index", "idx", "serial", "filename"}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "day", "dt", "epoch", "at", "created", "updated"}

@@ -9,8 +9,8 @@ import math
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+
+from tfrtool.checks.value_arrays import Values, taken, tally
 
 REGISTER_BITS = 14  # With 2 ** 14 registers, the distinct count has a standard error of 0.8%.
 CANDIDATES = 256  # This many of each table's commonest values are offered to a `CommonestSketch`,
@@ -54,25 +54,25 @@ class CommonestSketch:
     credit, and those with none left are forgotten. So a value that becomes common late still finds room.
     """
 
-    def __init__(self, type_: Any) -> None:
-        self.values = pa.array([], type_)
+    def __init__(self, empty: Values) -> None:
+        """`empty` is an array of no values, of the feature's type."""
+        self.values = empty
         self.counts: Any = np.zeros(0, np.int64)
         self._credits: Any = np.zeros(0, np.int64)
 
     def add(self, values: Any, counts: Any) -> None:
-        """Add the commonest of an Arrow array of distinct values, which each occurred `counts` times."""
+        """Add the commonest of some distinct values, which each occurred `counts` times."""
         picked = np.argsort(-counts, kind="stable")[:CANDIDATES]
-        self._track(values.take(picked), counts[picked], counts[picked])
+        self._track(taken(values, picked), counts[picked], counts[picked])
 
     def merge(self, other: CommonestSketch) -> None:
         self._track(other.values, other.counts, other._credits)
 
     def _track(self, values: Any, counts: Any, credits: Any) -> None:
-        codes = pc.dictionary_encode(pa.concat_arrays([self.values, values]))
-        rows = codes.indices.to_numpy()
-        counts = np.bincount(rows, np.append(self.counts, counts)).astype(np.int64)
-        credits = np.bincount(rows, np.append(self._credits, credits)).astype(np.int64)
+        parts = [self.values, values]
+        values, counts = tally(parts, np.append(self.counts, counts))
+        _, credits = tally(parts, np.append(self._credits, credits))
         if len(credits) > TRACKED:
-            credits -= np.sort(credits)[-TRACKED - 1]
+            credits = credits - np.sort(credits)[-TRACKED - 1]
         kept = np.flatnonzero(credits > 0)
-        self.values, self.counts, self._credits = codes.dictionary.take(kept), counts[kept], credits[kept]
+        self.values, self.counts, self._credits = taken(values, kept), counts[kept], credits[kept]

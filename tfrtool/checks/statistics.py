@@ -9,17 +9,18 @@ from __future__ import annotations
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from tfrtool import kernel
-from tfrtool.checks.distribution import MAX_VALUE_BYTES, QUANTILES, Distribution, Partial, edges_for, shortened
-from tfrtool.features.arrow import values_of
+from tfrtool.checks.distribution import QUANTILES, Distribution, Partial, edges_for
+from tfrtool.checks.value_arrays import MAX_VALUE_BYTES, Values, part_of, size_in_memory, values_of
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.schema_stats import SchemaStats, without_raw
 from tfrtool.features.types import NO_TYPES, Types
+from tfrtool.job.threads import Backlog, Threads
 from tfrtool.kernel.values import INT64, KIND_NAMES, NONE, OVERHEAD, Column, FeatureStats
 from tfrtool.records.chunk import Chunk
 
@@ -37,10 +38,10 @@ _PAYLOAD_SIZES = ("", False, -1)  # Payload sizes are counted like a feature, un
 
 
 class Decoded(NamedTuple):
-    """One chunk's values, ready to be counted: a flat Arrow array for each feature and kind."""
+    """One chunk's values, ready to be counted: a flat array for each feature and kind."""
 
     schema_stats: SchemaStats
-    values: dict[ColumnKey, Any]
+    values: dict[ColumnKey, Values]
     weight: int  # Roughly how many bytes of memory the arrays use.
 
 
@@ -60,14 +61,14 @@ def decoded(chunk: Chunk, types: Types = NO_TYPES) -> Decoded:
 
 def with_values(chunk: Chunk, schema_stats: SchemaStats, columns: list[Column], types: Types = NO_TYPES) -> Decoded:
     """Like `decoded`, for a chunk whose columns are at hand."""
-    values = {(c.name, c.steps is not None, c.kind): shortened(values_of(c)) for c in columns if c.kind}
+    values = {(c.name, c.steps is not None, c.kind): values_of(c) for c in columns if c.kind}
     for name, type_ in types.items():
         key = (type_.stored_names(name)[0], type_.is_feature_list, INT64)
         if type_.dtype == "uint64" and key in values:
-            values[key] = values[key].view(pa.uint64())
-    values[_PAYLOAD_SIZES] = pa.array(np.diff(chunk.frames.offsets) - OVERHEAD)
+            values[key] = values[key].view(np.uint64)
+    values[_PAYLOAD_SIZES] = np.diff(chunk.frames.offsets) - OVERHEAD
     reserved = 8 * len(chunk) if len(values) < 1000 else 0  # The kernel reserves room for one value a record.
-    weight = sum(max(array.get_total_buffer_size(), reserved) + 500 for array in values.values())
+    weight = sum(max(size_in_memory(array), reserved) + 500 for array in values.values())
     return Decoded(schema_stats, values, weight)
 
 
@@ -80,8 +81,8 @@ def sliced(piece: Decoded, limit: int) -> Iterator[Decoded]:
     for key, array in piece.values.items():
         for start in range(0, max(1, len(array)), limit):
             # A part keeps its whole array alive, so the first one carries the array's weight.
-            weight = 0 if start else array.get_total_buffer_size() + 500
-            yield Decoded(schema_stats, {key: array[start : start + limit]}, weight)
+            weight = 0 if start else size_in_memory(array) + 500
+            yield Decoded(schema_stats, {key: part_of(array, start, start + limit)}, weight)
             schema_stats = SchemaStats()
 
 
@@ -110,7 +111,7 @@ def counted(batch: list[Decoded]) -> tuple[SchemaStats, dict[ColumnKey, Partial]
         schema_stats.merge(piece.schema_stats)
         for key, array in piece.values.items():
             arrays[key].append(array)
-    return schema_stats, {key: Partial(pa.chunked_array(parts)) for key, parts in arrays.items()}
+    return schema_stats, {key: Partial(parts) for key, parts in arrays.items()}
 
 
 class FeatureStatistics(NamedTuple):
@@ -125,7 +126,7 @@ class Statistics:
     """Accumulates the statistics of a data set.
 
     Call `merge` with each result of `counted`, in record order, and then `finish` before reading any result. On a
-    cluster, each task fills an empty `part()`, and the driver adds the parts up with `absorb`. Memory is bounded,
+    cluster, each task fills its own `Statistics`, and the driver adds them up with `absorb`. Memory is bounded,
     because a feature with too many distinct values switches to approximate statistics.
     """
 
@@ -133,25 +134,30 @@ class Statistics:
         self.schema_stats = SchemaStats()
         self._distributions: dict[ColumnKey, Distribution] = {}
 
-    def merge(self, later: tuple[SchemaStats, dict[ColumnKey, Partial]]) -> None:
-        self._add(later[0], {key: Distribution(found) for key, found in later[1].items()})
-
-    def part(self) -> Statistics:
-        return Statistics()
+    def merge(self, later: tuple[SchemaStats, dict[ColumnKey, Partial]], backlog: Backlog | None = None) -> None:
+        """Add a batch's counts. Given a `backlog`, the slow work runs there, and the caller must finish it."""
+        self._add(later[0], {key: Distribution(found) for key, found in later[1].items()}, backlog)
 
     def absorb(self, part: Statistics) -> None:
-        self._add(part.schema_stats, part._distributions)
+        self._add(part.schema_stats, part._distributions, None)
 
-    def _add(self, schema_stats: SchemaStats, distributions: dict[ColumnKey, Distribution]) -> None:
+    def _add(self, schema_stats: SchemaStats, later: dict[ColumnKey, Distribution], backlog: Backlog | None) -> None:
         self.schema_stats.merge(schema_stats)
         max_exact = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.schema_stats.features) + 1)))
-        for key, distribution in distributions.items():
-            if self._distributions.setdefault(key, distribution) is not distribution:
-                self._distributions[key].merge(distribution, max_exact)
+        if backlog:
+            backlog.finish()  # No thread may still be working on a distribution that is added to.
+        for key, addition in later.items():
+            if (distribution := self._distributions.setdefault(key, addition)) is addition:
+                continue
+            distribution.append(addition)
+            if backlog and distribution.needs_compacting(max_exact):
+                backlog.add(partial(distribution.compact, max_exact), lambda _: None)
+            else:
+                distribution.compact(max_exact)
 
-    def finish(self) -> Statistics:
-        for distribution in self._distributions.values():
-            distribution.finish()
+    def finish(self, threads: Threads | None = None) -> Statistics:
+        for _ in (threads.map if threads else map)(Distribution.finish, self._distributions.values()):
+            pass
         return self
 
     @property

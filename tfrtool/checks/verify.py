@@ -72,13 +72,13 @@ def _until_archive(events: Generator[Chunk | Damage]) -> Generator[Chunk | Damag
                 return
 
 
-def _in_even_pieces(events: Iterable[Chunk | Damage]) -> Iterator[Chunk | Damage]:
+def _in_even_pieces(events: Iterable[Chunk | Damage], job: Job) -> Iterator[Chunk | Damage]:
     """Cut the records between damaged ranges into the pieces that `stats` uses, which don't depend on the threads."""
     from tfrtool.checks.statistics import PIECE_BYTES
 
     for is_chunk, run in groupby(events, lambda event: isinstance(event, Chunk)):
         if is_chunk:
-            yield from rechunk(cast(Iterable[Chunk], run), PIECE_BYTES)
+            yield from rechunk(cast(Iterable[Chunk], run), PIECE_BYTES, threads=job.threads)
         else:
             yield from run
 
@@ -110,7 +110,7 @@ def _check_file(
         report.records += records
 
     events = _until_archive(scan(item, number, job, verify_options.payload, None if parses or collectors else tally))
-    pieces = _in_even_pieces(events) if decodes_all else events
+    pieces = _in_even_pieces(events, job) if decodes_all else events
     try:
         for found in job.threads.map(examine, pieces, _must_drain) if parses or collectors else map(examine, pieces):
             if isinstance(found, Damage):

@@ -5,11 +5,27 @@ This is for results, such as statistics and Parquet files, that would otherwise 
 
 from collections.abc import Iterable, Iterator
 
-from tfrtool.records.chunk import Chunk, concat
+from tfrtool.job.threads import Threads
+from tfrtool.records.chunk import HUGE, Chunk, concat
 
 
-def rechunk(chunks: Iterable[Chunk], size: int, max_records: int = 1 << 32) -> Iterator[Chunk]:
-    """Yield chunks that each hold as many records as fit in `size` bytes: at least one, and at most `max_records`."""
+def rechunk(
+    chunks: Iterable[Chunk], size: int, max_records: int = 1 << 32, threads: Threads | None = None
+) -> Iterator[Chunk]:
+    """Yield chunks that each hold as many records as fit in `size` bytes: at least one, and at most `max_records`.
+
+    The records are copied into the new chunks on the `threads`, or else on the calling thread.
+    """
+    runs = _runs(chunks, size, max_records)
+    return threads.map(_joined, runs, lambda run: run[0].frames.size > HUGE) if threads else map(_joined, runs)
+
+
+def _joined(run: list[Chunk]) -> Chunk:
+    return concat(run).replace(stalled=False)
+
+
+def _runs(chunks: Iterable[Chunk], size: int, max_records: int) -> Iterator[list[Chunk]]:
+    """Yield, for each new chunk, the slices of the old chunks that make it up."""
     held: list[Chunk] = []
     room, count = size, 0
     for chunk in chunks:
@@ -20,7 +36,7 @@ def rechunk(chunks: Iterable[Chunk], size: int, max_records: int = 1 << 32) -> I
                 room, count = room - held[-1].frames.size, count + fitting
                 chunk = chunk.slice(fitting, len(chunk))
             else:
-                yield concat(held).replace(stalled=False)
+                yield held
                 held, room, count = [], size, 0
     if held:
-        yield concat(held)
+        yield held

@@ -10,16 +10,17 @@ from itertools import groupby
 from tfrtool.checks import statistics
 from tfrtool.features.schema_stats import WIDE_FEATURES, is_from_raw_file
 from tfrtool.features.types import NO_TYPES, Types
+from tfrtool.job.threads import Threads
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.rechunk import rechunk
 from tfrtool.stages.base import Mode, Stage, StageContext
 from tfrtool.stages.convert import Convert
 
 
-def _pieces(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _pieces(chunks: Iterable[Chunk], threads: Threads) -> Iterator[Chunk]:
     """Cut the stream into pieces. Raw files get their own, because a mixed piece would be taken for Examples."""
     for _, run in groupby(chunks, is_from_raw_file):
-        yield from rechunk(run, statistics.PIECE_BYTES)
+        yield from rechunk(run, statistics.PIECE_BYTES, threads=threads)
 
 
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -58,5 +59,5 @@ class Measuring(Stage):
             """Mark wide data as stalled, so that the runner finishes each chunk before it starts the next."""
             return (chunk.replace(stalled=is_wide) for chunk in chunks)
 
-        pieces = context.through(Convert(decoded), paced(_pieces(context.upstream)))
+        pieces = context.through(Convert(decoded), paced(_pieces(context.upstream, context.job.threads)))
         return context.through(Convert(lambda chunk: statistics.counted(chunk.result)), paced(_batched(pieces)))

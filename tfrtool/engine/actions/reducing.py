@@ -10,6 +10,7 @@ from tfrtool.engine import cluster
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import Execution, running
 from tfrtool.features.types import NO_TYPES, Types
+from tfrtool.job.threads import Backlog
 from tfrtool.records.inputs import Input
 from tfrtool.stages.base import Stage
 
@@ -79,8 +80,26 @@ def with_type_warnings(plan: Plan) -> tuple[Plan, Types]:
     return checked if types else checked._replace(stages=checked.stages[:-1]), types
 
 
+def _measured(execution: Execution) -> Statistics:
+    """Merge the chunks' partial statistics. Features are independent, so the job's threads share the slow part."""
+    from tfrtool.checks.statistics import Statistics
+
+    statistics, backlog = Statistics(), Backlog(execution.job.threads)
+    for chunk in execution.chunks():
+        statistics.merge(chunk.result, backlog)
+    backlog.finish()
+    return statistics
+
+
 def statistics_of(plan: Plan, types: Types = NO_TYPES) -> Statistics:
     from tfrtool.checks.statistics import Statistics
     from tfrtool.stages.measuring import Measuring
 
-    return reduced(plan, Statistics(), Measuring(types)).finish()
+    require_finite(plan.properties, Measuring.label)
+    plan = plan.then(Measuring(types))
+    if cluster.is_asked(plan.options):
+        total = Statistics()
+        in_parts(plan, _measured, total.absorb)
+        return total.finish()
+    with running(plan) as execution:
+        return _measured(execution).finish(execution.job.threads)

@@ -153,7 +153,7 @@ class ParquetEncoder:
         self._most_rows = batch_rows(schema_stats, types)
 
     def _deals(self, chunks: Iterable[Chunk], hands: int) -> Iterator[list[Any]]:
-        pieces = rechunk(chunks, PIECE_BYTES, self._most_rows)
+        pieces = rechunk(chunks, PIECE_BYTES, self._most_rows, self._context.job.threads)
         paced = (piece.replace(stalled=self._is_wide) for piece in pieces)
         convert = Convert(lambda chunk: _dealt(record_batch(self._keys, self._schema, self._types, chunk), hands))
         return (chunk.result for chunk in self._context.through(convert, paced, quiet=not self._types))

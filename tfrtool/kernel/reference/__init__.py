@@ -6,12 +6,13 @@ more slowly, where that could not be compiled.
 `frames` finds the records in a file's bytes, and `wire` parses one record's payload into a `Record`. From those,
 `decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`,
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
-`pack` fits sequences into rows by their lengths.
+`pack` fits sequences into rows by their lengths, and `counting` counts values for statistics.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
 """
 
+from tfrtool.kernel.reference.counting import count_rows, longest_row
 from tfrtool.kernel.reference.csv import csv_line, to_csv
 from tfrtool.kernel.reference.decode import (
     classify,
@@ -59,6 +60,7 @@ __all__ = [
     "bucket",
     "canonical",
     "classify",
+    "count_rows",
     "csv_line",
     "decode",
     "decode_frame",
@@ -77,6 +79,7 @@ __all__ = [
     "identify",
     "keep_freed_memory",
     "keys",
+    "longest_row",
     "masked_crc",
     "origins",
     "partition",

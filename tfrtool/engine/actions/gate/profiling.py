@@ -25,7 +25,8 @@ class Profiler(Collector):
 
     def __init__(self, job: Job | None = None) -> None:
         self.statistics, self._batcher = statistics.Statistics(), statistics.Batcher()
-        self._backlog = job and Backlog(job.threads)
+        self._backlog = job and Backlog(job.threads)  # For counting batches.
+        self._merging = job and Backlog(job.threads)
 
     def for_file(self, job: Job, types: Types) -> Self:
         return type(self)(job)
@@ -36,15 +37,17 @@ class Profiler(Collector):
         return statistics.with_values(chunk, schema_stats, records.all_columns), chunk.frames.size
 
     def add(self, result: tuple[statistics.Decoded, int]) -> None:
-        assert self._backlog
+        assert self._backlog and self._merging
         for batch in self._batcher.add(*result):
-            self._backlog.add(partial(statistics.counted, batch), self.statistics.merge)
+            self._backlog.add(partial(statistics.counted, batch), partial(self.statistics.merge, backlog=self._merging))
 
     def close(self) -> None:
-        assert self._backlog
+        assert self._backlog and self._merging
+        last = statistics.counted(self._batcher.rest)
         self._backlog.finish()
-        self.statistics.merge(statistics.counted(self._batcher.rest))
-        self._backlog, self._batcher = None, statistics.Batcher()
+        self.statistics.merge(last, self._merging)
+        self._merging.finish()
+        self._backlog, self._merging, self._batcher = None, None, statistics.Batcher()
 
     def absorb(self, later: Self) -> None:
         self.statistics.absorb(later.statistics)

@@ -1,0 +1,71 @@
+"""Works on flat arrays of one feature's values. Numbers are held in a NumPy array, and bytes values in a `Rows`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfrtool import kernel
+from tfrtool.kernel.values import BYTES, FLOAT, Column, Rows
+
+MAX_VALUE_BYTES = 80  # A longer bytes value is replaced with this many of its first bytes and a hash.
+
+Values: TypeAlias = Any  # A NumPy array or a `Rows`.
+
+
+def values_of(column: Column) -> Values:
+    """Return all the values of a column that has a kind. Only bytes values that need shortening are copied."""
+    if column.kind == BYTES:
+        return shortened(Rows(column.values, column.ends))
+    return np.frombuffer(column.values, np.float32 if column.kind == FLOAT else np.int64)
+
+
+def shortened(rows: Rows) -> Rows:
+    """Replace each long value with its first `MAX_VALUE_BYTES` bytes and a 16-byte hash of the whole value.
+
+    Different values stay different, so they can still be counted.
+    """
+    if kernel.longest_row(rows) <= MAX_VALUE_BYTES:
+        return rows
+    offsets = np.asarray(rows.offsets)
+    long = np.flatnonzero(np.diff(offsets) > MAX_VALUE_BYTES)
+    # Cut each long value in two, and then pick a hash in place of each second half.
+    halves = Rows(rows.data, np.insert(offsets, long + 1, offsets[long] + MAX_VALUE_BYTES))
+    picks, numbers = np.arange(len(halves)), np.arange(len(long))
+    picks[long + numbers + 1] = (1 << 32) + numbers
+    hashes = kernel.fingerprint(rows if len(long) == len(rows) else kernel.gather([rows], long))
+    pieces = kernel.gather([halves, hashes], picks)
+    return Rows(pieces.data, np.delete(np.asarray(pieces.offsets), long + numbers + 1))
+
+
+def size_in_memory(values: Values) -> int:
+    return values.size + 8 * len(values.offsets) if isinstance(values, Rows) else int(values.nbytes)
+
+
+def part_of(values: Values, start: int, stop: int) -> Values:
+    """Return a slice of the values, without copying them."""
+    return values.slice(start, stop) if isinstance(values, Rows) else values[start:stop]
+
+
+def taken(values: Values, indexes: Any) -> Values:
+    """Return a copy of the values at the int64 `indexes`."""
+    return kernel.gather([values], indexes) if isinstance(values, Rows) else values[indexes]
+
+
+def ascending_order(values: Values) -> Any:
+    """Return the indexes that would sort the values."""
+    return np.frombuffer(kernel.sort([values]), np.int64) if isinstance(values, Rows) else np.argsort(values)
+
+
+def tally(parts: Sequence[Values], weights: Any = None) -> tuple[Values, Any]:
+    """Return the distinct values of all the parts, in order of first appearance, and their counts.
+
+    `weights` has an int64 for each value, which says how many times it counts. Numbers are compared by their bits.
+    """
+    if isinstance(parts[0], Rows):
+        values, counts = kernel.count_rows(parts, weights)
+        return values, np.frombuffer(counts, np.int64)
+    values, counts = kernel.count_rows([Rows(part, part.itemsize) for part in parts], weights)
+    return np.frombuffer(values.data, parts[0].dtype), np.frombuffer(counts, np.int64)
