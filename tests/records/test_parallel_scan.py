@@ -75,6 +75,7 @@ def test_verify_counts_records_of_any_size_and_finds_damage_among_them(work, dam
     (file,) = work.lines("verify in --json -j 3", code=int(bool(damaged)))[0]["files"]
     assert file["records"] == 3000 - bool(damaged)
     assert [(p["record"], p["offset"]) for p in file["problems"]] == ([(damaged, start)] if damaged else [])
+    assert int(work.run("count in --skip-errors -j 3").stdout) == 3000 - bool(damaged)
 
 
 def test_a_stream_inflated_on_its_own_thread_keeps_its_damage_and_its_later_members(work):

@@ -21,8 +21,10 @@ _FIRST_SEARCH_BYTES = 1 << 12
 _CHUNKS_COUNTED_AT_ONCE = 16
 
 
-def can_scan_in_parallel(reader: Reader, job: Job) -> bool:
-    return reader.seekable and not reader.input.is_remote and job.has_spare_cores and hasattr(os, "preadv")
+def can_scan_in_parallel(reader: Reader, job: Job, only_counts: bool) -> bool:
+    """Whether to cut this file into blocks. Unless they are only counted, their memory pays only with spare cores."""
+    has_threads = job.threads.count > 1 if only_counts else job.has_spare_cores
+    return reader.seekable and not reader.input.is_remote and has_threads and hasattr(os, "preadv")
 
 
 def _next_header(reader: Reader, start: int, stop: int) -> int | None:

@@ -133,7 +133,7 @@ class _Scanner:
         `rest` holds the bytes that were read but not yet scanned. The return value replaces it: it is empty if parallel
         reading took those bytes over, and otherwise unchanged.
         """
-        if can_scan_in_parallel(reader, self.job) and not self.job.options.fix_bits:
+        if can_scan_in_parallel(reader, self.job, bool(self.tally)) and not self.job.options.fix_bits:
             start, rest = reader.position - len(rest), rest[:0]
             if self.tally:
                 with closing(valid_counts(reader, start, self.job)) as counts:

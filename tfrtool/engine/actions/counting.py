@@ -38,14 +38,20 @@ def _by_file(chunk: Chunk) -> dict[int, int]:
 def totals_of(execution: Execution) -> Counter[int]:
     """Run to the end, and return the number of elements from each input, by the input's position in the list."""
     totals: Counter[int] = Counter()
+    tallied: Counter[int] = Counter()  # Apart from `totals`, because the files' own threads add to it.
+
+    def tally(file: int, records: int) -> None:
+        tallied[file] += records
+
     if isinstance(execution.reader, FileReader) and not execution.stages:
-        found = execution.reader.each(_by_file, depth=1 << 16)  # Counts are small, so no file waits for another.
+        # Counts are small, so no file waits for another.
+        found = execution.reader.each(_by_file, depth=1 << 16, tally=tally)
     else:
         found = (_by_file(chunk) for chunk in execution.chunks())
     with closing(found):
         for counts in found:
             totals.update(counts)
-    return totals
+    return totals + tallied
 
 
 def count(plan: Plan) -> Counts:

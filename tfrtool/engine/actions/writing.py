@@ -11,6 +11,8 @@ from tfrtool.engine.outputs.sink import Sink
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import FileReader
 
+COPY_CHUNK_BYTES = 1 << 21  # A plain copy does so little to each byte that the cost of each chunk shows.
+
 
 def write(write_plan: WritePlan) -> list[Written]:
     """Run the job, here or on Ray, and list the files that it wrote. They appear only if the whole job succeeds."""
@@ -20,6 +22,8 @@ def write(write_plan: WritePlan) -> list[Written]:
 
         return write_on_ray(write_plan)
     with running(plan, content.is_encoded) as execution, Sink(output, content, parts, execution.job) as sink:
+        if not execution.stages:
+            execution.job.prefer_chunks(COPY_CHUNK_BYTES)
         paths = sink.admit(execution.reader.inputs)
         if output.skip_existing and isinstance(execution.reader, FileReader):
             execution.reader.numbers = list(paths)

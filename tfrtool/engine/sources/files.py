@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfrtool.catalog.finding import Found
@@ -121,15 +122,22 @@ class FileReader(SourceReader):
         """The chunks of one input."""
         return self._without_damage(index, self._events(index))
 
-    def each(self, make: Callable[[Chunk], T], depth: int, order: Sequence[int] = ()) -> Generator[T]:
+    def each(
+        self,
+        make: Callable[[Chunk], T],
+        depth: int,
+        order: Sequence[int] = (),
+        tally: Callable[[int, int], None] | None = None,
+    ) -> Generator[T]:
         """Yield `make(chunk)` for every chunk, in order. `make` runs on the thread that read the chunk.
 
-        Up to `depth` results wait in memory for each file that is read ahead.
+        Up to `depth` results wait in memory for each file that is read ahead. For `tally`, see `Tally`. Here it
+        gets the input's position in `job.paths` first.
         """
         order = order or self.numbers
 
         def read(position: int) -> Generator[T | Damage]:
-            with closing(self._events(order[position])) as events:
+            with closing(self._events(order[position], tally)) as events:
                 yield from (event if isinstance(event, Damage) else make(event) for event in events)
 
         self._expect()
@@ -140,9 +148,10 @@ class FileReader(SourceReader):
     def _expect(self) -> None:
         self.job.options.reporter.expect(inputs.total_size([self.by_number[number] for number in self.numbers]))
 
-    def _events(self, index: int) -> Generator[Chunk | Damage]:
+    def _events(self, index: int, tally: Callable[[int, int], None] | None = None) -> Generator[Chunk | Damage]:
         """One input's chunks and damage. A pipe that will be read again is copied to a temporary file on the way."""
-        events = scan(self.by_number[index], self.first_number + index, self.job, self.source.payload)
+        number = self.first_number + index
+        events = scan(self.by_number[index], number, self.job, self.source.payload, tally and partial(tally, number))
         if not self.repeated or self.by_number[index].size is not None:
             return events
         from tfrtool.records.spool import Replay
