@@ -94,6 +94,17 @@ INLINE u64 mix_bits(u64 x) {
     return x ^ x >> 31;
 }
 
+// The position of the highest bit that is set. `bits` must not be 0.
+INLINE int highest_bit(u64 bits) {
+#if defined(__GNUC__)
+    return 63 - __builtin_clzll(bits);
+#else
+    int at = 0;
+    for (int step = 32; step; step /= 2) at += bits >> (at + step) ? step : 0;
+    return at;
+#endif
+}
+
 constexpr size_t HUGE_PAGE = 1 << 21;
 
 // Asks Linux to back a block with huge pages, which makes filling it and reading it at random several times faster.

@@ -1,4 +1,6 @@
 // Formats records as lines of CSV.
+#include <array>
+
 #include "binding.h"
 #include "text.h"
 
@@ -26,14 +28,20 @@ bool is_plain_number(Span text) {
     return count && at == text.size();
 }
 
+// The bytes that can start a text for which is_formula() is true.
+constexpr auto MAY_START_FORMULA = [] {
+    std::array<bool, 256> table = {};
+    for (char c : Span("'=+-@\t\r")) table[u8(c)] = true;
+    return table;
+}();
+
 // Whether a spreadsheet could run this text as a formula. Leading apostrophes are skipped, so that text which already
 // looks escaped gets one more and can be restored exactly.
 INLINE bool is_formula(Span text) {
     size_t at = 0;
     while (at < text.size() && text[at] == '\'') at++;
     if (at == text.size()) return false;
-    char c = text[at];
-    return (c == '=' || c == '+' || c == '-' || c == '@' || c == '\t' || c == '\r') && !is_plain_number(text);
+    return MAY_START_FORMULA[u8(text[at])] && !is_plain_number(text);
 }
 
 // Appends CSV cells to `out`, which the caller owns. If `guard` is set, text that looks like a formula gets an
@@ -59,8 +67,23 @@ struct CellWriter {
         out.put('"');
     }
 
+    // A fast path that appends one short value that needs no quotes or apostrophe, and a delimiter. Otherwise it
+    // returns false.
+    INLINE bool add_usual(const Feature f) {
+        if (!is_one_short_value(f)) return false;
+        char* to = out.room(SHORT_VALUE_ROOM);
+        if (f.kind == BYTES) {
+            Span value = short_string(f);
+            if (value.empty() || !is_plain(value, '"', delimiter) || MAY_START_FORMULA[u8(value[0])]) return false;
+            to = copy(to, value);
+        } else if (!(to = write_number(to, f))) {
+            return false;
+        }
+        return out.advance(store(to, delimiter)), true;
+    }
+
     // Writes the field's cells, each with a delimiter after it.
-    INLINE void cells(const Field& field, const Feature& feature, size_t row, const Names& names) {
+    NO_INLINE void cells(const Field& field, const Feature& feature, size_t row, const Names& names) {
         if (!field.width) {
             scratch.cut(0), scratch.put('['), add_json_values(scratch, feature, field.base64, false), scratch.put(']');
             if (feature.kind) text(scratch.from(0));
@@ -131,6 +154,7 @@ Object to_csv(Arguments& arguments) {
                                              : !field.list         ? entry->feature
                                              : step < entry->steps ? record.steps[entry->first + step]
                                                                    : missing;
+                    if (field.width == 1 && !field.base64 && writer.add_usual(feature)) continue;
                     writer.cells(field, feature, row, record.names);
                 }
                 writer.end_line(start);

@@ -13,10 +13,8 @@ INLINE bool has_control_bytes(Span value) {
     return found;
 }
 
-// Guesses what a bytes value holds, as Content flags.
-INLINE int content_of(Span value) {
-    if (value.empty()) return 0;
-    if (is_plain(value, 0, 0)) return TEXT;
+// Guesses what a bytes value holds if it is not plain ASCII.
+NO_INLINE inline int unusual_content_of(Span value) {
     if (is_utf8(value) && !has_control_bytes(value)) return TEXT;
     if (value.substr(0, 3) == "\xff\xd8\xff") return JPEG | NOT_TEXT;
     if (value.substr(0, 8) == "\x89PNG\r\n\x1a\n") return PNG | NOT_TEXT;
@@ -25,6 +23,12 @@ INLINE int content_of(Span value) {
     // A serialised TensorProto starts with its dtype field, followed by its shape field.
     if (value[0] == 8 && value.size() >= 4 && value[1] >= 1 && value[1] <= 33 && value[2] == 0x12) return TENSOR | NOT_TEXT;
     return BINARY | NOT_TEXT;
+}
+
+// Guesses what a bytes value holds, as Content flags.
+INLINE int content_of(Span value) {
+    if (value.empty()) return 0;
+    return is_plain(value, 0, 0) ? TEXT : unusual_content_of(value);
 }
 
 // The encoded size of a length-delimited field whose contents take `size` bytes.
@@ -45,8 +49,12 @@ class StatsCollector {
         auto entry_size = [&](const Entry& entry, size_t value) INLINE_LAMBDA {
             return delimited_size(delimited_size(record.names[entry.name].size()) + value);
         };
-        for (const Entry& entry : record.features)
-            count(row, entry, false, entry.feature, entry_size(entry, stored_size(entry.feature)));
+        for (const Entry& entry : record.features) {
+            const Feature& f = entry.feature;
+            // In a short entry, each of the five tags and five lengths takes one byte. A BYTES body includes one pair.
+            size_t size = record.names[entry.name].size() + f.body.size() + 10 - 2 * (f.kind == BYTES);
+            count(row, entry, false, f, LIKELY(size < 128 && f.count) ? size : entry_size(entry, stored_size(f)));
+        }
         for (const Entry& entry : record.lists) {
             if (!entry.steps) count(row, entry, true, {}, 0);
             size_t steps_size = 0;
@@ -78,19 +86,32 @@ class StatsCollector {
         bool list;
         Kind kind;
         size_t first, last = ~size_t(0), records = 0, values = 0, bytes = 0, stored = 0;
-        u32 least = ~0u, most = 0, min_steps = ~0u, max_steps = 0;
+        u32 least = ~0u, most = 0, min_steps = 0, max_steps = 0;
         int contents = 0;
     };
 
+    // Adds empty statistics, and returns their slot.
+    NO_INLINE u32 start(size_t row, const Entry& entry, bool list, Kind kind) {
+        stats_.push_back({entry.name, list, kind, row});
+        stats_.back().min_steps = entry.steps;
+        return u32(stats_.size());
+    }
+
     INLINE void count(size_t row, const Entry& entry, bool list, const Feature& f, size_t stored) {
         u32& slot = slots_[8 * size_t(entry.name) + 4 * list + f.kind];
-        if (!slot) stats_.push_back({entry.name, list, f.kind, row}), slot = u32(stats_.size());
+        if (UNLIKELY(!slot)) slot = start(row, entry, list, f.kind);
         FeatureStats& t = stats_[slot - 1];
-        t.records += t.last != row, t.last = row, t.values += f.count, t.bytes += f.body.size(), t.stored += stored;
+        t.values += f.count, t.bytes += f.body.size(), t.stored += stored;
         t.least = std::min(t.least, f.count), t.most = std::max(t.most, f.count);
-        t.min_steps = std::min(t.min_steps, entry.steps), t.max_steps = std::max(t.max_steps, entry.steps);
+        if (list) {
+            t.records += t.last != row, t.last = row;
+            t.min_steps = std::min(t.min_steps, entry.steps), t.max_steps = std::max(t.max_steps, entry.steps);
+        } else {
+            t.records++;
+        }
+        if (f.kind != BYTES) return;
         const char* p = f.body.data();
-        for (u32 i = 0; f.kind == BYTES && i < f.count; i++) t.contents |= content_of(next_string(p));
+        for (u32 i = 0; i < f.count; i++) t.contents |= content_of(next_string(p));
     }
 
     std::vector<FeatureStats> stats_;

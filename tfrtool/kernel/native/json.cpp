@@ -32,12 +32,28 @@ class JsonWriter {
     }
 
    private:
-    INLINE void feature(const Feature& f) {
+    NO_INLINE void feature(const Feature& f) {
         if (style_ == PROTO) return proto_feature(f);
         bool bare = style_ == UNWRAPPED && f.count == 1;
         if (!bare) out_.put('[');
         add_json_values(out_, f, false, false);
         if (!bare) out_.put(']');
+    }
+
+    // A fast path that appends a key and one short value that needs no escapes. Otherwise it returns false.
+    INLINE bool add_usual(Span key, const Feature f) {
+        if (!is_one_short_value(f)) return false;
+        const bool has_brackets = style_ == PLAIN;
+        char* to = copy(out_.room(key.size() + SHORT_VALUE_ROOM), key);
+        *to = '[', to += has_brackets;
+        if (f.kind == BYTES) {
+            if (!is_plain(short_string(f), '"', '\\')) return false;
+            *to++ = '"', to = copy(to, short_string(f)), *to++ = '"';
+        } else if (!(to = write_number(to, f))) {
+            return false;
+        }
+        *to = ']';
+        return out_.advance(to + has_brackets), true;
     }
 
     void proto_feature(const Feature& f) {
@@ -67,6 +83,7 @@ class JsonWriter {
         size_t start = out_.size();
         for (const Entry& entry : entries) {
             std::string& key = keys_[entry.name];
+            if (!LIST && style_ != PROTO && !key.empty() && add_usual(key, entry.feature)) continue;
             if (key.empty()) {
                 size_t at = out_.size();
                 out_.put(','), add_json_string(out_, record_.names[entry.name]), out_.put(':');

@@ -7,51 +7,59 @@
 
 #include "wire.h"
 
-INLINE void add_decimal(Bytes& out, i64 value) {
-    char* to = out.room(20);
-    out.advance(std::to_chars(to, to + 20, value).ptr);
-}
+// The room that write_decimal() and write_ordinary_float() need. They may write past the end that they return.
+constexpr size_t NUMBER_ROOM = 32;
+constexpr u64 ASCII_ZEROS = 0x3030303030303030;
 
-// Returns the eight ASCII digits of a number below 100,000,000, with leading zeros, packed in a u64. The number is
+// Returns the eight digits of a number below 100,000,000, with leading zeros, one in each byte of a u64. The number is
 // split into groups of four, two and then one digit, with all groups computed at once in the same word.
 INLINE u64 eight_digits(u32 number) {
     u64 x = number / 10000 | u64(number % 10000) << 32, high = (x * 10486 >> 20) & 0x7f0000007f;
     x = high | (x - 100 * high) << 16, high = (x * 103 >> 10) & 0x000f000f000f000f;
-    return (high | (x - 10 * high) << 8) + 0x3030303030303030;
+    return high | (x - 10 * high) << 8;
 }
 
-// A fast path that appends the shortest digits for a float whose magnitude is at least 0.001 and below a million, as in
-// most data. In that range, the bounds of the float's rounding interval times a power of ten are exact in a double, so
-// every comparison is exact. Returns false, having written nothing, for other floats and for rounding ties.
-INLINE bool add_ordinary_float(Bytes& out, float value) {
-    static constexpr double POWERS[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11};
-    float size = std::fabs(value);
-    if (!(size >= 0.001f && size < 1e6f)) return false;
-    u32 bits = load<u32>(reinterpret_cast<const char*>(&size)), below = bits - 1, above = bits + 1;
-    int decimals = std::min(11, 8 - ((int(bits >> 23) - 127) * 1233 >> 12));  // Nine or ten significant digits.
-    double scale = POWERS[decimals], exact = size * scale;
-    double low = (double(size) + load<float>(reinterpret_cast<const char*>(&below))) * 0.5 * scale;
-    double high = (double(size) + load<float>(reinterpret_cast<const char*>(&above))) * 0.5 * scale;
-    u64 under = u64(i64(low)), top = u64(i64(high)), digits = u64(i64(exact)), unit = 1;
-    if (double(i64(under)) == low || double(i64(top)) == high || under == top) return false;
-    for (; decimals && top / 10 > under / 10; decimals--) top /= 10, under /= 10, digits /= 10, unit *= 10;
-    double twice_rest = 2 * (exact - double(i64(digits * unit)));
-    if (twice_rest == double(i64(unit))) return false;
-    digits = std::clamp<u64>(digits + (twice_rest > double(i64(unit))), under + 1, top);
+// Writes a number below 100,000,000 without branching on its length, and returns the end.
+INLINE char* write_short_decimal(char* to, u32 number) {
+    u64 digits = eight_digits(number);
+    int leading_zeros = lowest_bit(digits | u64(1) << 56) / 8;
+    return store(to, (digits + ASCII_ZEROS) >> 8 * leading_zeros) - leading_zeros;
+}
 
-    char text[40] = "000000000000";  // Twelve digits, of which the last `decimals` follow the point.
-    store(text + 4, eight_digits(u32(digits % 100000000)));
-    text[3] += char(digits / 100000000 % 10), text[2] += char(digits / 1000000000);
-    int point = 12 - decimals, start = 0;
-    for (double limit : {1e1, 1e2, 1e3, 1e4, 1e5}) start += size >= limit;
-    start = point - 1 - start;
-    // The fixed-size copies below take more bytes than are kept. `point` is at most 12, so they stay within the 40
-    // bytes of `text` and the 40 reserved here.
-    char* to = out.room(40);
-    *to = '-', to += value < 0;
-    std::memcpy(to, text + start, 8), to += point - start, *to++ = '.';
-    text[12] = '0', std::memcpy(to, text + point, 16);
-    return out.advance(to + std::max(decimals, 1)), true;
+INLINE char* write_decimal(char* to, i64 value) {
+    if (u64(value) < 10) return store(to, char('0' + value));
+    if (u64(value) < 100000000) return write_short_decimal(to, u32(value));
+    return std::to_chars(to, to + 20, value).ptr;
+}
+
+INLINE void add_decimal(Bytes& out, i64 value) { out.advance(write_decimal(out.room(NUMBER_ROOM), value)); }
+
+// A fast path that writes the shortest digits for a float whose magnitude is at least 2^-13 and below 2^23, as in most
+// data. Returns the end, or null for any other float.
+//
+// The float is mantissa / 2^shift. It is scaled by the least power of ten that makes the gap between floats at least 1.
+// The gap is then below 10, so at most one multiple of ten rounds to this float. That multiple has the fewest digits if
+// it exists, and otherwise the nearest whole number does. All products fit in 63 bits, so every step is exact.
+INLINE char* write_ordinary_float(char* to, float value) {
+    static constexpr u64 POWERS[] = {1,       10,       100,       1000,       10000,       100000,
+                                     1000000, 10000000, 100000000, 1000000000, 10000000000, 100000000000};
+    u32 bits = load<u32>(reinterpret_cast<const char*>(&value)), shift = 150 - (bits >> 23 & 255);
+    if (UNLIKELY(shift - 1 >= 36)) return bits ? nullptr : copy(to, "0.0");
+    u32 decimals = (shift * 1233 >> 12) + 1;  // 1233 / 4096 is just under log10(2).
+    u64 mantissa = (bits & 0x7fffff) | 0x800000, scale = POWERS[decimals], exact = mantissa * scale;
+    // The bounds are halfway to the neighbouring floats. Below a power of two, the neighbour is half as far away.
+    u64 low = (4 * exact - (scale << (mantissa != 0x800000))) >> (shift + 2), high = (2 * exact + scale) >> (shift + 1);
+    u64 nearest = (exact + (u64(1) << (shift - 1)) - 1 + (exact >> shift & 1)) >> shift;  // A tie goes to the even one.
+    u64 tens = u32(high) / 10 * 10, digits = nearest + ((tens - nearest) & -u64(tens > low));
+
+    u64 whole = mantissa >> shift, fraction = (digits - whole * scale) * POWERS[11 - decimals];  // Eleven decimals.
+    *to = '-', to += bits >> 31;
+    to = write_short_decimal(to, u32(whole)), *to++ = '.';
+    u32 eight = u32(fraction / 1000), rest = u32(fraction % 1000);
+    if (rest) to = store(to, eight_digits(eight) + ASCII_ZEROS), eight = rest * 100000;
+    u64 last = eight_digits(eight);
+    store(to, last + ASCII_ZEROS);
+    return to + highest_bit(last | 1) / 8 + 1;
 }
 
 // Appends the shortest digits that parse back to this float32, in the layout of Python's repr().
@@ -77,7 +85,7 @@ NO_INLINE inline void add_finite_float(Bytes& out, float value) {
 
 // Appends any float. NaN and the infinities are written as words, with `quote` on both sides.
 INLINE void add_float(Bytes& out, float value, Span quote) {
-    if (add_ordinary_float(out, value)) return;
+    if (char* end = write_ordinary_float(out.room(NUMBER_ROOM), value)) return out.advance(end);
     if (std::isfinite(value)) return add_finite_float(out, value);
     out.add(quote), out.add(std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity"), out.add(quote);
 }
@@ -93,8 +101,8 @@ inline void add_base64(Bytes& out, Span bytes) {
     }
 }
 
-// Whether every byte is in the ASCII range 32 to 127 and is neither `a` nor `b`. Text of eight bytes or more is tested
-// a word at a time, and the last word overlaps the one before so that no read passes the end.
+// Whether every byte is in the ASCII range 32 to 127 and is neither `a` nor `b`. The text is tested a word at a time.
+// The last read overlaps the one before, so that none passes the end.
 INLINE bool is_plain(Span text, char a, char b) {
     constexpr u64 ONES = 0x0101010101010101;
     auto flagged = [&](u64 word) {
@@ -102,7 +110,8 @@ INLINE bool is_plain(Span text, char a, char b) {
     };
     const char* p = text.data();
     size_t size = text.size();
-    if (size < 8) return std::all_of(p, p + size, [&](char c) { return u8(c) >= 32 && u8(c) < 128 && c != a && c != b; });
+    if (size < 4) return std::all_of(p, p + size, [&](char c) { return u8(c) >= 32 && u8(c) < 128 && c != a && c != b; });
+    if (size < 8) return !flagged(load<u32>(p) | u64(load<u32>(p + size - 4)) << 32);
     for (size_t at = 0; at + 8 < size; at += 8)
         if (flagged(load<u64>(p + at))) return false;
     return !flagged(load<u64>(p + size - 8));
@@ -131,6 +140,20 @@ INLINE bool add_json_string(Bytes& out, Span text) {
 
 INLINE void add_json_bytes(Bytes& out, Span bytes) {
     if (!add_json_string(out, bytes)) out.add("{\"base64\":\""), add_base64(out, bytes), out.add("\"}");
+}
+
+// Whether a feature has just one value, of under 128 bytes. Most do, so JSON and CSV have a fast path for them, which
+// needs SHORT_VALUE_ROOM bytes of room for the value and the punctuation around it.
+INLINE bool is_one_short_value(const Feature& feature) { return feature.count == 1 && feature.body.size() < 128; }
+constexpr size_t SHORT_VALUE_ROOM = 136;
+
+// The value of such a feature if its kind is BYTES. The tag and the length take one byte each.
+INLINE Span short_string(const Feature& feature) { return {feature.body.data() + 2, feature.body.size() - 2}; }
+
+// Writes the value of such a feature if its kind is FLOAT or INT64. Returns the end, or null for an unusual float.
+INLINE char* write_number(char* to, const Feature& feature) {
+    const char* p = feature.body.data();
+    return feature.kind == FLOAT ? write_ordinary_float(to, next_float(p)) : write_decimal(to, next_int(p));
 }
 
 // Appends a feature's values as JSON, separated by commas. `base64` writes all bytes values as base64 strings, and

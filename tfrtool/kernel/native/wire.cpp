@@ -175,6 +175,12 @@ INLINE bool is_one_varint(const char* end, size_t size) {
     return !(((word & 0x8080808080808080) ^ 0x0080808080808080) >> (64 - 8 * size)) & (word >> 56 >= u64(size > 1));
 }
 
+// Returns the number of varints in a packed field, or 0 unless count_minimal_varints() accepts them.
+NO_INLINE u32 varints_in(Span run) {
+    u32 count = 0;
+    return count_minimal_varints(run, count) ? count : 0;
+}
+
 }  // namespace
 
 bool is_utf8(Span text) {
@@ -310,12 +316,13 @@ bool Parser::check_name(u32 name) {
 // The fastest path. Records repeat the same few names and kinds, so most entries have the signature of a short entry
 // that section() has already parsed. That proves their tags, lengths and name valid, and leaves only the values to
 // check. Parses such entries from `p` on, and returns the position of the first other one.
-INLINE const char* Parser::familiar_entries(const char* p, const char* end) {
+NO_INLINE const char* Parser::familiar_entries(const char* p, const char* end) {
     if (name_states_.empty()) return p;
     NameState* const states = name_states_.data();
     const uint16_t* const guesses = guesses_.data();
     const size_t hash_mask = guesses_.size() - 1;
     const u32 stamp = stamp_, limit = name_limit;
+    u32 slot = u32(features.size());
     // `p` is at most `end`, and a frame's CRC follows its payload, so four bytes can always be read.
     for (const char* next; ; p = next) {
         size_t size = u8(p[1]), key_size = u8(p[3]), values = size - key_size - 8;
@@ -328,20 +335,18 @@ INLINE const char* Parser::familiar_entries(const char* p, const char* end) {
         if (UNLIKELY((found.first ^ known.first) | (found.middle ^ known.middle) | (found.last ^ known.last))) return p;
         if (UNLIKELY(key_size > SIGNED_KEY_BYTES) && names[name] != Span(p + 4, key_size)) return p;
 
-        Kind kind = state.kind;
+        if (UNLIKELY(values & state.float_mask)) return p;
         u32 count = 1;
-        if (UNLIKELY(kind == INT64)) {
-            if (!is_one_varint(next, values) && !count_minimal_varints({next - values, values}, count = 0)) return p;
-        } else if (UNLIKELY(values & (kind == FLOAT) * 3)) {
-            return p;
+        if (UNLIKELY(state.kind == INT64) && !is_one_varint(next, values)) {
+            if (!(count = varints_in({next - values, values}))) return p;
         }
         if (name >= limit) continue;
         if (UNLIKELY(state.stamp[0] == stamp)) return p;
-        state.stamp[0] = stamp, state.slot[0] = u32(features.size());
-        size_t body_size = values + 2 * (kind == BYTES);
+        state.stamp[0] = stamp, state.slot[0] = slot++;
+        size_t body_size = values + state.framing;
         Entry& entry = features.emplace_back();
-        entry.feature.body = {next - body_size, body_size}, entry.feature.kind = kind, entry.name = name;
-        entry.feature.count = kind == FLOAT ? u32(values / 4) : count;
+        entry.feature.body = {next - body_size, body_size}, entry.feature.kind = state.kind, entry.name = name;
+        entry.feature.count = count + (u32(values / 4 - 1) & -u32(state.float_mask & 1));
     }
 }
 
@@ -387,7 +392,9 @@ bool Parser::section(Span body) {
         if (feature.kind) has_kinds = true;
         else if (state.has_control) traits |= ODD_NAME;
         if (short_size) {
-            state.signature = signature_of(fields.p - short_size, short_size - 2, key.size()), state.kind = feature.kind;
+            state.signature = signature_of(fields.p - short_size, short_size - 2, key.size());
+            state.kind = feature.kind;
+            state.float_mask = feature.kind == FLOAT ? 3 : 0, state.framing = feature.kind == BYTES ? 2 : 0;
             guesses_[hash_of(state.signature) & (guesses_.size() - 1)] = uint16_t(name);
         }
         if (name >= name_limit) continue;

@@ -159,6 +159,9 @@ class Parser {
         Signature signature;
         u32 stamp[2] = {0, 0}, slot[2] = {0, 0};
         Kind kind = NONE;
+        // These follow from `kind`, and spare familiar_entries() a branch on it that is hard to predict.
+        u8 float_mask = 0;  // 3 for floats, whose size must be a multiple of four. Otherwise 0.
+        u8 framing = 0;     // 2 for bytes, whose body includes the value's tag and length. Otherwise 0.
         bool checked = false, valid = false, has_control = false;
     };
     // These parse the whole payload, its map of features or of feature lists, one map entry, and one Feature. Each
@@ -170,7 +173,7 @@ class Parser {
     bool general_entry(Span body, Span& key, Entry& entry);
     bool general_feature(const Span* parts, size_t count, Feature& feature);
     bool check_name(u32 name);
-    INLINE const char* familiar_entries(const char* p, const char* end);
+    const char* familiar_entries(const char* p, const char* end);
 
     Rows frames_;
     Payload payload_;
