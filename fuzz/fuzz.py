@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["tfrtool.features.expression"]):
 
     if sys.argv[1] == "expression":
         # tfrtool imports this module on first use. Import it now, while Atheris is adding coverage tracking.
+        import tfrtool.features.expression.evaluation
         import tfrtool.stages.computed  # noqa: F401
 
 

@@ -84,6 +84,19 @@ def test_on_entries_that_nearly_repeat_an_earlier_one(agree, name_size):
         agree("keys", Rows.of(map(frame, payloads[-3:])), Payload.LIKELY_EXAMPLE, name, False)
 
 
+constants = st.sampled_from([0, 1, 2**24 + 1, 0.1, b"", b"a"])
+single_values = constants | st.sampled_from([None, int, -1, float("nan"), float(2**24), b"\xff", [1, 1]])
+records = st.dictionaries(st.sampled_from("ab"), single_values).map(example)
+
+
+@given(
+    frames | st.lists(records.map(frame), max_size=3).map(Rows.of),
+    st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 15), constants, st.booleans()), min_size=1, max_size=2),
+)
+def test_on_comparing(agree, frames, comparisons):
+    agree("compare", frames, Payload.LIKELY_EXAMPLE, comparisons)
+
+
 @given(frames, payloads, st.integers(0, 2))
 def test_on_json(agree, frames, payload, style):
     agree("to_json", frames, payload, style)

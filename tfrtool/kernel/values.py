@@ -150,6 +150,21 @@ def _unpickle_rows(data: bytes, offsets: bytes) -> Rows:
     return Rows(data, kernel.rebase(offsets))
 
 
+class Order:
+    """How a value compares with a constant, as bits. A NaN is unordered."""
+
+    LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
+
+
+class Comparison(NamedTuple):
+    """A test of a feature's one value against a constant, for `kernel.compare`."""
+
+    name: str
+    accepted: int  # The `Order` bits for which the test passes.
+    constant: int | float | bytes  # A number must be below 2**53 in magnitude.
+    needs_value: bool  # If false, a record without a value fails the test. If true, it makes `compare` give up.
+
+
 class Column(NamedTuple):
     """The values of one feature or feature list across a chunk's records, stored in flat buffers.
 

@@ -1,36 +1,33 @@
-"""Stages that evaluate a user's expression for each record, to filter the records or to set a feature."""
+"""Stages that evaluate a user's expression for each record, to filter the records or to set a feature.
+
+NumPy and Arrow are imported where they are first needed, because a filter of plain comparisons needs neither.
+"""
+
+from __future__ import annotations
 
 import ast
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfrtool import kernel
 from tfrtool.errors import DataError, Error, Location
-from tfrtool.features.arrow import TYPES, is_feature_list, kind_of, narrowed, validity
 from tfrtool.features.coding import columns_of
-from tfrtool.features.expression.classes import check_class_names, text_comparisons
-from tfrtool.features.expression.evaluation import Evaluation, bytes_per_record
-from tfrtool.features.expression.functions import check_pattern
-from tfrtool.features.expression.provenance import described
+from tfrtool.features.expression.inspection import bytes_per_record, plain_comparisons, text_comparisons
 from tfrtool.features.expression.syntax import Expression, lookup_paths, names_read, source_text
-from tfrtool.features.expression.text import seconds_at
-from tfrtool.features.expression.values import RowError, only
-from tfrtool.features.expression.vocabulary import Vocabulary
 from tfrtool.features.narrowing import Losses, warn_of_losses
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Payload
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Behaviour, Mode, Placement, Resources, Stage, StageContext, StreamProperties
-from tfrtool.stages.columns import arrays_of, with_arrays
 from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.stages.stats import StageStats
 from tfrtool.wording import counted, nearest
+
+if TYPE_CHECKING:
+    from tfrtool.features.expression.evaluation import Evaluation
+    from tfrtool.features.expression.vocabulary import Vocabulary
 
 CONSTANT_BYTES = 1 << 23  # Chunks are cut so that repeating the constants for each record takes at most this much.
 LOOKAHEAD_BYTES = 16 * 10**6  # How much of its input a stage searches for the kind of a feature.
@@ -65,6 +62,8 @@ def _branch_names(tree: ast.expr) -> frozenset[str]:
 
 def _parseable_rows(records: Chunk) -> Any:
     """Return the rows of the records that are Examples or SequenceExamples."""
+    import numpy as np
+
     return np.flatnonzero(np.frombuffer(kernel.classify(records.frames, records.payload)[0], np.uint8) != Payload.RAW)
 
 
@@ -76,6 +75,12 @@ def _first_kinds(chunk: Chunk, names: frozenset[str], size: int) -> dict[str, in
     records = chunk.replace(groups=(), keys=None).slice(0, chunk.frames.fitting(size - 1) + 1)
     columns = columns_of(records.take(_parseable_rows(records)), names)
     return {column.name: column.kind for column in reversed(columns) if column.kind}
+
+
+def _read_vocabulary(path: str) -> Vocabulary:
+    from tfrtool.features.expression.vocabulary import Vocabulary
+
+    return Vocabulary(path)
 
 
 def _short_text(node: ast.expr, placeholder: str) -> str:
@@ -139,10 +144,14 @@ class ExpressionStage(Stage):
         for node in ast.walk(self.tree):
             match node:
                 case ast.Call(ast.Name("matches"), [_, ast.Constant(bytes() as pattern)]):
+                    from tfrtool.features.expression.functions import check_pattern
+
                     check_pattern(pattern)
                 case ast.Call(ast.Name("time"), [ast.Constant(bytes() as date)]):
+                    from tfrtool.features.expression.text import seconds_at
+
                     seconds_at(date)
-        self.vocabularies = {path: Vocabulary(path) for path in lookup_paths(self.tree)}
+        self.vocabularies = {path: _read_vocabulary(path) for path in lookup_paths(self.tree)}
         self.side_files = tuple(self.vocabularies)
         if self.vocabularies:
             self.placement = Placement.THREADS  # A worker process would be sent the vocabularies with every chunk.
@@ -172,6 +181,11 @@ class ExpressionStage(Stage):
 
     def _decode(self, records: Chunk, stats: StageStats) -> dict[str, Any]:
         """Decode the features that the expression reads. Raw records pass if it reads only names such as `_bytes`."""
+        import numpy as np
+        import pyarrow as pa
+
+        from tfrtool.stages.columns import arrays_of
+
         if (
             not self.record_names
             or self.names != self.record_names
@@ -197,6 +211,15 @@ class ExpressionStage(Stage):
         that have it. There is a result for each such set of records. The same goes for a feature that has a name such
         as `_file`. If the mask `wanted` is given, only those records count.
         """
+        import numpy as np
+        import pyarrow as pa
+
+        from tfrtool.features.arrow import TYPES, validity
+        from tfrtool.features.expression.classes import check_class_names
+        from tfrtool.features.expression.evaluation import Evaluation
+        from tfrtool.features.expression.provenance import described
+        from tfrtool.features.expression.values import RowError
+
         if self.settings.types:
             check_class_names(self.tree, self.settings.types, self.label)
         for vocabulary in self.vocabularies.values():
@@ -258,12 +281,35 @@ class Where(ExpressionStage):
 
     def __init__(self, text: str) -> None:
         super().__init__(text, f"where {text}")
+        self.comparisons = [] if self.record_names else plain_comparisons(self.tree)
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         require_flat(before, self.label)
         return before
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        kept = self._compared_in_kernel(chunk, stats)
+        return self._evaluated(chunk, stats) if kept is None else kept
+
+    def _compared_in_kernel(self, chunk: Chunk, stats: StageStats) -> Chunk | None:
+        """A shortcut for plain comparisons, such as `label == 1`. It returns None if the chunk is at all unusual."""
+        if not self.comparisons or chunk.groups or (self.wants_types and self.settings.types):
+            return None
+        found = kernel.compare(chunk.frames, chunk.payload, self.comparisons)
+        if found is None:
+            return None
+        rows, first_kinds = found
+        for comparison, (kind, row) in zip(self.comparisons, first_kinds, strict=True):
+            stats.see_kind(comparison.name, kind, chunk, row)
+        stats.names |= self.names
+        stats.tallies["all"] += len(chunk)
+        return chunk if len(rows) == len(chunk) else chunk.take(rows)
+
+    def _evaluated(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        import numpy as np
+
+        from tfrtool.features.expression.evaluation import Evaluation
+
         results = self.evaluate(stacked(chunk), stats, Evaluation.mask)
         mask = np.logical_or.reduce([value & evaluation.rows for evaluation, value in results])
         self.tally_missing(results, ~mask, stats)
@@ -289,6 +335,12 @@ class Set(ExpressionStage):
         return names | {self.name}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        import numpy as np
+
+        from tfrtool.features.arrow import narrowed
+        from tfrtool.features.expression.values import only
+        from tfrtool.stages.columns import with_arrays
+
         losses = Losses()
 
         def compute(evaluation: Evaluation, tree: ast.expr) -> Any:
@@ -310,6 +362,11 @@ class Set(ExpressionStage):
 
     def _combined(self, results: list[_Result], chunk: Chunk, stats: StageStats) -> Any:
         """Merge the results into one array. Fail at the first record whose result differs in kind from earlier ones."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from tfrtool.features.arrow import is_feature_list, kind_of, validity
+
         parts = [(rows, value) for evaluation, value in results if (rows := evaluation.rows & validity(value)).any()]
         array = pa.nulls(len(chunk), pa.large_list(pa.null()))
         parts.sort(key=lambda part: part[0].argmax())

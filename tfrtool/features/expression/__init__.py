@@ -7,4 +7,6 @@ Arrow array. `values` wraps those arrays and converts between lists, scalars and
 Most operations are written for single values: arithmetic and conversions in `functions`, and others in `maths`, `text`,
 `hashing` and `vocabulary`. `items` applies them to lists, item by item. `whole_lists` has those that take a list as a
 whole, and `provenance` gives the names that describe a record, such as `_file`.
+
+`inspection` answers questions about the tree alone. It finds the filters that are plain enough for `kernel.compare`.
 """

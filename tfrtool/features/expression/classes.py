@@ -6,7 +6,6 @@ For such a comparison, the numbers are replaced with their names, so it also wor
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,37 +13,13 @@ import pyarrow as pa
 
 from tfrtool.errors import UsageError
 from tfrtool.features.arrow import lengths_of, lists
+from tfrtool.features.expression.inspection import text_comparisons
 from tfrtool.features.expression.values import Value
 from tfrtool.features.ragged import offsets_of
 from tfrtool.features.types import Types
 from tfrtool.wording import nearest
 
 _NO_NAME = b"\xff"  # Stands for a number without a name. It is not UTF-8, so it equals no class's name.
-
-
-def _texts(node: ast.expr) -> tuple[bytes, ...]:
-    """The values of a text constant, or of a list of them. Any other node has none."""
-    value = node.value if isinstance(node, ast.Constant) else None
-    return tuple(item for item in (value if isinstance(value, tuple) else [value]) if isinstance(item, bytes))
-
-
-def feature_compared(operand: ast.expr, op: ast.cmpop, other: ast.expr) -> str | None:
-    """The feature's name, if `operand` is a feature or an item of one, and is tested for equality with quoted text."""
-    while isinstance(operand, ast.Subscript):
-        operand = operand.value
-    if isinstance(operand, ast.Name) and isinstance(op, ast.Eq | ast.NotEq | ast.In | ast.NotIn) and _texts(other):
-        return operand.id
-    return None
-
-
-def text_comparisons(tree: ast.expr) -> Iterator[tuple[str, bytes]]:
-    """Each feature that an expression tests for equality with quoted text, paired with that text."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Compare):
-            for left, op, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
-                for operand, other in ((left, right), (right, left)):
-                    if (name := feature_compared(operand, op, other)) is not None:
-                        yield from ((name, text) for text in _texts(other))
 
 
 def class_names(types: Types, name: str | None) -> tuple[str | None, ...]:

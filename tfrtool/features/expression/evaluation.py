@@ -20,8 +20,9 @@ import pyarrow.compute as pc
 
 from tfrtool.features.arrow import TYPES, is_feature_list, kind_of, lengths_of, lists
 from tfrtool.features.expression import functions, maths, text, whole_lists
-from tfrtool.features.expression.classes import class_names, feature_compared, with_class_names
+from tfrtool.features.expression.classes import class_names, with_class_names
 from tfrtool.features.expression.hashing import hash_of
+from tfrtool.features.expression.inspection import feature_compared
 from tfrtool.features.expression.items import (
     Needed,
     Operation,
@@ -69,25 +70,6 @@ def _constants(values: tuple[Any, ...]) -> Any:
     if bytes in types:
         return pa.array(values, pa.large_binary())
     return pa.array(map(int, values), pa.int64() if values else pa.null())
-
-
-def bytes_per_record(node: ast.AST) -> int:
-    """Estimate the memory that an expression's constants take for each record, since most are repeated for each."""
-
-    def size(value: object) -> int:
-        return 8 + len(value) if isinstance(value, bytes) else 8
-
-    children = list(ast.iter_child_nodes(node))
-    match node:
-        case ast.Constant(tuple() as values):
-            return sum(map(size, values))
-        case ast.Constant(value):
-            return size(value)
-        case ast.Subscript(ast.Constant(tuple() as values), index):
-            return max(map(size, values), default=0) + bytes_per_record(index)
-        case ast.Compare(left, [ast.In() | ast.NotIn()], [ast.Constant(tuple())]):
-            children = [left]
-    return sum(map(bytes_per_record, children))
 
 
 @lru_cache(1024)

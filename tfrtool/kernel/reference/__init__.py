@@ -6,12 +6,13 @@ more slowly, where that could not be compiled.
 `frames` finds the records in a file's bytes, and `wire` parses one record's payload into a `Record`. From those,
 `decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`,
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
-`pack` fits sequences into rows by their lengths, and `counting` counts values for statistics.
+`pack` fits sequences into rows by their lengths, `counting` counts values for statistics, and `compare` filters records.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
 """
 
+from tfrtool.kernel.reference.compare import compare
 from tfrtool.kernel.reference.counting import count_rows, longest_row
 from tfrtool.kernel.reference.csv import csv_line, to_csv
 from tfrtool.kernel.reference.decode import (
@@ -60,6 +61,7 @@ __all__ = [
     "bucket",
     "canonical",
     "classify",
+    "compare",
     "count_rows",
     "csv_line",
     "decode",
