@@ -6,7 +6,7 @@ more slowly, where that could not be compiled.
 `frames` finds the records in a file's bytes, and `wire` parses one record's payload into a `Record`. From those,
 `decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`,
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
-`pack` fits sequences into rows by their lengths, `counting` counts values for statistics, and `compare` filters records.
+`pack` fits sequences into rows by length, `counting` counts values for statistics, and `compare` filters records.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
