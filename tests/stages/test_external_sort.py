@@ -25,10 +25,11 @@ def test_huge_records_are_copied_out_one_at_a_time(monkeypatch):
 @pytest.mark.parametrize("jobs", [1, 4])
 @pytest.mark.parametrize(
     ("memory", "least_written", "most_written"),
-    [(10**8, 0, 0), (2_700_000, 0.1, 0.8), (600_000, 1, 1.5), (50_000, 2, 9)],
+    [(10**8, 0, 0), (2_700_000, 0.1, 0.8), (600_000, 0.8, 1), (50_000, 2, 9)],
     ids=["in memory", "partly spilled", "spilled", "merged in several passes"],
 )
 def test_the_order_is_stable_however_much_is_spilled(monkeypatch, jobs, memory, least_written, most_written):
+    monkeypatch.setattr(external_sort, "_LEAST_TASK_BYTES", 0)
     draw = random.Random(1)
     rows = [b"same start %03d" % draw.randrange(300) + number.to_bytes(986, "little") for number in range(3000)]
     batches = [rows[start : start + 20] for start in range(0, len(rows), 20)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tfrtool import kernel
@@ -69,7 +70,10 @@ class Chunk:
         return self.stalled or self.frames.size > HUGE
 
     def replace(self, **changes: Any) -> Chunk:
-        return Chunk(**{name: getattr(self, name) for name in self.__slots__} | changes)
+        copy = Chunk(*_fields_of(self))
+        for name, value in changes.items():
+            setattr(copy, name, value)
+        return copy
 
     def with_frames(self, frames: Rows, **changes: Any) -> Chunk:
         """Return a copy in which `frames` replaces the records' bytes, one for one. Each record keeps its origin."""
@@ -178,6 +182,9 @@ class Chunk:
         return self.replace(origins=Rows(origins, 24))
 
 
+_fields_of = attrgetter("frames", "origins", "paths", "payload", "groups", "keys", "total", "stalled", "result")
+
+
 def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
     """Copy the selected elements of several chunks into one new chunk.
 
@@ -192,7 +199,7 @@ def gather(parts: Sequence[Chunk], indexes: Buffer) -> Chunk:
     for depth in range(len(first.groups)):
         indexes, offsets = _members([part.groups[depth] for part in parts], indexes)
         groups.append(offsets)
-    origins = picked([part.explicit_origins() for part in parts])
+    origins = None if first.origins is None else picked([part.explicit_origins() for part in parts])
     frames = picked([part.frames for part in parts])
     # If the chunks differ in payload type, the type has to be detected for each record.
     payload = first.payload if all(part.payload == first.payload for part in parts) else Payload.LIKELY_EXAMPLE

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tfrtool import kernel
 from tfrtool.job import Job
+from tfrtool.job.threads import Threads
 from tfrtool.records.chunk import HUGE, Chunk, concat, gather
 
 # The best size for chunks that are held. They are large enough for the system to give them huge pages, and small enough
@@ -24,9 +25,10 @@ from tfrtool.records.chunk import HUGE, Chunk, concat, gather
 HELD_CHUNK_BYTES = 1 << 22
 _SORT_BYTES = 48  # The memory that sorting needs for each element, including the offsets of its frame.
 _BLOCKS = 256  # A run is stored and read back in blocks of about the memory budget divided by this number.
-_SHORT_RUNS = 8  # The shortest run has about the memory budget divided by this number.
+_SHORT_RUNS = 4  # The first runs each have about the memory budget divided by this number.
 # A merge holds two blocks of each run, and one more of each run for each of the two batches in progress.
 _BLOCKS_HELD = 4
+_LEAST_TASK_BYTES = 1 << 18  # A smaller block costs more to hand to another thread than to copy.
 
 _Run: TypeAlias = list[Callable[[], Chunk]]  # For each block in order, a function that returns it.
 
@@ -132,8 +134,8 @@ class ExternalSort:
     def shrink(self, memory: int) -> None:
         """Lower the budget, and spill at once if the elements in memory exceed the new one."""
         self._memory = memory
-        while self._weight > memory:
-            self._spill()
+        if self._weight > memory:
+            self._spill(self._weight)
 
     def _hold_small(self) -> None:
         small, self._small, self._small_weight = self._small, [], 0
@@ -144,7 +146,7 @@ class ExternalSort:
         self._held.append(chunk)
         self._weight += weight_of(chunk)
         while self._weight > self._memory:
-            self._spill()
+            self._spill(self._next_run_weight())
 
     def _take_oldest(self, weight: int) -> list[Chunk]:
         """Remove and return the oldest chunks in memory, up to the one that brings their weight to `weight`."""
@@ -154,13 +156,21 @@ class ExternalSort:
             self._weight -= weight_of(taken[-1])
         return taken
 
-    def _spill(self) -> None:
-        """Move the oldest elements in memory to the temporary files, as one sorted run.
+    def _next_run_weight(self) -> int:
+        """Return how much to spill when memory is full.
 
         The first runs are short, so that little more is written than what doesn't fit. Runs grow with the amount
-        spilled, up to the whole budget, so that a large input does not make too many to merge at once.
+        spilled, up to the whole budget, so that a large input does not make too many to merge at once. If the elements
+        are so large that only a few runs can be merged at once, every run takes all that is held.
         """
-        parts = self._take_oldest(max(self._memory, self._spilled_weight) // _SHORT_RUNS + 1)
+        block = max(self._largest_block, self._weight // sum(map(len, self._held)))
+        if self._memory // block // _BLOCKS_HELD < 4 * _SHORT_RUNS:
+            return self._weight
+        return max(self._memory // _SHORT_RUNS, self._spilled_weight // 3)
+
+    def _spill(self, weight: int) -> None:
+        """Move about `weight` bytes of the oldest elements in memory to the temporary files, as one sorted run."""
+        parts = self._take_oldest(weight)
         self._spilled_weight += sum(map(weight_of, parts))
         self._runs.append(self._store(_pieces(parts, self._block_bytes)))
 
@@ -168,19 +178,24 @@ class ExternalSort:
     def _block_bytes(self) -> int:
         return min(max(self._memory // _BLOCKS, 1 << 12), 1 << 22)
 
+    @property
+    def _block_threads(self) -> Threads:
+        """The threads that write and read blocks. For small blocks, that is only the calling thread."""
+        return self._job.threads if self._block_bytes >= _LEAST_TASK_BYTES else Threads(1)
+
     def _store(self, pieces: Iterable[_Piece]) -> _Run:
         """Write the pieces to the temporary files, as the blocks of one run."""
         from tfrtool.records.spool import Spool
 
         if self._spool is None:
-            self._spool = self._job.cleanup.enter_context(closing(Spool(self._job, self._job.threads.count)))
+            self._spool = self._job.cleanup.enter_context(closing(Spool(self._job, self._block_threads.count)))
 
         def write(piece: _Piece) -> tuple[int, int]:
             block = piece.gathered()
             return self._spool.add(block), weight_of(block)
 
         run: _Run = []
-        for position, weight in self._job.threads.map(write, pieces, lambda piece: piece.is_huge):
+        for position, weight in self._block_threads.map(write, pieces, lambda piece: piece.is_huge):
             self._largest_block = max(self._largest_block, weight)
             run.append(partial(self._spool.load, position))
         return run
@@ -198,7 +213,7 @@ class ExternalSort:
         depth = 2 if self._room() >= 2 else 1  # Blocks exceed their share of the budget if the elements are huge.
         heads = [_Head(run, depth) for run in runs]
         while True:
-            list(self._job.threads.map(_Head.fill, filter(_Head.has_room, heads)))
+            list(self._block_threads.map(_Head.fill, filter(_Head.has_room, heads)))
             if not (heads := [head for head in heads if head.held]):
                 return
             bound, first = min((head.last_key, number) for number, head in enumerate(heads))
@@ -210,8 +225,8 @@ class ExternalSort:
         The newest elements stay in memory, as far as the merge leaves room for them. If there are too many runs,
         neighbouring ones are first merged into longer runs.
         """
-        while self._held and self._room() < len(self._runs) + _SHORT_RUNS:
-            self._spill()
+        while self._held and (lacking := len(self._runs) + _SHORT_RUNS - self._room()) > 0:
+            self._spill((lacking + 1) * _BLOCKS_HELD * self._largest_block)  # The new run needs room too.
         runs, width, at = self._runs, max(2, self._room()), 0
         while (excess := len(runs) - width) > 0:
             at = at if at + 1 < len(runs) else 0
@@ -242,7 +257,8 @@ class ExternalSort:
     def drain(self) -> Generator[Chunk]:
         """Yield all the added elements in key order. Each chunk's `total` is the number of elements that were added."""
         self._hold_small()
-        with closing(self._batches(min(4 * self._job.chunk_bytes, 1 << 21))) as batches:
+        usual = self._job.chunk_bytes
+        with closing(self._batches(max(usual, min(4 * usual, 1 << 21)))) as batches:
             pieces = chain.from_iterable(batches)
             for chunk in self._job.threads.map(_Piece.gathered, pieces, lambda piece: piece.is_huge):
                 yield chunk.replace(total=self.total)
