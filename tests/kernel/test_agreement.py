@@ -175,6 +175,14 @@ def test_on_what_bytes_hold(agree):
         agree("feature_stats", Rows.of([frame(example(a=value))]), Payload.LIKELY_EXAMPLE)
 
 
+@given(st.lists(st.sampled_from([None, 0, 1]), max_size=20), st.sampled_from([0, 4, 8]))
+def test_on_spreading(agree, lengths, width):
+    rows = [row for row, length in enumerate(lengths) if length is not None]
+    offsets = np.cumsum([0, *(lengths[row] for row in rows)])
+    items = bytes(range(1, width * offsets[-1] + 1)) if width else ints(range(0, 3 * offsets[-1] + 1, 3))
+    agree("spread", ints(rows), offsets, items, width, len(lengths))
+
+
 @given(st.lists(some_rows, min_size=1, max_size=3), st.integers(0, 2**64 - 1))
 def test_on_rows(agree, parts, salt):
     for name, *arguments in [("distinct",), ("fingerprint",), ("identify",), ("frame",), ("to_bytes",)]:

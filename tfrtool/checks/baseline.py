@@ -19,6 +19,7 @@ from tfrtool.catalog.manifest import is_manifest
 from tfrtool.checks.distribution import BUCKET_SHIFT, HASH_BITS, Distribution
 from tfrtool.checks.statistics import Statistics
 from tfrtool.errors import Error, FileError, UsageError
+from tfrtool.job.threads import Threads
 from tfrtool.kernel.values import KIND_NAMES, FeatureStats
 from tfrtool.records import names
 from tfrtool.records.inputs import Input, read_small_file
@@ -134,9 +135,10 @@ def _feature_profile(found: FeatureStats, distribution: Distribution) -> Feature
     )
 
 
-def profile_of(statistics: Statistics) -> Profile:
+def profile_of(statistics: Statistics, threads: Threads | None = None) -> Profile:
     """Return the profile of finished statistics. A feature that never has a kind counts as missing."""
-    features = [_feature_profile(found, values) for _, found, values in statistics.features() if values]
+    pairs = [(found, values) for _, found, values in statistics.features() if values]
+    features = list((threads or Threads(1)).map(lambda pair: _feature_profile(*pair), pairs))
     return Profile(statistics.schema_stats.records, features)
 
 
@@ -164,13 +166,13 @@ def _unpacked(text: str, kind: str) -> Counts:
     return Counts(values, up_to - counts, up_to)
 
 
-def baseline_json(profile: Profile) -> dict[str, Any]:
+def _feature_json(feature: FeatureProfile) -> dict[str, Any]:
+    return feature._asdict() | {"table": _packed(feature.table if feature.kind == "bytes" else feature.table.thinned())}
+
+
+def baseline_json(profile: Profile, threads: Threads | None = None) -> dict[str, Any]:
     """Return the value of the key `baseline` in the JSON of `stats`."""
-    features = [
-        feature._asdict() | {"table": _packed(feature.table if feature.kind == "bytes" else feature.table.thinned())}
-        for feature in profile.features
-    ]
-    return {"version": VERSION, "features": features}
+    return {"version": VERSION, "features": list((threads or Threads(1)).map(_feature_json, profile.features))}
 
 
 def _is_count(value: Any) -> bool:

@@ -156,7 +156,7 @@ class Statistics:
                 distribution.compact(max_exact)
 
     def finish(self, threads: Threads | None = None) -> Statistics:
-        for _ in (threads.map if threads else map)(Distribution.finish, self._distributions.values()):
+        for _ in (threads or Threads(1)).map(Distribution.finish, self._distributions.values()):
             pass
         return self
 

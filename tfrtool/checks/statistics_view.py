@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from tfrtool.checks.baseline import Profile, baseline_json, profile_of
@@ -13,6 +14,8 @@ from tfrtool.features.types import NO_TYPES, FeatureType, Types
 from tfrtool.formats.schema_view import headline, length_of
 from tfrtool.formats.tables import clipped, share, table
 from tfrtool.formats.type_text import StoredTypes, number_label
+from tfrtool.job import usable_cores
+from tfrtool.job.threads import Threads
 from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.records.foreign import image_format
 from tfrtool.wording import one_line, size_text
@@ -187,12 +190,20 @@ def drift_text(comparison: Comparison, against: str, width: int | None) -> str:
 
 
 def statistics_json(
-    statistics: Statistics, old: Profile | None, drift_features: Sequence[str], with_baseline: bool = True
+    statistics: Statistics,
+    old: Profile | None,
+    drift_features: Sequence[str],
+    with_baseline: bool = True,
+    jobs: int | None = 1,
 ) -> dict[str, Any]:
-    """Return the statistics, their drift from `old` if it is given, and the counts that make the JSON a baseline."""
-    document, profile = statistics.as_json(), profile_of(statistics)
-    if old:
-        document |= compare(old, profile, drift_features).as_json()
-    if with_baseline and profile.features:
-        document["baseline"] = baseline_json(profile)
+    """Return the statistics, their drift from `old` if it is given, and the counts that make the JSON a baseline.
+
+    `jobs` is the number of threads, or None for one on each core.
+    """
+    with closing(Threads(jobs or usable_cores())) as threads:
+        document, profile = statistics.as_json(), profile_of(statistics, threads)
+        if old:
+            document |= compare(old, profile, drift_features).as_json()
+        if with_baseline and profile.features:
+            document["baseline"] = baseline_json(profile, threads)
     return document

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfrtool import kernel
 from tfrtool.features.coding import columns_of
 from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.features.narrowing import Losses, losses_in
@@ -120,20 +121,14 @@ def validity(array: Any) -> Any:
 
 def to_scalars(column: Column, count: int) -> Any:
     """Convert a column with at most one value in each record to a flat Arrow array, null where there is no value."""
-    values, valid = values_of(column), np.zeros(count, bool)
-    if len(values) == count:
-        return values
-    rows = int64s(column.rows)
-    rows = rows if len(rows) == len(values) else rows[np.diff(int64s(column.offsets)) > 0]
-    valid[rows] = True
+    if int64s(column.offsets)[-1] == count:
+        return values_of(column)
     if column.kind == BYTES:
-        data = [int64s(column.ends)[offsets_of(valid)], column.values]
+        items, width, rest = column.ends, 0, [column.values]
     else:
-        data = [np.zeros(count, np.float32 if column.kind == FLOAT else np.int64)]
-        data[0][rows] = np.frombuffer(column.values, data[0].dtype)
-    return pa.Array.from_buffers(
-        values.type, count, list(map(pa.py_buffer, [np.packbits(valid, bitorder="little"), *data]))
-    )
+        items, width, rest = column.values, TYPES[column.kind].byte_width, []
+    buffers = [*kernel.spread(column.rows, column.offsets, items, width, count), *rest]
+    return pa.Array.from_buffers(TYPES[column.kind], count, list(map(pa.py_buffer, buffers)))
 
 
 def from_scalars(name: str, array: Any) -> Column:

@@ -17,7 +17,7 @@ def rechunk(
     The records are copied into the new chunks on the `threads`, or else on the calling thread.
     """
     runs = _runs(chunks, size, max_records)
-    return threads.map(_joined, runs, lambda run: run[0].frames.size > HUGE) if threads else map(_joined, runs)
+    return (threads or Threads(1)).map(_joined, runs, lambda run: run[0].frames.size > HUGE)
 
 
 def _joined(run: list[Chunk]) -> Chunk:

@@ -69,7 +69,7 @@ def stats(
         request.reporter.note(RAW_NOTE)
     is_screen = output in (None, "-") and is_terminal(1)
     if as_json:
-        document = statistics_json(found, old, features, with_baseline=not is_screen)
+        document = statistics_json(found, old, features, with_baseline=not is_screen, jobs=plan.options.jobs)
         text = json.dumps(document, indent=2 if is_screen else None)
     else:
         width = screen_width() if is_screen else None

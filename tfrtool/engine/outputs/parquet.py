@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from tfrtool.engine.outputs.format import NO_TYPES_WARNING, OutputFormat
 from tfrtool.engine.outputs.routing import OVERFLOW_MEMORY
@@ -15,7 +16,16 @@ from tfrtool.records.chunk import Chunk, equal_runs
 from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.schema_stats import schema_stats_of
 
+if TYPE_CHECKING:
+    from tfrtool.engine.outputs.parquet_files import ParquetEncoder
+
 OPEN_SHARDS = 16  # The most shards that are encoded at once. The size of their row groups depends on it.
+
+
+def _encoder_class() -> type[ParquetEncoder]:
+    from tfrtool.engine.outputs.parquet_files import ParquetEncoder
+
+    return ParquetEncoder
 
 
 class ToParquet(Stage):
@@ -34,15 +44,15 @@ class ToParquet(Stage):
         self.is_typed = self.needs_types = is_typed
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        from tfrtool.engine.outputs.parquet_files import ParquetEncoder
-
+        if context.job.threads.count > 1:  # Only the second pass needs Arrow, so it can load during the first.
+            context.job.threads.submit(_encoder_class)
         types = self.settings.types
         if self.is_typed and not types:
             context.job.warn(NO_TYPES_WARNING)
         first, second = context.twice()
         # Only one pass counts skipped records. With types it is the second, which also finds values that don't fit.
         schema_stats = schema_stats_of(first, context, quiet=bool(types))
-        encoder = ParquetEncoder(schema_stats, types, self.codec, context)
+        encoder = _encoder_class()(schema_stats, types, self.codec, context)
         width = 1 if self.is_shuffled else OPEN_SHARDS
         streams = self._waves(second, schema_stats.records, context.job) if self.shards > width else iter([second])
         for start in range(0, self.shards, width):

@@ -51,6 +51,7 @@ from tfrtool.kernel.reference.rows import (
     scramble,
     sort,
 )
+from tfrtool.kernel.reference.spread import spread
 
 DESCRIPTION = "python"
 
@@ -90,6 +91,7 @@ __all__ = [
     "scan",
     "scramble",
     "sort",
+    "spread",
     "stack",
     "to_bytes",
     "to_csv",
