@@ -78,10 +78,11 @@ class JsonWriter {
     void section() {
         std::vector<Entry>& entries = LIST ? record_.lists : record_.features;
         if (entries.empty()) return out_.add("{}");
-        record_.sort(entries);
+        const u32* order = record_.name_order(LIST);
         keys_.resize(record_.names.size());
         size_t start = out_.size();
-        for (const Entry& entry : entries) {
+        for (const u32* end = order + entries.size(); order < end; order++) {
+            const Entry& entry = entries[*order];
             std::string& key = keys_[entry.name];
             if (!LIST && style_ != PROTO && !key.empty() && add_usual(key, entry.feature)) continue;
             if (key.empty()) {

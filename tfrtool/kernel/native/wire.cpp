@@ -161,10 +161,9 @@ INLINE Signature signature_of(const char* p, size_t size, size_t key_size) {
     return {first, middle, load<u64>(p + key_size + 2) - size * 0x0100010001000000};
 }
 
-// Returns a hash of 14 bits.
-INLINE size_t hash_of(const Signature& signature) {
-    constexpr u64 ODD = 0x9e3779b97f4a7c15;
-    return ((signature.first ^ signature.middle >> 7) + signature.last * 9) * ODD >> 50;
+// Returns a hash of `64 - shift` bits.
+INLINE size_t hash_of(const Signature& signature, int shift) {
+    return (signature.first + 9 * signature.middle + signature.last) * 0x9e3779b97f4a7c15 >> shift;
 }
 
 // Whether the `size` bytes before `end` are one varint of at most eight bytes, in its shortest encoding. The eight
@@ -320,7 +319,7 @@ NO_INLINE const char* Parser::familiar_entries(const char* p, const char* end) {
     if (name_states_.empty()) return p;
     NameState* const states = name_states_.data();
     const uint16_t* const guesses = guesses_.data();
-    const size_t hash_mask = guesses_.size() - 1;
+    const int shift = guess_shift_;
     const u32 stamp = stamp_, limit = name_limit;
     u32 slot = u32(features.size());
     // `p` is at most `end`, and a frame's CRC follows its payload, so four bytes can always be read.
@@ -328,8 +327,9 @@ NO_INLINE const char* Parser::familiar_entries(const char* p, const char* end) {
         size_t size = u8(p[1]), key_size = u8(p[3]), values = size - key_size - 8;
         if (UNLIKELY(size + 2 > size_t(end - p) || key_size + 8 > size)) return p;
         next = p + size + 2;
+        PREFETCH(p + 1024);
         Signature found = signature_of(p, size, key_size);
-        u32 name = guesses[hash_of(found) & hash_mask];
+        u32 name = guesses[hash_of(found, shift)];
         NameState& state = states[name];
         const Signature& known = state.signature;
         if (UNLIKELY((found.first ^ known.first) | (found.middle ^ known.middle) | (found.last ^ known.last))) return p;
@@ -337,7 +337,8 @@ NO_INLINE const char* Parser::familiar_entries(const char* p, const char* end) {
 
         if (UNLIKELY(values & state.float_mask)) return p;
         u32 count = 1;
-        if (UNLIKELY(state.kind == INT64) && !is_one_varint(next, values)) {
+        // The kind is read from the entry and not from `state`, so that a wrongly predicted branch is noticed sooner.
+        if (UNLIKELY(p[key_size + 6] == (INT64 << 3 | 2)) && !is_one_varint(next, values)) {
             if (!(count = varints_in({next - values, values}))) return p;
         }
         if (name >= limit) continue;
@@ -395,7 +396,7 @@ bool Parser::section(Span body) {
             state.signature = signature_of(fields.p - short_size, short_size - 2, key.size());
             state.kind = feature.kind;
             state.float_mask = feature.kind == FLOAT ? 3 : 0, state.framing = feature.kind == BYTES ? 2 : 0;
-            guesses_[hash_of(state.signature) & (guesses_.size() - 1)] = uint16_t(name);
+            guesses_[hash_of(state.signature, guess_shift_)] = uint16_t(name);
         }
         if (name >= name_limit) continue;
         // If a name occurs twice, the later entry replaces the earlier one, as in a protobuf map.
@@ -437,20 +438,39 @@ Payload Parser::read(size_t row) {
     return traits & LISTS || payload_ == LIKELY_SEQUENCE ? SEQUENCE : EXAMPLE;
 }
 
+// Returns whether all known names have a rank. They are ranked anew only once the entries that were sorted without ranks
+// are as many as the names, so that a stream of new names does not make every record sort them all.
+bool Parser::rank_names(size_t entry_count) {
+    if (rank_.size() < names.size() && (sorted_without_ranks_ += entry_count) >= names.size()) {
+        order_.resize(names.size());
+        std::iota(order_.begin(), order_.end(), 0);
+        std::sort(order_.begin(), order_.end(), [&](u32 a, u32 b) { return names[a] < names[b]; });
+        rank_.resize(order_.size()), by_rank_.resize(order_.size()), present_.resize(order_.size() / 64 + 1);
+        for (u32 rank = 0; rank < order_.size(); rank++) rank_[order_[rank]] = rank;
+        name_states_.resize(names.size()), sorted_without_ranks_ = 0;
+    }
+    return rank_.size() == names.size();
+}
+
+// Most records have most of the known names. Going through those in order is then faster than moving any entry.
+const u32* Parser::name_order(bool list) {
+    std::vector<Entry>& entries = list ? lists : features;
+    positions_.resize(entries.size() + 1);  // The loop below writes one position past those that it keeps.
+    if (names.size() <= 4 * entries.size() && rank_names(entries.size())) {
+        u32 *to = positions_.data(), stamp = stamp_;
+        for (u32 name : order_) *to = name_states_[name].slot[list], to += name_states_[name].stamp[list] == stamp;
+    } else {
+        sort(entries), std::iota(positions_.begin(), positions_.end(), 0);
+    }
+    return positions_.data();
+}
+
 // Avoids comparing strings for each record. All known names are ranked once, and a record is then sorted by setting the
 // bit for each entry's rank and reading the bits in order. If new names keep appearing, or the record has only a few of
 // very many names, an ordinary comparison sort is used instead.
 void Parser::sort(std::vector<Entry>& entries) {
     if (entries.size() < 2) return;
-    if (rank_.size() < names.size() && (sorted_without_ranks_ += entries.size()) >= names.size()) {
-        std::vector<u32> order(names.size());
-        std::iota(order.begin(), order.end(), 0);
-        std::sort(order.begin(), order.end(), [&](u32 a, u32 b) { return names[a] < names[b]; });
-        rank_.resize(order.size()), by_rank_.resize(order.size()), present_.resize(order.size() / 64 + 1);
-        for (u32 rank = 0; rank < order.size(); rank++) rank_[order[rank]] = rank;
-        sorted_without_ranks_ = 0;
-    }
-    if (rank_.size() < names.size() || present_.size() > 8 * entries.size())
+    if (!rank_names(entries.size()) || present_.size() > 8 * entries.size())
         return std::sort(entries.begin(), entries.end(),
                          [&](const Entry& a, const Entry& b) { return names[a.name] < names[b.name]; });
     for (const Entry& entry : entries) {

@@ -103,7 +103,8 @@ class Parser {
    public:
     Parser(const Rows& frames, int payload) : frames_(frames), payload_(Payload(payload)) {
         // A table of guesses takes longer to clear than a few records take to parse, so those get a small one.
-        guesses_.resize(frames.bytes() < 1 << 16 ? 1 << 8 : 1 << 14);
+        int bits = frames.bytes() < 1 << 16 ? 8 : 14;
+        guesses_.resize(size_t(1) << bits), guess_shift_ = 64 - bits;
     }
 
     // The record last read. Names are unique within `features` and within `lists`. Each body points into the record's
@@ -144,6 +145,10 @@ class Parser {
     // Sorts entries by name. No two entries may have the same name.
     void sort(std::vector<Entry>& entries);
 
+    // Returns the positions in `features` (or in `lists`, if `list`) in order of name. They are valid until the next
+    // call. The entries must be as read() left them, and this may sort() them.
+    const u32* name_order(bool list);
+
     // Returns the current record's feature (or feature list, if `list`) with this name ID, or null if there is none. Do
     // not call it after sort(), which moves the entries.
     const Entry* find(u32 name, bool list) const {
@@ -173,6 +178,7 @@ class Parser {
     bool general_entry(Span body, Span& key, Entry& entry);
     bool general_feature(const Span* parts, size_t count, Feature& feature);
     bool check_name(u32 name);
+    bool rank_names(size_t entry_count);
     const char* familiar_entries(const char* p, const char* end);
 
     Rows frames_;
@@ -180,9 +186,11 @@ class Parser {
     u32 stamp_ = 0;
     std::vector<NameState> name_states_;
     std::vector<uint16_t> guesses_;  // For each hash of a signature, the ID of a name that may have that signature.
+    int guess_shift_;
     std::vector<Span> parts_;
     Bytes scratch_;
-    std::vector<u32> rank_;
+    std::vector<u32> order_, rank_;  // The name IDs in sorted order, and the place of each ID in that order.
+    std::vector<u32> positions_;
     std::vector<u64> present_;
     std::vector<Entry> by_rank_;
     size_t sorted_without_ranks_ = 0;
