@@ -20,6 +20,7 @@ Object spread(Arguments& arguments) {
     for (size_t i = 0; i < rows.size(); i++) {
         u64 row = rows[i], at = offsets[i];
         if (u64(offsets[i + 1]) == at) continue;
+        require(u64(offsets[i + 1]) == at + 1, "a record has several values");
         require(row < u64(count) && at < available, "index out of range");
         bits[row / 8] |= char(1 << row % 8);
         if (width == 4) {
