@@ -80,6 +80,14 @@ def ints(values: Iterable[int]) -> memoryview:
     return memoryview(array("q", values))
 
 
+def is_utf8(value: bytes) -> bool:
+    try:
+        value.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def _cast(buffer: Buffer, code: Any) -> memoryview:
     """View a buffer as a flat array of the `struct` type `code`, without copying. The buffer may be empty."""
     view = memoryview(buffer)

@@ -136,6 +136,7 @@ class ExpressionStage(Stage):
         if self.branch_names:
             self.mode, self.behaviour = Mode.SEQUENTIAL, Behaviour.UNKNOWN
         self.known_kinds: dict[str, int] = {}  # The kinds of the `branch_names` that `stream` has found.
+        self.comparisons = [] if self.record_names else plain_comparisons(self.tree)
         self.negations = _unguarded_negations(self.tree, set(self.needs))
         # Each call into Arrow has a fixed cost, paid while holding the GIL, so larger chunks are faster.
         self.resources = Resources(
@@ -245,6 +246,20 @@ class ExpressionStage(Stage):
         except RowError as error:
             raise records.error(error.row, f"{self.label}: {error.message}") from None
 
+    def compared_in_kernel(self, chunk: Chunk, stats: StageStats) -> memoryview | None:
+        """The rows that pass plain comparisons, such as `label == 1`, or None if the chunk is at all unusual."""
+        if not self.comparisons or chunk.groups or (self.wants_types and self.settings.types):
+            return None
+        found = kernel.compare(chunk.frames, chunk.payload, self.comparisons)
+        if found is None:
+            return None
+        rows, first_kinds = found
+        for comparison, (kind, row) in zip(self.comparisons, first_kinds, strict=True):
+            stats.see_kind(comparison.name, kind, chunk, row)
+        stats.names |= self.names
+        stats.tallies["all"] += len(chunk)
+        return rows
+
     def tally_missing(self, results: list[_Result], affected: Any, stats: StageStats) -> None:
         """Count the records in the mask `affected` for which a `!=` or `not in` was false for lack of a value."""
         stats.tallies["all"] += len(affected)
@@ -281,28 +296,14 @@ class Where(ExpressionStage):
 
     def __init__(self, text: str) -> None:
         super().__init__(text, f"where {text}")
-        self.comparisons = [] if self.record_names else plain_comparisons(self.tree)
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         require_flat(before, self.label)
         return before
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        kept = self._compared_in_kernel(chunk, stats)
-        return self._evaluated(chunk, stats) if kept is None else kept
-
-    def _compared_in_kernel(self, chunk: Chunk, stats: StageStats) -> Chunk | None:
-        """A shortcut for plain comparisons, such as `label == 1`. It returns None if the chunk is at all unusual."""
-        if not self.comparisons or chunk.groups or (self.wants_types and self.settings.types):
-            return None
-        found = kernel.compare(chunk.frames, chunk.payload, self.comparisons)
-        if found is None:
-            return None
-        rows, first_kinds = found
-        for comparison, (kind, row) in zip(self.comparisons, first_kinds, strict=True):
-            stats.see_kind(comparison.name, kind, chunk, row)
-        stats.names |= self.names
-        stats.tallies["all"] += len(chunk)
+        if (rows := self.compared_in_kernel(chunk, stats)) is None:
+            return self._evaluated(chunk, stats)
         return chunk if len(rows) == len(chunk) else chunk.take(rows)
 
     def _evaluated(self, chunk: Chunk, stats: StageStats) -> Chunk:

@@ -23,6 +23,7 @@ from tfrtool.kernel.values import (
     Rows,
     Trait,
     ints,
+    is_utf8,
 )
 
 
@@ -67,14 +68,6 @@ def classify(frames: Rows, expected: int) -> tuple[memoryview, memoryview]:
     return memoryview(bytes(r.type for r in records)), memoryview(
         bytes(r.traits | _ambiguous_encoding_traits(r) for r in records)
     )
-
-
-def is_utf8(value: bytes) -> bool:
-    try:
-        value.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def _content_flags(value: bytes) -> int:

@@ -6,9 +6,8 @@ from base64 import b64encode
 from collections.abc import Callable
 from typing import Any
 
-from tfrtool.kernel.reference.decode import is_utf8
 from tfrtool.kernel.reference.wire import Feature, Record, read_all
-from tfrtool.kernel.values import KIND_NAMES, PROTO, UNWRAPPED, Payload, Rows, Trait
+from tfrtool.kernel.values import KIND_NAMES, PROTO, UNWRAPPED, Payload, Rows, Trait, is_utf8
 
 
 def dumps(value: Any) -> str:

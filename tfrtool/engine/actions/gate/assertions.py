@@ -12,7 +12,6 @@ from tfrtool.checks.parsed import Parsed
 from tfrtool.checks.report import Check
 from tfrtool.engine.actions.gate.stage_runs import StageRun
 from tfrtool.errors import Error, Location
-from tfrtool.features.expression.evaluation import Evaluation
 from tfrtool.features.types import Types
 from tfrtool.job import Job
 from tfrtool.records.chunk import Chunk
@@ -26,6 +25,10 @@ class _FindFalse(ExpressionStage):
     """Stores in the chunk's `result` the rows of the records that `--where` would drop for this expression."""
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        if (rows := self.compared_in_kernel(chunk, stats)) is not None:
+            return chunk.replace(result=np.delete(np.arange(len(chunk)), np.frombuffer(rows, np.int64)))
+        from tfrtool.features.expression.evaluation import Evaluation
+
         false_rows = []
         step = self.resources.max_elements or len(chunk)
         for start in range(0, len(chunk), step):

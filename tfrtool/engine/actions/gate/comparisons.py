@@ -113,8 +113,9 @@ class Comparisons:
         self._report.add(Check("count-change", None, change, limit, ok, details), "record-count")
 
     def _check_drift(self, limit: float) -> None:
-        old = self._baseline or profile_of(self._old_profiler.statistics.finish())
-        new = profile_of(self._profiler.statistics.finish())
+        threads = self._job.threads
+        old = self._baseline or profile_of(self._old_profiler.statistics.finish(threads), threads)
+        new = profile_of(self._profiler.statistics.finish(threads), threads)
         if not (old.records and new.records):
             empty = "the data set" if old.records else listed(self._asked.against)
             self._report.add(Check("drift", None, None, limit, False, f"{empty} has no records to compare"), "drift")
