@@ -1,4 +1,5 @@
 import random
+import tempfile
 
 import pytest
 from support import frame
@@ -40,3 +41,15 @@ def test_the_order_is_stable_however_much_is_spilled(monkeypatch, jobs, memory, 
         found = [row for chunk in external_sort.ordered(chunks, job, memory) for row in chunk.frames]
     assert found == sorted(rows, key=lambda row: row[:14])
     assert least_written <= sum(written) / len(rows) <= most_written
+
+
+def test_temporary_files_are_freed_while_the_merge_goes_on(monkeypatch):
+    monkeypatch.setattr(external_sort, "_LEAST_TASK_BYTES", 0)
+    rows = [random.Random(number).randbytes(1000) for number in range(2000)]
+    batches = [Rows.of(rows[start : start + 20]) for start in range(0, len(rows), 20)]
+    chunks = [Chunk(batch, None, [], Payload.RAW, keys=Rows.of(row[:8] for row in batch)) for batch in batches]
+    make, files = tempfile.TemporaryFile, []
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **where: files.append(make(**where)) or files[-1])
+    with Job(Options(jobs=1)) as job:
+        still_open = [sum(not file.closed for file in files) for _ in external_sort.ordered(chunks, job, 10**6)]
+    assert still_open[0] > still_open[len(still_open) * 2 // 3] > still_open[-1] == 0

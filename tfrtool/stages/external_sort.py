@@ -13,12 +13,15 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tfrtool import kernel
 from tfrtool.job import Job
 from tfrtool.job.threads import Threads
 from tfrtool.records.chunk import HUGE, Chunk, concat, gather
+
+if TYPE_CHECKING:
+    from tfrtool.records.spool import Spool
 
 # The best size for chunks that are held. They are large enough for the system to give them huge pages, and small enough
 # for the allocator to reuse their memory once they are spilled.
@@ -28,6 +31,9 @@ _BLOCKS = 256  # A run is stored and read back in blocks of about the memory bud
 _SHORT_RUNS = 4  # The first runs each have about the memory budget divided by this number.
 # A merge holds two blocks of each run, and one more of each run for each of the two batches in progress.
 _BLOCKS_HELD = 4
+# Each quarter of the runs goes to files of its own, which are freed once the merge has passed it. A quarter has several
+# files, because threads take turns with a file. More would risk the limit on open files.
+_FILES_PER_QUARTER = 2
 _LEAST_TASK_BYTES = 1 << 18  # A smaller block costs more to hand to another thread than to copy.
 
 _Run: TypeAlias = list[Callable[[], Chunk]]  # For each block in order, a function that returns it.
@@ -46,6 +52,7 @@ class _Piece(NamedTuple):
     parts: list[Chunk]
     order: memoryview
     is_huge: bool  # True if the elements are so large that only one piece may be copied at a time.
+    file: int  # The number of the temporary file that the chunk goes to, if it is spilled.
 
     def gathered(self) -> Chunk:
         """Return the sorted chunk. A huge element that is alone in its part is not copied."""
@@ -59,7 +66,9 @@ def _pieces(parts: list[Any], size: int) -> list[_Piece]:
     order = kernel.sort([part.keys for part in parts])
     mean = sum(part.frames.size + 64 * len(part) for part in parts) / len(order)
     step = max(1, int(size / mean))
-    return [_Piece(parts, order[start : start + step], mean > HUGE) for start in range(0, len(order), step)]
+    starts = range(0, len(order), step)
+    files = (4 * at // len(starts) * _FILES_PER_QUARTER + at % _FILES_PER_QUARTER for at in range(len(starts)))
+    return [_Piece(parts, order[at : at + step], mean > HUGE, file) for at, file in zip(starts, files, strict=True)]
 
 
 class _Head:
@@ -107,7 +116,7 @@ class ExternalSort:
         self._small: list[Chunk] = []
         self._weight = self._small_weight = self._spilled_weight = self._largest_block = self.total = 0
         self._runs: list[_Run] = []
-        self._spool: Any = None
+        self._spools: list[Spool] = []
 
     def add(self, chunk: Chunk) -> None:
         chunk = chunk.with_frames(chunk.frames, stalled=False)
@@ -172,7 +181,11 @@ class ExternalSort:
         """Move about `weight` bytes of the oldest elements in memory to the temporary files, as one sorted run."""
         parts = self._take_oldest(weight)
         self._spilled_weight += sum(map(weight_of, parts))
-        self._runs.append(self._store(_pieces(parts, self._block_bytes)))
+        pieces = _pieces(parts, self._block_bytes)
+        # Write to the quarters in turn, so that the threads seldom wait for the same file.
+        order = sorted(range(len(pieces)), key=lambda at: 4 * at % len(pieces))
+        blocks = dict(zip(order, self._store(pieces[at] for at in order), strict=True))
+        self._runs.append([blocks[at] for at in range(len(pieces))])
 
     @property
     def _block_bytes(self) -> int:
@@ -184,20 +197,21 @@ class ExternalSort:
         return self._job.threads if self._block_bytes >= _LEAST_TASK_BYTES else Threads(1)
 
     def _store(self, pieces: Iterable[_Piece]) -> _Run:
-        """Write the pieces to the temporary files, as the blocks of one run."""
+        """Write each piece to its temporary file, as a block. Small blocks all go to one file."""
         from tfrtool.records.spool import Spool
 
-        if self._spool is None:
-            self._spool = self._job.cleanup.enter_context(closing(Spool(self._job, self._block_threads.count)))
+        if not self._spools:
+            files = 4 * _FILES_PER_QUARTER if self._block_bytes >= _LEAST_TASK_BYTES else 1
+            self._spools = [self._job.cleanup.enter_context(closing(Spool(self._job))) for _ in range(files)]
 
-        def write(piece: _Piece) -> tuple[int, int]:
-            block = piece.gathered()
-            return self._spool.add(block), weight_of(block)
+        def write(piece: _Piece) -> tuple[Callable[[], Chunk], int]:
+            spool, block = self._spools[piece.file % len(self._spools)], piece.gathered()
+            return partial(spool.take, spool.add(block)), weight_of(block)
 
         run: _Run = []
-        for position, weight in self._block_threads.map(write, pieces, lambda piece: piece.is_huge):
+        for take, weight in self._block_threads.map(write, pieces, lambda piece: piece.is_huge):
             self._largest_block = max(self._largest_block, weight)
-            run.append(partial(self._spool.load, position))
+            run.append(take)
         return run
 
     def _room(self) -> int:
@@ -263,8 +277,6 @@ class ExternalSort:
             for chunk in self._job.threads.map(_Piece.gathered, pieces, lambda piece: piece.is_huge):
                 yield chunk.replace(total=self.total)
                 del chunk
-        if self._spool:
-            self._spool.close_in_parallel()
 
 
 def ordered(chunks: Iterable[Chunk], job: Job, memory: int) -> Generator[Chunk]:
