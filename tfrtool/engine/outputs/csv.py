@@ -64,7 +64,7 @@ def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
 
 class ToCsv(Stage):
     mode, label, reads = Mode.EXCHANGE, "print csv", None
-    resources = Resources(preferred_chunk_bytes=1 << 21)
+    resources = Resources(preferred_chunk_bytes=1 << 22)
 
     def __init__(
         self, columns: tuple[list[str], set[str]], delimiter: str, header: bool, spread: bool, exact: bool

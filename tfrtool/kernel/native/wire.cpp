@@ -357,7 +357,7 @@ bool Parser::section(Span body) {
     const u32 stamp = stamp_;
     bool has_kinds = false;
     for (Reader fields(body); !fields.done();) {
-        if (!LIST) {
+        if (!LIST && u8(fields.p[1]) < 128) {  // The frame's CRC follows the payload, so that byte can be read.
             const char* unfamiliar = familiar_entries(fields.p, fields.end);
             has_kinds |= unfamiliar != fields.p, fields.p = unfamiliar;
             if (fields.done()) break;

@@ -103,7 +103,7 @@ class Parser {
    public:
     Parser(const Rows& frames, int payload) : frames_(frames), payload_(Payload(payload)) {
         // A table of guesses takes longer to clear than a few records take to parse, so those get a small one.
-        int bits = frames.bytes() < 1 << 16 ? 8 : 14;
+        int bits = frames.count < 2 ? 1 : frames.bytes() < 1 << 16 ? 8 : 14;
         guesses_.resize(size_t(1) << bits), guess_shift_ = 64 - bits;
     }
 
@@ -160,7 +160,7 @@ class Parser {
     // What the parser knows about one name. Index 0 of the arrays is for features, and index 1 for feature lists. If
     // `stamp` equals stamp_, the current record has the name, at position `slot`. Each read() increments stamp_, so
     // nothing needs clearing between records. `signature` and `kind` are those of the name's latest short entry.
-    struct alignas(64) NameState {
+    struct NameState {
         Signature signature;
         u32 stamp[2] = {0, 0}, slot[2] = {0, 0};
         Kind kind = NONE;
