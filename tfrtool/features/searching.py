@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 _ALL_CHARACTERS = r"(?s)\A.*\z"  # On text, RE2's dot matches only a well-formed UTF-8 character.
 
 
-def _search(values: Any, pattern: str) -> Any:
+def _search(values: Any, pattern: str | bytes) -> Any:
     return pc.match_substring_regex(values, pattern).to_numpy(zero_copy_only=False)
 
 
-def pattern_problem(pattern: str, type_: Any = None) -> str | None:
+def pattern_problem(pattern: str | bytes, type_: Any = None) -> str | None:
     """Return why the pattern is not valid for text, or for values of this Arrow type. Return None if it is valid."""
     try:
         _search(pa.array([""], type_ or pa.large_string()), pattern)

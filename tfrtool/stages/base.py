@@ -7,7 +7,7 @@ from enum import Enum, Flag, auto
 from typing import Any, NamedTuple, Protocol, Self
 
 from tfrtool.arguments import integer
-from tfrtool.errors import Error, Location, UsageError
+from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.job import Job
@@ -199,6 +199,13 @@ class Stage:
         for name in self.needs:
             if name not in stats.names and name not in (names := stats.names | other_names()):
                 raise Error(f"{self.label}: no record has a feature {name!r}{self.advice(name, names)}")
+
+    def clash_between(self, stats: StageStats, later: StageStats) -> DataError | None:
+        """The error for a feature that has another kind in some later records, or None if there is no such feature."""
+        for name, (kind, location) in later.kinds.items():
+            if (earlier := stats.kinds.get(name, (kind, location)))[0] != kind:
+                return DataError(location, self.describe_clash(name, kind, *earlier))
+        return None
 
     def describe_clash(self, name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
         """The error for an entry of `StageStats.kinds` that differs from the one in an earlier record."""

@@ -13,12 +13,11 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.errors import DataError, Location
 from tfrtool.features.coding import rewritten
-from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.ragged import offsets_of
-from tfrtool.kernel.values import NONE, Payload, Rows
+from tfrtool.kernel.values import Payload, Rows
 from tfrtool.records.chunk import Chunk, gather
 from tfrtool.stages.base import Stage
-from tfrtool.stages.keys import MISSING, joined_keys, key_text
+from tfrtool.stages.keys import MISSING, joined_keys, key_text, keys_of
 from tfrtool.stages.stats import StageStats
 
 NO_MATCH = -1
@@ -34,16 +33,8 @@ class RightSide(NamedTuple):
 
 def join_keys(chunk: Chunk, names: Sequence[str], stats: StageStats) -> tuple[Rows, Any]:
     """Return each record's join key, and a mask of the records that have a value for every key feature."""
-    parts, is_complete, found = [], np.ones(len(chunk), bool), []
-    for name in names:
-        with kernel_errors(chunk):
-            keys, firsts = kernel.keys(chunk.frames, chunk.payload, name, False)
-        for row, kind in sorted((row, kind) for kind, row in enumerate(firsts) if kind != NONE and row >= 0):
-            stats.see_kind(name, kind, chunk, row)
-            found.append(name)
-        is_complete &= np.diff(keys.offsets) > len(MISSING)
-        parts.append(keys)
-    stats.see_names(names, found, chunk)
+    parts = [keys_of(chunk, name, stats)[0] for name in names]
+    is_complete = np.logical_and.reduce([np.diff(keys.offsets) > len(MISSING) for keys in parts])
     return kernel.fingerprint(joined_keys(parts)), is_complete
 
 

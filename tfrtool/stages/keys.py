@@ -14,7 +14,7 @@ from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Stage, StreamProperties
 from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.stages.stats import StageStats
-from tfrtool.wording import listed
+from tfrtool.wording import abbreviated, listed
 
 MISSING = b"\xff"  # The key of an element that has no value for the feature. It sorts last.
 
@@ -27,6 +27,17 @@ def joined_keys(parts: Sequence[Rows]) -> Rows:
 
     pieces = kernel.gather(parts, (np.arange(len(parts[0]))[:, None] + (np.arange(len(parts)) << 32)).ravel())
     return Rows(pieces.data, np.asarray(pieces.offsets)[:: len(parts)].copy())
+
+
+def keys_of(records: Chunk, name: str, stats: StageStats, descending: bool = False) -> tuple[Rows, int]:
+    """Return each record's key for one feature, and the first row that has no value for it, or else -1."""
+    with kernel_errors(records):
+        keys, firsts = kernel.keys(records.frames, records.payload, name, descending)
+    found = sorted((row, kind) for kind, row in enumerate(firsts) if kind != NONE and row >= 0)
+    for row, kind in found:
+        stats.see_kind(name, kind, records, row)
+    stats.see_names([name], [name] if found else [], records)
+    return keys, firsts[NONE]
 
 
 class KeyByFeature(Stage):
@@ -53,15 +64,10 @@ class KeyByFeature(Stage):
         return chunk.replace(keys=self._keys_of_several(records, stats))
 
     def _keys(self, name: str, records: Chunk, stats: StageStats) -> Rows:
-        """Return each record's key for one feature."""
-        with kernel_errors(records):
-            keys, firsts = kernel.keys(records.frames, records.payload, name, self.descending)
-        found = sorted((row, kind) for kind, row in enumerate(firsts) if kind != NONE and row >= 0)
-        for row, kind in found:
-            stats.see_kind(name, kind, records, row)
-        stats.see_names([name], [name] if found else [], records)
-        if firsts[NONE] >= 0:
-            location = records.location(firsts[NONE])
+        """Return each record's key for one feature, and note a warning if some record has no value."""
+        keys, first_missing = keys_of(records, name, stats, self.descending)
+        if first_missing >= 0:
+            location = records.location(first_missing)
             stats.deferred_warnings[f"by {name}"] = (
                 f"{location}: no value for {name!r}; all such records count as one key"
             )
@@ -186,6 +192,6 @@ def key_text(key: bytes, names: Sequence[str]) -> str:
     shown, at = [], 0
     for name in names:
         values, at = _decoded(key, at)
-        texts = [repr(value[:60].decode(errors="replace") if isinstance(value, bytes) else value) for value in values]
+        texts = [repr(abbreviated(v.decode(errors="replace"), 60) if isinstance(v, bytes) else v) for v in values]
         shown.append(f"{name} = {listed(texts) or 'nothing'}")
     return ", ".join(shown)

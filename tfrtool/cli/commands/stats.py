@@ -29,7 +29,7 @@ from tfrtool.wording import listed
     "--against",
     type=click.Path(),
     multiple=True,
-    metavar="OLD",
+    metavar="INPUT",
     help="Also show each feature's drift from older data, or from a baseline saved by -o NAME.json.",
 )
 @drift_features_option

@@ -18,7 +18,7 @@ from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import Files, require_separable
 from tfrtool.engine.sources.merged import RightReader
-from tfrtool.errors import DataError, UsageError
+from tfrtool.errors import UsageError
 from tfrtool.job import Job, Options
 from tfrtool.records.inputs import Input, total_size
 from tfrtool.stages.base import Stage
@@ -123,9 +123,8 @@ class Driver:
         self.job.skip(*findings.skipped)
         stages, stage_stats = self.execution.stages[first_stage:], self.execution.stage_stats[first_stage:]
         for stage, stats, found in zip(stages, stage_stats, findings.stage_stats, strict=False):
-            for name, (kind, location) in found.kinds.items():
-                if (earlier := stats.kinds.get(name, (kind, location)))[0] != kind:
-                    raise DataError(location, stage.describe_clash(name, kind, *earlier))
+            if clash := stage.clash_between(stats, found):
+                raise clash
             stats.merge(found)
         for number, compression in findings.compressions.items():
             self.inputs[number].compression = compression

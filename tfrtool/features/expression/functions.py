@@ -16,6 +16,7 @@ from tfrtool.errors import UsageError
 from tfrtool.features.arrow import lengths_of
 from tfrtool.features.expression.values import Value, as_float64, attempt, fail_at, flat, mask_of, scalar, whole_numbers
 from tfrtool.features.ragged import offsets_of
+from tfrtool.features.searching import pattern_problem
 
 _OVERFLOW = "the result doesn't fit in an int64"
 _CHECKED = {
@@ -158,10 +159,8 @@ def elementwise(name: str, value: Value, active: Any) -> Any:
 
 def check_pattern(pattern: bytes) -> None:
     """Raise `UsageError` if the pattern given to `matches()` is not a valid regular expression."""
-    try:
-        pc.match_substring_regex(pa.array([""]), pattern)
-    except pa.ArrowInvalid as error:
-        raise UsageError(f"matches(): {error}") from None
+    if problem := pattern_problem(pattern):
+        raise UsageError(f"matches(): {problem}")
 
 
 def text_test(name: str, pattern: bytes, value: Value, active: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfrtool.engine.applying import apply_stages
-from tfrtool.errors import DataError, Error
+from tfrtool.errors import Error
 from tfrtool.records.chunk import Chunk
 from tfrtool.stages.base import Stage
 from tfrtool.stages.stats import StageStats
@@ -23,14 +23,9 @@ class StageRun:
         return outcome.chunks[0] if outcome.chunks else chunk.slice(0, 0)
 
     def merge(self, later: StageRun) -> None:
-        if self.error:
-            return
-        for name, (kind, location) in later.stats.kinds.items():
-            if (earlier := self.stats.kinds.get(name, (kind, location)))[0] != kind:
-                self.error = DataError(location, self.stage.describe_clash(name, kind, *earlier))
-                return
-        self.error = later.error
-        self.stats.merge(later.stats)
+        if not self.error:
+            self.error = self.stage.clash_between(self.stats, later.stats) or later.error
+            self.stats.merge(later.stats)
 
     def require_success(self, names: set[str]) -> None:
         """Raise the first error, or one for a feature that no record has. `names` are features known to exist."""
