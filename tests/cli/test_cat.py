@@ -131,6 +131,15 @@ def test_simple_jobs_import_nothing_heavy(work, arguments):
     assert not any("protobuf" in line for line in lines)
 
 
+def test_count_imports_nothing_for_formats_that_it_does_not_meet(work):
+    work.write("in", numbered(3))
+    command = [sys.executable, "-X", "importtime", *PROGRAM[1:], "count", "in"]
+    lines = subprocess.run(command, cwd=work.path, capture_output=True, text=True, check=True).stderr.splitlines()
+    modules = {line.split("|")[-1].strip() for line in lines}
+    assert "tfrtool.containers.tfrecord" in modules
+    assert not modules & {"tfrtool.containers.array_record", "tfrtool.records.writer", "tfrtool.features.coding"}
+
+
 def test_a_misspelt_select_does_not_replace_its_input(work):
     work.write("in", [{"id": 0, "user": 1}])
     assert "unknown 'usr'" in work.fails("cat in --select usr,id -o in", code=2)

@@ -1,7 +1,5 @@
 """Writes and reads the `--manifest` file, which lists a job's output files and their record counts."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re
@@ -78,7 +76,8 @@ def is_manifest(path: str) -> bool:
         return False
     try:
         with Reader.for_looking(item) as reader:
-            return bool(re.match(_OPENING, reader.peek(200)))
+            head = reader.peek(200)
+        return b'"files"' in head and bool(re.match(_OPENING, head))  # Compiling the pattern would delay every job.
     except Error:  # Reading it as records will report the cause.
         return False
 

@@ -1,8 +1,5 @@
 """What a metadata file says about a data set's files, and how such a file is read."""
 
-from __future__ import annotations
-
-import json
 from typing import Any, NamedTuple
 
 from tfrtool.errors import Error
@@ -38,6 +35,8 @@ class StatedSet(NamedTuple):
 
 
 def read_json(path: str) -> Any:
+    import json  # Here, because every job imports this module and few read metadata.
+
     data = read_small_file(path)
     try:
         return json.loads(data)
@@ -49,4 +48,6 @@ def count_in(value: Any, path: str, key: str) -> int:
     """A number of records or shards. Protobuf's JSON writes such numbers as strings."""
     if isinstance(value, int | str) and str(value).isascii() and str(value).isdigit() and len(str(value)) < 19:
         return int(value)
+    import json
+
     raise MetadataError(path, f"{key} must be a whole number, not {json.dumps(value)[:40]}")

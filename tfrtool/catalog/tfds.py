@@ -1,7 +1,5 @@
 """Reads `dataset_info.json`, which lists the splits and shards in a folder made by TensorFlow Datasets (TFDS)."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any, NamedTuple

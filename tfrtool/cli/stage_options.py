@@ -1,7 +1,5 @@
 """The stage options, such as --where and --sort-by. Each adds a stage by calling the matching Dataset method."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -45,7 +43,7 @@ class StageOption(click.Option):
         super().__init__(names.split(), help=help_, **settings)
         self.add = add
 
-    def without(self, flags: set[str]) -> StageOption:
+    def without(self, flags: set[str]) -> "StageOption":
         """Return this option without the given spellings, which a command needs for itself, as `head` needs -n."""
         if flags.isdisjoint(self.opts):
             return self

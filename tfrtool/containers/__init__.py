@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import closing
+from functools import cache
+from typing import TYPE_CHECKING
 
-from tfrtool.containers.array_record import ArrayRecord
 from tfrtool.containers.base import Container
 from tfrtool.containers.tfrecord import TFRecord
 from tfrtool.job import Job
@@ -23,13 +24,26 @@ from tfrtool.records.names import is_array_record
 from tfrtool.records.reader import Reader
 from tfrtool.records.scanner import Tally
 
-TFRECORD, ARRAY_RECORD = TFRecord(), ArrayRecord()
+if TYPE_CHECKING:
+    from tfrtool.containers.array_record import ArrayRecord
+
+TFRECORD = TFRecord()
+
+
+@cache
+def array_record_container() -> ArrayRecord:
+    """The ArrayRecord container. It is imported on first use, so that jobs on TFRecord files start sooner."""
+    from tfrtool.containers.array_record import ArrayRecord
+
+    return ArrayRecord()
 
 
 def _detect(reader: Reader) -> Container:
     """A valid TFRecord header always wins. Unknown files count as TFRecord too, whose scanner says what they are."""
     head = reader.peek(HEADER)
-    container = ARRAY_RECORD if claimed_length(head) is None and ARRAY_RECORD.recognises(head) else TFRECORD
+    container: Container = TFRECORD
+    if claimed_length(head) is None and array_record_container().recognises(head):
+        container = array_record_container()
     reader.input.container = container.name
     return container
 
@@ -44,13 +58,13 @@ def recognised_container(item: Input) -> str | None:
     """The name of a file's container, or None if its first bytes are of neither, as a damaged file's may be."""
     with Reader.for_looking(item) as reader:
         container, head = _detect(reader), reader.peek(HEADER)
-    is_known = container is ARRAY_RECORD or claimed_length(head) is not None or detect(head) in ("gzip", "zlib")
+    is_known = container is not TFRECORD or claimed_length(head) is not None or detect(head) in ("gzip", "zlib")
     return container.name if is_known else None
 
 
 def container_for(path: str) -> Container:
     """The container in which to write records to a file of this name."""
-    return ARRAY_RECORD if is_array_record(path) else TFRECORD
+    return array_record_container() if is_array_record(path) else TFRECORD
 
 
 def scan(

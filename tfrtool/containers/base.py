@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tfrtool.job import Job
 from tfrtool.kernel.values import Payload
@@ -14,7 +14,9 @@ from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
 from tfrtool.records.scanner import Tally
 from tfrtool.records.staging import Target
-from tfrtool.records.writer import OutputBacklog, Writer
+
+if TYPE_CHECKING:
+    from tfrtool.records.writer import OutputBacklog, Writer
 
 
 class RandomAccess(Protocol):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.containers import ARRAY_RECORD, TFRECORD, container_of
+from tfrtool.containers import TFRECORD, container_of
 from tfrtool.containers.array_record import open_file
 from tfrtool.errors import DataError, Error, FileError, Location, UsageError, file_errors
 from tfrtool.job import Job, Options
@@ -62,7 +62,7 @@ class Shard:
             now = file_info(item.name)
             if now and (now.size, now.modified) != (item.size, item.modified):
                 raise FileError(f"can't read {item.path}: it has changed since tfrtool.open() was called")
-        is_array_record = self.layout.offsets is None if self.layout else container_of(item) is ARRAY_RECORD
+        is_array_record = self.layout.offsets is None if self.layout else container_of(item) is not TFRECORD
         file = _OpenArrayRecord(item, self.layout) if is_array_record else _OpenTFRecord(item, self.layout)
         if item.stated_records not in (None, file.layout.records):
             raise Error(

@@ -6,6 +6,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from typing import TYPE_CHECKING
 
 from tfrtool.containers.base import RandomAccess
 from tfrtool.job import Job
@@ -13,19 +14,22 @@ from tfrtool.kernel.values import HEADER, Payload
 from tfrtool.records import scanner
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.damage import Damage
-from tfrtool.records.index import Offsets
 from tfrtool.records.inflate import detect
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
 from tfrtool.records.scanner import Tally
 from tfrtool.records.staging import Target
-from tfrtool.records.writer import BLOCK_BYTES, BackgroundWriter, DeflateWriter, OutputBacklog, Writer
+
+if TYPE_CHECKING:
+    from tfrtool.records.writer import OutputBacklog, Writer
 
 
 class _Seekable(RandomAccess):
     """Fetches records from an uncompressed file by seeking to their offsets."""
 
     def __init__(self, item: Input, number: int, job: Job, payload: Payload | None) -> None:
+        from tfrtool.records.index import Offsets
+
         self.offsets, self.number, self.job, self.payload = Offsets(item, job), number, job, payload
 
     def count(self, enough: int) -> int:
@@ -74,6 +78,8 @@ class TFRecord:
     def open_writer(
         self, target: Target, compression: str | None, level: int | None, backlog: OutputBacklog, job: Job
     ) -> Writer:
+        from tfrtool.records.writer import BLOCK_BYTES, BackgroundWriter, DeflateWriter, Writer
+
         if compression is None or compression == "none":
             return (
                 BackgroundWriter(target, backlog) if backlog.takes_writes and target.is_local_file else Writer(target)

@@ -1,7 +1,5 @@
 """Applies record-by-record stages to one chunk. This is the task that runs on a thread or in a worker process."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from typing import NamedTuple

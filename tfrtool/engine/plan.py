@@ -1,7 +1,5 @@
 """The plan: a description of a job as a source, a list of stages and options. Making one reads no data."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -40,7 +38,7 @@ class Source:
     is_foreign = False  # True if the input files are of another format, such as CSV.
     memory_shares = 0  # The source's part of `--memory`, counted like that of a stage.
 
-    def with_memory(self, share: int) -> Source:
+    def with_memory(self, share: int) -> "Source":
         """The source, allowed to hold `share` bytes for each of its `memory_shares`."""
         return self
 
@@ -95,7 +93,7 @@ class Plan(NamedTuple):
         """The types of the features in the plan's output. Raises an Error if a sidecar file is broken."""
         return reduce(lambda types, stage: stage.types_after(types), self.stages, self.source_types())
 
-    def with_types(self) -> Plan:
+    def with_types(self) -> "Plan":
         """The plan with the types of its input given to each stage that asks for them."""
         if not any(stage.needs_types or stage.wants_types for stage in self.stages):
             return self
@@ -119,7 +117,7 @@ class Plan(NamedTuple):
     def label(self) -> str:
         return "; ".join([self.source.label, *(stage.label for stage in self.stages)])
 
-    def then(self, stage: Stage) -> Plan:
+    def then(self, stage: Stage) -> "Plan":
         """A plan with one more stage at the end. Raises a UsageError at once if the stage can't follow the others."""
         ordinal = sum(earlier.random_name == stage.random_name for earlier in self.stages)
         plan = self._replace(stages=(*self.stages, stage.replace(ordinal=ordinal)))

@@ -1,7 +1,5 @@
 """Collects which features a stream of records has, with the kinds and lengths of each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import compress
 from operator import sub
@@ -29,7 +27,7 @@ class RawStats(NamedTuple):
     least: int = 0
     most: int = 0
 
-    def merged(self, other: RawStats) -> RawStats:
+    def merged(self, other: "RawStats") -> "RawStats":
         if not (self.records and other.records):
             return self if self.records else other
         extremes = min(self.least, other.least), max(self.most, other.most)
@@ -100,7 +98,7 @@ class SchemaStats:
             if column.name in names and column.kind == BYTES:
                 self.tensors[column.name, column.steps is not None] = tensor_types(column)
 
-    def merge(self, later: SchemaStats) -> None:
+    def merge(self, later: "SchemaStats") -> None:
         """Add the statistics of records that come after the ones seen so far."""
         self.records += later.records
         self.sequences += later.sequences
@@ -121,7 +119,7 @@ class SchemaStats:
         if len(self.features) > MAX_NAMES:
             raise DataError(location, f"over the limit of {MAX_NAMES:,} feature names; --select fewer")
 
-    def part(self) -> SchemaStats:
+    def part(self) -> "SchemaStats":
         return SchemaStats()
 
     absorb = merge

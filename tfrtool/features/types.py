@@ -5,8 +5,6 @@ On disk a feature is a flat list of int64, float or bytes. A `FeatureType` says 
 them, and `decoding` applies them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -78,7 +76,7 @@ class FeatureType(NamedTuple):
             return 1
         return None if None in self.shape[1:] else math.prod(size or 0 for size in self.shape[1:])
 
-    def item_type(self) -> FeatureType:
+    def item_type(self) -> "FeatureType":
         """The type of one position of the first axis."""
         return self._replace(shape=self.shape[1:], sequence_axes=max(0, self.sequence_axes - 1), is_feature_list=False)
 

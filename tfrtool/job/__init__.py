@@ -6,8 +6,6 @@ to a `Reporter`. `threads` runs work on several threads and returns the results 
 Python functions in other processes. Nothing in this package knows the record format.
 """
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Hashable

@@ -3,8 +3,6 @@
 The C++ code in `native/` defines the same constants, mostly in `wire.h`. Change both copies together.
 """
 
-from __future__ import annotations
-
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -110,7 +108,7 @@ class Rows:
         self.offsets = range(0, len(self.data) + 1, self.width) if self.width else _cast(layout, "q")
 
     @classmethod
-    def of(cls, strings: Iterable[bytes]) -> Rows:
+    def of(cls, strings: Iterable[bytes]) -> "Rows":
         """Copy byte strings into a new `Rows`."""
         strings = list(strings)
         return cls(b"".join(strings), ints(accumulate(map(len, strings), initial=0)))
@@ -134,7 +132,7 @@ class Rows:
         """The total length of the rows, in bytes."""
         return self.offsets[-1] - self.offsets[0]
 
-    def slice(self, start: int, stop: int) -> Rows:
+    def slice(self, start: int, stop: int) -> "Rows":
         if self.width:
             return Rows(self.data[start * self.width : stop * self.width], self.width)
         return Rows(self.data, self.offsets[start : stop + 1])

@@ -1,7 +1,5 @@
 """`Chunk`, the unit of work: a batch of whole frames (records with their headers and CRCs) and their origins."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -69,13 +67,13 @@ class Chunk:
         """
         return self.stalled or self.frames.size > HUGE
 
-    def replace(self, **changes: Any) -> Chunk:
+    def replace(self, **changes: Any) -> "Chunk":
         copy = Chunk(*_fields_of(self))
         for name, value in changes.items():
             setattr(copy, name, value)
         return copy
 
-    def with_frames(self, frames: Rows, **changes: Any) -> Chunk:
+    def with_frames(self, frames: Rows, **changes: Any) -> "Chunk":
         """Return a copy in which `frames` replaces the records' bytes, one for one. Each record keeps its origin."""
         return self.replace(frames=frames, origins=self.explicit_origins(), **changes)
 
@@ -132,7 +130,7 @@ class Chunk:
             error.element = element
             raise
 
-    def slice(self, start: int, stop: int) -> Chunk:
+    def slice(self, start: int, stop: int) -> "Chunk":
         stop = min(stop, len(self))
         keys, groups = self.keys and self.keys.slice(start, stop), []
         for level in self.groups:
@@ -148,7 +146,7 @@ class Chunk:
             frames, origins, self.paths, self.payload, tuple(groups), keys, self.total, self.stalled, self.result
         )
 
-    def pieces(self, size: int) -> Iterator[Chunk]:
+    def pieces(self, size: int) -> Iterator["Chunk"]:
         """Split a chunk of ungrouped records into chunks of at most `size` bytes, or of one larger record."""
         start = 0
         while start < len(self):
@@ -156,18 +154,18 @@ class Chunk:
             yield self if stop - start == len(self) else self.slice(start, stop)
             start = stop
 
-    def take(self, indexes: Buffer) -> Chunk:
+    def take(self, indexes: Buffer) -> "Chunk":
         return gather([self], indexes)
 
-    def grouped(self, offsets: Buffer) -> Chunk:
+    def grouped(self, offsets: Buffer) -> "Chunk":
         """Return a chunk whose elements are groups of this chunk's elements, with boundaries at `offsets`."""
         return self.replace(groups=(offsets, *self.groups), keys=None, total=None)
 
-    def members(self) -> Chunk:
+    def members(self) -> "Chunk":
         """Remove the outermost level of grouping, so that the groups' members become the elements."""
         return self.replace(groups=self.groups[1:], keys=None, total=None)
 
-    def with_derived_ids(self, numbers: Buffer) -> Chunk:
+    def with_derived_ids(self, numbers: Buffer) -> "Chunk":
         """Return the same records with new IDs for sampling and shuffling: a hash of the old ID, plus one of `numbers`.
 
         Copies of a record need different IDs, or they would all be kept or dropped together. The file, record number

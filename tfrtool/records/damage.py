@@ -25,9 +25,8 @@ class Damage:
 
     def __init__(self, location: Location, kind: str, cause: str, message: str) -> None:
         self.location, self.kind, self.cause, self.message, self.size = location, kind, cause, message, 0
-        self.records = (
-            1  # How many are lost. A range of TFRecord bytes counts as one, since the true number is unknown.
-        )
+        # How many records are lost. A range of TFRecord bytes counts as one, since the true number is unknown.
+        self.records = 1
 
     def error(self) -> DataError:
         return DataError(self.location, self.message)

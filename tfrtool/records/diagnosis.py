@@ -4,8 +4,6 @@ Each recogniser returns a `Diagnosis`, or None if its cause does not fit. It rea
 past it, so that the time spent stays linear in the file's size.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The uncompressed bytes come in segments. An undamaged file is one segment. Where
 compression changes, the segment ends, and the next one starts where reading can resume.
 """
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Generator, Iterator

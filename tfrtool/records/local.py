@@ -1,7 +1,5 @@
 """The local file system, as the `Storage` class, which is also the base class of remote storage."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

@@ -1,7 +1,5 @@
 """The base class of all stages: what a stage tells the engine about itself, and what the engine gives it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable, Iterator
 from enum import Enum, Flag, auto
 from typing import Any, NamedTuple, Protocol, Self
@@ -92,7 +90,7 @@ class StageContext(Protocol):
         A stage that has already taken chunks from `upstream` passes its whole input, including those, as `chunks`.
         """
 
-    def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
+    def through(self, stage: "Stage", chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
         """Apply a record-by-record helper stage to the chunks, in parallel, and give the results in order.
 
         With `quiet`, skipped records are not counted, because another pass has counted them.

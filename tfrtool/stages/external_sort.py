@@ -5,8 +5,6 @@ run, which is a sorted sequence of blocks. At the end, the runs are read back bl
 elements that are still in memory. Blocks are copied, written and read on the job's threads.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Generator, Iterable

@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from tfrtool.errors import DataError, Location
-from tfrtool.features.coding import columns_of
 from tfrtool.features.kernel_errors import kind_clash
-from tfrtool.features.schema_stats import names_in
 from tfrtool.kernel.values import Column
 from tfrtool.records.chunk import Chunk
 
@@ -48,10 +46,14 @@ class StageStats:
 
     def see_names(self, wanted: Collection[str], found: Collection[str], chunk: Chunk) -> None:
         """Remember which wanted features were found. If one was not, keep all the chunk's names, to suggest one."""
+        from tfrtool.features.schema_stats import names_in
+
         self.names.update(found if set(found).issuperset(wanted) else names_in(chunk))
 
     def columns(self, chunk: Chunk, name: str) -> list[Column]:
         """Decode one feature, and remember whether any record had it."""
+        from tfrtool.features.coding import columns_of
+
         columns = columns_of(chunk, [name])
         self.see_names([name], [column.name for column in columns], chunk)
         return columns

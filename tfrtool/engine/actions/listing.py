@@ -133,6 +133,7 @@ def _examined(listing: Listing, files: list[Input], job: Job, reporter: Reporter
     if not (item := next((item for item in files if item.size != 0), None)):
         return listing._replace(records=0) if files and listing.records is None else listing
     job.paths.append(item.path)
+    array_record = containers.array_record_container()
     try:
         with closing(containers.scan(item, len(job.paths) - 1, job)) as events:
             first = next(events, None)
@@ -141,14 +142,14 @@ def _examined(listing: Listing, files: list[Input], job: Job, reporter: Reporter
         if (
             listing.records is None
             and len(files) == 1
-            and item.container == containers.ARRAY_RECORD.name
+            and item.container == array_record.name
             and item.size
             and not item.is_remote
         ):
-            listing = listing._replace(records=containers.ARRAY_RECORD.random_access(item, 0, job, None).count(1 << 62))
+            listing = listing._replace(records=array_record.random_access(item, 0, job, None).count(1 << 62))
     except Error as error:
         reporter.warn(str(error))
-        return listing._replace(container=item.container) if item.container == containers.ARRAY_RECORD.name else listing
+        return listing._replace(container=item.container) if item.container == array_record.name else listing
     return listing._replace(
         container=item.container, compression=item.compression, type=_TYPES[first.payload] if first else None
     )

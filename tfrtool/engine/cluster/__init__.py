@@ -7,7 +7,6 @@ retries the tasks.
 """
 
 import os
-from importlib.util import find_spec
 
 from tfrtool.errors import UsageError
 from tfrtool.job import Options
@@ -20,6 +19,8 @@ def is_asked(options: Options) -> bool:
     """
     if options.engine != "ray":
         return False
+    from importlib.util import find_spec
+
     if not find_spec("ray"):
         raise UsageError("--engine ray needs Ray; run `pip install 'tfrtool[ray]'`")
     if (options.address or "").startswith("ray://"):

@@ -1,7 +1,5 @@
 """What an output file holds: TFRecord frames, or the records encoded as another format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The options that say where a job writes, and the file names that follow from them."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -34,7 +32,7 @@ class Output(NamedTuple):
     sync: bool = False
     anchor: str = ""  # The folder that `anchored` put in front of a relative `path`.
 
-    def anchored(self) -> Output:
+    def anchored(self) -> "Output":
         """The same output with absolute paths, so that a later change of the working folder does not affect it."""
 
         def absolute(path: str | None) -> str | None:

@@ -1,7 +1,5 @@
 """Decides which format a job writes, and adds the stages to its plan that produce that format."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tfrtool.engine.outputs.format import JSON_EXTENSIONS, TFRECORD, OutputFormat, check_name

@@ -11,7 +11,6 @@ from tfrtool.catalog.finding import Found
 from tfrtool.containers import scan
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.errors import Error, Location, UsageError
-from tfrtool.features.schema_stats import names_in
 from tfrtool.features.types import Types
 from tfrtool.job import Job, Options, salt_of
 from tfrtool.kernel.values import Payload
@@ -182,6 +181,8 @@ class FileReader(SourceReader):
             self.job.skip(str(damage.error()), damage.records, damage.size)
 
     def names(self) -> set[str]:
+        from tfrtool.features.schema_stats import names_in
+
         names: set[str] = set()
         left = NAME_SEARCH_BYTES
         with suppress(Error):
