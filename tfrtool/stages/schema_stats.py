@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tfrtool.features.coding import columns_of
 from tfrtool.features.schema_stats import SchemaStats, without_raw
 from tfrtool.records.chunk import Chunk
-from tfrtool.stages.base import Mode, Stage, StageContext
+from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.convert import Convert
 from tfrtool.stages.stats import StageStats
 
@@ -33,6 +33,8 @@ class CollectSchemaStats(Convert):
     It holds one chunk at a time. The records of a raw file are an error, unless `counts_raw` is true.
     """
 
+    resources = Resources(preferred_chunk_bytes=1 << 22)
+
     def __init__(self, counts_raw: bool = False) -> None:
         super().__init__(_counting_raw if counts_raw else SchemaStats, "schema")
 
@@ -44,6 +46,8 @@ class CollectSchemaStats(Convert):
 
 class CollectRarities(Convert):
     """Like `CollectSchemaStats` with `counts_raw`, but each `result` is what `Rarities.merge` takes."""
+
+    resources = CollectSchemaStats.resources
 
     def __init__(self) -> None:
         super().__init__(_with_examples, "schema")

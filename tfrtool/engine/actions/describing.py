@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tfrtool.checks.digest import Digest
+from typing import TYPE_CHECKING
+
 from tfrtool.engine.actions.reducing import reduced, statistics_of, with_type_warnings
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import DataError, Error, UsageError
@@ -10,11 +11,16 @@ from tfrtool.features.schema import Schema, infer
 from tfrtool.features.schema_stats import SchemaStats
 from tfrtool.features.types import NO_TYPES
 from tfrtool.stages.convert import Convert
-from tfrtool.stages.keys import content_hashes
 from tfrtool.stages.schema_stats import CollectSchemaStats
+
+if TYPE_CHECKING:
+    from tfrtool.checks.digest import Digest
 
 
 def digest_of(plan: Plan, ignore_order: bool) -> Digest:
+    from tfrtool.checks.digest import Digest
+    from tfrtool.stages.keys import content_hashes
+
     return reduced(plan, Digest(ignore_order), Convert(content_hashes, "digest"))
 
 
