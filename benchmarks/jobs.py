@@ -31,6 +31,7 @@ class Job(NamedTuple):
     megabytes: float = STREAMING  # The peak memory allowed.
     needs: Mapping[str, str] = {}  # Extra input files, each with the command that makes it.
     ours_times_itself: bool = False  # True if our command prints its own time, which leaves out imports.
+    warm_gigabytes: int = 0  # At least the size of the files and memory that a run fills, if that is large.
 
 
 class Row(NamedTuple):
@@ -123,11 +124,10 @@ def two_cores(name: str, ours: str, target: float = 1.6) -> Job:
 
 
 COPY = "`cp`", "cp {large} out"
-COPY_TWICE = "sh -c 'cat $1 > spill && cat spill > out' sh {large}"
+COPY_TWICE = "copying it twice", "sh -c 'cat $1 > spill && cat spill > out' sh {large}"
 VERIFY_LARGE = "`verify`", "{tfrtool} verify {large}"
 CP = Limit("`cp`", "cp {tabular} out")
 INFLATE = Limit("isal", "{python} -m isal.igzip -dc {tabular}.gz > /dev/null")
-IMPORTS = Limit("imports", "env OPENBLAS_NUM_THREADS=1 {python} -c 'import click, numpy, pyarrow.compute'")
 TWICE = Limit("writing it twice", "sh -c 'cat $@ > spill && cat spill > out' sh" + " {tabular}" * 6)
 PIGZ, PIGZ_1 = (Limit(f"`pigz -{level}`", f"pigz -{level} -c {{tabular}}") for level in (4, 1))
 CSV = {"csv": "{tfrtool} to-csv {tabular} -o {csv}"}
@@ -148,9 +148,9 @@ SPILL = f"{SHUFFLE} --memory 200MB", "in memory", f"{SHUFFLE} --memory 4GB"
 
 JOBS = [
     on_large("verify", "`cat`", "cat {large} > /dev/null", 1.4),
-    on_large("cat -o out", *COPY, 1.4, "cat -o"),
-    on_large("split --shards 8 -o out", *COPY, 1.4),
-    on_large("shuffle --seed 1 -o out", "copying it twice", COPY_TWICE, 1.6, "shuffle", megabytes=1400),
+    on_large("cat -o out", *COPY, 1.4, "cat -o", warm_gigabytes=3),
+    on_large("split --shards 8 -o out", *COPY, 1.4, warm_gigabytes=3),
+    on_large("shuffle --seed 1 -o out", *COPY_TWICE, 1.6, "shuffle", megabytes=1400, warm_gigabytes=6),
     on_large(WHERE, *VERIFY_LARGE, 2.5, "--where", megabytes=WITH_ARROW),
     on_large("count --unique-by id", *VERIFY_LARGE, 5, "--unique-by", megabytes=1400),
     verify("tiny"),
@@ -161,7 +161,7 @@ JOBS = [
     race("to-csv", "to-csv -o out", "tf csv {tabular}", 20, "csv_rows"),
     race("to-parquet", "to-parquet -o out", "bsl parquet {tabular}", 15, "parquet", megabytes=WITH_ARROW),
     race("from-csv", "from-csv -o out", "tf fromcsv {csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
-    race("--where", WHERE, "tf filter {tabular}", None, "records", IMPORTS, megabytes=WITH_ARROW),
+    race("--where", WHERE, "tf filter {tabular}", None, "records", megabytes=WITH_ARROW),
     Job("NumPy batches", *NUMPY, 2, "batches {tabular}", megabytes=WITH_ARROW, ours_times_itself=True),
     race("stats", "stats --json", "tfdv stats {tabular}", 50, "statistics", megabytes=WITH_ARROW),
     race("split into 8", "split --shards 8 -o out", "tf split {tabular}", None, "records", CP),
@@ -191,5 +191,5 @@ JOBS = [
     two_cores("compress", "compress {tabular} -o out"),
     two_cores("verify gzip shards", "verify {shards}"),
     two_cores("count gzip shards", "count {shards}"),
-    own("shuffle 2.1 GB in 200MB", *SPILL, 1 / 2.5, same="same_bytes", limit=TWICE, megabytes=350),
+    own("shuffle 2.1 GB in 200MB", *SPILL, 1 / 2.5, same="same_bytes", limit=TWICE, megabytes=350, warm_gigabytes=6),
 ]

@@ -4,6 +4,7 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -18,15 +19,18 @@ class Measure(NamedTuple):
     printed: str  # The start of the standard output.
 
 
-def once(command: str, folder: Path, expected_status: int = 0) -> Measure:
+def once(command: str, folder: Path, expected_status: int = 0, warm_gigabytes: int = 0) -> Measure:
     """Run a shell command once in `folder`, and measure it. Exit unless it ends with the expected status.
 
     The folder is emptied and the disk is synced first, so that the time does not include deleting or flushing the
-    output of an earlier run.
+    output of an earlier run. Then `warm_gigabytes` of memory are filled and freed. A virtual machine may give free memory
+    back to its host, and taking it again makes writing a large file up to three times as slow, by chance.
     """
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     os.sync()
+    if warm_gigabytes:
+        subprocess.run([sys.executable, "-c", f"import numpy; numpy.ones({warm_gigabytes} << 27)"], check=True)
     with open(folder / "stdout", "wb") as stdout, open(folder / "stderr", "wb") as stderr:
         started = time.perf_counter()
         process = subprocess.Popen(f"exec {command}", shell=True, cwd=folder, stdout=stdout, stderr=stderr)
@@ -47,13 +51,14 @@ class Series:
     output. That figure is then used in place of the measured time.
     """
 
-    def __init__(self, command: str, folder: Path, times_itself: bool = False) -> None:
+    def __init__(self, command: str, folder: Path, times_itself: bool = False, warm_gigabytes: int = 0) -> None:
         self.command, self.folder, self.times_itself = command, folder, times_itself
+        self.warm_gigabytes = warm_gigabytes
         self.runs: list[Measure] = []
 
     def run(self) -> None:
         if sum(measure.seconds for measure in self.runs) < PATIENCE_SECONDS:
-            measure = once(self.command, self.folder)
+            measure = once(self.command, self.folder, warm_gigabytes=self.warm_gigabytes)
             seconds = float(measure.printed.split()[-1]) if self.times_itself else measure.seconds
             self.runs.append(measure._replace(seconds=seconds))
 

@@ -40,11 +40,12 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
     command, limit_command = job.ours.format_map(names), job.limit.command.format_map(names)
     # Read the inputs once, so that every timed run finds them in the page cache.
     subprocess.run(["cat", *filter(os.path.isfile, shlex.split(command))], stdout=subprocess.DEVNULL)
-    ours = Series(command, scratch / "ours", job.ours_times_itself)
-    peer = Series(job.peer.format_map(names), scratch / "peer", "peers}" in job.peer or "{self_timed}" in job.peer)
+    ours = Series(command, scratch / "ours", job.ours_times_itself, job.warm_gigabytes)
+    peer_times_itself = "peers}" in job.peer or "{self_timed}" in job.peer
+    peer = Series(job.peer.format_map(names), scratch / "peer", peer_times_itself, job.warm_gigabytes)
     limits = []
     if limit_command and shutil.which(shlex.split(limit_command)[0]):
-        limits.append(Series(limit_command, scratch / "limit"))
+        limits.append(Series(limit_command, scratch / "limit", warm_gigabytes=job.warm_gigabytes))
     in_turn([ours, peer, *limits], runs)
     # Compare the outputs in a separate process. If this process grew, its memory would count towards the peak of
     # every command that it starts later.
