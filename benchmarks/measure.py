@@ -23,8 +23,8 @@ def once(command: str, folder: Path, expected_status: int = 0, warm_gigabytes: i
     """Run a shell command once in `folder`, and measure it. Exit unless it ends with the expected status.
 
     The folder is emptied and the disk is synced first, so that the time does not include deleting or flushing the
-    output of an earlier run. Then `warm_gigabytes` of memory are filled and freed. A virtual machine may give free memory
-    back to its host, and taking it again makes writing a large file up to three times as slow, by chance.
+    output of an earlier run. Then `warm_gigabytes` of memory are filled and freed. A virtual machine may give free
+    memory back to its host, and taking it again makes writing a large file up to three times as slow, by chance.
     """
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)

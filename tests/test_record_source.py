@@ -157,7 +157,7 @@ def test_a_copy_keeps_its_offsets_and_its_repr(work, monkeypatch):
     pickled = pickle.dumps(source)
     assert len(pickled) < 8 * 1000 + 3000
     monkeypatch.chdir("/")
-    monkeypatch.delattr("tfrtool.containers.tfrecord.Offsets")
+    monkeypatch.delattr("tfrtool.records.index.Offsets")
     copy = pickle.loads(pickled)
     assert (repr(copy), copy[-1]["id"]) == (repr(source), 999)
     work.write("a", numbered(5))

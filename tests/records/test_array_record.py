@@ -88,6 +88,25 @@ def test_damage_names_the_record_and_costs_only_its_group(work, size, lost):
     assert ids(work.lines("cat out")) == [n for n in range(40) if n not in lost]
 
 
+def test_threads_that_share_a_file_keep_its_order_and_lose_only_the_bad_groups(work):
+    records = [{"id": n, "text": f"number {n:05}"} for n in range(20_000)]
+    data = write(work, "in", records, "group_size:3,uncompressed")
+    for bad in (b"07001", b"07004", b"19999"):
+        data = data.replace(b"number " + bad, b"nimber " + bad)
+    work.put("in", data)
+    lost = {*range(6999, 7005), 19998, 19999}
+    assert ids(work.lines("cat in --skip-errors -j 8")) == [n for n in range(20_000) if n not in lost]
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+def test_a_read_that_ends_early_leaves_no_file_open(work):
+    write(work, "in", numbered(20_000))
+    before = len(os.listdir("/proc/self/fd"))
+    for count in range(1000, 9000, 400):
+        assert len(list(tfrtool.read(work / "in").options(jobs=8).where("id >= 0").take(count))) == count
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
 def test_a_cut_or_concatenated_file_is_an_error(work):
     data = write(work, "in", numbered(5))
     for spoilt, said in [(data[:-9], "cut short"), (data[:65536], "no valid index"), (data + data, "concatenated")]:

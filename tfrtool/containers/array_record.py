@@ -11,15 +11,18 @@ import os
 import re
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from copy import copy
+from functools import partial
+from itertools import chain
 from typing import IO, Any
 
 from tfrtool import kernel
 from tfrtool.errors import FileError, Location, UsageError
 from tfrtool.job import Job
+from tfrtool.job.threads import Threads
 from tfrtool.kernel.values import Buffer, Payload, Rows
-from tfrtool.records.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
+from tfrtool.records.chunk import HUGE, NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.records.damage import Damage
 from tfrtool.records.inputs import Input
 from tfrtool.records.reader import Reader
@@ -31,7 +34,7 @@ from tfrtool.records.writer import OutputBacklog, Writer
 
 SIGNATURE = b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"  # Every Riegeli file starts so, and ArrayRecord is built on Riegeli.
 BLOCK_BYTES = 1 << 16  # A file's size is a multiple of this.
-# Without threads of its own, the package is safe after a fork. It releases the GIL, so our threads read several files.
+# Without threads of its own, the package is safe after a fork. It releases the GIL, so our own threads can share it.
 _READ_OPTIONS = "readahead_buffer_size:4M,max_parallelism:0"
 _FETCH_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"  # For scattered records.
 
@@ -83,8 +86,8 @@ class _OpenFile:
         return Damage(location, "bad-index", "unknown", message)
 
     def close(self) -> None:
-        with suppress(RuntimeError):
-            self._reader.close()
+        """Let go of the package's reader, which closes itself once no thread of an abandoned `read` is using it."""
+        del self._reader
 
     def concatenation(self) -> Damage | None:
         """The damage if a second file starts inside this one. The package may then read one, and report no error."""
@@ -97,23 +100,43 @@ class _OpenFile:
 
     def read(self, start: int, stop: int) -> Generator[Chunk | Damage]:
         """The records in this range, in chunks of about the job's chunk size, and a Damage for each bad group."""
-        groups = 1  # How many to read at once. The records' size is not known yet.
-        while start < stop:
-            end = min(stop, (start // self.group_size + groups) * self.group_size)
-            try:
-                frames = kernel.frame(Rows.of(self._reader.read(start, end)))
-            except RuntimeError as error:
-                if groups > 1:  # Go back, and find the group at fault.
-                    groups = 1
+        groups, group_bytes = 1, 0  # How many groups to read at once, and their size, which is not known yet.
+
+        def ranges() -> Iterator[range]:
+            at = start
+            while at < stop:
+                yield range(at, at := min(stop, (at // self.group_size + groups) * self.group_size))
+
+        threads = self.job.threads if self.job.has_spare_cores else Threads(1)
+        with closing(threads.map(partial(self._decode, self._reader), ranges(), lambda _: group_bytes > HUGE)) as found:
+            for event in chain.from_iterable(found):
+                if isinstance(event, Damage):
+                    yield event
                     continue
-                yield self._bad_group(start, end, _cause(error))
-            else:
+                records, frames = event
                 if self.payload is None:
                     self.payload = likely_payload(frames)
-                origin = ContiguousOrigin(self.number << RECORD_BITS | start, NO_OFFSET)
+                origin = ContiguousOrigin(self.number << RECORD_BITS | records.start, NO_OFFSET)
                 yield from Chunk(frames, origin, self.job.paths, self.payload).pieces(2 * self.job.chunk_bytes)
-                groups = max(1, min(8 * groups, groups * self.job.chunk_bytes // frames.size))
-            start = end
+                groups_read = len(self._groups_of(records))
+                group_bytes = frames.size // groups_read
+                groups = max(1, min(8 * groups_read, self.job.chunk_bytes // group_bytes))
+
+    def _groups_of(self, records: range) -> range:
+        return range(records.start // self.group_size, (records.stop - 1) // self.group_size + 1)
+
+    def _decode(self, reader: Any, records: range) -> list[tuple[range, Rows] | Damage]:
+        """Read a range of records. If it has damage, halve it until each bad group stands alone.
+
+        Several threads may do this at once, since the package's reader changes no state when it reads a range.
+        """
+        try:
+            return [(records, kernel.frame(Rows.of(reader.read(records.start, records.stop))))]
+        except RuntimeError as error:
+            if len(groups := self._groups_of(records)) == 1:
+                return [self._bad_group(records.start, records.stop, _cause(error))]
+        middle = groups[len(groups) // 2] * self.group_size
+        return self._decode(reader, range(records.start, middle)) + self._decode(reader, range(middle, records.stop))
 
     def fetch(self, records: list[int]) -> Rows:
         """The frames of these records, in this order. A bad group raises `DataError`."""
