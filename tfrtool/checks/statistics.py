@@ -27,7 +27,7 @@ from tfrtool.records.chunk import Chunk
 # How many distinct values are counted exactly: for one feature, and for all features together.
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
 
-PIECE_BYTES = 3 << 20  # Records are decoded in pieces of this size.
+PIECE_BYTES = 1 << 22  # Records are decoded in pieces of this size.
 BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
 BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
 SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.

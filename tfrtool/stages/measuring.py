@@ -13,7 +13,7 @@ from tfrtool.features.types import NO_TYPES, Types
 from tfrtool.job.threads import Threads
 from tfrtool.records.chunk import Chunk
 from tfrtool.records.rechunk import rechunk
-from tfrtool.stages.base import Mode, Stage, StageContext
+from tfrtool.stages.base import Mode, Resources, Stage, StageContext
 from tfrtool.stages.convert import Convert
 
 
@@ -42,6 +42,7 @@ class Measuring(Stage):
     """
 
     mode, label, reads, is_per_file = Mode.SEQUENTIAL, "stats", None, True
+    resources = Resources(preferred_chunk_bytes=statistics.PIECE_BYTES)
 
     def __init__(self, types: Types = NO_TYPES) -> None:
         self.types = types
