@@ -201,3 +201,19 @@ def test_a_whole_decimal_that_is_too_large_is_an_error(work):
     pq.write_table(pa.table({"n": pa.array([1, 2**63], pa.decimal128(38, 0))}), work / "in.parquet")
     message = work.fails("from-parquet in.parquet -o out")
     assert "record 1" in message and "int64" in message
+
+
+@pytest.mark.parametrize("type_", [pa.int8(), pa.int64(), pa.uint64(), pa.float32(), pa.float64()])
+def test_a_null_number_is_a_missing_feature(work, type_):
+    columns = {
+        "some": pa.array([None, 1, None, 2], type_),
+        "none": pa.nulls(4, type_),
+        "inner": pa.array([{"x": 3}, None, {"x": None}, {"x": 4}], pa.struct([("x", type_)])),
+    }
+    pq.write_table(pa.table(columns), work / "in.parquet", row_group_size=3)
+    assert work.lines("from-parquet in.parquet --unwrap") == [
+        {"inner/x": 3},
+        {"some": 1},
+        {},
+        {"inner/x": 4, "some": 2},
+    ]

@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrtool.errors import DataError, Error, Location, UsageError
-from tfrtool.features.arrow import lengths_of, lists, narrowed, to_column
+from tfrtool.features.arrow import from_scalars, lengths_of, lists, narrowed, to_column, validity
 from tfrtool.features.coding import frames_of
-from tfrtool.features.expression.values import RowError, attempt, mask_of
+from tfrtool.features.expression.values import RowError, attempt
 from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, Losses, warn_of_losses
 from tfrtool.features.ragged import offsets_of
 from tfrtool.formats.importers import Importer
@@ -45,8 +46,10 @@ def _open(stored: Any, job: Job) -> Any:
 
 
 def _to_int64(name: str, array: Any) -> Any:
-    valid = mask_of(array.is_valid())
-    return attempt(lambda values: values.cast(pa.int64()), [array], valid, TOO_LARGE_FOR_INT64.format(name=name))
+    if _types.is_int64(array.type):
+        return array
+    all_rows = np.ones(len(array), bool)
+    return attempt(lambda values: values.cast(pa.int64()), [array], all_rows, TOO_LARGE_FOR_INT64.format(name=name))
 
 
 def _cast_scalars(name: str, array: Any, changes: dict[str, str]) -> Any:
@@ -75,6 +78,7 @@ def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Ite
     """Yield the name and values of each feature that a Parquet column becomes.
 
     A struct gives a feature for each field, named `name/field`. `depth` is the number of lists that enclose `array`.
+    The values are a list for each row, except that single numbers stay flat, which is quicker to convert.
     """
     if isinstance(array, pa.ExtensionArray | pa.DictionaryArray):
         array = array.storage if isinstance(array, pa.ExtensionArray) else array.dictionary_decode()
@@ -89,8 +93,11 @@ def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Ite
             raise RowError(
                 values.is_null().index(True).as_py(), f"{name!r} has a null in a list, which a feature can't hold"
             )
-        valid = mask_of(values.is_valid())
-        yield name, values if depth else lists(offsets_of(valid), values.drop_null(), valid)
+        if depth or _types.is_int64(values.type) or _types.is_float64(values.type):
+            yield name, values
+        else:
+            valid = validity(values)
+            yield name, lists(offsets_of(valid), values.drop_null(), valid)
     elif depth == 2:
         raise UsageError(
             f"{name!r} has lists nested three deep, and a record can hold only two levels; leave it out with --columns"
@@ -99,7 +106,7 @@ def _features(name: str, array: Any, depth: int, changes: dict[str, str]) -> Ite
         offsets = offsets_of(lengths_of(array).astype("i8"))
         try:
             for inner, values in _features(name, array.flatten(), depth + 1, changes):
-                yield inner, lists(offsets, values, mask_of(array.is_valid()))
+                yield inner, lists(offsets, values, validity(array))
         except RowError as error:
             raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
 
@@ -115,7 +122,8 @@ def _to_frames(path: str, numbered: tuple[int, Any]) -> tuple[Rows, dict[str, st
             for name, array in _features(title, column, 0, changes):
                 if name in columns:
                     raise Error(f"{path}: two features would be named {name!r}")
-                columns[name] = to_column(name, narrowed(name, array, losses))
+                convert = to_column if _types.is_large_list(array.type) else from_scalars
+                columns[name] = convert(name, narrowed(name, array, losses))
     except RowError as error:
         raise DataError(Location(path, start + error.row), error.message) from None
     for name in [name for name in columns if name.startswith("context/") and name[8:] in columns]:
