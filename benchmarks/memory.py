@@ -152,7 +152,8 @@ def input_path(name: str, data: Path, bench: Path) -> Path:
         code = PRELUDE
         if "workloads." in INPUTS[name]:
             code += "import make_workloads as workloads\n"
-        subprocess.run([sys.executable, "-c", code + INPUTS[name], bench, path], check=True)
+        # -P keeps the current folder off the path, since the source tree there may have no compiled kernel.
+        subprocess.run([sys.executable, "-P", "-c", code + INPUTS[name], bench, path], check=True)
     return path
 
 

@@ -53,9 +53,8 @@ def main(data: Path) -> None:
         for shape, (code, size) in SHAPES.items():
             paths = {n: str(scratch / f"{shape[0]}{shape[1]}-{n}") for n in (size, 10 * size)}
             for n, path in paths.items():
-                subprocess.run(
-                    [sys.executable, "-c", f"import tfrtool, numpy as np; n, path = {n, path}; {code}"], check=True
-                )
+                program = f"import tfrtool, numpy as np; n, path = {n, path}; {code}"
+                subprocess.run([sys.executable, "-P", "-c", program], check=True)
             met.append(compare(f"{size:,} to {10 * size:,} {shape}", COMMON, *paths.values(), scratch, is_flat=False))
     sys.exit(not all(met))
 
