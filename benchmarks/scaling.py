@@ -16,6 +16,7 @@ from measure import Series, in_turn
 TFRTOOL = Path(sys.executable).with_name("tfrtool")
 # The growth allowed for ten times the input. Memory gets some slack, because its peak varies with thread timing.
 MOST_TIME, MOST_MEMORY = 12, 1.5
+WARM_GIGABYTES = 8  # Room for the output and the temporary files of ten tabular files. See `measure.once`.
 
 COMMON = ["verify", "cat -o out", "cat", "to-csv", "shuffle --seed 1 --memory 200MB -o out", "schema"]
 MORE = ["split --shards 8 -o out", "compress --level 1 -o out", "window --size 8 -o out", "count --where label==1"]
@@ -36,7 +37,11 @@ def compare(title: str, commands: list[str], small: str, large: str, scratch: Pa
     """
     is_met = True
     for command in commands:
-        a, b = (Series(f"{TFRTOOL} {command} {inputs} > /dev/null", scratch / "run") for inputs in (small, large))
+        warm = WARM_GIGABYTES if "-o out" in command and is_flat else 0
+        a, b = (
+            Series(f"{TFRTOOL} {command} {inputs} > /dev/null", scratch / "run", warm_gigabytes=warm)
+            for inputs in (small, large)
+        )
         in_turn([a, b], 3)
         holds = b.seconds <= MOST_TIME * a.seconds and (not is_flat or b.megabytes <= MOST_MEMORY * a.megabytes)
         figures = f"{a.seconds:.2f} to {b.seconds:.2f} s | {a.megabytes:.0f} to {b.megabytes:.0f} MB"
