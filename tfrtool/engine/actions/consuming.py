@@ -81,7 +81,7 @@ def _by_types(plan: Plan) -> _ArrayMaker:
     from tfrtool.features.typed_arrays import typed_elements
 
     if not (types := plan.types()):
-        raise UsageError("no feature has a known type, so numpy() needs a spec; or give read() a `schema`")
+        raise UsageError("no feature has a known type, so arrays need a `spec`; or give read() a `schema`")
     reads = frozenset(stored for name, type_ in types.items() for stored in type_.stored_names(name))
     can_grow = any(type_.encoding not in (None, "raw") for type_ in types.values())
     return _ArrayMaker(types, reads, partial(decode_features, types=types), partial(typed_elements, types), can_grow)
