@@ -54,6 +54,7 @@ class FeatureType(NamedTuple):
     # True for an audio file that is decoded as TFDS does it: a float dtype holds the file's integers, not scaled, and
     # the channels are mixed or copied to fit the shape.
     is_tfds_audio: bool = False
+    dataset: str | None = None  # The RLDS Dataset, such as "steps", whose steps the first axis counts.
 
     @property
     def item_shape(self) -> tuple[int | None, ...]:
@@ -90,7 +91,8 @@ class FeatureType(NamedTuple):
 
     def item_type(self) -> "FeatureType":
         """The type of one position of the first axis."""
-        return self._replace(shape=self.shape[1:], sequence_axes=max(0, self.sequence_axes - 1), is_feature_list=False)
+        axes = max(0, self.sequence_axes - 1)
+        return self._replace(shape=self.shape[1:], sequence_axes=axes, is_feature_list=False, dataset=None)
 
     def stored_names(self, name: str) -> list[str]:
         """The names of the stored features that together hold a feature of this type. Its values are in the first."""
