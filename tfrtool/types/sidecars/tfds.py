@@ -57,9 +57,10 @@ def _dtype(given: Any) -> str:
     return str(dtype)
 
 
-def _in_sequence(leaves: _Leaves, length: int | None) -> _Leaves:
+def _in_sequence(leaves: _Leaves, length: int | None, dataset: str | None = None) -> _Leaves:
     for name, type_ in leaves:
-        yield name, type_._replace(shape=(length, *type_.shape), sequence_axes=type_.sequence_axes + 1)
+        shape, axes = (length, *type_.shape), type_.sequence_axes + 1
+        yield name, type_._replace(shape=shape, sequence_axes=axes, dataset=dataset)
 
 
 def child_stem(stem: str, key: str) -> str:
@@ -83,7 +84,8 @@ class Tree:
                 yield from self.leaves(child, prefix + key, child_stem(stem, key))
         elif class_name in ("Sequence", "Dataset"):
             (length,) = _shape([settings.get("length")])
-            yield from _in_sequence(self.leaves(settings["feature"], name, stem), length or None)
+            dataset = name if class_name == "Dataset" else None
+            yield from _in_sequence(self.leaves(settings["feature"], name, stem), length or None, dataset)
         elif class_name == "Translation":
             yield from ((prefix + language, FeatureType("text")) for language in settings["languages"])
         elif class_name == "TranslationVariableLanguages":
