@@ -21,6 +21,7 @@ from tfrtool.engine.stage import Mode, Placement, RunSettings, Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.job import Job, salt_of
 from tfrtool.job.threads import in_order
+from tfrtool.types.feature_type import Types
 
 if TYPE_CHECKING:
     from tfrtool.job.workers import Workers
@@ -56,6 +57,7 @@ class Execution:
 
     def __init__(self, plan: Plan, job: Job, lossy: bool, repeated: bool = False) -> None:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
+        self._plan = plan
         self.stage_stats = [StageStats() for _ in self.stages]
         resources = [stage.resources for stage in self.stages]
         shares = plan.source.memory_shares + sum(asked.memory_shares for asked in resources)
@@ -84,6 +86,10 @@ class Execution:
         epoch = self.job.options.epoch if epoch is None else epoch
         _ = self.reader  # A missing input is an error even if no stage asks for a record.
         return self._open_streams.enter_context(closing(self.stream(len(self.stages), epoch)))
+
+    def types(self) -> Types:
+        """The types of the features in the output. They are final once the job has finished."""
+        return self._plan.types()
 
     def close(self) -> None:
         """Stop reading."""
