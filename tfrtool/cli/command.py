@@ -32,6 +32,7 @@ class Takes(Flag):
     CLUSTER = auto()  # --engine and --address.
     MEMORY = auto()  # --memory and --tmp-dir, for a command that sorts but takes no stages.
     RECORD_FILES = auto()  # It takes stages, but works on record files, so it imports no input by its name.
+    STORED = auto()  # --stored, which OUTPUT and SHARD_COUNT bring too.
     WRITING = STAGES | OUTPUT | SHARDS
     PRINTING = WRITING | FORMATS
     IMPORTING = PRINTING | FOREIGN
@@ -84,6 +85,8 @@ def _shared_sections(takes: Takes, own: list[click.Parameter], output_help: str)
         output += options.SHARDING
     if Takes.SHARD_COUNT in takes:
         output += (param for param in options.SHARDING if param.name in ("shards", "manifest"))
+    if takes & (Takes.OUTPUT | Takes.SHARD_COUNT | Takes.STORED):
+        output.append(options.STORED)
     if Takes.OUTPUT in takes or any(param.name in ("output", "junit") for param in own):
         output += [options.FORCE, options.SYNC]
     if Takes.STAGES in takes:

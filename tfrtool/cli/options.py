@@ -315,6 +315,12 @@ SYNC = option(
     "them.",
 )
 
+STORED = option(
+    "--stored",
+    is_flag=True,
+    help="Write the features as they are stored, without their types. Records then get no file of types beside them.",
+)
+
 SHARDING: tuple[click.Option, ...] = (
     option("--shards", type=N, help="Divide the output among N files (shards), with names like train-00000-of-00008."),
     option("--shard-records", type=N, help="Start a new output file after every N records."),

@@ -53,6 +53,7 @@ class Request:
             raise UsageError(f"the output would be named {self.output!r}; write -o PATH, or ./{self.output} if meant")
         self.sync: bool = values.get("sync", False)
         self.force: bool = values.get("force", False)
+        self.stored: bool = values.get("stored", False)
         self._options = Options().searching_once()  # The whole command searches for each input once.
         self._earlier_report: OwnOutput | None = None
         self._protect_option_files()

@@ -39,8 +39,8 @@ class Writing(BaseDataset):
         """Write the records as a command's `-o` does, and return the list of files, each with `path` and `records`.
 
         The options are those of the command line: `compression`, `level`, `shards`, `shard_records`, `shard_size`,
-        `manifest`, `force`, `skip_existing` and `sync`. With `typed`, write JSON Lines as `--typed` does. A `path` of
-        None puts each input's result beside it, as `compress` does.
+        `manifest`, `force`, `skip_existing`, `sync` and `stored`. With `typed`, write JSON Lines as `--typed` does. A
+        `path` of None puts each input's result beside it, as `compress` does.
         """
         from tfrtool.formats.text.write import Style
 
@@ -83,6 +83,7 @@ class Writing(BaseDataset):
         level: int | None = None,
         force: bool = False,
         sync: bool = False,
+        stored: bool = False,
     ) -> list[Written]:
         """Write the records as one CSV file, as `to-csv` does, and return it in a list.
 
@@ -95,7 +96,7 @@ class Writing(BaseDataset):
         plan = self.records("CSV").plan
         format_ = csv_format(plan.stages, os.fspath(path), delimiter, header, lists == "columns", exact)
         options: OutputOptions = {"compression": compression, "level": level, "force": force, "sync": sync}
-        return write_plan(plan, path, options, format_)
+        return write_plan(plan, path, {**options, "stored": stored}, format_)
 
     def to_parquet(
         self,
@@ -107,6 +108,7 @@ class Writing(BaseDataset):
         manifest: Path | None = None,
         force: bool = False,
         sync: bool = False,
+        stored: bool = False,
     ) -> list[Written]:
         """Write the records as Parquet, as `to-parquet` does, and return the list of files, as `write` does.
 
@@ -118,4 +120,4 @@ class Writing(BaseDataset):
 
         plan = self.records("Parquet").plan
         options: OutputOptions = {"shards": shards, "manifest": manifest, "force": force, "sync": sync}
-        return write_plan(plan, path, options, parquet_format(codec, typed))
+        return write_plan(plan, path, {**options, "stored": stored}, parquet_format(codec, typed))

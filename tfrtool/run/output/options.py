@@ -31,6 +31,7 @@ class Output(NamedTuple):
     force: bool = False
     skip_existing: bool = False
     sync: bool = False
+    stored: bool = False  # True if the features' types are to be left out.
     anchor: str = ""  # The folder that `anchored` put in front of a relative `path`.
 
     def anchored(self) -> "Output":
@@ -119,6 +120,7 @@ class OutputOptions(TypedDict, total=False):
     force: bool
     skip_existing: bool
     sync: bool
+    stored: bool
 
 
 def output_of(path: str | os.PathLike[str] | None, options: OutputOptions) -> Output:
