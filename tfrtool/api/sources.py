@@ -19,12 +19,18 @@ if TYPE_CHECKING:
 PAYLOADS = {"example": Payload.EXAMPLE, "sequence": Payload.SEQUENCE, "raw": Payload.RAW}
 
 
-def read(*inputs: Inputs, type: Literal["example", "sequence", "raw"] | None = None, **options: Any) -> Dataset:
+def read(
+    *inputs: Inputs, type: Literal["example", "sequence", "raw"] | None = None, proto: Any = None, **options: Any
+) -> Dataset:
     """A dataset of the records in TFRecord or ArrayRecord files.
 
     Each input is a path, a glob, a folder, `name@N` for a set of N shards, `DIR:SPLIT` for a split of a TensorFlow
     Datasets folder, `DIR:all` for all its splits, or a manifest. `type` says what the records are, instead of detecting
     it. `options` are those of `Dataset.options`, such as `partial=True` for a set that lacks shards.
+
+    `proto` names the protobuf message that each record holds, in the forms that `Dataset.flatten_proto` takes. Steps
+    that only choose or order records, such as `where` and `sort_by`, then see its fields and leave the records as they
+    are. TensorBoard events and TF-Ranking lists need no `proto` for that.
 
     If all inputs are named as one other format, such as `.csv`, `.jsonl` or `.parquet`, they are imported as by
     `from_csv` and its like, with the default options.
@@ -33,7 +39,12 @@ def read(*inputs: Inputs, type: Literal["example", "sequence", "raw"] | None = N
 
     if type not in (None, *PAYLOADS):
         raise UsageError(f"the type must be example, sequence or raw, not {type!r}")
-    return Dataset(Plan(source_for(patterns_of(inputs), PAYLOADS[type] if type else None))).options(**options)
+    if proto is None:
+        return Dataset(Plan(source_for(patterns_of(inputs), PAYLOADS[type] if type else None))).options(**options)
+    from tfrtool.protos.proto_types import PortableType
+
+    plan = read(*inputs, type="raw", **options).plan
+    return Dataset(plan._replace(options=plan.options._replace(proto=PortableType.of(proto))))
 
 
 def ls(

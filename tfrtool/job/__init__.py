@@ -76,6 +76,7 @@ class Options(NamedTuple):
     engine: str = "local"
     address: str | None = None  # The address of the Ray cluster.
     schema: str | None = None  # A file that states the features' types, in place of any beside the data.
+    proto: Any = None  # The `PortableType` of the protobuf message that each raw record holds.
     reporter: Reporter = Reporter()
     searches: dict[str, Any] | None = None  # What each input pattern has given so far. See `searching_once`.
 

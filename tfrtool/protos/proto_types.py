@@ -23,14 +23,16 @@ class PortableType(NamedTuple):
 
     @classmethod
     def of(cls, given: Any) -> PortableType:
-        """Describe a generated message class, or the type that text such as `SET.desc:package.Message` names."""
+        """Describe a generated message class, or the type that text such as `FILE.proto:package.Message` names."""
+        if isinstance(given, PortableType):
+            return given
         if isinstance(given, str):
             where, name = _split(given)
             if not _is_module(where):
-                return _from_descriptor_set(where, name)
+                return _from_file(where, name)
             given = _from_module(where, name)
         if not hasattr(given, "FromString"):
-            raise wrong_type("the message type", 'a protobuf class, or text such as "SET.desc:package.Message"', given)
+            raise wrong_type("the message type", 'a protobuf class, or text such as "FILE.proto:Message"', given)
         files: dict[str, Any] = {}
         _collect_files(given.DESCRIPTOR.file, files)
         descriptor_set = descriptor_pb2.FileDescriptorSet(file=files.values())
@@ -57,9 +59,26 @@ def _collect_files(file: Any, files: dict[str, Any]) -> None:
         files[file.name] = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
 
 
-def _from_descriptor_set(path: str, name: str) -> PortableType:
-    with file_errors("read", path), open(path, "rb") as file:
-        found = PortableType(file.read(), name)
+def _from_source(path: str, name: str) -> PortableType:
+    """Compile a .proto file. The name of a message in the file's own package may leave the package out."""
+    from tfrtool.protos.compiling import compiled
+
+    descriptor_set = compiled(path)
+    package = descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file[-1].package
+    in_package = PortableType(descriptor_set, f"{package}.{name}")
+    try:
+        in_package.load()
+    except KeyError:
+        return PortableType(descriptor_set, name)
+    return in_package
+
+
+def _from_file(path: str, name: str) -> PortableType:
+    if path.endswith(".proto"):
+        found = _from_source(path, name)
+    else:
+        with file_errors("read", path), open(path, "rb") as file:
+            found = PortableType(file.read(), name)
     try:
         found.load()
         return found
@@ -74,7 +93,7 @@ def _from_descriptor_set(path: str, name: str) -> PortableType:
 def _split(recipe: str) -> tuple[str, str]:
     where, name = split_reference(recipe)
     if not (where and name):
-        raise UsageError(f"{recipe!r} is not of the form SET.desc:package.Message or module_pb2:Message")
+        raise UsageError(f"{recipe!r} is not of the form FILE.proto:Message, SET.desc:Message or module_pb2:Message")
     return where, name
 
 
@@ -83,9 +102,9 @@ def _is_module(where: str) -> bool:
 
 
 def message_type(recipe: str) -> Any:
-    """Return the message class that `SET.desc:package.Message` or `module_pb2:Message` names."""
+    """Return the message class that `FILE.proto:Message`, `SET.desc:Message` or `module_pb2:Message` names."""
     where, name = _split(recipe)
-    return _from_module(where, name) if _is_module(where) else _from_descriptor_set(where, name).load()
+    return _from_module(where, name) if _is_module(where) else _from_file(where, name).load()
 
 
 def _from_module(where: str, name: str) -> Any:
