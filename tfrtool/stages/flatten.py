@@ -55,8 +55,9 @@ class FlattenProto(_Flattening):
     """
 
     reads = None
+    flattens_messages = True
 
-    def __init__(self, proto: Any = None) -> None:
+    def __init__(self, proto: Any = None, float32: tuple[str, ...] = ()) -> None:
         self.type = None if proto is None else PortableType.of(proto)
         self.label = f"flatten-proto {self.type.name}" if self.type else "flatten-proto"
 
