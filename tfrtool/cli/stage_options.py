@@ -62,12 +62,20 @@ class Modifier(click.Option):
     """An option such as --pack-cut, which gives a keyword argument of its own name to some stage options' `add`.
 
     `modifies` has the flags of those options. A modifier that reaches none of them is an error, unless it is one of the
-    command's own options: the command's function then gets its value.
+    command's own options: the command's function then gets its value. Nor is it an error beside one of the options that
+    `also_serves` names, which get the value from the dataset.
     """
 
-    def __init__(self, *arguments: Any, modifies: Sequence[str], reach: Reach = Reach.ALL, **settings: Any) -> None:
+    def __init__(
+        self,
+        *arguments: Any,
+        modifies: Sequence[str],
+        reach: Reach = Reach.ALL,
+        also_serves: Sequence[str] = (),
+        **settings: Any,
+    ) -> None:
         super().__init__(*arguments, **settings)
-        self.modifies, self.reach = modifies, reach
+        self.modifies, self.reach, self.also_serves = modifies, reach, also_serves
 
     def targets(self, uses: Sequence["StageUse"], place: int) -> list["StageUse"]:
         """The uses that this modifies, if it is typed after the first `place` of them."""
@@ -143,9 +151,10 @@ def _passes(text: str) -> int:
 
 _FUNCTION = "FILE.py:FUNC"
 _NAMING_A_MESSAGE = (
-    "Give a descriptor set and the message's full name, or a generated Python module, as in module_pb2:Message."
+    "Give a .proto file and the message's name, a descriptor set and its full name, or a generated Python module, as "
+    "in module_pb2:Message."
 )
-_PROTO: dict[str, Any] = {"modifies": ["--flatten-proto"], "metavar": "SET.desc:NAME"}
+_PROTO: dict[str, Any] = {"modifies": ["--flatten-proto"], "metavar": "FILE.proto:NAME"}
 _REMAINDER: dict[str, Any] = {
     "modifies": ["--batch", "--padded-batch", "--window"],
     "reach": Reach.PREVIOUS,
@@ -240,7 +249,7 @@ STAGES: Sequence[click.Option] = (
         Dataset.decode,
         "Replace a bytes feature with the values that it encodes. TYPE is tensor for the output of "
         "tf.io.serialize_tensor, or a NumPy number type such as uint8 or float32 for a raw array. With "
-        "SET.desc:Message, the fields of that protobuf message become features named NAME/a/b.",
+        "FILE.proto:Message, the fields of that protobuf message become features named NAME/a/b.",
     ),
     StageOption(
         "--flatten-proto",
@@ -252,7 +261,9 @@ STAGES: Sequence[click.Option] = (
     Modifier(
         ["--proto"],
         **_PROTO,
-        help=f"The protobuf message that --flatten-proto reads each record as. {_NAMING_A_MESSAGE}",
+        also_serves=["where", "sort_by", "unique_by", "per", "by", "stratify", "partition_by"],
+        help="The protobuf message that each record holds, for --flatten-proto, or for options such as --where and "
+        f"--sort-by, which then see its fields and leave the records as they are. {_NAMING_A_MESSAGE}",
     ),
     StageOption("--skip", N, Dataset.skip, "Leave out the first N records."),
     StageOption(
@@ -398,7 +409,8 @@ def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tupl
             uses.append(StageUse(option, value if type(value) is tuple else (value,), {}))
     unused = set()
     for modifier, value, place in modifiers:
-        if not (targets := modifier.targets(uses, place)):
+        targets = modifier.targets(uses, place)
+        if not targets and not any(map(values.get, modifier.also_serves)):
             unused.add(modifier)
         for use in targets:
             if modifier.multiple and modifier.name in use.keywords:

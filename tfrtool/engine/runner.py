@@ -156,7 +156,9 @@ class Execution:
         seed = self.job.options.seed if stage.seed is None else stage.seed
         salt = salt_of(seed, stage.random_name, stage.ordinal, epoch) if stage.random_name else 0
         options = self.job.options
-        settings = RunSettings(salt, self.lossy, options.skip_errors, stage.settings.types, options.float32)
+        settings = RunSettings(
+            salt, self.lossy, options.skip_errors, stage.settings.types, options.float32, options.proto
+        )
         return stage.replace(settings=settings)
 
     @cached_property

@@ -59,6 +59,7 @@ class RunSettings(NamedTuple):
     skip_errors: bool = False
     types: Types = NO_TYPES  # Of the stage's input, if it sets `needs_types` or `wants_types`.
     float32: tuple[str, ...] = ()  # The features that may be rounded to float32, for `narrowing.Rounding`.
+    proto: Any = None  # The `PortableType` of the protobuf message that each raw record holds, if the user named it.
 
 
 class StreamProperties(NamedTuple):
@@ -112,6 +113,7 @@ class Stage:
     needs: tuple[str, ...] = ()  # Features that some record must have. Otherwise the name is reported as a mistake.
     may_lack: tuple[str, ...] = ()  # Features that no record need have. One is a mistake only beside a near name.
     side_files: tuple[str, ...] = ()  # Paths that the stage reads, such as a vocabulary. No output may replace one.
+    flattens_messages = False  # True if the stage turns other protobuf messages into Examples.
 
     # Set by a stage of one of the first three modes that has to read ahead, such as to learn a feature's kind. It then
     # implements `stream`. To run on Ray, it also implements `after_looking_at`.
@@ -138,6 +140,7 @@ class Stage:
     ordinal = 0  # How many earlier stages have the same `random_name`. It keeps their random choices apart.
     fused = False  # True if the stage runs in one task with the stage before it.
     keeps_origins = True  # False if nothing later needs the records' origins, so that the stage need not hold them.
+    keeps_file_version = False  # True if a filter must keep the event that states a TensorBoard file's version.
     settings = RunSettings()
 
     @property
@@ -208,6 +211,13 @@ class Stage:
     def after_looking_at(self, chunks: Iterable[Chunk]) -> Self:
         """For a stage that `looks_ahead`: a copy that has learnt enough from the first chunks to need only `apply`."""
         raise NotImplementedError
+
+    def for_fields(self) -> Self | None:
+        """For a stage that only filters records or gives them keys: the version to apply to the fields of messages.
+
+        The runner gives it the fields in `reads` as features, and passes the messages on as they are.
+        """
+        return None
 
     def for_remote(self) -> Self:
         """The version of the stage to send to a Ray task, which may run on another machine."""

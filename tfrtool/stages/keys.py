@@ -5,7 +5,7 @@ Each stage stores the keys in the chunk's `keys`, leaves the elements unchanged,
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey, feature_key
@@ -89,6 +89,9 @@ class KeyByFeature(Stage):
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         require_flat(before, self.label)
         return before
+
+    def for_fields(self) -> Self | None:
+        return self if self.key.names else None
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if not self.key.names:

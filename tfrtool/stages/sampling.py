@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -168,7 +168,10 @@ class _HashesAndPositions(Stage):
     """
 
     def __init__(self, key: Stage) -> None:
-        self.key = key
+        self.key, self.reads = key, key.reads
+
+    def for_fields(self) -> Self | None:
+        return self if self.key.for_fields() else None
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         assert chunk.keys is not None

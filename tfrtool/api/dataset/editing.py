@@ -85,13 +85,14 @@ class Editing(BaseDataset):
     def flatten_proto(self, proto: Any = None) -> Self:
         """Turn records that hold another protobuf message into records with its fields as features, named `a/b`.
 
-        `proto` is a generated message class, or text: "SET.desc:package.Message" or "module_pb2:Message". TensorBoard
-        events and TF-Ranking lists need none. The fields of a repeated message become feature lists, and an event gives
-        a record for each of its summary values.
+        `proto` is a generated message class, or text: "FILE.proto:Message", "SET.desc:package.Message" or
+        "module_pb2:Message". The default is the one given to `read`. TensorBoard events and TF-Ranking lists need none.
+        The fields of a repeated message become feature lists, and an event gives a record for each of its summary
+        values.
         """
         from tfrtool.stages.flatten import FlattenProto
 
-        return self.then(FlattenProto(proto))
+        return self.then(FlattenProto(self.plan.options.proto if proto is None else proto, self.plan.options.float32))
 
     def map(self, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Self:
         """Call a function on each record, which it gets as a dict of lists.
