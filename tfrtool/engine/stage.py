@@ -1,6 +1,6 @@
 """The base class of all stages: what a stage tells the engine about itself, and what the engine gives it."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -169,6 +169,16 @@ class Stage:
     def runs_python(self) -> bool:
         return self.placement in (Placement.CALLER, Placement.WORKERS)
 
+    @property
+    def asks_for_types(self) -> bool:
+        """Whether the stage has yet to be given `settings.types`."""
+        return self.needs_types or self.wants_types
+
+    @property
+    def learns_types(self) -> bool:
+        """Whether the types of the stage's output are known only once it has run, as those of a user's function are."""
+        return False
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some attributes changed."""
         if unknown := [name for name in changes if not hasattr(self, name)]:
@@ -294,6 +304,22 @@ class Stage:
         if "," in missing and names.issuperset(missing.split(",")):
             return """; this takes one feature, and --set can combine several, as in 'key = str(a) + "/" + str(b)'"""
         return nearest(missing, names)
+
+
+def given_types(stages: Sequence[Stage], types: Types) -> tuple[Stage, ...]:
+    """The stages, with the types of its input given to each that asks. `types` are those of the first one's input.
+
+    The stages after one that `learns_types` go on asking, and the runner gives them their types.
+    """
+    typed: list[Stage] = []
+    for stage in stages:
+        if stage.asks_for_types:
+            stage = stage.replace(settings=stage.settings._replace(types=types), needs_types=False, wants_types=False)
+        typed.append(stage)
+        if stage.learns_types:
+            break
+        types = stage.types_after(types)
+    return (*typed, *stages[len(typed) :])
 
 
 def at_least(least: int, what: str, value: int) -> int:
