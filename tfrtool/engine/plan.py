@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfrtool.catalog.wholeness import OwnOutput
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.stage import Mode, Placement, Stage, StreamProperties
+from tfrtool.engine.stage import Mode, Placement, Stage, StreamProperties, given_types
 from tfrtool.errors import Error, FileError, UsageError
 from tfrtool.job import InputRule, Job, Options
 from tfrtool.redaction import redacted
@@ -132,13 +132,13 @@ class Plan(NamedTuple):
                     raise
                 self.options.reporter.warn(f"{error}; showing the records without types")
             types = {}
-        stages = []
-        for stage in self.stages:
-            asks = stage.needs_types or stage.wants_types
-            settings = stage.settings._replace(types=types)
-            stages.append(stage.replace(settings=settings, needs_types=False, wants_types=False) if asks else stage)
-            types = stage.types_after(types)
-        return self._replace(stages=tuple(stages))
+        return self._replace(stages=given_types(self.stages, types))
+
+    @property
+    def learns_types(self) -> bool:
+        """Whether a run of the plan may know more types than `types` does, because it has seen a map's results."""
+        has_function = any(stage.runs_python for stage in self.stages)
+        return has_function and any(stage.learns_types for stage in self.with_types().stages)
 
     @property
     def label(self) -> str:
