@@ -72,6 +72,9 @@ class _PartialAggregate(KeyByFeature):
         self.summed = list(dict.fromkeys(feature for measure, feature in measures if measure in ("sum", "mean")))
         self.dtype = np.dtype([("count", "i8"), *fields, ("sums", "u4", (len(self.summed), exact_sums.DIGITS))])
 
+    def for_fields(self) -> None:
+        """Unlike other stages that give keys, this one replaces the records."""
+
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         chunk = super().apply(chunk, stats)
         assert chunk.keys is not None
