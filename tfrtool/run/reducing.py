@@ -16,6 +16,7 @@ from tfrtool.types.feature_type import NO_TYPES, Types
 
 if TYPE_CHECKING:
     from tfrtool.statistics.features import Statistics
+    from tfrtool.statistics.summaries import Summariser
 
 
 class Total(Protocol):
@@ -86,17 +87,20 @@ def _measured(execution: Execution) -> Statistics:
 
     statistics, backlog = Statistics(), Backlog(execution.job.threads)
     for chunk in execution.chunks():
-        statistics.merge(chunk.result, backlog)
+        counts, summaries = chunk.result
+        statistics.merge_summaries(summaries, execution.job.threads)
+        if counts:
+            statistics.merge(counts, backlog)
     backlog.finish()
     return statistics
 
 
-def statistics_of(plan: Plan, types: Types = NO_TYPES) -> Statistics:
+def statistics_of(plan: Plan, types: Types = NO_TYPES, summarisers: Sequence[Summariser] = ()) -> Statistics:
     from tfrtool.statistics.features import Statistics
     from tfrtool.statistics.measuring import Measuring
 
     require_finite(plan.properties, Measuring.label)
-    plan = plan.then(Measuring(types))
+    plan = plan.then(Measuring(types, summarisers))
     if cluster.is_asked(plan.options):
         total = Statistics()
         in_parts(plan, _measured, total.absorb)

@@ -1,5 +1,6 @@
 """Statistics of features, and the drift between two data sets.
 
 `features` merges the partial statistics that `measuring` computes for each chunk. `baseline` reduces them to a profile
-that can be saved, and `drift` compares two profiles, with bounds on sampling `noise`.
+that can be saved, and `drift` compares two profiles, with bounds on sampling `noise`. `dimensions` has the figures of
+each position of a typed feature's last axis.
 """

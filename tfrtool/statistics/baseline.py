@@ -135,7 +135,7 @@ def _feature_profile(found: FeatureStats, distribution: Distribution) -> Feature
 
 def profile_of(statistics: Statistics, threads: Threads | None = None) -> Profile:
     """Return the profile of finished statistics. A feature that never has a kind counts as missing."""
-    pairs = [(found, values) for _, found, values in statistics.features() if values]
+    pairs = [(found, values) for _, found, values, _ in statistics.features() if values]
     features = list((threads or Threads(1)).map(lambda pair: _feature_profile(*pair), pairs))
     return Profile(statistics.schema_stats.records, features, statistics.schema_stats.raw.records)
 

@@ -6,11 +6,12 @@ counts of all batches.
 
 from __future__ import annotations
 
+import math
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.job.threads import Backlog, Threads
 from tfrtool.kernel.values import INT64, KIND_NAMES, NONE, OVERHEAD, Column, FeatureStats, is_utf8
+from tfrtool.statistics.dimensions import Dimensions, Figures
 from tfrtool.statistics.distribution import QUANTILES, Distribution, Partial, edges_for
-from tfrtool.statistics.identifiers import MIN_TEXT_RECORDS
+from tfrtool.statistics.identifiers import MIN_TEXT_RECORDS, is_named_as_id_or_time
+from tfrtool.statistics.summaries import Summaries, Summary
 from tfrtool.statistics.value_arrays import MAX_VALUE_BYTES, Values, part_of, size_in_memory, values_of
 from tfrtool.statistics.value_tables import Lists
 from tfrtool.types.feature_type import NO_TYPES, Types
-from tfrtool.types.schema_stats import SchemaStats, without_raw
+from tfrtool.types.schema_stats import Key, SchemaStats, without_raw
 
 # How many distinct values are counted exactly: for one feature, and for all features together.
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
@@ -35,6 +38,7 @@ BATCH_VALUES = 1 << 16  # or when it has about this many values of one feature.
 SLICE_VALUES = 1 << 19  # A record larger than a piece is counted in slices of this many values.
 
 ColumnKey = tuple[str, bool, int]  # A feature's name, whether it is a feature list, and its kind.
+S = TypeVar("S")
 
 _PAYLOAD_SIZES = ("", False, -1)  # Payload sizes are counted like a feature, under a key that no feature has.
 
@@ -133,6 +137,20 @@ class FeatureStatistics(NamedTuple):
     title: str  # The feature's name, followed by the kind if the feature has more than one.
     feature_stats: FeatureStats
     distribution: Distribution | None  # None for a feature that never has a kind.
+    summaries: tuple[Summary, ...] = ()
+
+    def summary(self, class_: type[S]) -> S | None:
+        return next((summary for summary in self.summaries if isinstance(summary, class_)), None)
+
+    def dimensions(self, is_id: bool = False) -> Dimensions | None:
+        """Return the figures of each dimension, unless there are none or they would give away the values of an id.
+
+        Encoded arrays rarely repeat, so their bytes pass for ids. For them, the feature's name must agree.
+        """
+        found = self.summary(Dimensions)
+        if not (found and any(found.figures)):
+            return None
+        return None if is_id and (not found.type.encoding or is_named_as_id_or_time(self.title)) else found
 
 
 class Statistics:
@@ -146,13 +164,21 @@ class Statistics:
     def __init__(self) -> None:
         self.schema_stats = SchemaStats()
         self._distributions: dict[ColumnKey, Distribution] = {}
+        self._summaries: dict[Key, dict[type[Summary], Summary]] = {}
 
     def merge(self, later: tuple[SchemaStats, dict[ColumnKey, Partial]], backlog: Backlog | None = None) -> None:
         """Add a batch's counts. Given a `backlog`, the slow work runs there, and the caller must finish it."""
         self._add(later[0], {key: Distribution(found) for key, found in later[1].items()}, backlog)
 
+    def merge_summaries(self, later: Summaries, threads: Threads) -> None:
+        for key, addition in later:
+            if (summary := self._summaries.setdefault(key, {}).setdefault(type(addition), addition)) is not addition:
+                summary.merge(addition, threads)
+
     def absorb(self, part: Statistics) -> None:
         self._add(part.schema_stats, part._distributions, None)
+        for key, summaries in part._summaries.items():
+            self.merge_summaries([(key, summary) for summary in summaries.values()], Threads(1))
 
     def _add(self, schema_stats: SchemaStats, later: dict[ColumnKey, Distribution], backlog: Backlog | None) -> None:
         self.schema_stats.merge(schema_stats)
@@ -169,8 +195,12 @@ class Statistics:
                 distribution.compact(max_exact)
 
     def finish(self, threads: Threads | None = None) -> Statistics:
-        for _ in (threads or Threads(1)).map(Distribution.finish, self._distributions.values()):
+        threads = threads or Threads(1)
+        for _ in threads.map(Distribution.finish, self._distributions.values()):
             pass
+        for summaries in self._summaries.values():
+            for summary in summaries.values():
+                summary.finish(threads)
         return self
 
     @property
@@ -201,13 +231,15 @@ class Statistics:
             shown = [kind for kind in sorted(kinds) if kind != NONE] or [NONE]
             for kind in shown:
                 title = f"{key[0]} ({KIND_NAMES[kind]})" if len(shown) > 1 else key[0]
-                yield FeatureStatistics(title, kinds[kind][0], self._distributions.get((*key, kind)))
+                summaries = tuple(self._summaries.get(key, {}).values()) if len(shown) == 1 else ()
+                yield FeatureStatistics(title, kinds[kind][0], self._distributions.get((*key, kind)), summaries)
 
     def as_json(self, ids: Collection[ColumnKey] = ()) -> dict[str, Any]:
         """Return the figures, without rare text, and without any that give away the values of the features `ids`."""
         features: dict[str, Any] = {}
         feature_lists: dict[str, Any] = {}
-        for title, feature_stats, distribution in self.features():
+        for feature in self.features():
+            title, feature_stats, distribution, _ = feature
             present = feature_stats.records if feature_stats.kind else 0
             facts: dict[str, Any] = {
                 "kind": KIND_NAMES[feature_stats.kind],
@@ -227,6 +259,10 @@ class Statistics:
             section = feature_lists if feature_stats.is_list else features
             if distribution:
                 facts |= _distribution_json(distribution, is_id=feature_stats.key in ids)
+            if dimensions := feature.dimensions(is_id=feature_stats.key in ids):
+                facts["dimensions"] = _dimensions_json(dimensions)
+                if dimensions.is_approximate:
+                    facts["approximate"].append("dimensions")
             section[title] = facts
         whole = {
             "records": self.schema_stats.records,
@@ -259,6 +295,21 @@ def plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return _plain_bytes(value)
     return float(str(np.float32(value))) if isinstance(value, float | np.floating) else int(value)
+
+
+def _figure_json(figure: Any) -> Any:
+    if isinstance(figure, np.float32):
+        return plain(figure)
+    figure = figure.item() if isinstance(figure, np.generic) else figure
+    return figure if math.isfinite(figure) else None
+
+
+def _dimensions_json(dimensions: Dimensions) -> dict[str, list[Any]]:
+    """Return a list for each figure, with null for a dimension that has no finite value."""
+    return {
+        name: [figures and _figure_json(getattr(figures, name)) for figures in dimensions.figures]
+        for name in Figures._fields
+    }
 
 
 def _distribution_json(distribution: Distribution, is_id: bool = False) -> dict[str, Any]:

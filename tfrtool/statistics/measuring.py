@@ -4,15 +4,21 @@ Approximate statistics (sketches) depend on how their input is batched. So batch
 sizes and contents, not from how the file was read. The result is then the same for any read size or number of threads.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import Any, NamedTuple
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.rechunk import rechunk
 from tfrtool.engine.convert import Convert
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext
+from tfrtool.engine.stage import Mode, Placement, Resources, Stage, StageContext
+from tfrtool.engine.stage_stats import StageStats
+from tfrtool.errors import DataError
 from tfrtool.job.threads import Threads
+from tfrtool.stages.type_warnings import contradiction_warning
 from tfrtool.statistics import features
+from tfrtool.statistics.dimensions import dimensions_in
+from tfrtool.statistics.summaries import Summaries, Summariser
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.schema_stats import WIDE_FEATURES, is_from_raw_file
 
@@ -23,42 +29,81 @@ def _pieces(chunks: Iterable[Chunk], threads: Threads) -> Iterator[Chunk]:
         yield from rechunk(run, features.PIECE_BYTES, threads=threads)
 
 
+class Measured(NamedTuple):
+    """The `result` of each chunk that `Measuring` gives: the counts of a batch, or else the summaries of a piece."""
+
+    counts: Any  # What `features.counted` returns, or None.
+    summaries: Summaries
+
+
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Collect decoded pieces into batches. For each batch, yield its last chunk with the whole batch as `result`."""
+    """Collect decoded pieces into batches, and yield a chunk for each batch, with that and no summaries as `result`.
+
+    A piece's summaries may be large, so they go on at once, in a chunk with an empty batch.
+    """
     batcher = features.Batcher()
     for piece in pieces:
-        for batch in batcher.add(piece.result, piece.frames.size):
-            yield piece.replace(result=batch)
+        decoded, summaries = piece.result
+        if summaries:
+            yield piece.replace(result=([], summaries))
+        for batch in batcher.add(decoded, piece.frames.size):
+            yield piece.replace(result=(batch, []))
     if batcher.rest:
-        yield piece.replace(result=batcher.rest)
+        yield piece.replace(result=(batcher.rest, []))
+
+
+def _counted(chunk: Chunk) -> Measured:
+    batch, summaries = chunk.result
+    return Measured(features.counted(batch) if batch else None, summaries)
+
+
+class _Decoding(Stage):
+    """Gives each piece its decoded values and its summaries as `result`."""
+
+    placement, reads = Placement.THREADS, None
+
+    def __init__(self, types: Types, summarisers: Sequence[Summariser]) -> None:
+        self.types, self.summarisers = types, summarisers
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        def warn(error: DataError) -> None:
+            stats.warn(*contradiction_warning(error))
+
+        decoded = features.decoded(chunk, self.types)
+        summaries: Summaries = []
+        if not is_from_raw_file(chunk):
+            for summarise in self.summarisers:
+                summaries += summarise(chunk, self.types, decoded.schema_stats, warn)
+        return chunk.replace(result=(decoded, summaries))
 
 
 class Measuring(Stage):
-    """Turns the stream into chunks whose `result` holds the partial statistics of a batch of records.
+    """Turns the stream into chunks whose `result` is a `Measured`, which holds partial statistics.
 
     Records are decoded in pieces small enough for a processor's cache. Their values are counted in larger batches,
     which is cheaper because more values repeat. The stage holds only the batches in progress, each of about 16 MB at
-    most.
+    most. `summarisers` add further summaries to those of the features' dimensions.
     """
 
     mode, label, reads = Mode.PER_FILE, "stats", None
     resources = Resources(preferred_chunk_bytes=features.PIECE_BYTES)
 
-    def __init__(self, types: Types = NO_TYPES) -> None:
-        self.types = types
+    def __init__(self, types: Types = NO_TYPES, summarisers: Sequence[Summariser] = ()) -> None:
+        self.types, self.summarisers = types, (dimensions_in, *summarisers)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         is_wide = False
 
-        def decoded(chunk: Chunk) -> features.Decoded:
+        def watched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
             nonlocal is_wide
-            result = features.decoded(chunk, self.types)
-            is_wide = len(result.values) > WIDE_FEATURES
-            return result
+            for piece in pieces:
+                is_wide = len(piece.result[0].values) > WIDE_FEATURES
+                yield piece
 
         def paced(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
             """Mark wide data as stalled, so that the runner finishes each chunk before it starts the next."""
             return (chunk.replace(stalled=is_wide) for chunk in chunks)
 
-        pieces = context.through(Convert(decoded), paced(_pieces(context.upstream, context.job.threads)))
-        return context.through(Convert(lambda chunk: features.counted(chunk.result)), paced(_batched(pieces)))
+        decoding = _Decoding(self.types, self.summarisers)
+        pieces = context.through(decoding, paced(_pieces(context.upstream, context.job.threads)))
+        return context.through(Convert(_counted), paced(_batched(watched(pieces))))

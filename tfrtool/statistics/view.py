@@ -10,6 +10,7 @@ from tfrtool.job import usable_cores
 from tfrtool.job.threads import Threads
 from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.statistics.baseline import Profile, baseline_json, profile_of
+from tfrtool.statistics.dimensions import Dimensions, has_fixed_last_axis
 from tfrtool.statistics.distribution import Distribution, edges_for
 from tfrtool.statistics.drift import Comparison, Drift, compare
 from tfrtool.statistics.features import ColumnKey, Statistics, plain
@@ -18,9 +19,11 @@ from tfrtool.types.tensor_headers import tensor_type
 from tfrtool.views.schema_view import headline, length_of
 from tfrtool.views.tables import clipped, share, table
 from tfrtool.views.type_text import StoredTypes, number_label
-from tfrtool.wording import one_line, size_text
+from tfrtool.wording import counted, one_line, size_text
 
 NOISE_NOTE = "Scores run from 0 (no change) to 1. A score up to the noise may be mere chance."
+DIMENSION_TITLES = (">min", ">q01", ">mean", ">q99", ">max", ">std")
+SHOWN_DIMENSIONS = 32  # Tables for people list no more than this many of a feature's dimensions.
 
 _BARS = " ▁▂▃▄▅▆▇█"
 
@@ -32,7 +35,8 @@ def number(value: Any, spread: float = math.inf) -> str:
     gets enough digits to tell them apart.
     """
     value = float(value) if isinstance(value, float) else plain(value)
-    size = abs(value)
+    if not math.isfinite(size := abs(value)):  # Such as the deviation of float64 values that are near the largest.
+        return str(value)
     is_close = spread < size / 100
     digits = 2 + math.ceil(math.log10(size / spread)) if is_close and spread else 4
     if size < 1e10 or (is_close and size < 2**64):
@@ -60,7 +64,7 @@ def label(value: Any, type_: FeatureType | None = None) -> str:
     return f"<{image_format(value) or 'binary'}>"
 
 
-def approximate_mark(distribution: Distribution | None) -> str:
+def approximate_mark(distribution: Distribution | Dimensions | None) -> str:
     """Return the `~` that goes before an estimated figure, or an empty string if the figures are exact."""
     return "~" if distribution and distribution.is_approximate else ""
 
@@ -104,6 +108,32 @@ def _number_tables(rows: list[list[str]], width: int | None) -> list[tuple[list[
     return [([titles[0], *titles[half]], [[row[0], *row[half]] for row in rows]) for half in halves]
 
 
+def dimension_cells(dimensions: Dimensions) -> list[list[str]]:
+    """Return a row of cells for each dimension that is shown: its index, and then those of `DIMENSION_TITLES`."""
+    rows, mark = [], approximate_mark(dimensions)
+    for at, figures in enumerate(dimensions.figures[:SHOWN_DIMENSIONS]):
+        index = f"[{at}]" if has_fixed_last_axis(dimensions.type) else "all"
+        if figures is None:
+            rows.append([index, *["-"] * len(DIMENSION_TITLES)])
+            continue
+        spread = spread_of(figures.min, figures.max)
+        least, mean, most = (number(value, spread) for value in (figures.min, figures.mean, figures.max))
+        q01, q99 = (mark + number(value, spread) for value in (figures.q01, figures.q99))
+        rows.append([index, least, q01, mean, q99, most, number(figures.std)])
+    return rows
+
+
+def more_dimensions(dimensions: Dimensions) -> str | None:
+    """Return the line that goes under a table of dimensions, if that leaves some out."""
+    more = len(dimensions.figures) - SHOWN_DIMENSIONS
+    return f"and {counted(more, 'more dimension')}; stats --json lists them all" if more > 0 else None
+
+
+def _dimensions_text(title: str, dimensions: Dimensions, width: int | None) -> str:
+    text = table([title, *DIMENSION_TITLES], dimension_cells(dimensions), width)
+    return "\n".join(filter(None, [text, more_dimensions(dimensions)]))
+
+
 def bytes_summary(statistics: Statistics) -> str:
     """Say how the records' bytes divide into values, feature names with their protobuf tags, and record framing."""
     whole, payloads, values = statistics.stored_size, statistics.size, statistics.value_size
@@ -116,13 +146,14 @@ def bytes_summary(statistics: Statistics) -> str:
 def statistics_text(statistics: Statistics, width: int | None, types: Types = NO_TYPES) -> str:
     """Format a headline and tables of all features, numeric features, and NaNs and infinities.
 
-    A feature's type, where it has one, stands in place of its kind. The figures are always those of the stored values.
+    A feature's type, where it has one, stands in place of its kind. Those tables go by the stored values. After them
+    comes a table for each feature that has dimensions.
     """
     records, overview, numbers, non_finite = statistics.schema_stats.records, [], [], []
     features = list(statistics.features())
     stored_types = StoredTypes(types, statistics.schema_stats)
     has_types = any(stored_types.of(feature.feature_stats).text for feature in features)
-    for title, feature_stats, distribution in features:
+    for title, feature_stats, distribution, _ in features:
         stored = stored_types.of(feature_stats)
         cells = [
             stored.text or KIND_NAMES[feature_stats.kind],
@@ -148,7 +179,9 @@ def statistics_text(statistics: Statistics, width: int | None, types: Types = NO
     titles = ["feature", "type" if has_types else "kind", ">present", "length", ">bytes", ">distinct", "commonest"]
     tables = [(titles, overview), *_number_tables(numbers, width), (["feature", ">NaNs", ">infinities"], non_finite)]
     parts += [table(titles, rows, width) for titles, rows in tables if rows]
-    if approximate_mark(sizes) or any(approximate_mark(feature.distribution) for feature in features):
+    dimensions = {feature.title: found for feature in features if (found := feature.dimensions())}
+    parts += [_dimensions_text(title, found, width) for title, found in dimensions.items()]
+    if any(map(approximate_mark, [sizes, *dimensions.values(), *(feature.distribution for feature in features)])):
         parts.append("~ is approximate, from a sketch")
     return "\n\n".join(parts)
 
