@@ -100,7 +100,8 @@ def test_a_saved_schema_leaves_out_no_type_that_was_asked_for(work):
     features = {"x": {"pythonClassName": classes + "tensor_feature.Tensor", "tensor": tensor}}
     root = {"pythonClassName": classes + "features_dict.FeaturesDict", "featuresDict": {"features": features}}
     work.put("features.json", json.dumps(root))
-    assert "can't state the types of x" in work.fails("schema d-train.tfrecord-00000-of-00001 --typed -o s.json")
+    work.run("schema d-train.tfrecord-00000-of-00001 --typed -o s.json")
+    work.run("verify d-train.tfrecord-00000-of-00001 --schema s.json")
 
 
 def test_repair_has_nothing_to_check_in_an_empty_file(work):

@@ -57,7 +57,7 @@ def test_version_2_is_read_and_written_again(work):
     assert (as_spec["depth"].tolist(), as_spec["seen"].dtype) == ([[1, 2], [3, 999]], bool)
 
 
-def test_version_1_gives_shapes_and_is_written_when_no_new_key_is_needed(work):
+def test_version_1_gives_shapes(work):
     work.put("s.json", json.dumps(schema({"x": {"kind": "float", "shape": [2, 1]}}, version=1)))
     work.write("in", [{"x": [1.0, 2.0]}])
     assert plain(next(iter(tfrtool.read(work / "in", schema=work / "s.json").numpy()))) == {
@@ -66,7 +66,8 @@ def test_version_1_gives_shapes_and_is_written_when_no_new_key_is_needed(work):
     work.run("schema in --schema s.json --typed -o again.json")
     written = json.loads((work / "again.json").read_text())
     assert written["version"] == 2
-    assert written["features"]["x"] == {"kind": "float", "required": True, "length": [2, 2], "shape": [2, 1]}
+    stored = {"kind": "float", "required": True, "length": [2, 2]}
+    assert written["features"]["x"] == stored | {"dtype": "float32", "shape": [2, 1]}
 
 
 def test_a_feature_list_has_an_encoded_value_in_each_step(work):
@@ -84,8 +85,11 @@ def test_a_feature_list_has_an_encoded_value_in_each_step(work):
         ({"dtype": "uint9"}, 2, "'dtype' of 'x' must be one of"),
         ({"kind": "float", "dtype": "uint8"}, 2, "is stored as int64"),
         ({"dtype": "uint8", "encoding": "raw"}, 2, "needs the 'dtype' and 'shape'"),
-        ({"dtype": "uint8", "encoding": "raw", "shape": [None, None]}, 2, "only one unknown size"),
-        ({"dtype": "uint8", "shape": [2, None]}, 2, "the first may be null"),
+        ({"dtype": "uint8", "shape": [None, None]}, 2, "only one null"),
+        ({"kind": "int64", "shape": [2, None]}, 2, "the first may be null"),
+        ({"dtype": "uint8", "shape": ["x"]}, 2, "can't name that feature itself"),
+        ({"dtype": "uint8", "repeated": True}, 2, "needs the 'shape' of one item"),
+        ({"dtype": "uint8", "shape": [], "dataset": "steps"}, 2, "must be 'repeated'"),
         ({"kind": "bytes", "classes": ["a"]}, 2, "only to integers"),
     ],
 )

@@ -41,6 +41,20 @@ def _kind_or_dtype_named(name: Any) -> str:
     return found
 
 
+def check_encoding(type_: FeatureType) -> None:
+    """Raise `UsageError` unless the type's encoding can hold an item of its dtype and number of axes."""
+    encoding, axes = str(type_.encoding), len(type_.item_shape)
+    if encoding not in ENCODINGS:
+        raise UsageError(f"there is no encoding {encoding!r}{choices(encoding, ENCODINGS)}")
+    dtypes = _DTYPES_BY_ENCODING[encoding]
+    if ("bytes" if type_.dtype == "text" else type_.dtype) not in dtypes:
+        raise UsageError(f"the encoding {encoding!r} can't hold {type_.dtype}; give one of {', '.join(dtypes)}")
+    if encoding == "image" and axes not in (2, 3):
+        raise UsageError("an image needs a shape of [height, width] or [height, width, channels]")
+    if encoding == "audio" and axes not in (1, 2):
+        raise UsageError("audio needs a shape of [samples] or [samples, channels], such as [None]")
+
+
 @dataclass(frozen=True)
 class Feature:
     """Describes how to read or write one feature as a NumPy array. A spec maps feature names to these.
@@ -87,19 +101,12 @@ class Feature:
             raise UsageError("max_length needs a sequence, or a shape that starts with None, and can't be negative")
 
     def _check_encoding(self, encoding: str) -> None:
-        if encoding not in ENCODINGS:
-            raise UsageError(f"there is no encoding {encoding!r}{choices(str(encoding), ENCODINGS)}")
-        if self.dtype not in (dtypes := _DTYPES_BY_ENCODING[encoding]):
-            raise UsageError(f"the encoding {encoding!r} can't hold {self.dtype}; give one of {', '.join(dtypes)}")
+        check_encoding(self.item_type)
         shape = self.item_type.shape
         if not all(size is None or (isinstance(size, int) and size > 0) for size in shape):
             raise UsageError(f"{self.shape} is not a valid shape: sizes must be positive integers or None")
         if encoding in ("raw", "zlib") and shape.count(None) > 1:
             raise UsageError(f'{encoding} bytes can tell only one unknown size of {self.shape}; use encoding="tensor"')
-        if encoding == "image" and len(shape) not in (2, 3):
-            raise UsageError("an image needs a shape of [height, width] or [height, width, channels]")
-        if encoding == "audio" and len(shape) not in (1, 2):
-            raise UsageError("audio needs a shape of [samples] or [samples, channels], such as [None]")
         if self.has_varying_items and self.default is not None:
             raise UsageError(f"the shape {self.shape} takes no default, since its sizes vary")
 

@@ -6,7 +6,7 @@ them, and `Decoder` applies them.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 # Every dtype, with TensorFlow's number for it. TensorFlow has one string type for text and bytes.
@@ -21,9 +21,10 @@ PLAIN_DTYPES = {"int64": "int64", "float": "float32", "bytes": "bytes"}  # The d
 ENCODINGS = ("raw", "zlib", "tensor", "image", "audio")
 
 
-def shape_text(shape: tuple[int | None, ...]) -> str:
-    """A shape as Python writes it, with `?` for a size that varies: `(?, 7)`."""
-    return str(shape).replace("None", "?")
+def shape_text(shape: tuple[int | str | None, ...]) -> str:
+    """A shape as Python writes it, with `?` for a size that varies: `(?, 7)` or `(height, width, 3)`."""
+    sizes = ", ".join("?" if size is None else str(size) for size in shape)
+    return f"({sizes},)" if len(shape) == 1 else f"({sizes})"
 
 
 def size_of(shape: tuple[int | None, ...]) -> int | None:
@@ -55,6 +56,27 @@ class FeatureType(NamedTuple):
     # the channels are mixed or copied to fit the shape.
     is_tfds_audio: bool = False
     dataset: str | None = None  # The RLDS Dataset, such as "steps", whose steps the first axis counts.
+    # For the last axes of an item, the int64 feature that holds each one's size, or None. `shape` has None for such a
+    # size. That feature has one value for the whole record, or one for each item. `with_shape` sets this.
+    size_features: tuple[str | None, ...] = ()
+
+    @property
+    def named_shape(self) -> tuple[int | str | None, ...]:
+        """The shape as a user states it, with the name of a feature for each size that one holds."""
+        names = (None,) * (len(self.shape) - len(self.size_features)) + self.size_features
+        return tuple(size if name is None else name for size, name in zip(self.shape, names, strict=True))
+
+    def with_shape(self, shape: Sequence[int | str | None]) -> "FeatureType":
+        """The same type with another shape, in which a size may be the name of the feature that holds it."""
+        names = [size if isinstance(size, str) else None for size in shape]
+        first_named = next((axis for axis, name in enumerate(names) if name is not None), len(names))
+        sizes = tuple(None if isinstance(size, str) else size for size in shape)
+        return self._replace(shape=sizes, size_features=tuple(names[first_named:]))
+
+    @property
+    def unknown_sizes(self) -> int:
+        """How many sizes of an item neither the type nor another feature gives."""
+        return self.named_shape[self.sequence_axes :].count(None)
 
     @property
     def item_shape(self) -> tuple[int | None, ...]:
@@ -75,7 +97,7 @@ class FeatureType(NamedTuple):
     @property
     def has_stored_shape(self) -> bool:
         """Whether each item's shape is stored beside it, as TFDS does where the byte count can't tell the shape."""
-        return self.encoding in ("raw", "zlib") and self.item_shape.count(None) > 1
+        return self.encoding in ("raw", "zlib") and self.unknown_sizes > 1
 
     @property
     def values_per_item(self) -> int | None:
@@ -92,7 +114,7 @@ class FeatureType(NamedTuple):
     def item_type(self) -> "FeatureType":
         """The type of one position of the first axis."""
         axes = max(0, self.sequence_axes - 1)
-        return self._replace(shape=self.shape[1:], sequence_axes=axes, is_feature_list=False, dataset=None)
+        return self.with_shape(self.named_shape[1:])._replace(sequence_axes=axes, is_feature_list=False, dataset=None)
 
     def stored_names(self, name: str) -> list[str]:
         """The names of the stored features that together hold a feature of this type. Its values are in the first."""
@@ -104,7 +126,7 @@ class FeatureType(NamedTuple):
 
     def __str__(self) -> str:
         """As people see it: `float32 (?, 7)` or `uint8 (8, 8, 3) png`."""
-        shape = shape_text(self.shape) if self.shape else ""
+        shape = shape_text(self.named_shape) if self.shape else ""
         return " ".join(filter(None, [self.dtype, shape, self.encoding and (self.file_format or self.encoding)]))
 
 
@@ -115,3 +137,27 @@ NO_TYPES: Types = {}
 def stored_names_of(types: Types) -> frozenset[str]:
     """The names of all the stored features that hold the typed ones."""
     return frozenset(stored for name, type_ in types.items() for stored in type_.stored_names(name))
+
+
+def names_to_decode(types: Types) -> frozenset[str]:
+    """The names of all the stored features that decoding reads: those that hold the typed ones, and their sizes."""
+    sizes = (name for type_ in types.values() for name in type_.size_features if name is not None)
+    return stored_names_of(types).union(sizes)
+
+
+def with_size_features(types: Types, new_name: Callable[[str], str | None]) -> Types:
+    """The types after a stage that may have renamed, changed or dropped the features that their shapes name.
+
+    `new_name` gives such a feature's name after the stage, or None if its values are no longer there. The size is then
+    unknown, and a type that can't be decoded without it is left out.
+    """
+    kept = dict(types)
+    for name, type_ in types.items():
+        if type_.size_features:
+            after = type_.with_shape([new_name(size) if isinstance(size, str) else size for size in type_.named_shape])
+            states_own_shape = type_.encoding in ("tensor", "image", "audio") or type_.has_stored_shape
+            if states_own_shape or after.unknown_sizes <= 1:
+                kept[name] = after
+            else:
+                del kept[name]
+    return kept

@@ -8,14 +8,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfrtool.errors import Error, UsageError
+from tfrtool.errors import UsageError
 from tfrtool.storage.inputs import read_small_file
 from tfrtool.storage.text import text_of
 from tfrtool.types.feature import kind_named
 from tfrtool.types.feature_type import DTYPES, ENCODINGS, NO_TYPES, Types
 from tfrtool.types.schema import CSV_KEYS, Rule, Schema, type_keys
 from tfrtool.types.schema_stats import Key
-from tfrtool.wording import choices, listed, nearest
+from tfrtool.wording import choices, nearest
 
 VERSION = 2  # This is written, and version 1 is also read.
 _VERSION_2_KEYS = (*type_keys.KEYS, *CSV_KEYS, "min_fraction", "same_length_as", "pattern")
@@ -37,11 +37,15 @@ def _is_range(value: Any) -> bool:
     return is_pair and (value[1] is None or (_is_count(value[1]) and value[0] <= value[1]))
 
 
-def _is_shape(value: Any) -> bool:
+def _is_sizes(value: Any) -> bool:
     if not isinstance(value, list):
         return False
     sizes = [size for size in value if size is not None]
-    return all(_is_count(size) and size for size in sizes) and math.prod(sizes) < 2**62
+    return all(map(_is_count, sizes)) and math.prod(filter(None, sizes)) < 2**62
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, list) and _is_sizes([size for size in value if not isinstance(size, str)])
 
 
 def _is_separator(value: Any) -> bool:
@@ -49,7 +53,7 @@ def _is_separator(value: Any) -> bool:
 
 
 def _is_classes(value: Any) -> bool:
-    return isinstance(value, list) and any(value) and all(isinstance(name, str | None) for name in value)
+    return isinstance(value, list) and bool(value) and all(isinstance(name, str | None) for name in value)
 
 
 # For each key of a feature's entry: a test of its value, and what an error says the value must be.
@@ -62,12 +66,18 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "max": (_is_number, "a number"),
     "values": (lambda value: isinstance(value, list), "a list"),
     "finite": (lambda value: isinstance(value, bool), "true or false"),
-    "shape": (_is_shape, "a list of positive sizes, of which the first may be null"),
+    "shape": (_is_shape, "a list of sizes, each a number, null or the name of a feature"),
     "default": (lambda value: True, ""),
     "dtype": (lambda value: value in DTYPES, f"one of {', '.join(DTYPES)}"),
     "encoding": (lambda value: value in ENCODINGS, f"one of {', '.join(ENCODINGS)}"),
     "classes": (_is_classes, "a list of names, with null for a number that has none"),
-    "repeated": (lambda value: isinstance(value, bool), "true or false"),
+    "class_count": (_is_count, "the number of classes, or null for no limit"),
+    "repeated": (lambda value: isinstance(value, bool) or _is_sizes(value), "true, false or a list of sizes"),
+    "file_format": (lambda value: isinstance(value, str), 'the name of a format, such as "png"'),
+    "sample_rate": (_is_count, "the number of samples in a second, or 0 if that is unknown"),
+    "box_format": (lambda value: isinstance(value, str), 'the name of a format, such as "REL_YXYX"'),
+    "tfds_audio": (lambda value: isinstance(value, bool), "true or false"),
+    "dataset": (lambda value: isinstance(value, str), 'the name of an RLDS Dataset, such as "steps"'),
     "min_fraction": (lambda value: _is_number(value) and 0 <= value <= 1, "a number from 0 to 1, such as 0.9"),
     "same_length_as": (lambda value: isinstance(value, str), "the name of another feature"),
     "pattern": (lambda value: isinstance(value, str), "a regular expression, as a string"),
@@ -130,10 +140,13 @@ def _rule(name: str, entry: Any, is_list: bool, version: int) -> Rule:
         is_valid, expected = _KEYS[key]
         if not is_valid(given.get(key)):
             raise UsageError(f"the {key!r} of {name!r} must be {expected}")
-    if "encoding" in stated:  # The shape is then that of a decoded value, and says nothing of the stored ones.
-        stated["shape"] = given.pop("shape", None)
-    if None in given.get("shape", [])[1:]:
-        raise UsageError(f"the 'shape' of {name!r} must be {_KEYS['shape'][1]}")
+    if "class_count" in entry:  # Its null differs from leaving it out.
+        stated["class_count"] = entry["class_count"]
+    shape = given.get("shape", [])
+    if "shape" in given and (stated or any(isinstance(size, str) for size in shape)):
+        stated["shape"] = shape  # It is then that of a decoded item, and the type says what follows for stored values.
+    elif 0 in shape or None in shape[1:]:
+        raise UsageError(f"the 'shape' of {name!r} must be a list of positive sizes, of which the first may be null")
     kind, finite = kind_named(given.pop("kind")), given.pop("finite", False)
     for key, (kinds, title) in _KINDS_OF_KEYS.items():
         if key in given and kind not in kinds:
@@ -162,7 +175,7 @@ def _rule(name: str, entry: Any, is_list: bool, version: int) -> Rule:
         if key not in stated
     }
     rule = Rule(kind, no_nan=finite, no_infinity=finite, **fields)
-    return rule._replace(stated_type=type_keys.to_type(name, stated, rule, is_list)) if stated else rule
+    return type_keys.with_type(name, rule, type_keys.to_type(name, stated, rule, is_list)) if stated else rule
 
 
 def from_json(document: Any) -> Schema:
@@ -236,30 +249,51 @@ def _entry(rule: Rule, is_list: bool) -> dict[str, Any]:
     return entry | {key: value for key, value in optional.items() if value is not None}
 
 
-def to_json(schema: Schema, types: Types = NO_TYPES) -> str:
-    """Format an inferred schema as JSON text. Each feature takes one line, so that changes make small diffs.
-
-    A type in `types` that the file can't state is an error.
-    """
-    stated = {
-        name: entry
-        for (name, is_list), rule in schema.rules.items()
-        if name in types
-        and (name, not is_list) not in schema.rules
-        and (entry := type_keys.from_type(types[name], rule, is_list)) is not None
+def _document(is_sequence: bool, entries: dict[Key, dict[str, Any]]) -> dict[str, Any]:
+    type_ = "sequence" if is_sequence else "example"
+    sections = {
+        section: {name: entry for (name, is_list), entry in entries.items() if is_list == holds_lists}
+        for section, holds_lists in _SECTIONS[type_].items()
     }
-    stored = {name for name, _ in schema.rules}
-    left_out = [name for name, type_ in types.items() if name not in stated and type_.stored_names(name)[0] in stored]
-    if left_out:
-        raise Error(f"a schema file can't state the types of {listed(left_out)}; --drop them, or leave out --typed")
-    type_ = "sequence" if schema.is_sequence else "example"
-    entries = {key: _entry(rule, key[1]) | stated.get(key[0], {}) for key, rule in schema.rules.items()}
-    parts = [f'  "version": {VERSION}', f'  "type": "{type_}"']
-    for section, holds_lists in _SECTIONS[type_].items():
-        lines = [
-            f"    {json.dumps(name)}: {json.dumps(entry)}"
-            for (name, is_list), entry in entries.items()
-            if is_list == holds_lists
-        ]
-        parts.append(f'  "{section}": {{' + ("\n" + ",\n".join(lines) + "\n  " if lines else "") + "}")
+    return {"version": VERSION, "type": type_, **sections}
+
+
+def types_to_json(types: Types) -> dict[str, Any]:
+    """The parsed JSON of a schema file that states these types in full, and has no other rules."""
+    entries = {(name, type_.is_feature_list): type_keys.from_type(type_) for name, type_ in types.items()}
+    return _document(any(is_list for _, is_list in entries), entries)
+
+
+def types_from_json(document: Any) -> Types:
+    """The types that the parsed JSON of a schema file states. Raises `UsageError` if the document is not valid."""
+    return from_json(document).types()
+
+
+def formatted(document: Mapping[str, Any]) -> str:
+    """A document as JSON text. Each feature takes one line, so that changes make small diffs."""
+    parts = []
+    for key, value in document.items():
+        if isinstance(value, dict) and value:
+            lines = ",\n".join(f"    {json.dumps(name)}: {json.dumps(entry)}" for name, entry in value.items())
+            parts.append(f'  "{key}": {{\n{lines}\n  }}')
+        else:
+            parts.append(f'  "{key}": {json.dumps(value)}')
     return "{\n" + ",\n".join(parts) + "\n}\n"
+
+
+def to_json(schema: Schema, types: Types = NO_TYPES) -> str:
+    """Format an inferred schema as JSON text, with the types of those features that are stored as their types say.
+
+    A type that is stored as several features has an entry of its own, beside the rules for those.
+    """
+    entries = {key: _entry(rule, key[1]) for key, rule in schema.rules.items()}
+    for name, type_ in types.items():
+        is_list, stored_name = type_.is_feature_list, type_.stored_names(name)[0]
+        rule = schema.rules.get((stored_name, is_list))
+        if rule is None or rule.kind != type_.kind or (name, not is_list) in entries:
+            continue
+        if stored_name == name:
+            entries[name, is_list] |= type_keys.from_type(type_) | {"required": rule.required}
+        else:
+            entries.setdefault((name, is_list), type_keys.from_type(type_))
+    return formatted(_document(schema.is_sequence, entries))
