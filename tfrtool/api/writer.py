@@ -23,6 +23,7 @@ from tfrtool.redaction import redacted
 from tfrtool.run.output.format import Content
 from tfrtool.run.output.options import Output, OutputOptions, output_of
 from tfrtool.run.output.sink import Sink
+from tfrtool.types.feature_type import Types
 
 if TYPE_CHECKING:
     from tfrtool.types.spec import Spec
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 class _OpenFiles:
     """A Writer's files and its unwritten records. They outlive the Writer, so that a dropped one can be closed."""
 
-    def __init__(self, path: str, output: Output) -> None:
+    def __init__(self, path: str, output: Output, types: Types) -> None:
+        self._types = types
         self.path, self.process_id, self.count = path, os.getpid(), 0
         self._format = choose_format(output.path)
         self._frames: list[bytes] = []
@@ -62,7 +64,9 @@ class _OpenFiles:
     def commit(self) -> list[Written]:
         with self._resources:
             self._flush()
-            return self._sink.commit(self._sink.close())
+            written = self._sink.close()
+            self._sink.state_types(lambda: self._types)
+            return self._sink.commit(written)
 
     def discard(self, error: BaseException) -> None:
         self._resources.__exit__(type(error), error, None)
@@ -111,7 +115,8 @@ class Writer:
     share a Writer, but several processes may not.
 
     With a `spec`, as for `Dataset.numpy`, each record is a dict of arrays. They are checked against the spec, and
-    stored with its dtypes and encodings, so that the same spec reads them back.
+    stored with its dtypes and encodings, so that the same spec reads them back. Their types are saved beside the
+    files, unless `stored` is true, so they can also be read with no spec.
     """
 
     def __init__(self, path: Path, *, spec: Spec | None = None, **options: Unpack[OutputOptions]) -> None:
@@ -119,14 +124,16 @@ class Writer:
         if output.is_per_input:
             raise UsageError("a Writer needs a file's name, not a folder's")
         self._encoder, self._spec_encoder = RecordEncoder(), None
+        types: Types = {}
         if spec is not None:
             from tfrtool.types.spec import features_of
             from tfrtool.types.storing import SpecEncoder
 
-            self._spec_encoder = SpecEncoder(features_of(spec))
+            self._spec_encoder = SpecEncoder(features := features_of(spec))
+            types = {name: feature.type for name, feature in features.items()}
         self.written: list[Written] = []
         self._was_closed_by_caller, self._lock = False, threading.RLock()
-        self._files = _OpenFiles(os.fspath(path), output)
+        self._files = _OpenFiles(os.fspath(path), output, types)
         self._if_unclosed = weakref.finalize(self, self._files.close_unclosed)
         if processes := sys.modules.get("multiprocessing.util"):  # A forked process ends with no other clean-up.
             processes.Finalize(None, _at_end_of_process, [weakref.ref(self)], exitpriority=0)

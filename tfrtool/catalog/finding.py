@@ -42,6 +42,8 @@ def stated_by(pattern: str) -> list[StatedSet] | None:
     if os.path.basename(pattern) == tfds.INFO_NAME:
         folder = redacted(os.path.dirname(pattern)) or "."
         raise UsageError(f"{tfds.INFO_NAME} holds no records; name its folder, or one split, as in {folder}:train")
+    if names.is_types_file(pattern) and urls.first_wildcard(pattern) is None:
+        raise UsageError(f"{redacted(pattern)} holds types, not records; name the record files beside it")
     holder, split = _holder_and_split(pattern)
     if is_manifest(holder):
         return _parts(read_manifest(holder), holder, split)
@@ -209,7 +211,7 @@ class Found:
         self.chosen: set[Input] = set()  # The inputs of patterns that name a split, or end in `:all`.
         searches = (options or Options()).searching_once().searches
         assert searches is not None
-        for pattern in patterns:
+        for pattern in names.without_types_files(list(patterns)):
             if pattern not in searches:
                 searches[pattern] = _Search(pattern)
             self._add(pattern, searches[pattern])

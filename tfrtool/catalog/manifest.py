@@ -148,7 +148,7 @@ def read_manifest(path: str) -> list[StatedSet]:
 
 def manifests_among(sidecars: Sequence[str]) -> Iterator[list[StatedSet]]:
     """Read those of a folder's other files that are sound manifests."""
-    candidates = sorted(path for path in sidecars if path.lower().endswith(".json"))
+    candidates = sorted(path for path in sidecars if path.lower().endswith(".json") and not names.is_types_file(path))
     for path in candidates if len(candidates) <= MAX_CANDIDATES else ():
         with suppress(Error):
             if os.path.basename(path) != INFO_NAME and is_manifest(path):

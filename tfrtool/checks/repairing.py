@@ -17,6 +17,7 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.containers.tfrecord import newlines
 from tfrtool.containers.tfrecord.damage import Damage
 from tfrtool.containers.tfrecord.diagnosis import without_repair_advice
+from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.job import InputRule, Job, Options
@@ -130,7 +131,11 @@ def repair(
         sinks, sieve = [exits.enter_context(Sink(output, Content(), None, job))], None
         if rejects:
             sieve = _Sieve(checks, source, job)
-            sinks.append(exits.enter_context(Sink(rejects, Content(), None, job, sinks[0].staging)))
+            sinks.append(
+                exits.enter_context(
+                    Sink(rejects._replace(stored=output.stored), Content(), None, job, sinks[0].staging)
+                )
+            )
         reader = FileReader(source, job, repeated=False)
         reader.on_damage = account
         for sink in sinks:
@@ -148,6 +153,9 @@ def repair(
             if index not in with_records:
                 raise DataError(damage.location, f"no record can be saved: {without_repair_advice(damage.message)}")
         written = [sink.close() for sink in sinks]
+        plan = Plan(source, options=job.options)
+        for sink in sinks:
+            sink.state_types(plan.types, plan.is_copy)
         for sink, files in zip(sinks, written, strict=True):
             sink.commit(files)  # The first call renames the files of both.
         kept, corrected = sum(file.records for file in written[0]), sum(item.corrected for item in reader.inputs)

@@ -106,6 +106,11 @@ class Plan(NamedTuple):
         """Whether the source or a stage takes a share of `--memory`."""
         return bool(self.source.memory_shares or any(stage.resources.memory_shares for stage in self.stages))
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether the plan gives the records of its files as they are, with the types that are stated beside them."""
+        return self.source.is_separable and not self.stages and self.options.schema is None
+
     def source_types(self) -> Types:
         """The types that the `schema` option states, or else those that the source finds. This reads sidecar files."""
         if self.options.schema is None:

@@ -29,16 +29,19 @@ def write(write_plan: WritePlan) -> list[Written]:
         paths = sink.admit(execution.reader.inputs)
         if output.skip_existing and isinstance(execution.reader, FileReader):
             execution.reader.numbers = list(paths)
-            sink.on_file_done = partial(_commit_so_far, execution, sink)
+            sink.on_file_done = partial(_commit_so_far, execution, sink, plan.is_copy)
         sink.route(paths, execution.reader.inputs)
         for chunk in execution.chunks():
             sink.write(chunk)
             del chunk  # It may be huge, so it must not stay alive while the next one is made.
         execution.finish()
-        return sink.commit(sink.close())
+        written = sink.close()
+        sink.state_types(execution.types, plan.is_copy)
+        return sink.commit(written)
 
 
-def _commit_so_far(execution: Execution, sink: Sink) -> None:
+def _commit_so_far(execution: Execution, sink: Sink, is_copy: bool) -> None:
     if len(sink.files) == 1:  # Check names first: a misspelt one must not leave outputs that the next run would keep.
         execution.conclude()
+    sink.state_types(execution.types, is_copy)
     sink.commit_closed()

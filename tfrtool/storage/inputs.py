@@ -184,7 +184,7 @@ class _Search:
 
     def add_folder(self, folder: str) -> None:
         for path, info in self.storage.walk(folder):
-            if self.is_wanted(path, path[len(folder) :]):
+            if not names.is_types_file(path) and self.is_wanted(path, path[len(folder) :]):
                 self.found[path] = info
             else:
                 self.left_out.append(path)
@@ -192,7 +192,9 @@ class _Search:
     def add_matches(self, pattern: str) -> None:
         takes_folders = "**" not in pattern or pattern[-1] in ("/", os.sep)  # Otherwise it picks what is inside.
         for path, info in self.storage.glob(pattern):
-            if not (info and info.is_folder):
+            if names.is_types_file(path):
+                self.left_out.append(path)
+            elif not (info and info.is_folder):
                 self.found[path] = info
             elif takes_folders and os.path.basename(path).startswith((".", "_")):
                 self.left_out.append(path)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfrtool.format_table import ARRAY_RECORD, BY_SUFFIX, Format
@@ -11,6 +12,7 @@ MAX_FILES = 100_000
 SHARD_PLACE = "{shard}"  # In an output's name, where a shard's number and the total go.
 # The start of the file that stands in for the first file of a set while the others are being replaced.
 UNFINISHED = b"tfrtool did not finish replacing"
+TYPES_PREFIX, TYPES_SUFFIX = "_types-", ".json"  # Around the name of a file of types.
 
 _SIDECAR_SUFFIXES = (
     ".crc .json .jsonl .idx .index .tfindex .pbtxt .spec .md .rst .txt .yaml .yml .toml .csv .tsv .html .xml .log "
@@ -33,6 +35,29 @@ def is_sidecar(name: str) -> bool:
     """Whether the name is that of a file commonly kept beside record files, such as an index, a README or JSON."""
     name = name.lower()
     return name.endswith(tuple(_SIDECAR_SUFFIXES.split())) or bool(re.fullmatch(_SIDECAR_NAMES, name))
+
+
+def types_path(path: str) -> str:
+    """Where the types of a record file are saved: `out/_types-train.json` for `out/train-00000-of-00004.tfrecord.gz`.
+
+    The name matches neither `train*` nor `*.tfrecord*`, so the globs of other programs don't take it for records.
+    """
+    name = os.path.basename(path)
+    shard = Shard.parse(name)
+    stem = shard.prefix.rstrip("-_.") if shard else split_compression(name)[0]
+    rest, suffix = os.path.splitext(stem)
+    stem = rest if suffix in (".tfrecord", ".tfrecords", ".array_record") else stem
+    short = stem.replace(".", "_").encode(errors="ignore")[:200].decode(errors="ignore")  # A name has 255 bytes.
+    return path.removesuffix(name) + TYPES_PREFIX + short + TYPES_SUFFIX
+
+
+def is_types_file(path: str) -> bool:
+    return path.endswith(TYPES_SUFFIX) and os.path.basename(path).startswith(TYPES_PREFIX)
+
+
+def without_types_files(patterns: Sequence[str]) -> list[str]:
+    """The inputs without the files of types that a shell's `DIR/*` has put among them, unless that leaves none."""
+    return [pattern for pattern in patterns if not is_types_file(pattern)] or list(patterns)
 
 
 def is_array_record(path: str) -> bool:

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tfrtool.errors import FileError, UsageError, file_errors
 from tfrtool.job.signals import signals_deferred
@@ -55,6 +55,8 @@ class Target:
         self.path, self.file, self.temporary, self._sync = path, file, temporary, sync
         self.mark: Mark | None = None  # The commit gives the file these two.
         self.access: Access | None = None
+        # For a record file, its features' types in their JSON form, which the commit saves beside it. Empty if unknown.
+        self.types: dict[str, Any] | None = None
         # A request that a signal interrupts could start an upload that we would not know of, and so could not abort.
         self._guard = signals_deferred if is_url(path) else nullcontext
         self._queued: deque[Buffer] = deque()
@@ -182,8 +184,9 @@ class Staging:
     def commit(self, last: Target | None = None) -> None:
         """Give all closed outputs their final names, and remove the older files that the `claims` name.
 
-        All are checked before the first is renamed, so that a foreseeable error changes nothing. `last` is a file that
-        lists the others, such as a manifest. Its older version is removed first, and it is renamed last.
+        All are checked before the first is renamed, so that a foreseeable error changes nothing. The files that
+        describe the others are the files of types, and then `last`, such as a manifest. Their older versions are
+        removed first, and they are renamed last, so that they never describe other data.
         """
         moves: dict[str, Target] = {}
         for target in self.targets:
@@ -200,15 +203,42 @@ class Staging:
             claims, self.claims = self.claims, []
             stale = [path for settle in claims for path in settle() if storage_for(path).resolved(path) not in moves]
             inputs = self._inputs_among([*files, *stale])
-            for real, target in moves.items():
+            outdated_types, new_types = self._stage_types(files, stale)
+            for real, target in (moves | new_types).items():
                 _finish(target, real, must_sync=bool(inputs) and not self.sync)
             with signals_deferred():
                 _remove_all(listing if files else ())
+                _remove_all(outdated_types)
                 self._replace_set(files, stale, inputs)
+                _move_all(new_types)
                 _move_all(listing)
-                self._sync_folders([*listing, *self.made_folders], self.sync)
+                self._sync_folders([*new_types, *listing, *self.made_folders], self.sync)
                 self.targets = [target for target in self.targets if target.file or target.temporary]
                 self.made_folders.clear()
+
+    def _stage_types(self, files: dict[str, Target], stale: list[str]) -> tuple[list[str], dict[str, Target]]:
+        """Write the files of types that go with the record files. Return the older ones to remove, and the new ones."""
+        records = [target for target in files.values() if target.types is not None]
+        if not records:
+            return [], {}
+        from tfrtool.storage.types_file import Entry, updated
+
+        typed = [target for target in records if target.types]
+        sizes = storage_for(records[0].path).each(_size, typed)
+        # Writing to a symbolic link changes the file under its other name too.
+        changes: dict[str, Entry | None] = dict.fromkeys([*files, *map(_in_real_folder, stale)])
+        for target in records:
+            changes[_in_real_folder(target.path)] = None
+        for target, size in zip(typed, sizes, strict=True):
+            changes[_in_real_folder(target.path)] = Entry(size, target.types or {})
+        contents, staged = updated(changes), []
+        for path, content in contents.items():
+            if content is not None:
+                staged.append(target := self.create(path, provisional=True))
+                target.access = records[0].access
+                target.write(content)
+                target.close()
+        return list(contents), {target.path: target for target in staged}
 
     def _inputs_among(self, paths: list[str]) -> set[str]:
         if not (paths and self._inputs) or self._why_not_in_place:
@@ -262,10 +292,22 @@ class Staging:
                     storage_for(folder).sync_folder(folder)
 
 
-def _set_lock(paths: Collection[str]) -> AbstractContextManager[None]:
-    """A lock that makes jobs replace a set of local files one after the other. A single file needs none."""
-    folders = [os.path.dirname(local) for path in paths if (local := local_path(path))]
-    if not folders or IS_WINDOWS or (len(paths) == 1 and not any(map(Shard.parse, paths))):
+def _size(target: Target) -> int:
+    if not (info := file_info(target.temporary or "")):
+        raise FileError(f"can't write {redacted(target.path)}: its temporary file has been removed")
+    return info.size or 0
+
+
+def _in_real_folder(path: str) -> str:
+    """The path with the symbolic links among its folders resolved. The file itself may be a link, and stays one."""
+    return path if is_url(path) else os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def _set_lock(files: dict[str, Target]) -> AbstractContextManager[None]:
+    """A lock that makes jobs replace a set of local files one after the other. One file without types needs none."""
+    folders = [os.path.dirname(local) for path in files if (local := local_path(path))]
+    is_alone = len(files) == 1 and not any(Shard.parse(path) or target.types for path, target in files.items())
+    if not folders or IS_WINDOWS or is_alone:
         return nullcontext()
     return folder_lock(os.path.commonpath(list(map(os.path.abspath, folders))))
 

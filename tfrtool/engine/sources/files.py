@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -22,6 +21,7 @@ from tfrtool.job import InputRule, Job, Options, salt_of
 from tfrtool.kernel.values import Payload
 from tfrtool.storage import inputs
 from tfrtool.storage.inputs import Input
+from tfrtool.storage.names import types_path
 from tfrtool.types.feature_type import Types
 from tfrtool.wording import listed
 
@@ -72,9 +72,16 @@ class Files(Source):
     def types(self, options: Options) -> Types:
         if self.payload == Payload.RAW:
             return {}
-        found = Found(self.patterns, options).inputs
-        own = self.own_output(found) if self.own_output else ()
-        return self.types_of([item for item in found if item not in own and not item.is_missing], options)
+        # A run reads the sidecars once, so that it gives each note once, and isn't misled by those that it writes.
+        known = options.searching_once().searches
+        key = "\0".join(["types", *self.patterns, str(bool(self.own_output))])  # No pattern has a NUL.
+        assert known is not None
+        if key not in known:
+            found = Found(self.patterns, options).inputs
+            own = self.own_output(found) if self.own_output else ()
+            known[key] = self.types_of([item for item in found if item not in own and not item.is_missing], options)
+        types: Types = known[key]
+        return types
 
     def types_of(self, found: Sequence[Input], options: Options) -> Types:
         """The types, for a caller that has found the source's files already."""
@@ -120,7 +127,7 @@ class FileReader(SourceReader):
         options = self.job.options
         found = resolve(self.source.patterns, options, self.source.own_output)
         if options.input_rule is InputRule.ONE_SPLIT:
-            if options.schema is None and len({os.path.dirname(item.name) for item in found.inputs}) > 1:
+            if options.schema is None and len({types_path(item.name) for item in found.inputs}) > 1:
                 from tfrtool.types.sidecars import require_same_classes_beside
 
                 require_same_classes_beside(found.inputs)

@@ -23,6 +23,7 @@ def source_for(patterns: Sequence[str], payload: Payload | None = None) -> Sourc
     They are imported, with default options, only if the suffix of every pattern names the same format and no file's
     content says otherwise. So a stray CSV file among record shards is never read as data.
     """
+    patterns = names.without_types_files(patterns)
     format_ = _format_to_import(patterns) if payload is None else None
     if importer := format_ and format_.offered("importer"):
         from tfrtool.engine.sources.imported import Imported

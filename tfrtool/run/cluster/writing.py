@@ -131,7 +131,9 @@ class _Job:
 
     def _adopt(self, ref: Any, first_stage: int = 0, part: str | None = None) -> None:
         staged: _Staged = self.driver.result(ref, first_stage)
-        self.sink.staging.targets += [Target(path, None, temporary) for path, temporary in staged.names]
+        for path, temporary in staged.names:
+            self.sink.staging.targets.append(target := Target(path, None, temporary))
+            self.sink.expect_types(target)
         self.sink.staging.made_folders += staged.folders
         self.written += [file._replace(part=file.part or part) for file in staged.written]
 
@@ -145,6 +147,7 @@ class _Job:
             if output.skip_existing:
                 if not at:
                     self.driver.execution.conclude()
+                self.sink.state_types(self.driver.execution.types, self.write_plan.plan.is_copy)
                 self.sink.commit_closed()
 
     def _blocks(self, end: int) -> Iterator[Block]:
@@ -220,4 +223,5 @@ def write(write_plan: WritePlan) -> list[Written]:
             job.exchanged()
         driver.conclude()
         sink.stake(job.written)
+        sink.state_types(driver.execution.types, plan.is_copy)
         return sink.commit(job.written)

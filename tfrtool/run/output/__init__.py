@@ -9,6 +9,7 @@ Where the records go:
 - `options`: what the user asked for, and the file names that follow.
 - `sharding`: which record goes to which shard.
 - `routing`: the tree of files that a chunk is passed down.
+- `types_to_save`: the types that are saved beside each file.
 
 What may be written. Each module answers one question:
 

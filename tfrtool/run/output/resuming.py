@@ -10,13 +10,14 @@ import hashlib
 import io
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
 
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan
-from tfrtool.errors import UsageError, file_errors
+from tfrtool.errors import Error, UsageError, file_errors
 from tfrtool.run.output.format import Content
 from tfrtool.run.output.neighbours import files_in
 from tfrtool.run.output.options import Output
@@ -47,7 +48,7 @@ def _state(item: Input) -> tuple[object, ...]:
 
 
 def recipe_of(plan: Plan, output: Output) -> str:
-    """A hash of all that decides an output's bytes, apart from its input: the stages, their files, and the options."""
+    """A hash of all that decides an output's bytes, apart from its input: stages, their files, options and types."""
     stages, options = [stage.for_remote() for stage in optimise(plan).stages], plan.options
     side_files = [_state(Input(path)) for stage in stages for path in stage.side_files]
     settings = options.seed, options.epoch, options.verify, options.skip_errors, output.compression, output.level
@@ -57,7 +58,13 @@ def recipe_of(plan: Plan, output: Output) -> str:
         raise UsageError(
             f"--skip-existing can't tell whether this job has changed since it last ran: {error}"
         ) from None
-    return _hash(pickled.getvalue(), side_files, settings, getattr(plan.source, "payload", None))
+    recipe = _hash(pickled.getvalue(), side_files, settings, getattr(plan.source, "payload", None))
+    if output.stored:
+        return _hash(recipe, "stored")
+    with suppress(Error):  # The job itself reports a sidecar that is broken.
+        if types := plan.source_types():
+            return _hash(recipe, sorted(types.items()))
+    return recipe
 
 
 class Resumption:

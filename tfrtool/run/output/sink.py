@@ -20,11 +20,13 @@ from tfrtool.run.output import routing
 from tfrtool.run.output.format import Content, FilePiece, RestOfRecord
 from tfrtool.run.output.options import COMPRESSIONS, Output, part_path, shard_path
 from tfrtool.run.output.routing import Destination
+from tfrtool.run.output.types_to_save import TypesToSave
 from tfrtool.storage.devices import has_room, is_terminal
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import is_array_record, natural_order
-from tfrtool.storage.staging import Staging, is_direct
+from tfrtool.storage.staging import Staging, Target, is_direct
 from tfrtool.storage.stores import storage_for
+from tfrtool.types.feature_type import Types
 from tfrtool.wording import printable
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class _File:
         self, sink: Sink, path: str, compression: str | None, part: int | None, provisional: bool = False
     ) -> None:
         self.target = sink.staging.create(path, provisional)
+        sink.expect_types(self.target)
         self.part, self.records = part, 0
         file = self.target.file
         is_screen = bool(file and file.isatty() and is_terminal(file.fileno()))
@@ -67,9 +70,9 @@ class _File:
 class Sink:
     """Context manager that writes chunks to a job's output files.
 
-    Call `admit` and `route` (or `open`, which does both), then `write` for each chunk, then `close` and `commit`. No
-    file appears under its real name before `commit`, and leaving the context removes what was not committed. Only one
-    thread may use a sink.
+    Call `admit` and `route` (or `open`, which does both), then `write` for each chunk, then `close`, `state_types`
+    and `commit`. No file appears under its real name before `commit`, and leaving the context removes what was not
+    committed. Only one thread may use a sink.
 
     To commit the files of several jobs together, give their sinks one `staging`. Then enter and commit that in place of
     the sinks. Unless `in_background`, uncompressed files are written on the calling thread.
@@ -88,6 +91,9 @@ class Sink:
         self.output, self.content, self.parts, self.job = output, content, parts, job
         self.staging, self.backlog = staging or Staging(output.sync), OutputBacklog(job.threads, in_background)
         self.files: list[_File] = []
+        self._awaiting_types: list[Target] = []
+        self._types_to_save = TypesToSave(job)
+        self._originals: dict[str, Input] = {}  # For `-o DIR/`, the input of each output path.
         self._admission: Admission | None = None
         self._has_inputs = False  # Whether the job got as far as finding its inputs.
         self.on_file_done: Callable[[], None] = lambda: None  # Called between files, for `skip_existing`.
@@ -115,7 +121,9 @@ class Sink:
         from tfrtool.run.output.admitting import Admission
 
         self._admission = Admission(self.output, self.content, self.parts, self.job, self.staging, inputs)
-        return self._admission.admit()
+        paths = self._admission.admit()
+        self._originals = {path: inputs[number] for number, path in paths.items()}
+        return paths
 
     def route(self, paths: Mapping[int, str], inputs: Mapping[int, Input] | Sequence[Input]) -> None:
         """Set up the destinations. `paths` is the result of `admit`."""
@@ -135,6 +143,22 @@ class Sink:
 
     def open(self, inputs: Sequence[Input]) -> None:
         self.route(self.admit(inputs), inputs)
+
+    def expect_types(self, target: Target) -> None:
+        """If a file will hold records, have the commit replace its saved types, with none unless they are stated."""
+        if target.temporary and not self.content.is_encoded:
+            target.types = {}
+            self._awaiting_types.append(target)
+
+    def state_types(self, find_types: Callable[[], Types], is_copy: bool = False) -> None:
+        """Give the types of the files written since the last call. The next commit saves them beside those files.
+
+        `find_types` is called only if types are to be saved. `is_copy` says that no stage changes the records, so that
+        each output of `-o DIR/` can have the types of its own input instead.
+        """
+        targets, self._awaiting_types = self._awaiting_types, []
+        if targets and not self.output.stored:
+            self._types_to_save.give(targets, find_types, self._originals if is_copy else {})
 
     def commit_closed(self) -> None:
         """Give the files that are already complete their real names, so that `skip_existing` can resume after them."""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrtool.errors import Error, UsageError
 from tfrtool.redaction import redacted
-from tfrtool.storage import urls
+from tfrtool.storage import names, types_file, urls
 from tfrtool.storage.inputs import MAX_SMALL_FILE, Input, read_small_file
 from tfrtool.storage.stores import file_info, is_url, storage_for
 from tfrtool.storage.text import text_of
@@ -57,15 +57,18 @@ def schema_or_types_in(path: str, note: Note) -> Schema | Types:
     Raises an Error that names the file if it can't be used.
     """
     from tfrtool.types.schema import file as schema_file
-    from tfrtool.types.sidecars import agents, deepmind, label_map, tfds
+    from tfrtool.types.sidecars import agents, deepmind, label_map, saved, tfds
 
     data = read_small_file(path)
     if _is_from_tfds(path, data):
         return tfds.parse(data, path, note)
     try:
+        document = _json_in(data)
+        if isinstance(document, dict) and types_file.VERSION_KEY in document:
+            return saved.parse(data)
         if agents.recognises(data):
             return agents.parse(data, note)
-        if deepmind.recognises(document := _json_in(data)):
+        if deepmind.recognises(document):
             return deepmind.parse(document)
         if label_map.recognises(text := text_of(data, "replace")):
             return label_map.parse(text)
@@ -97,7 +100,7 @@ def _content(path: str) -> bytes | None:
 
 
 class Sidecars:
-    """Finds the types stated beside input files, and reads each folder's `features.json` only once.
+    """Finds the types stated beside input files, and reads each file of types and `features.json` only once.
 
     A file that has a sidecar's name but belongs to another tool is ignored. A broken sidecar raises an Error.
     """
@@ -105,6 +108,40 @@ class Sidecars:
     def __init__(self, note: Note) -> None:
         self._note = note
         self._in_folder = cache(self._read_folder)
+        self._finder = types_file.Finder()
+        self._entries = cache(self._finder.read)
+        self._last: tuple[dict[str, Any], Types] = {}, {}  # Saved types and their JSON form, which shards share.
+
+    def _saved(self, item: Input) -> Types | None:
+        """The types that tfrtool saved when it wrote an input. None if it saved none, or the file has changed since."""
+        if urls.has_query(item.name):  # The query may be a signature, which holds for no other file.
+            return None
+        path = names.types_path(item.name)
+        if not (entry := self._entries(path).get(os.path.basename(item.name))):
+            return None
+        if entry.size != item.size:
+            self._note(f"{item.path} has changed since {redacted(path)} was written, so those types are not used")
+            return None
+        schema, types = self._last
+        if entry.schema is not schema and entry.schema != schema:
+            from tfrtool.types.sidecars import saved
+
+            try:
+                types = saved.from_schema(entry.schema)
+            except ValueError as error:
+                raise Error(f"can't use {redacted(path)}: {error}") from None
+        self._last = entry.schema, types
+        return types
+
+    def read_ahead(self, inputs: Sequence[Input]) -> None:
+        """Fetch the files of types of remote inputs several at a time. `types_of` reports any that is broken."""
+
+        def read(path: str) -> None:
+            with suppress(Error):
+                self._entries(path)
+
+        if paths := {names.types_path(item.name) for item in inputs if item.is_remote and "?" not in item.name}:
+            list(storage_for(min(paths)).each(read, paths))
 
     def _read_folder(self, folder: str) -> Types | None:
         from tfrtool.types.sidecars import tfds
@@ -117,7 +154,8 @@ class Sidecars:
 
         if is_url(item.name) and "?" in item.name:  # The suffix would land in the URL's query.
             return {}
-        data = _content(path := f"{item.name}.spec")
+        path = f"{item.name}.spec"
+        data = _content(path) if self._finder.exists(path) else None
         if data is None or not agents.recognises(data):
             return {}
         try:
@@ -126,9 +164,11 @@ class Sidecars:
             raise Error(f"can't use {redacted(path)}: {error}") from None
 
     def types_of(self, item: Input, looks_for_spec: bool = True) -> Types:
-        """The types in the `features.json` of an input's folder, or else in the input's own `NAME.spec`."""
+        """The types saved with an input, or else those in its folder's `features.json` or in its own `NAME.spec`."""
         if item.size is None:
             return {}
+        if (types := self._saved(item)) is not None:
+            return types
         if (types := self._in_folder(urls.folder_of(item.name))) is not None:
             return types
         return self._in_spec(item) if looks_for_spec else {}
@@ -137,6 +177,7 @@ class Sidecars:
 def types_beside(inputs: Sequence[Input], note: Note) -> Types:
     """The types stated beside the inputs. Where inputs disagree about a feature, or one states none, it has no type."""
     sidecars = Sidecars(note)
+    sidecars.read_ahead(inputs)
     distinct: list[Types] = []
     for item in inputs:
         # Once one input has no types, the result is empty, so spare a remote store a request for each further file.
@@ -158,16 +199,16 @@ def require_same_classes(stated: Iterable[tuple[str, Types]]) -> None:
 
 
 def require_same_classes_beside(inputs: Sequence[Input]) -> None:
-    """Do `require_same_classes` for the folders of some files. A sidecar that is broken states no classes."""
-    sidecars, by_folder = Sidecars(lambda _: None), {os.path.dirname(item.path) or ".": item for item in inputs}
+    """Do `require_same_classes` for each set of shards or lone file. A sidecar that is broken states no classes."""
+    sidecars, by_set = Sidecars(lambda _: None), {names.types_path(item.name): item for item in inputs}
 
     def types_of(item: Input) -> Types:
         with suppress(Error):
             return sidecars.types_of(item, looks_for_spec=False)
         return {}
 
-    found = storage_for(inputs[0].name).each(types_of, by_folder.values())
-    require_same_classes(zip(by_folder, found, strict=True))
+    found = storage_for(inputs[0].name).each(types_of, by_set.values())
+    require_same_classes((item.path, types) for item, types in zip(by_set.values(), found, strict=True))
 
 
 def agreed_types(distinct: Sequence[Types], note: Note) -> Types:
