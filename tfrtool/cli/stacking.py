@@ -52,7 +52,7 @@ def records_to_group(request: Request) -> Dataset:
     return Dataset(plan._replace(stages=tuple(stages)))
 
 
-def exact_for_text(summaries: Dataset, having: Sequence[str]) -> Dataset:
+def exact_for_text(summaries: Dataset, having: Sequence[str], shows_shapes: bool) -> Dataset:
     """Return the result of `aggregate` in a form that only text can hold, with no number rounded to float32."""
     from tfrtool.expressions.syntax import Expression
     from tfrtool.stages.aggregate import Aggregate
@@ -60,7 +60,7 @@ def exact_for_text(summaries: Dataset, having: Sequence[str]) -> Dataset:
     *earlier, aggregate = summaries.plan.stages
     assert isinstance(aggregate, Aggregate)
     tested = {name for text in having for name in Expression(text).reads}
-    return Dataset(summaries.plan._replace(stages=(*earlier, aggregate.for_text(tested))))
+    return Dataset(summaries.plan._replace(stages=(*earlier, aggregate.for_text(tested, shows_shapes))))
 
 
 def stacking_options(function: Callable[..., None]) -> Callable[..., None]:

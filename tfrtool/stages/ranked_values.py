@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfrtool import kernel
 from tfrtool.chunks.keyed_rows import KeyedRows
@@ -22,21 +23,32 @@ from tfrtool.stages.keys import joined_keys
 _ENTRY = np.dtype([("count", "i8"), ("value", "i8")])  # The value is an integer, or the bits of a float64.
 
 
-def counted_values(keys: Rows, array: Any) -> KeyedRows:
+def _value_keys(values: Any) -> Rows:
+    """Return a key for each of an Arrow array's values. Those of numbers sort as the numbers do, with NaN last."""
+    if pa.types.is_float64(values.type):  # No feature can hold these, so the kernel has no keys for them.
+        numbers = values.to_numpy()
+        bits = np.where(np.isnan(numbers), np.nan, numbers).view(np.int64)
+        return Rows((bits ^ (bits >> 63 | np.iinfo(np.int64).min)).astype(">i8").view(np.uint8), 8)
+    singles = lists(np.arange(len(values) + 1), values)
+    keys, _ = kernel.keys(frames_of([to_column("value", singles)], len(values)), Payload.EXAMPLE, "value", False)
+    return kernel.fingerprint(keys) if kind_of(singles) == BYTES else keys
+
+
+def counted_values(keys: Rows, array: Any, positions: int) -> KeyedRows:
     """Make a row to sort for each distinct pair of key and value, which says how often it occurs.
 
     `keys` has each record's key, and the Arrow `array` has each record's list of values. Bytes values are compared by a
-    128-bit hash.
+    128-bit hash. If the lists hold arrays with several `positions`, each position counts as a key of its own.
     """
-    values, is_bytes = array.flatten(), kind_of(array) == BYTES
-    singles = frames_of([to_column("value", lists(np.arange(len(values) + 1), values))], len(values))
-    value_keys, _ = kernel.keys(singles, Payload.EXAMPLE, "value", False)
-    record_keys = kernel.gather([keys], np.repeat(np.arange(len(keys)), lengths_of(array)))
-    pairs = joined_keys([record_keys, kernel.fingerprint(value_keys) if is_bytes else value_keys])
+    values = array.flatten()
+    parts = [kernel.gather([keys], np.repeat(np.arange(len(keys)), lengths_of(array)))]
+    if positions > 1:
+        parts.append(Rows((np.arange(len(values)) % positions).astype(">u4").view(np.uint8), 4))
+    pairs = joined_keys([*parts, _value_keys(values)])
     codes, firsts = map(int64s, kernel.distinct(pairs))
     entries = np.zeros(len(firsts), _ENTRY)
     entries["count"] = np.bincount(codes)
-    if not is_bytes:
+    if pa.types.is_primitive(values.type):
         numbers = values.to_numpy()[firsts]
         entries["value"] = numbers.astype(np.float64).view(np.int64) if numbers.dtype.kind == "f" else numbers
     rows = Rows(entries.view(np.uint8), _ENTRY.itemsize)

@@ -131,15 +131,20 @@ class Grouping(BaseDataset):
         max: Iterable[str] = (),
         median: Iterable[str] = (),
         distinct: Iterable[str] = (),
+        std: Iterable[str] = (),
     ) -> Self:
         """Summarise the records that have the same value of the feature `by`, as one record for each value, sorted.
 
         For example, `count=True, sum=["price"]` gives records with the features `by`, `count` and `sum_price`. `by`
-        may be several features, or None for one summary of all records. `distinct` counts a feature's different values.
+        may be several features, or None for one summary of all records. `distinct` counts a feature's different values,
+        and `std` is the population standard deviation.
+
+        If a feature's type has a shape, each measure but `distinct` keeps it, as `np.mean(records, axis=0)` would. Axes
+        whose size varies are summarised too, so the steps of actions of the shape (None, 7) give 7 means.
         """
         from tfrtool.stages.aggregate import Aggregate
 
-        asked = {"sum": sum, "mean": mean, "min": min, "max": max, "median": median, "distinct": distinct}
+        asked = {"sum": sum, "mean": mean, "min": min, "max": max, "median": median, "distinct": distinct, "std": std}
         measures = [(m, name) for m, names in asked.items() for name in feature_names(names)]
         if not is_number(count):
             raise wrong_type("count", "True or False", count)

@@ -11,7 +11,8 @@ from tfrtool.storage.names import format_named
 
 _MEASURES = {
     "sum": "Add up each of these features in each group. The results are named sum_A and sum_B.",
-    "mean": "Average all the values of each of these features in each group, as mean_A and mean_B.",
+    "mean": "Average each of these features in each group, as mean_A and mean_B.",
+    "std": "Find the population standard deviation of each of these features in each group, as std_A and std_B.",
     "median": "Find the exact median of each of these features in each group, as median_A and median_B.",
     "distinct": "Count the different values of each of these features in each group, as distinct_A and distinct_B.",
     "min": "Find the smallest value of each of these features in each group, as min_A and min_B.",
@@ -67,6 +68,9 @@ def group(
     one summary record for each group, like SQL's GROUP BY. Without one, each group becomes a SequenceExample with one
     step for each record.
 
+    A measure takes all of a list's values together. If the feature's type has a shape, every measure but --distinct
+    goes position by position instead: the shape (7,) gives 7 means, and so does (?, 7), over all the steps.
+
     Sums are exact, in any order of the records. Text shows each result as it is. In records, a result that float32
     would change by 0.5 or more is an error, unless you give --float32.
 
@@ -92,5 +96,5 @@ def group(
         if format_named(request.output or "") is JSON:
             request.format = request.format or "jsonl"
         if _prints_numbers(request):
-            summaries = exact_for_text(summaries, stacking.having)
+            summaries = exact_for_text(summaries, stacking.having, bool(request.values["typed"]))
         request.show(stacking.apply(summaries), first=first, key=by or ())
