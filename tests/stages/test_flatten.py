@@ -28,7 +28,7 @@ def test_fields_become_features_and_repeated_messages_become_steps(work, jobs):
         {
             "context": {"name": [b"Point"], "oneofs": [b"a", b"b"]},
             "feature_lists": {
-                "fields/kind": [[b"TYPE_FLOAT"], [b"TYPE_UNKNOWN"]],
+                "fields/kind": [[type_pb2.Field.TYPE_FLOAT], [0]],
                 "fields/number": [[0], [2]],
                 "fields/options/name": [[b"p", b"q"], []],
             },
@@ -48,17 +48,26 @@ def test_map_keys_join_the_name_and_bytes_stay_bytes(work):
 def test_nothing_is_lost_in_silence(work):
     work.write("in", [wrappers_pb2.DoubleValue(value=1700000001.0).SerializeToString()])
     flatten = "--flatten-proto --proto google.protobuf.wrappers_pb2"
-    assert "--float32 value" in work.fails(f"cat in {flatten}:DoubleValue")
+    assert work.lines(f"cat in {flatten}:DoubleValue --typed") == [{"value": 1700000001.0}]
     assert work.lines(f"cat in {flatten}:DoubleValue --float32 value") == [{"value": [1700000000.0]}]
     assert "fields that BytesValue doesn't define" in work.run(f"count in {flatten}:BytesValue").err
     assert "would be lost" in work.fails(f"cat in {flatten}:BytesValue -o out")
     data = read(work, [b"\x08\x01", wrappers_pb2.UInt64Value(value=2**63).SerializeToString(), b"\xff"])
-    with pytest.raises(tfrtool.DataError, match=r"record 1.*too large for int64"):
-        data.flatten_proto(wrappers_pb2.UInt64Value).count()
     with pytest.raises(tfrtool.DataError, match=r"record 2.*not a valid google.protobuf.UInt64Value"):
         data.skip(2).flatten_proto(wrappers_pb2.UInt64Value).count()
     with pytest.raises(tfrtool.DataError, match="name its message type with --proto"):
         data.flatten_proto().count()
+
+
+def test_a_number_that_has_no_type_must_fit_its_feature(work):
+    wrappers = "google.protobuf.wrappers_pb2"
+    time, large = wrappers_pb2.DoubleValue(value=1700000001.0), wrappers_pb2.UInt64Value(value=2**63)
+    with pytest.raises(tfrtool.DataError, match=r"record 1.*--float32 m/value"):
+        read(work, [example(m=b""), example(m=time.SerializeToString())]).decode("m", f"{wrappers}:DoubleValue").count()
+    with pytest.raises(tfrtool.DataError, match=r"record 1.*too large for int64"):
+        read(work, [example(m=b""), example(m=large.SerializeToString())]).decode(
+            "m", f"{wrappers}:UInt64Value"
+        ).count()
 
 
 def test_an_event_gives_a_record_for_each_summary_value(work):

@@ -8,6 +8,7 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError
+from tfrtool.kernel.values import Payload
 
 
 class Outcome(NamedTuple):
@@ -19,6 +20,15 @@ class Outcome(NamedTuple):
     seconds: float
 
 
+def _applied(stage: Stage, chunk: Chunk, stats: StageStats) -> Chunk:
+    if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) and stage.for_fields():
+        from tfrtool.engine.message_fields import apply_to_fields, holds_messages
+
+        if holds_messages(chunk, stage):
+            return apply_to_fields(stage, chunk, stats)
+    return stage.apply(chunk, stats)
+
+
 def _apply(stage: Stage, chunk: Chunk, stats: StageStats, results: list[Chunk]) -> None:
     """Apply one stage to a chunk, and add its output to `results`.
 
@@ -28,7 +38,7 @@ def _apply(stage: Stage, chunk: Chunk, stats: StageStats, results: list[Chunk]) 
     while len(chunk) and not stats.error:
         kinds = dict(stats.kinds)
         try:
-            results.append(stage.apply(chunk, stats))
+            results.append(_applied(stage, chunk, stats))
             stats.elements += len(chunk)
             return
         except DataError as error:

@@ -10,8 +10,10 @@ from google.protobuf.message import DecodeError
 
 from tfrtool.arguments import wrong_type
 from tfrtool.errors import UsageError, file_errors
+from tfrtool.protos.fields import field_types
 from tfrtool.storage.urls import split_reference
 from tfrtool.storage.user_code import load_module
+from tfrtool.types.feature_type import Types
 from tfrtool.wording import nearest
 
 
@@ -41,6 +43,10 @@ class PortableType(NamedTuple):
     def load(self) -> Any:
         """Return the message class."""
         return _load(*self)
+
+    def types(self, float32: tuple[str, ...]) -> Types:
+        """Return the types of the message's flattened fields. `float32` names the doubles to round."""
+        return field_types(self.load().DESCRIPTOR, float32)
 
 
 @cache

@@ -12,8 +12,9 @@ from tfrtool.arguments import FeatureKey, feature_key
 from tfrtool.chunks.chunk import PART_SHIFT, Chunk
 from tfrtool.engine.stage import Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
+from tfrtool.features.columns import frames_of
 from tfrtool.features.kernel_errors import kernel_errors
-from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows, uint8s
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Column, Payload, Rows, uint8s
 from tfrtool.stages.stacking import require_flat, stacked
 from tfrtool.types.unsigned import is_uint64
 from tfrtool.wording import abbreviated, listed
@@ -128,6 +129,33 @@ class KeyByFeature(Stage):
         return np.logical_or.reduce([has_value(keys) for keys in parts])
 
 
+class KeyToSort(KeyByFeature):
+    """Gives keys that are only compared, never decoded. A float64 that is stored as raw bytes sorts by its value."""
+
+    def _keys(self, name: str, records: Chunk, stats: StageStats) -> Rows:
+        type_ = self.settings.types.get(name)
+        if type_ and (type_.dtype, type_.encoding) == ("float64", "raw"):
+            columns = [_as_ordered_integers(column, records) for column in stats.columns(records, name)]
+            records = records.with_frames(frames_of(columns, len(records)), payload=Payload.LIKELY_EXAMPLE)
+        return super()._keys(name, records, stats)
+
+
+def _as_ordered_integers(column: Column, records: Chunk) -> Column:
+    """Convert a column of raw float64 to int64 that are in the same order. NaN comes last, as it does in a float."""
+    import numpy as np
+
+    if column.kind != BYTES:
+        return column
+    ends = column.end_array[column.record_offsets]
+    if (is_cut := ends % 8 != 0).any():
+        row = int(column.row_array[is_cut.argmax() - 1])
+        raise records.error(row, f"{column.name!r} has bytes that are no whole number of float64", skippable=True)
+    numbers = column.value_array.view("<f8")
+    magnitudes = np.abs(numbers).view(np.int64)
+    integers = np.where(np.isnan(numbers), 2**63 - 1, np.where(numbers < 0, -magnitudes, magnitudes))
+    return Column(column.name, INT64, column.rows, ends // 8, integers)
+
+
 class KeyToMatch(KeyByFeature):
     """Gives each element a key by which to find its equals. It is MISSING if the element lacks any part of the key.
 
@@ -143,6 +171,10 @@ class KeyToMatch(KeyByFeature):
 
 class HashByFeature(KeyByFeature):
     """Gives each element a 16-byte key that is a hash of the values of one feature, or of several."""
+
+    def for_fields(self) -> Self:
+        """A hash is of the stored values, so that a message goes to the same part as its flattened record."""
+        return self.replace(settings=self.settings._replace(types={}))
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         keys = super().apply(chunk, stats).keys
