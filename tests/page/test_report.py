@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 
 import pytest
@@ -37,3 +39,27 @@ def test_the_page_in_a_browser(work):
         assert page.locator("table").first.locator("tbody tr").first.inner_text().split()[:2] == ["moved", "0.800"]
         outer, box = (page.locator(name).first.bounding_box() for name in (".picture img", ".box"))
         assert [box["x"] - outer["x"], box["y"] - outer["y"], box["width"]] == pytest.approx([50, 50, 100], abs=1)
+
+
+def card_of(page, name):
+    return page.split(f"<h3>{name}<")[1].split('<div class="card">')[0].split("<h2>")[0]
+
+
+@needs_module("PIL")
+def test_the_cards_of_images_and_dimensions(work):
+    records = [
+        {"file": [image("PNG", (10 + n, 5)), b"junk"], "pixels": bytes([n]) * (2 * 3 * (n + 1)), "pair": [n, 7]}
+        for n in range(20)
+    ]
+    work.write("in", records)
+    pixels = {"dtype": "uint8", "shape": [None, 2, 3], "encoding": "raw"}
+    types = {"pixels": pixels, "pair": {"dtype": "int64", "shape": [2]}}
+    work.put("types.json", json.dumps({"version": 2, "features": types}).encode())
+    page = work.run("report in --schema types.json -o -").out
+    assert [card_of(page, name).count("<img") for name in ("file", "pixels", "pair")] == [8, 8, 0]
+    assert "20 images: 10-29 wide, 5 high" in card_of(page, "file")
+    assert "20 values can" in card_of(page, "file")
+    assert "20 images: 2 wide, 1-20 high, 6 B to 120 B" in card_of(page, "pixels")
+    assert re.findall(r"<td[^>]*>([^<]*)", card_of(page, "pair"))[:6] == ["[0]", "0", "0.19", "9.5", "18.81", "19"]
+    private = work.run("report in --schema types.json --samples 0 -o -").out
+    assert ("<img" in private, "10-29 wide" in private) == (False, True)

@@ -1,8 +1,8 @@
 """Builds the HTML page of `tfrtool report`, a single file with no scripts and no links to other resources.
 
 `page` takes one data set, or two to compare, and lays out their file checks, schema, statistics and first records.
-`charts` draws each feature's values, `samples` shows records with the help of `media` and `boxes`, and `markup` builds
-the tags and escapes all text that comes from the data.
+`charts` draws each feature's values, and the images that `image_survey` found. `samples` shows records with the help of
+`media` and `boxes`, and `markup` builds the tags and escapes all text that comes from the data.
 """
 
 from __future__ import annotations
@@ -140,7 +140,7 @@ def _cards(pairs: list[Pair], types: list[StoredType], sides: Sequence[Side], is
     ids = {key for side in sides for key in private_features(profile_of(side.statistics))} if is_private else set()
     for pair, stored in zip(pairs, types, strict=True):
         is_id = any(feature.feature_stats.key in ids for feature in pair if feature)
-        yield charts.card(pair, len(sides) > 1, stored, hides_rare_text=is_private, is_id=is_id)
+        yield charts.card(pair, len(sides) > 1, stored, is_private=is_private, is_id=is_id)
 
 
 def _sections(sides: Sequence[Side], against: Against | None, is_private: bool) -> Iterator[object]:
@@ -182,7 +182,7 @@ def _sections(sides: Sequence[Side], against: Against | None, is_private: bool) 
 def page(sides: Sequence[Side], against: Against | None, is_private: bool) -> str:
     """Return the complete HTML report for one data set or two. A comparison with a baseline has only one side.
 
-    With `is_private`, the charts show no more than a baseline does: no rare text, and no values of an id.
+    With `is_private`, the charts show no more than a baseline does: no rare text, no images, and no values of an id.
     """
     body = tag("body", _sections(sides, against, is_private))
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -1,17 +1,29 @@
-"""Draws the report's card for each feature: a histogram of its numbers, or a bar chart of its commonest values."""
+"""Draws the report's card for each feature: a histogram, its commonest values or its images, and its dimensions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfrtool.kernel.values import KIND_NAMES
-from tfrtool.page.markup import Markup, tag
+from tfrtool.page import media
+from tfrtool.page.image_survey import SIZES, ImageSurvey
+from tfrtool.page.markup import Markup, table, tag
+from tfrtool.statistics.dimensions import Dimensions
 from tfrtool.statistics.distribution import Distribution, edges_for
 from tfrtool.statistics.features import FeatureStatistics
 from tfrtool.statistics.identifiers import MIN_TEXT_RECORDS
-from tfrtool.statistics.view import approximate_mark, label, number, spread_of
+from tfrtool.statistics.view import (
+    DIMENSION_TITLES,
+    approximate_mark,
+    dimension_cells,
+    label,
+    more_dimensions,
+    number,
+    spread_of,
+)
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.views.tables import share
+from tfrtool.views.tables import share, span
 from tfrtool.views.type_text import StoredType
+from tfrtool.wording import counted, size_text
 
 Pair = tuple[FeatureStatistics | None, FeatureStatistics | None]  # One feature in each data set, if it is there.
 Sides = Sequence[tuple[str, Distribution]]  # For each data set: its CSS class ("a" or "b"), and the feature's values.
@@ -102,29 +114,78 @@ def _summary(distribution: Distribution, is_id: bool) -> str:
     return ", ".join(facts)
 
 
-def card(pair: Pair, is_comparison: bool, stored: StoredType, *, hides_rare_text: bool, is_id: bool) -> Markup:
-    """Return one feature's card, with its name, type, chart and a summary line for each data set that has it."""
+def _key(css_class: str, is_comparison: bool) -> Markup | None:
+    return tag(f"span.key.{css_class}") if is_comparison else None
+
+
+def _sizes_text(survey: ImageSurvey) -> str:
+    """Say how many images there are, and how large."""
+    widths, heights, sizes = (survey.sizes[name].total for name in SIZES)
+    wide, high = (span(int(total.least), int(total.most)) for total in (widths, heights))
+    size = " to ".join(dict.fromkeys(map(size_text, (sizes.least, sizes.most))))
+    text = f"{counted(widths.count, 'image')}: {wide} wide, {high} high, {size}"
+    if survey.unreadable:
+        text += f"; {counted(round(survey.unreadable), 'value')} can't be opened"
+    return text + (" (from a sample)" if survey.is_sample else "")
+
+
+def _images(
+    title: str, surveys: dict[str, ImageSurvey], type_: FeatureType | None, is_comparison: bool, is_private: bool
+) -> Iterator[Markup]:
+    """Yield each data set's thumbnails and range of sizes, and then histograms of the sizes, where those vary."""
+    for css_class, survey in surveys.items():
+        if not is_private:
+            yield media.thumbnails(title, survey.examples.values(), type_)
+        yield tag("p.dim", _key(css_class, is_comparison), _sizes_text(survey))
+    charts = []
+    for name in SIZES:
+        sides = [(css_class, survey.sizes[name]) for css_class, survey in surveys.items()]
+        if min(side.total.least for _, side in sides) < max(side.total.most for _, side in sides):
+            charts.append(tag("figure", tag("figcaption.dim", name), _histogram(sides)))
+    yield tag("div.sizes", charts)
+
+
+def _dimensions(dimensions: Dimensions, key: Markup | None) -> Markup:
+    more = more_dimensions(dimensions)
+    figures = table(["", *DIMENSION_TITLES], dimension_cells(dimensions))
+    return tag("div.dimensions", key, figures, more and tag("p.dim", more))
+
+
+def card(pair: Pair, is_comparison: bool, stored: StoredType, *, is_private: bool, is_id: bool) -> Markup:
+    """Return one feature's card: its name, type and chart, and each data set's summary line and dimensions.
+
+    With `is_private`, the card has no rare text and no thumbnails.
+    """
     feature = either(pair)
-    sides = [
-        (css_class, side.distribution) for css_class, side in zip("ab", pair, strict=True) if side and side.distribution
-    ]
+    features = {css_class: side for css_class, side in zip("ab", pair, strict=True) if side}
+    sides = [(css_class, side.distribution) for css_class, side in features.items() if side.distribution]
     drawn = [(css_class, distribution) for css_class, distribution in sides if distribution.total.count]
+    found = {css_class: side.summary(ImageSurvey) for css_class, side in features.items()}
+    surveys = {css_class: survey for css_class, survey in found.items() if survey and survey.examples}
+    tables = [
+        _dimensions(dimensions, _key(css_class, is_comparison))
+        for css_class, side in features.items()
+        if (dimensions := side.dimensions(is_id))
+    ]
+    chart: object
     if not drawn:
         chart = tag("p.dim", "No values to draw.")
+    elif surveys:
+        chart = _images(feature.title, surveys, stored.type, is_comparison, is_private)
+    elif tables and not drawn[0][1].total.is_numeric:  # The bytes of encoded numbers say nothing.
+        chart = None
     elif is_id:
         chart = tag("p.dim", "The values of an id are not shown.")
     elif drawn[0][1].total.is_numeric and not _has_labels(stored.type):
         chart = _histogram(drawn)
     else:
         is_text = not drawn[0][1].total.is_numeric
-        chart = _commonest(drawn, stored.type, MIN_TEXT_RECORDS if is_text and hides_rare_text else 0)
-    facts = (
-        tag("p.dim", tag(f"span.key.{css_class}") if is_comparison else None, _summary(distribution, is_id))
-        for css_class, distribution in sides
-    )
+        chart = _commonest(drawn, stored.type, MIN_TEXT_RECORDS if is_text and is_private else 0)
+    facts = (tag("p.dim", _key(css_class, is_comparison), _summary(values, is_id)) for css_class, values in sides)
     return tag(
         "div.card",
         tag("h3", feature.title, tag("span.dim", " " + (stored.text or KIND_NAMES[feature.feature_stats.kind]))),
         chart,
         facts,
+        tables,
     )

@@ -1,9 +1,9 @@
-"""Embeds a sample record's images, strips of frames and audio in the report, as `data:` URLs."""
+"""Embeds images, strips of frames and audio in the report, as `data:` URLs."""
 
 import io
 import re
 from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,10 @@ def strip(name: str, frames: Sequence[Any], type_: FeatureType | None) -> Markup
         tag("div", picture(f"frame {at}", frames[at], type_, pixels=FRAME_PIXELS), tag("span.dim", at)) for at in shown
     )
     return tag("figure", tag("figcaption.dim", f"{name}, {counted(len(frames), 'frame')}"), tag("div.strip", cells))
+
+
+def thumbnails(name: str, images: Iterable[Any], type_: FeatureType | None) -> Markup:
+    return tag("div.strip", (picture(name, image, type_, pixels=FRAME_PIXELS) for image in images))
 
 
 def audio_format(data: bytes) -> str | None:

@@ -13,7 +13,8 @@ from tfrtool.engine.sources.files import Files
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.page import Against, Side, page
-from tfrtool.run.reducing import statistics_of, with_type_warnings
+from tfrtool.page.image_survey import images_in
+from tfrtool.run.reducing import statistics_of
 from tfrtool.statistics.baseline import Profile, profile_of
 from tfrtool.statistics.drift import compare
 from tfrtool.storage import inputs, shard_sets
@@ -42,12 +43,11 @@ def _side(plan: Plan, samples: int) -> Side:
         if foreign and not file.records and not Shard.parse(file.path):  # In a shard, that is damage to show.
             raise UsageError(f"report needs files of records; {file.path}: {foreign[0].message}")
     health.warnings += map(str, shard_sets.gaps(catalog.inputs))
-    checked, types = with_type_warnings(plan)
-    statistics, caveat = statistics_of(checked, types), ""
+    statistics, caveat = statistics_of(plan, typed=True, summarisers=[images_in]), ""
     if statistics.schema_stats.raw.records:
         caveat = f"There are no statistics of values, because {RAW_NOTE}."
     first = [chunk.slice(row, row + 1) for chunk in results(plan.then(Take(samples))) for row in range(len(chunk))]
-    return Side(listed(patterns, 2), health, statistics, first, caveat, types)
+    return Side(listed(patterns, 2), health, statistics, first, caveat, statistics.types)
 
 
 def report_page(

@@ -13,6 +13,7 @@ from tfrtool.formats.text.typed_display import typed_values, with_typed_values
 from tfrtool.images.boxes import box_sets
 from tfrtool.page import media
 from tfrtool.page.boxes import drawn_boxes
+from tfrtool.page.image_survey import has_pixels
 from tfrtool.page.markup import Markup, tag
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types
 
@@ -36,9 +37,9 @@ def _first_values(record: Record) -> dict[str, list[Any]]:
 
 
 def _is_image(type_: FeatureType) -> bool:
-    """Whether each item is an image file, or an array that is shaped like an RGB image."""
-    is_rgb = type_.dtype == "uint8" and len(type_.item_shape) == 3 and type_.item_shape[2] == 3
-    return not type_.is_ragged and (type_.encoding == "image" or is_rgb)
+    """Whether each item is an image file, or an array that is shaped like one image."""
+    is_pixels = has_pixels(type_) and len(type_.item_shape) == 3
+    return is_pixels or (type_.encoding == "image" and not type_.is_ragged)
 
 
 def _pictures(features: dict[str, list[Any]], values: dict[str, Any], types: Types) -> Iterator[Markup]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from tfrtool.engine.plan import Plan, require_finite
@@ -12,7 +12,7 @@ from tfrtool.engine.stage import Stage
 from tfrtool.job.threads import Backlog
 from tfrtool.run import cluster
 from tfrtool.storage.inputs import Input
-from tfrtool.types.feature_type import NO_TYPES, Types
+from tfrtool.types.feature_type import Types
 
 if TYPE_CHECKING:
     from tfrtool.statistics.features import Statistics
@@ -69,16 +69,20 @@ def reduced(plan: Plan, total: T, partials: Stage) -> T:
     return total
 
 
-def with_type_warnings(plan: Plan) -> tuple[Plan, Types]:
-    """The plan with a last stage that warns of values that contradict their types, and the types of its output.
+def with_type_warnings(plan: Plan, *later: Stage) -> tuple[Plan, Types]:
+    """The plan with a stage that warns of values that contradict their types, and the types of its output.
 
-    If a sidecar is broken, this warns and gives no types. A plan without types gets no further stage.
+    The `later` stages follow that one. If a sidecar is broken, this warns and gives no types. A plan without types gets
+    no stage to warn.
     """
     from tfrtool.stages.type_warnings import WarnOfContradictions
 
-    checked = plan.searching_once().then(WarnOfContradictions()).with_types()
-    types = checked.stages[-1].settings.types
-    return checked if types else checked._replace(stages=checked.stages[:-1]), types
+    checked = reduce(Plan.then, [WarnOfContradictions(), *later], plan.searching_once()).with_types()
+    at = len(plan.stages)
+    warning = checked.stages[at]
+    if not (warning.settings.types or warning.wants_types):  # After a `map`, it is still to be given them.
+        checked = checked._replace(stages=checked.stages[:at] + checked.stages[at + 1 :])
+    return checked, warning.settings.types
 
 
 def _measured(execution: Execution) -> Statistics:
@@ -87,7 +91,7 @@ def _measured(execution: Execution) -> Statistics:
 
     statistics, backlog = Statistics(), Backlog(execution.job.threads)
     for chunk in execution.chunks():
-        counts, summaries = chunk.result
+        counts, summaries, statistics.types = chunk.result
         statistics.merge_summaries(summaries, execution.job.threads)
         if counts:
             statistics.merge(counts, backlog)
@@ -95,12 +99,14 @@ def _measured(execution: Execution) -> Statistics:
     return statistics
 
 
-def statistics_of(plan: Plan, types: Types = NO_TYPES, summarisers: Sequence[Summariser] = ()) -> Statistics:
+def statistics_of(plan: Plan, typed: bool = False, summarisers: Sequence[Summariser] = ()) -> Statistics:
+    """Measure the plan's records. With `typed`, apply their types, and warn of values that contradict those."""
     from tfrtool.statistics.features import Statistics
     from tfrtool.statistics.measuring import Measuring
 
     require_finite(plan.properties, Measuring.label)
-    plan = plan.then(Measuring(types, summarisers))
+    measuring = Measuring(typed, summarisers)
+    plan = with_type_warnings(plan, measuring)[0] if typed else plan.then(measuring)
     if cluster.is_asked(plan.options):
         total = Statistics()
         in_parts(plan, _measured, total.absorb)

@@ -163,6 +163,7 @@ class Statistics:
 
     def __init__(self) -> None:
         self.schema_stats = SchemaStats()
+        self.types: Types = NO_TYPES  # Those that the records were measured with.
         self._distributions: dict[ColumnKey, Distribution] = {}
         self._summaries: dict[Key, dict[type[Summary], Summary]] = {}
 
@@ -177,6 +178,7 @@ class Statistics:
 
     def absorb(self, part: Statistics) -> None:
         self._add(part.schema_stats, part._distributions, None)
+        self.types = self.types or part.types
         for key, summaries in part._summaries.items():
             self.merge_summaries([(key, summary) for summary in summaries.values()], Threads(1))
 

@@ -19,7 +19,7 @@ from tfrtool.stages.type_warnings import contradiction_warning
 from tfrtool.statistics import features
 from tfrtool.statistics.dimensions import dimensions_in
 from tfrtool.statistics.summaries import Summaries, Summariser
-from tfrtool.types.feature_type import NO_TYPES, Types
+from tfrtool.types.feature_type import Types
 from tfrtool.types.schema_stats import WIDE_FEATURES, is_from_raw_file
 
 
@@ -34,6 +34,7 @@ class Measured(NamedTuple):
 
     counts: Any  # What `features.counted` returns, or None.
     summaries: Summaries
+    types: Types  # After a `map`, they are known only once the job runs.
 
 
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -52,28 +53,23 @@ def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
         yield piece.replace(result=(batcher.rest, []))
 
 
-def _counted(chunk: Chunk) -> Measured:
-    batch, summaries = chunk.result
-    return Measured(features.counted(batch) if batch else None, summaries)
-
-
 class _Decoding(Stage):
     """Gives each piece its decoded values and its summaries as `result`."""
 
     placement, reads = Placement.THREADS, None
 
-    def __init__(self, types: Types, summarisers: Sequence[Summariser]) -> None:
-        self.types, self.summarisers = types, summarisers
+    def __init__(self, summarisers: Sequence[Summariser]) -> None:
+        self.summarisers = summarisers
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         def warn(error: DataError) -> None:
             stats.warn(*contradiction_warning(error))
 
-        decoded = features.decoded(chunk, self.types)
+        decoded = features.decoded(chunk, self.settings.types)
         summaries: Summaries = []
         if not is_from_raw_file(chunk):
             for summarise in self.summarisers:
-                summaries += summarise(chunk, self.types, decoded.schema_stats, warn)
+                summaries += summarise(chunk, self.settings.types, decoded.schema_stats, warn)
         return chunk.replace(result=(decoded, summaries))
 
 
@@ -88,8 +84,8 @@ class Measuring(Stage):
     mode, label, reads = Mode.PER_FILE, "stats", None
     resources = Resources(preferred_chunk_bytes=features.PIECE_BYTES)
 
-    def __init__(self, types: Types = NO_TYPES, summarisers: Sequence[Summariser] = ()) -> None:
-        self.types, self.summarisers = types, (dimensions_in, *summarisers)
+    def __init__(self, typed: bool = False, summarisers: Sequence[Summariser] = ()) -> None:
+        self.wants_types, self.summarisers = typed, (dimensions_in, *summarisers)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         is_wide = False
@@ -104,6 +100,10 @@ class Measuring(Stage):
             """Mark wide data as stalled, so that the runner finishes each chunk before it starts the next."""
             return (chunk.replace(stalled=is_wide) for chunk in chunks)
 
-        decoding = _Decoding(self.types, self.summarisers)
+        def counted(chunk: Chunk) -> Measured:
+            batch, summaries = chunk.result
+            return Measured(features.counted(batch) if batch else None, summaries, self.settings.types)
+
+        decoding = _Decoding(self.summarisers)
         pieces = context.through(decoding, paced(_pieces(context.upstream, context.job.threads)))
-        return context.through(Convert(_counted), paced(_batched(watched(pieces))))
+        return context.through(Convert(counted), paced(_batched(watched(pieces))))
