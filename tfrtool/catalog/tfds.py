@@ -35,7 +35,10 @@ class _InfoFile:
     def __init__(self, path: str, document: dict[str, Any]) -> None:
         self.path, self.folder = path, os.path.dirname(path)
         self.name = self._text(document, "", "name")
-        self.format = self._text(document, "", "fileFormat", default="tfrecord").lower()
+        own_format = self._text(document, "", "fileFormat", default="tfrecord")
+        copies = _value(document, "alternativeFileFormats")  # The folder holds each split in these formats too.
+        formats = [str(name).lower() for name in (own_format, *(copies if isinstance(copies, list) else ()))]
+        self.format = next((name for name in formats if name in CONTAINERS), formats[0])
         if self.format not in CONTAINERS:
             raise MetadataError(path, f"its fileFormat is {self.format!r}, and tfrtool reads tfrecord and array_record")
 

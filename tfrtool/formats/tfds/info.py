@@ -15,8 +15,9 @@ from tfrtool.storage.stores import is_url
 
 # What stays true of a data set when its records change. Statistics and sizes don't.
 _KEPT = ("description", "citation", "location", "redistributionInfo", "configName", "configDescription", "releaseNotes")
-_NAME = r"[A-Za-z][A-Za-z0-9_]*"
-_VERSION = r"[0-9]+\.[0-9]+\.[0-9]+"
+_NAME = r"[a-z][a-z0-9_]*"  # tfds.load looks for the name MyData as my_data.
+_VERSION = r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}"
+_LIKE_A_VERSION = r"[0-9]+\.[0-9]+\.[0-9]+"
 
 
 class SplitSize(NamedTuple):
@@ -41,7 +42,8 @@ class DatasetInfo:
     """The identity and description of the data set to be written in `folder`.
 
     `original` is the content of the input's `dataset_info.json`, or empty. The name is the given one, the original's or
-    the folder's. The version is the folder's own name if that is a version, or else the original's, or 1.0.0.
+    the folder's. The version is the folder's own name if that is a version, or else the original's, or 1.0.0. In a
+    folder NAME/CONFIG/VERSION, where NAME is the given or the original's name, the config is CONFIG.
     """
 
     def __init__(self, folder: str, name: str | None, container: str, original: Mapping[str, Any]) -> None:
@@ -51,13 +53,24 @@ class DatasetInfo:
         self.folder, self.file_format, self._original = folder, formats[container], original
         parent, own_name = os.path.split(folder.rstrip("/") if is_url(folder) else os.path.abspath(folder))
         self.version = str(original.get("version")) if re.fullmatch(_VERSION, str(original.get("version"))) else "1.0.0"
-        if re.fullmatch(_VERSION, own_name):
-            self.version, own_name = own_name, os.path.basename(parent)
-        self.name = str(original.get("name") or re.sub(r"[-. ]", "_", own_name)) if name is None else name
+        self._config: dict[str, str] = {}
+        known_name = original.get("name") if name is None else name
+        if is_version_folder := re.fullmatch(_LIKE_A_VERSION, own_name):
+            if not re.fullmatch(_VERSION, own_name):
+                version = re.sub(r"\b0+(?=[0-9])", "", own_name)
+                raise UsageError(
+                    f"TFDS can't have the version {own_name}, with leading zeros; name the folder {version}"
+                )
+            self.version, (above, own_name) = own_name, os.path.split(parent)
+            if os.path.basename(above) == known_name != own_name:
+                self._config = {"configName": own_name}
+        if known_name is None:
+            known_name = re.sub(r"[-. ]", "_", own_name if is_version_folder else own_name.lower())
+        self.name = str(known_name)
         if not re.fullmatch(_NAME, self.name):
             raise UsageError(
-                f"TFDS can't have a data set named {self.name!r}; give a --name of letters, digits and _ that starts "
-                "with a letter"
+                f"TFDS can't have a data set named {self.name!r}; give a --name of small letters, digits and _ that "
+                "starts with a letter"
             )
 
     def shard_template(self, split: str) -> str:
@@ -84,4 +97,4 @@ class DatasetInfo:
             for split, size in splits.items()
         ]
         document = {"name": self.name, "version": self.version, "fileFormat": self.file_format, "splits": entries}
-        return document | {key: self._original[key] for key in kept if key in self._original}
+        return document | {key: self._original[key] for key in kept if key in self._original} | self._config

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping
-from functools import partial
 from typing import Any
 
 from tfrtool.catalog.finding import Found
@@ -13,15 +12,15 @@ from tfrtool.catalog.manifest import Written
 from tfrtool.catalog.stated import read_json
 from tfrtool.catalog.tfds import INFO_NAME, read_folder
 from tfrtool.catalog.wholeness import resolve
-from tfrtool.engine.convert import Convert
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import running
 from tfrtool.engine.sources.files import Files
 from tfrtool.engine.sources.picked import Picked
 from tfrtool.errors import Error, UsageError
+from tfrtool.formats.tfds.conversion import loadable_types
 from tfrtool.formats.tfds.features import FEATURES_NAME, FeatureTree
 from tfrtool.formats.tfds.info import DatasetInfo, SplitSize, check_split_name
-from tfrtool.formats.tfds.survey import Survey, survey_chunk
+from tfrtool.formats.tfds.survey import Survey, Surveying, datasets_in
 from tfrtool.kernel.values import OVERHEAD
 from tfrtool.redaction import redacted
 from tfrtool.run import cluster
@@ -42,20 +41,30 @@ from tfrtool.types.sidecars import tfds as sidecar
 DEFAULT_SHARD_SIZE = 256 * 10**6
 
 
-def _common_types(plans: Mapping[str, Plan]) -> Types:
+def _other_type(name: str, split: str) -> Error:
+    return Error(
+        f"{name!r} has another type or other classes in split {split!r} than in another split; "
+        "give one set of types with --schema"
+    )
+
+
+def _common_types(types_by_split: Mapping[str, Types]) -> Types:
     """The types of all splits together, since a data set has one set of features."""
-    types: dict[str, FeatureType] = {}
-    for split, plan in plans.items():
-        for name, type_ in plan.types().items():
-            if types.setdefault(name, type_) != type_:
-                raise Error(
-                    f"{name!r} has another type or other classes in split {split!r} than in an earlier one; "
-                    "give one set of types with --schema"
-                )
-    # With a count, the check of the records also finds a class that has no entry.
-    return {
-        name: t._replace(class_count=t.class_count or len(t.classes)) if t.classes else t for name, t in types.items()
-    }
+    common: dict[str, FeatureType] = {}
+    for split, types in types_by_split.items():
+        for name, type_ in types.items():
+            if common.setdefault(name, type_) != type_:
+                raise _other_type(name, split)
+    return common
+
+
+def _final_types(before_run: Types, after_run: Mapping[str, Types]) -> Types:
+    """The common types, with those that are known only once a map has run. Every split must have had the latter."""
+    common = _common_types(after_run)
+    for split, types in after_run.items():
+        if unchecked := common.keys() - types.keys() - before_run.keys():
+            raise _other_type(min(unchecked), split)
+    return common
 
 
 def _files_read(plan: Plan) -> Files | None:
@@ -120,8 +129,8 @@ def _stated_shards(folder: str, force: bool) -> list[str]:
     return [file for split in older.splits.values() for file in split.files] if older else []
 
 
-def _write_split(plan: Plan, output: Output, staging: Staging, survey: Survey) -> tuple[list[Written], int]:
-    """Write one split's shards under temporary names. Return them, and the size of their records' payloads."""
+def _write_split(plan: Plan, output: Output, staging: Staging, survey: Survey) -> tuple[list[Written], int, Types]:
+    """Write one split's shards under temporary names. Return them, the size of their payloads, and their types."""
     payload_bytes = 0
     with running(plan, lossy=False) as execution:
         sink = Sink(output, Content(is_imported=True), None, execution.job, staging)
@@ -132,7 +141,7 @@ def _write_split(plan: Plan, output: Output, staging: Staging, survey: Survey) -
             sink.write(chunk)
             del chunk  # It may be huge, so it must not stay alive while the next one is made.
         execution.finish()
-        return sink.close(), payload_bytes
+        return sink.close(), payload_bytes, {} if output.stored else execution.types()
 
 
 def _stage_text(staging: Staging, path: str, text: str) -> Target:
@@ -150,11 +159,13 @@ def _top_keys(tree: Mapping[str, Any]) -> Collection[str]:
     return translation.get("languages") or tree.get("featuresDict", {}).get("features", {})  # type: ignore[no-any-return]
 
 
-def write_tfds(plans: Mapping[str, Plan], output: Output, name: str | None, container: str) -> list[Written]:
+def write_tfds(
+    plans: Mapping[str, Plan], output: Output, name: str | None, container: str, episodes: str | None = None
+) -> list[Written]:
     """Write each plan as a split in the folder `output.path`, and return the shards, whose `part` is their split.
 
     Each input is read once. No file appears before all splits and the metadata are complete, and `dataset_info.json`
-    appears last.
+    appears last. `episodes` names a group of features that becomes an RLDS Dataset.
     """
     folder = output.path
     if not folder or folder == "-" or SHARD_PLACE in folder:
@@ -171,7 +182,9 @@ def write_tfds(plans: Mapping[str, Plan], output: Output, name: str | None, cont
         output = output._replace(shard_size=DEFAULT_SHARD_SIZE)
     plans = _without_missing_splits({split: plan.searching_once() for split, plan in plans.items()})
     options = next(iter(plans.values())).options
-    inputs, types = _input_files(plans.values()), _common_types(plans)
+    inputs, is_array_record = _input_files(plans.values()), container == "array-record"
+    types = {} if output.stored else _common_types({split: plan.types() for split, plan in plans.items()})
+    surveying = Surveying(types, episodes, is_array_record, output.stored)
     original = _Original(inputs, options.schema)
     info = DatasetInfo(folder, name, container, original.info)
     protected = {*(item.identity for item in inputs), *map(identity_of, original.paths)} - {None}
@@ -181,23 +194,26 @@ def write_tfds(plans: Mapping[str, Plan], output: Output, name: str | None, cont
     recipe = "" if output.shards else f"{[plan.label for plan in plans.values()]} {output._replace(force=False)}"
 
     written: list[Written] = []
-    sizes, survey = {}, Survey()
+    sizes, types_by_split, survey = {}, {}, Survey()
     with Staging(output.sync) as staging:
         staging.protect(protected, "a conversion")
         claim = Claim(staging, TFRECORD.name, output.force, inputs, scope, recipe)
         claim.check(expected_names([info.shard_template(split) for split in plans], output))
         for split, plan in plans.items():
-            checked = plan.then(Convert(partial(survey_chunk, types), "check types"))
-            shards, size = _write_split(checked, output._replace(path=info.shard_template(split)), staging, survey)
+            split_output = output._replace(path=info.shard_template(split))
+            shards, size, types_by_split[split] = _write_split(plan.then(surveying), split_output, staging, survey)
             sizes[split] = SplitSize([shard.records for shard in shards], size)
             written += [shard._replace(part=split) for shard in shards]
             if not any(sizes[split].shard_lengths):
                 raise Error(f"split {split!r} has no records, so TFDS would refuse to read it; leave that split out")
 
-        features = FeatureTree(
-            types, survey, original.labels_folder, container == "array-record", options.reporter.warn
-        )
-        tree = features.build(original.tree)
+        types = _final_types(types, types_by_split)
+        datasets = datasets_in(types, episodes)
+        types = loadable_types(types, datasets, is_array_record)
+        features = FeatureTree(types, datasets, survey, original.labels_folder, is_array_record, options.reporter.warn)
+        if episodes is not None:
+            features.require_dataset(episodes)
+        tree = features.build(None if output.stored else original.tree)
         document = info.document(sizes, _top_keys(tree), is_in_order=(output.shards or 1) == 1)
         texts = {FEATURES_NAME: json.dumps(tree, indent=2)}
         texts |= {file: "\n".join(classes) for file, classes in features.labels.items() if classes}

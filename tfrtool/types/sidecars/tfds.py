@@ -35,6 +35,8 @@ def parse_node(node: dict[str, Any]) -> tuple[str, Any, bool]:
     settings: Any
     if "content" in node:
         settings, is_old = node["content"], "proto_cls" not in node
+        if isinstance(settings, str):  # Some releases of TFDS stored the message as a text of JSON.
+            settings = json.loads(settings)
     else:
         skipped = ("pythonClassName", "python_class_name", "description", "valueRange", "value_range")
         settings, is_old = next((value for key, value in node.items() if key not in skipped), {}), False
@@ -127,16 +129,19 @@ class Tree:
             raise NotImplementedError(f"strings with the encoding {encoding}")
         return type_._replace(sample_rate=_rate(settings)) if class_name == "Audio" else type_
 
-    def class_names(self, stem: str, count: int | None = None) -> tuple[str, ...]:
-        """The names in a label file, if there is one. As in TFDS, blank lines don't count.
+    def class_names(self, stem: str, count: int | None = None) -> tuple[str | None, ...]:
+        """The names in a label file, if there is one.
 
+        A blank line is a class without a name if the file has exactly `count` lines, and otherwise it doesn't count.
         Another number of names than `count` is an error, since a lost or added line would misname every later class.
         """
         path = urls.join(self.folder, stem + LABELS_SUFFIX)
         try:
-            lines = text_of(read_small_file(path)).split("\n") if file_info(path) else []
+            lines = text_of(read_small_file(path)).removesuffix("\n").split("\n") if file_info(path) else []
         except UnicodeDecodeError:
             raise Error(f"can't use {redacted(path)}: it is not UTF-8 text") from None
+        if len(lines) == count and any(map(str.strip, lines)):
+            return tuple(line.strip() or None for line in lines)
         names = tuple(line.strip() for line in lines if line.strip())
         if names and count and len(names) != count:
             found = counted(len(names), "class name")
@@ -160,6 +165,9 @@ def parse(data: bytes, path: str, note: Note) -> Types:
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(f"can't use {redacted(path)}: it is not a valid features.json of TFDS ({error})") from None
     for name, type_ in list(types.items()):
+        if not type_.encoding and type_.sequence_axes == 1 and type_.shape[0] and None in type_.item_shape:
+            # A Sequence of a fixed length is stored just like one array, whose other size then follows.
+            type_ = types[name] = type_._replace(sequence_axes=0)
         varying_axes = type_.item_shape.count(None) + min(1, type_.sequence_axes)
         if not type_.encoding and (varying_axes > 1 or type_.dtype.startswith("complex")):
             tree.unknown.append(f"{name} ({types.pop(name)}, with no encoding)")
