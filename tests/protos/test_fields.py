@@ -128,6 +128,9 @@ def test_choosing_and_ordering_leave_the_messages_as_they_are(work, jobs):
     assert rows(data.where(f"id > 0 and _record > 0 and _bytes == {len(payloads[2])}")) == [2]
     assert rows(data.where("has(rank)")) == []
     assert rows(data.sort_by("id")) == [1, 2, 0]
+    assert rows(data.sort_by("time")) == [1, 2, 0]
+    assert rows(data.sort_by("time", descending=True)) == [0, 2, 1]
+    assert rows(data.where("time > 1700000000.2")) == [0]
     assert rows(data.unique("city")) == [0, 1]
     data.split(work / "part", partition_by="city")
     assert rows(tfrtool.read(work / "part-Oslo", type="raw")) == [0, 2]
