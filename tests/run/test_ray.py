@@ -7,7 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from support import framed, needs_module
+from support import TESTDATA, framed, needs_module
+
+import tfrtool
 
 pytestmark = [needs_module("ray"), pytest.mark.xdist_group("servers")]
 
@@ -98,6 +100,13 @@ def test_files_are_the_same_bytes(work, s3, address, job):
             env={"TFRTOOL_CHUNK_BYTES": "3000"},
         )
     assert s3.contents("ray") == s3.contents("local") != {}
+
+
+@pytest.mark.parametrize("job", ["shuffle --seed 1 --shards 2 -o {out}/x", "cat --skip-existing -o {out}/"])
+def test_types_are_saved(work, s3, address, job):
+    robot = f"{TESTDATA / 'robot'}:train"
+    work.run(job.replace("{out}", f"{s3.url}/out"), robot, "--engine", "ray", "--address", address)
+    assert tfrtool.read(f"{s3.url}/out").types() == tfrtool.read(robot).types() != {}
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,7 @@ def test_the_file_of_types_changes_no_seeded_order(work):
     write("plain/a", records=20, shards=2, stored=True)
     assert len(os.listdir("plain")) == 2
     expanded = [f"typed/{name}" for name in sorted(os.listdir("typed"))]
+    work.run("ls", *expanded)
     work.run("shuffle --seed 3 -o first", *expanded)
     tfrtool.read("plain/*").options(seed=3).shuffle().write("second")
     assert work.payloads("first") == work.payloads("second")
@@ -247,6 +248,7 @@ def test_a_writers_arrays_come_back_with_no_spec():
 
 @pytest.mark.xdist_group("servers")
 @pytest.mark.parametrize("store", ["s3", "gcs"])
+@pytest.mark.filterwarnings("ignore:reading 6 sets")
 def test_in_an_object_store(request, store):
     url = request.getfixturevalue(store).url
     for name in "abcdef":  # Enough for the folder to be listed.

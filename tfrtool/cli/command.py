@@ -15,6 +15,7 @@ from tfrtool.cli.help_pages import Context, write_topics
 from tfrtool.cli.request import Request
 from tfrtool.cli.stage_options import STAGES, Modifier, StageOption, stage_uses
 from tfrtool.errors import UsageError
+from tfrtool.storage.names import without_types_files
 
 _MAY_BE_OVERRIDDEN = ("jobs", "memory", "seed", "format", "format_")  # So that an alias can set a default.
 
@@ -189,6 +190,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         assert self.callback
         ctx.params = {param.name: _unset_value(param) for param in self.shared if param.name} | ctx.params
+        ctx.params["inputs"] = without_types_files(ctx.params["inputs"])
         uses, unused = stage_uses(ctx.meta["order"], ctx.params)
         for modifier in self.params:
             if isinstance(modifier, Modifier) and modifier in unused and modifier not in self.own_options:

@@ -20,7 +20,6 @@ from tfrtool.run.output import routing
 from tfrtool.run.output.format import Content, FilePiece, RestOfRecord
 from tfrtool.run.output.options import COMPRESSIONS, Output, part_path, shard_path
 from tfrtool.run.output.routing import Destination
-from tfrtool.run.output.types_to_save import TypesToSave
 from tfrtool.storage.devices import has_room, is_terminal
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import is_array_record, natural_order
@@ -31,6 +30,7 @@ from tfrtool.wording import printable
 
 if TYPE_CHECKING:
     from tfrtool.run.output.admitting import Admission
+    from tfrtool.run.output.types_to_save import TypesToSave
     from tfrtool.stages.parts import Parts
 
 
@@ -92,7 +92,7 @@ class Sink:
         self.staging, self.backlog = staging or Staging(output.sync), OutputBacklog(job.threads, in_background)
         self.files: list[_File] = []
         self._awaiting_types: list[Target] = []
-        self._types_to_save = TypesToSave(job)
+        self._types_to_save: TypesToSave | None = None
         self._originals: dict[str, Input] = {}  # For `-o DIR/`, the input of each output path.
         self._admission: Admission | None = None
         self._has_inputs = False  # Whether the job got as far as finding its inputs.
@@ -158,6 +158,9 @@ class Sink:
         """
         targets, self._awaiting_types = self._awaiting_types, []
         if targets and not self.output.stored:
+            from tfrtool.run.output.types_to_save import TypesToSave
+
+            self._types_to_save = self._types_to_save or TypesToSave(self.job)
             self._types_to_save.give(targets, find_types, self._originals if is_copy else {})
 
     def commit_closed(self) -> None:

@@ -3,32 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from tfrtool.errors import Error
 from tfrtool.job import Job
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.staging import Target
 from tfrtool.types.feature_type import Types
-
-if TYPE_CHECKING:
-    from tfrtool.types.sidecars import Sidecars
+from tfrtool.types.sidecars import Sidecars
 
 
 class TypesToSave:
     """Finds the types of one job's output files. A broken sidecar of the input gives a warning, and no types."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self._job, self._sidecars = job, Sidecars(job.note)
         self._last_types: Types = {}  # Most files have the same types as the one before.
         self._last_schema: dict[str, Any] = {}
-
-    @cached_property
-    def _sidecars(self) -> Sidecars:
-        from tfrtool.types.sidecars import Sidecars
-
-        return Sidecars(self._job.note)
 
     def give(self, targets: Sequence[Target], find_types: Callable[[], Types], originals: Mapping[str, Input]) -> None:
         """Give each file the result of `find_types` or, if it is a copy of one of the `originals`, that one's types."""

@@ -144,19 +144,22 @@ class Sidecars:
             list(storage_for(min(paths)).each(read, paths))
 
     def _read_folder(self, folder: str) -> Types | None:
+        data = _content(path := urls.join(folder, "features.json"))
+        if data is None or not _is_from_tfds(path, data):
+            return None
         from tfrtool.types.sidecars import tfds
 
-        data = _content(path := urls.join(folder, "features.json"))
-        return tfds.parse(data, path, self._note) if data is not None and _is_from_tfds(path, data) else None
+        return tfds.parse(data, path, self._note)
 
     def _in_spec(self, item: Input) -> Types:
-        from tfrtool.types.sidecars import agents
-
+        path = f"{item.name}.spec"
         if is_url(item.name) and "?" in item.name:  # The suffix would land in the URL's query.
             return {}
-        path = f"{item.name}.spec"
-        data = _content(path) if self._finder.exists(path) else None
-        if data is None or not agents.recognises(data):
+        if not self._finder.exists(path):
+            return {}
+        from tfrtool.types.sidecars import agents
+
+        if (data := _content(path)) is None or not agents.recognises(data):
             return {}
         try:
             return agents.parse(data, self._note)
