@@ -82,3 +82,7 @@ def file_errors(action: str, path: str) -> Iterator[None]:
     except OSError as error:
         kind = NetworkError if isinstance(error, NetworkFault) else FileError
         raise kind(f"can't {action} {path}: {error.strerror or error}") from error
+
+
+class StoringError(Exception):
+    """A user's function returned an array that no feature can hold. `map` reports it together with the record."""

@@ -29,6 +29,16 @@ class Cursor:
         self._buffered = chunk.slice(count, len(chunk)) if count < len(chunk) else None
         return chunk.slice(0, count)
 
+    def starting_within(self, size: int) -> int:
+        """Return how many of the buffered records start in their first `size` bytes."""
+        assert self._buffered is not None, "starting_within() needs a buffered chunk"
+        return self._buffered.frames.fitting(size - 1) + 1
+
+    def rest(self) -> Generator[Chunk]:
+        """Yield all the remaining elements."""
+        while self.fill():
+            yield self.take(self.ready())
+
 
 def any_must_drain(chunks: list[Chunk]) -> bool:
     return any(map(Chunk.must_drain, chunks))

@@ -217,6 +217,12 @@ STAGES: Sequence[click.Option] = (
         "make several records, or None to drop the record. package.module:FUNC works too.",
     ),
     StageOption(
+        "--map-typed",
+        Parsed(_FUNCTION, str),
+        partial(Dataset.map, parallel=True, typed=True),
+        "Like --map, but the function gets and returns NumPy arrays in their dtypes and shapes, with images decoded.",
+    ),
+    StageOption(
         "--map-feature",
         Parsed(f"NAME={_FUNCTION}", _named),
         partial(Dataset.map_feature, parallel=True),

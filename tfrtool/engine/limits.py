@@ -18,6 +18,7 @@ class Take(Stage):
 
     def __init__(self, count: int) -> None:
         self.count, self.label, self.is_noop = count, f"take {count}", count < 0
+        self.stops_early, self.most_elements = count >= 0, count if count >= 0 else None
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(endless=before.endless and self.count < 0)

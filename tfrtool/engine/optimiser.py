@@ -3,16 +3,11 @@
 from collections.abc import Callable
 
 from tfrtool.engine.plan import Plan
-from tfrtool.engine.stage import Mode, Placement, Stage, StreamProperties
+from tfrtool.engine.stage import Mode, Placement, Stage
 from tfrtool.errors import UsageError
 from tfrtool.wording import choices
 
 Rule = Callable[[Plan], list[Stage]]
-
-
-def _stops_reading(stage: Stage) -> bool:
-    """Whether the stage needs only the start of its input, as `take` does. Such a stage ends an endless stream."""
-    return stage.mode is Mode.COUNTING and not stage.properties_after(StreamProperties(endless=True)).endless
 
 
 def _is_movable(stage: Stage, mode: Mode) -> bool:
@@ -28,7 +23,7 @@ def _hoisted(plan: Plan, may_swap: Callable[[Stage, Stage, bool], bool]) -> list
     stages = list(plan.stages)
     for index in range(len(stages)):
         # A stage between a sort and a take sees few records. Moved before the sort, it sees all, and might fail.
-        is_cut_short = any(map(_stops_reading, stages[index + 1 :]))
+        is_cut_short = any(stage.most_elements is not None for stage in stages[index + 1 :])
         while index and may_swap(stages[index - 1], stages[index], is_cut_short):
             stages[index - 1 : index + 1] = stages[index], stages[index - 1]
             index -= 1
@@ -104,8 +99,18 @@ def parse_rules(text: str) -> tuple[str, ...]:
     return tuple(name for name in RULES if name in names or "default" in names)
 
 
+def _learning_in_time(plan: Plan) -> Plan:
+    """Tell each stage that learns types which stages wait for them."""
+    stages = list(plan.stages)
+    for index, stage in enumerate(stages):
+        if stage.learns_types:
+            stages[index] = stage.before(plan.stages[index + 1 :], plan.all_properties()[index].endless)
+    return plan._replace(stages=tuple(stages))
+
+
 def optimise(plan: Plan) -> Plan:
-    plan = plan.with_types()  # First, so that each stage gets the types that it would have where it was typed.
+    # Types come first, so that each stage gets those that it would have where it was typed.
+    plan = _learning_in_time(plan.with_types())
     for name, rule in RULES.items():
         is_wanted = plan.options.rules is None or name in plan.options.rules
         # Where errors are skipped, any stage may drop a record, so none may pass another.

@@ -11,13 +11,15 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial, reduce
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine import applying
+from tfrtool.engine.limits import Take
 from tfrtool.engine.optimiser import optimise
 from tfrtool.engine.plan import Plan, SourceReader
-from tfrtool.engine.stage import Mode, Placement, RunSettings, Stage
+from tfrtool.engine.stage import SAMPLE_RECORDS, Mode, Placement, RunSettings, Stage, with_settled
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.job import Job, salt_of
 from tfrtool.job.threads import in_order
@@ -43,10 +45,34 @@ def running(plan: Plan, lossy: bool = True) -> Iterator[Execution]:
         execution.finish()
 
 
+def output_types(plan: Plan) -> Types:
+    """The types of the features in the plan's output. If they depend on a map's results, this runs the plan."""
+    plan = plan.searching_once()
+    if not plan.learns_types:
+        return plan.types()
+    if plan.properties.endless:
+        plan = plan.then(Take(SAMPLE_RECORDS))
+    with running(plan) as execution:
+        deque(execution.chunks(), maxlen=0)
+    return execution.types()
+
+
 def results(plan: Plan) -> Generator[Chunk]:
     """Run the plan and give its chunks, for a caller that writes no records."""
     with running(plan) as execution:
         yield from execution.chunks()
+
+
+def _started(chunks: Generator[Chunk]) -> Generator[Chunk]:
+    """The same chunks, once the first has been made."""
+    first = list(islice(chunks, 1))
+
+    def all_chunks() -> Generator[Chunk]:
+        if first:
+            yield first.pop()
+            yield from chunks
+
+    return all_chunks()
 
 
 class Execution:
@@ -58,6 +84,7 @@ class Execution:
     def __init__(self, plan: Plan, job: Job, lossy: bool, repeated: bool = False) -> None:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
         self._plan = plan
+        self._learning = [index for index, stage in enumerate(self.stages) if stage.learns_types]
         self.stage_stats = [StageStats() for _ in self.stages]
         resources = [stage.resources for stage in self.stages]
         shares = plan.source.memory_shares + sum(asked.memory_shares for asked in resources)
@@ -89,7 +116,13 @@ class Execution:
 
     def types(self) -> Types:
         """The types of the features in the output. They are final once the job has finished."""
-        return self._plan.types()
+        if not self._learning:
+            return self._plan.types()
+        last = self._learning[-1]
+        learnt = self.stages[last].after_running(self.stage_stats[last])
+        return reduce(
+            lambda types, stage: stage.types_after(types), [learnt, *self.stages[last + 1 :]], learnt.settings.types
+        )
 
     def close(self) -> None:
         """Stop reading."""
@@ -139,8 +172,10 @@ class Execution:
         start = end - 1
         while self.stages[start].fused:
             start -= 1
-        stages = [self._with_settings(stage, epoch) for stage in self.stages[start:end]]
         with closing(self.stream(start, epoch, quiet)) as chunks:
+            if any(stage.asks_for_types for stage in self.stages[start:end]):
+                chunks = _started(chunks)  # An earlier map knows its types once it has given a chunk.
+            stages = [self._with_settings(stage, epoch) for stage in self.stages[start:end]]
             if stages[0].is_parallel:
                 yield from self.through(stages, self.stage_stats[start:end], chunks, quiet)
                 return
@@ -246,6 +281,9 @@ class _StageContext:
     def again(self, round_number: int) -> Generator[Chunk]:
         epoch = salt_of(self._epoch, self._stage.ordinal, round_number) if round_number else self._epoch
         return self._execution.stream(self._index, epoch)
+
+    def settle(self, stage: Stage) -> None:
+        self._execution.stages = with_settled(self._execution.stages, self._index, stage)
 
     def check_names(self) -> None:
         self._execution.conclude()

@@ -13,6 +13,9 @@ from tfrtool.job import Job
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.wording import listed, nearest
 
+# A job that may stop early, or never, takes the types of a map's results from this many records, or bytes of them.
+SAMPLE_RECORDS, SAMPLE_BYTES = 10_000, 64 * 10**6
+
 
 class Mode(Enum):
     """What a stage does to the stream. The optimiser, the loader and Ray all decide from this what they may do with it.
@@ -82,6 +85,9 @@ class StageContext(Protocol):
     def again(self, round_number: int) -> Generator[Chunk]:
         """Run the source and all earlier stages once more. Each round number gives other random choices."""
 
+    def settle(self, stage: "Stage") -> None:
+        """Replace a stage that `learns_types` with one that knows them, and give the later stages their types."""
+
     def check_names(self) -> None:
         """Fail now if a stage needs a feature that no record has had. An endless stream would never check."""
 
@@ -135,6 +141,9 @@ class Stage:
 
     needs_types = False  # Set this to be given `settings.types`. A broken sidecar is then an error.
     wants_types = False  # The same for a stage that also works without types. A broken sidecar is then a warning.
+
+    stops_early = False  # True if the stage, or whoever takes its output, may need only the start of its input.
+    most_elements: int | None = None  # How many elements such a stage takes at most, if that is known.
 
     # Set by the plan, the optimiser and the runner, on a copy of the stage.
     ordinal = 0  # How many earlier stages have the same `random_name`. It keeps their random choices apart.
@@ -229,6 +238,14 @@ class Stage:
         """
         return None
 
+    def before(self, later: Sequence["Stage"], is_endless: bool) -> Self:
+        """For a stage that `learns_types`: a copy that will know them in time for the `later` stages."""
+        raise NotImplementedError
+
+    def after_running(self, stats: StageStats) -> Self:
+        """A copy whose `types_after` takes in what the stage saw in a run."""
+        return self
+
     def for_remote(self) -> Self:
         """The version of the stage to send to a Ray task, which may run on another machine."""
         return self
@@ -320,6 +337,12 @@ def given_types(stages: Sequence[Stage], types: Types) -> tuple[Stage, ...]:
             break
         types = stage.types_after(types)
     return (*typed, *stages[len(typed) :])
+
+
+def with_settled(stages: Sequence[Stage], index: int, settled: Stage) -> tuple[Stage, ...]:
+    """The stages, where the one at `index` has learnt its types, and has passed them on to the later ones."""
+    later = given_types(stages[index + 1 :], settled.types_after(settled.settings.types))
+    return (*stages[:index], settled, *later)
 
 
 def at_least(least: int, what: str, value: int) -> int:

@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.stage import Mode, Placement, Resources, Stage
+from tfrtool.chunks.cursor import Cursor
+from tfrtool.engine.applying import apply_stages
+from tfrtool.engine.stage import SAMPLE_BYTES, SAMPLE_RECORDS, Mode, Placement, Resources, Stage, StageContext
 from tfrtool.engine.stage_stats import StageStats
+from tfrtool.errors import DataError, StoringError
 from tfrtool.features.columns import require_rewritable
 from tfrtool.features.kernel_errors import kernel_errors, reason_for
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.kernel.values import KernelError, Payload, Rows, Trait, ints
 from tfrtool.storage.user_code import Function, user_traceback
+from tfrtool.types.feature_type import Types
+from tfrtool.wording import counted
+
+if TYPE_CHECKING:
+    from tfrtool.stages.result_types import Evidence
+
+_NO_HINTS = kernel.frame(Rows.of([b""]))
+
+
+def _names_used(stages: Sequence[Stage], types: Types, has_new_types: bool) -> frozenset[str] | None:
+    """The features whose types some stages may depend on. None means all, including those that are not in `types`."""
+
+    def is_used(name: str, stage: Stage) -> bool:
+        is_read = stage.asks_for_types and (stage.reads is None or name in stage.reads)
+        return is_read or (stage.changes(name) and not stage.is_projection)
+
+    if stages and has_new_types:
+        return None
+    return frozenset(name for name in types if any(is_used(name, stage) for stage in stages))
 
 
 class Map(Stage):
@@ -21,19 +43,66 @@ class Map(Stage):
 
     The function gets a dict, or bytes for a raw record. It returns a record, None to drop the record, or a list, tuple
     or iterator of records. With `parallel`, it runs in worker processes. The stage holds one chunk at a time, as Python
-    objects, and the results for that chunk.
+    objects, and the results for that chunk. With `typed`, the dicts hold decoded arrays.
+
+    The output has the types that all the results fit. If a later stage needs those, the results wait in a temporary
+    file until all are there or, in a job that may stop early, until there is a sample of them. Later results must then
+    fit the sample's types.
     """
 
     reads = None
     resources = Resources(max_elements=4096)
+    wants_types = True
 
-    def __init__(self, function: Callable[..., Any] | str, parallel: bool) -> None:
+    sample: int | None = None  # The number of records to take the types from. None means all of them.
+    used: frozenset[str] | None = frozenset()  # The features whose types later stages may use. None means all.
+    evidence: Evidence | None = None  # What the types were taken from, once they are known.
+
+    def __init__(self, function: Callable[..., Any] | str, parallel: bool, typed: bool = False) -> None:
         self.function = Function(function, parallel)
         self.placement = Placement.WORKERS if parallel else Placement.CALLER
-        self.label = f"map {self.function.name}"
+        self.typed, self.label = typed, f"map{'-typed' if typed else ''} {self.function.name}"
 
     def changes(self, name: str) -> bool:
         return True
+
+    @property
+    def _own_types(self) -> Types:
+        """The types of the features that the function may change."""
+        return {name: t for name, t in self.settings.types.items() if any(map(self.changes, t.stored_names(name)))}
+
+    @property
+    def learns_types(self) -> bool:
+        return self.evidence is None and (self.typed or self.asks_for_types or bool(self._own_types))
+
+    def types_after(self, types: Types) -> Types:
+        unchanged = super().types_after(types)
+        if self.evidence is None:
+            return unchanged
+        after = {**unchanged, **self.evidence.types(self._own_types)}
+        return {name: after[name] for name in [*types, *after] if name in after}
+
+    def after_running(self, stats: StageStats) -> Self:
+        if not (self.typed or self._own_types):
+            return self
+        from tfrtool.stages.result_types import Evidence
+
+        return self.replace(evidence=Evidence.in_stats(stats), looks_ahead=False)
+
+    def before(self, later: Sequence[Stage], is_endless: bool) -> Self:
+        sample = SAMPLE_RECORDS if is_endless else None
+        for at, stage in enumerate(later):
+            if stage.is_exchange:
+                break
+            if stage.stops_early:
+                is_direct = all(between.mode is Mode.ONE_FOR_ONE for between in later[:at])
+                sample = stage.most_elements if is_direct and stage.most_elements else SAMPLE_RECORDS
+                break
+        asking = [at for at, stage in enumerate(later) if stage.asks_for_types]
+        has_end = any(stage.most_elements for stage in later)
+        looks_ahead = bool(asking) or (has_end and sample is not None)
+        users = later[: asking[-1] + 1] if asking else []
+        return self.replace(sample=sample, looks_ahead=looks_ahead, used=_names_used(users, self._own_types, self.typed or self.asks_for_types))
 
     def for_remote(self) -> Self:
         return self.replace(function=self.function.for_remote(), placement=Placement.CALLER)
@@ -60,21 +129,78 @@ class Map(Stage):
                 if bits & Trait.UNKNOWN and type_ != Payload.RAW:
                     raise chunk.error(row, reason_for(KernelError("unknown-fields", row), chunk.payload))
 
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        from tfrtool.chunks.spool import Spool
+
+        if not self.learns_types:  # An earlier map has left no types for this one to keep.
+            context.settle(plain := self.replace(looks_ahead=False))
+            yield from context.through(plain, context.upstream)
+            return
+        spool, positions, failure = Spool[Chunk](context.job), [], None
+        context.job.cleanup.callback(spool.close)
+        cursor = Cursor(chunk for chunk in context.upstream)
+        try:
+            while context.stats.count < self._results_wanted and cursor.fill():
+                for chunk in context.through(self.replace(looks_ahead=False), self._next_sample(cursor)):
+                    positions.append(spool.add(chunk))
+        except DataError as error:  # It comes after the results so far, and the job may stop before it.
+            failure = error
+        settled = self.after_running(context.stats)
+        context.settle(settled)
+        for position in positions:
+            yield spool.take(position)
+        if failure:
+            raise failure
+        yield from context.through(settled, cursor.rest())
+
+    @property
+    def _results_wanted(self) -> int:
+        """How many results the types are taken from at least, in case the function drops most records."""
+        return self.sample if self.sample and self.sample != SAMPLE_RECORDS else 1
+
+    def _next_sample(self, cursor: Cursor) -> Generator[Chunk]:
+        """The next records to take types from. Where they end depends on the records alone."""
+        if self.sample is None:
+            yield from cursor.rest()
+            return
+        records, room = self.sample, SAMPLE_BYTES
+        while records and room > 0 and cursor.fill():
+            chunk = cursor.take(min(records, cursor.starting_within(room)))
+            records, room = records - len(chunk), room - chunk.size
+            yield chunk
+
+    def after_looking_at(self, chunks: Iterable[Chunk]) -> Self:
+        stats, cursor = StageStats(), Cursor(chunk for chunk in chunks)
+        sampling = self.replace(sample=self.sample or SAMPLE_RECORDS, settings=self.settings._replace(skip_errors=True))
+        while cursor.fill() and not stats.count:
+            for chunk in sampling._next_sample(cursor):
+                stats.merge(apply_stages([sampling], chunk).stage_stats[0])
+        return self.after_running(stats)
+
+    def _records(self, chunk: Chunk) -> list[Any]:
+        if self.typed:
+            from tfrtool.stages.mapped_arrays import array_records
+
+            return list(array_records(chunk, self.settings.types))
+        with kernel_errors(chunk):
+            return kernel.to_dicts(chunk.frames, chunk.payload)
+
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         function = self.function.load()
         self.check(chunk)
-        with kernel_errors(chunk):
-            records = kernel.to_dicts(chunk.frames, chunk.payload)
         frames: list[bytes] = []
         parents: list[int] = []  # For each output record, the index of the input record that it came from.
         result_numbers: list[int] = []  # For each output record, its position among that input record's results.
         rounding = Rounding(self.settings.float32)
         from_dicts: list[int] = []  # The output records that were returned as dicts, and so have features.
-        for row, record in enumerate(records):
+        of_arrays: list[Evidence] = []  # With `typed`, for each output record.
+        for row, record in enumerate(self._records(chunk)):
             try:
-                results = self.results(function, record, stats)
+                results = self.results(function, record.arrays if self.typed else record, stats)
+                stored = [record.stored(result) for result in results] if self.typed else []
+                results = [values for values, _ in stored] or results
                 # Encode the results now, because the function may change and return the same dict or array next time.
-                hints = chunk.frames.slice(row, row + 1)
+                hints = _NO_HINTS if self.typed else chunk.frames.slice(row, row + 1)  # Arrays have their own kinds.
                 encoded = [kernel.from_dicts([result], hints, chunk.payload) for result in results]
             except (Exception, SystemExit, GeneratorExit) as cause:
                 self._report_failure(chunk, row, cause, stats)
@@ -93,11 +219,51 @@ class Map(Stage):
                     frames.append(frame[0])
                 parents += [row] * len(encoded)
                 result_numbers += range(len(encoded))
+                of_arrays += [evidence for _, evidence in stored]
         self._see_kinds(Rows.of(frames[at] for at in from_dicts), [parents[at] for at in from_dicts], chunk, stats)
         payload = Payload.LIKELY_RAW if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) else Payload.LIKELY_EXAMPLE
         origins = kernel.gather([chunk.element_origins()], ints(parents))
-        result = chunk.replace(frames=Rows.of(frames), origins=origins, keys=None, payload=payload)
-        return result if self.mode is Mode.ONE_FOR_ONE else result.with_derived_ids(ints(result_numbers))
+        output = chunk.replace(frames=Rows.of(frames), origins=origins, keys=None, payload=payload)
+        if frames and (self.typed or self._own_types):
+            output = self._see_types(output, chunk.take(ints(parents)), of_arrays, stats)
+        if self.mode is Mode.ONE_FOR_ONE:
+            return output
+        return output.with_derived_ids(ints(result_numbers[: len(output)]))
+
+    def _see_types(self, results: Chunk, parents: Chunk, of_arrays: list[Evidence], stats: StageStats) -> Chunk:
+        """Add what the results show about their types to `stats`. Return those before the first that comes too late."""
+        from tfrtool.stages.result_types import Evidence, evidence_of
+
+        def evidence(start: int, stop: int) -> Evidence:
+            if self.typed:
+                return Evidence.total(of_arrays[start:stop])
+            return evidence_of(results.slice(start, stop), parents.slice(start, stop), self._own_types)
+
+        found = evidence(0, len(results))
+        if self._contradicted(found):
+            for row in range(len(results)):
+                if name := self._contradicted(evidence(row, row + 1)):
+                    assert self.evidence is not None
+                    stats.error = results.error(
+                        row,
+                        f"{self.label}: {name!r} no longer fits the type {self.evidence.types(self._own_types)[name]}, "
+                        f"which it has in the first {counted(self.evidence.results, 'result')}, and which later steps "
+                        "already use; write the results to a file first, so that the types are taken from all of them",
+                    )
+                    return results.slice(0, row)
+        found.add_to(stats)
+        return results
+
+    def _contradicted(self, found: Evidence) -> str | None:
+        """A feature whose type a later stage has been given, and which some new results don't fit."""
+        if self.evidence is None or self.used == frozenset():
+            return None
+        given, now = self.evidence.types(self._own_types), found.total([self.evidence, found]).types(self._own_types)
+        for name, type_ in given.items():
+            is_changed = name not in now or now[name]._replace(file_format=type_.file_format) != type_
+            if is_changed and (self.used is None or name in self.used):
+                return name
+        return None
 
     def _see_kinds(self, frames: Rows, parents: list[int], chunk: Chunk, stats: StageStats) -> None:
         """Fail if the function gives a feature values of one kind for some records, and of another for others."""
@@ -113,6 +279,8 @@ class Map(Stage):
             error = chunk.error(
                 row, f"{self.label} returned a value that can't be a record: {reason_for(cause, chunk.payload)}"
             )
+        elif isinstance(cause, StoringError):
+            error = chunk.error(row, f"{self.label} returned a value that can't be a record: {cause}")
         else:
             error = chunk.error(row, f"{self.label} raised {user_traceback(cause)}")
             error.__cause__ = cause

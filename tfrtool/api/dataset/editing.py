@@ -94,16 +94,19 @@ class Editing(BaseDataset):
 
         return self.then(FlattenProto(self.plan.options.proto if proto is None else proto, self.plan.options.float32))
 
-    def map(self, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Self:
+    def map(self, function: Callable[[Any], Any] | str, *, parallel: bool = False, typed: bool = False) -> Self:
         """Call a function on each record, which it gets as a dict of lists.
 
         The function returns a dict to replace the record, a list of dicts to make several, or None to drop it. With
         `parallel` it runs in worker processes. Those import the main script, so put the script's work under `if
         __name__ == "__main__":`.
+
+        Each feature keeps its type if all the results fit it. With `typed`, the function gets the arrays that `numpy`
+        gives and returns such arrays, whose dtypes and shapes become their features' types.
         """
         from tfrtool.stages.mapping import Map
 
-        return self.records("map").then(Map(function, parallel))
+        return self.records("map").then(Map(function, parallel, typed))
 
     def map_feature(self, name: str, function: Callable[[Any], Any] | str, *, parallel: bool = False) -> Self:
         """Call a function on one feature's list of values, and store what it returns. `parallel` is as in `map`."""
