@@ -155,6 +155,7 @@ _NAMING_A_MESSAGE = (
     "in module_pb2:Message."
 )
 _PROTO: dict[str, Any] = {"modifies": ["--flatten-proto"], "metavar": "FILE.proto:NAME"}
+_NEIGHBOURS: dict[str, Any] = {"modifies": ["--explode"], "reach": Reach.PREVIOUS_OR_NEXT, "type": N, "multiple": True}
 _REMAINDER: dict[str, Any] = {
     "modifies": ["--batch", "--padded-batch", "--window"],
     "reach": Reach.PREVIOUS,
@@ -389,8 +390,16 @@ STAGES: Sequence[click.Option] = (
         FEATURE,
         Dataset.explode,
         "Make a record for each item of a list, or of all the features under a prefix, as 'steps' does for "
-        "steps/action and steps/reward. The other features are repeated.",
+        "steps/action and steps/reward. The other features are repeated. In later options, _item is the item's "
+        "position in its record.",
     ),
+    Modifier(
+        ["--history"],
+        **_NEIGHBOURS,
+        help="With --explode NAME, give each item the N items before it, along a new first axis. At the start of a "
+        "record its first item is repeated, and the feature NAME/mask is false there.",
+    ),
+    Modifier(["--future"], **_NEIGHBOURS, help="Like --history, for the N items after each one."),
 )
 
 

@@ -109,6 +109,8 @@ def _learning_in_time(plan: Plan) -> Plan:
 
 
 def optimise(plan: Plan) -> Plan:
+    for index in reversed(range(len(plan.stages))):
+        plan = plan._replace(stages=(*plan.stages[:index], *plan.stages[index].providing(plan.stages[index + 1 :])))
     # Types come first, so that each stage gets those that it would have where it was typed.
     plan = _learning_in_time(plan.with_types())
     for name, rule in RULES.items():

@@ -10,7 +10,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.job import Job
-from tfrtool.types.feature_type import NO_TYPES, Types
+from tfrtool.types.feature_type import NO_TYPES, Types, with_size_features
 from tfrtool.wording import listed, nearest
 
 # A job that may stop early, or never, takes the types of a map's results from this many records, or bytes of them.
@@ -210,11 +210,12 @@ class Stage:
 
     def types_after(self, types: Types) -> Types:
         """The types of the features in the stage's output. By default, a feature that may change loses its type."""
-        return {
+        unchanged = {
             name: type_
             for name, type_ in types.items()
             if not any(map(self.changes, [name, *type_.stored_names(name)]))
         }
+        return with_size_features(unchanged, lambda name: None if self.changes(name) else name)
 
     def describe(self) -> list[object]:
         """All that decides the stage's output. A subclass adds what its label leaves out or cuts short.
@@ -241,6 +242,10 @@ class Stage:
     def before(self, later: Sequence["Stage"], is_endless: bool) -> Self:
         """For a stage that `learns_types`: a copy that will know them in time for the `later` stages."""
         raise NotImplementedError
+
+    def providing(self, later: Sequence["Stage"]) -> Sequence["Stage"]:
+        """This stage and the `later` ones, changed so that those get a value that only this one has, such as `_item`."""
+        return (self, *later)
 
     def after_running(self, stats: StageStats) -> Self:
         """A copy whose `types_after` takes in what the stage saw in a run."""

@@ -11,6 +11,7 @@ from tfrtool.engine.convert import Convert
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import running
 from tfrtool.engine.stage import Resources
+from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.job.forking import only_in_this_process
@@ -27,7 +28,7 @@ def _each(plan: Plan, stage: Convert) -> Iterator[Any]:
     """Run the plan, and yield the Python objects that `stage` makes of its elements."""
 
     def objects() -> Generator[Any]:
-        with running(plan.then(stage)) as execution:
+        with running(plan.then(stage.replace(stops_early=True))) as execution:
             for chunk in execution.chunks():
                 yield from chunk.result
 
@@ -54,12 +55,35 @@ def dicts(plan: Plan) -> Iterator[Any]:
     return _each(plan, Convert(_dicts, "to dicts").replace(resources=_DICT_RESOURCES))
 
 
+class _ToLearntArrays(Convert):
+    """Converts records to arrays by types that are known only once a map has run."""
+
+    needs_types = True
+
+    def __init__(self, target: str | None, depth: int) -> None:
+        self.target, self.label, self.reads = target, "to NumPy", None
+        self.resources = Resources(max_elements=4 if depth else 256)
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        from tfrtool.types.arrays import Parser
+
+        if self.target is not None and self.target not in self.settings.types:
+            raise UsageError(f"the target {self.target!r} has no type")
+        return chunk.replace(result=Parser(None, self.settings.types)(chunk))
+
+
+def _with_target(elements: Iterator[Any], target: str | None) -> Iterator[Any]:
+    return elements if target is None else ((element, element.pop(target)) for element in elements)
+
+
 def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
     from tfrtool.stages.spec_names import CheckSpecNames
     from tfrtool.types.arrays import Parser
     from tfrtool.types.spec import features_of
 
     plan = plan.searching_once()
+    if spec is None and plan.learns_types:
+        return _with_target(_each(plan, _ToLearntArrays(target, plan.properties.depth)), target)
     features = None if spec is None else features_of(spec)
     parser = Parser(features, plan.types() if features is None else {})
     if features is None and not parser.types:
@@ -81,7 +105,7 @@ def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
         resources = resources._replace(max_elements=4 if plan.properties.depth else 256)
     reads = None if spec is None else parser.stored_names  # Without a spec, features with no type are given too.
     elements = _each(plan, Convert(parser, "to NumPy", reads).replace(resources=resources))
-    return elements if target is None else ((element, element.pop(target)) for element in elements)
+    return _with_target(elements, target)
 
 
 def reduced(

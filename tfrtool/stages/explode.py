@@ -1,17 +1,32 @@
 """The stage that makes a record for each item of a list, such as each step of an episode or each box in an image."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.stage import Mode, Stage, StageContext
+from tfrtool.engine.stage import Mode, Stage, StageContext, at_least
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, UsageError
+from tfrtool.features.columns import with_columns
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import KIND_NAMES, FeatureStats, ItemLayout, KernelError, Payload, int64s
-from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.stages.neighbours import Neighbours, integer_column
+from tfrtool.stages.select import Select
+from tfrtool.types.feature_type import FeatureType, Types, with_size_features
 from tfrtool.wording import nearest
+
+POSITION = "_item"  # The name by which later stages read an item's position in its record.
+MAX_NEIGHBOURS = 10_000
+
+
+def _neighbour_count(what: str, count: int | None) -> int:
+    count = 0 if count is None else at_least(0, what, count)
+    if count > MAX_NEIGHBOURS:
+        raise UsageError(f"{what} can be at most {MAX_NEIGHBOURS:,}, not {count:,}")
+    return count
 
 
 def _is_under(prefix: str, name: str) -> bool:
@@ -161,41 +176,85 @@ class _CheckItems(Stage):
 class Explode(Stage):
     """Replaces each record with one record for each item of the feature `name` and of the features under `name/`.
 
-    The other features are repeated. The stage holds one chunk, and about as much output, at a time.
+    The other features are repeated. With `history` or `future`, each item comes with its `Neighbours`. The stage holds one chunk, and about as much output, at a time.
     """
 
     mode = Mode.ITEMS
     needs_types = True
+    adds_position = False  # True if each record gets the feature `_item`, because a later stage reads it.
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, history: int | None = None, future: int | None = None) -> None:
         self.name, self.label = name.removesuffix("/"), f"explode {name}"
+        self.neighbours: Neighbours | None = None
+        if history is not None or future is not None:
+            history, future = _neighbour_count("history", history), _neighbour_count("future", future)
+            self.neighbours = Neighbours(history, future, f"{self.name}/mask")
+            self.label += f", history {history}, future {future}"
+
+    def providing(self, later: Sequence[Stage]) -> Sequence[Stage]:
+        """Give the records the feature `_item` for as long as later stages use it."""
+        end = next((at for at, stage in enumerate(later) if isinstance(stage, Explode)), len(later))
+        users = [at for at, stage in enumerate(later[:end]) if POSITION in (*stage.needs, *(stage.reads or ()))]
+        if self.adds_position or not users:
+            return (self, *later)
+        last = users[-1]
+        between = [stage.also_keeping(POSITION) if isinstance(stage, Select) else stage for stage in later[:last]]
+        is_output = isinstance(later[last], Select) or later[last].changes(POSITION)
+        removal = [] if is_output else [Select([POSITION], keep=False).replace(may_lack=())]
+        return (self.replace(adds_position=True), *between, later[last], *removal, *later[last + 1 :])
 
     def changes(self, name: str) -> bool:
-        return _is_under(self.name, name)
+        return _is_under(self.name, name) or (self.adds_position and name == POSITION)
 
     def _exploded(self, types: Types) -> Types:
-        return {name: type_ for name, type_ in types.items() if self.changes(name)}
+        return {name: type_ for name, type_ in types.items() if _is_under(self.name, name)}
 
     def names_after(self, names: set[str]) -> set[str]:
+        if self.neighbours:
+            return names | {self.neighbours.mask}
         new_names = {layout.name: layout.new_name for layout in _layouts(self._exploded(self.settings.types))}
         return {new_name for name in names if (new_name := new_names.get(name, name)) is not None}
 
     def types_after(self, types: Types) -> Types:
-        """The exploded features lose their first axis."""
-        after = dict(super().types_after(types))
-        for name, type_ in self._exploded(types).items():
-            after[name] = type_.item_type()
-            if not after[name].shape and not type_.encoding:  # One number is neither a box nor a sound.
-                after[name] = after[name]._replace(box_format=None, sample_rate=None)
-        return {name: after[name] for name in types if name in after}
+        """The exploded features lose their first axis, or it counts the neighbours."""
+        exploded, after = self._exploded(types), {}
+        for name, type_ in types.items():
+            if name not in exploded:  # A size that is now that of one item no longer fits the whole feature.
+                after |= with_size_features({name: type_}, lambda size: None if self.changes(size) else size)
+            elif type_.shape:
+                after |= with_size_features({name: self._item_type(type_)}, partial(self._size_of_item, types))
+        if self.neighbours:
+            after[self.neighbours.mask] = FeatureType("bool", (self.neighbours.size,))
+        return after
+
+    def _item_type(self, type_: FeatureType) -> FeatureType:
+        if self.neighbours:
+            return type_.with_shape((self.neighbours.size, *type_.named_shape[1:]))._replace(dataset=None)
+        item = type_.item_type()
+        if not item.shape and not type_.encoding:  # One number is neither a box nor a sound.
+            return item._replace(box_format=None, sample_rate=None)
+        return item
+
+    def _size_of_item(self, types: Types, name: str) -> str | None:
+        """The feature that holds a size of an exploded one, unless it has a value for each item and is not exploded."""
+        return name if self.changes(name) or name not in types or types[name].shape in ((), (1,)) else None
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         check = _CheckItems(self.name, self._exploded(self.settings.types))
+        layouts, chunk_bytes = check.layouts, context.job.chunk_bytes
         for chunk in context.through(check, context.upstream):
-            yield from self._items(chunk, check.layouts, context.job.chunk_bytes)
+            if self.neighbours:
+                pieces = self.neighbours.records(chunk, self.name, partial(_is_under, self.name), layouts, chunk_bytes)
+            else:
+                pieces = self._items(chunk, layouts, chunk_bytes)
+            for records, positions in pieces:
+                if self.adds_position:
+                    records = with_columns(records, [integer_column(POSITION, positions[:, None])], (), lossy=True)
+                # This cuts only the results of a very large record.
+                yield from records.replace(keys=None, total=None).with_derived_ids(positions).pieces(2 * chunk_bytes)
 
-    def _items(self, chunk: Chunk, layouts: list[ItemLayout], chunk_bytes: int) -> Iterator[Chunk]:
-        """Yield a record for each item of the chunk's records, in chunks of about `chunk_bytes` bytes.
+    def _items(self, chunk: Chunk, layouts: list[ItemLayout], chunk_bytes: int) -> Iterator[tuple[Chunk, Any]]:
+        """Yield a record for each item, in chunks of about `chunk_bytes`, each with its items' positions.
 
         The other features are copied for every item, so the whole result can be far larger than the input.
         """
@@ -210,16 +269,14 @@ class Explode(Stage):
             if not frames:
                 return
             origins = kernel.gather([chunk.element_origins()], rows)
-            records = Chunk(frames, origins, chunk.paths, Payload.LIKELY_EXAMPLE, stalled=chunk.stalled)
-            records = records.with_derived_ids(int64s(items))
-            yield from records.pieces(2 * chunk_bytes)  # This cuts only the results of a very large record.
+            yield Chunk(frames, origins, chunk.paths, Payload.LIKELY_EXAMPLE, stalled=chunk.stalled), int64s(items)
             chunk, item = chunk.slice(rows[-1], len(chunk)), items[-1] + 1
 
     def check_names(self, stats: StageStats, other_names: Callable[[], set[str]]) -> None:
         if not stats.elements or stats.count:
             return
         names = stats.names | other_names()
-        if not any(map(self.changes, names)):
+        if not any(_is_under(self.name, name) for name in names):
             prefixes = {name[:at] for name in names for at, letter in enumerate(name) if letter == "/"}
             raise Error(
                 f"{self.label}: no record has a feature {self.name!r}, or one that starts with {self.name + '/'!r}"

@@ -91,7 +91,7 @@ class ArrayRecord:
             if value is None:
                 continue
             try:
-                type_, parts = self._stored_feature(name, value)
+                type_, parts = self._stored_feature(name, value, result)
             except UsageError:  # A package is missing, which is no fault of the function.
                 raise
             except ValueError as problem:
@@ -106,7 +106,7 @@ class ArrayRecord:
         record = {"context": context, "feature_lists": feature_lists} if feature_lists else context
         return record, Evidence(facts, Counter(types.keys()), 1)
 
-    def _stored_feature(self, name: str, value: Any) -> tuple[FeatureType, dict[str, Any]]:
+    def _stored_feature(self, name: str, value: Any, result: dict[str, Any]) -> tuple[FeatureType, dict[str, Any]]:
         """The type of one returned value, and the stored features that hold it."""
         old = self._decoded_as.get(name)
         if old and old.is_feature_list and not old.encoding and old.item_shape == (None,) and _is_nested(value):
@@ -120,6 +120,8 @@ class ArrayRecord:
                 lengths.append([len(inner) for inner in value])
                 value = [item for inner in value for item in inner]
         type_, items = self._typed_items(name, value, old, is_ragged=bool(lengths))
+        if type_.size_features and not _sizes_agree(type_, items, result):
+            type_ = type_.with_shape(type_.shape)
         if type_.encoding:
             values: Any = [self._encoded(name, item, type_) for item in items]
             if type_.encoding == "image" and type_.file_format and values:
@@ -193,6 +195,16 @@ class ArrayRecord:
         return encode_item(item, type_)
 
 
+def _sizes_agree(type_: FeatureType, items: Any, result: dict[str, Any]) -> bool:
+    """Whether the features that a shape names still hold the sizes of the items."""
+    for axis, name in enumerate(type_.size_features, -len(type_.size_features)):
+        if name is not None:
+            stated, sizes = np.ravel(result.get(name, ())).tolist(), [item.shape[axis] for item in items]
+            if sizes not in (stated, stated * len(sizes)):
+                return False
+    return True
+
+
 def _is_nested(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, list | tuple | np.ndarray) for item in value)
 
@@ -243,7 +255,7 @@ def _with_dtype(type_: FeatureType, dtype: str) -> FeatureType:
         encoding = None
     elif encoding in _MEDIA or (not encoding and dtype in ("float64", "complex64", "complex128")):
         encoding = "raw"
-    keeps_classes = "int" in dtype and not encoding
+    keeps_classes = "int" in dtype and dtype != "uint64" and not encoding
     return type_._replace(
         dtype=dtype,
         encoding=encoding,

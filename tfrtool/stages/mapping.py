@@ -55,6 +55,7 @@ class Map(Stage):
     wants_types = True
 
     sample: int | None = None  # The number of records to take the types from. None means all of them.
+    least_results = 1  # The sample grows until it has this many results, as the function may drop records.
     used: frozenset[str] | None = frozenset()  # The features whose types later stages may use. None means all.
     evidence: Evidence | None = None  # What the types were taken from, once they are known.
 
@@ -84,25 +85,28 @@ class Map(Stage):
 
     def after_running(self, stats: StageStats) -> Self:
         if not (self.typed or self._own_types):
-            return self
+            return self.replace(looks_ahead=False)
         from tfrtool.stages.result_types import Evidence
 
         return self.replace(evidence=Evidence.in_stats(stats), looks_ahead=False)
 
     def before(self, later: Sequence[Stage], is_endless: bool) -> Self:
-        sample = SAMPLE_RECORDS if is_endless else None
+        sample, least_results = SAMPLE_RECORDS if is_endless else None, 1
         for at, stage in enumerate(later):
             if stage.is_exchange:
                 break
             if stage.stops_early:
                 is_direct = all(between.mode is Mode.ONE_FOR_ONE for between in later[:at])
-                sample = stage.most_elements if is_direct and stage.most_elements else SAMPLE_RECORDS
+                sample = SAMPLE_RECORDS
+                if is_direct and stage.most_elements:
+                    sample = least_results = stage.most_elements
                 break
         asking = [at for at, stage in enumerate(later) if stage.asks_for_types]
         has_end = any(stage.most_elements for stage in later)
         looks_ahead = bool(asking) or (has_end and sample is not None)
         users = later[: asking[-1] + 1] if asking else []
-        return self.replace(sample=sample, looks_ahead=looks_ahead, used=_names_used(users, self._own_types, self.typed or self.asks_for_types))
+        used = _names_used(users, self._own_types, self.typed or self.asks_for_types)
+        return self.replace(sample=sample, least_results=least_results, looks_ahead=looks_ahead, used=used)
 
     def for_remote(self) -> Self:
         return self.replace(function=self.function.for_remote(), placement=Placement.CALLER)
@@ -140,7 +144,7 @@ class Map(Stage):
         context.job.cleanup.callback(spool.close)
         cursor = Cursor(chunk for chunk in context.upstream)
         try:
-            while context.stats.count < self._results_wanted and cursor.fill():
+            while context.stats.count < self.least_results and cursor.fill():
                 for chunk in context.through(self.replace(looks_ahead=False), self._next_sample(cursor)):
                     positions.append(spool.add(chunk))
         except DataError as error:  # It comes after the results so far, and the job may stop before it.
@@ -152,11 +156,6 @@ class Map(Stage):
         if failure:
             raise failure
         yield from context.through(settled, cursor.rest())
-
-    @property
-    def _results_wanted(self) -> int:
-        """How many results the types are taken from at least, in case the function drops most records."""
-        return self.sample if self.sample and self.sample != SAMPLE_RECORDS else 1
 
     def _next_sample(self, cursor: Cursor) -> Generator[Chunk]:
         """The next records to take types from. Where they end depends on the records alone."""

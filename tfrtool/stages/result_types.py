@@ -19,7 +19,8 @@ from tfrtool.errors import DataError
 from tfrtool.kernel.values import Column
 from tfrtool.types.codecs import decode_item, image_format
 from tfrtool.types.decoding import Decoder, column_values, columns_by_name
-from tfrtool.types.feature_type import FeatureType, Types, stored_names_of
+from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, stored_names_of
+from tfrtool.types.merging import are_stored_alike, common_type
 
 Columns = Mapping[str, list[Column]]
 
@@ -95,25 +96,14 @@ class Evidence(NamedTuple):
 
 
 def _common_type(types: Collection[FeatureType | None]) -> FeatureType | None:
-    """One type for values that each have one of these. A size in which they differ becomes one that varies."""
+    """One type for arrays that each have one of these."""
     known = [type_ for type_ in types if type_]
-    forms = {(t.dtype, t.encoding, t.sequence_axes, t.is_feature_list, t.has_stored_shape) for t in known}
-    if len(known) < len(types) or len(forms) > 1:
+    if len(known) < len(types) or not are_stored_alike(known):
         return None
-    first = known[0]
-    differing = [field for field in first._fields if len({getattr(type_, field) for type_ in known}) > 1]
-    common = first._replace(**{field: FeatureType._field_defaults[field] for field in differing})
-    if "is_optional" in differing:
-        common = common._replace(is_optional=True)
-    if "shape" not in differing:
+    if common := common_type(known):
         return common
-    if len({len(type_.shape) for type_ in known}) == 1:
-        sizes = zip(*(type_.shape for type_ in known), strict=True)
-        common = common._replace(shape=tuple(axis[0] if len(set(axis)) == 1 else None for axis in sizes))
-        can_be_read = common.encoding or None not in common.item_shape or common.shape.count(None) == 1
-        if can_be_read and common.has_stored_shape == first.has_stored_shape:
-            return common
-    if first.is_ragged or first.is_feature_list or first.encoding not in (None, "raw", "zlib"):
+    first = known[0]
+    if first.is_ragged or first.is_feature_list or first.has_stored_shape or first.encoding not in (None, "raw", "zlib"):
         return None
     # The number of stored values no longer tells the shape, but the dtype still holds.
     axes = first.sequence_axes if first.encoding else 0
@@ -164,7 +154,7 @@ def _types_of_values(type_: FeatureType, values: set[bytes], given: set[bytes]) 
 
 def evidence_of(results: Chunk, parents: Chunk, types: Types) -> Evidence:
     """Check stored values against the types that they had before. `parents` has the record that each was made from."""
-    columns = columns_by_name(results, stored_names_of(types))
+    columns = columns_by_name(results, names_to_decode(types))
     facts: set[Any] = given_in(parents, types)
     counts, steps = Counter[str](), {}
     for name, type_ in types.items():

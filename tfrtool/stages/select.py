@@ -11,7 +11,7 @@ from tfrtool.features.columns import columns_of, rewritten
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.patterns import Patterns
 from tfrtool.job import Job
-from tfrtool.types.feature_type import Types
+from tfrtool.types.feature_type import Types, with_size_features
 from tfrtool.wording import nearest
 
 # The two ways to read a pattern such as `x[0]`. Like a feature's kind, the way may not change from record to record, so
@@ -70,7 +70,11 @@ class Select(Stage):
 
     def types_after(self, types: Types) -> Types:
         kept = self.names_after({stored for name, type_ in types.items() for stored in type_.stored_names(name)})
-        return {name: type_ for name, type_ in types.items() if kept.issuperset(type_.stored_names(name))}
+        after = {name: type_ for name, type_ in types.items() if kept.issuperset(type_.stored_names(name))}
+        return with_size_features(after, lambda size: size if self.names_after({size}) else None)
+
+    def also_keeping(self, name: str) -> "Select":
+        return self.replace(patterns=Patterns([*self.patterns.patterns, name])) if self.keep else self
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if self.is_noop:
@@ -160,14 +164,24 @@ class Rename(Stage):
 
     def types_after(self, types: Types) -> Types:
         """A type goes with its feature. If that is stored as several features, they must all get one new prefix."""
-        after = dict(super().types_after(types))
+        after, taken = {}, set(self.renames.values()) - set(self.renames)
         for name, type_ in types.items():
             stored = type_.stored_names(name)
-            if stored[0] in self.renames:
-                new_name = self.renames[stored[0]].removesuffix(stored[0].removeprefix(name))
-                if type_.stored_names(new_name) == [self.renames.get(part) for part in stored]:
-                    after[new_name] = type_
-        return after
+            new_stored = [self.renames.get(part, part) for part in stored]
+            new_name = new_stored[0].removesuffix(stored[0].removeprefix(name))
+            if type_.stored_names(new_name) == new_stored and taken.isdisjoint(stored):
+                after[new_name] = type_._replace(dataset=self._dataset_after(type_.dataset, name, new_name))
+        # Some records may have had a feature of the new name already, and the others get it now.
+        after = {name: type_ for name, type_ in after.items() if name not in taken or name not in types}
+        return with_size_features(after, lambda size: None if size in taken else self.renames.get(size, size))
+
+    @staticmethod
+    def _dataset_after(dataset: str | None, name: str, new_name: str) -> str | None:
+        """The RLDS Dataset of a renamed feature. A Dataset is a prefix, so a new prefix is its new name."""
+        if dataset is None or new_name.startswith(dataset + "/") or not name.startswith(dataset):
+            return dataset
+        rest = name.removeprefix(dataset)
+        return new_name.removesuffix(rest) if new_name.endswith(rest) and new_name != rest else None
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         return chunk if self.is_noop else _rewrite(chunk, dict(self.renames), True, stats, self.settings.lossy)
