@@ -103,7 +103,12 @@ def _common_type(types: Collection[FeatureType | None]) -> FeatureType | None:
     if common := common_type(known):
         return common
     first = known[0]
-    if first.is_ragged or first.is_feature_list or first.has_stored_shape or first.encoding not in (None, "raw", "zlib"):
+    if (
+        first.is_ragged
+        or first.is_feature_list
+        or first.has_stored_shape
+        or first.encoding not in (None, "raw", "zlib")
+    ):
         return None
     # The number of stored values no longer tells the shape, but the dtype still holds.
     axes = first.sequence_axes if first.encoding else 0
