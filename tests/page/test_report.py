@@ -37,7 +37,7 @@ def test_the_page_in_a_browser(work):
         assert (page.title(), page.locator("script, img[src=x]").count()) == ("a: tfrtool report", 0)
         assert HOSTILE in page.inner_text("body")
         assert page.locator("table").first.locator("tbody tr").first.inner_text().split()[:2] == ["moved", "0.800"]
-        outer, box = (page.locator(name).first.bounding_box() for name in (".picture img", ".box"))
+        outer, box = (page.locator(name).first.bounding_box() for name in (".picture:has(.box) img", ".box"))
         assert [box["x"] - outer["x"], box["y"] - outer["y"], box["width"]] == pytest.approx([50, 50, 100], abs=1)
 
 
