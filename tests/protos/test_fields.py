@@ -138,6 +138,15 @@ def test_choosing_and_ordering_leave_the_messages_as_they_are(work, jobs):
         data.where('citty == "Oslo"').count()
 
 
+def test_a_command_writes_chosen_messages_as_records(work):
+    work.put("set.desc", descriptor_pb2.FileDescriptorSet(file=[FILE]).SerializeToString())
+    work.write("in", PAYLOADS)
+    options = "--proto set.desc:Scene --where id<9"
+    work.run(f"cat in {options} -o out")
+    assert list(tfrtool.read(work / "out", type="raw")) == PAYLOADS[1:]
+    assert work.run(f"count in {options}").out == "2\n"
+
+
 def test_an_event_is_kept_if_one_of_its_values_passes(work):
     def event(step, **scalars):
         values = (field(1, tag.encode()) + b"\x15" + struct.pack("<f", value) for tag, value in scalars.items())

@@ -10,7 +10,8 @@ from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64
 from tfrtool.kernel.values import KIND_NAMES, KernelError, Payload
 
 _REASONS = {
-    "not-example": "not an Example or SequenceExample, so it has no features to work on; `tfrtool cat` shows it",
+    "not-example": "not an Example or SequenceExample, so it has no features to work on; `tfrtool cat` shows it, "
+    "and --flatten-proto makes features from another protobuf message",
     "not-sequence": "not a SequenceExample, so it has no steps to unbatch",
     "unknown-fields": "writing this record anew would lose fields that {type} doesn't define",
     "name-clash": "two features would be named {name!r}",
