@@ -118,7 +118,6 @@ def test_mistakes_in_the_data_are_errors(data, expression, cause):
         ("n.__class__", "no attributes"),
         ("[x for x in tokens]", "a list comprehension is not supported"),
         ("tokens[::0]", "the step of a slice"),
-        ("tokens[1:3, 0]", "a slice"),
         ("lambda x: x", "a lambda is not supported"),
         ("max(tokens, default=0)", "a keyword argument is not supported"),
         ("text.title()", r"the method \.title\(\) is not supported"),

@@ -1,6 +1,4 @@
-"""A text is not silently taken for a list, nor cut through a character."""
-
-import re
+"""`len`, `in` and slices of a single text go by characters, and those of a list of texts by items."""
 
 import pytest
 
@@ -29,22 +27,33 @@ def results(data, expression):
         ("text[::-1]", lambda text: text[::-1].encode(), str.encode),
     ],
 )
-def test_the_error_shows_a_spelling_for_the_text_and_one_for_the_list(data, expression, of_text, of_list):
-    with pytest.raises(tfrtool.Error, match="one bytes value in every record") as caught:
-        results(data, expression)
-    for_text, for_list = re.findall(r"write (.*?)(?: for its|;|$)", str(caught.value))
-    assert results(data, for_text) == [[of_text(text)] for text in TEXTS]
-    assert results(data, for_list) == [[of_list(text)] for text in TEXTS]
+def test_a_single_text_goes_by_characters_unless_its_values_are_asked_for(data, expression, of_text, of_list):
+    assert results(data, expression) == [[of_text(text)] for text in TEXTS]
+    assert results(data, expression.replace("text", "values(text)")) == [[of_list(text)] for text in TEXTS]
 
 
-def test_commands_fail_and_leave_no_output(work, data):
-    assert "contains(text" in work.fails("cat in -o out --where", '"kettle" in text')
-    assert "len(chars(text))" in work.run("verify in --assert", "len(text) < 20", code=1).out
+def test_an_index_gives_the_whole_text(data):
+    assert results(data, "text[0]") == [[text.encode()] for text in TEXTS]
+    assert results(data, 'len(text[1:] + "é")') == [[len(text)] for text in TEXTS]
+    assert results(data, 'text in "green tea"') == [[0], [1], [0]]
+
+
+def test_a_list_after_the_first_records_is_an_error(work, monkeypatch):
+    monkeypatch.setattr("tfrtool.engine.lookahead.LOOKAHEAD_BYTES", 10)
+    files = [work.write("a", [{"tags": "cat"}] * 5), work.write("b", [{"tags": ["a", "b"]}])]
+    with pytest.raises(tfrtool.Error, match=r"taken for a single text.*values\(tags\)"):
+        tfrtool.read(files).where("len(tags) > 1").count()
+
+
+def test_binary_values_have_no_characters(work):
+    with pytest.raises(tfrtool.Error, match=r"not UTF-8; x\[0\] stands for its bytes"):
+        tfrtool.read(work.write("in", [{"x": b"\x89PNG"}])).where("len(x) > 1").count()
 
 
 def test_a_list_in_any_record_settles_the_meaning(work, jobs):
     data = tfrtool.read(work.write("in", [*[{"tags": "a"}] * 5, {"tags": ["a", "b"]}]), jobs=jobs)
     assert data.where("len(tags) > 1").count() == 1
+    assert data.set("t", "lower(tags)").where("len(t) > 1").count() == 1
     assert [record["n"] for record in data.take(1).set("n", "len(tags)")] == [[1]]
 
 

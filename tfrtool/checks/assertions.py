@@ -122,7 +122,7 @@ class Assertion(Check):
 
     def examine(self, records: Parsed) -> Findings:
         # A name such as `_bytes` needs the record as it is stored.
-        chunk = records.chunk if self.stage.record_names else records.narrowed(self.stage.names)
+        chunk = records.chunk if self.stage.record_names else records.narrowed(self.stage.reads or self.stage.names)
         run = StageRun(self.stage)
         result = run.apply(chunk).result
         rows = [] if run.error else result

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -17,19 +17,33 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.expressions import functions, maths, text, whole_lists
+from tfrtool.chunks.chunk import Chunk
+from tfrtool.expressions import functions, maths, shapes, text, whole_lists
 from tfrtool.expressions.classes import class_names, with_class_names
 from tfrtool.expressions.hashing import hash_of
 from tfrtool.expressions.inspection import feature_compared
 from tfrtool.expressions.items import Needed, Operation, combine, convert, repeated, restricted, without_items
+from tfrtool.expressions.result_types import is_encoded_numbers
 from tfrtool.expressions.single_texts import Met, Sighting, feature_behind
-from tfrtool.expressions.syntax import CONVERSIONS, NUMBER_FUNCTIONS, TEXT_FUNCTIONS, TEXT_TESTS, source_text
+from tfrtool.expressions.syntax import (
+    CONVERSIONS,
+    NUMBER_FUNCTIONS,
+    REDUCTIONS,
+    TEXT_FUNCTIONS,
+    TEXT_TESTS,
+    axes_of,
+    index_parts,
+    source_text,
+)
+from tfrtool.expressions.typed_features import typed_value
 from tfrtool.expressions.values import (
     LONG_TEXT,
+    Shape,
     Value,
     alike_integers,
     as_float64,
     as_integers,
+    bytes_of,
     comparable,
     fail_at,
     flat,
@@ -37,6 +51,7 @@ from tfrtool.expressions.values import (
     mask_of,
     only,
     scalar,
+    texts_from,
     truth,
     with_items,
 )
@@ -55,7 +70,6 @@ _COMPARISONS = {
     ast.Gt: pc.greater,
     ast.GtE: pc.greater_equal,
 }
-_RESULT_TYPES = {"none": pa.null(), "bytes": pa.large_binary(), "float": pa.float64(), "int64": pa.int64()}
 
 
 def _constants(values: tuple[Any, ...]) -> Any:
@@ -102,26 +116,29 @@ def _true_if_missing(value: Value, active: Any) -> Any:
 class Evaluation:
     """Evaluates expressions on the records of one chunk.
 
-    `arrays` holds each feature as an Arrow array, and a name that it lacks is missing from every record. Hints for the
-    user are added to `notes`. Only the records in the mask `rows` count, and the results for the others mean nothing. A
-    record for which the expression can't be computed raises `RowError`. `types` gives the features' class names and
-    says which are uint64, and `vocabularies` are the files that `lookup` reads, by path. With `missing_fails`, `!=`,
-    `not in` and `not` are false for a missing value. What `single_texts` needs to know is kept in `sightings`.
+    `arrays` holds each stored feature of `records` as an Arrow array, and a name that it lacks is missing from every
+    record. Only the records in the mask `rows` count, and the results for the others mean nothing. A record for which
+    the expression can't be computed raises `RowError`. `vocabularies` are the files that `lookup` reads, by path.
+    `known_lists` are features without a type that are lists in other records, and so are no single texts. With
+    `missing_fails`, `!=`, `not in` and `not` are false for a missing value. What `single_texts` needs to know is kept
+    in `sightings`.
     """
 
     def __init__(
         self,
+        records: Chunk,
         arrays: Mapping[str, Any],
         rows: Any,
-        notes: dict[str, str],
         types: Types,
         vocabularies: Mapping[str, Vocabulary],
+        known_lists: Collection[str] = (),
         missing_fails: bool = False,
     ) -> None:
-        self.arrays, self.rows, self.count, self.notes = arrays, rows, len(rows), notes
-        self.types, self.vocabularies = types, vocabularies
-        self._flattened = ""  # A feature list whose steps an operator has joined.
+        self.records, self.arrays, self.rows, self.count = records, arrays, rows, len(rows)
+        self.types, self.vocabularies, self.known_lists = types, vocabularies, known_lists
         self.missing_fails = missing_fails
+        self._features: dict[str, Value] = {}  # Those that have been decoded.
+        self._item_names: Collection[str] = ()  # The features whose items `item_mask` tests.
         self._negated: set[ast.expr] = set()  # Tests that are true for a missing value, so that their `not` is false.
         self.sightings: set[Sighting] = set()
         self._byte_slices: list[tuple[str, Any, Any]] = []  # For each: the operand's text, its values and the result.
@@ -131,33 +148,28 @@ class Evaluation:
         self._negated = set(_negated_tests(tree)) if self.missing_fails else set()
         return truth(self._value(tree, Needed(self.rows)), self.rows)
 
-    def item_mask(self, tree: ast.expr, counts: Any) -> Any:
-        """Evaluate an expression as a condition on items, of which each record has its entry in `counts`.
+    def item_mask(self, tree: ast.expr, counts: Any, names: Collection[str]) -> Any:
+        """Evaluate an expression as a condition on the items of the features `names`. Each record has `counts` items.
 
         Return a NumPy mask of all the records' items in order. One answer for a record applies to all its items.
         """
-        answers = restricted(flat(self._value(tree, Needed(self.rows))), self.rows)
+        self._item_names = names
+        value = self._value(tree, Needed(self.rows))
+        answers = restricted(flat(value), self.rows)
         lengths = lengths_of(answers.array)
+        advice = "; for one answer for each item, use any() or all()" if value.rank > 1 else ""
         fail_at(
             (lengths > 1) & (lengths != counts),
-            lambda row: f"the test gives {lengths[row]:,} answers, but the number of items is {counts[row]:,}",
+            lambda row: f"the test gives {lengths[row]:,} answers, but the number of items is {counts[row]:,}{advice}",
         )
         return truth(repeated(answers, counts), np.ones(counts.sum(), bool))
 
-    def feature(self, tree: ast.expr, unsigned: bool) -> Any:
-        """Evaluate an expression as a new feature: an Arrow array with a list for each record.
-
-        Floats are float64, which the caller narrows to float32. With `unsigned`, a uint64 is given as an int64 with
-        the same bits. Without it, one from 2**63 up is an error, since it would be read back as a negative number.
-        """
+    def feature(self, tree: ast.expr) -> Value:
+        """Evaluate an expression whose result is to be stored."""
         value = self._value(tree, Needed(self.rows))
-        if not unsigned:
-            value = as_integers(value, False, self.rows)
         if value.kind == "bytes":
             self._see_byte_slices(only(flat(value).array, self.rows).flatten())
-        if self._flattened and value.is_list and value.no_items is not None:
-            self.notes["steps"] = f"an operator joins the steps of {self._flattened}, so its result is one flat list"
-        return with_items(value.array if value.is_list else flat(value).array, _RESULT_TYPES[value.kind])
+        return value
 
     def _see_byte_slices(self, results: Any) -> None:
         """Note whether the slices of single texts took UTF-8, and whether they spoilt it in the `results` to store."""
@@ -167,25 +179,40 @@ class Evaluation:
             elif not (_is_utf8(part) or _is_utf8(results)):
                 self.sightings.add(Sighting(operand, Met.CUT_CHARACTER))
 
-    def _as_list(self, node: ast.expr, value: Value) -> Value:
-        """Return the operand of `len`, `in` or a slice, and note whether it could also be meant as one text."""
+    def _text_or_list(self, node: ast.expr, value: Value) -> Value:
+        """Return the operand of `len`, `in` or a slice, which is marked `is_single` if its feature is one text."""
         name = feature_behind(node)
-        is_texts = value.is_list and value.kind in ("bytes", "none") and not value.is_one_text
-        if is_texts and name is not None and name in self.arrays:
-            stored = self.arrays[name]
-            lengths = lengths_of(stored)[validity(stored)]
-            if is_feature_list(stored) or (lengths != 1).any():
-                self.sightings.add(Sighting(_source_text(node), Met.LIST))
-            elif len(lengths):
-                self.sightings.add(Sighting(_source_text(node), Met.ONE_TEXT))
-        return value
+        if not value.is_list or value.rank != 1 or value.kind not in ("bytes", "none") or value.is_one_text:
+            return value
+        if name is None or name in self.types or name in self.known_lists:
+            return value
+        stored = self._stored(name)
+        lengths = lengths_of(stored)[validity(stored)]
+        if is_feature_list(stored) or (lengths != 1).any():
+            self.sightings.add(Sighting(name, Met.LIST))
+            return value
+        if len(lengths) or value.kind == "bytes":
+            self.sightings.add(Sighting(name, Met.ONE_TEXT))
+        return value._replace(is_single=True)
 
-    def _feature(self, name: str) -> Any:
+    def _stored(self, name: str) -> Any:
         """Return a feature's array, which is all null if no record has the feature."""
         array = self.arrays[name] if name in self.arrays else pa.nulls(self.count, pa.large_list(pa.null()))
         if is_uint64(self.types, name) and kind_of(array) in (INT64, NONE):
             return with_items(array, pa.uint64())
         return array
+
+    def _feature(self, name: str) -> Value:
+        if name not in self._features:
+            stored = self._stored(name)
+            value = (
+                typed_value(self.records, name, self.types[name], stored) if name in self.types else Value(stored, "")
+            )
+            self._features[name] = value._replace(by_item=name in self._item_names and value.rank > 0)
+        return self._features[name]
+
+    def _is_encoded(self, name: str) -> bool:
+        return name in self.types and is_encoded_numbers(self.types[name])
 
     def _for_each_record(self, constant: Any) -> Any:
         return pa.repeat(_constants((constant,))[0], self.count)
@@ -201,21 +228,20 @@ class Evaluation:
             parts.append(self._value(child, needed))
             return parts[-1]
 
-        value = self._by_item(node, needed, inner) or Value(self._by_record(node, needed.rows, inner), "")
+        value = (
+            self._by_item(node, needed, inner)
+            or self._by_axis(node, Needed(needed.rows), inner)
+            or Value(self._by_record(node, needed.rows, inner), "")
+        )
         if node in self._negated:
-            value = self._combine(_true_if_missing, [value._replace(text=_display_text(node))], needed)
+            value = shapes.broadcast(_true_if_missing, [value._replace(text=_display_text(node))], needed)
         is_float32 = isinstance(node, ast.Name) or any(part.is_float32 for part in parts)
         return value._replace(
             text=_display_text(node),
             is_float32=is_float32 and value.kind == "float",
+            is_float64=(value.is_float64 or any(part.is_float64 for part in parts)) and value.kind == "float",
             is_literal=isinstance(node, ast.Constant),
         )
-
-    def _combine(self, operation: Operation, operands: Sequence[Value], needed: Needed) -> Value:
-        for operand in operands:
-            if operand.is_list and is_feature_list(operand.array):
-                self._flattened = operand.text
-        return combine(operation, operands, needed)
 
     def _by_item(self, node: ast.expr, needed: Needed, inner: Any) -> Value | None:
         """Compute a node that works item by item, or return None for any other.
@@ -226,31 +252,38 @@ class Evaluation:
             case ast.BoolOp(op, operands):
                 return self._logic(isinstance(op, ast.And), [partial(inner, operand) for operand in operands], needed)
             case ast.UnaryOp(ast.Not(), operand):
-                return self._combine(lambda value, active: pa.array(~truth(value, active)), [inner(operand)], needed)
+                return shapes.broadcast(_not, [inner(operand)], needed)
             case ast.UnaryOp(op, operand):
                 sign = Value(self._for_each_record(-1 if isinstance(op, ast.USub) else 1), "the sign")
-                return self._combine(partial(functions.arithmetic, ast.Mult), [sign, inner(operand)], needed)
+                return shapes.broadcast(partial(functions.arithmetic, ast.Mult), [sign, inner(operand)], needed)
             case ast.BinOp(left, op, right):
-                return self._combine(partial(functions.arithmetic, type(op)), [inner(left), inner(right)], needed)
+                return shapes.broadcast(partial(functions.arithmetic, type(op)), [inner(left), inner(right)], needed)
             case ast.Compare(first, ops, others):
                 compare = partial(self._compare, node in self._negated)
                 tests = [partial(compare, *test) for test in zip(ops, [first, *others], others, strict=False)]
                 return tests[0](needed) if len(tests) == 1 else self._logic(True, tests, needed)
             case ast.IfExp(test, body, orelse):
                 return self._choice(self._value(test, needed), partial(inner, body), partial(inner, orelse), needed)
-            case ast.Subscript(ast.Constant(tuple() as values), index) if not isinstance(index, ast.Slice):
+            case ast.Subscript(ast.Constant(tuple() as values), index) if not isinstance(index, ast.Slice | ast.Tuple):
                 operation = partial(_indexed_constants, _constants(values))
-                return self._combine(operation, [self._position(index, needed)], needed)
+                return shapes.broadcast(operation, [self._position(index, needed)], needed)
             case ast.Call(ast.Name(name), [argument, ast.Constant(bytes() as pattern)]) if name in TEXT_TESTS:
                 text_test = partial(functions.text_test, name, pattern, node in self._negated)
-                return self._combine(text_test, [inner(argument)], needed)
+                return shapes.broadcast(text_test, [inner(argument)], needed)
             case ast.Call(ast.Name("min" | "max" as name), [_, _, *_] as arguments):
-                return self._combine(partial(functions.min_or_max, name), list(map(inner, arguments)), needed)
+                return shapes.broadcast(partial(functions.min_or_max, name), list(map(inner, arguments)), needed)
+            case ast.Call(ast.Name("clip"), [argument, *limits]):
+                value, low, high = inner(argument), *(inner(limit, Needed(needed.rows)) for limit in limits)
+                if value.shape or any(limit.shape or (limit.is_literal and limit.rank) for limit in (low, high)):
+                    return shapes.broadcast(maths.clip, [value, low, high], needed)
+                return convert(maths.clip, value, [low, high], needed)
+            case ast.Call(ast.Name("hash"), [ast.Name(name)]) if self._is_encoded(name):
+                # The result must be the same with and without the type.
+                return convert(hash_of, Value(self._stored(name), name), [], needed)
             case ast.Call(ast.Name(name), [argument, *more]) if function := self._item_function(name, argument, more):
                 operation, others = function
-                value = convert(
-                    operation, inner(argument), [inner(other, Needed(needed.rows)) for other in others], needed
-                )
+                value = shapes.arranged(inner(argument))
+                value = convert(operation, value, [inner(other, Needed(needed.rows)) for other in others], needed)
                 if name in ("split", "chars"):
                     return Value(whole_lists.merge_innermost(value.array), "")
                 return value
@@ -267,63 +300,110 @@ class Evaluation:
         if name == "lookup":
             lookup = self.vocabularies[os.fsdecode(more[0].value)].lookup
             return lookup if more[1:] else lambda value, active: lookup(value, None, active), more[1:]
-        if name == "clip":
-            return maths.clip, more
         return (hash_of, []) if name == "hash" else None
 
-    def _by_record(self, node: ast.expr, active: Any, inner: Any) -> Any:
-        """Compute a node that has no operands, or takes them whole, as an Arrow array."""
-        needed = Needed(active)
+    def _by_axis(self, node: ast.expr, needed: Needed, inner: Any) -> Value | None:
+        """Compute a node that takes its operands whole and whose result may have a shape, or return None for any other.
+
+        In `--keep-items`, where each item has several values, `len`, an index and a reduction apply to each item,
+        unless they name the axes.
+        """
+        active = needed.rows
         match node:
             case ast.Name(name):
                 return self._feature(name)
+            case ast.Subscript(target, index):
+                return self._subscript(target, inner(target, needed), index, active)
+            case ast.Call(ast.Name("len"), [ast.Name(name)]) if (
+                self._is_encoded(name) and self.types[name].sequence_axes and name not in self._item_names
+            ):
+                return Value(pa.array(lengths_of(self._stored(name))), "")  # The items need no decoding.
+            case ast.Call(ast.Name("len"), [argument]):
+                return self._length(argument, self._text_or_list(argument, inner(argument, needed)), active)
+            case ast.Call(ast.Name("values"), [argument]):
+                value = shapes.arranged(inner(argument, needed))
+                array = value.array if value.is_list and value.no_items is None else whole_lists.as_list(value).array
+                return value._replace(array=array, no_items=None, is_single=False)
+            case ast.Call(ast.Name(name), [argument]) if name in REDUCTIONS:
+                return _reduced(name, inner(argument, needed), axes_of(node), active)
+            case ast.Call(ast.Name("concat"), arguments):
+                parts = [shapes.arranged(inner(argument, needed)) for argument in arguments]
+                array = whole_lists.concat(parts, active)
+                is_typed = any(part.shape for part in parts)
+                return Value(array, "", shape=shapes.concatenated_shape(parts, array, active) if is_typed else None)
+            case ast.Call(ast.Name("coalesce"), arguments):
+                return _coalesce([partial(inner, argument) for argument in arguments], active)
+        return None
+
+    def _by_record(self, node: ast.expr, active: Any, inner: Any) -> Any:
+        """Compute any other node as an Arrow array."""
+        needed = Needed(active)
+        match node:
             case ast.Constant(tuple() as values):
                 items = _constants(values)
                 copies = items.take(np.tile(np.arange(len(items)), self.count))
                 return lists(np.arange(self.count + 1) * len(items), copies)
             case ast.Constant(value):
                 return self._for_each_record(value)
-            case ast.Subscript(target, ast.Slice() as bounds):
-                return self._slice(target, self._as_list(target, inner(target, needed)), bounds, active)
-            case ast.Subscript(target, index):
-                return _indexed(inner(target, needed), scalar(self._position(index, needed), active), active)
             case ast.Call(ast.Name("time"), [ast.Constant(bytes() as date)]):
                 return self._for_each_record(_seconds_at(date))
-            case ast.Call(ast.Name("has"), [argument]):
-                return inner(argument, needed).array.is_valid()
-            case ast.Call(ast.Name("len"), [argument]):
-                return functions.length(self._as_list(argument, inner(argument, needed)), active)
-            case ast.Call(ast.Name("values"), [argument]):
-                value = inner(argument, needed)
-                return value.array if value.is_list and value.no_items is None else whole_lists.as_list(value).array
+            case ast.Call(ast.Name("has"), [ast.Name(name)]):
+                return self._stored(name).is_valid()
             case ast.Call(ast.Name("join"), [argument, *separator]):
                 between = separator[0].value if separator else b""  # type: ignore[attr-defined]
-                return whole_lists.join(inner(argument, needed), between, active)
-            case ast.Call(ast.Name("sum" | "mean" | "min" | "max" as name), [argument]):
-                return functions.reduction(name, inner(argument, needed), active)
-            case ast.Call(ast.Name("any" | "all" as name), [argument]):
-                return whole_lists.any_or_all(name, inner(argument, needed))
-            case ast.Call(ast.Name("concat"), arguments):
-                return whole_lists.concat([inner(argument, needed) for argument in arguments], active)
-            case ast.Call(ast.Name("coalesce"), arguments):
-                return _coalesce([partial(inner, argument) for argument in arguments], active)
+                return whole_lists.join(shapes.arranged(inner(argument, needed)), between, active)
         raise AssertionError(f"the syntax check let {ast.dump(node)} through")
 
-    def _slice(self, node: ast.expr, target: Value, bounds: ast.Slice, active: Any) -> Any:
+    def _length(self, node: ast.expr, value: Value, active: Any) -> Value:
+        if value.by_item and value.rank > 1:
+            return shapes.item_lengths(value, active)
+        if not value.is_one_text:
+            return Value(functions.length(value if value.shape else shapes.arranged(value), active), "")
+        value = scalar(value, active, "len() of joined or chosen text counts the characters of one value")
+        counts = pc.binary_length(value.array).fill_null(0) if _is_item(node) else text.character_counts(value, active)
+        return Value(counts, "")
+
+    def _index(self, part: ast.expr | None, active: Any) -> tuple[shapes.Index, bool]:
+        """Compute one part of an index. Also return whether it has integers, which it lacks if they are all missing."""
+        if part is None:
+            return None, True
+        if not isinstance(part, ast.Slice):
+            position = scalar(self._position(part, Needed(active)), active)
+            return position, _check_index(position, active)
         start, stop = (
-            scalar(self._position(end, Needed(active)), active) if end else None for end in (bounds.lower, bounds.upper)
+            scalar(self._position(end, Needed(active)), active) if end else None for end in (part.lower, part.upper)
         )
         are_integers = [_check_index(bound, active) for bound in (start, stop) if bound]  # Either may raise.
-        if not all(are_integers):
-            return pa.nulls(self.count)
-        step = bounds.step.value if isinstance(bounds.step, ast.Constant) else 1
+        step = part.step.value if isinstance(part.step, ast.Constant) else 1
         assert isinstance(step, int)
-        result = whole_lists.sliced(target, start, stop, step, active)
-        if target.is_one_text:
-            self._byte_slices.append(
-                (_source_text(node), only(scalar(target, active).array, active), only(result, active))
-            )
-        return result
+        return shapes.Slice(start, stop, step), all(are_integers)
+
+    def _subscript(self, node: ast.expr, target: Value, index: ast.expr, active: Any) -> Value:
+        """Compute an index or a slice. One beyond either end of a list gives a missing value."""
+        parts = index_parts(index, target.rank)
+        names_items = len(parts) > 1 and isinstance(parts[0], ast.Slice)
+        if target.by_item and target.rank > 1 and not names_items:
+            parts = [ast.Slice(), *index_parts(index, target.rank - 1)]
+        found = [self._index(part, active) for part in parts]
+        if not all(has_integers for _, has_integers in found):
+            return Value(pa.nulls(self.count), "")
+        indexes = [index for index, _ in found]
+        if target.shape or isinstance(index, ast.Tuple) or len(parts) > 1:
+            return shapes.indexed(target, indexes, active)
+        target = shapes.arranged(target)
+        array = target.array if target.is_list else flat(target).array
+        if isinstance(first := indexes[0], Value):
+            return Value(item_at(array, first.array.fill_null(0).to_numpy(), first.valid), "")
+        assert first is not None
+        if not (target := self._text_or_list(node, target)).is_one_text:
+            return Value(whole_lists.sliced(array, *first), "", is_single=target.is_single and target.kind == "none")
+        whole = scalar(target, active)
+        if not _is_item(node):
+            characters = whole_lists.sliced(text.characters(whole, active), *first)
+            return Value(whole_lists.join(Value(characters, ""), b"", active), "")
+        result = texts_from(whole_lists.sliced(bytes_of(whole.array), *first))
+        self._byte_slices.append((_source_text(node), only(whole.array, active), only(result, active)))
+        return Value(result, "")
 
     def _logic(self, is_and: bool, operands: Sequence[Callable[[Needed], Value]], needed: Needed) -> Value:
         """Compute `and` or `or`, item by item. Each operand is evaluated where earlier ones left the result open."""
@@ -334,31 +414,42 @@ class Evaluation:
         result, undecided = Value(pa.array(np.full(self.count, is_and)), ""), needed
         # The result has no items where it depends on lists, and none of those has any.
         uses_lists, has_items, any_list = np.zeros(self.count, bool), np.zeros(self.count, bool), False
+        is_single = True
         for operand in operands:
             value = operand(undecided)
             if (no_items := without_items(value)) is not None:
                 any_list = True
                 uses_lists |= undecided.rows
                 has_items |= undecided.rows & ~no_items
-            if value.is_list or result.is_list:
-                result = self._combine(merge, [result, restricted(value, undecided.rows)], needed)
+            if any(side.is_list or side.shape or side.steps is not None for side in (value, result)):
+                result = shapes.broadcast(merge, [result, restricted(value, undecided.rows)], needed)
             else:
                 result = result.with_array(merge(result, value, undecided.rows))
-            result = result._replace(text=value.text)
+            is_single = is_single and not value.rank
+            result = result._replace(text=value.text, is_single=is_single)
             undecided = needed.where(result, is_and)
         return result._replace(no_items=uses_lists & ~has_items if any_list else None)
 
     def _choice(self, test: Value, body: Any, orelse: Any, needed: Needed) -> Value:
         """Compute `body if test else orelse`. One answer chooses a whole list, and several choose item by item."""
-        answers = self._combine(lambda value, active: pa.array(truth(value, active)), [test], needed)
-        operands = [answers._replace(text=test.text)]
-        for side, answer in ((body, True), (orelse, False)):
-            chosen = needed.where(answers, answer)
-            value = side(chosen)
+        answers = shapes.broadcast(lambda value, active: pa.array(truth(value, active)), [test], needed)
+        answers, masks = answers._replace(text=test.text), [needed.where(answers, answer) for answer in (True, False)]
+        sides, shape = [body(masks[0]), orelse(masks[1])], None
+        all_steps = list(map(shapes.step_lengths, sides))
+        if not test.shape and not answers.is_list and any(side.shape for side in sides):
+            *sides, shape = shapes.alike_branches(sides[0], sides[1], masks[0].rows, needed.rows)
+        operands, chosen_steps = [answers], [answers.steps]
+        for value, chosen, steps in zip(sides, masks, all_steps, strict=True):
             no_items = without_items(value)
             no_items = None if no_items is None else no_items & chosen.rows
             operands.append(restricted(value, chosen.rows)._replace(no_items=no_items))
-        return self._combine(_if_else, operands, needed)
+            chosen_steps.append(None if steps is None else only(steps, chosen.rows))
+        if shape:
+            by_item = any(side.by_item for side in sides)
+            result = combine(_if_else, operands, needed)._replace(shape=shape, by_item=by_item)
+        else:
+            result = shapes.broadcast(_if_else, operands, needed)
+        return result._replace(steps=shapes.first_steps([*chosen_steps, *all_steps]))
 
     def _compare(
         self, is_negated: bool, op: ast.cmpop, left_node: ast.expr, right_node: ast.expr, needed: Needed
@@ -379,16 +470,17 @@ class Evaluation:
 
         if not isinstance(op, ast.In | ast.NotIn):
             right = self._value(right_node, needed)
-            result = self._combine(compare, [left, right], needed)
+            result = shapes.broadcast(compare, [left, right], needed)
         elif isinstance(right_node, ast.Constant) and isinstance(right_node.value, tuple):
-            result = self._combine(partial(search, right_node.value), [left], needed)
+            result = shapes.broadcast(partial(search, right_node.value), [left], needed)
         else:
-            result = self._membership(op, left, left_names, right_node, right_names, if_missing, needed)
+            result = self._membership(op, left_node, left, left_names, right_node, right_names, if_missing, needed)
         return result._replace(text=left.text)
 
     def _membership(
         self,
         op: ast.cmpop,
+        left_node: ast.expr,
         left: Value,
         left_names: Any,
         right_node: ast.expr,
@@ -398,10 +490,21 @@ class Evaluation:
     ) -> Value:
         """Compute `left in right` or `left not in right`, where each record has its own list on the right."""
         active = needed.rows
-        among = self._as_list(right_node, self._value(right_node, Needed(active)))
-        if among.is_one_text or not (among.is_list or among.no_items is not None):
-            fail_at(active & among.valid, f"`in` needs a list, and {among.text} is one value; for text, use contains()")
+        among = self._text_or_list(right_node, shapes.arranged(self._value(right_node, Needed(active))))
+        if among.is_one_text:
+            among, no_items = scalar(among, active), without_items(left)
+            left = scalar(left, active, "`in` looks for one text in another")
+            answers = np.where(
+                left.valid & among.valid, text.has_part(among, left, active) == isinstance(op, ast.In), if_missing
+            )
+            return Value(pa.array(answers), "", no_items=no_items, is_single=not left.rank)
+        if not (among.is_list or among.no_items is not None):
+            fail_at(active & among.valid, f"`in` needs a list or a text, and {among.text} is one number")
             return Value(pa.repeat(if_missing, self.count), "")
+        if among.by_item and among.rank > 1:
+            equal = self._compare(False, ast.Eq(), left_node, right_node, needed)
+            found = _reduced("any", equal, None, active)
+            return found if isinstance(op, ast.In) else shapes.broadcast(_not, [found], needed)
         among = flat(among)
         if pa.types.is_boolean(among.array.type.value_type):
             among = among.with_array(among.array.cast(pa.large_list(pa.int64())))
@@ -411,19 +514,52 @@ class Evaluation:
         )
         found = _in_list(left, among, active)
         answers = np.where(left.valid & among.valid, found == isinstance(op, ast.In), if_missing)
-        return Value(pa.array(answers), "", no_items=no_items)
+        return Value(pa.array(answers), "", no_items=no_items, is_single=not left.rank)
 
 
-def _coalesce(arguments: Sequence[Callable[[Needed], Value]], active: Any) -> Any:
+def _not(value: Value, active: Any) -> Any:
+    return pa.array(~truth(value, active))
+
+
+def _reduced(name: str, value: Value, axes: Sequence[int] | None, active: Any) -> Value:
+    """Compute one of `REDUCTIONS`, along some axes or over all the values."""
+
+    def reduction(lists: Value, active: Any) -> Any:
+        if name in ("any", "all"):
+            return whole_lists.any_or_all(name, lists)
+        return functions.reduction(name, lists, active)
+
+    if axes is None and value.by_item and value.rank > 1:
+        axes = range(1, value.rank)
+    if axes is None:
+        return Value(reduction(shapes.arranged(value), active), "")
+    return shapes.reduced(reduction, value, axes, active)
+
+
+def _is_item(node: ast.expr) -> bool:
+    """Whether a node picks one item of a list, as `x[0]` does. `len` and slices of such a text go by its bytes."""
+    return isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice)
+
+
+def _coalesce(arguments: Sequence[Callable[[Needed], Value]], active: Any) -> Value:
     """Compute `coalesce`. Each argument is evaluated for the records in which the earlier ones have no value."""
-    choices, undecided = [], active
+    choices, undecided, is_single = [], active, True
     for argument in arguments:
-        choice = whole_lists.as_list(argument(Needed(undecided)))
+        value = shapes.arranged(argument(Needed(undecided)))
+        choice, is_single = whole_lists.as_list(value), is_single and not value.rank
         # The last argument is taken even if it is empty, so that an empty list can be the default.
         chosen = undecided if argument is arguments[-1] else undecided & (lengths_of(choice.array) > 0)
         choices.append(choice.with_array(only(choice.array, chosen)))
         undecided = undecided & ~chosen
-    return whole_lists.concat(choices, active, "coalesce")
+    array = whole_lists.concat(choices, active, "coalesce")
+    shape = Shape((lengths_of(array),), validity(array)) if any(choice.shape for choice in choices) else None
+    return Value(
+        array,
+        "",
+        is_single=is_single,
+        shape=shape,
+        by_item=all(choice.rank < 2 for choice in choices) and any(choice.by_item for choice in choices),
+    )
 
 
 def _is_quoted_text(node: ast.expr) -> bool:
@@ -487,14 +623,6 @@ def _if_else(test: Value, body: Value, orelse: Value, active: Any) -> Any:
         sides = body.with_array(only(body.array, chosen)), orelse.with_array(only(orelse.array, ~chosen))
         body, orelse = alike_integers(sides, active)
     return pc.if_else(chosen, *(as_float64(side) if "float" in kinds else side.array for side in (body, orelse)))
-
-
-def _indexed(target: Value, index: Value, active: Any) -> Any:
-    """Evaluate `target[index]` for each record. An index beyond either end of the list gives a missing value."""
-    if not _check_index(index, active):
-        return pa.nulls(len(active))
-    array = target.array if target.is_list else flat(target).array
-    return item_at(array, index.array.fill_null(0).to_numpy(), index.valid)
 
 
 def _indexed_constants(items: Any, index: Value, active: Any) -> Any:

@@ -14,17 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.errors import UsageError
-from tfrtool.expressions.values import (
-    Value,
-    alike_integers,
-    as_float64,
-    attempt,
-    fail_at,
-    flat,
-    mask_of,
-    scalar,
-    whole_numbers,
-)
+from tfrtool.expressions.values import Value, alike_integers, as_float64, attempt, fail_at, flat, mask_of, whole_numbers
 from tfrtool.features.arrow import lengths_of
 from tfrtool.features.ragged import offsets_of
 from tfrtool.features.searching import pattern_problem
@@ -94,17 +84,15 @@ def arithmetic(operator: type[ast.operator], left: Value, right: Value, active: 
 
 
 def length(value: Value, active: Any) -> Any:
-    """Compute `len()`: the number of values in a list, steps in a feature list, or bytes in one text value.
-
-    A missing value has length 0.
-    """
-    if value.no_items is not None and value.kind != "bytes":
+    """Compute `len()` of anything but a text: the size of the first axis. A missing value has length 0."""
+    if value.shape:
+        return pa.array(value.shape.sizes[0] * value.shape.present)
+    if value.no_items is not None:
         return pa.array(np.where(value.no_items, 0, lengths_of(flat(value).array)))
-    if value.is_list and not value.is_one_text:
+    if value.is_list:
         return pa.array(lengths_of(value.array))
-    value = scalar(value, active, "len() of joined or chosen text counts the bytes of one value")
-    is_text = check_kind(value, True, "len() of one value", active)
-    return pc.binary_length(value.array).fill_null(0) if is_text else pa.array(np.zeros(len(active), np.int64))
+    check_kind(value, True, "len() of one value", active)
+    return pa.array(np.zeros(len(active), np.int64))
 
 
 def reduction(name: str, value: Value, active: Any) -> Any:

@@ -3,10 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from tfrtool.expressions.syntax import names_read
 from tfrtool.kernel.values import Comparison, Order
-from tfrtool.types.feature_type import FeatureType, Types
-from tfrtool.types.unsigned import is_uint64
 
 _ACCEPTED_ORDERS = {
     ast.Eq: Order.EQUAL,
@@ -16,7 +13,6 @@ _ACCEPTED_ORDERS = {
     ast.Gt: Order.GREATER,
     ast.GtE: Order.GREATER | Order.EQUAL,
 }
-_KEEP_UINT64 = ("abs", "coalesce", "concat", "max", "min", "sum", "values")  # Given a uint64, these give one.
 _MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 
 
@@ -70,46 +66,6 @@ def text_comparisons(tree: ast.expr) -> Iterator[tuple[str, bytes]]:
                 for operand, other in ((left, right), (right, left)):
                     if (name := feature_compared(operand, op, other)) is not None:
                         yield from ((name, text) for text in _texts(other))
-
-
-def _gives_uint64(node: ast.expr, types: Types) -> bool:
-    """Whether a node passes on, or computes with, the values of a uint64 feature. It may still mix them with floats."""
-    operands: list[ast.expr] = []
-    match node:
-        case ast.Name(name):
-            return is_uint64(types, name)
-        case ast.Subscript(target):
-            operands = [target]
-        case ast.BinOp(left, op, right) if not isinstance(op, ast.Div):
-            operands = [left, right]
-        case ast.IfExp(_, body, orelse):
-            operands = [body, orelse]
-        case ast.Call(ast.Name(name), arguments) if name in _KEEP_UINT64:
-            operands = arguments
-    return any(_gives_uint64(operand, types) for operand in operands)
-
-
-def uint64_result_type(tree: ast.expr, types: Types) -> FeatureType | None:
-    """The type of an expression's result, if the features' types show that it is a uint64, and otherwise None."""
-    if not _gives_uint64(tree, types):
-        return None
-    if isinstance(tree, ast.Name):
-        return types[tree.id]
-    inputs = [types.get(name) for name in names_read(tree)]
-    if not all(type_ and "int" in type_.dtype and not type_.is_feature_list for type_ in inputs):
-        return None
-    is_single = not any(type_ and type_.shape for type_ in inputs)
-    for node in ast.walk(tree):
-        match node:
-            case (
-                ast.Constant(float())
-                | ast.Div()
-                | ast.Call(ast.Name("float" | "mean" | "log" | "log1p" | "exp" | "sqrt"))
-            ):
-                return None
-            case ast.Slice() | ast.Constant(tuple()) | ast.Call(ast.Name("concat")):
-                is_single = False
-    return FeatureType("uint64", () if is_single else (None,), is_optional=True)
 
 
 def bytes_per_record(node: ast.AST) -> int:

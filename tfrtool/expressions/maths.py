@@ -58,4 +58,5 @@ def clip(value: Value, low: Value, high: Value, active: Any) -> Any:
     arrays = (
         as_integers(argument, False, active).array if is_integer else as_float64(argument) for argument in arguments
     )
-    return pa.array(np.clip(*(array.fill_null(0).to_numpy() for array in arrays)), mask=~value.valid)
+    missing = ~(value.valid & low.valid & high.valid)
+    return pa.array(np.clip(*(array.fill_null(0).to_numpy() for array in arrays)), mask=missing)

@@ -8,6 +8,8 @@ import os
 import re
 import warnings
 from copy import deepcopy
+from types import EllipsisType
+from typing import Any
 
 from tfrtool.errors import UsageError
 from tfrtool.wording import choices
@@ -21,8 +23,9 @@ CONVERSIONS = ("abs", "int", "float", "str")
 NUMBER_FUNCTIONS = ("log", "log1p", "exp", "sqrt", "round", "floor", "ceil", "hour", "weekday")
 TEXT_TESTS = ("startswith", "endswith", "contains", "matches")
 TEXT_FUNCTIONS = ("lower", "upper", "strip", "replace", "split", "chars")
+REDUCTIONS = ("sum", "min", "max", "mean", "any", "all")
 FUNCTIONS = (
-    "len", "has", "sum", "min", "max", "mean", "any", "all", "concat", "coalesce", "values", "join", *CONVERSIONS,
+    "len", "has", *REDUCTIONS, "concat", "coalesce", "values", "join", *CONVERSIONS,
     *NUMBER_FUNCTIONS, "clip", "time", "hash", "lookup", *TEXT_TESTS, *TEXT_FUNCTIONS,
 )  # fmt: skip
 # What a function takes, if that is not just one value.
@@ -79,8 +82,6 @@ _CONSTRUCT_NAMES = {
 def _construct_name(node: ast.expr) -> str:
     """Describe an unsupported piece of syntax in words that a user knows, such as "a lambda"."""
     match node:
-        case ast.Slice():
-            return "a slice of several axes, such as x[1:3, 0],"
         case ast.Call(keywords=[_, *_]):
             return "a keyword argument"
         case ast.Call(ast.Attribute(attr=name)):
@@ -198,12 +199,19 @@ class Expression:
                 return ast.Compare(inner(left), ops, list(map(inner, rights)))
             case ast.IfExp(test, body, orelse):
                 return ast.IfExp(inner(test), inner(body), inner(orelse))
-            case ast.Subscript(value, ast.Slice(start, stop, step)):
-                target = inner(value)
+            case ast.Slice(start, stop, step):
                 start, stop, step = (part and inner(part) for part in (start, stop, step))
                 if step and not (isinstance(step, ast.Constant) and isinstance(step.value, int) and step.value):
                     raise self._error("the step of a slice must be a whole number other than 0")
-                return ast.Subscript(target, ast.Slice(start, stop, step))
+                return ast.Slice(start, stop, step)
+            case ast.Subscript(value, ast.Constant(None | EllipsisType()) as part):
+                return ast.Subscript(inner(value), ast.Tuple([part]))
+            case ast.Subscript(value, ast.Tuple(parts)):
+                if sum(_is_constant(part, ...) for part in parts) > 1:
+                    raise self._error("an index can have only one ellipsis (...)")
+                target = inner(value)
+                parts = [part if _is_constant(part, None) or _is_constant(part, ...) else inner(part) for part in parts]
+                return ast.Subscript(target, ast.Tuple(parts))
             case ast.Subscript(value, index):
                 return ast.Subscript(inner(value), inner(index))
             case ast.Call(ast.Attribute(value, name), arguments, []) if name in TEXT_TESTS + TEXT_FUNCTIONS:
@@ -213,6 +221,11 @@ class Expression:
                 return self._call("has", [ast.Name(name)])
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, list(map(inner, arguments)))
+            case ast.Call(ast.Name(name), [argument], [ast.keyword("axis", axis)]) if name in REDUCTIONS:
+                call = ast.Call(ast.Name(name), [inner(argument)], [ast.keyword("axis", axis := inner(axis))])
+                if not isinstance(axis, ast.Constant) or set(map(type, axes_of(call) or ())) != {int}:
+                    raise self._error("an axis is a whole number, or several in brackets, as in axis=(0, 1)")
+                return call
             case ast.Attribute():
                 raise self._error(f"there are no attributes; {_BACKTICKS}")
         raise self._error(f"{_construct_name(node)} is not supported")
@@ -264,6 +277,31 @@ def _accepts(name: str, arguments: list[ast.expr]) -> bool:
         case _, [_]:
             return name not in _ARGUMENTS or name in ("min", "max", "strip", "split", "round", "join")
     return False
+
+
+def _is_constant(node: ast.expr, value: object) -> bool:
+    return isinstance(node, ast.Constant) and node.value is value
+
+
+def axes_of(call: ast.Call) -> tuple[int, ...] | None:
+    """The axes that a reduction names, as in `mean(x, axis=0)`, or None if it names none."""
+    if not call.keywords:
+        return None
+    axis: Any = getattr(call.keywords[0].value, "value", None)
+    return axis if isinstance(axis, tuple) else (axis,)
+
+
+def index_parts(index: ast.expr, rank: int) -> list[ast.expr | None]:
+    """The parts of an index into an array of `rank` axes. None is a new axis, and `...` is replaced with slices."""
+    written = index.elts if isinstance(index, ast.Tuple) else [index]
+    used = sum(not (_is_constant(part, None) or _is_constant(part, ...)) for part in written)
+    parts: list[ast.expr | None] = []
+    for part in written:
+        if _is_constant(part, ...):
+            parts += [ast.Slice()] * (rank - used)
+        else:
+            parts.append(None if _is_constant(part, None) else part)
+    return parts
 
 
 def lookup_paths(tree: ast.expr) -> list[str]:

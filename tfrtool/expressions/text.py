@@ -5,6 +5,8 @@ They take a `Value` of single values and return an Arrow array. Only rows in the
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -80,6 +82,33 @@ def of_text(name: str, constants: list[bytes], value: Value, active: Any) -> Any
     if name == "time":
         message = f"time() can't read this value of {value.text}; {_TIME_FORMS}"
     return attempt(lambda array: _FUNCTIONS[name](array, *constants), [value.array], active, message)
+
+
+def _of_characters(function: Callable[[Any], Any], what: str, value: Value, active: Any) -> Any:
+    advice = f"{value.text}[0] stands for its bytes"
+    message = f"{what} goes by characters, and this value of {value.text} is not UTF-8; {advice}"
+    return attempt(function, [value.array], active, message)
+
+
+def character_counts(value: Value, active: Any) -> Any:
+    """Compute `len()` of single texts. A missing one has length 0."""
+    return _of_characters(lambda array: pc.utf8_length(_utf8(array)), "len()", value, active).fill_null(0)
+
+
+def characters(value: Value, active: Any) -> Any:
+    """Split single texts into lists of their characters, for a slice."""
+    return _of_characters(_chars, "a slice", value, active)
+
+
+def has_part(whole: Value, part: Value, active: Any) -> Any:
+    """Compute `part in whole` of single texts, as a NumPy mask."""
+    if not check_kind(part, True, f"`in` the text {whole.text}", active & whole.valid):
+        return np.zeros(len(active), bool)
+    if part.is_literal:
+        return mask_of(pc.match_substring(whole.array, part.array[0].as_py()))
+    # Arrow can search only for a constant.
+    wholes, parts = (value.array.fill_null(b"").to_numpy(zero_copy_only=False) for value in (whole, part))
+    return np.fromiter(map(operator.contains, wholes, parts), bool, len(active))
 
 
 def seconds_at(text: bytes) -> int:

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.features.arrow import lengths_of, lists, validity
+from tfrtool.features.arrow import is_feature_list, lengths_of, lists, validity
 from tfrtool.features.ragged import count_true, offsets_of
 from tfrtool.kernel.values import int64s, uint8s
 
@@ -29,6 +30,21 @@ class RowError(Exception):
         self.row, self.message = row, message
 
 
+class Shape(NamedTuple):
+    """The shape of an array in each record of a chunk. Its items are in row-major order."""
+
+    sizes: tuple[Any, ...]  # For each axis, a NumPy array of its size in each record.
+    present: Any  # A mask of the records that have the array.
+
+    @property
+    def totals(self) -> Any:
+        """The number of items in each record."""
+        return reduce(np.multiply, self.sizes) if self.sizes else np.ones(len(self.present), np.int64)
+
+    def at(self, row: int) -> tuple[int, ...]:
+        return tuple(int(size[row]) for size in self.sizes)
+
+
 class Value(NamedTuple):
     """The result of part of an expression: an Arrow array with an item for each record, null where it is missing."""
 
@@ -39,6 +55,20 @@ class Value(NamedTuple):
     # Set for the result of an operator on lists, such as `x > 0`. That is one value even where `x` is empty or missing,
     # so this NumPy mask marks those records, for `any` and `all`.
     no_items: Any = None
+    is_float64: bool = False  # True if computed from a float64 feature, so that comparisons are exact.
+    is_single: bool = False  # True if it is known to be one value, even where that lies in a list.
+    shape: Shape | None = None  # Set for a typed feature that has axes, and for the results computed from one.
+    steps: Any = None  # For a result computed from a feature list: each record's list of step lengths.
+    by_item: bool = False  # True if the first axis holds the items that `--keep-items` tests.
+
+    @property
+    def rank(self) -> int:
+        """The number of axes. Without a type, a list has one and a feature list two."""
+        if self.shape:
+            return len(self.shape.sizes)
+        if self.steps is not None or (self.is_list and is_feature_list(self.array)):
+            return 2
+        return int(not self.is_single and (self.is_list or self.no_items is not None))
 
     @property
     def is_list(self) -> bool:
@@ -66,8 +96,9 @@ class Value(NamedTuple):
 
     @property
     def is_one_text(self) -> bool:
-        """Whether `len` and slices count this value's bytes, as for `x[0]` and `x + "!"`, and not its items."""
-        return self.kind == "bytes" and (not self.is_list or self.no_items is not None)
+        """Whether `len`, `in` and slices go by this value's characters, as for `x + "!"`, and not by its items."""
+        is_flat = not self.shape and self.rank < 2
+        return self.kind == "bytes" and is_flat and (not self.rank or self.no_items is not None)
 
     @property
     def valid(self) -> Any:
@@ -251,7 +282,7 @@ def comparable(left: Value, right: Value, active: Any) -> tuple[Any, Any] | None
         if left.is_uint64 != right.is_uint64:  # Only a decimal holds both ranges.
             return left.array.cast(pa.decimal128(20)), right.array.cast(pa.decimal128(20))
         return left.array, right.array
-    is_float32 = left.is_float32 or right.is_float32
+    is_float32 = (left.is_float32 or right.is_float32) and not (left.is_float64 or right.is_float64)
     a, b = (as_float64(side, is_float32 and (side.kind == "float" or side.is_literal)) for side in (left, right))
     if left.kind == "int64" and not (is_float32 and left.is_literal):
         a = _without_false_ties(left.array, a, b)

@@ -14,17 +14,7 @@ import pyarrow.compute as pc
 
 from tfrtool.expressions.functions import check_kind
 from tfrtool.expressions.items import item_truths
-from tfrtool.expressions.values import (
-    Value,
-    alike_integers,
-    bytes_of,
-    fail_at,
-    flat,
-    only,
-    regrouped,
-    scalar,
-    texts_from,
-)
+from tfrtool.expressions.values import Value, alike_integers, fail_at, flat, only, regrouped
 from tfrtool.features.arrow import lengths_of, lists, validity
 from tfrtool.features.ragged import count_true, offsets_of, positions_in
 
@@ -43,18 +33,10 @@ def any_or_all(name: str, value: Value) -> Any:
     return pa.array(count > 0 if name == "any" else count == lengths)
 
 
-def sliced(target: Value, start: Value | None, stop: Value | None, step: int, active: Any) -> Any:
-    """Compute `target[start:stop:step]` as Python does: of a list, of a feature list's steps, or of one text's bytes.
-
-    The bounds are single integers, or None where they were left out. A missing bound gives a missing result.
-    """
-    if target.is_one_text:
-        data = bytes_of(scalar(target, active).array)
-        return texts_from(sliced(Value(data, target.text), start, stop, step, active))
-    array = target.array if target.is_list else flat(target).array
-    lengths, valid = lengths_of(array), validity(array)
+def slice_range(lengths: Any, start: Value | None, stop: Value | None, step: int) -> tuple[Any, Any, Any]:
+    """For a slice of lists of these lengths, return each one's first position, its count, and whether it has bounds."""
     first, end = (np.zeros_like(lengths), lengths) if step > 0 else (lengths - 1, np.full_like(lengths, -1))
-    lowest, highest = np.minimum(first, end), np.maximum(first, end)
+    lowest, highest, valid = np.minimum(first, end), np.maximum(first, end), np.ones(len(lengths), bool)
 
     def position(bound: Value) -> Any:
         at = bound.array.fill_null(0).to_numpy()
@@ -65,9 +47,19 @@ def sliced(target: Value, start: Value | None, stop: Value | None, step: int, ac
     if stop is not None:
         end, valid = position(stop), valid & stop.valid
     steps_to_end = -((first - end) // step)  # The division is rounded up.
-    counts = np.where(valid, np.maximum(0, steps_to_end), 0)
-    positions = positions_in(offsets_of(lengths)[:-1] + first, counts, step)
-    return lists(offsets_of(counts), array.flatten().take(positions), valid)
+    return first, np.maximum(0, steps_to_end), valid
+
+
+def sliced(array: Any, start: Value | None, stop: Value | None, step: int) -> Any:
+    """Compute `x[start:stop:step]` of each list in an array, as Python does.
+
+    The bounds are single integers, or None where they were left out. A missing bound gives a missing result.
+    """
+    lengths = lengths_of(array)
+    first, counts, valid = slice_range(lengths, start, stop, step)
+    valid &= validity(array)
+    positions = positions_in(offsets_of(lengths)[:-1] + first, counts * valid, step)
+    return lists(offsets_of(counts * valid), array.flatten().take(positions), valid)
 
 
 def _item_type(name: str, values: Sequence[Value], active: Any) -> Any:

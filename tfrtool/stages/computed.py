@@ -8,23 +8,24 @@ from __future__ import annotations
 import ast
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, tee
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.lookahead import LOOKAHEAD_BYTES, parseable_start
+from tfrtool.engine.lookahead import LOOKAHEAD_BYTES, lists_at_start, parseable_start
 from tfrtool.engine.stage import Mode, Placement, Resources, Stage, StageContext, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, Location
-from tfrtool.expressions.inspection import bytes_per_record, plain_comparisons, text_comparisons, uint64_result_type
-from tfrtool.expressions.single_texts import mistake_in, suspect_features
+from tfrtool.expressions.inspection import bytes_per_record, plain_comparisons, text_comparisons
+from tfrtool.expressions.result_types import is_encoded_numbers, result_type
+from tfrtool.expressions.single_texts import mistake_in, texts_or_lists
 from tfrtool.expressions.syntax import Expression, lookup_paths, names_read
-from tfrtool.features.columns import columns_of
+from tfrtool.features.columns import columns_of, with_columns
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.kernel.values import BYTES, KIND_NAMES
 from tfrtool.stages.stacking import require_flat, stacked
-from tfrtool.types.feature_type import Types
+from tfrtool.types.feature_type import Types, names_to_decode
 from tfrtool.types.unsigned import is_uint64
 from tfrtool.wording import nearest
 
@@ -90,11 +91,13 @@ class ExpressionStage(Stage):
         self.label = label if len(label) < 100 else label[:97] + "..."
         self.may_lack = expression.may_lack
         self.stored_names = self.names - self.record_names
-        self.wants_types = bool(self.stored_names)  # A feature may be a uint64, a list or a class label.
+        self.wants_types = bool(self.stored_names)
         self.compares_text = any(text_comparisons(self.tree))  # The text may be the name of a class.
         self.branch_names = _branch_names(self.tree) - self.record_names
         self.looks_ahead = bool(self.branch_names)
         self.known_kinds: dict[str, int] = {}  # The kinds of the `branch_names` that were found by looking ahead.
+        self.texts_or_lists = texts_or_lists(self.tree) - self.record_names
+        self.known_lists = frozenset()
         self.comparisons = [] if self.record_names else plain_comparisons(self.tree)
         # Each call into Arrow has a fixed cost, paid while holding the GIL, so larger chunks are faster.
         self.resources = Resources(
@@ -115,6 +118,13 @@ class ExpressionStage(Stage):
         if self.vocabularies:
             self.placement = Placement.THREADS  # A worker process would be sent the vocabularies with every chunk.
 
+    def replace(self, **changes: Any) -> Self:
+        """Once the stage has its types, it also reads the features that their shapes name."""
+        stage = super().replace(**changes)
+        if stage.reads is not None and (types := stage.settings.types):
+            stage.reads |= names_to_decode({name: types[name] for name in self.stored_names if name in types})
+        return stage
+
     def describe(self) -> list[object]:
         return [*super().describe(), ast.unparse(self.tree)]
 
@@ -122,16 +132,19 @@ class ExpressionStage(Stage):
         """Return a record-by-record copy that knows the kinds of the features in the branches of `if`.
 
         `score if has(score) else 0` must give 0.0 if `score` is a float, even before the first record that has it. The
-        search covers a fixed number of bytes, so its result doesn't depend on where files and chunks end.
+        copy also knows which features are lists, and so are no single texts. The search covers a fixed number of bytes,
+        so its result doesn't depend on where files and chunks end.
         """
         kinds: dict[str, int] = {}
         room = LOOKAHEAD_BYTES
+        chunks, again = tee(chunks)
+        known_lists = self.known_lists | lists_at_start(again, self.texts_or_lists - self.settings.types.keys())
         for chunk in chunks:
             kinds = _first_kinds(chunk, self.branch_names, room) | kinds
             room -= chunk.frames.size
             if room <= 0 or len(kinds) == len(self.branch_names):
                 break
-        return self.replace(known_kinds=kinds, looks_ahead=False)
+        return self.replace(known_kinds=kinds, known_lists=known_lists, looks_ahead=False)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         """Look ahead at the first chunks, and then process those and the rest in parallel."""
@@ -172,8 +185,9 @@ class ExpressionStage(Stage):
         from tfrtool.features.arrow import TYPES, validity
         from tfrtool.stages.arrow_columns import arrays_of
 
-        if self.settings.types:
-            check_class_names(self.tree, self.settings.types, self.label)
+        types = {name: self.settings.types[name] for name in self.stored_names if name in self.settings.types}
+        if types:
+            check_class_names(self.tree, types, self.label)
         arrays = {name: described(name, records) for name in self.record_names}
         if self.stored_names or not arrays:  # Raw records pass if the expression reads only names such as `_bytes`.
             arrays |= arrays_of(records, self.stored_names, stats)
@@ -187,7 +201,7 @@ class ExpressionStage(Stage):
                 others = {key: array for key, array in visible.items() if key != name}
                 parts += [part for part in ((rows & present, visible), (rows & ~present, others)) if part[0].any()]
         evaluations = [
-            Evaluation(visible, rows, stats.notes, self.settings.types, self.vocabularies, self.missing_fails)
+            Evaluation(records, visible, rows, types, self.vocabularies, self.known_lists, self.missing_fails)
             for rows, visible in parts
         ]
         try:
@@ -202,7 +216,7 @@ class ExpressionStage(Stage):
         types = self.settings.types
         if not self.comparisons or chunk.groups or (self.compares_text and types):
             return None
-        if any(is_uint64(types, name) for name in self.names):
+        if any(is_uint64(types, name) or is_encoded_numbers(types[name]) for name in self.names if name in types):
             return None
         found = kernel.compare(chunk.frames, chunk.payload, self.comparisons)
         if found is None:
@@ -213,14 +227,10 @@ class ExpressionStage(Stage):
         stats.names |= self.names
         return rows
 
-    def single_valued(self, stats: StageStats) -> set[str]:
-        return set(suspect_features(self.tree, stats.sightings).values()) if stats.sightings else set()
-
     def check_names(self, stats: StageStats, other_names: Callable[[], set[str]]) -> None:
-        """Fail at a misspelt name, and also if the expression took a text for a list or cut through a character."""
+        """Fail at a misspelt name, and also if the expression took a list for a text or cut through a character."""
         super().check_names(stats, other_names)
-        typed_lists = {name for name, type_ in self.settings.types.items() if type_.values_per_item is not None}
-        if stats.sightings and (mistake := mistake_in(self.tree, stats.sightings, stats.lists | typed_lists)):
+        if stats.sightings and (mistake := mistake_in(self.tree, stats.sightings)):
             raise Error(f"{self.label}: {mistake}")
 
     def advice(self, missing: str, names: set[str]) -> str:
@@ -249,6 +259,12 @@ class Where(ExpressionStage):
         require_flat(before, self.label)
         return before
 
+    def for_fields(self) -> Self | None:
+        if not self.stored_names:
+            return None
+        size = self.names & {"_bytes"}  # A message's size comes with its fields, as one more feature.
+        return self.replace(record_names=self.record_names - size, stored_names=self.stored_names | size)
+
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         if (rows := self.compared_in_kernel(chunk, stats)) is None:
             return self._evaluated(chunk, stats)
@@ -274,7 +290,7 @@ class Set(ExpressionStage):
 
     def __init__(self, name: str, text: str) -> None:
         super().__init__(text, f"set {name} = {text}")
-        self.name = name
+        self.name, self.wants_types = name, True
 
     def changes(self, name: str) -> bool:
         return name == self.name
@@ -283,27 +299,34 @@ class Set(ExpressionStage):
         return names | {self.name}
 
     def types_after(self, types: Types) -> Types:
-        """The feature loses its type, unless the result is a uint64, whose values would look negative without one."""
-        result = uint64_result_type(self.tree, types)
-        return {**super().types_after(types), **({self.name: result} if result else {})}
+        """The feature gets the type of the result, or has none if the types don't tell that."""
+        result, others = result_type(self.name, self.tree, types, self.record_names), super().types_after(types)
+        if result is None:
+            return others
+        return {name: others.get(name, result) for name in [*types, self.name] if name in others or name == self.name}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        from tfrtool.expressions.values import RowError, only
-        from tfrtool.features.arrow import to_float32
-        from tfrtool.stages.arrow_columns import with_arrays
+        from tfrtool.expressions.typed_features import typed_array, untyped_arrays
+        from tfrtool.expressions.values import RowError
+        from tfrtool.features.arrow import to_column, to_float32
 
-        unsigned = uint64_result_type(self.tree, self.settings.types) is not None
+        types, rounding = self.settings.types, Rounding(self.settings.float32)
+        type_ = result_type(self.name, self.tree, types, self.record_names)
 
-        def compute(evaluation: Evaluation, tree: ast.expr) -> Any:
-            result = only(evaluation.feature(tree, unsigned), evaluation.rows)
+        def compute(evaluation: Evaluation, tree: ast.expr) -> list[Any]:
+            if type_ and isinstance(tree, ast.Name) and tree.id in evaluation.types:  # A copy needs no decoding.
+                return [evaluation.arrays[tree.id]] if tree.id in evaluation.arrays else []
+            value = evaluation.feature(tree)
             try:
-                return to_float32(self.name, result, Rounding(self.settings.float32))
+                if type_:
+                    return [typed_array(value, evaluation.rows, self.name, type_, rounding)]
+                return [to_float32(self.name, array, rounding) for array in untyped_arrays(value, evaluation.rows)]
             except NumberError as loss:
                 raise RowError(loss.row, loss.message) from None
 
         results = self.evaluate(chunk, stats, compute)
-        array = self._combined(results, chunk, stats) if self.branch_names else results[0].value
-        return with_arrays(chunk, {self.name: array}, self.settings.lossy)
+        arrays = self._combined(results, chunk, stats) if self.branch_names else results[0].value
+        return with_columns(chunk, [to_column(self.name, array) for array in arrays], [self.name], self.settings.lossy)
 
     def describe_clash(self, name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
         if name != _RESULT:
@@ -312,23 +335,24 @@ class Set(ExpressionStage):
         advice = "convert one branch with str()" if BYTES in (kind, earlier_kind) else "write 0.0 for 0, or use float()"
         return f"{self.label}: {message}; {advice}"
 
-    def _combined(self, results: list[_Result], chunk: Chunk, stats: StageStats) -> Any:
-        """Merge the results into one array. Fail at the first record whose result differs in kind from earlier ones."""
-        import pyarrow as pa
+    def _combined(self, results: list[_Result], chunk: Chunk, stats: StageStats) -> list[Any]:
+        """Merge the results into an array of features and one of feature lists, as far as there are any.
+
+        Fail at the first record whose result differs in kind from earlier ones.
+        """
         import pyarrow.compute as pc
 
         from tfrtool.features.arrow import is_feature_list, kind_of, validity
 
-        parts = [(rows, value) for evaluation, value in results if (rows := evaluation.rows & validity(value)).any()]
-        array = pa.nulls(len(chunk), pa.large_list(pa.null()))
+        parts = [(rows, array) for result in results for array in result.value if (rows := validity(array)).any()]
+        merged: dict[bool, Any] = {}
         parts.sort(key=lambda part: part[0].argmax())
-        for rows, value in parts:
-            kind, first = kind_of(value), int(rows.argmax())
+        for rows, array in parts:
+            kind, first = kind_of(array), int(rows.argmax())
             if kind and (earlier := stats.kinds.setdefault(_RESULT, (kind, chunk.location(first)))[0]) != kind:
                 raise chunk.error(first, self.describe_clash(_RESULT, kind, earlier, chunk.location(first)))
-            if len(results) == 1:
-                return value
-            if is_feature_list(value) != is_feature_list(parts[0][1]):
-                raise chunk.error(first, f"{self.label}: the result is a feature list for only some records")
-            array = pc.if_else(rows, value, array.cast(value.type))
-        return array
+            before = merged.get(is_feature_list(array))
+            merged[is_feature_list(array)] = (
+                array if before is None else pc.if_else(rows, array, before.cast(array.type))
+            )
+        return list(merged.values())

@@ -155,7 +155,7 @@ class KeepItems(ExpressionStage):
         counts = _Lists(chunk, names, layouts, self.label).counts
 
         def compute(evaluation: Evaluation, tree: ast.expr) -> Any:
-            return evaluation.item_mask(tree, counts)
+            return evaluation.item_mask(tree, counts, set(filter(self.changes, self.names)))
 
         results = self.evaluate(chunk, stats, compute, counts > 0)
         kept = np.logical_or.reduce([np.zeros(counts.sum(), bool), *(result.value for result in results)])
