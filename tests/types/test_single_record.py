@@ -54,11 +54,12 @@ def test_one_record_is_read_as_it_is_among_several(work):
     for _ in range(40):
         spec = {name: random_feature(rng) for name in "abc"[: rng.randint(1, 3)]}
         assert all(map(is_simple, spec.values()))
+        types = {name: feature.type for name, feature in spec.items()}
         records = [random_record(rng, spec) for _ in range(20)]
         source = tfrtool.open(work.write("in", records), spec=spec)
         for index, record in enumerate(records):
             general = outcome(lambda index, source=source: source.__getitems__([index])[0], index)
             assert outcome(source.__getitem__, index) == general, (spec, record)
-            shortcuts += SingleRecordParser(spec)(framed([record]), Payload.LIKELY_EXAMPLE) is not None
+            shortcuts += SingleRecordParser(types)(framed([record]), Payload.LIKELY_EXAMPLE) is not None
             errors += isinstance(general, str)
     assert shortcuts > 200 and errors > 50

@@ -20,9 +20,11 @@ def random_type(rng):
     encoding = rng.choice([None, None, *_DTYPES_AND_AXES])
     dtype, axes = map(rng.choice, _DTYPES_AND_AXES[encoding])
     item = [rng.choice([0, 1, 3, 224, None, "height", "width"]) for _ in range(axes)]
-    while not encoding and item.count(None) > 1:
+    has_names = "height" in item or "width" in item
+    while (has_names or not encoding) and item.count(None) > 1:
         item[item.index(None)] = 2
-    sequence = [rng.choice([None, None, 0, 5]) for _ in range(rng.choice([0, 0, 1, 1, 2, 3]))]
+    sequence_axes = 0 if has_names and not encoding else rng.choice([0, 0, 1, 1, 2, 3])
+    sequence = [rng.choice([None, None, 0, 5]) for _ in range(sequence_axes)]
     is_label = not encoding and dtype in ("int64", "uint8")
     classes = tuple(rng.choice(["cat", "", "é\n", None]) for _ in range(rng.randrange(4))) if is_label else ()
     return FeatureType(

@@ -25,10 +25,8 @@ from tfrtool.stages.spec_names import CheckSpecNames
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import split_compression
 from tfrtool.types.arrays import Parser
-from tfrtool.types.feature import Feature
-from tfrtool.types.feature_type import Types
 from tfrtool.types.single_record import SingleRecordParser, is_simple
-from tfrtool.types.spec import Spec, features_of
+from tfrtool.types.spec import Readings, Spec, defaults_in, features_among, readings_of, with_defaults
 from tfrtool.wording import counted, listed
 
 MAX_OPEN_FILES = 64  # For each source, in each process.
@@ -39,19 +37,21 @@ def open(*inputs: Inputs, spec: Spec | None = None, schema: Path | None = None, 
 
     The inputs and `partial` are those of `read`. Records are converted by `spec`, as in `Dataset.numpy`. Without one,
     they are converted by their types, which come from the file `schema` or from a file beside the data. A feature that
-    has no type is an array of its stored values.
+    has no type is an array of its stored values, or the array that a serialized tensor holds.
     """
     files = Files(patterns_of(inputs))
     options = Options(jobs=1, partial=partial, schema=None if schema is None else os.fspath(schema))
     plan = Plan(files, options=options.searching_once())
-    features = None if spec is None else features_of(spec)
+    readings = {} if spec is None else readings_of(spec)
     with Job(plan.options) as job:
         reader = FileReader(files, job, repeated=False)
         shards = _shards_of(reader.inputs, options)
-        name_check = CheckSpecNames(features or {})
+        name_check = CheckSpecNames(features_among(readings)).replace(in_spec=frozenset(readings))
         if name_check.may_lack and (names := reader.names(enough=name_check.may_lack)):
             name_check.check_start(names)
-    return RecordSource(listed(files.patterns), shards, features, plan.types() if spec is None else {})
+    if spec is None:
+        readings = with_defaults(plan.types(), defaults_in(options.schema))
+    return RecordSource(listed(files.patterns), shards, readings, has_spec=spec is not None)
 
 
 def _shards_of(inputs: Sequence[Input], options: Options) -> list[Shard]:
@@ -81,12 +81,12 @@ class RecordSource:
     when it is no longer referenced.
     """
 
-    def __init__(self, label: str, shards: list[Shard], features: dict[str, Feature] | None, types: Types) -> None:
-        self._label, self._shards, self._types = label, shards, types
+    def __init__(self, label: str, shards: list[Shard], readings: Readings, has_spec: bool) -> None:
+        self._label, self._shards = label, shards
         self._paths = [shard.input.path for shard in shards]
-        self._parser, self._has_spec = Parser(features, types), features is not None
-        is_simple_spec = features is not None and all(map(is_simple, features.values()))
-        self._single_parser = SingleRecordParser(features or {}) if is_simple_spec else None
+        self._parser = Parser(readings if has_spec else None, readings)
+        is_simple_spec = has_spec and all(map(is_simple, readings.values()))
+        self._single_parser = SingleRecordParser(self._parser.types) if is_simple_spec else None
         # The number of each file's first record, followed by the total.
         self._firsts = list(accumulate(map(_count, shards), initial=0))
         self._firsts_array = np.array(self._firsts)
@@ -118,6 +118,8 @@ class RecordSource:
         """The records at these indices, as a list. PyTorch's `DataLoader` calls this for each batch."""
         positions = self._positions(indices)
         return self._records(positions) if len(positions) else []
+
+    _getitems = __getitems__  # This is Grain's name for it.
 
     def batch(self, indices: Iterable[SupportsIndex]) -> dict[str, Any]:
         """The records at these indices as one dict of stacked arrays, like a batch from `Dataset.numpy`."""
@@ -166,13 +168,12 @@ class RecordSource:
         return Chunk(frames, Rows(origins, 24), self._paths, max(payloads), groups)
 
     def _records(self, positions: Any) -> list[dict[str, Any]]:
-        records = self._parser(self._chunk(positions))
-        if self._has_spec:  # PyTorch can collate bytes, but not an array that holds them.
-            return [{name: _scalar_if_0d(value) for name, value in record.items()} for record in records]
-        # A record must not gain a key from the records that were read with it.
+        # PyTorch can collate bytes, but not an array that holds them. And a record must not gain a key from the
+        # records that were read with it.
+        types = self._parser.types
         return [
-            {name: value for name, value in record.items() if value is not None or name in self._types}
-            for record in records
+            {name: _scalar_if_0d(value) for name, value in record.items() if value is not None or name in types}
+            for record in self._parser(self._chunk(positions))
         ]
 
 

@@ -40,8 +40,8 @@ _OTHERS = {
     "Dim": "int64 size",
     "Shape": "*Dim dim=2",
     "Tensor": "int32 dtype, Shape tensor_shape, bytes tensor_content=4, *float float_val=5, *double double_val=6, "
-    "*int32 int_val=7, *bytes string_val=8, *int64 int64_val=10, *bool bool_val=11, *int32 half_val=13, "
-    "*uint32 uint32_val=16, *uint64 uint64_val=17",
+    "*int32 int_val=7, *bytes string_val=8, *float scomplex_val=9, *int64 int64_val=10, *bool bool_val=11, "
+    "*double dcomplex_val=12, *int32 half_val=13, *uint32 uint32_val=16, *uint64 uint64_val=17",
     "SummaryValue": "string tag, |float simple_value, Tensor tensor=8",
     "Summary": "*SummaryValue value",
     "Event": "double wall_time, int64 step, string file_version, Summary summary=5",

@@ -17,11 +17,13 @@ from tfrtool.errors import DataError, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column
 from tfrtool.types.codecs import numpy_dtype
-from tfrtool.types.decoding import Decoded, Decoder, Stored, columns_by_name, object_array
+from tfrtool.types.decoding import Decoded, Decoder, Stored, columns_by_name, object_array, stacked_if_uniform
 from tfrtool.types.feature import Feature
-from tfrtool.types.feature_type import NO_TYPES, PLAIN_DTYPES, FeatureType, Types, stored_names_of
+from tfrtool.types.feature_type import NO_TYPES, FeatureType, names_to_decode, stored_form, stored_names_of
 from tfrtool.types.schema_stats import names_in
+from tfrtool.types.spec import Readings, features_among
 from tfrtool.types.storing import converted
+from tfrtool.types.tensor_headers import tensor_types
 from tfrtool.wording import counted, nearest
 
 
@@ -98,10 +100,12 @@ class _Reader:
 class _SpecDecoder(Decoder):
     """Decides what is missing as `tf.io.parse_example` does, and words errors in terms of the spec."""
 
-    def __init__(self, chunk: Chunk, reader: _SpecReader, columns: list[Column]) -> None:
+    def __init__(self, chunk: Chunk, reader: _SpecReader, columns: Mapping[str, list[Column]]) -> None:
         # A SequenceExample may use one name both in its context and for a feature list. The spec says which is meant.
-        meant = [column for column in columns if (column.steps is not None) == reader.type.is_feature_list]
-        super().__init__(chunk, reader.name, reader.type, {reader.name: meant or columns})
+        own = columns.get(reader.name, [])
+        meant = [column for column in own if (column.steps is not None) == reader.type.is_feature_list]
+        sizes = {name: columns.get(name, []) for name in reader.type.size_features if name is not None}
+        super().__init__(chunk, reader.name, reader.type, {**sizes, reader.name: meant or own})
         self.reader = reader
 
     def present(self, stored: Stored) -> Any:
@@ -166,7 +170,7 @@ class _SpecReader(_Reader):
         self.default = None if feature.default is None else _checked_default(name, feature)
 
     def decode(self, chunk: Chunk, columns: Mapping[str, list[Column]]) -> Decoded:
-        found = _SpecDecoder(chunk, self, columns.get(self.name, [])).decode()
+        found = _SpecDecoder(chunk, self, columns).decode()
         if self.type.encoding and None in self.type.item_shape and not self.has_varying_items:
             return self._with_rows_joined(found)
         if self.is_fixed and len(found.items) < len(found.present):
@@ -215,28 +219,58 @@ class _SpecReader(_Reader):
         return b"" if self.feature.kind == "bytes" else 0
 
 
-def _stored_type(column: Column) -> FeatureType:
-    """The type of a feature that has no other: a list of its stored values, or such a list for each step."""
-    type_ = FeatureType(PLAIN_DTYPES[KIND_NAMES[column.kind]], (None,), is_optional=True)
-    return type_ if column.steps is None else type_._replace(shape=(None, None), sequence_axes=1, is_feature_list=True)
+def _as_tensors(values: Any) -> Any:
+    """Decode the serialized tensors of a record or of its steps. Raises a ValueError if a value is something else."""
+    from tfrtool.types import tensors
+
+    if isinstance(values, bytes):
+        if (found := tensors.parse_if_tensor(values)) is None:
+            raise ValueError("not a tensor")
+        return found[1].astype(numpy_dtype(found[0]), copy=False)
+    if len(values) == 0:
+        raise ValueError("no tensor")
+    arrays = list(map(_as_tensors, values))
+    is_one_value = len(values) == 1 and isinstance(values[0], bytes)
+    return arrays[0] if is_one_value else stacked_if_uniform(object_array(arrays))
+
+
+class _TensorReader(_Reader):
+    """Reads a feature that has no type, and may hold serialized tensors, which state their own.
+
+    An element in which all its values are tensors gets those, stacked if they have one shape and dtype.
+    """
+
+    def element(self, found: Decoded, start: int, stop: int, sizes: tuple[int, ...]) -> Any:
+        stored = map(found.value, range(start, stop))
+        try:
+            records = [None if values is None else _as_tensors(values) for values in stored]
+        except ValueError:
+            return super().element(found, start, stop, sizes)
+        return _grouped(stacked_if_uniform(object_array(records)), sizes) if sizes else records[0]
+
+
+def _untyped_reader(column: Column) -> _Reader:
+    type_ = stored_form(KIND_NAMES[column.kind], is_list=column.steps is not None)
+    has_tensors = column.kind == BYTES and tensor_types(column)
+    return (_TensorReader if has_tensors else _Reader)(column.name, type_)
 
 
 class Parser:
     """Converts chunks to dicts of NumPy arrays. It keeps no state between chunks.
 
-    With the `features` of a spec, it gives just those. Without them, it gives every feature: by its entry in `types`,
-    or else in its stored form. A record that doesn't fit raises a skippable `DataError`.
+    With a `spec`, it gives just the features in that. Without one, it gives every feature: by its entry in `typed`, or
+    else in its stored form. A record that doesn't fit raises a skippable `DataError`.
     """
 
-    def __init__(self, features: Mapping[str, Feature] | None, types: Types = NO_TYPES) -> None:
-        self._gives_untyped = features is None
-        if features is None:
-            readers = [_Reader(name, type_) for name, type_ in types.items()]
-        else:
-            readers = [_SpecReader(name, feature) for name, feature in features.items()]
-        self._readers = readers
-        self.types = {reader.name: reader.type for reader in readers}
-        self.stored_names = stored_names_of(self.types)
+    def __init__(self, spec: Readings | None, typed: Readings = NO_TYPES) -> None:
+        self._gives_untyped, readings = spec is None, typed if spec is None else spec
+        self._readers = [
+            _SpecReader(name, reading) if isinstance(reading, Feature) else _Reader(name, reading)
+            for name, reading in readings.items()
+        ]
+        self.features = features_among(readings)
+        self.types = {reader.name: reader.type for reader in self._readers}
+        self.stored_names, self._typed_names = names_to_decode(self.types), stored_names_of(self.types)
 
     def decode(self, chunk: Chunk) -> list[tuple[_Reader, Decoded]]:
         """Decode the features that have a type or are in the spec."""
@@ -247,12 +281,12 @@ class Parser:
         decoded = []
         for name, columns in columns_by_name(chunk, None).items():
             with_kind = [column for column in columns if column.kind]
-            if name in self.stored_names or not with_kind:
+            if name in self._typed_names or not with_kind:
                 continue
             if len(with_kind) > 1:
                 problem = f"{name!r} has no type, and its kind differs between records; drop it, or give a spec"
                 raise chunk.error(int(with_kind[1].row_array[0]), problem)
-            reader = _Reader(name, _stored_type(with_kind[0]))
+            reader = _untyped_reader(with_kind[0])
             decoded.append((reader, reader.decode(chunk, {name: with_kind})))
         return decoded
 

@@ -69,7 +69,7 @@ def _array(data: bytes, type_: FeatureType, shape: Shape) -> Any:
         data = _inflated(data, MAX_RECORD if size is None else min(size * dtype.itemsize, MAX_RECORD))
     if len(data) % dtype.itemsize:
         raise ValueError(f"has {counted(len(data), 'byte')}, which is not a whole number of {type_.dtype} values")
-    return reshaped(np.frombuffer(data, dtype), shape)
+    return reshaped(np.frombuffer(bytearray(data), dtype), shape)  # A view of `bytes` would be read-only.
 
 
 def _tensor(data: bytes, type_: FeatureType) -> Any:
@@ -156,9 +156,13 @@ def _image(data: bytes, type_: FeatureType) -> Any:
         ) from None
     if type_.dtype == "float32" and pixels.shape[2:] == (4,):  # TFDS stores each float as a pixel's four bytes.
         pixels, channels = np.ascontiguousarray(pixels).view(np.float32), 1
+    if found == "PNG" and (pixels.dtype, type_.dtype) == ("uint16", "uint8"):  # As in TFDS, the high byte is kept.
+        pixels = (pixels >> 8).astype(np.uint8)
+    pixels = _with_channels(pixels, channels)
+    if found == "PNG" and (pixels.dtype, type_.dtype) == ("uint8", "uint16"):  # As in TFDS, 255 becomes 65,535.
+        pixels = pixels * np.uint16(257)
     if pixels.dtype != type_.dtype:
         raise ValueError(f"is an image of {pixels.dtype}, not {type_.dtype}")
-    pixels = _with_channels(pixels, channels)
     return pixels[:, :, 0] if len(shape) == 2 else pixels
 
 
@@ -185,7 +189,10 @@ def decode_jpegs(files: Sequence[bytes], type_: FeatureType, out: Any) -> list[i
 
 
 def decode_item(data: bytes, type_: FeatureType, stored_shape: Shape | None = None) -> Any:
-    """The array that one encoded value holds. Raises a ValueError, whose text can follow a feature's name."""
+    """The array that one encoded value holds. Raises a ValueError, whose text can follow a feature's name.
+
+    `stored_shape` is the item's shape as far as other features of its record give it.
+    """
     if type_.encoding in ("raw", "zlib"):
         array = _array(data, type_, stored_shape or type_.item_shape)
     elif type_.encoding == "audio":
@@ -194,6 +201,7 @@ def decode_item(data: bytes, type_: FeatureType, stored_shape: Shape | None = No
         array = _image(data, type_)
     else:
         array = _tensor(data, type_)
-    if not fits(array.shape, type_.item_shape):
-        raise ValueError(f"has the shape {shape_text(array.shape)}, not {shape_text(type_.item_shape)}")
+    for shape in (type_.item_shape, stored_shape or type_.item_shape):
+        if not fits(array.shape, shape):
+            raise ValueError(f"has the shape {shape_text(array.shape)}, not {shape_text(shape)}")
     return array

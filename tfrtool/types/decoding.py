@@ -12,10 +12,10 @@ from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import DataError, UsageError
 from tfrtool.features.columns import columns_of
-from tfrtool.features.ragged import offsets_of
-from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows, int64s
+from tfrtool.features.ragged import offsets_of, ranks_in
+from tfrtool.kernel.values import BYTES, INT64, KIND_NAMES, Column, Rows, int64s
 from tfrtool.types.codecs import decode_item, decode_jpegs, numpy_dtype, reshaped
-from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, Types, shape_text, size_of, stored_names_of
+from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, Types, names_to_decode, shape_text, size_of
 from tfrtool.wording import counted
 
 _SHORT_VALUE_BYTES = 64
@@ -38,9 +38,12 @@ def column_values(column: Column) -> Any:
     return object_array(kernel.to_bytes(kernel.gather([values], firsts))).take(int64s(numbers))
 
 
-def _stacked(arrays: Any) -> Any:
-    """An object array of arrays as one array, if they have one shape."""
-    is_uniform = len(arrays) and all(isinstance(item, np.ndarray) and item.shape == arrays[0].shape for item in arrays)
+def stacked_if_uniform(arrays: Any) -> Any:
+    """An object array of arrays as one array, if they have one shape and dtype."""
+    is_uniform = len(arrays) and all(
+        isinstance(item, np.ndarray) and item.shape == arrays[0].shape and item.dtype == arrays[0].dtype
+        for item in arrays
+    )
     return np.stack(arrays) if is_uniform else arrays
 
 
@@ -68,7 +71,7 @@ class Decoded(NamedTuple):
 
     def items_between(self, start: int, stop: int) -> Any:
         items = self.items[start:stop]
-        return _stacked(items) if items.dtype == object and items.ndim == 1 else items
+        return stacked_if_uniform(items) if items.dtype == object and items.ndim == 1 else items
 
     def _nested(self, level: int, start: int, stop: int) -> list[Any]:
         if level == len(self.levels):
@@ -107,7 +110,8 @@ class Decoder:
     def __init__(self, chunk: Chunk, name: str, type_: FeatureType, columns: Mapping[str, list[Column]]) -> None:
         self.chunk, self.name, self.type, self.columns = chunk, name, type_, columns
         # A plain array whose first size varies is read like a sequence of its rows.
-        has_rows = not type_.encoding and not type_.sequence_axes and type_.shape[:1] == (None,)
+        is_plain = not type_.encoding and not type_.sequence_axes
+        has_rows = is_plain and type_.shape[:1] == (None,) and None not in type_.shape[1:]
         self.has_axis = has_rows or bool(type_.sequence_axes)
         self.item_shape = type_.shape[1:] if has_rows else type_.item_shape
 
@@ -125,6 +129,8 @@ class Decoder:
         if (size := size_of(shape)) is None:
             return Decoded(self._varying_items(stored, present), [offsets_of(present)], False, present)
         levels = self._levels(self._item_offsets(stored, present, size), present)
+        if type_.size_features:
+            self._check_row_counts(np.diff(levels[0]), present & stored.present)
         return Decoded(self._numbers(stored).reshape(int(levels[-1][-1]), *shape), levels, self.has_axis, present)
 
     def present(self, stored: Stored) -> Any:
@@ -222,9 +228,10 @@ class Decoder:
     def _varying_items(self, stored: Stored, present: Any) -> Any:
         """An array for each record that has the feature, where a size other than the first varies."""
         values, items = self._numbers(stored), []
-        for row in np.flatnonzero(present):
+        shapes = self._named_shapes(self.type.named_shape, offsets_of(present))
+        for row, shape in zip(np.flatnonzero(present), shapes, strict=True):
             try:
-                items.append(reshaped(values[stored.offsets[row] : stored.offsets[row + 1]], self.item_shape))
+                items.append(reshaped(values[stored.offsets[row] : stored.offsets[row + 1]], shape))
             except ValueError as problem:
                 raise self._error(row, str(problem)) from None
         return object_array(items)
@@ -275,6 +282,38 @@ class Decoder:
         self._refuse(sizes.values < 0, sizes.offsets, lambda _: "has a stored shape with a negative size")
         return list(map(tuple, sizes.values.reshape(-1, axes).tolist()))
 
+    def _sizes(self, name: str, item_offsets: Any) -> Any:
+        """Each item's size, from the feature `name`. A record has one size for all its items, or one for each."""
+        item_counts = np.diff(item_offsets)
+        sizes, has_sizes = np.zeros(item_offsets[-1], np.int64), item_counts == 0
+        for column in self.columns.get(name, ()):
+            if column.kind == INT64:
+                offsets, wanted = column.record_offsets, item_counts[column.row_array]
+                is_usable = (np.diff(offsets) == 1) | (np.diff(offsets) == wanted)
+                rows, counts = column.row_array[is_usable], wanted[is_usable]
+                ranks = ranks_in(offsets_of(counts))
+                steps = np.where((np.diff(offsets) == 1)[is_usable].repeat(counts), 0, ranks)
+                found = column.value_array[offsets[:-1][is_usable].repeat(counts) + steps]
+                sizes[item_offsets[rows].repeat(counts) + ranks], has_sizes[rows] = found, True
+        wanted_text = "one int64 value, or one for each item" if self.type.sequence_axes else "one int64 value"
+        self._refuse(~has_sizes, None, lambda _: f"takes a size from {name!r}, which must have {wanted_text}")
+        self._refuse(sizes < 0, item_offsets, lambda at: f"takes a size from {name!r}, which is {sizes[at]}")
+        return sizes
+
+    def _named_shapes(self, shape: tuple[int | str | None, ...], item_offsets: Any) -> list[Any]:
+        """The shape of each item, with the value of each feature that `shape` names in place of the name."""
+        count = int(item_offsets[-1])
+        axes = [self._sizes(size, item_offsets).tolist() if isinstance(size, str) else [size] * count for size in shape]
+        return list(zip(*axes, strict=True))
+
+    def _check_row_counts(self, counts: Any, present: Any) -> None:
+        """For a plain array whose first size another feature gives, fail if a record has another number of rows."""
+        name, wanted = str(self.type.named_shape[0]), counts.copy()
+        wanted[present] = self._sizes(name, offsets_of(present))
+        self._refuse(
+            counts != wanted, None, lambda row: f"has {counted(int(counts[row]), 'row')}, but {name!r} is {wanted[row]}"
+        )
+
     def _encoded_items(self, stored: Stored, decodes_media: bool) -> Any:
         type_, shape, size = self.type, self.item_shape, size_of(self.item_shape)
         if type_.encoding in ("image", "audio") and not decodes_media:
@@ -283,7 +322,10 @@ class Decoder:
             dtype = numpy_dtype(type_.dtype)
             if set(map(len, stored.values)) == {size * dtype.itemsize}:
                 return np.frombuffer(bytearray().join(stored.values), dtype).reshape(len(stored.values), *shape)
-        shapes = self._stored_shapes(stored) if type_.has_stored_shape else [None] * len(stored.values)
+        if type_.size_features:
+            shapes = self._named_shapes(type_.named_shape[type_.sequence_axes :], stored.offsets)
+        else:
+            shapes = self._stored_shapes(stored) if type_.has_stored_shape else [None] * len(stored.values)
 
         def item(at: int) -> Any:
             try:
@@ -311,7 +353,7 @@ def decode_features(chunk: Chunk, types: Types, decodes_media: bool = True) -> d
     A value that contradicts its type raises a skippable DataError, whose `feature` is set. Without `decodes_media`, an
     image or audio item stays the bytes of its file.
     """
-    columns = columns_by_name(chunk, stored_names_of(types))
+    columns = columns_by_name(chunk, names_to_decode(types))
     return {name: Decoder(chunk, name, type_, columns).decode(decodes_media) for name, type_ in types.items()}
 
 
@@ -320,13 +362,10 @@ def decode_leniently(chunk: Chunk, types: Types, warn: Callable[[DataError], Non
 
     A feature that contradicts its type in any record is left out, and `warn` is called with its first error.
     """
-    try:
-        return decode_features(chunk, types, decodes_media=False)
-    except DataError as error:
-        if error.feature not in types:
-            raise
-        if len(types) == 1:
+    columns, decoded = columns_by_name(chunk, names_to_decode(types)), {}
+    for name, type_ in types.items():
+        try:
+            decoded[name] = Decoder(chunk, name, type_, columns).decode(decodes_media=False)
+        except DataError as error:
             warn(error)
-            return {}
-    alone = (decode_leniently(chunk, {name: type_}, warn) for name, type_ in types.items())
-    return {name: decoded for found in alone for name, decoded in found.items()}
+    return decoded

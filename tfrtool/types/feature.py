@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import KIND_NAMES
-from tfrtool.types.feature_type import ENCODINGS, NUMBER_DTYPES, PLAIN_DTYPES, FeatureType
+from tfrtool.types.feature_type import ENCODINGS, NUMBER_DTYPES, PLAIN_DTYPES, FeatureType, shape_text
 from tfrtool.wording import choices
 
 _KIND_ALIASES = {"float32": "float", "int": "int64", "string": "bytes", "str": "bytes"}
@@ -55,6 +56,17 @@ def check_encoding(type_: FeatureType) -> None:
         raise UsageError("audio needs a shape of [samples] or [samples, channels], such as [None]")
 
 
+def check_size_features(type_: FeatureType) -> None:
+    """Raise `UsageError` if the type's shape names features, and its values can't be decoded with their help."""
+    if not type_.size_features:
+        return
+    shape = shape_text(type_.named_shape[type_.sequence_axes :])
+    if type_.sequence_axes and not type_.encoding:
+        raise UsageError(f"the shape {shape} names a feature, so a sequence of such arrays needs an encoding")
+    if type_.encoding in (None, "raw", "zlib") and type_.unknown_sizes > 1:
+        raise UsageError(f"the values can tell only one unknown size of {shape}")
+
+
 @dataclass(frozen=True)
 class Feature:
     """Describes how to read or write one feature as a NumPy array. A spec maps feature names to these.
@@ -65,6 +77,8 @@ class Feature:
     shape       The shape of one record's values, which fill it in row-major order. With None first, as in
                 `[None, 300]`, a record may have any number of rows, and a batch is padded to its longest record.
                 `shape=None` reads a list of any length without padding, and a batch of those is a `Ragged`.
+                A size may be the name of an int64 feature that holds it, as in `["height", "width", 3]`. It then
+                varies as None does. A `Writer` fills in that feature.
     default     With a fixed shape, the values to use when a record lacks the feature; they must fill the shape.
                 With padding, the one value to pad with. A feature list that has a shape may be missing from a
                 record only if it has a default.
@@ -78,7 +92,7 @@ class Feature:
     """
 
     kind: str
-    shape: Sequence[int | None] | None = ()
+    shape: Sequence[int | str | None] | None = ()
     default: Any = None
     max_length: int | None = None
     sequence: bool = False
@@ -87,13 +101,21 @@ class Feature:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", _kind_or_dtype_named(self.kind))
+        if isinstance(self.shape, str):
+            raise UsageError(f"a shape must be a list of sizes, such as [{self.shape!r}], not {self.shape!r}")
         if self.encoding is not None:
             self._check_encoding(self.encoding)
         elif self.kind.startswith("complex"):
             raise UsageError(f'{self.kind} needs an encoding, such as encoding="raw"')
+        check_size_features(self.type)
+        if self.has_varying_items and self.default is not None:
+            raise UsageError(f"the shape {self.shape} takes no default, since its sizes vary")
         if self.sample_rate is not None and not (isinstance(self.sample_rate, int) and self.sample_rate > 0):
             raise UsageError(f"sample_rate must be a positive integer, not {self.sample_rate!r}")
-        if not all(isinstance(size, int) and size > 0 for size in self.row_shape):
+        sizes = (
+            [size for size in self.item_type.shape if size is not None] if self.has_varying_items else self.row_shape
+        )
+        if not all(isinstance(size, int) and size > 0 for size in sizes):
             raise UsageError(
                 f"{self.shape} is not a valid shape: sizes must be positive integers, and only the first may be None"
             )
@@ -105,21 +127,22 @@ class Feature:
         shape = self.item_type.shape
         if not all(size is None or (isinstance(size, int) and size > 0) for size in shape):
             raise UsageError(f"{self.shape} is not a valid shape: sizes must be positive integers or None")
-        if encoding in ("raw", "zlib") and shape.count(None) > 1:
-            raise UsageError(f'{encoding} bytes can tell only one unknown size of {self.shape}; use encoding="tensor"')
-        if self.has_varying_items and self.default is not None:
-            raise UsageError(f"the shape {self.shape} takes no default, since its sizes vary")
+        if encoding in ("raw", "zlib") and self.item_type.unknown_sizes > 1:
+            raise UsageError(
+                f"{encoding} bytes can tell only one unknown size of {self.shape}; name the features that hold the "
+                'sizes, as in ["height", "width", 3], or use encoding="tensor"'
+            )
 
     @property
     def dtype(self) -> str:
         """The name of the array's dtype, or "bytes"."""
         return PLAIN_DTYPES.get(self.kind, self.kind)
 
-    @property
+    @cached_property
     def item_type(self) -> FeatureType:
         """The type of one record's array, or of one step's if the feature is a sequence."""
         shape = (None,) if self.shape is None else tuple(self.shape)
-        return FeatureType(self.dtype, shape, self.encoding, sample_rate=self.sample_rate)
+        return FeatureType(self.dtype, encoding=self.encoding, sample_rate=self.sample_rate).with_shape(shape)
 
     @property
     def type(self) -> FeatureType:
@@ -137,19 +160,20 @@ class Feature:
 
     @property
     def has_varying_items(self) -> bool:
-        """Whether encoded arrays can differ in a size that is not padded, and so are kept in an object array."""
-        shape = tuple(self.shape or ())
-        return self.encoding is not None and None in (shape if self.sequence else shape[1:])
+        """Whether arrays can differ in a size that is not padded, and so are kept in an object array."""
+        type_ = self.item_type
+        knows_sizes = self.shape is not None and bool(self.encoding or type_.size_features)
+        return knows_sizes and None in (type_.shape if self.sequence else type_.shape[1:])
 
     @property
     def is_padded(self) -> bool:
         """Whether records may differ in their number of rows or steps, and are padded to a common number."""
         if self.has_varying_items:
             return self.sequence
-        return self.shape is not None and (self.sequence or tuple(self.shape[:1]) == (None,))
+        return self.shape is not None and (self.sequence or self.item_type.shape[:1] == (None,))
 
     @property
     def row_shape(self) -> tuple[Any, ...]:
         """The part of the shape that is the same in every record: all of it except a leading None."""
-        shape = () if self.has_varying_items else tuple(self.shape or ())
+        shape = () if self.has_varying_items or self.shape is None else self.item_type.shape
         return shape[1:] if self.is_padded and not self.sequence else shape

@@ -130,6 +130,12 @@ class FeatureType(NamedTuple):
         return " ".join(filter(None, [self.dtype, shape, self.encoding and (self.file_format or self.encoding)]))
 
 
+def stored_form(kind: str, is_list: bool) -> FeatureType:
+    """The type that any feature of a kind fits: a list of its stored values, or such a list for each step."""
+    type_ = FeatureType(PLAIN_DTYPES[kind], (None,), is_optional=True)
+    return type_._replace(shape=(None, None), sequence_axes=1, is_feature_list=True) if is_list else type_
+
+
 Types = Mapping[str, FeatureType]  # By feature name. A feature that is not in it has no known type.
 NO_TYPES: Types = {}
 

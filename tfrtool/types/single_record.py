@@ -6,8 +6,6 @@ many times as long as reading and parsing it. A property test holds the two to t
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,19 +15,24 @@ from tfrtool.kernel.values import KIND_NAMES, Buffer, KernelError, Payload
 from tfrtool.types.codecs import numpy_dtype
 from tfrtool.types.decoding import object_array
 from tfrtool.types.feature import Feature
+from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, Types, size_of
 
 
-def is_simple(feature: Feature) -> bool:
-    """Whether a feature's array is just its stored values in some shape."""
-    return feature.kind in KIND_NAMES and not (feature.encoding or feature.sequence or feature.is_padded)
+def is_simple(reading: Feature | FeatureType) -> bool:
+    """Whether a feature's array is just its stored values in some shape, which need no other check."""
+    if isinstance(reading, Feature):
+        return not reading.is_padded and is_simple(reading.type)
+    has_stored_dtype = reading.dtype in (PLAIN_DTYPES[reading.kind], "text")
+    has_more = reading.encoding or reading.sequence_axes or reading.class_count or reading.size_features
+    return has_stored_dtype and not has_more and (reading.shape == (None,) or all(reading.shape))
 
 
 class SingleRecordParser:
-    """Parses by a spec in which every feature `is_simple`."""
+    """Parses by types of which every one `is_simple`."""
 
-    def __init__(self, features: Mapping[str, Feature]) -> None:
-        self._wanted = [(name, KIND_NAMES.index(feature.kind)) for name, feature in features.items()]
-        self._arrays = [(name, *_array_form(feature)) for name, feature in features.items()]
+    def __init__(self, types: Types) -> None:
+        self._wanted = [(name, KIND_NAMES.index(type_.kind)) for name, type_ in types.items()]
+        self._arrays = [(name, *_array_form(type_)) for name, type_ in types.items()]
 
     def __call__(self, frame: Buffer, payload: Payload) -> dict[str, Any] | None:
         """The record's values, or None if it needs `Parser`, which fills in defaults and words errors."""
@@ -50,9 +53,7 @@ class SingleRecordParser:
         return record
 
 
-def _array_form(feature: Feature) -> tuple[Any, int | None, tuple[int, ...] | None]:
+def _array_form(type_: FeatureType) -> tuple[Any, int | None, tuple[int | None, ...] | None]:
     """A feature's dtype (None for bytes), its number of values (None for any), and its shape (None for a flat one)."""
-    dtype = None if feature.kind == "bytes" else numpy_dtype(feature.dtype)
-    if feature.shape is None:
-        return dtype, None, None
-    return dtype, math.prod(feature.row_shape), None if len(feature.row_shape) == 1 else feature.row_shape
+    dtype = None if type_.kind == "bytes" else numpy_dtype(type_.dtype)
+    return dtype, size_of(type_.shape), None if len(type_.shape) == 1 else type_.shape

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tfrtool.errors import DataError, Location, UsageError
-from tfrtool.types.codecs import decode_item, fits, image_libraries, numpy_dtype, reshaped
+from tfrtool.types.codecs import Shape, decode_item, fits, image_libraries, numpy_dtype, reshaped
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, shape_text
 from tfrtool.wording import nearest
@@ -114,20 +114,65 @@ def encode_item(array: Any, type_: FeatureType) -> bytes:
     return zlib.compress(array.tobytes()) if type_.encoding == "zlib" else bytes(array.tobytes())
 
 
-def _stored_item(name: str, value: Any, type_: FeatureType) -> Any:
+class _Sizes:
+    """The values of the features that shapes name, in one record. Those that it lacks are taken from its arrays."""
+
+    def __init__(self, record: Mapping[str, Any], per_step: frozenset[str]) -> None:
+        self._record, self._per_step = record, per_step
+        self._found: dict[str, dict[int, int]] = {}  # By name, and then by step. A size for all steps is at step 0.
+
+    def _size(self, name: str, step: int) -> int | None:
+        step = step if name in self._per_step else 0
+        if self._record.get(name) is None:
+            return self._found.get(name, {}).get(step)
+        given = np.ravel(self._record[name])
+        has_one = step < len(given) if name in self._per_step else len(given) == 1
+        if not has_one or given.dtype.kind not in "iu" or given[step] < 0:
+            raise ValueError(f"takes a size from {name!r}, which is {self._record[name]!r}")
+        return int(given[step])
+
+    def shape(self, type_: FeatureType, step: int) -> Shape:
+        """An item's shape, with the named sizes that are known so far."""
+        return tuple(self._size(size, step) if isinstance(size, str) else size for size in type_.named_shape)
+
+    def learn(self, type_: FeatureType, step: int, shape: tuple[int, ...]) -> None:
+        for name, size in zip(type_.named_shape, shape, strict=True):
+            if isinstance(name, str):
+                known = self._found.setdefault(name, {}).setdefault(step if name in self._per_step else 0, size)
+                if known != size:
+                    raise ValueError(
+                        f"has the shape {shape_text(shape)}, but {name!r} can't be both {known} and {size}"
+                    )
+
+    def value(self, name: str) -> Any:
+        """What to store for a feature: the record's own value, or else the sizes that were found for it."""
+        if self._record.get(name) is not None or name not in self._found:
+            return self._record.get(name)
+        return list(self._found[name].values()) if name in self._per_step else self._found[name][0]
+
+
+def _stored_item(value: Any, type_: FeatureType, sizes: _Sizes, step: int = 0) -> Any:
     """Check the value of one record or step against its type, and return it in the form that is stored."""
+    shape = sizes.shape(type_, step) if type_.size_features else type_.shape
     if type_.encoding and type_.dtype != "bytes" and isinstance(value, bytes):  # It is already encoded.
-        decode_item(value, type_)
-        return value
-    array = converted(value, type_.dtype)
-    if array.ndim <= 1 and type_.shape.count(None) <= 1:
-        array = reshaped(array.reshape(-1), type_.shape)
-    if not fits(array.shape, type_.shape):
-        raise ValueError(f"has the shape {shape_text(array.shape)}, not {shape_text(type_.shape)}")
-    if type_.encoding:
-        return encode_item(array, type_)
-    # A uint64 is stored with the same 64 bits.
-    return array.reshape(-1).astype(numpy_dtype(PLAIN_DTYPES[type_.kind]), copy=False)
+        if type_.encoding in ("raw", "zlib") and shape.count(None) > 1:
+            raise ValueError(
+                f"is already encoded, so the record must give the sizes of {shape_text(type_.named_shape)}"
+            )
+        array, stored = decode_item(value, type_, shape), value
+    else:
+        array = converted(value, type_.dtype)
+        if array.ndim <= 1 and shape.count(None) <= 1:
+            array = reshaped(array.reshape(-1), shape)
+        if not fits(array.shape, shape):
+            raise ValueError(f"has the shape {shape_text(array.shape)}, not {shape_text(shape)}")
+        if type_.encoding:
+            stored = encode_item(array, type_)
+        else:  # A uint64 is stored with the same 64 bits.
+            stored = array.reshape(-1).astype(numpy_dtype(PLAIN_DTYPES[type_.kind]), copy=False)
+    if type_.size_features:
+        sizes.learn(type_, step, array.shape)
+    return stored
 
 
 class SpecEncoder:
@@ -140,21 +185,26 @@ class SpecEncoder:
                     f"{name!r} is float64, but a list of floats in a record holds only float32; "
                     'give its spec encoding="raw" or encoding="tensor"'
                 )
-        self.features = features
+        named = [name for feature in features.values() for name in feature.item_type.size_features if name is not None]
+        # Those that hold sizes come last, since their values may come from the others. They need not be in the spec.
+        self.features = {name: feature for name, feature in features.items() if name not in named}
+        self.features |= {name: features.get(name) or Feature("int64", None) for name in named}
+        features = self.features
+        self._per_step = frozenset(name for name in named if features[name].sequence)
         self._types = {name: feature.item_type for name, feature in features.items()}
         self._is_sequence = any(feature.sequence for feature in features.values())
 
-    def _stored_feature(self, name: str, value: Any) -> Any:
-        feature, type_ = self.features[name], self._types[name]
+    def _stored_feature(self, name: str, sizes: _Sizes) -> Any:
+        feature, type_, value = self.features[name], self._types[name], sizes.value(name)
         if value is None:
             if not feature.type.is_optional:
                 raise ValueError("is missing, and its spec has no default")
             return None
         if not feature.sequence:
-            return _stored_item(name, value, type_)
+            return _stored_item(value, type_, sizes)
         if not isinstance(value, list | tuple) and not np.ndim(value):
             raise ValueError("is a sequence, so it needs a list or array of steps")
-        return [_stored_item(name, step, type_) for step in value]
+        return [_stored_item(item, type_, sizes, step) for step, item in enumerate(value)]
 
     def stored(self, record: Any, location: Location) -> dict[str, Any]:
         """Return a record in the form that `RecordEncoder` takes. One that doesn't fit the spec raises a DataError."""
@@ -163,12 +213,13 @@ class SpecEncoder:
         for name in record:
             if name not in self.features:
                 raise DataError(location, f"{name!r} is not in the spec{nearest(str(name), self.features)}")
+        sizes = _Sizes(record, self._per_step)
         context: dict[str, Any] = {}
         feature_lists: dict[str, Any] = {}
         for name, feature in self.features.items():
             section = feature_lists if feature.sequence else context
             try:
-                section[name] = self._stored_feature(name, record.get(name))
+                section[name] = self._stored_feature(name, sizes)
             except UsageError:  # A package is missing, which is no fault of the record.
                 raise
             except ValueError as problem:

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from tfrtool.kernel.messages import message_class
 from tfrtool.types.feature_type import DTYPES_BY_NUMBER, TENSORFLOW_NUMBERS
+from tfrtool.types.tensor_headers import tensor_type
 
 MAX_VALUES = 1 << 27
 
@@ -15,7 +16,17 @@ MAX_VALUES = 1 << 27
 _FIELDS = {
     "bool": "bool_val", "int64": "int64_val", "uint32": "uint32_val", "uint64": "uint64_val", "float16": "half_val",
     "bfloat16": "half_val", "float32": "float_val", "float64": "double_val", "bytes": "string_val",
+    "complex64": "scomplex_val", "complex128": "dcomplex_val",
 }  # fmt: skip
+
+
+def _listed_values(tensor: Any, dtype: str) -> list[Any]:
+    listed = list(getattr(tensor, _FIELDS.get(dtype, "int_val")))
+    if not dtype.startswith("complex"):
+        return listed
+    if len(listed) % 2:
+        raise ValueError("the tensor's last complex number has no imaginary part")
+    return list(map(complex, listed[::2], listed[1::2]))
 
 
 def _flat_values(tensor: Any, dtype: str) -> Any:
@@ -25,12 +36,12 @@ def _flat_values(tensor: Any, dtype: str) -> Any:
         raise ValueError(f"the tensor's shape {sizes} is unknown, or over the limit of {MAX_VALUES:,} values")
     # A float of 16 bits is stored as the integer with the same bits.
     stored_dtype = np.dtype({"half_val": "uint16", "string_val": "object"}.get(field, dtype))
-    if tensor.tensor_content or stored_dtype.kind == "c":  # `tf.io.serialize_tensor` never lists complex numbers.
+    if tensor.tensor_content:
         if dtype == "bytes" or len(tensor.tensor_content) != count * stored_dtype.itemsize:
             raise ValueError(f"the tensor's {len(tensor.tensor_content):,} bytes don't match its shape {sizes}")
-        values = np.frombuffer(tensor.tensor_content, stored_dtype)
+        values = np.frombuffer(bytearray(tensor.tensor_content), stored_dtype)
     else:
-        listed = list(getattr(tensor, field))[:count] or [b"" if dtype == "bytes" else 0]
+        listed = _listed_values(tensor, dtype)[:count] or [b"" if dtype == "bytes" else 0]
         given = np.array(listed, stored_dtype if dtype in ("bytes", "uint64") else None).astype(stored_dtype)
         values = given[np.minimum(np.arange(count), len(given) - 1)]
     if dtype == "bfloat16":  # Its bits are the upper half of a float32.
@@ -79,6 +90,25 @@ def parse_array(data: bytes) -> tuple[str, Any]:
     except ValueError as error:
         raise ValueError(f"is not a valid tensor: {error}") from None
     return dtype, values.reshape([dim.size for dim in tensor.tensor_shape.dim])
+
+
+def parse_if_tensor(data: bytes) -> tuple[str, Any] | None:
+    """Like `parse_array`, for bytes that may be anything. Returns None unless they are a tensor and nothing else.
+
+    Other messages can start like a tensor, so this takes only one that states all its values and has no other field.
+    """
+    if tensor_type(data) is None:
+        return None
+    try:
+        tensor = message_class("Tensor", "others").FromString(data)
+        dtype, shape = _dtype_of(tensor, allows_complex=True), [dim.size for dim in tensor.tensor_shape.dim]
+        tensor.DiscardUnknownFields()
+        has_all_values = tensor.tensor_content or len(_listed_values(tensor, dtype)) == math.prod(shape)
+        if not has_all_values or tensor.ByteSize() != len(data):
+            return None
+        return dtype, _flat_values(tensor, dtype).reshape(shape)
+    except (DecodeError, ValueError):
+        return None
 
 
 def parse(data: bytes) -> Any:

@@ -40,7 +40,7 @@ class Results(BaseDataset):
         this again for each pass.
 
         Without a spec, each feature that has a known type (see `types`) is given in that type, with images decoded.
-        Any other feature is an array of its stored values.
+        Any other feature is an array of its stored values, or the array that a serialized tensor holds.
         """
         from tfrtool.run import consuming
 

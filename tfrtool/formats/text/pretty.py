@@ -95,8 +95,8 @@ def _with_numerals(record: Record, types: Types) -> Record:
     features = dict(record.features)
     for name in features:
         if types.get(name) == NUMERAL:
-            digits = bytes(next(iter(features[name].values))).decode()
-            features[name] = Feature("int64" if digits.lstrip("-").isdecimal() else "float", [digits])
+            numerals = [bytes(value).decode() for value in features[name].values]
+            features[name] = Feature("int64" if numerals[0].lstrip("-").isdecimal() else "float", numerals)
     return record._replace(features=features)
 
 

@@ -64,7 +64,7 @@ def _feature(value: Any, type_: FeatureType, full: bool) -> Feature:
     holds_bytes = is_file or type_.dtype in ("text", "bytes")
     items = value if _is_list(value) else [value[()] if isinstance(value, np.ndarray) else value]
     if isinstance(value, np.ndarray) and not is_file and value.ndim == len(type_.shape):
-        type_ = type_._replace(shape=value.shape)
+        type_ = type_.with_shape(value.shape)
     elif type_.sequence_axes:
         type_ = type_._replace(shape=(len(items), *type_.shape[1:]))
 

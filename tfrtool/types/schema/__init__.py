@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from tfrtool.errors import UsageError
 from tfrtool.kernel.values import KIND_NAMES, NONE
 from tfrtool.types.feature import Feature
-from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, Types
+from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, Types, stored_form, stored_names_of
 from tfrtool.types.schema_stats import Key, SchemaStats
 from tfrtool.wording import nearest
 
@@ -106,7 +106,10 @@ class Rule(NamedTuple):
         if type_ is None or (type_.encoding and type_.sequence_axes and not is_list):
             return self._stored_feature(is_list)
         if type_.encoding:
-            return Feature(type_.dtype, type_.item_shape, self.default, sequence=is_list, encoding=type_.encoding)
+            shape, rate = type_.named_shape[type_.sequence_axes :], type_.sample_rate or None
+            return Feature(type_.dtype, shape, self.default, None, is_list, type_.encoding, rate)
+        if type_.size_features:
+            return Feature(type_.dtype, type_.named_shape, self.default)
         return replace(self._stored_feature(is_list), kind=type_.dtype)
 
     def _stored_feature(self, is_list: bool) -> Feature:
@@ -155,13 +158,36 @@ class Schema(NamedTuple):
     def types(self) -> Types:
         """Each feature's stated type, or else the one that its rule implies.
 
-        Types go by name alone, so a name that is both a context feature and a feature list has none.
+        Types go by name alone, so a name that is both a context feature and a feature list has none. Nor has a
+        stored feature that is a part of a typed one, such as the row lengths of a list of lists.
         """
+        stated = self.stated_types()
+        parts = stored_names_of(stated)
         return {
             name: type_
             for (name, is_list), rule in self.rules.items()
-            if (name, not is_list) not in self.rules and (type_ := rule.stated_type or rule.stored_type(is_list))
+            if (name in stated or name not in parts)
+            and (name, not is_list) not in self.rules
+            and (type_ := rule.stated_type or rule.stored_type(is_list))
         }
+
+    def defaults(self) -> dict[str, Feature]:
+        """The `Feature` that reads each feature that has a default, which fills it in or pads with it."""
+        rules = self.rules.items()
+        return {name: rule.as_feature(is_list) for (name, is_list), rule in rules if rule.default is not None}
+
+    def readings(self) -> dict[str, Feature | FeatureType]:
+        """How each feature is read as an array: by its type, or by a `Feature` if it has a default or no type."""
+        types = self.types()
+        parts, found = stored_names_of(types), dict[str, Feature | FeatureType]()
+        for (name, is_list), rule in self.rules.items():
+            if name in types:
+                found[name] = types[name]
+            elif rule.kind and (name, not is_list) in self.rules:
+                found[name] = rule.as_feature(is_list)
+            elif rule.kind and name not in parts:
+                found[name] = stored_form(rule.kind, is_list)
+        return found | self.defaults()
 
     def with_csv_keys(self, other: Schema) -> Schema:
         """Copy how CSV columns are read from the rules of `other`, for the features that have the same kind there."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfrtool.errors import UsageError
-from tfrtool.types.feature import check_encoding
+from tfrtool.types.feature import check_encoding, check_size_features
 from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType
 from tfrtool.types.schema import Rule
 
@@ -42,11 +42,12 @@ def _item_shape(name: str, keys: dict[str, Any], rule: Rule, is_list: bool) -> A
 
 def _check(name: str, type_: FeatureType, kind: str) -> None:
     """Raise `UsageError` unless values of the type can be stored, in that kind."""
-    if type_.encoding and not type_.is_tfds_audio:
-        try:
+    try:
+        check_size_features(type_)
+        if type_.encoding and not type_.is_tfds_audio:
             check_encoding(type_)
-        except UsageError as error:
-            raise UsageError(f"for {name!r}, {error}") from None
+    except UsageError as error:
+        raise UsageError(f"for {name!r}, {error}") from None
     if type_.is_tfds_audio and (type_.encoding != "audio" or type_.dtype in ("text", "bytes")):
         raise UsageError(f"'tfds_audio' applies only to numbers with the encoding 'audio'; {name!r} is {type_}")
     if not type_.encoding and type_.dtype.startswith("complex"):
