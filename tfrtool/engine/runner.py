@@ -98,6 +98,10 @@ class Execution:
     def reader(self) -> SourceReader:
         """The opened source. It is opened on first use, so that a sink that is set up before can report a failure."""
         reader = self._source.open(self.job, self._repeated, self.lossy)
+        if any(stage.texts_or_lists for stage in self.stages):
+            from tfrtool.engine.lookahead import knowing_lists
+
+            self.stages = knowing_lists(self.stages, reader, self.job.options.epoch)
         if for_workers := [stage for stage in self.stages if stage.placement is Placement.WORKERS]:
             from tfrtool.job.workers import can_start
 
@@ -140,21 +144,7 @@ class Execution:
         """Let the source and each stage make their checks on the records so far, such as for a misspelt name."""
         self.reader.conclude()
         for index, stage in enumerate(self.stages):
-            stats = self.stage_stats[index]
-            for name in stage.single_valued(stats):
-                if not any(earlier.changes(name) for earlier in self.stages[:index]) and name in self._source_lists:
-                    stats.lists.add(name)
-            stage.conclude(stats, partial(self.names_before, index), self.job)
-
-    @cached_property
-    def _source_lists(self) -> set[str]:
-        """The features that don't have exactly one value in all of the source's first records."""
-        from tfrtool.engine.lookahead import lists_at_start
-
-        if not self.reader.is_cheap_to_replay:
-            return set()
-        with closing(self.reader.chunks(self.job.options.epoch)) as chunks:
-            return lists_at_start(chunks)
+            stage.conclude(self.stage_stats[index], partial(self.names_before, index), self.job)
 
     @cached_property
     def _source_names(self) -> set[str]:

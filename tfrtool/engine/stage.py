@@ -124,6 +124,9 @@ class Stage:
     # Set by a stage of one of the first three modes that has to read ahead, such as to learn a feature's kind. It then
     # implements `stream`. To run on Ray, it also implements `after_looking_at`.
     looks_ahead = False
+    # The features that the stage takes as single texts, unless the runner finds that they are `known_lists`.
+    texts_or_lists: frozenset[str] = frozenset()
+    known_lists: frozenset[str] = frozenset()
 
     # For the optimiser.
     reads: frozenset[str] | None = frozenset()  # The features that the stage decodes. None means all of them.
@@ -244,7 +247,7 @@ class Stage:
         raise NotImplementedError
 
     def providing(self, later: Sequence["Stage"]) -> Sequence["Stage"]:
-        """This stage and the `later` ones, changed so that those get a value that only this one has, such as `_item`."""
+        """This stage and the `later` ones, changed so that those get a value that only this one has, like `_item`."""
         return (self, *later)
 
     def after_running(self, stats: StageStats) -> Self:
@@ -297,10 +300,6 @@ class Stage:
     def describe_unknown(self, name: str) -> str:
         """The start of the error about a name that no record has."""
         return f"{self.label}: no record has a feature {name!r}"
-
-    def single_valued(self, stats: StageStats) -> set[str]:
-        """The features for which `check_names` will fail unless they are in `stats.lists`, which the runner fills."""
-        return set()
 
     def not_named(self, names: set[str]) -> set[str]:
         """Those of the data's features that a name in `may_lack` could be a misspelling of."""

@@ -32,7 +32,6 @@ class StageStats:
         self.count = 0  # A counter for the stage's own use.
         self.tallies: Counter[str] = Counter()  # Records counted by topic. A second pass over them adds nothing.
         self.sightings: set[Hashable] = set()  # Facts of the stage's own, each true of at least one record.
-        self.lists: set[str] = set()  # Features that are lists in other records than those that the stage saw.
         self.skipped: list[str] = []  # An error message for each record that `skip_errors` dropped.
         self.error: DataError | None = None  # Set by a stage that failed and returns the records before the failure.
 

@@ -176,7 +176,8 @@ class _CheckItems(Stage):
 class Explode(Stage):
     """Replaces each record with one record for each item of the feature `name` and of the features under `name/`.
 
-    The other features are repeated. With `history` or `future`, each item comes with its `Neighbours`. The stage holds one chunk, and about as much output, at a time.
+    The other features are repeated. With `history` or `future`, each item comes with its `Neighbours`. The stage
+    holds one chunk, and about as much output, at a time.
     """
 
     mode = Mode.ITEMS
