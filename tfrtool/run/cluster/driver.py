@@ -13,7 +13,7 @@ import ray
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import Files, require_separable
-from tfrtool.engine.stage import Stage
+from tfrtool.engine.stage import Stage, with_settled
 from tfrtool.errors import UsageError
 from tfrtool.job import Job, Options, Reporter
 from tfrtool.run.cluster.connection import Tasks, connected
@@ -93,9 +93,11 @@ class Driver:
         """Connect to Ray. Clean-ups that were added to `exits` before this call run after Ray's tasks have stopped."""
         joins = {at: right.hash_join() for at, right in self._right_sides.items()}
         stages = [joins.get(at, stage) for at, stage in enumerate(self.plan.stages)]
-        for at, stage in enumerate(stages):
-            if stage.looks_ahead and not stage.is_noop:
+        for at in range(len(stages)):
+            if (stage := stages[at]).looks_ahead and not stage.is_noop:
                 stages[at] = self._after_looking_ahead(stage, stages[:at])
+                if stage.runs_python:  # The later stages have been waiting for the types of a map's results.
+                    stages = list(with_settled(stages, at, stages[at]))
         self.tasks = self.exits.enter_context(connected(self.plan.options))
         self.setting = setting_for(self.job, self.lossy, self.tasks)
         for at, join in joins.items():
