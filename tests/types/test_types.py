@@ -129,7 +129,7 @@ def test_a_label_file_may_have_a_bom_and_windows_line_ends(work):
     assert typed(work, described("ClassLabel", numClasses="2"), [{"x": 0}]).types()["x"].classes == ("cat", "dog")
 
 
-@pytest.mark.parametrize(("labels", "problem"), [(b"cat\n\ncar\n", "2 class names, but .* 3"), (b"\xe9", "not UTF-8")])
+@pytest.mark.parametrize(("labels", "problem"), [(b"cat\ncar\n", "2 class names, but .* 3"), (b"\xe9", "not UTF-8")])
 def test_a_label_file_that_would_misname_classes_is_refused(work, labels, problem):
     work.put("x.labels.txt", labels)
     with pytest.raises(tfrtool.Error, match=rf"x\.labels\.txt: .*{problem}"):

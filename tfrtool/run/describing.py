@@ -28,7 +28,7 @@ def statistics_document(
     from tfrtool.statistics.view import statistics_json
 
     profile = _older_profile(old)
-    statistics = statistics_of(*with_type_warnings(plan))
+    statistics = statistics_of(plan, typed=True)
     return statistics_json(statistics, profile, drift_features, with_baseline, plan.options.jobs)
 
 
@@ -42,11 +42,10 @@ def statistics_tables(
     from tfrtool.views.schema_view import RAW_NOTE
 
     profile = _older_profile(old)
-    plan, types = with_type_warnings(plan)
-    statistics = statistics_of(plan, types)
+    statistics = statistics_of(plan, typed=True)
     if statistics.schema_stats.raw.records:
         plan.options.reporter.note(RAW_NOTE)
-    tables = [statistics_text(statistics, width, types)]
+    tables = [statistics_text(statistics, width, statistics.types)]
     if profile:
         comparison = compare(profile, profile_of(statistics), drift_features)
         tables.append(drift_text(comparison, listed(old_inputs, 2), width))

@@ -92,7 +92,7 @@ def _png_file(pixels: Any) -> bytes:
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if not pixels.size or channels > (1 if pixels.dtype == np.float32 else 4):
         raise ValueError(f"has the shape {shape_text(pixels.shape)}, which a PNG file of {pixels.dtype} can't hold")
-    pixels = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], channels)
+    pixels = pixels.reshape(*pixels.shape[:2], channels).copy()  # The encoder refuses any other strides, even of size 1.
     if pixels.dtype == np.float32:  # As in TFDS, each float is stored as a pixel's four bytes.
         pixels = pixels.view(np.uint8)
     imagecodecs, _ = image_libraries()

@@ -50,8 +50,11 @@ class Results(BaseDataset):
         """The features' types after all steps, by name: each one's `dtype`, `shape`, `encoding` and `classes`.
 
         They come from the `schema` option, or from a file beside the data, such as TFDS's `features.json`.
+        After a `map`, they depend on the function's results, so this runs the steps.
         """
-        return dict(self.plan.types())
+        from tfrtool.engine.runner import output_types
+
+        return dict(output_types(self.plan))
 
     def arrow(self) -> Any:
         """Read all the data into a `pyarrow.Table`, with the columns that `to_parquet(typed=True)` would write."""
