@@ -185,13 +185,17 @@ class Grouping(BaseDataset):
 
         return self.then(Unbatch(takes_groups=self.plan.properties.depth > 0))
 
-    def explode(self, name: str) -> Self:
+    def explode(self, name: str, *, history: int | None = None, future: int | None = None) -> Self:
         """Replace each record with one record for each item of a list, or of all the features under a prefix.
 
         `explode("steps")` splits the feature `steps` and every `steps/...`, and repeats the other features. They must
         all have the same number of items, and a record with none gives nothing. An item is one entry along the first
-        axis of the feature's type, one value if it has no type, or one step of a feature list.
+        axis of the feature's type, one value if it has no type, or one step of a feature list. Later
+        expressions have the item's position as `_item`.
+
+        With `history` or `future`, each item comes with that many before and after it, along a first axis. Past the
+        ends of the record, its first or last item is repeated, and the new feature `NAME/mask` is false.
         """
         from tfrtool.stages.explode import Explode
 
-        return self.records("explode").then(Explode(feature_name("explode", name)))
+        return self.records("explode").then(Explode(feature_name("explode", name), history, future))
