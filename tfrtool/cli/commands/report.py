@@ -23,14 +23,14 @@ from tfrtool.cli.request import Request
     "--samples",
     type=COUNT,
     default=6,
-    help="Show the first N records on the page. Default: 6. With 0, it also has no rare text and no ids.",
+    help="Show the first N records on the page. Default: 6. With 0, it also has no images, rare text or ids.",
 )
 def report(request: Request, output: str, against: tuple[str, ...], **options: Any) -> None:
     """Write an HTML page that describes a data set.
 
-    The page shows any damage in the files, the schema, a histogram of each feature, and the first records, with their
-    images, bounding boxes, frames and audio. It is a single file that works offline. Damaged records are listed and
-    skipped.
+    The page shows any damage in the files, the schema, a chart or thumbnails of each feature, and the first records,
+    with their images, bounding boxes, frames and audio. It is a single file that works offline. Damaged records are
+    listed and skipped.
 
     The inputs must be files of records. They are read more than once, so they can't be pipes. Memory use does not grow
     with the number of records.

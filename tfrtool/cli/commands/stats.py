@@ -32,6 +32,9 @@ def stats(request: Request, output: str | None, against: tuple[str, ...], drift_
     They include the number of distinct values, the commonest values and, for numbers, the range, median, mean and a
     histogram. For raw records, which have no features, it shows the count and sizes. It reads the input once.
 
+    If a feature's type has a fixed last axis of up to 256 positions, as a robot's action does, it also shows the range,
+    mean, standard deviation and 1% and 99% quantiles of each. In JSON, these are under the key `dimensions`.
+
     Memory use does not grow with the number of records. To keep it so, the quantiles, histogram, distinct count and
     commonest values are estimated if a feature has very many different values. Estimates are marked with ~.
 
