@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfrtool.api.dataset import Dataset, Inputs, Path, patterns_of
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import UsageError
+from tfrtool.job import Reporter
 
 if TYPE_CHECKING:
     from tfrtool.engine.sources.importer import Importer
@@ -36,11 +37,11 @@ def from_csv(
 ) -> Dataset:
     """A dataset with an Example for each row of CSV files. Each column's kind is inferred from all of its cells."""
     from tfrtool.formats.csv.read import CsvImporter, CsvOptions
-    from tfrtool.types.schema.file import read
+    from tfrtool.types.sidecars import schema_or_types_in
 
-    kinds: Any = schema and read(os.fspath(schema))
+    stated = None if schema is None else schema_or_types_in(os.fspath(schema), Reporter().note)
     options = CsvOptions(
-        types or {}, kinds, split or {}, delimiter, decimal, encoding, skip_lines, names, header, exact
+        types or {}, stated, split or {}, delimiter, decimal, encoding, skip_lines, names, header, exact
     )
     return _imported("csv", inputs, lambda: CsvImporter(options))
 
@@ -62,12 +63,17 @@ def from_parquet(
 
 
 def from_lines(
-    inputs: Inputs, *, feature: str | None = None, skip_lines: int = 0, encoding: str | None = None
+    inputs: Inputs,
+    *,
+    feature: str | None = None,
+    skip_lines: int = 0,
+    encoding: str | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Dataset:
     """A dataset with a record for each line of text: the line's bytes, or with `feature` an Example that holds them."""
     from tfrtool.formats.lines import LinesImporter
 
-    return _imported("lines", inputs, lambda: LinesImporter(feature, skip_lines, encoding))
+    return _imported("lines", inputs, lambda: LinesImporter(feature, skip_lines, encoding, types or {}))
 
 
 def from_binary(
@@ -78,6 +84,7 @@ def from_binary(
     footer_bytes: int = 0,
     feature: str | None = None,
     fields: Sequence[str] | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Dataset:
     """A dataset from files of fixed-size binary records.
 
@@ -87,7 +94,9 @@ def from_binary(
     from tfrtool.formats.binary import BinaryImporter
 
     return _imported(
-        "binary", inputs, lambda: BinaryImporter(record_bytes, header_bytes, footer_bytes, feature, fields or ())
+        "binary",
+        inputs,
+        lambda: BinaryImporter(record_bytes, header_bytes, footer_bytes, feature, fields or (), types or {}),
     )
 
 
@@ -98,6 +107,7 @@ def from_images(
     label_map: Path | None = None,
     clip_boxes: bool = False,
     boxes_on: str | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Dataset:
     """A dataset with an Example for each image in a folder. If it has subfolders, each holds the images of one class.
 
@@ -112,7 +122,9 @@ def from_images(
 
         if clip_boxes or boxes_on is not None:
             raise UsageError("--clip-boxes and --boxes-on apply to boxes, so they need --annotations")
-        return Dataset(Plan(ImageFolder(os.fspath(folder), map_path)))
+        return Dataset(Plan(ImageFolder(os.fspath(folder), map_path, types or {})))
     from tfrtool.images.annotated_images import AnnotatedImages
 
-    return Dataset(Plan(AnnotatedImages(os.fspath(folder), os.fspath(annotations), map_path, clip_boxes, boxes_on)))
+    return Dataset(
+        Plan(AnnotatedImages(os.fspath(folder), os.fspath(annotations), map_path, clip_boxes, boxes_on, types or {}))
+    )

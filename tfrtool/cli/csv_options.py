@@ -23,7 +23,8 @@ def types_option(help_: str) -> Callable[..., Any]:
         type=Parsed("A=TYPE,B=TYPE", pairs),
         multiple=True,
         callback=lambda _context, _option, values: {name: type_ for given in values for name, type_ in given.items()},
-        help=f"{help_} With float, a value is rounded to float32 even if that changes it by 0.5 or more.",
+        help=f"{help_} A type is int64, float, bytes, or a dtype such as uint8 or bool. float64 and uint64 store their "
+        "values exactly, and float rounds to float32 even if that changes a value by 0.5 or more.",
     )
 
 
@@ -31,8 +32,8 @@ def types_option(help_: str) -> Callable[..., Any]:
 csv_options = with_options(
     [
         types_option(
-            "Set these columns' types instead of detecting them: int64, float, bytes or timestamp[UNIT]. A timestamp "
-            "stores an ISO 8601 or Unix time as an int64 in the UNIT s, ms, us or ns."
+            "Set these columns' types instead of detecting them. timestamp[UNIT] stores an ISO 8601 or Unix time as an "
+            "int64 in the UNIT s, ms, us or ns."
         ),
         click.option(
             "--split",

@@ -86,7 +86,7 @@ class Request:
         type_: Any = "raw" if self.values.get("proto") else self.values.get("type")
         patterns = inputs or self.inputs
         if self._imports:
-            data = sources.read(patterns, type=type_)
+            data = sources.read(patterns, type=type_, proto=self.values.get("proto"))
         else:
             data = Dataset(Plan(Files(list(patterns), sources.PAYLOADS.get(type_))))
         if self._earlier_report and isinstance(source := data.plan.source, Files):
@@ -185,9 +185,10 @@ class Request:
         unwrap, full, typed = self.values["unwrap"], self.values["full"], self.values["typed"]
         name: Any = "jsonl" if self.format == "json" else self.format
         if not name:
-            if self.output is not None and not (unwrap or typed or proto):
+            is_named_as_json = format_named(self.destination) is JSON
+            if self.output is not None and not (unwrap or typed or (proto and is_named_as_json)):
                 return None
-            if self.destination != "-" and format_named(self.destination) is not JSON:
+            if self.destination != "-" and not is_named_as_json:
                 raise UsageError(f"{self.output} would hold JSON; name it .jsonl, or give --format")
             name = "jsonl"
             if self.is_on_screen and not (unwrap or typed) and data.plan.properties.depth < 2:

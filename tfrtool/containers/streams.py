@@ -65,6 +65,12 @@ class Stream:
             with closing(Reader(item, job.options.reporter.advance)) as reader:
                 self._copy = job.cleanup.enter_context(temporary_copy(reader, job))
 
+    def in_job(self, job: Job) -> Stream:
+        """The stream for another job, which shares its copy of a pipe."""
+        stream = Stream(self.input, job, rereads=False)
+        stream._copy = self._copy
+        return stream
+
     def stored(self, is_ahead: bool = True) -> IO[bytes]:
         """Open the input's bytes without decompressing them. The caller closes the file, and can seek if it set
         `rereads`.

@@ -16,7 +16,7 @@ TOO_LARGE_FOR_INT64 = "{name!r} has an integer too large for int64"
 # How to ask for float32 in a stage, in an importer that has --types, and where Python code makes the values.
 BY_OPTION = "to round it, give --float32 {name}; to keep it, store it as an integer or as text"
 BY_TYPES = (
-    "to round it, give --float32 {name}; to keep it, use the format's `from-` command with --types {name}=bytes, "
+    "to round it, give --float32 {name}; to keep it, use the format's `from-` command with --types {name}=float64, "
     "or {name}=int64 if it is whole"
 )
 BY_DTYPE = "to round it, give it as a np.float32; to keep it, store it as an integer or as text"

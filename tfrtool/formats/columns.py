@@ -1,13 +1,19 @@
-"""The first pass of CSV and Parquet output, which finds the columns."""
+"""What CSV and Parquet output share, such as the first pass, which finds the columns."""
 
 from collections.abc import Iterable, Iterator
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.stage import StageContext
+from tfrtool.engine.stage import Stage, StageContext
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.run.output.unknown_fields import refuse_unknown_fields
 from tfrtool.stages.schema_stats import CollectSchemaStats
 from tfrtool.types.schema_stats import SchemaStats
+
+
+class TableEncoder(Stage):
+    """An encoder that writes each feature in its type, if that is known, unless it `is_stored`."""
+
+    wants_types, is_stored = True, False
 
 
 class _Survey(CollectSchemaStats):

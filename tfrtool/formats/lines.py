@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from tfrtool import kernel
 from tfrtool.containers.streams import ENCODING_ADVICE, Stream
 from tfrtool.engine.sources.importer import Importer
-from tfrtool.errors import Error
+from tfrtool.errors import DataError, Error, Location, UsageError
 from tfrtool.features.columns import frames_of
+from tfrtool.features.narrowing import Rounding
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, MAX_RECORD, Column, Payload, Rows, ints
+from tfrtool.types.feature_type import Types
+from tfrtool.types.given_types import DTYPES, given_type, parse_type
 
 
 def as_records(values: Rows, feature: str | None) -> Rows:
@@ -31,9 +35,43 @@ def _as_they_arrive(file: Any, size: int) -> Iterator[bytes]:
 
 
 class LinesImporter(Importer):
-    def __init__(self, feature: str | None, skip_lines: int, encoding: str | None) -> None:
+    def __init__(self, feature: str | None, skip_lines: int, encoding: str | None, types: Mapping[str, str]) -> None:
         self.feature, self.skip_lines, self.encoding = feature, skip_lines, encoding
         self.payload = Payload.RAW if feature is None else Payload.LIKELY_EXAMPLE
+        if others := [name for name in types if name != feature]:
+            raise UsageError(f"there is no feature {others[0]!r}; --feature names the one that holds each line")
+        self.given = next(map(parse_type, types.values()), "bytes")
+        if self.given != "bytes" and encoding == "binary":
+            raise UsageError("numbers are read from text, so --types can't be used with --encoding binary")
+
+    def feature_types(self) -> Types:
+        if self.feature is None or self.given not in DTYPES:
+            return {}
+        return {self.feature: given_type(self.given, 0, is_optional=False)}
+
+    def _numbers(self, name: str, lines: list[bytes], first: Location, job: Job) -> Rows:
+        """Make an Example of each line's number or time. `first` is the place of the first line."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from tfrtool.features.arrow import from_scalars, to_float32
+        from tfrtool.formats.csv import cells as csv_cells
+        from tfrtool.formats.stored_columns import stored_columns
+
+        texts = pc.utf8_trim_whitespace(pa.array(lines, pa.large_binary()).view(pa.large_string()))
+        parse = partial(csv_cells.parsed, self.given)
+        is_wrong = csv_cells.rejected(parse, texts)
+        if is_wrong.any():
+            row = int(is_wrong.argmax())
+            problem = f"{texts[row].as_py()[:60]!r} doesn't fit the type that --types gives {name!r}"
+            error = DataError(Location(first.path, first.record + row), problem)
+            if not job.options.skip_errors:
+                raise error
+            job.skip(str(error), int(is_wrong.sum()))
+        values = parse(texts.filter(~is_wrong))
+        if types := self.feature_types():
+            return frames_of(stored_columns(name, values, types[name]), len(values))
+        return frames_of([from_scalars(name, to_float32(name, values, Rounding([name])))], len(values))
 
     def _blocks(self, stream: Stream, job: Job) -> Iterator[bytes]:
         """Yield the file in blocks of UTF-8 or, if the encoding is `binary`, of its bytes as they are."""
@@ -53,6 +91,15 @@ class LinesImporter(Importer):
                 ) from None
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
+        done = 0
+        for lines in self._lines(stream, job):
+            if self.feature is None or self.given == "bytes":
+                yield as_records(Rows.of(lines), self.feature)
+            elif lines:
+                yield self._numbers(self.feature, lines, Location(stream.path, done), job)
+            done += len(lines)
+
+    def _lines(self, stream: Stream, job: Job) -> Iterator[list[bytes]]:
         skip, partial_line, size = self.skip_lines, list[bytes](), 0
         has_lf = False
         for block in self._blocks(stream, job):
@@ -62,7 +109,7 @@ class LinesImporter(Importer):
                 if block.startswith(b"\n"):  # A CRLF may lie across two blocks.
                     partial_line = [b"".join(partial_line).removesuffix(b"\r")]
                 lines[0], partial_line, size = b"".join([*partial_line, lines[0]]), [], 0
-                yield as_records(Rows.of(lines[skip:]), self.feature)
+                yield lines[skip:]
                 skip = max(0, skip - len(lines))
             partial_line.append(rest)
             if (size := size + len(rest)) > MAX_RECORD:
@@ -71,4 +118,4 @@ class LinesImporter(Importer):
         if not has_lf and b"\r" in last:
             raise Error(f"{stream.path}: its lines end in CR alone, so all would be one record; convert them to LF")
         if last and not skip:
-            yield as_records(Rows.of([last]), self.feature)
+            yield [last]

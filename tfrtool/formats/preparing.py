@@ -50,6 +50,10 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         asked = vocabulary_format(plan)
     format_ = _format_for(output.path, plan.stages, asked)
     encoder = format_.encoder
+    if output.stored and encoder:
+        from tfrtool.formats.columns import TableEncoder
+
+        encoder = encoder.replace(is_stored=True) if isinstance(encoder, TableEncoder) else encoder
     side_files = {identity_of(path) for stage in plan.stages for path in stage.side_files} - {None}
     if side_files and output.path and identity_of(output.path) in side_files:
         raise UsageError(f"{output.path} is read by one of the stages, so it can't be an output too")

@@ -1,4 +1,4 @@
-"""Converts typed features to Arrow arrays, from which both typed JSON and typed Parquet are made.
+"""Converts typed features to Arrow arrays, from which typed JSON, CSV and Parquet are made.
 
 An array has one entry for each record, which is null where the record lacks the feature. Each axis of the feature's
 shape is one level of lists. An image or audio file is not decoded, so its own axes don't count.
@@ -6,6 +6,7 @@ shape is one level of lists. An image or audio file is not decoded, so its own a
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,14 @@ def is_media(type_: FeatureType) -> bool:
     return type_.encoding in ("image", "audio")
 
 
+def distinct_class_names(type_: FeatureType) -> list[str]:
+    """A different name for every class. A name that is missing or repeated gets the class's number."""
+    names = [str(number) if name is None else name for number, name in enumerate(type_.classes)]
+    names += map(str, range(len(names), type_.class_count or 0))
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names)]
+
+
 def list_depth(type_: FeatureType) -> int:
     """How many levels of lists surround the values in a feature's array."""
     if is_media(type_):
@@ -35,11 +44,16 @@ def list_depth(type_: FeatureType) -> int:
     return len(type_.shape) + (1 if "complex" in type_.dtype else 0)
 
 
+def value_dtype(type_: FeatureType) -> str:
+    """The dtype of the numbers inside those lists."""
+    return _STAND_INS.get(type_.dtype, type_.dtype)
+
+
 def value_type(type_: FeatureType) -> Any:
     """The Arrow type of the values inside those lists. Text is binary here, since it may not be valid UTF-8."""
     if is_media(type_) or type_.dtype in ("text", "bytes"):
         return pa.large_binary()
-    return pa.from_numpy_dtype(np.dtype(_STAND_INS.get(type_.dtype, type_.dtype)))
+    return pa.from_numpy_dtype(np.dtype(value_dtype(type_)))
 
 
 def map_values(array: Any, convert: Callable[[Any], Any]) -> Any:

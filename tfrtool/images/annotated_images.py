@@ -14,20 +14,20 @@ from typing import Any
 import numpy as np
 
 from tfrtool.containers.streams import Stream
-from tfrtool.engine.plan import Source, SourceReader
-from tfrtool.engine.stage import StreamProperties
 from tfrtool.errors import Error, UsageError
 from tfrtool.images import coco, voc
 from tfrtool.images.annotations import AnnotatedImage, Annotations
 from tfrtool.images.class_numbers import matching, ordered_classes
-from tfrtool.images.image_folder import SUFFIXES, ImageFile, ImageReader, files_in
+from tfrtool.images.image_folder import SUFFIXES, ImageFile, ImageReader, ImageSource, files_in
 from tfrtool.images.pixels import pillow
 from tfrtool.images.placing import BoxPlacer
+from tfrtool.images.record_types import class_names, label_type, name_type
 from tfrtool.job import Job
 from tfrtool.redaction import redacted
 from tfrtool.storage import inputs
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import extension
+from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.sidecars import label_map
 from tfrtool.wording import counted, listed
 
@@ -35,17 +35,22 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _EXIF_ORIENTATION = 0x0112
 
 
-class AnnotatedImages(Source):
-    is_foreign, properties = True, StreamProperties(by_file=False)
-
+class AnnotatedImages(ImageSource):
     def __init__(
-        self, folder: str, annotations: str, label_map: str | None, clip_boxes: bool, boxes_on: str | None
+        self,
+        folder: str,
+        annotations: str,
+        label_map: str | None,
+        clip_boxes: bool,
+        boxes_on: str | None,
+        types: Mapping[str, str],
     ) -> None:
+        super().__init__(types, [annotations, label_map])
         self.folder, self.annotations, self.label_map = folder, annotations, label_map
         self.placer = BoxPlacer(clip_boxes, boxes_on)
         self.label = redacted(f"read images {folder} with annotations {annotations}")
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
+    def reader(self, job: Job) -> ImageReader:
         return _AnnotatedReader(self, job)
 
 
@@ -118,6 +123,7 @@ class _AnnotatedReader(ImageReader):
         self._faults: dict[int, str] = {}  # Why an annotation can't be used, by its index.
         annotations, items = self._read(files, folder)
         self.labels, self.details = self._labels(annotations.images, files), annotations.details
+        self._stated_classes = annotations.classes
         if not any(image.objects for image in annotations.images):
             job.warn(f"no image has a box in {redacted(source.annotations)}")
 
@@ -207,6 +213,21 @@ class _AnnotatedReader(ImageReader):
             folder, depths = os.path.dirname(files[0].path) or ".", {0}
             names = names | classes_in(folder)
         return ordered_classes(folder, names, classes_in)
+
+    def feature_types(self) -> dict[str, FeatureType]:
+        used = {found.name for image in self.annotated for found in image.objects}
+        of_a_box = {f"bbox/{corner}": FeatureType("float32") for corner in _CORNERS}
+        of_a_box["class/text"] = FeatureType("text")
+        of_a_box["class/label"] = label_type(class_names(self.labels, used) if self.labels else self._stated_classes)
+        for name, dtype in self.details.items():
+            of_a_box[name] = FeatureType({"str": "text", "float64": "float32"}.get(dtype, dtype))
+        return super().feature_types() | {
+            "image/source_id": name_type(image.source_id for image in self.annotated),
+            "image/key/sha256": FeatureType("text"),
+            **{
+                f"image/object/{name}": item._replace(shape=(None,), sequence_axes=1) for name, item in of_a_box.items()
+            },
+        }
 
     def features(self, index: int, file: ImageFile) -> dict[str, Any]:
         image, size = self.annotated[index], (file.width, file.height)

@@ -37,6 +37,7 @@ class AnnotatedImage(NamedTuple):
 class Annotations(NamedTuple):
     images: list[AnnotatedImage]
     details: Mapping[str, str]  # The format's own features under `image/object/`, each with its NumPy dtype.
+    classes: Mapping[int, str] = {}  # The name for each number, if the format numbers its classes.
 
 
 def number(what: str, value: Any) -> float:
@@ -57,4 +58,5 @@ def whole_number(what: str, value: Any) -> int:
 
 
 def stated_size(what: str, value: Any) -> int | None:
-    return None if value is None else whole_number(what, value)
+    """A width or height. Labelling tools write 0 where they don't know it."""
+    return None if value is None else whole_number(what, value) or None

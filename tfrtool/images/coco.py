@@ -12,7 +12,7 @@ from tfrtool.errors import Error
 from tfrtool.images.annotations import AnnotatedImage, AnnotatedObject, Annotations, number, stated_size, whole_number
 from tfrtool.storage.text import open_text
 
-DETAILS = {"is_crowd": "int64", "area": "float32"}  # The API stores an area as float32, however large it is.
+DETAILS = {"is_crowd": "int64", "area": "float64"}
 
 
 def _text(what: str, value: Any) -> str:
@@ -100,4 +100,4 @@ def read(stream: Stream, note: Callable[[str], None]) -> Annotations:
     reader.add_each(document, "annotations", reader.add_annotation)
     if reader.unused:
         note(f"only boxes are converted, not the {' or '.join(sorted(reader.unused))} in {stream.path}")
-    return Annotations(list(reader.images.values()), DETAILS)
+    return Annotations(list(reader.images.values()), DETAILS, reader.classes)

@@ -8,15 +8,19 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfrtool.chunks.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin, coalesce, concat
 from tfrtool.engine.plan import Source, SourceReader
+from tfrtool.engine.sources.importer import types_found_by
 from tfrtool.engine.stage import StreamProperties
 from tfrtool.errors import Error, FileError, Location, UsageError, file_errors
 from tfrtool.features.columns import frame_of
 from tfrtool.images.class_numbers import are_splits, matching, ordered_classes
 from tfrtool.images.decodable import format_of, size_of, tensorflow_warning
 from tfrtool.images.pixels import pillow
-from tfrtool.job import Job
+from tfrtool.images.record_types import class_names, image_type, label_type, name_type
+from tfrtool.job import Job, Options
 from tfrtool.kernel.values import MAX_RECORD, Payload, Rows
 from tfrtool.redaction import redacted
 from tfrtool.storage import inputs, urls
@@ -24,6 +28,8 @@ from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import extension, with_slashes
 from tfrtool.storage.stores import file_info, is_url, storage_for
 from tfrtool.types import image_layout
+from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.types.given_types import DTYPES, as_given, given_values, parse_type, require_known
 from tfrtool.types.sidecars.label_map import labels_in, unlisted_class
 from tfrtool.wording import counted, listed
 
@@ -55,13 +61,51 @@ def _are_sets_of_classes(images: Sequence[Input]) -> bool:
     return sum(count > 1 for count in parents.values()) > 1
 
 
-class ImageFolder(Source):
+class ImageSource(Source):
+    """The base of the sources of images. `types` is the value of --types."""
+
     is_foreign, properties = True, StreamProperties(by_file=False)
 
-    def __init__(self, folder: str, label_map: str | None) -> None:
+    def __init__(self, types: Mapping[str, str], side_files: Sequence[str | None]) -> None:
+        self.given = {name: parse_type(text, allows_times=False) for name, text in types.items()}
+        self._side_files = side_files
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> ImageReader:
+        reader = self.reader(job)
+        require_known(self.given, reader.feature_types() if self.given else (), "feature")
+        if "image/encoded" in self.given:
+            raise UsageError("'image/encoded' holds images, which --types can't convert")
+        reader.given = self.given
+        return reader
+
+    def reader(self, job: Job) -> ImageReader:
+        raise NotImplementedError
+
+    def types(self, options: Options) -> Types:
+        if any(
+            path == "-" or (path and (info := file_info(path)) and info.size is None and not info.is_folder)
+            for path in self._side_files
+        ):
+            return {}  # A pipe can be read only once, and the records need it.
+
+        def study(job: Job) -> Types:
+            types = self.open(job, repeated=False, lossy=True).feature_types()
+            for name, given in self.given.items():
+                # The numbers of a list are stored together if they are float64, and not one by one.
+                types[name] = as_given(
+                    types[name]._replace(sequence_axes=0) if given == "float64" else types[name], given
+                )
+            return types
+
+        return types_found_by(study, self, options)
+
+
+class ImageFolder(ImageSource):
+    def __init__(self, folder: str, label_map: str | None, types: Mapping[str, str]) -> None:
+        super().__init__(types, [label_map])
         self.folder, self.label_map, self.label = folder, label_map, redacted(f"read images {folder}")
 
-    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
+    def reader(self, job: Job) -> ImageReader:
         found, folder = files_in(self.folder), redacted(self.folder)
         images = [item for item in found if extension(item.path) in SUFFIXES]
         if not images:
@@ -118,10 +162,32 @@ class ImageFile(NamedTuple):
 class ImageReader(SourceReader):
     """Makes a record of each image file, on the job's threads. A subclass adds what it knows about each image."""
 
+    given: Mapping[str, str] = {}  # The parsed value of --types.
+
     def __init__(self, images: Sequence[Input], job: Job) -> None:
         self.images = self.inputs = images
         self.job, self.first_number = job, len(job.paths)
         job.paths.extend(item.path for item in images)
+
+    def feature_types(self) -> dict[str, FeatureType]:
+        """The type of each feature, before --types."""
+        return {
+            "image/encoded": image_type(next(iter(self.images), None)),
+            "image/filename": name_type(item.relative for item in self.images),
+            "image/format": FeatureType("text"),
+            "image/height": FeatureType("int64"),
+            "image/width": FeatureType("int64"),
+        }
+
+    def _stored(self, name: str, value: Any) -> Any:
+        """A feature's value, converted as --types asks. Raises a ValueError if it doesn't fit."""
+        given = self.given.get(name)
+        if given is None:
+            return value.astype(np.float32) if getattr(value, "dtype", None) == np.float64 else value
+        values = given_values(name, np.atleast_1d(value).tolist(), given)
+        return (
+            values if given in DTYPES else np.array(values, {"bytes": bytes, "float": np.float32}.get(given, np.int64))
+        )
 
     def features(self, index: int, file: ImageFile) -> dict[str, Any]:
         """More features for the image at `index`, by their names under `image/`.
@@ -154,9 +220,11 @@ class ImageReader(SourceReader):
             warnings[warning] = f"{item.path} {warning}"
         try:
             features |= self.features(index, file)
+            record = {f"image/{key}": self._stored(f"image/{key}", value) for key, value in features.items()}
         except Error as error:
             return error
-        record = {f"image/{key}": value for key, value in features.items()}
+        except (ValueError, OverflowError) as problem:
+            return Error(f"{item.path}: {problem}")
         frame = frame_of(record, Location(item.path, 0))
         origin = ContiguousOrigin(self.first_number + index << RECORD_BITS, NO_OFFSET)
         return Chunk(Rows.of([frame]), origin, self.job.paths, Payload.LIKELY_EXAMPLE), warnings
@@ -186,6 +254,11 @@ class _ClassReader(ImageReader):
     def __init__(self, images: Sequence[Input], labels: Mapping[str, int], job: Job) -> None:
         super().__init__(images, job)
         self.labels = labels
+
+    def feature_types(self) -> dict[str, FeatureType]:
+        used = {_class_of(item) for item in self.images}
+        names = class_names(self.labels, used)
+        return super().feature_types() | {"image/class/label": label_type(names), "image/class/text": name_type(used)}
 
     def features(self, index: int, file: ImageFile) -> dict[str, Any]:
         name = _class_of(self.images[index])

@@ -74,7 +74,7 @@ class BoxPlacer:
         )
 
     def place(self, image: AnnotatedImage, path: str, stored: tuple[int, int], orientation: int) -> tuple[Any, Any]:
-        """The indexes of the objects that are kept, and a float32 row of xmin, ymin, xmax and ymax for each.
+        """The indexes of the objects that are kept, and a row of xmin, ymin, xmax and ymax for each.
 
         `stored` is the width and height of the image file at `path`. Raises an Error if the annotation does not fit it.
         """
@@ -96,8 +96,8 @@ class BoxPlacer:
         refuse((pixels[:, :2] > pixels[:, 2:]).any(axis=1), "is inverted", "--skip-errors leaves the image out")
         limits = np.array([width, height, width, height])
         clipped = pixels.clip(0, limits)
-        corners = _turned_back(clipped / limits, turn).astype(np.float32)
-        has_area = (corners[:, :2] < corners[:, 2:]).all(axis=1)
+        corners = _turned_back(clipped / limits, turn)
+        has_area = (corners[:, :2].astype(np.float32) < corners[:, 2:].astype(np.float32)).all(axis=1)
         if not self._clips:
             is_outside = (abs(pixels - clipped) > _SLACK).any(axis=1)
             refuse(is_outside, f"reaches outside the image of {width}x{height}", "--clip-boxes cuts such boxes to fit")

@@ -87,6 +87,7 @@ class Writing(BaseDataset):
     ) -> list[Written]:
         """Write the records as one CSV file, as `to-csv` does, and return it in a list.
 
+        A feature that has a known type is written in it, with class names and nested arrays, unless `stored` is true.
         `compression`, `level`, `force` and `sync` are as for `write`.
         """
         from tfrtool.formats.csv.write import csv_format
@@ -112,12 +113,13 @@ class Writing(BaseDataset):
     ) -> list[Written]:
         """Write the records as Parquet, as `to-parquet` does, and return the list of files, as `write` does.
 
-        `codec` is `snappy`, `zstd`, `gzip` or `none`. With `typed`, a feature that has a known type gets a column of
-        that type, and Hugging Face `datasets` loads images, audio and class labels as such. `shards`, `manifest`,
-        `force` and `sync` are as for `write`, and all shards have the same columns.
+        `codec` is `snappy`, `zstd`, `gzip` or `none`. Unless `stored` is true, a feature that has a known type gets a
+        column of that type, and Hugging Face `datasets` loads images, audio and class labels as such. So `typed`
+        changes nothing. `shards`, `manifest`, `force` and `sync` are as for `write`, and all shards have the same
+        columns.
         """
         from tfrtool.formats.parquet.write import parquet_format
 
         plan = self.records("Parquet").plan
         options: OutputOptions = {"shards": shards, "manifest": manifest, "force": force, "sync": sync}
-        return write_plan(plan, path, {**options, "stored": stored}, parquet_format(codec, typed))
+        return write_plan(plan, path, {**options, "stored": stored}, parquet_format(codec))

@@ -4,6 +4,7 @@ import click
 
 from tfrtool.api import importing
 from tfrtool.cli.command import Takes, command
+from tfrtool.cli.csv_options import types_option
 from tfrtool.cli.options import COUNT, FEATURE, Parsed, split_list, split_outside_quotes, unquoted
 from tfrtool.cli.request import Request
 
@@ -27,6 +28,7 @@ def _fields(text: str) -> list[str]:
     help="Divide each record's bytes into these features, in order. TYPE is bytes or a NumPy number type, and N "
     "is the number of bytes or numbers (default: 1). For CIFAR-10, use label:uint8,image:bytes:3072.",
 )
+@types_option("Convert these features. One of bytes keeps them, and is read as an array of the type.")
 def from_binary(request: Request, **options: Any) -> None:
     """Cut binary files into records of a fixed size.
 

@@ -15,7 +15,8 @@ from tfrtool.errors import UsageError
 @click.option(
     "--schema",
     type=click.Path(),
-    help="Take the columns' types from this schema file. One from --save-schema also says which are times and lists.",
+    help="Take the columns' types from this schema file. One from --save-schema also says which are times and "
+    "lists. With the types that to-csv wrote by, class names and nested arrays come back as they were stored.",
 )
 @click.option(
     "--save-schema",

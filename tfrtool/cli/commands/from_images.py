@@ -1,7 +1,10 @@
+from typing import Any
+
 import click
 
 from tfrtool.api import importing
 from tfrtool.cli.command import Takes, command
+from tfrtool.cli.csv_options import types_option
 from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 
@@ -28,9 +31,8 @@ from tfrtool.errors import UsageError
     type=click.Choice(["displayed", "stored"]),
     help="How images with an EXIF orientation were labelled: turned as a viewer displays them, or as they are stored.",
 )
-def from_images(
-    request: Request, annotations: str | None, label_map: str | None, clip_boxes: bool, boxes_on: str | None
-) -> None:
+@types_option("Convert these features.")
+def from_images(request: Request, **options: Any) -> None:
     """Convert images, with any labels or boxes, to records.
 
     INPUT is one folder. Each image becomes an Example with the features image/encoded (the file's bytes, unchanged),
@@ -55,7 +57,4 @@ def from_images(
     """
     if len(request.values["inputs"]) != 1:
         raise UsageError("from-images takes one folder of images")
-    images = importing.from_images(
-        request.inputs[0], annotations=annotations, label_map=label_map, clip_boxes=clip_boxes, boxes_on=boxes_on
-    )
-    request.show(request.data(images))
+    request.show(request.data(importing.from_images(request.inputs[0], **options)))

@@ -6,7 +6,7 @@ from tfrtool.cli.request import Request
 
 
 @command(Takes.IMPORTING, shared_in_help="--output --shards --select --take", topics="outputs stages")
-@types_option("Set these features' kinds instead of detecting them: int64, float or bytes.")
+@types_option("Set these features' types instead of detecting them.")
 @TEXT_ENCODING
 def from_json(request: Request, types: dict[str, str], encoding: str | None) -> None:
     """Convert each JSON object to a record.

@@ -4,6 +4,7 @@ import click
 
 from tfrtool.api import importing
 from tfrtool.cli.command import Takes, command
+from tfrtool.cli.csv_options import types_option
 from tfrtool.cli.options import COUNT, FEATURE
 from tfrtool.cli.request import Request
 
@@ -17,6 +18,7 @@ from tfrtool.cli.request import Request
     help="Convert the text from this encoding to UTF-8. By default it must be UTF-8. With binary, the bytes are "
     "kept as they are.",
 )
+@types_option("Read each line as a number of this type, for the --feature.")
 def from_lines(request: Request, **options: Any) -> None:
     """Convert each line of text files to a record.
 

@@ -36,6 +36,9 @@ def to_csv(request: Request, lists: str, delimiter: str | None, no_header: bool,
     Each Example becomes one row, and a SequenceExample becomes one row for each step. There is a column for every
     feature in the input, sorted by name, or in the order that you give to --select.
 
+    A feature that has a known type is written in it, with class names, true and false, and nested arrays, unless you
+    give --stored.
+
     The input is read twice: first to find the columns, then to write the rows. Input from a pipe is saved in a
     temporary file for the second pass.
 

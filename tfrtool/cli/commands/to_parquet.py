@@ -17,17 +17,15 @@ from tfrtool.cli.request import Request
     default="snappy",
     help="How to compress the data inside the Parquet file. Default: snappy.",
 )
-@click.option(
-    "--typed",
-    is_flag=True,
-    help="Give each feature that has a known type a column of its own dtype and shape, and mark images, audio and "
-    "class labels for Hugging Face datasets.",
-)
-def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
+@click.option("--typed", is_flag=True, hidden=True, expose_value=False)  # It is the default.
+def to_parquet(request: Request, output: str, codec: str) -> None:
     """Export records as rows of a Parquet file.
 
-    A feature that never has more than one value becomes a plain column, and any other becomes a column of lists. A
-    bytes feature becomes a string column if all its values are text: UTF-8 without control bytes such as NUL.
+    A feature that has a known type gets a column of its dtype and shape, unless you give --stored. The file keeps the
+    types, and marks images, audio and class labels for Hugging Face datasets.
+
+    Any other feature becomes a plain column if it never has more than one value, and otherwise a column of lists. Bytes
+    become strings if all the values are text: UTF-8 without control bytes such as NUL.
 
     The input is read twice: first to choose the columns' types, then to write the rows. Input from a pipe is saved in a
     temporary file for the second pass. With --shards, every shard has the same columns, and several are encoded at
@@ -37,7 +35,7 @@ def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
     Example:
       tfrtool to-parquet 'train-*' --codec zstd -o train.parquet
       tfrtool to-parquet 'train-*' --shards 4 -o table/train.parquet
-      tfrtool to-parquet robot:train --typed -o robot.parquet
+      tfrtool to-parquet robot:train -o robot.parquet
     """
     with request.running(output):
-        request.data().to_parquet(output, codec=codec, typed=typed, **request.output_options)
+        request.data().to_parquet(output, codec=codec, **request.output_options)

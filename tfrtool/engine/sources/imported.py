@@ -4,16 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from copy import copy
+from weakref import finalize
 
 from tfrtool.catalog.wholeness import OwnOutput
 from tfrtool.chunks.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.plan import Source, SourceReader
-from tfrtool.engine.sources.importer import Importer
+from tfrtool.engine.sources.importer import Importer, types_found_by
 from tfrtool.format_table import FORMATS
-from tfrtool.job import Job
+from tfrtool.job import Job, Options
 from tfrtool.storage import inputs, shard_sets
+from tfrtool.types.feature_type import Types
 from tfrtool.wording import listed
+
+
+class _Pipes(dict[str, Stream]):
+    """The pipes that were copied to find their types, by name. The copies last until this object is freed."""
+
+    def stream(self, item: inputs.Input, job: Job, rereads: bool) -> Stream:
+        return self[item.name].in_job(job) if item.name in self else Stream(item, job, rereads)
+
+    def keep(self, items: Sequence[inputs.Input], job: Job) -> None:
+        for item in items:
+            if item.size is None and item.name not in self:
+                self[item.name] = Stream(item, job, rereads=True)
+                finalize(self, job.cleanup.pop_all().close)
 
 
 class Imported(Source):
@@ -24,6 +39,7 @@ class Imported(Source):
 
     def __init__(self, format_: str, patterns: Sequence[str], make: Callable[[], Importer]) -> None:
         make()  # Wrong options are refused at once.
+        self.pipes = _Pipes()
         self.patterns, self.make, self.label = patterns, make, f"read {format_} {listed(patterns)}"
         # A folder gives only its files with these suffixes. Lines and binary records have none, and so get all files.
         self.suffixes = next((known.suffixes for known in FORMATS if known.name.lower() == format_), ())
@@ -33,6 +49,19 @@ class Imported(Source):
         source.own_output = own_output
         return source
 
+    def types(self, options: Options) -> Types:
+        importer = self.make()
+        if not importer.studies_types:
+            return importer.feature_types()
+
+        def study(job: Job) -> Types:
+            items = _ImportedReader(self, job, repeated=False).inputs
+            self.pipes.keep(items, job)
+            importer.study([self.pipes.stream(item, job, rereads=True) for item in items], job)
+            return importer.feature_types()
+
+        return types_found_by(study, self.make, options)
+
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         return _ImportedReader(self, job, repeated)
 
@@ -40,6 +69,7 @@ class Imported(Source):
 class _ImportedReader(SourceReader):
     def __init__(self, source: Imported, job: Job, repeated: bool) -> None:
         self.importer, self.job, self.repeated = source.make(), job, repeated
+        self._pipes = source.pipes
         typed_as = {item: pattern for pattern in source.patterns for item in inputs.expand([pattern], source.suffixes)}
         listed_inputs = inputs.each_once(list(typed_as), typed_as)
         own = source.own_output(listed_inputs) if source.own_output else ()
@@ -55,7 +85,9 @@ class _ImportedReader(SourceReader):
     def chunks(self, epoch: int) -> Generator[Chunk]:
         job, size = self.job, inputs.total_size(self.inputs)
         if not self._streams:
-            self._streams = [Stream(item, job, self.importer.rereads or self.repeated) for item in self.inputs]
+            self._streams = [
+                self._pipes.stream(item, job, self.importer.rereads or self.repeated) for item in self.inputs
+            ]
             if type(self.importer).study is not Importer.study:
                 job.options.reporter.expect(size)
             job.options.reporter.expect(size)

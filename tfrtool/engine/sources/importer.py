@@ -6,11 +6,12 @@ frames that come back in chunks, which later stages treat like those of a TFReco
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tfrtool.containers.streams import Stream
-from tfrtool.job import Job
+from tfrtool.job import Job, Options, Reporter
 from tfrtool.kernel.values import Payload, Rows
+from tfrtool.types.feature_type import Types
 
 
 class Importer:
@@ -23,10 +24,30 @@ class Importer:
 
     rereads = False  # True if the importer reopens or seeks in its input. A pipe is then first copied to a file.
     payload = Payload.LIKELY_EXAMPLE  # The type of the records that it makes.
+    studies_types = False  # True if `feature_types` needs a call of `study` first.
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         """Look at all the input files before any is converted, to decide things such as the kind of each feature."""
 
+    def feature_types(self) -> Types:
+        """The types of the features in the records that it makes."""
+        return {}
+
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         """Convert one input file, and yield its records in order, as batches of frames. A batch may be empty."""
         raise NotImplementedError
+
+
+class _Silent(Reporter):
+    def warn(self, message: str) -> None:
+        """The job that reads the records finds the same, and reports it."""
+
+
+def types_found_by(study: Callable[[Job], Types], source: object, options: Options) -> Types:
+    """Call `study` in a job of its own. A run does that once for each source, however often it asks for types."""
+    found, key = {} if options.searches is None else options.searches, f"the types of {id(source)}"
+    if key not in found:
+        with Job(options._replace(reporter=_Silent(), engine="local")) as job:
+            found[key] = source, study(job)  # Keeping the source keeps its id from being used again.
+    types: Types = found[key][1]
+    return types

@@ -21,8 +21,9 @@ from tfrtool import kernel
 from tfrtool.expressions.values import RowError, attempt, fail_at, mask_of, only, whole_numbers
 from tfrtool.features.arrow import lengths_of, lists, validity
 from tfrtool.features.ragged import offsets_of
-from tfrtool.formats.given_types import UNITS
+from tfrtool.formats.stored_columns import cast_exactly
 from tfrtool.kernel.values import uint8s
+from tfrtool.types.given_types import DTYPES, UNITS
 
 _DIGITS = r"(0|[1-9]\d*)"
 _INTEGER = rf"^[+-]?{_DIGITS}$"
@@ -47,7 +48,7 @@ Forms = dict[str, str]  # Each form found in a column, such as `int64` or `text`
 class ColumnFormat(NamedTuple):
     """How the cells of one CSV column are converted to feature values."""
 
-    type: str  # `int64`, `float`, `bytes`, or the unit of a timestamp.
+    type: str  # `int64`, `float`, `bytes`, a dtype, or the unit of a timestamp.
     is_array: bool = False  # True if the cells are JSON arrays.
     separator: str | None = None  # Splits each cell into a list of values.
     decimal: str = "."
@@ -153,24 +154,24 @@ def _text_arrays(cells: Any) -> Any:
     return found
 
 
-def _rejected(parse: Callable[[Any], Any], cells: Any) -> Any:
+def rejected(parse: Callable[[Any], Any], cells: Any) -> Any:
     """Return a mask of the cells that `parse` rejects. Its error doesn't say which, so try each half in turn."""
     try:
         parse(cells)
     except _PARSE_ERRORS:
         if middle := len(cells) // 2:
-            return np.concatenate([_rejected(parse, cells[:middle]), _rejected(parse, cells[middle:])])
+            return np.concatenate([rejected(parse, cells[:middle]), rejected(parse, cells[middle:])])
         return np.ones(1, bool)
     return np.zeros(len(cells), bool)
 
 
-def _checked_text_arrays(cells: Any) -> Any:
-    """Like `_text_arrays`, but raise `RowError` for the first cell that holds something else."""
+def parsed_by(parse: Callable[[Any], Any], cells: Any, wanted: str) -> Any:
+    """Call `parse`, and raise `RowError` for the first cell that it rejects. `wanted` says what a cell should be."""
     try:
-        return _text_arrays(cells)
+        return parse(cells)
     except _PARSE_ERRORS:
-        row = int(_rejected(_text_arrays, cells).argmax())
-        raise RowError(row, f"{cells[row].as_py()[:60]!r} is not a JSON array of strings") from None
+        row = int(rejected(parse, cells).argmax())
+        raise RowError(row, f"{cells[row].as_py()[:60]!r} is not {wanted}") from None
 
 
 def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
@@ -208,7 +209,7 @@ def unescaped_name(name: str) -> str:
     return name[1:] if re.match(_ESCAPED_FORMULA, name) and not re.match(_PLAIN_NUMBER, name) else name
 
 
-def _unescape_formulas(cells: Any) -> Any:
+def unescape_formulas(cells: Any) -> Any:
     if not _may_contain(cells, b"'"):
         return cells
     is_escaped = _matches(cells, "^" + _ESCAPED_FORMULA) & ~_matches(cells, "^" + _PLAIN_NUMBER)
@@ -246,16 +247,28 @@ def _times(cells: Any, unit: str) -> Any:
 
 
 def _cleaned(cells: Any, format_: ColumnFormat) -> Any:
-    """Prepare cells of numbers or times for `_parsed`: trim them, and make blank cells and NA and the like null."""
+    """Prepare cells of numbers or times for `parsed`: trim them, and make blank cells and NA and the like null."""
     cells = _trimmed(cells, "." if format_.type in UNITS else format_.decimal)
     return only(cells, ~mask_of(pc.is_in(cells, pa.array(_ABSENT, cells.type))))
 
 
-def _parsed(type_: str, texts: Any) -> Any:
-    """Parse cleaned cells as int64, float64 or times. Raise ArrowInvalid if any of them is something else."""
-    if type_ == "int64":  # Accept 3.0, which programs write for an integer that they held as a float.
-        return whole_numbers(pc.replace_substring_regex(texts, r"\.0*$", ""))
-    return texts.cast(pa.float64()) if type_ == "float" else _times(texts, type_)
+def has_gaps(cells: Any) -> bool:
+    """Whether a column of numbers lacks a value in any row."""
+    return bool(_cleaned(cells, ColumnFormat("float")).null_count)
+
+
+def parsed(type_: str, texts: Any) -> Any:
+    """Parse cleaned cells as a `ColumnFormat`'s type. Raise ArrowInvalid if any of them is something else."""
+    if type_ in UNITS:
+        return _times(texts, type_)
+    if "float" in type_:
+        return cast_exactly(texts, "float64" if type_ == "float" else type_)
+    if type_ == "bool":
+        texts = pc.replace_substring_regex(pc.replace_substring_regex(texts, "(?i)^true$", "1"), "(?i)^false$", "0")
+    texts = pc.replace_substring_regex(texts, r"\.0*$", "")  # Programs write 3.0 for an integer held as a float.
+    if type_ == "uint64":  # Arrow would take hexadecimal, and no plus sign.
+        return pc.replace_substring_regex(pc.utf8_ltrim(texts, "+"), "[xX]", "?").cast(pa.uint64())
+    return cast_exactly(whole_numbers(texts), type_)
 
 
 def _numbers(cells: Any, format_: ColumnFormat) -> Any:
@@ -269,9 +282,10 @@ def _numbers(cells: Any, format_: ColumnFormat) -> Any:
         with suppress(pa.ArrowInvalid):  # Most columns need no cleaning.
             return cells.cast(pa.int64() if format_.type == "int64" else pa.float64())
     try:
-        return attempt(partial(_parsed, format_.type), [_cleaned(cells, format_)], np.ones(len(cells), bool), "")
+        return attempt(partial(parsed, format_.type), [_cleaned(cells, format_)], np.ones(len(cells), bool), "")
     except RowError as error:
-        wanted = {"int64": "an int64", "float": "a float"}.get(format_.type, "an ISO 8601 or epoch time")
+        wanted = f"{'an' if format_.type.startswith('i') else 'a'} {format_.type}"
+        wanted = "an ISO 8601 or epoch time" if format_.type in UNITS else wanted
         raise RowError(
             error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}; see `from-csv --types`"
         ) from None
@@ -287,15 +301,17 @@ def wrong_kind_cells(cells: Any, format_: ColumnFormat) -> Any:
     """Return a mask of all the cells of a column for which `values_of` raises `RowError`."""
     cells = without_empty(cells)
     if format_.type == "bytes":  # Text can be wrong only if it must be an array.
-        return _not_arrays(cells) | _rejected(_text_arrays, cells)
+        return _not_arrays(cells) | rejected(_text_arrays, cells)
     if format_.is_array:
         pieces, format_ = _number_arrays(cells), format_._replace(decimal=".")
     else:
         pieces = None if format_.separator is None else _split(cells, format_.separator)
     texts = _cleaned(cells if pieces is None else pieces.flatten(), format_)
     # The pattern finds nearly all wrong cells at once, which leaves few for the slow search.
-    is_wrong = validity(texts) & ~_matches(texts, _PARSABLE.get(format_.type, _PARSABLE_TIME))
-    is_wrong |= _rejected(partial(_parsed, format_.type), only(texts, ~is_wrong))
+    is_wrong = validity(texts) & ~_matches(
+        texts, _PARSABLE.get(format_.type, "^" if format_.type in DTYPES else _PARSABLE_TIME)
+    )
+    is_wrong |= rejected(partial(parsed, format_.type), only(texts, ~is_wrong))
     if pieces is None:
         return is_wrong
     rows = _not_arrays(cells) if format_.is_array else np.zeros(len(cells), bool)
@@ -328,9 +344,9 @@ def values_of(cells: Any, format_: ColumnFormat) -> Any:
         cells = without_empty(cells)
     if format_.is_array:
         fail_at(_not_arrays(cells), lambda row: f"{cells[row].as_py()[:60]!r} is not a JSON array")
-        pieces = _checked_text_arrays(cells) if is_text else _number_arrays(cells)
+        pieces = parsed_by(_text_arrays, cells, "a JSON array of strings") if is_text else _number_arrays(cells)
     else:
-        cells = _unescape_formulas(cells) if is_text and format_.unescape_formulas else cells
+        cells = unescape_formulas(cells) if is_text and format_.unescape_formulas else cells
         pieces = None if format_.separator is None else _split(cells, format_.separator)
     if pieces is None:
         return cells.view(pa.large_binary()) if is_text else _numbers(cells, format_)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.patterns import Patterns
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Cell, Content, FeatureStats
+from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.schema_stats import MAX_NAMES, Key, SchemaStats
 
 BASE64_SUFFIX = ":base64"  # Ends the title of a column that holds binary values.
@@ -38,6 +40,21 @@ def parse_delimiter(text: str) -> bytes:
     if len(text) != 1 or not text.isascii() or text.isalnum() or text in "\"'\r\n.+-":
         raise UsageError(f"{text!r} can't be a delimiter; give one character such as ',', ';', '|' or 'tab'")
     return text.encode()
+
+
+def has_class_names(type_: FeatureType) -> bool:
+    """Whether cells show a class by its name. They don't if a name, such as `7`, could be taken for a number."""
+    return any(type_.classes) and not any(
+        re.fullmatch(r"\s*-?\d*\s*", name) for name in type_.classes if name is not None
+    )
+
+
+def differs_when_typed(type_: FeatureType) -> bool:
+    """Whether a feature's typed cells are other than those of its stored values."""
+    if type_.dtype == "bytes" or type_.encoding in ("image", "audio"):
+        return False
+    axes = len(type_.shape) - (1 if type_.is_feature_list else 0)
+    return bool(type_.encoding) or axes > 1 or type_.dtype == "bool" or has_class_names(type_)
 
 
 def needs_list(feature_stats: FeatureStats) -> bool:

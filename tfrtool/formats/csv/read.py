@@ -24,13 +24,16 @@ from tfrtool.features.columns import frames_of
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.formats.csv import cells as csv_cells
 from tfrtool.formats.csv.cells import ColumnFormat, Forms
-from tfrtool.formats.csv.columns import BASE64_SUFFIX, parse_delimiter
+from tfrtool.formats.csv.columns import BASE64_SUFFIX, differs_when_typed, parse_delimiter
 from tfrtool.formats.csv.layout import Block, Layout, blocks, lay_out, needlessly_quoted, utf8
 from tfrtool.formats.csv.rows import Table, parse_block
-from tfrtool.formats.given_types import UNITS, parse_type, require_known, rounding_for
+from tfrtool.formats.csv.typed import CellParser
+from tfrtool.formats.stored_columns import stored_columns
 from tfrtool.job import Job
-from tfrtool.kernel.values import Rows
+from tfrtool.kernel.values import Column, Rows
 from tfrtool.storage.names import extension
+from tfrtool.types.feature_type import FeatureType, Types, with_size_features
+from tfrtool.types.given_types import DTYPES, UNITS, given_type, parse_type, require_known, rounding_for
 from tfrtool.types.schema import Rule, Schema
 from tfrtool.types.schema_stats import MAX_NAMES
 from tfrtool.types.sidecars import schema_or_types_in
@@ -42,7 +45,7 @@ _UNNAMED = "\0"  # A column with an empty header is named by this prefix and its
 
 class CsvOptions(NamedTuple):
     types: Mapping[str, str] = {}
-    schema: Schema | None = None
+    schema: Schema | Types | None = None
     split: Mapping[str, str] = {}
     delimiter: str | None = None
     decimal: str | None = None
@@ -57,7 +60,7 @@ class _Converted(NamedTuple):
     """The records made from one block of rows."""
 
     frames: Rows
-    error: RowError | NumberError | None  # For a cell of the wrong kind, or a number that float32 can't hold.
+    error: RowError | None  # For a cell of the wrong kind, or a number that float32 can't hold.
     is_fatal: bool = False  # True if the error stopped the conversion, so that there is nothing to go on with.
 
 
@@ -79,9 +82,12 @@ def _quotes_mark_text(layout: Layout) -> bool:
     return "text" not in csv_cells.scalar_forms(cells, ".")
 
 
-def _values_of(name: str, cells: Any, format_: ColumnFormat) -> Any:
-    values = csv_cells.values_of(cells, format_)
-    return csv_cells.from_base64(values) if name.endswith(BASE64_SUFFIX) else values
+def _has_typed_cells(type_: FeatureType, forms: Forms) -> bool:
+    """Whether a column must be read by its type, and not as the flat numbers that `--stored` writes."""
+    if type_.dtype == "uint64" and "huge" in forms:
+        return True
+    is_stored = not type_.encoding and not type_.is_ragged and forms.keys().isdisjoint({"text", "strings"})
+    return differs_when_typed(type_) and not is_stored
 
 
 def _is_data(first_row: list[str]) -> bool:
@@ -100,18 +106,30 @@ class CsvImporter(Importer):
         self._follow(options.schema)
         self.column_formats: dict[str, ColumnFormat] = {}
         self._feature_names: dict[str, str] = {}  # For the columns whose titles also say how to read them.
+        self._parsers: dict[str, CellParser] = {}  # For the columns that are read by a type in the schema.
+        self._shaped: dict[str, FeatureType] = {}  # The types of those, and of the columns that are given a dtype.
+        self._with_gaps: set[str] = set()  # The columns that are given a dtype, and lack a value in some row.
         self._first_names: list[str] = []
         self._first_cells: dict[str, str] = {}  # Each column's first cell that is not empty.
         self._rows_read: dict[Stream, int] = {}  # So that a later pass over a file doesn't count skipped rows again.
         if self.decimal not in (".", ","):
             raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
 
-    def _follow(self, schema: Schema | None) -> None:
+    def _follow(self, stated: Schema | Types | None) -> None:
         """Take the columns' types and separators from the options, and else from the schema."""
-        options = self.options
+        options, schema = self.options, stated if isinstance(stated, Schema) else None
+        if isinstance(stated, Schema):
+            stated = stated.types() if stated.stated_types() else {}
+        self.stated = {
+            name: type_
+            for name, type_ in (stated or {}).items()
+            if name not in options.types and not type_.is_feature_list
+        }
         self.rules = {name: rule for (name, _), rule in schema.rules.items()} if schema else {}
         self.types = {name: rule.timestamp for name, rule in self.rules.items() if rule.timestamp}
         self.types |= {name: parse_type(text) for name, text in options.types.items()}
+        self._dtypes = {name: given for name, given in self.types.items() if given in DTYPES}
+        self.studies_types = bool(self.stated or self._dtypes)
         self.separators = {name: rule.split for name, rule in self.rules.items() if rule.split} | dict(options.split)
         if schema and schema.is_sequence:
             raise UsageError(
@@ -200,6 +218,9 @@ class CsvImporter(Importer):
     def _forms(self, table: Table) -> dict[str, Forms]:
         """The forms of each column's cells. For a column that may be numbers, they include `quoted` or `bare`."""
         found = {}
+        self._with_gaps.update(
+            name for name in self._dtypes if name not in table.columns or csv_cells.has_gaps(table.columns[name])
+        )
         for name, cells in table.columns.items():
             found[name] = forms = csv_cells.forms_of(cells, self.separators.get(name), self.decimal)
             if cells.null_count < len(cells) and "text" not in forms:
@@ -210,8 +231,7 @@ class CsvImporter(Importer):
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         if job.options.schema and not self.options.schema:  # As when the files are read by name.
-            stated = schema_or_types_in(job.options.schema, job.note)
-            self._follow(stated if isinstance(stated, Schema) else None)
+            self._follow(schema_or_types_in(job.options.schema, job.note))
         forms: dict[str, Forms] = {}
         text_columns: set[str] = set()  # Known to be text already, so this pass need not parse them again.
         for stream in streams:
@@ -222,7 +242,7 @@ class CsvImporter(Importer):
                         self._first_cells.setdefault(name, first)
                     if name not in text_columns:
                         forms[name] = seen | forms.get(name, {})
-                        if "text" in seen:
+                        if "text" in seen and name not in self._dtypes:
                             text_columns.add(name)
                     if seen.keys() - {"quoted"} and name.startswith(_UNNAMED):
                         raise Error(
@@ -235,12 +255,23 @@ class CsvImporter(Importer):
             for name, seen in forms.items()
             if seen and not name.startswith(_UNNAMED)
         }
+        for name, format_ in self.column_formats.items():
+            if format_.type in DTYPES:
+                depth = 1 if format_.is_array or format_.separator else 0
+                self._shaped[name] = given_type(format_.type, depth, name in self._with_gaps)
+            elif name in self.stated and _has_typed_cells(self.stated[name], forms[name]):
+                self._shaped[name], self._parsers[name] = self.stated[name], CellParser(self.stated[name], format_)
         if absent := [
             repr(name)
             for name, format_ in self.column_formats.items()
-            if format_.type != "bytes" and "absent" in forms[name]
+            if format_.type != "bytes" and name not in self._parsers and "absent" in forms[name]
         ]:
             job.note(f"NA and the like count as missing among the numbers of {listed(absent)}")
+
+    def feature_types(self) -> Types:
+        names = {self._feature_names.get(title, title) for title in self.column_formats}
+        types = {name: type_ for name, type_ in self.stated.items() if names.issuperset(type_.stored_names(name))}
+        return with_size_features(types | self._shaped, lambda name: name if name in names else None)
 
     def _choose_format(self, name: str, forms: Forms, job: Job) -> ColumnFormat:
         """Decide how to convert a column, given the forms (integer, float, text and so on) that its cells have.
@@ -252,6 +283,8 @@ class CsvImporter(Importer):
         """
         rule = self.rules.get(name)
         type_ = self.types.get(name) or (rule.kind if rule else None)
+        if type_ is None and name in self.stated:
+            type_ = self.stated[name].kind
         numbers = forms.keys() & {"int64", "float"}
         is_array = "array" in forms and "scalar" not in forms and not ("strings" in forms and numbers)
         is_quoted = "quoted" in forms and "bare" not in forms and name not in self.separators
@@ -303,6 +336,19 @@ class CsvImporter(Importer):
                 rules[name] = Rule(kind, timestamp=unit, split=format_.separator, json_array=format_.is_array)
         return rules
 
+    def _values_of(self, title: str, cells: Any) -> Any:
+        if parser := self._parsers.get(title):
+            return csv_cells.parsed_by(parser, cells, f"of the type {parser.type}")
+        values = csv_cells.values_of(cells, self.column_formats[title])
+        return csv_cells.from_base64(values) if title.endswith(BASE64_SUFFIX) else values
+
+    def _columns(self, title: str, values: Any, rounding: Rounding) -> list[Column]:
+        name = self._feature_names.get(title, title)
+        if title in self._shaped:
+            return stored_columns(name, values, self._shaped[title])
+        array = to_float32(name, values, rounding)
+        return [to_column(name, array) if pa.types.is_large_list(array.type) else from_scalars(name, array)]
+
     def _to_frames(self, table: Table, skip_errors: bool, rounding: Rounding) -> _Converted:
         """Convert a block's cells to frames. With `skip_errors`, leave out the rows with a cell of the wrong kind.
 
@@ -314,27 +360,21 @@ class CsvImporter(Importer):
         for name, format_ in formats.items():
             cells = table.columns[name]
             try:
-                arrays[name] = _values_of(name, cells, format_)
+                arrays[name] = self._values_of(name, cells)
             except RowError as error:
                 errors.append(RowError(error.row, f"in the column {name!r}, {error.message}"))
                 if not skip_errors or name.endswith(BASE64_SUFFIX):
                     return _Converted(Rows.of([]), errors[-1], is_fatal=True)
-                is_wrong |= csv_cells.wrong_kind_cells(cells, format_)
+                parser = self._parsers.get(name)
+                is_wrong |= csv_cells.rejected(parser, cells) if parser else csv_cells.wrong_kind_cells(cells, format_)
         if errors:
-            arrays = {
-                name: _values_of(name, table.columns[name].filter(~is_wrong), format_)
-                for name, format_ in formats.items()
-            }
-        columns = []
-        for title, wide in arrays.items():
-            name = self._feature_names.get(title, title)
-            try:
-                array = to_float32(name, wide, rounding)
-            except NumberError as loss:
-                return _Converted(
-                    Rows.of([]), NumberError(int(np.flatnonzero(~is_wrong)[loss.row]), loss.message), is_fatal=True
-                )
-            columns.append(to_column(name, array) if pa.types.is_large_list(array.type) else from_scalars(name, array))
+            arrays = {name: self._values_of(name, table.columns[name].filter(~is_wrong)) for name in formats}
+        try:
+            columns = [column for title, values in arrays.items() for column in self._columns(title, values, rounding)]
+        except (NumberError, RowError) as loss:
+            return _Converted(
+                Rows.of([]), RowError(int(np.flatnonzero(~is_wrong)[loss.row]), loss.message), is_fatal=True
+            )
         frames = frames_of(columns, table.rows - int(is_wrong.sum()))
         return _Converted(frames, min(errors, key=lambda error: error.row, default=None))
 

@@ -9,15 +9,15 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.patterns import is_glob
-from tfrtool.formats.columns import surveyed
-from tfrtool.formats.csv.columns import Layout, lay_out, parse_delimiter
+from tfrtool.formats.columns import TableEncoder, surveyed
+from tfrtool.formats.csv.columns import Layout, differs_when_typed, lay_out, parse_delimiter
 from tfrtool.formats.csv.lookalikes import Lookalikes
 from tfrtool.job import Job
 from tfrtool.kernel.values import Cell, Payload, Rows
 from tfrtool.run.output.format import FilePiece, OutputFormat
 from tfrtool.stages.select import Rename, Select
 from tfrtool.storage.names import extension
-from tfrtool.types.numerals import exact_names
+from tfrtool.types.numerals import NUMERAL, exact_names
 from tfrtool.types.schema_stats import SchemaStats
 from tfrtool.wording import counted, listed
 
@@ -72,10 +72,9 @@ def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
     return patterns, expected
 
 
-class ToCsv(Stage):
+class ToCsv(TableEncoder):
     mode, label, reads = Mode.EXCHANGE, "print csv", None
     resources = Resources(preferred_chunk_bytes=1 << 22)
-    wants_types = True
 
     def __init__(
         self, columns: tuple[list[str], set[str]], delimiter: str, header: bool, spread: bool, exact: bool
@@ -85,8 +84,15 @@ class ToCsv(Stage):
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         first, second = context.twice()
-        exact = exact_names(self.settings.types)
-        schema_stats, lookalikes = SchemaStats(), Lookalikes(exact)
+        types = {name: type_ for name, type_ in self.settings.types.items() if type_ == NUMERAL or not self.is_stored}
+        exact, typed_arrays = exact_names(types), []
+        if typed := {name: type_ for name, type_ in types.items() if differs_when_typed(type_)}:
+            from tfrtool.formats.csv.typed import AsCells
+
+            as_cells = AsCells(typed, self.spread, self.settings.lossy)
+            first, second = context.through(as_cells, first), context.through(as_cells, second, quiet=True)
+            exact, typed_arrays = [name for name in exact if name not in typed] + as_cells.numbers, as_cells.arrays
+        schema_stats, lookalikes = SchemaStats(), Lookalikes([*exact, *typed_arrays])
         for chunk in surveyed(first, schema_stats, context):
             lookalikes.see(chunk)
         cells = dict.fromkeys(lookalikes.to_quote(), Cell.QUOTED) | dict.fromkeys(exact, Cell.EXACT)

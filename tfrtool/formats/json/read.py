@@ -7,11 +7,9 @@ feature as floats, even those written as `1`.
 from __future__ import annotations
 
 import binascii
-import json
 from base64 import b64decode
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -20,13 +18,12 @@ from tfrtool.engine.sources.importer import Importer
 from tfrtool.errors import DataError, Error, Location
 from tfrtool.features.columns import frame_of
 from tfrtool.features.narrowing import NumberError, Rounding
-from tfrtool.formats.given_types import require_known, rounding_for
 from tfrtool.formats.json.proto_json import is_proto_json, payload_of
 from tfrtool.formats.json.values import EmptyList, JsonValues, WrittenFloat
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
-from tfrtool.types.feature import kind_named
-from tfrtool.wording import abbreviated
+from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.types.given_types import DTYPES, given_type, given_values, parse_type, require_known, rounding_for
 
 MAX_DEPTH = 100
 
@@ -126,28 +123,16 @@ def _kind_of(types: set[type | None]) -> str | None:
     return "int64" if types else None
 
 
-def _converted(name: str, value: Any, kind: str) -> Any:
-    """Convert a value to the kind that --types gives its feature, or raise ValueError."""
-    if kind == "bytes" and isinstance(value, str | bytes):
-        return value
-    text = value.text if isinstance(value, WrittenFloat) else value
-    if kind == "bytes":
-        return text if isinstance(text, str) else json.dumps(value)
-    with suppress(ArithmeticError, TypeError, ValueError):
-        if kind == "float":
-            return float(value)
-        if abs(number := Decimal(text)) >= 2**64:
-            raise OverflowError
-        if number == int(number):
-            return int(number)
-    raise ValueError(f"{name!r} has the value {abbreviated(repr(value), 60)}, which doesn't fit {kind}; see --types")
-
-
 class JsonImporter(Importer):
     rereads = True
 
     def __init__(self, encoding: str | None, types: Mapping[str, str]) -> None:
-        self.encoding, self.types = (encoding, {name: kind_named(text) for name, text in types.items()})
+        self.encoding, self.types = (
+            encoding,
+            {name: parse_type(text, allows_times=False) for name, text in types.items()},
+        )
+        self.studies_types = any(given in DTYPES for given in self.types.values())
+        self._dtype_features: dict[str, FeatureType] = {}
         self._kinds: dict[tuple[str, bool], str | None] = {}  # By name, and whether it is a feature list.
         self._is_studied = False
 
@@ -175,9 +160,18 @@ class JsonImporter(Importer):
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         seen: dict[tuple[str, bool], set[type | None]] = {}
+        # For each feature that is given a dtype, how many records have it at each depth of lists.
+        depths = {name: Counter[int]() for name, given in self.types.items() if given in DTYPES}
+        records = 0
         for stream in streams:
             for location, record in self._records(stream, job):
                 features, lists = ({}, None) if isinstance(record, bytes) else record
+                records += 1
+                for name, counts in depths.items():
+                    if name in features:
+                        counts[0 if len(features[name]) == 1 else 1] += 1
+                    if lists and name in lists:
+                        counts[2] += 1
                 for name, values in features.items():
                     self._see(seen.setdefault((name, False), set()), name, values, location)
                 for name, steps in (lists or {}).items():
@@ -185,6 +179,14 @@ class JsonImporter(Importer):
         self._is_studied = True
         require_known(self.types, {name for name, _ in seen}, "feature")
         self._kinds = {key: self.types.get(key[0]) or _kind_of(types) for key, types in seen.items()}
+        for name, counts in depths.items():
+            if 2 in counts and len(counts) > 1:
+                raise Error(f"{name!r} is both a feature and a feature list, so it can't be {self.types[name]}")
+            if counts:
+                self._dtype_features[name] = given_type(self.types[name], max(counts), counts.total() < records)
+
+    def feature_types(self) -> Types:
+        return self._dtype_features
 
     def _see(self, types: set[type | None], name: str, values: Iterable[Any], location: Location) -> None:
         """Add the types of one record's values to those of their feature, unless numbers and text would be mixed."""
@@ -208,12 +210,12 @@ class JsonImporter(Importer):
         kind = self._kinds.get((name, is_list))
         if kind is None and isinstance(values, EmptyList):
             kind = values.kind
-        if not values and kind:
+        if not values and kind and kind not in DTYPES:
             import numpy as np
 
             return np.zeros(0, {"float": "f4", "bytes": "S1", "int64": "i8"}[kind])
         if name in self.types:
-            return [_converted(name, value, self.types[name]) for value in values]
+            return given_values(name, values, self.types[name])
         if kind != "float" or any(isinstance(value, str | bytes) and value not in _NON_FINITE for value in values):
             return values
         return list(map(float, values))

@@ -73,12 +73,12 @@ def _class_names(values: Any, classes: tuple[str | None, ...]) -> Any:
     return pc.coalesce(quoted.take(pc.index_in(values, numbers)), _digits(values))
 
 
-def _json(array: Any, type_: FeatureType) -> Any:
+def json_of(array: Any, type_: FeatureType) -> Any:
     """The JSON of each entry of a typed column. A null stays null."""
     if not len(array):
         return pa.array([], _TEXT)
     if pa.types.is_large_list(array.type):
-        items = lists(array.offsets.to_numpy(), _json(array.values, type_), validity(array))
+        items = lists(array.offsets.to_numpy(), json_of(array.values, type_), validity(array))
         return _concat("[", pc.binary_join(items, _constant(",")), "]")
     if pa.types.is_large_binary(array.type):
         return _strings(array)
@@ -91,7 +91,7 @@ def _members(chunk: Chunk, types: Types) -> Any:
     """For each record, `"name":value` for each of these features that it has, with commas between them."""
     columns = typed_columns(chunk, types)
     members = [
-        _concat(f",{_quoted(name)}:", _json(columns[name], types[name])).fill_null(b"") for name in sorted(types)
+        _concat(f",{_quoted(name)}:", json_of(columns[name], types[name])).fill_null(b"") for name in sorted(types)
     ]
     return pc.binary_replace_slice(_concat(pa.repeat(_constant(""), len(chunk)), *members), 0, 1, "")
 

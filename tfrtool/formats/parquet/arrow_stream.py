@@ -1,6 +1,7 @@
 """Runs a plan as a stream of Arrow record batches, for DuckDB, Polars and other users of Arrow's C stream interface.
 
-A stream must state its columns before its first row. They are those of typed Parquet output.
+A stream must state its columns before its first row. They are those of Parquet output, except that float16 becomes
+float32, since DuckDB can't read it from Arrow.
 """
 
 from __future__ import annotations
@@ -68,6 +69,12 @@ def _checked_batch(keys: list[Key], schema: Any, types: Types, stored: frozenset
     return record_batch(keys, schema, types, chunk)
 
 
+def _without_float16(type_: Any) -> Any:
+    if pa.types.is_large_list(type_):
+        return pa.large_list(_without_float16(type_.value_type))
+    return pa.float32() if pa.types.is_float16(type_) else type_
+
+
 class _FirstPass:
     """Holds what a first pass found, for later streams over the same records."""
 
@@ -89,11 +96,12 @@ class _ToArrow(Stage):
     If the job's input can be read only once, the stage fills `copy` instead, and gives nothing.
     """
 
-    mode, label, reads, needs_types = Mode.SEQUENTIAL, "to Arrow", None, True
+    mode, label, reads = Mode.SEQUENTIAL, "to Arrow", None
     resources = Resources(preferred_chunk_bytes=1 << 21)
 
-    def __init__(self, properties: StreamProperties, copy: _Copy, first_pass: _FirstPass) -> None:
+    def __init__(self, properties: StreamProperties, copy: _Copy, first_pass: _FirstPass, is_stored: bool) -> None:
         self.properties, self.copy, self.first_pass = properties, copy, first_pass
+        self.needs_types = not is_stored
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         types = self.settings.types
@@ -108,7 +116,7 @@ class _ToArrow(Stage):
             raise Error("the records have no features, and an Arrow stream can't hold rows without columns")
         if not fields:
             context.check_names()  # A misspelt name in a filter is the likely cause, and DuckDB would read no further.
-        keys, schema = list(fields), pa.schema(fields.values())
+        keys, schema = list(fields), pa.schema((field.name, _without_float16(field.type)) for field in fields.values())
         yield Chunk(Rows.of([b""]), None, (), Payload.RAW, result=schema)
         if is_complete:
             convert = Convert(partial(record_batch, keys, schema, types))
@@ -145,7 +153,8 @@ class ArrowStreams:
     files stay unchanged.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, is_stored: bool = False) -> None:
+        self._is_stored = is_stored
         self._plan, self._copy, self._lock = plan, _Copy(), threading.Lock()
         self._first_pass, self._version = _FirstPass(), None
 
@@ -174,7 +183,7 @@ class ArrowStreams:
         yield from self._run(Plan(self._copy, options=self._plan.options._replace(schema=None)))
 
     def _run(self, plan: Plan) -> Generator[Any]:
-        with running(plan.then(_ToArrow(plan.properties, self._copy, self._first_pass))) as execution:
+        with running(plan.then(_ToArrow(plan.properties, self._copy, self._first_pass, self._is_stored))) as execution:
             version = _version_of(execution)
             if version is None or version != self._version:
                 self._first_pass.schema_stats, self._version = None, version

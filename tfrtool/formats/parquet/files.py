@@ -18,7 +18,7 @@ from tfrtool.engine.convert import Convert
 from tfrtool.engine.stage import StageContext
 from tfrtool.errors import Error
 from tfrtool.formats.parquet.table import PIECE_BYTES, batch_rows, record_batch, table_fields
-from tfrtool.formats.parquet.typed import hugging_face_metadata
+from tfrtool.formats.parquet.typed import file_metadata
 from tfrtool.job.threads import Threads, in_order
 from tfrtool.kernel.values import Payload, Rows, int64s
 from tfrtool.run.output.format import FilePiece
@@ -109,8 +109,7 @@ class _File:
         self.writer = pq.ParquetWriter(
             self._pending, schema, compression=codec, store_schema=False, use_dictionary=_dictionary_columns(schema)
         )
-        if metadata := hugging_face_metadata(types):
-            self.writer.add_key_value_metadata(metadata)
+        self.writer.add_key_value_metadata(file_metadata(types))
 
     def row_group(self, batches: list[Any]) -> Chunk:
         """Encode the record batches as a row group, and empty the list to free them."""
@@ -140,11 +139,9 @@ def _at_once(threads: Threads, work: Callable[..., Chunk], files: list[_File], *
 class ParquetEncoder:
     """Encodes the records that `schema_stats` describes. All the files that it makes have the same columns."""
 
-    def __init__(
-        self, schema_stats: SchemaStats, types: Types, unsigned: list[str], codec: str, context: StageContext
-    ) -> None:
+    def __init__(self, schema_stats: SchemaStats, types: Types, codec: str, context: StageContext) -> None:
         self._schema_stats, self._types, self._codec, self._context = schema_stats, types, codec, context
-        fields = table_fields(schema_stats, types, unsigned)
+        fields = table_fields(schema_stats, types)
         if schema_stats.records and not fields:
             raise Error("the records have no features, and Parquet can't hold rows without columns")
         if not fields:

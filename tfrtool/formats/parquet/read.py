@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -17,24 +17,24 @@ import pyarrow.parquet as pq
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.sources.importer import Importer
 from tfrtool.errors import DataError, Error, Location, UsageError
-from tfrtool.expressions.values import RowError, attempt
+from tfrtool.expressions.values import RowError, attempt, fail_at
 from tfrtool.features.arrow import from_scalars, lengths_of, lists, to_column, to_float32, validity
 from tfrtool.features.columns import frames_of
 from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, NumberError, Rounding
 from tfrtool.features.ragged import offsets_of
-from tfrtool.formats.given_types import UNITS, parse_type, require_known, rounding_for
+from tfrtool.formats.parquet.column_types import FileTypes, is_file, is_list, meaning, path_name
+from tfrtool.formats.stored_columns import cast_exactly, stored_columns
 from tfrtool.job import Job
-from tfrtool.kernel.values import Rows
+from tfrtool.kernel.values import Column, Rows
+from tfrtool.types.feature_type import FeatureType, Types, with_size_features
+from tfrtool.types.given_types import DTYPES, UNITS, as_given, parse_type, require_known, rounding_for
+from tfrtool.types.sidecars import require_same_classes
 from tfrtool.wording import listed
 
 _types = pa.types
 _BATCH_CELLS = 1 << 21
 _PLAIN_INTEGER = r"0|-?[1-9]\d{0,17}"  # It fits int64, and reads back as the same text.
 _SAMPLE_ROWS = 16  # How many rows of a row group are converted to estimate the size of its records.
-
-
-def _is_list(type_: Any) -> bool:
-    return str(type_).startswith(("list<", "large_list<", "fixed_size_list<", "list_view<", "large_list_view<"))
 
 
 def _open(stored: Any, job: Job) -> Any:
@@ -47,25 +47,14 @@ def _open(stored: Any, job: Job) -> Any:
     return pq.ParquetFile(stored, buffer_size=1 << 18, pre_buffer=False, **checks)
 
 
-def _meaning(type_: Any) -> str:
-    """The kind of feature that scalars of an Arrow type become or, for times, their unit. The null type gives ""."""
-    if _types.is_temporal(type_):
-        return str(getattr(type_, "unit", "days" if type_.bit_width == 32 else "ms"))
-    if _types.is_decimal(type_):
-        return "float" if type_.scale else "int64"  # Databases store their integers with a scale of 0.
-    if _types.is_integer(type_) or _types.is_boolean(type_):
-        return "int64"
-    if _types.is_floating(type_):
-        return "float"
-    return "" if _types.is_null(type_) else "bytes"
-
-
 def _cast(wanted: str, array: Any) -> Any:
-    """Cast scalars to a kind or a unit of time. Raise ArrowInvalid if that would change any but a float."""
+    """Cast scalars to a result of `parse_type`. Raise ArrowInvalid if that would change any but a float."""
     type_ = array.type
+    if wanted in DTYPES:
+        return cast_exactly(array if meaning(type_) in ("int64", "float", "bytes") else _cast("int64", array), wanted)
     if wanted == "bytes":
-        return (array if _meaning(type_) == "bytes" else array.cast(pa.large_string())).cast(pa.large_binary())
-    if wanted in UNITS and _types.is_temporal(type_) and _meaning(type_) != wanted:
+        return (array if meaning(type_) == "bytes" else array.cast(pa.large_string())).cast(pa.large_binary())
+    if wanted in UNITS and _types.is_temporal(type_) and meaning(type_) != wanted:
         if _types.is_time(type_):
             array = _cast("int64", array).cast(pa.duration(type_.unit))
         is_length = _types.is_duration(array.type)
@@ -80,65 +69,115 @@ def _cast(wanted: str, array: Any) -> Any:
 
 
 def _cast_scalars(name: str, array: Any, types: Mapping[str, str]) -> Any:
-    """Cast an Arrow array of scalars to int64, float64 or binary. An array of the null type stays as it is."""
+    """Cast scalars to their type in `types`, or else to int64, float64 or binary. The null type stays as it is."""
     if _types.is_null(array.type):
         return array
     if name in types:
         problem = f"{name!r} has a value that doesn't fit the type that --types gives it"
     else:
-        problem = f"{TOO_LARGE_FOR_INT64.format(name=name)}; to keep it, use `from-parquet --types {name}=bytes`"
-    return attempt(partial(_cast, types.get(name) or _meaning(array.type)), [array], np.ones(len(array), bool), problem)
+        problem = f"{TOO_LARGE_FOR_INT64.format(name=name)}; to keep it, use `from-parquet --types {name}={'uint64' if _types.is_uint64(array.type) else 'bytes'}`"
+    return attempt(partial(_cast, types.get(name) or meaning(array.type)), [array], np.ones(len(array), bool), problem)
 
 
-def _features(name: str, array: Any, depth: int, cast: Callable[[str, Any], Any]) -> Iterator[tuple[str, Any]]:
+class _Conversion(NamedTuple):
+    """How the columns of a job's files become features."""
+
+    casts: Mapping[str, str] = {}  # For some features, the kind, dtype or unit of time to cast their scalars to.
+    stated: Container[str] = ()  # The features whose scalars are as tfrtool wrote them, and need no cast.
+    files: Mapping[str, bool] = {}  # As in `FileTypes`.
+    shaped: Types = {}  # The features that are not stored as their lists are, or whose shapes must be checked.
+
+    def cast(self, name: str, array: Any) -> Any:
+        return array if name in self.stated and name not in self.casts else _cast_scalars(name, array, self.casts)
+
+
+def _fields(name: str, array: Any, depth: int, files: Mapping[str, bool]) -> dict[str, Any]:
+    """The arrays in a struct, by the names of their features."""
+    fields = {f"{name}/{field.name}": child for field, child in zip(array.type, array.flatten(), strict=True)}
+    if len(fields) < array.type.num_fields:
+        raise Error(f"two fields of {name!r} have the same name, so two features would")
+    if not is_file(array.type):
+        return fields
+    content, path = fields[f"{name}/bytes"], fields[f"{name}/path"]
+    if name in files:
+        message = f"{name!r} has only the path of a file, and not its bytes"
+        fail_at(validity(path) & ~validity(content), lambda _: message)
+    path = path.cast(pa.large_string()).fill_null("") if depth else path  # A list of values can't hold a null.
+    if name not in files:
+        return fields | {f"{name}/path": path}
+    return {name: content, path_name(name): path} if files[name] else {name: content}
+
+
+def _features(
+    name: str, array: Any, depth: int, files: Mapping[str, bool], cast: Callable[[str, Any], Any]
+) -> Iterator[tuple[str, Any]]:
     """Yield the name and values of each feature that a Parquet column becomes.
 
     A struct gives a feature for each field, named `name/field`. `depth` is the number of lists that enclose `array`.
-    The values are a list for each row, except that single numbers stay flat, which is quicker to convert.
     `cast` is given each feature's name and scalars.
     """
+    if isinstance(array, pa.FixedShapeTensorArray) and not array.type.permutation:
+        values = array.storage.flatten()
+        for size in reversed(array.type.shape[1:]):
+            values = pa.FixedSizeListArray.from_arrays(values, size)
+        array = lists(offsets_of(validity(array) * array.type.shape[0]), values, validity(array))
     if isinstance(array, pa.ExtensionArray | pa.DictionaryArray):
         array = array.storage if isinstance(array, pa.ExtensionArray) else array.dictionary_decode()
     if _types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     if _types.is_struct(array.type):
-        for field, child in zip(array.type, array.flatten(), strict=True):
-            yield from _features(f"{name}/{field.name}", child, depth, cast)
-    elif not _is_list(array.type):
+        for inner, child in _fields(name, array, depth, files).items():
+            yield from _features(inner, child, depth, files, cast)
+    elif not is_list(array.type):
         values = cast(name, array)
         if depth and values.null_count:
             raise RowError(
                 values.is_null().index(True).as_py(), f"{name!r} has a null in a list, which a feature can't hold"
             )
-        if depth or _types.is_int64(values.type) or _types.is_float64(values.type):
-            yield name, values
-        else:
-            valid = validity(values)
-            yield name, lists(offsets_of(valid), values.drop_null(), valid)
-    elif depth == 2:
-        raise UsageError(
-            f"{name!r} has lists nested three deep, and a record can hold only two levels; "
-            "leave it out with `from-parquet --columns`"
-        )
+        yield name, values
     else:
         offsets = offsets_of(lengths_of(array).astype("i8"))
         try:
-            for inner, values in _features(name, array.flatten(), depth + 1, cast):
+            for inner, values in _features(name, array.flatten(), depth + 1, files, cast):
                 yield inner, lists(offsets, values, validity(array))
         except RowError as error:
             raise RowError(int(offsets.searchsorted(error.row, "right")) - 1, error.message) from None
 
 
-def _to_frames(path: str, types: Mapping[str, str], rounding: Rounding, numbered: tuple[int, Any]) -> Rows:
+def _depth(type_: Any) -> int:
+    return 1 + _depth(type_.value_type) if _types.is_large_list(type_) else 0
+
+
+def _columns(name: str, array: Any, conversion: _Conversion, rounding: Rounding) -> list[Column]:
+    """The columns that store one result of `_features`."""
+    if conversion.casts.get(name, "float") == "float" and (name in conversion.casts or name not in conversion.stated):
+        array = to_float32(name, array, rounding)
+    if _types.is_null(array.type) and name in conversion.shaped:
+        return []
+    if name in conversion.shaped:
+        return stored_columns(name, array, conversion.shaped[name])
+    if _depth(array.type) > 2:
+        raise UsageError(
+            f"{name!r} has lists nested three deep, and a record can hold only two levels unless their lengths are "
+            "fixed; leave it out with `from-parquet --columns`"
+        )
+    if _types.is_int64(array.type) or _types.is_float32(array.type):  # Single numbers are quicker to convert so.
+        return [from_scalars(name, array)]
+    if not _types.is_large_list(array.type):
+        array = lists(offsets_of(validity(array)), array.drop_null(), validity(array))
+    return [to_column(name, array)]
+
+
+def _to_frames(path: str, conversion: _Conversion, rounding: Rounding, numbered: tuple[int, Any]) -> Rows:
     """Convert a batch of Parquet rows, given with the number of its first row, to frames."""
     (start, batch), columns = numbered, {}
     try:
-        for title, column in zip(batch.schema.names, batch.columns, strict=True):
-            for name, array in _features(title, column, 0, partial(_cast_scalars, types=types)):
-                if name in columns:
-                    raise Error(f"{path}: two features would be named {name!r}")
-                convert = to_column if _types.is_large_list(array.type) else from_scalars
-                columns[name] = convert(name, to_float32(name, array, rounding))
+        for title, values in zip(batch.schema.names, batch.columns, strict=True):
+            for name, array in _features(title, values, 0, conversion.files, conversion.cast):
+                for column in _columns(name, array, conversion, rounding):
+                    if column.name in columns:
+                        raise Error(f"{path}: two features would be named {column.name!r}")
+                    columns[column.name] = column
     except (RowError, NumberError) as error:
         raise DataError(Location(path, start + error.row), error.message) from None
     for name in [name for name in columns if name.startswith("context/") and name[8:] in columns]:
@@ -146,6 +185,18 @@ def _to_frames(path: str, types: Mapping[str, str], rounding: Rounding, numbered
         if columns[name[8:]].steps is not None:
             columns[name] = columns[name]._replace(name=name[8:])
     return frames_of(columns.values(), len(batch))
+
+
+def _common_types(by_file: Sequence[tuple[Types, Container[str]]]) -> dict[str, FeatureType]:
+    """The types that hold in all files, each of which is given as its types and the names of all its features."""
+    common = {}
+    for name in dict.fromkeys(name for types, _ in by_file for name in types):
+        found = [types.get(name) for types, names in by_file if name in names]
+        first, *others = {type_ and type_._replace(is_optional=False) for type_ in found}
+        if first and not others:
+            is_optional = len(found) < len(by_file) or any(type_ and type_.is_optional for type_ in found)
+            common[name] = first._replace(is_optional=is_optional)
+    return common
 
 
 def _partitions(stream: Stream) -> dict[str, str]:
@@ -168,7 +219,7 @@ def _partitions(stream: Stream) -> dict[str, str]:
 
 def _one_type(name: str, found: Mapping[Any, str]) -> str:
     """The kind or unit for a feature, given its Arrow types and a file with each. Raise Error if they conflict."""
-    meanings = {_meaning(type_): f"{type_} in {path}" for type_, path in found.items() if _meaning(type_)}
+    meanings = {meaning(type_): f"{type_} in {path}" for type_, path in found.items() if meaning(type_)}
     if meanings.keys() == {"int64", "float"}:
         return "float"
     if len(meanings) > 1:
@@ -179,43 +230,94 @@ def _one_type(name: str, found: Mapping[Any, str]) -> str:
     return next(iter(meanings), "")
 
 
+class _Footer(NamedTuple):
+    """What one file says of its features."""
+
+    stream: Stream
+    found: FileTypes
+    scalar_types: dict[str, Any]
+
+    def see(self, name: str, array: Any) -> Any:
+        self.scalar_types[name] = array.type
+        return pa.nulls(0)
+
+
 class ParquetImporter(Importer):
-    rereads = True
+    rereads = studies_types = True
 
     def __init__(self, columns: Sequence[str] | None, types: Mapping[str, str]) -> None:
         self.columns, self.given = columns, {name: parse_type(text) for name, text in types.items()}
-        self.types = dict(self.given)  # `study` adds the features that are integers in some files and floats in others.
+        self._conversion, self._types = _Conversion(), dict[str, FeatureType]()
         self._text_partitions: set[str] = set()  # Partition keys whose values are not all integers.
 
-    def _scalar_types(self, streams: Sequence[Stream], job: Job) -> dict[str, dict[Any, str]]:
-        """Find the Arrow types of each feature's scalars, with the first file that has each."""
-        found: dict[str, dict[Any, str]] = {}
-
-        def see(path: str, name: str, array: Any) -> Any:
-            found.setdefault(name, {}).setdefault(array.type, path)
-            return pa.nulls(0)
-
+    def _footers(self, streams: Sequence[Stream], job: Job) -> Iterator[_Footer]:
         for stream in streams:
             # A file that can't be read is passed over here, because `frames` reports it.
             with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:
-                for field in _open(stored, job).schema_arrow:
-                    if field.name in (self.columns or [field.name]):
-                        list(_features(field.name, pa.nulls(0, field.type), 0, partial(see, stream.path)))
-        return found
+                file = _open(stored, job)
+                fields = [field for field in file.schema_arrow if field.name in (self.columns or [field.name])]
+                footer = _Footer(stream, FileTypes(file, stream.path, self.columns), {})
+                for field in fields:
+                    list(_features(field.name, pa.nulls(0, field.type), 0, footer.found.files, footer.see))
+                yield footer
+
+    def _add_partitions(self, footer: _Footer) -> None:
+        """Give types to the features that a file's folders add."""
+        for name in _partitions(footer.stream).keys() - footer.scalar_types.keys():
+            if name in (self.columns or [name]):
+                footer.found.inferred[name] = FeatureType("text" if name in self._text_partitions else "int64")
+
+    def _choose_types(self, footers: Sequence[_Footer], casts: Mapping[str, str]) -> None:
+        require_same_classes((footer.stream.path, footer.found.types) for footer in footers)
+        by_file, stated = [], set()
+        for _, found, scalar_types in footers:
+            types = {name: found.inferred[name] for name in found.inferred if self.given.get(name) in DTYPES}
+            types |= found.types
+            for name in casts.keys() & types.keys():
+                if name in found.files:
+                    raise UsageError(f"{name!r} holds images or audio, which --types can't convert")
+                if name in self.given or types[name].kind == "int64":
+                    types[name] = as_given(types[name], casts[name])
+            by_file.append((types, {*types, *(name for name, type_ in scalar_types.items() if meaning(type_))}))
+            stated |= found.stated
+        self._types = _common_types(by_file)
+        files: dict[str, bool] = {}
+        for _, found, _ in footers:
+            files |= {name: has_paths or files.get(name, False) for name, has_paths in found.files.items()}
+        stated &= self._types.keys()
+        shaped = {
+            name: type_
+            for name, type_ in self._types.items()
+            if name in stated or type_.encoding or any(type_.shape) or casts.get(name) in DTYPES
+        }
+        if unshaped := [name for name in casts if casts[name] in DTYPES and name not in shaped]:
+            raise Error(f"{unshaped[0]!r} has no one shape in all the files, so it can't be {casts[unshaped[0]]}")
+        self._conversion = _Conversion(casts, stated, files, shaped)
+        read = {name for footer in footers for name in footer.scalar_types}
+        self._types = dict(with_size_features(self._types, lambda name: name if name in read else None))
+
+    def feature_types(self) -> Types:
+        return self._types
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
-        found, times = self._scalar_types(streams, job), []
+        footers, casts, times = list(self._footers(streams, job)), dict(self.given), []
+        found: dict[str, dict[Any, str]] = {}  # The Arrow types of each feature, with the first file that has each.
         partitions = [pair for stream in streams for pair in _partitions(stream).items()]
         self._text_partitions = {name for name, text in partitions if not re.fullmatch(_PLAIN_INTEGER, text)}
+        for footer in footers:
+            self._add_partitions(footer)
+            for name, scalar_type in footer.scalar_types.items():
+                found.setdefault(name, {}).setdefault(scalar_type, footer.stream.path)
         require_known(self.given, {*found, *dict(partitions)}, "feature")
         for name in [name for name in found if name not in self.given]:
             type_ = _one_type(name, found[name])
-            if type_ == "float":
-                self.types[name] = type_
+            if type_ == "float" and "int64" in map(meaning, found[name]):
+                casts[name] = type_
             elif type_ in (*UNITS, "days"):
                 times.append(f"{name!r} in {type_}")
         if times:
             job.note(f"times are stored as int64: {listed(times, 12)}")
+        self._choose_types(footers, casts)
 
     def _with_partitions(self, batch: Any, partitions: Mapping[str, str]) -> Any:
         for name, text in partitions.items():
@@ -252,7 +354,7 @@ class ParquetImporter(Importer):
                 start += len(batch)
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
-        to_frames = partial(_to_frames, stream.path, self.types, rounding_for(self.given, job))
+        to_frames = partial(_to_frames, stream.path, self._conversion, rounding_for(self.given, job))
         try:
             with stream.stored(is_ahead=False) as stored:
                 yield from job.threads.map(to_frames, self._batches(_open(stored, job), stream, job, to_frames))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 from typing import Any
 
 import pyarrow as pa
@@ -19,25 +18,21 @@ from tfrtool.types.schema_stats import Key, SchemaStats
 PIECE_BYTES = 1 << 22  # The size of the records that are converted to one record batch.
 
 
-def _type_of(feature_stats: FeatureStats, is_unsigned: bool) -> Any:
+def _type_of(feature_stats: FeatureStats) -> Any:
     """The Arrow type of a feature's column: a plain value if it always has one, else a list, or a list of lists."""
     is_text = feature_stats.kind == BYTES and not feature_stats.contents & Content.NOT_TEXT
     type_ = pa.large_string() if is_text else TYPES[feature_stats.kind]
-    type_ = pa.uint64() if is_unsigned and type_ == pa.int64() else type_
     type_ = pa.large_list(type_) if needs_list(feature_stats) or feature_stats.is_list else type_
     return pa.large_list(type_) if feature_stats.is_list else type_
 
 
-def table_fields(schema_stats: SchemaStats, types: Types, unsigned: Collection[str] = ()) -> dict[Key, Any]:
-    """The table's columns, sorted by name. A typed feature has one column, however many stored features hold it.
-
-    The features in `unsigned` hold uint64 values.
-    """
+def table_fields(schema_stats: SchemaStats, types: Types) -> dict[Key, Any]:
+    """The table's columns, sorted by name. A typed feature has one column, however many stored features hold it."""
     taken = {stored for name, type_ in types.items() for stored in (name, *type_.stored_names(name))}
     fields = {(name, type_.is_feature_list): pa.field(name, column_type(type_)) for name, type_ in types.items()}
     for key in sorted(schema_stats.features):
         if key[0] not in taken:
-            fields[key] = pa.field(schema_stats.title(key), _type_of(schema_stats.column(key), key[0] in unsigned))
+            fields[key] = pa.field(schema_stats.title(key), _type_of(schema_stats.column(key)))
     return {key: fields[key] for key in sorted(fields)}
 
 

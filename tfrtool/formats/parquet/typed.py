@@ -1,18 +1,26 @@
-"""The Parquet columns of typed features, and the metadata that tells Hugging Face `datasets` what they are."""
+"""The Parquet columns of typed features, and the metadata that tells tfrtool and Hugging Face what they are."""
 
 from __future__ import annotations
 
 import json
-from collections import Counter
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.formats.typed_columns import is_media, list_depth, map_values, typed_columns, value_type
+from tfrtool.formats.typed_columns import (
+    distinct_class_names,
+    is_media,
+    list_depth,
+    map_values,
+    typed_columns,
+    value_type,
+)
 from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.types.schema.file import types_to_json
 
+TYPES_KEY, HUGGING_FACE_KEY = "tfrtool", "huggingface"  # In the file's key-value metadata.
 # How `datasets` stores an image or audio file. The path is for a file outside the table, so ours is always null.
 _FILE = pa.struct([("bytes", pa.large_binary()), ("path", pa.large_string())])
 _MOST_CLASSES = 1_000_000  # The metadata names every class, so a label with more classes stays a plain number.
@@ -75,28 +83,24 @@ def parquet_columns(chunk: Chunk, types: Types) -> dict[str, Any]:
     return columns
 
 
-def _class_label(type_: FeatureType) -> dict[str, Any]:
-    """`datasets` needs a different name for every class, so a missing or repeated name gets the class's number."""
-    names = [str(number) if name is None else name for number, name in enumerate(type_.classes)]
-    names += map(str, range(len(names), type_.class_count or 0))
-    counts = Counter(names)
-    names = [name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names)]
-    return {"_type": "ClassLabel", "names": names}
-
-
-def hugging_face_metadata(types: Types) -> dict[str, str]:
-    """The file's key-value metadata. It lists images, audio and class labels; `datasets` infers the other columns."""
+def _hugging_face_metadata(types: Types) -> dict[str, str]:
+    """List the images, audio and class labels; `datasets` infers the other columns."""
     features = {}
     for name, type_ in sorted(types.items()):
         feature: dict[str, Any]
         if _is_media_file(type_):
             is_image = type_.encoding == "image"
-            feature = {"_type": "Image"} if is_image else {"_type": "Audio", "sampling_rate": type_.sample_rate}
+            feature = {"_type": "Image"} if is_image else {"_type": "Audio", "sampling_rate": type_.sample_rate or None}
         elif _is_class_label(type_):
-            feature = _class_label(type_)
+            feature = {"_type": "ClassLabel", "names": distinct_class_names(type_)}
         else:
             continue
         for _ in range(list_depth(type_)):
             feature = {"_type": "Sequence", "feature": feature}  # Version 4 calls it List, but still reads this name.
         features[name] = feature
-    return {"huggingface": json.dumps({"info": {"features": features}})} if features else {}
+    return {HUGGING_FACE_KEY: json.dumps({"info": {"features": features}})} if features else {}
+
+
+def file_metadata(types: Types) -> dict[str, str]:
+    """The file's key-value metadata. It lists the types even if there are none, so that none are inferred."""
+    return {TYPES_KEY: json.dumps(types_to_json(types)), **_hugging_face_metadata(types)}

@@ -8,16 +8,15 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from tfrtool.chunks.chunk import Chunk, equal_runs
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext
+from tfrtool.engine.stage import Mode, Resources, StageContext
 from tfrtool.errors import UsageError
-from tfrtool.formats.columns import surveyed
+from tfrtool.formats.columns import TableEncoder, surveyed
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows, int64s
-from tfrtool.run.output.format import NO_TYPES_WARNING, OutputFormat
+from tfrtool.run.output.format import OutputFormat
 from tfrtool.run.output.routing import OVERFLOW_MEMORY, Turns
 from tfrtool.run.output.sharding import OpenShard, Sharding
 from tfrtool.types.feature_type import NO_TYPES
-from tfrtool.types.numerals import exact_names
 from tfrtool.types.schema_stats import SchemaStats
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def _encoder_class() -> type[ParquetEncoder]:
     return ParquetEncoder
 
 
-class ToParquet(Stage):
+class ToParquet(TableEncoder):
     """Turns the stream into the bytes of one or more Parquet files, which all have the same columns.
 
     The shards are encoded in waves, where a wave is a range of shards that are open together.
@@ -42,23 +41,19 @@ class ToParquet(Stage):
     resources = Resources(preferred_chunk_bytes=1 << 21)
     sharding = Sharding(shards=1)
 
-    def __init__(self, codec: str, is_typed: bool) -> None:
+    def __init__(self, codec: str) -> None:
         self.codec = codec
-        self.is_typed = self.needs_types = is_typed
-        self.wants_types = True  # Even stored values are unsigned if their type says so.
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         if context.job.threads.count > 1:  # Only the second pass needs Arrow, so it can load during the first.
             context.job.threads.submit(_encoder_class)
-        types = self.settings.types if self.is_typed else NO_TYPES
-        if self.is_typed and not types:
-            context.job.warn(NO_TYPES_WARNING)
+        types = NO_TYPES if self.is_stored else self.settings.types
         first, second = context.twice()
         # Only one pass counts skipped records. With types it is the second, which also finds values that don't fit.
         schema_stats = SchemaStats()
         for _ in surveyed(first, schema_stats, context, quiet=bool(types)):
             pass
-        encoder = _encoder_class()(schema_stats, types, exact_names(self.settings.types), self.codec, context)
+        encoder = _encoder_class()(schema_stats, types, self.codec, context)
         shards, width = self.sharding.shards or 1, OPEN_SHARDS if self.sharding.takes_turns else 1
         waves = self._waves(second, schema_stats.records, context.job) if shards > width else iter([second])
         for start in range(0, shards, width):
@@ -96,8 +91,8 @@ class ToParquet(Stage):
             yield chunk.replace(keys=Rows(waves.astype(">u8").tobytes(), 8))
 
 
-def parquet_format(codec: str, is_typed: bool = False) -> OutputFormat:
+def parquet_format(codec: str) -> OutputFormat:
     if codec not in ("snappy", "zstd", "gzip", "none"):
         raise UsageError(f"the codec must be snappy, zstd, gzip or none, not {codec!r}")
-    encoder = ToParquet(codec, is_typed)
+    encoder = ToParquet(codec)
     return OutputFormat("Parquet", ".parquet", encoder, is_binary=True, can_shard=False, makes_shards=True)
