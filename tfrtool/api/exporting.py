@@ -64,6 +64,7 @@ def extract(
     typed: bool = False,
     write_annotations: Path | None = None,
     draw_boxes: bool = False,
+    stored: bool = False,
     force: bool = False,
     sync: bool = False,
 ) -> int:
@@ -71,7 +72,8 @@ def extract(
 
     The options are those of `tfrtool extract`. `write_annotations` names a COCO JSON file for the images' boxes, which
     goes in `folder` unless the name has a folder of its own. `draw_boxes` draws the boxes into the images. With either,
-    `feature` is `image/encoded` by default.
+    `feature` is `image/encoded` by default. Otherwise, without a `feature`, records that are bare files are saved whole.
+    Known types decide the files' formats and names, unless `stored` is true.
     """
     from tfrtool.extraction import extracting
 
@@ -86,7 +88,7 @@ def extract(
         None if write_annotations is None else annotations_path(os.fspath(folder), os.fspath(write_annotations))
     )
     options = extracting.Extraction(
-        os.fspath(folder), feature, name_by, folder_by, digits, typed, annotations, draw_boxes
+        os.fspath(folder), feature, name_by, folder_by, digits, typed, annotations, draw_boxes, stored
     )
     plan = extracting.prepare(data.records("extract").plan, options)
     return extracting.extract(announced(plan), options, sync, force)

@@ -1,4 +1,4 @@
-"""Writes each value of a feature, or of all that match a pattern, to a file of its own."""
+"""Writes each value of a feature, of all that match a pattern, or each whole record, to a file of its own."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.features.columns import columns_of
 from tfrtool.features.patterns import Patterns
 from tfrtool.job import Job
-from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
+from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Payload, Rows
 from tfrtool.run.output.neighbours import ExtractionFolder
 from tfrtool.run.output.recognising import ANYTHING, JSON_DOCUMENT
 from tfrtool.run.output.replacing import Claim
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from tfrtool.images.coco_writer import CocoImage
 
 IMAGE = "image/encoded"  # The feature that boxes belong to, unless the user names another.
+_NAME_THE_FEATURE = f"name the feature to extract, as in --feature {IMAGE}"
 
 _SIGNATURES = {
     ".wav": rb"RIFF....WAVE",
@@ -69,9 +70,10 @@ class Extraction(NamedTuple):
     name_by: str | None = None
     folder_by: str | None = None
     digits: int = 1
-    is_typed: bool = False
+    saves_numbers: bool = False  # True to save numbers that have no type, too.
     annotations: str | None = None
     draws_boxes: bool = False
+    is_stored: bool = False
 
     @property
     def uses_boxes(self) -> bool:
@@ -112,8 +114,7 @@ class _CollectValues(Stage):
     def __init__(self, feature: str, options: Extraction) -> None:
         self.options, self.digits, self.patterns = options, options.digits, Patterns([feature])
         self.feature, self.namers, self.label = feature, (options.name_by, options.folder_by), f"extract {feature}"
-        self.is_typed = options.is_typed
-        self.needs_types = options.is_typed or options.uses_boxes
+        self.needs_types = options.uses_boxes or not options.is_stored
         self.needs = tuple(name for name in self.namers if name is not None)
         self.reads = None if self.needs_types or self.patterns.globs else frozenset([feature, *self.needs])
         if self.needs_types:  # A small record can inflate to large arrays.
@@ -121,8 +122,8 @@ class _CollectValues(Stage):
 
     @property
     def _types(self) -> Types:
-        """The types that decide files' names and content. Boxes use types even without --typed."""
-        return self.settings.types if self.is_typed else NO_TYPES
+        """The types that decide files' names and content. Boxes use types even with --stored."""
+        return NO_TYPES if self.options.is_stored else self.settings.types
 
     def prepare(self) -> None:
         if self.options.uses_boxes:
@@ -152,7 +153,7 @@ class _CollectValues(Stage):
             return typed_files(chunk, name, self._types[name], stats.warn)
         files: dict[int, list[bytes]] = {}
         for column in (column for column in columns_of(chunk, [name]) if column.kind):
-            if column.kind == BYTES or self.is_typed:
+            if column.kind == BYTES or self.options.saves_numbers:
                 for row, values in _stored_files(column).items():
                     files.setdefault(row, []).extend(values)
             elif name == self.feature:
@@ -202,7 +203,7 @@ class _CollectValues(Stage):
 
     def check_names(self, stats: StageStats, other_names: Callable[[], set[str]]) -> None:
         if stats.elements and not stats.count and self.feature not in stats.names:
-            if self.patterns.matches(self.feature, stats.names) and not self.is_typed:
+            if self.patterns.matches(self.feature, stats.names) and not self.options.saves_numbers:
                 raise Error(f"{self.label}: no feature that matches has bytes values; add --typed to save numbers")
             if not self.patterns.matches(self.feature, names := stats.names | other_names()):
                 what = "that matches " if self.patterns.globs else ""
@@ -212,11 +213,26 @@ class _CollectValues(Stage):
         super().check_names(stats, other_names)
 
 
+class _CollectPayloads(Stage):
+    """Makes a `_Record` of each record that is a bare file, such as a JPEG image, and no Example."""
+
+    placement, label, reads = Placement.THREADS, "extract whole records", None
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        for row, payload in enumerate(bytes(kernel.classify(chunk.frames, chunk.payload)[0])):
+            if payload in (Payload.EXAMPLE, Payload.SEQUENCE):
+                raise UsageError(f"{chunk.location(row)} has features; {_NAME_THE_FEATURE}")
+        payloads = kernel.to_bytes(kernel.unframe(chunk.frames, b""))
+        return chunk.replace(result=[_Record({"": [payload]}, None, None) for payload in payloads])
+
+
 def prepare(plan: Plan, options: Extraction) -> Plan:
     """The plan to give to `extract`. Raises a UsageError if the options can't be used."""
     require_finite(plan.properties, "extract")
     if options.feature is None and not options.uses_boxes:
-        raise UsageError(f"name the feature to extract, as in --feature {IMAGE}")
+        if options.name_by is not None or options.folder_by is not None:
+            raise UsageError(_NAME_THE_FEATURE)
+        return plan.then(_CollectPayloads())
     name = options.annotations
     if name is not None and name != "-" and (extension(name) != ".json" or split_compression(name)[1] != "none"):
         raise UsageError(f"annotations are written as COCO JSON, so their name must end in .json, unlike {name!r}")

@@ -1,4 +1,4 @@
-"""Turns typed values into the content of ordinary files, for `extract --typed`."""
+"""Turns typed values into the content of ordinary files, for `extract`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.types.decoding import Decoded, decode_features
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.storing import wav_file
+from tfrtool.types.storing import encode_item, wav_file
 
 
 def npy_file(array: Any) -> bytes:
@@ -45,12 +45,30 @@ def _pieces(found: Decoded, type_: FeatureType, row: int) -> list[Any]:
     return [leaf for sequence in sequences for leaf in _leaves(sequence)]
 
 
+def _image_axes(type_: FeatureType) -> int:
+    """How many of the last axes are those of an image's pixels, or 0 if the numbers don't look like pixels."""
+    shape = type_.item_shape
+    if type_.dtype not in ("uint8", "uint16") or type_.encoding == "image" or type_.sample_rate is not None:
+        return 0
+    if len(shape) >= 3 and shape[-1] in (1, 3, 4):
+        return 3
+    return 2 if len(shape) == 2 and type_.encoding else 0
+
+
+def _png_files(pixels: Any, axes: int, type_: FeatureType) -> list[bytes]:
+    """A PNG file for each image in an array, such as the frames of a video. PNG can't hold an image with no pixels."""
+    if 0 in pixels.shape[-axes:]:
+        return [npy_file(pixels)]
+    return [encode_item(image, type_._replace(encoding="image")) for image in pixels.reshape(-1, *pixels.shape[-axes:])]
+
+
 def typed_files(
     chunk: Chunk, name: str, type_: FeatureType, warn: Callable[[str, str], None]
 ) -> dict[int, list[bytes]]:
     """The content of one feature's files, for each row of the chunk that has the feature.
 
-    Text, bytes, and image and audio files stay as they are stored. Audio samples become WAV, and other numbers .npy.
+    Text, bytes, and image and audio files stay as they are stored. Pixels become PNG, audio samples WAV, and other
+    numbers .npy.
     """
 
     def content(piece: Any) -> bytes:
@@ -67,4 +85,7 @@ def typed_files(
         return npy_file(piece)
 
     found = decode_features(chunk, {name: type_}, decodes_media=False)[name]
-    return {row: list(map(content, _pieces(found, type_, row))) for row in np.flatnonzero(found.present).tolist()}
+    pieces = {row: _pieces(found, type_, row) for row in np.flatnonzero(found.present).tolist()}
+    if axes := _image_axes(type_):
+        return {row: [file for piece in pieces[row] for file in _png_files(piece, axes, type_)] for row in pieces}
+    return {row: list(map(content, pieces[row])) for row in pieces}

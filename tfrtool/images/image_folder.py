@@ -61,6 +61,10 @@ def _are_sets_of_classes(images: Sequence[Input]) -> bool:
     return sum(count > 1 for count in parents.values()) > 1
 
 
+def _is_pipe(path: str) -> bool:
+    return path == "-" or bool((info := file_info(path)) and info.size is None and not info.is_folder)
+
+
 class ImageSource(Source):
     """The base of the sources of images. `types` is the value of --types."""
 
@@ -82,10 +86,7 @@ class ImageSource(Source):
         raise NotImplementedError
 
     def types(self, options: Options) -> Types:
-        if any(
-            path == "-" or (path and (info := file_info(path)) and info.size is None and not info.is_folder)
-            for path in self._side_files
-        ):
+        if any(map(_is_pipe, filter(None, self._side_files))):
             return {}  # A pipe can be read only once, and the records need it.
 
         def study(job: Job) -> Types:

@@ -9,13 +9,13 @@ from tfrtool.cli.request import Request
 from tfrtool.wording import counted
 
 
-@command(Takes.STAGES, shared_in_help="--where --take --force", topics="inputs expressions")
+@command(Takes.STAGES | Takes.STORED, shared_in_help="--where --take --force", topics="inputs expressions")
 @click.option(
     "--feature",
     type=PATTERN,
     help="The feature whose values to save. With a pattern such as 'image/*', each feature that matches "
-    "gets a subfolder of its name. It is required, except that --write-annotations and --draw-boxes use image/encoded "
-    "by default.",
+    "gets a subfolder of its name. Leave it out if each record is a bare file, such as a JPEG image. "
+    "--write-annotations and --draw-boxes use image/encoded by default.",
 )
 @click.option(
     "-o",
@@ -41,12 +41,7 @@ from tfrtool.wording import counted
     help="Pad the numbers in file and folder names with zeros to at least N digits, so that clip-02 sorts before "
     "clip-10.",
 )
-@click.option(
-    "--typed",
-    is_flag=True,
-    help="Go by the features' types: save audio samples as WAV and other numbers as .npy, and name files and folders "
-    "after class names. Without this, only bytes features can be saved.",
-)
+@click.option("--typed", is_flag=True, help="Also save numbers that have no known type, as flat .npy files.")
 @click.option(
     "--write-annotations",
     type=click.Path(dir_okay=False, readable=False, allow_dash=True),
@@ -62,6 +57,9 @@ def extract(request: Request, output: str, **options: Any) -> None:
     and made unique, so no file is written outside the output folder or over another record's file. The values are
     written as they are read, so they don't have to fit in memory.
 
+    Where types are known, pixels are saved as PNG, audio samples as WAV and other numbers as .npy, and files and
+    folders are named after class names. --stored turns that off.
+
     \b
     Examples:
       tfrtool extract train.tfrecord --feature text --name-by id \\
@@ -70,7 +68,9 @@ def extract(request: Request, output: str, **options: Any) -> None:
           tfrtool extract - --write-annotations coco.json -o images
     """
     with request.running():
-        count = exporting.extract(request.data(), output, force=request.force, sync=request.sync, **options)
+        count = exporting.extract(
+            request.data(), output, stored=request.stored, force=request.force, sync=request.sync, **options
+        )
     boxes = options["write_annotations"]
     annotations = f", and their boxes in {exporting.annotations_path(output, boxes)}" if boxes else ""
     request.reporter.note(f"wrote {counted(count, 'file')} in {output}{annotations}")

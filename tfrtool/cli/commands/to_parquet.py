@@ -17,8 +17,8 @@ from tfrtool.cli.request import Request
     default="snappy",
     help="How to compress the data inside the Parquet file. Default: snappy.",
 )
-@click.option("--typed", is_flag=True, hidden=True, expose_value=False)  # It is the default.
-def to_parquet(request: Request, output: str, codec: str) -> None:
+@click.option("--typed", is_flag=True, hidden=True)  # It is the default.
+def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
     """Export records as rows of a Parquet file.
 
     A feature that has a known type gets a column of its dtype and shape, unless you give --stored. The file keeps the
@@ -38,4 +38,4 @@ def to_parquet(request: Request, output: str, codec: str) -> None:
       tfrtool to-parquet robot:train -o robot.parquet
     """
     with request.running(output):
-        request.data().to_parquet(output, codec=codec, **request.output_options)
+        request.data().to_parquet(output, codec=codec, typed=typed, **request.output_options)

@@ -26,7 +26,7 @@ from tfrtool.formats.parquet.column_types import FileTypes, is_file, is_list, me
 from tfrtool.formats.stored_columns import cast_exactly, stored_columns
 from tfrtool.job import Job
 from tfrtool.kernel.values import Column, Rows
-from tfrtool.types.feature_type import FeatureType, Types, with_size_features
+from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types, with_size_features
 from tfrtool.types.given_types import DTYPES, UNITS, as_given, parse_type, require_known, rounding_for
 from tfrtool.types.sidecars import require_same_classes
 from tfrtool.wording import listed
@@ -75,7 +75,8 @@ def _cast_scalars(name: str, array: Any, types: Mapping[str, str]) -> Any:
     if name in types:
         problem = f"{name!r} has a value that doesn't fit the type that --types gives it"
     else:
-        problem = f"{TOO_LARGE_FOR_INT64.format(name=name)}; to keep it, use `from-parquet --types {name}={'uint64' if _types.is_uint64(array.type) else 'bytes'}`"
+        holder = "uint64" if _types.is_uint64(array.type) else "bytes"
+        problem = f"{TOO_LARGE_FOR_INT64.format(name=name)}; to keep it, use `from-parquet --types {name}={holder}`"
     return attempt(partial(_cast, types.get(name) or meaning(array.type)), [array], np.ones(len(array), bool), problem)
 
 
@@ -85,7 +86,7 @@ class _Conversion(NamedTuple):
     casts: Mapping[str, str] = {}  # For some features, the kind, dtype or unit of time to cast their scalars to.
     stated: Container[str] = ()  # The features whose scalars are as tfrtool wrote them, and need no cast.
     files: Mapping[str, bool] = {}  # As in `FileTypes`.
-    shaped: Types = {}  # The features that are not stored as their lists are, or whose shapes must be checked.
+    shaped: Types = NO_TYPES  # The features that are not stored as their lists are, or whose shapes must be checked.
 
     def cast(self, name: str, array: Any) -> Any:
         return array if name in self.stated and name not in self.casts else _cast_scalars(name, array, self.casts)
