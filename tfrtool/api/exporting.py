@@ -23,6 +23,8 @@ def to_tfds(
     *,
     name: str | None = None,
     container: Literal["tfrecord", "array-record"] = "tfrecord",
+    episodes: str | None = None,
+    stored: bool = False,
     shards: int | None = None,
     shard_records: int | None = None,
     shard_size: int | str | None = None,
@@ -42,10 +44,12 @@ def to_tfds(
     output = output_of(
         folder,
         {"shards": shards, "shard_records": shard_records, "shard_size": shard_size, "force": force, "sync": sync},
-    )
+    )._replace(stored=stored)
+    if not isinstance(episodes, str | None):
+        raise wrong_type("episodes", 'the name of a group of features, such as "steps"', episodes)
     if plans:
         announced(next(iter(plans.values())))
-    return write_tfds(plans, output, name, container)
+    return write_tfds(plans, output, name, container, episodes and episodes.removesuffix("/"))
 
 
 def annotations_path(folder: str, name: str) -> str:
@@ -72,8 +76,8 @@ def extract(
 
     The options are those of `tfrtool extract`. `write_annotations` names a COCO JSON file for the images' boxes, which
     goes in `folder` unless the name has a folder of its own. `draw_boxes` draws the boxes into the images. With either,
-    `feature` is `image/encoded` by default. Otherwise, without a `feature`, records that are bare files are saved whole.
-    Known types decide the files' formats and names, unless `stored` is true.
+    `feature` is `image/encoded` by default. Without them or a `feature`, records that are bare files are saved
+    whole. Known types decide the files' formats and names, unless `stored` is true.
     """
     from tfrtool.extraction import extracting
 

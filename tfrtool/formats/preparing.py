@@ -13,6 +13,7 @@ from tfrtool.job import InputRule
 from tfrtool.run.output.format import TFRECORD, Content, OutputFormat, check_name
 from tfrtool.run.output.options import Output
 from tfrtool.run.output.write_plan import WritePlan
+from tfrtool.stages.event_files import readable_by_tensorboard
 from tfrtool.stages.stacking import Stack
 from tfrtool.storage.names import extension, format_named, without_shard_place
 from tfrtool.storage.staging import identity_of, is_direct
@@ -54,6 +55,8 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         from tfrtool.formats.columns import TableEncoder
 
         encoder = encoder.replace(is_stored=True) if isinstance(encoder, TableEncoder) else encoder
+    if not encoder:
+        plan = readable_by_tensorboard(plan, output.path, output.is_per_input)
     side_files = {identity_of(path) for stage in plan.stages for path in stage.side_files} - {None}
     if side_files and output.path and identity_of(output.path) in side_files:
         raise UsageError(f"{output.path} is read by one of the stages, so it can't be an output too")

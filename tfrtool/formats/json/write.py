@@ -155,7 +155,8 @@ class TypedJson(Json):
         if not self.settings.lossy:
             refuse_unknown_fields(chunk)
         if not types:
-            stats.warn(NO_TYPES_WARNING, "no types")
+            if not self.settings.types:
+                stats.warn(NO_TYPES_WARNING, "no types")
             return super()._records(chunk, stats, is_stacked)
         from tfrtool.features.columns import with_columns
         from tfrtool.formats.json.typed import with_typed_features
