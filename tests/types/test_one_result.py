@@ -1,5 +1,6 @@
 """The ways to read arrays agree: `numpy` and `open`, and a schema file as `spec` and as `schema`."""
 
+import json
 
 import numpy as np
 import pytest
@@ -9,12 +10,66 @@ from tfrtool import Feature
 from tfrtool.types import tensors
 
 
-def test_open_gives_untyped_tensors_decoded_and_leaves_lookalikes(work):
+def plain(value):
+    if isinstance(value, tfrtool.Ragged):
+        return "Ragged", value.tolist()
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return [plain(item) for item in value.flat]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def plain_dicts(records):
+    return [{name: plain(value) for name, value in record.items()} for record in records]
+
+
+def test_a_schema_file_gives_one_result_as_spec_and_as_schema(work):
+    features = {
+        "id": {"kind": "int64", "required": True, "length": [1, 1]},
+        "score": {"kind": "float", "length": [1, 1]},
+        "label": {"kind": "int64", "length": [1, 1], "default": -1},
+        "rows": {"kind": "int64", "required": True, "shape": [None, 2]},
+        "padded": {"kind": "int64", "shape": [None], "default": 9},
+    }
+    work.put("s.json", json.dumps({"version": 1, "features": features}))
+    first = {"id": 0, "score": 0.5, "label": 3, "rows": [1, 2], "padded": [7]}
+    work.write("in", [first, {"id": 1, "rows": [3, 4, 5, 6], "padded": [7, 8]}])
+    data, schema = work / "in", work / "s.json"
+    batch = {"id": [0, 1], "score": [0.5, None], "label": [3, -1], "padded": [[7, 9], [7, 8]]}
+    batch["rows"] = "Ragged", [[[1, 2]], [[3, 4], [5, 6]]]
+    batches = [
+        *tfrtool.read(data).batch(2).numpy(schema),
+        *tfrtool.read(data, schema=schema).batch(2).numpy(),
+        tfrtool.open(data, spec=schema).batch([0, 1]),
+        tfrtool.open(data, schema=schema).batch([0, 1]),
+    ]
+    assert plain_dicts(batches) == [batch] * 4
+    second = {"id": 1, "score": None, "label": -1, "rows": [[3, 4], [5, 6]], "padded": [7, 8]}
+    for records in (
+        tfrtool.read(data).numpy(schema),
+        tfrtool.read(data, schema=schema).numpy(),
+        tfrtool.open(data, spec=schema),
+        tfrtool.open(data, schema=schema),
+    ):
+        assert plain_dicts(records) == [first | {"rows": [[1, 2]]}, second]
+
+
+def test_data_with_no_types_gives_its_stored_values(work):
+    work.write("in", [{"n": [1, 2], "text": "a"}])
+    for records in (tfrtool.read(work / "in").numpy(), tfrtool.open(work / "in")):
+        assert plain_dicts(records) == [{"n": [1, 2], "text": [b"a"]}]
+    ((others, target),) = tfrtool.read(work / "in").numpy(target="n")
+    assert (list(others), target.tolist()) == (["text"], [1, 2])
+    with pytest.raises(tfrtool.UsageError, match="no feature 'txt'"):
+        next(tfrtool.read(work / "in").numpy(target="txt"))
+
+
+def test_untyped_tensors_are_decoded_and_lookalikes_are_not(work):
     array = np.arange(6, dtype=np.float32).reshape(2, 3)
     lookalikes = [b"\x08\x01\x12\x00", b"\x08\x01\x12\x00\x2a\x04\0\0\0\0\xf8\x07\x01"]  # No value; an unknown field.
     work.write("in", [{"t": tensors.serialize(array), "other": value} for value in lookalikes])
     source = tfrtool.open(work / "in")
-    assert (source[0]["t"].dtype, source[0]["t"].tolist()) == (np.float32, array.tolist())
+    for record in (source[0], next(tfrtool.read(work / "in").numpy())):
+        assert (record["t"].dtype, record["t"].tolist()) == (np.float32, array.tolist())
     assert [record["other"].tolist() for record in source] == [[value] for value in lookalikes]
     assert source.batch([0, 1])["t"].shape == (2, 2, 3)
 

@@ -43,7 +43,7 @@ def agents_spec():
 def test_version_2_is_read_and_written_again(work):
     work.put("s.json", json.dumps(schema(PETS)))
     work.write("in", [PET])
-    work.run("schema in --schema s.json --typed -o again.json")
+    work.run("schema in --schema s.json -o again.json")
     for name in ("s.json", "again.json"):
         data = tfrtool.read(work / "in", schema=work / name)
         assert data.types()["label"].classes == ("cat", "dog")
@@ -63,7 +63,7 @@ def test_version_1_gives_shapes(work):
     assert plain(next(iter(tfrtool.read(work / "in", schema=work / "s.json").numpy()))) == {
         "x": ("float32", [[1], [2]])
     }
-    work.run("schema in --schema s.json --typed -o again.json")
+    work.run("schema in --schema s.json -o again.json")
     written = json.loads((work / "again.json").read_text())
     assert written["version"] == 2
     stored = {"kind": "float", "required": True, "length": [2, 2]}
@@ -185,8 +185,8 @@ def test_a_value_that_breaks_both_a_rule_and_its_type_is_one_problem(work):
     ]
 
 
-def test_a_schema_file_states_types_only_when_asked(work):
-    for name, flag in [("plain.json", ""), ("typed.json", "--typed")]:
+def test_a_schema_file_states_types_unless_it_is_stored(work):
+    for name, flag in [("plain.json", "--stored"), ("typed.json", "")]:
         work.run(f"schema {TESTDATA / 'robot'}:test {flag} -o {name}")
     plain_file, typed_file = (json.loads((work / name).read_text()) for name in ("plain.json", "typed.json"))
     assert (plain_file["version"], typed_file["version"]) == (2, 2)

@@ -27,34 +27,45 @@ def _records(data: Dataset | Inputs, function: str) -> Plan:
 
 
 @overload
-def schema(data: Dataset | Inputs, *, format: None = None, typed: bool = ..., bounds: bool = ...) -> dict[str, Any]: ...
+def schema(
+    data: Dataset | Inputs, *, format: None = None, stored: bool = ..., typed: bool = ..., bounds: bool = ...
+) -> dict[str, Any]: ...
 @overload
 def schema(
-    data: Dataset | Inputs, *, format: str, typed: bool = ..., bounds: bool = ..., width: int | None = ...
+    data: Dataset | Inputs,
+    *,
+    format: str,
+    stored: bool = ...,
+    typed: bool = ...,
+    bounds: bool = ...,
+    width: int | None = ...,
 ) -> str: ...
 def schema(
     data: Dataset | Inputs,
     *,
     format: str | None = None,
-    typed: bool = False,
+    stored: bool = False,
+    typed: bool = True,
     bounds: bool = False,
     width: int | None = None,
 ) -> dict[str, Any] | str:
     """Read the data, and return its schema as the dict that `tfrtool schema --json` prints.
 
     With a `format`, which is "json", "pbtxt" or "tf", return the text of that file instead. With "table", return the
-    table that the command prints, fitted to `width` columns if that is given. `typed` adds the features' types, and
-    `bounds` adds ranges and sets of values.
+    table that the command prints, fitted to `width` columns if that is given. `bounds` adds ranges and sets of values.
+
+    The JSON states the features' known types, and those of any images, audio files and serialized tensors in the data.
+    `stored=True` leaves the types out, and so does `typed=False`.
     """
     from tfrtool.run.describing import check_schema_format, schema_overview, schema_text
 
     if format not in (None, "json", "pbtxt", "tf", "table"):
         raise wrong_type("format", '"json", "pbtxt", "tf" or "table"', format)
-    check_schema_format(format or "json", typed, bounds)
+    check_schema_format(format or "json", bounds)
     plan = announced(_records(data, "schema"))
     if format == "table":
         return schema_overview(plan, width)
-    text = schema_text(plan, format or "json", typed, bounds)
+    text = schema_text(plan, format or "json", stored or not typed, bounds)
     return text if format else dict(json.loads(text))
 
 

@@ -46,7 +46,7 @@ def open(*inputs: Inputs, spec: Spec | None = None, schema: Path | None = None, 
     with Job(plan.options) as job:
         reader = FileReader(files, job, repeated=False)
         shards = _shards_of(reader.inputs, options)
-        name_check = CheckSpecNames(features_among(readings)).replace(in_spec=frozenset(readings))
+        name_check = CheckSpecNames(features_among(readings), readings)
         if name_check.may_lack and (names := reader.names(enough=name_check.may_lack)):
             name_check.check_start(names)
     if spec is None:

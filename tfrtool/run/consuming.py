@@ -17,9 +17,10 @@ from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.job.forking import only_in_this_process
 from tfrtool.stages.keys import KeyByFeature, key_values
 from tfrtool.stages.stacking import are_stackable, stacked
+from tfrtool.wording import nearest
 
 if TYPE_CHECKING:
-    from tfrtool.types.spec import Spec
+    from tfrtool.types.spec import Defaults, Spec
 
 _DICT_RESOURCES = Resources(max_elements=1024)  # Python objects are far larger than the records.
 
@@ -60,46 +61,51 @@ class _ToLearntArrays(Convert):
 
     needs_types = True
 
-    def __init__(self, target: str | None, depth: int) -> None:
-        self.target, self.label, self.reads = target, "to NumPy", None
+    def __init__(self, defaults: Defaults, depth: int) -> None:
+        self.defaults, self.label, self.reads = defaults, "to NumPy", None
         self.resources = Resources(max_elements=4 if depth else 256)
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         from tfrtool.types.arrays import Parser
+        from tfrtool.types.spec import with_defaults
 
-        if self.target is not None and self.target not in self.settings.types:
-            raise UsageError(f"the target {self.target!r} has no type")
-        return chunk.replace(result=Parser(None, self.settings.types)(chunk))
+        return chunk.replace(result=Parser(None, with_defaults(self.settings.types, self.defaults))(chunk))
 
 
 def _with_target(elements: Iterator[Any], target: str | None) -> Iterator[Any]:
-    return elements if target is None else ((element, element.pop(target)) for element in elements)
+    def pair(element: dict[str, Any], name: str) -> tuple[dict[str, Any], Any]:
+        if name not in element:
+            raise UsageError(f"the records have no feature {name!r} to be the target{nearest(name, element)}")
+        return element, element.pop(name)
+
+    return elements if target is None else (pair(element, target) for element in elements)
 
 
 def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
     from tfrtool.stages.spec_names import CheckSpecNames
     from tfrtool.types.arrays import Parser
-    from tfrtool.types.spec import features_of
+    from tfrtool.types.spec import defaults_in, readings_of, with_defaults
 
     plan = plan.searching_once()
-    if spec is None and plan.learns_types:
-        return _with_target(_each(plan, _ToLearntArrays(target, plan.properties.depth)), target)
-    features = None if spec is None else features_of(spec)
-    parser = Parser(features, plan.types() if features is None else {})
-    if features is None and not parser.types:
-        raise UsageError("no feature has a known type, so arrays need a `spec`; or give read() a `schema`")
-    if target is not None and target not in parser.types:
-        raise UsageError(f"the target {target!r} is not in the spec" if spec else f"the target {target!r} has no type")
+    if spec is not None:
+        parser = Parser(readings_of(spec))
+        if target is not None and target not in parser.types:
+            raise UsageError(f"the target {target!r} is not in the spec")
+    elif plan.learns_types:
+        learnt = _ToLearntArrays(defaults_in(plan.options.schema), plan.properties.depth)
+        return _with_target(_each(plan, learnt), target)
+    else:
+        parser = Parser(None, with_defaults(plan.types(), defaults_in(plan.options.schema)))
     if plan.options.skip_errors and plan.properties.depth:
         # Drop a record that doesn't fit the spec before it is batched, or its whole batch would be dropped. That is
         # only right if no later stage changes the features in the spec.
         at = max(index for index, properties in enumerate(plan.all_properties()) if not properties.depth)
         if not any(stage.changes(name) for stage in plan.stages[at:] for name in parser.stored_names):
             plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.decode, "check"), *plan.stages[at:]))
-    if features is not None:
-        plan = plan.then(CheckSpecNames(features))
+    if spec is not None:
+        plan = plan.then(CheckSpecNames(parser.features, parser.types))
     resources = Resources(preferred_chunk_bytes=1 << 22)
-    is_padded = any(feature.is_padded for feature in (features or {}).values())
+    is_padded = any(feature.is_padded for feature in parser.features.values())
     is_compressed = any(type_.encoding not in (None, "raw") for type_ in parser.types.values())
     if is_padded or is_compressed:  # A small record can then give large arrays.
         resources = resources._replace(max_elements=4 if plan.properties.depth else 256)

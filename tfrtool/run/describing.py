@@ -8,14 +8,14 @@ from tfrtool.engine.plan import Plan
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.job import InputRule
 from tfrtool.run.reducing import reduced, statistics_of, with_type_warnings
-from tfrtool.stages.schema_stats import CollectRarities, CollectSchemaStats
-from tfrtool.types.feature_type import NO_TYPES
+from tfrtool.stages.schema_stats import CollectRarities, CollectSchemaStats, CollectTypedSchemaStats, TypedSchemaStats
+from tfrtool.types.feature_type import NO_TYPES, Types, stored_names_of
 from tfrtool.types.schema import Schema, infer
 from tfrtool.types.schema_stats import SchemaStats
 from tfrtool.wording import listed
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from tfrtool.statistics.baseline import Profile
@@ -59,24 +59,49 @@ def _older_profile(old: Plan | Profile | None) -> Profile | None:
     return profile_of(statistics_of(old)) if isinstance(old, Plan) else old
 
 
-def check_schema_format(format_: str, typed: bool, bounds: bool) -> None:
-    """Refuse the options that a format can't express."""
+def check_schema_format(format_: str, bounds: bool) -> None:
+    """Refuse bounds for a format that can't express them."""
     if bounds and format_ in ("table", "tf"):
         raise UsageError(f"--bounds applies to the formats json and pbtxt, not to {format_}")
-    if typed and format_ in ("tf", "pbtxt"):
-        raise UsageError(f"--typed does not apply to the format {format_}, which describes the stored values")
 
 
-def _inferred(plan: Plan, bounds: bool) -> tuple[SchemaStats, Schema]:
-    if not bounds:
-        schema_stats = reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True))
-        return schema_stats, infer(schema_stats)
+def _inferred(plan: Plan, typed: bool) -> tuple[TypedSchemaStats, Schema]:
+    if typed:
+        checked, _ = with_type_warnings(plan, CollectTypedSchemaStats())
+        collecting = checked.stages[-1]
+        found = reduced(checked._replace(stages=checked.stages[:-1]), TypedSchemaStats(), collecting)
+    else:
+        found = TypedSchemaStats(reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True)))
+    return found, infer(found.schema_stats)
+
+
+def _inferred_with_bounds(plan: Plan, typed: bool) -> tuple[TypedSchemaStats, Schema]:
     from tfrtool.statistics.bounds import MIN_RECORDS, infer_with_bounds
+    from tfrtool.types.recognising import Recognised, recognised_in
 
-    statistics = statistics_of(plan)
+    plan, types = with_type_warnings(plan) if typed else (plan, NO_TYPES)
+    statistics = statistics_of(plan, summarisers=[recognised_in] if typed else [])  # Bounds are on the stored values.
     if statistics.schema_stats.records < MIN_RECORDS:
         plan.options.reporter.note(f"the values get no bounds, because that takes at least {MIN_RECORDS} records")
-    return statistics.schema_stats, infer_with_bounds(statistics)
+    found = TypedSchemaStats(statistics.schema_stats, types)
+    for feature in statistics.features():
+        if recognised := feature.summary(Recognised):
+            found.recognised[feature.feature_stats.name, feature.feature_stats.is_list] = recognised
+    return found, infer_with_bounds(statistics)
+
+
+def _types_to_state(found: TypedSchemaStats, schema: Schema, earlier: Schema, note: Callable[[str], None]) -> Types:
+    """The known types, and for the other features those that their values show."""
+    from tfrtool.types.recognising import recognised_types
+
+    # A type that only follows from a length in the earlier schema would keep that length from being inferred afresh.
+    implied = {name for (name, _), rule in earlier.rules.items() if not rule.stated_type and rule.shape is None}
+    known = {name: type_ for name, type_ in found.types.items() if name not in implied}
+    parts = stored_names_of(known)
+    unknown = {key: recognised for key, recognised in found.recognised.items() if key[0] not in parts}
+    if audio := [name for (name, _), recognised in unknown.items() if recognised.needs_soundfile]:
+        note(f"the audio files in {listed(audio)} get no type without `pip install 'tfrtool[audio]'`")
+    return {**recognised_types(unknown, schema, found.schema_stats), **known}
 
 
 def _earlier_schema(path: str | None) -> Schema:
@@ -99,14 +124,17 @@ def schema_overview(plan: Plan, width: int | None) -> str:
     return schema_table(rarities, types, width) + "\n"
 
 
-def schema_text(plan: Plan, format_: str, typed: bool, bounds: bool) -> str:
-    """Infer a schema from the plan's records, and return it as the text of a file in the format json, pbtxt or tf."""
+def schema_text(plan: Plan, format_: str, stored: bool, bounds: bool) -> str:
+    """Infer a schema from the plan's records, and return it as the text of a file in the format json, pbtxt or tf.
+
+    Only json can state types, which it does unless `stored` is true.
+    """
     from tfrtool.types.schema import file, tf_spec
 
     earlier = _earlier_schema(plan.options.schema)
     plan = plan.reading(InputRule.ANY)
-    plan, types = with_type_warnings(plan) if typed else (plan, NO_TYPES)
-    schema_stats, inferred = _inferred(plan, bounds)
+    found, inferred = (_inferred_with_bounds if bounds else _inferred)(plan, format_ == "json" and not stored)
+    schema_stats = found.schema_stats
     if schema_stats.raw.records:
         from tfrtool.views.schema_view import RAW_NOTE
 
@@ -123,4 +151,6 @@ def schema_text(plan: Plan, format_: str, typed: bool, bounds: bool) -> str:
         from tfrtool.types.schema.metadata import to_pbtxt, with_kindless
 
         return to_pbtxt(with_kindless(schema, schema_stats))
-    return file.to_json(schema, types) if format_ == "json" else tf_spec.to_python(schema)
+    if format_ == "tf":
+        return tf_spec.to_python(schema)
+    return file.to_json(schema, _types_to_state(found, schema, earlier, plan.options.reporter.note))

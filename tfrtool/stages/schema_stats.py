@@ -1,13 +1,20 @@
 """Finds which features a stream has, with their kinds and lengths, for a schema or for the columns of a table."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.convert import Convert
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.features.columns import columns_of
-from tfrtool.types.schema_stats import SchemaStats, without_raw
+from tfrtool.types.feature_type import NO_TYPES, Types
+from tfrtool.types.schema_stats import Key, SchemaStats, without_raw
+
+if TYPE_CHECKING:
+    from tfrtool.types.recognising import Recognised
 
 CHUNK_BYTES_PER_FEATURE = 1 << 11
 
@@ -56,6 +63,43 @@ class CollectRarities(Convert):
         chunk = super().apply(chunk, stats)
         stats.preferred_chunk_bytes = CHUNK_BYTES_PER_FEATURE * len(chunk.result[0].features)
         return chunk
+
+
+class TypedSchemaStats:
+    """All that a typed schema is made from: the features, their known `types`, and what their values look like."""
+
+    def __init__(self, schema_stats: SchemaStats | None = None, types: Types = NO_TYPES) -> None:
+        self.schema_stats, self.types = schema_stats or SchemaStats(), types
+        self.recognised: dict[Key, Recognised] = {}
+
+    def merge(self, later: TypedSchemaStats) -> None:
+        self.schema_stats.merge(later.schema_stats)
+        self.types = self.types or later.types
+        for key, found in later.recognised.items():
+            if self.recognised.setdefault(key, found) is not found:
+                self.recognised[key].merge(found)
+
+    def part(self) -> TypedSchemaStats:
+        return TypedSchemaStats()
+
+    absorb = merge
+
+
+class CollectTypedSchemaStats(CollectSchemaStats):
+    """Like `CollectSchemaStats` with `counts_raw`, but each `result` is a `TypedSchemaStats`."""
+
+    wants_types = True
+
+    def __init__(self) -> None:
+        super().__init__(counts_raw=True)
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        from tfrtool.types.recognising import recognised_in
+
+        found = TypedSchemaStats(super().apply(chunk, stats).result, self.settings.types)
+        if not found.schema_stats.raw.records:
+            found.recognised.update(recognised_in(chunk, found.types, found.schema_stats))
+        return chunk.replace(result=found)
 
 
 class WatchSchema(Stage):

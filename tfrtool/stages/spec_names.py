@@ -1,7 +1,7 @@
 """The stage that checks the names in a spec. A misspelt one would otherwise be filled with padding or its default."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.lookahead import LOOKAHEAD_BYTES, parseable_start
@@ -23,8 +23,9 @@ class CheckSpecNames(Stage):
 
     mode, label = Mode.SEQUENTIAL, "the spec"
 
-    def __init__(self, features: Mapping[str, Feature]) -> None:
-        self.in_spec = frozenset(features)
+    def __init__(self, features: Mapping[str, Feature], names: Iterable[str]) -> None:
+        """`names` are all those in the spec. Of those that are not in `features`, none gets a default or padding."""
+        self.in_spec = frozenset(names)
         # Any other feature is an error in each record that lacks it.
         self.may_lack = tuple(
             name

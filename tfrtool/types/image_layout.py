@@ -14,9 +14,12 @@ from typing import NamedTuple
 from zlib_ng.zlib_ng import crc32
 
 Size = tuple[int, int]  # An image's width and height in pixels.
+Layout = tuple[tuple[int, int, int], int]  # An image's height, width and channels, and the bits of each sample.
 
 _JPEG_MARKER = re.compile(rb"\xff[^\0\x01\xd0-\xd8\xff]")  # Those left out are padding, or have no segment after them.
 _JPEG_LOSSLESS, _JPEG_END, _JPEG_SCAN = 0xC3, 0xD9, 0xDA
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # The markers of a frame header, one for each coding.
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type. Type 3 has a palette of colours.
 
 
 def _unpack(layout: str, data: bytes, at: int) -> tuple[int, ...]:
@@ -64,12 +67,34 @@ def bare_png(data: bytes) -> bytes:
     return b"".join([data[:8], *head, *pixels, chunks[-1][1]])
 
 
-def _jpeg_markers(data: bytes) -> Iterator[int]:
-    """Yield the code of each marker. Those inside a segment, as of an embedded thumbnail, are skipped."""
+def png_layout(data: bytes) -> Layout:
+    width, height, bits, colour_type = _unpack(">IIBB", data, 16)
+    if data[12:16] != b"IHDR" or colour_type not in _PNG_CHANNELS or not 0 < width * height < 1 << 40:
+        raise ValueError("its IHDR chunk is not valid")
+    return (height, width, _PNG_CHANNELS[colour_type]), bits
+
+
+def _jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
+    """Yield each marker's code and end. Those inside a segment, as of an embedded thumbnail, are skipped."""
     at = 2
     while found := _JPEG_MARKER.search(data, at):
-        yield found[0][1]
+        yield found[0][1], found.end()
         at = found.end() + int.from_bytes(data[found.end() : found.end() + 2], "big")
+
+
+def _jpeg_markers(data: bytes) -> Iterator[int]:
+    return (code for code, _ in _jpeg_segments(data))
+
+
+def jpeg_layout(data: bytes) -> Layout:
+    """Any JPEG file that is not grey counts as having three channels, since it is decoded to RGB."""
+    for code, at in _jpeg_segments(data):
+        if code in _JPEG_FRAMES:
+            bits, height, width, components = _unpack(">2xBHHB", data, at)
+            if bits != 8 or not height * width:
+                raise ValueError("it has no size, or its samples are not of 8 bits")
+            return (height, width, 1 if components == 1 else 3), bits
+    raise ValueError("it has no frame header")
 
 
 def jpeg_has_end(data: bytes) -> bool:

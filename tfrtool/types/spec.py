@@ -40,6 +40,12 @@ def features_of(spec: Spec) -> dict[str, Feature]:
     return dict(parsed.features()) if isinstance(parsed, Schema) else parsed
 
 
+def types_of(spec: Spec) -> Types:
+    """The types of the records that are written by a spec. A schema file can state more than a `Feature` can."""
+    parsed = _parsed(spec)
+    return parsed.types() if isinstance(parsed, Schema) else {name: entry.type for name, entry in parsed.items()}
+
+
 def readings_of(spec: Spec) -> Readings:
     """How each feature of a spec is read. A schema file gives the same arrays as it does as the option `schema`."""
     parsed = _parsed(spec)

@@ -10,16 +10,14 @@ _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
 _FORMAT_NAMES = {"table": "text", "json": "JSON", "pbtxt": "protobuf text", "tf": "Python"}
 
 
-@command(Takes.STAGES | Takes.CLUSTER, shared_in_help="--take --select", topics="inputs schema")
+@command(Takes.STAGES | Takes.CLUSTER | Takes.STORED, shared_in_help="--take --select", topics="inputs schema")
 @format_options(
     "The same as --format json.",
     ("table", "tf", "pbtxt"),
     "What to produce: a table to read (table, the default without -o), a schema file (json), Python code for "
     "TensorFlow's tf.io parsing functions (tf), or a TensorFlow Metadata schema (pbtxt).",
 )
-@click.option(
-    "--typed", is_flag=True, help="In a schema file (json), also state the features' dtypes, shapes and class names."
-)
+@click.option("--typed", is_flag=True, hidden=True)  # It asks for what is done anyway.
 @click.option(
     "--bounds",
     is_flag=True,
@@ -41,6 +39,8 @@ def schema(request: Request, typed: bool, bounds: bool, output: str | None) -> N
     unless you limit that with --take. For raw records, which have no features, it shows the count and sizes.
 
     With -o, it saves a schema file that you can edit, and check other data against with `tfrtool verify --schema`.
+    The file states the known types, and those of any images, audio files and serialized tensors, unless you give
+    --stored.
 
     \b
     Examples:
@@ -52,5 +52,7 @@ def schema(request: Request, typed: bool, bounds: bool, output: str | None) -> N
         format_ = "table" if output is None and not bounds else _BY_EXTENSION.get(extension(output or ""), "json")
     request.check_name(output, _FORMAT_NAMES[format_])
     with request.running():
-        text = describing.schema(request.data(), format=format_, typed=typed, bounds=bounds, width=request.width)
+        text = describing.schema(
+            request.data(), format=format_, stored=request.stored, bounds=bounds, width=request.width
+        )
     request.save(output, text)

@@ -292,6 +292,8 @@ def to_json(schema: Schema, types: Types = NO_TYPES) -> str:
         rule = schema.rules.get((stored_name, is_list))
         if rule is None or rule.kind != type_.kind or (name, not is_list) in entries:
             continue
+        if type_ == rule.stored_type(is_list):  # The rule says it all.
+            continue
         if stored_name == name:
             entries[name, is_list] |= type_keys.from_type(type_) | {"required": rule.required}
         else:
