@@ -103,3 +103,29 @@ def test_two_features_cannot_share_a_label_file(work):
     data = tfrtool.read(work.write("in", [{"a/b": 0, "a-b": 1}]), schema=schema)
     with pytest.raises(tfrtool.Error, match=r"a-b\.labels\.txt"):
         tfrtool.to_tfds({"train": data}, work / "out")
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "message"),
+    [("a/2024.01.05", None, "name the folder 2024.1.5"), ("MyData/1.0.0", None, "small"), ("a", "MyData", "small")],
+)
+def test_a_version_or_name_that_tfds_would_not_find_is_refused(work, folder, name, message):
+    with pytest.raises(tfrtool.UsageError, match=message):
+        tfrtool.to_tfds({"train": records({"a": 1})}, work / folder, name=name)
+    assert not work.files()
+
+
+def test_the_folder_between_the_name_and_the_version_is_the_config(work):
+    tfrtool.to_tfds({"train": records({"a": 1})}, work / "pets/small/1.0.0", name="pets")
+    tfrtool.to_tfds({"train": tfrtool.read(f"{work / 'pets'}:train")}, work / "pets/large/1.0.0")
+    for config in ("small", "large"):
+        info = json.loads((work / f"pets/{config}/1.0.0/dataset_info.json").read_text())
+        assert (info["name"], info["configName"]) == ("pets", config)
+
+
+def test_the_tfrecord_copy_of_a_parquet_data_set_is_read(work):
+    tfrtool.to_tfds({"train": records({"a": 1})}, work / "in")
+    formats = {"fileFormat": "parquet", "alternativeFileFormats": ["riegeli", "tfrecord"]}
+    work.put("in/dataset_info.json", json.dumps(json.loads((work / "in/dataset_info.json").read_text()) | formats))
+    work.put("in/in-train.parquet-00000-of-00001", b"PAR1")
+    assert list(tfrtool.read(f"{work / 'in'}:train")) == [{"a": [1]}]

@@ -188,7 +188,22 @@ def exploded(rng, data, model, path):
     return data.explode("steps"), model._replace(kinds=kinds, records=records, has_steps=False)
 
 
+def with_neighbours(rng, data, model, path):
+    """Each step with the one before it and the two after it. At the ends, the first or last step is repeated."""
+    if not (names := in_steps(model)):
+        return None
+    records = []
+    for record in model.records:
+        for at in range(count := len(record["steps/t"])):
+            around = np.arange(at - 1, at + 3)
+            steps = {name: [record[name][near] for near in around.clip(0, count - 1)] for name in names}
+            records.append(record | steps | {"steps/_mask": list((around >= 0) & (around < count))})
+    kinds = model.kinds | {"steps/_mask": Kind("bool", lists=1)}
+    return data.explode("steps", history=1, future=2), model._replace(kinds=kinds, records=records, has_steps=False)
+
+
 STEPS = [
     written, written, through_tfds, through_parquet, shuffled, filtered, joined_with_a_copy, with_a_new_name, selected,
     mapped, mapped_as_arrays, computed, computed, sliced, sliced, relabelled, with_fewer_steps, exploded,
+    with_neighbours,
 ]  # fmt: skip

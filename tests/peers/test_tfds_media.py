@@ -1,13 +1,18 @@
 """Our grey images are TensorFlow's, and TFDS loads the optional and oddly shaped features that `to-tfds` describes."""
 
+import io
 import json
+from functools import reduce
+from operator import getitem
 
 import image_files
 import numpy as np
 import pytest
+from PIL import Image
 from support import frame, needs_module
 
 import tfrtool
+from tfrtool.formats.tfds.survey import MAX_NESTING
 from tfrtool.types.codecs import decode_item
 from tfrtool.types.feature_type import FeatureType
 
@@ -49,8 +54,56 @@ def test_optional_images_and_labels_keep_their_types(work):
 def test_an_unknown_size_after_the_first_is_kept(work):
     from tensorflow_datasets import features as f
 
-    features, value = f.FeaturesDict({"x": f.Tensor(shape=(2, None), dtype=np.int64)}), [[1, 2, 3], [4, 5, 6]]
-    work.put("in/data.tfrecord", frame(features.serialize_example({"x": np.array(value)})))
+    rows, value = f.Sequence(f.Tensor(shape=(None,), dtype=np.int64), length=2), [[1, 2, 3], [4, 5, 6]]
+    features = f.FeaturesDict({"x": f.Tensor(shape=(2, None), dtype=np.int64), "y": rows})
+    work.put("in/data.tfrecord", frame(features.serialize_example({"x": np.array(value), "y": np.array(value)})))
     features.save_config(work / "in")
     tfrtool.to_tfds({"train": tfrtool.read(work / "in/data.tfrecord")}, work / "out")
-    assert loaded(work / "out")[1][0]["x"].tolist() == value
+    assert {name: array.tolist() for name, array in loaded(work / "out")[1][0].items()} == {"x": value, "y": value}
+
+
+@pytest.mark.parametrize("container", ["tfrecord", "array-record"])
+def test_images_and_numbers_at_the_edges_load_as_they_are_typed(work, container):
+    import tensorflow_datasets as tfds
+
+    images = {
+        "jpeg": ("JPEG", "RGB", 4),
+        "bmp": ("BMP", "RGB", 1),
+        "palette": ("PNG", "P", 3),
+        "png": ("PNG", "RGB", 4),
+    }
+    record = {name: image_files.saved(format_, mode) for name, (format_, mode, _) in images.items()}
+    rules = {
+        name: {"dtype": "uint8", "encoding": "image", "shape": [None, None, n]} for name, (*_, n) in images.items()
+    }
+    rules["large"] = {"dtype": "uint64", "shape": [2]}
+    rules["lacking"] = {"dtype": "uint8", "encoding": "image", "shape": [2, 2, 3], "repeated": True}
+    deepest = "a/" * MAX_NESTING + "b"
+    schema = work.put("s.json", json.dumps({"version": 2, "features": rules}))
+    data = tfrtool.read(work.write("in", [record | {"large": [-1, 1], deepest: 7}]), schema=schema)
+    tfrtool.to_tfds({"train": data}, work / "out", container=container)
+    builder = tfds.builder_from_directory(work / "out")
+    (found,) = builder.as_dataset(split="train") if container == "tfrecord" else builder.as_data_source("train")
+    for name, (_, _, channels) in images.items():
+        pixels = Image.open(io.BytesIO(record[name])).convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+        np.testing.assert_array_equal(found[name], np.atleast_3d(pixels), name)
+    assert np.asarray(found["large"]).tolist() == [2**64 - 1, 1] and len(found["lacking"]) == 0
+    assert reduce(getitem, deepest.split("/"), found) == 7
+
+
+def test_a_blank_class_name_and_a_message_stored_as_text_are_read(work):
+    from tensorflow_datasets import features as f
+
+    f.FeaturesDict({"label": f.ClassLabel(names=["cat", "", "dog"])}).save_config(work / "in")
+    tree = json.loads((work / "in/features.json").read_text())
+    tree = {
+        "type": tree["pythonClassName"],
+        "proto_cls": "tensorflow_datasets.FeaturesDict",
+        "content": json.dumps(tree["featuresDict"]),
+    }
+    assert f.FeatureConnector.from_json(tree)["label"].num_classes == 3
+    work.put("in/features.json", json.dumps(tree))
+    data = tfrtool.read(work.write("in/data.tfrecord", [{"label": 2}]))
+    assert data.types()["label"].classes == ("cat", None, "dog")
+    tfrtool.to_tfds({"train": data}, work / "out")
+    assert loaded(work / "out")[0]["label"].names == ["cat", "1", "dog"]
