@@ -197,8 +197,8 @@ def with_neighbours(rng, data, model, path):
         for at in range(count := len(record["steps/t"])):
             around = np.arange(at - 1, at + 3)
             steps = {name: [record[name][near] for near in around.clip(0, count - 1)] for name in names}
-            records.append(record | steps | {"steps/_mask": list((around >= 0) & (around < count))})
-    kinds = model.kinds | {"steps/_mask": Kind("bool", lists=1)}
+            records.append(record | steps | {"steps/mask": list((around >= 0) & (around < count))})
+    kinds = model.kinds | {"steps/mask": Kind("bool", lists=1)}
     return data.explode("steps", history=1, future=2), model._replace(kinds=kinds, records=records, has_steps=False)
 
 

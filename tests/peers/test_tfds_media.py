@@ -94,6 +94,7 @@ def test_images_and_numbers_at_the_edges_load_as_they_are_typed(work, container)
 def test_a_blank_class_name_and_a_message_stored_as_text_are_read(work):
     from tensorflow_datasets import features as f
 
+    (work / "in").mkdir()
     f.FeaturesDict({"label": f.ClassLabel(names=["cat", "", "dog"])}).save_config(work / "in")
     tree = json.loads((work / "in/features.json").read_text())
     tree = {
