@@ -12,7 +12,11 @@ from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_counts
 
 
-@command(Takes.STAGES, shared_in_help="--schema --where --select --explode --force", topics="inputs stages expressions")
+@command(
+    Takes.STAGES | Takes.STORED,
+    shared_in_help="--schema --where --select --explode --force",
+    topics="inputs stages expressions",
+)
 @click.option(
     "-o",
     "--output",
@@ -30,6 +34,11 @@ from tfrtool.cli.terminal import report, report_counts
     default="tfrecord",
     help="The shards' file format. TFDS reads tfrecord (the default) with as_dataset, and array-record with "
     "as_data_source.",
+)
+@click.option(
+    "--episodes",
+    metavar="NAME",
+    help="Make the features NAME/... an RLDS Dataset of steps, as in --episodes steps. An RLDS input needs no option.",
 )
 @click.option("--shards", type=N, help="Divide each split among N shards.")
 @click.option("--shard-records", type=N, help="Start a new shard after every N records.")
@@ -53,7 +62,9 @@ def to_tfds(request: Request, output: str, **options: Any) -> None:
     """
     splits = {split: request.data(request.read(*inputs)) for split, inputs in by_split(request.inputs).items()}
     with request.running():
-        written = exporting.to_tfds(splits, output, force=request.force, sync=request.sync, **options)
+        written = exporting.to_tfds(
+            splits, output, stored=request.stored, force=request.force, sync=request.sync, **options
+        )
     totals: Counter[str] = Counter()
     for shard in written:
         totals[str(shard.part)] += shard.records

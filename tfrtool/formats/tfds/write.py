@@ -160,7 +160,7 @@ def _top_keys(tree: Mapping[str, Any]) -> Collection[str]:
 
 
 def write_tfds(
-    plans: Mapping[str, Plan], output: Output, name: str | None, container: str, episodes: str | None = None
+    plans: Mapping[str, Plan], output: Output, name: str | None, container: str, episodes: str | None
 ) -> list[Written]:
     """Write each plan as a split in the folder `output.path`, and return the shards, whose `part` is their split.
 
