@@ -56,12 +56,15 @@ class Results(BaseDataset):
 
         return dict(output_types(self.plan))
 
-    def arrow(self) -> Any:
-        """Read all the data into a `pyarrow.Table`, with the columns that `to_parquet(typed=True)` would write."""
-        return self._arrow_streams.table()
+    def arrow(self, *, stored: bool = False) -> Any:
+        """Read all the data into a `pyarrow.Table`, with the columns that `to_parquet(stored=stored)` would write."""
+        from tfrtool.formats.parquet.arrow_stream import ArrowStreams
+
+        streams = ArrowStreams(self.records("an Arrow stream").plan, is_stored=True) if stored else self._arrow_streams
+        return streams.table()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        """Stream the data to DuckDB, Polars or PyArrow, with the columns that `to_parquet(typed=True)` would write.
+        """Stream the data to DuckDB, Polars or PyArrow, with the columns that `to_parquet` would write.
 
         Unless every feature has a known type, a first pass over the data finds the columns.
         """
