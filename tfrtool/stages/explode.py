@@ -33,6 +33,14 @@ def _is_under(prefix: str, name: str) -> bool:
     return name == prefix or name.startswith(prefix + "/")
 
 
+def type_of_item(type_: FeatureType) -> FeatureType:
+    """The type of one position of a feature's first axis, once it is a record of its own."""
+    item = type_.item_type()
+    if not item.shape and not type_.encoding:  # One number is neither a box nor a sound.
+        return item._replace(box_format=None, sample_rate=None)
+    return item
+
+
 def _width(name: str, type_: FeatureType) -> int:
     """How many stored values one item takes or, in a list of lists, one entry of the innermost list.
 
@@ -231,10 +239,7 @@ class Explode(Stage):
     def _item_type(self, type_: FeatureType) -> FeatureType:
         if self.neighbours:
             return type_.with_shape((self.neighbours.size, *type_.named_shape[1:]))._replace(dataset=None)
-        item = type_.item_type()
-        if not item.shape and not type_.encoding:  # One number is neither a box nor a sound.
-            return item._replace(box_format=None, sample_rate=None)
-        return item
+        return type_of_item(type_)
 
     def _size_of_item(self, types: Types, name: str) -> str | None:
         """The feature that holds a size of an exploded one, unless it has a value for each item and is not exploded."""

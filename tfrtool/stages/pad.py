@@ -23,8 +23,10 @@ from tfrtool.features.columns import columns_of
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
 from tfrtool.stages.arrow_columns import arrays_of, with_arrays
 from tfrtool.stages.schema_stats import schema_stats_of
-from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.types.feature_type import FeatureType, Types, size_of
+from tfrtool.types.merging import common_type
 from tfrtool.types.schema_stats import SchemaStats
+from tfrtool.types.storing import converted
 from tfrtool.wording import nearest
 
 Value = int | float | bytes | str | None
@@ -149,22 +151,46 @@ def _layouts_for(names: Sequence[str], layouts: dict[str, _Layout], label: str) 
 
 
 def _can_hold(type_: FeatureType, value: Value) -> bool:
-    """Whether a pad value is within the range of a type that is stored as int64. Other types have no such range."""
-    if type_.kind != "int64" or value is None:
+    """Whether the value that a feature of this type is padded with is one of its dtype."""
+    if type_.dtype == "text" and isinstance(value, bytes):
+        return value == value.decode(errors="replace").encode()
+    number = _number(value) if isinstance(value, str | bytes) else value
+    if type_.kind == "bytes" or not number:
         return True
     try:
-        number = int(value)
-    except (ValueError, OverflowError):
+        converted(number, "int64" if type_.dtype == "uint64" and number < 0 else type_.dtype)
+    except ValueError:
         return False
-    if type_.dtype == "bool":
-        return number in (0, 1)
-    limits = np.iinfo(type_.dtype)
-    return bool(limits.min <= number <= limits.max)
+    return True
 
 
-def _stays_true(type_: FeatureType, value: Value) -> bool:
-    """Whether padding with a value leaves a type true: it is a plain list of any length, which can hold the value."""
-    return type_.shape == (None,) and not type_.encoding and not type_.class_count and _can_hold(type_, value)
+def _padded_type(type_: FeatureType, value: Value, lengths: Sequence[int] | None) -> FeatureType | None:
+    """The type of a feature that is padded or clipped to one of `lengths`, which count stored values or steps.
+
+    None stands for the length that the feature has in another record. Padding is not a class unless `value` says so.
+    """
+    if type_.encoding or type_.is_ragged or not _can_hold(type_, value):
+        return None
+    number = _number(value) if isinstance(value, str | bytes) else value
+    if number is None or not -1 <= number < (type_.class_count or len(type_.classes)):
+        type_ = type_._replace(classes=(), class_count=None)
+    if lengths is None:
+        return type_ if None not in type_.shape[1:] or type_.is_feature_list else None
+    type_, width = type_._replace(dataset=None), 1 if type_.is_feature_list else size_of(type_.shape[1:])
+    if not width or any(length % width for length in lengths):
+        return None
+    first = lengths[0] // width if len(lengths) == 1 else None
+    padded = type_.with_shape((first, *type_.shape[1:]))._replace(is_optional=False)
+    return padded if padded.shape[-1] == 4 else padded._replace(box_format=None)
+
+
+def _is_single(type_: FeatureType) -> bool:
+    """Whether a record has one stored value of this type."""
+    return not type_.shape or bool(type_.encoding and not type_.sequence_axes and not type_.has_stored_shape)
+
+
+def _has_lists(types: Types) -> bool:
+    return not all(map(_is_single, types.values()))
 
 
 class Pad(Stage):
@@ -186,8 +212,8 @@ class Pad(Stage):
 
     def types_after(self, types: Types) -> Types:
         after = dict(super().types_after(types))
-        if self.name in types and _stays_true(types[self.name], self.value):
-            after[self.name] = types[self.name]._replace(shape=(self.length,))
+        if (type_ := types.get(self.name)) and (padded := _padded_type(type_, self.value, [self.length])):
+            after[self.name] = padded
         return after
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
@@ -237,7 +263,7 @@ class PadGroups(Stage):
     a time.
     """
 
-    mode, reads = Mode.SEQUENTIAL, None
+    mode, reads, wants_types = Mode.SEQUENTIAL, None, True
 
     def __init__(
         self,
@@ -268,11 +294,24 @@ class PadGroups(Stage):
         return names
 
     def types_after(self, types: Types) -> Types:
-        """Only a plain list, and a single value that is not padded, are sure to keep their types."""
-        is_fixed = self.length is not None or bool(self.boundaries)
-        scalars = {n: t for n, t in types.items() if not t.shape and n not in self.names and n != self.by}
-        lists = {name: type_ for name, type_ in types.items() if _stays_true(type_, self.value)}
-        return {**(scalars if lists or self.names or not is_fixed else {}), **lists}
+        """A feature that the records' own lengths may or may not have padded gets a type that fits either way."""
+        lengths = [boundary - 1 for boundary in self.boundaries] or (None if self.length is None else [self.length])
+        after = {}
+        for name, type_ in types.items():
+            stored = set(type_.stored_names(name))
+            is_named = not stored.isdisjoint([*self.names, self.by])
+            is_even = not type_.is_optional and (_is_single(type_) or (None not in type_.shape and not type_.is_ragged))
+            if not is_named and (self.names or (_is_single(type_) and (self.by or _has_lists(types)))):
+                new: FeatureType | None = type_
+            elif lengths is None and is_even:
+                new = type_
+            else:
+                new = _padded_type(type_, self.value, lengths)
+                if new and not is_named and new != type_:
+                    new = common_type([new, type_])
+            if new:
+                after[name] = new
+        return after
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         layouts, chunks = _peek(context.upstream, context)
@@ -289,7 +328,8 @@ class PadGroups(Stage):
         if self.by:
             chosen |= {self.by} & layouts.keys()
         elif is_fixed and not chosen:  # Every feature looked like a scalar, so the length can only be meant for those.
-            chosen = set(layouts)
+            types = self.settings.types
+            chosen = set(layouts) - {name for name in types if _has_lists(types) and _is_single(types[name])}
         if (first := next(chunks, None)) is None:
             return
         expected_length = self.size * (self.length or max(self.boundaries, default=0))

@@ -9,7 +9,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import Buffer, Payload, Trait, uint8s
-from tfrtool.types.feature_type import Types
+from tfrtool.types.feature_type import FeatureType, Types, with_size_features
 
 
 def require_flat(properties: StreamProperties, what: str) -> StreamProperties:
@@ -55,6 +55,29 @@ def are_stackable(chunk: Chunk) -> Buffer:
     return np.logical_and.reduceat((types != Payload.RAW) & (traits & Trait.LISTS == 0), chunk.groups[0][:-1])
 
 
+def _joined_type(type_: FeatureType) -> FeatureType | None:
+    """The type of several records' values, stored end to end. None if they can't be told apart any more."""
+    shape = type_.named_shape
+    if type_.is_feature_list:
+        return None
+    if type_.is_ragged or (type_.sequence_axes and (type_.encoding or shape[0] is None)):
+        return type_.with_shape((None, *shape[1:]))
+    if type_.encoding or None not in type_.shape:
+        return type_.with_shape((None, *shape))._replace(sequence_axes=1, dataset=None)
+    return type_ if shape[0] is None and None not in type_.shape[1:] else None
+
+
+def _type_of_steps(type_: FeatureType) -> FeatureType | None:
+    """The type of a feature list that has a record's values in each step. None if no type can state it."""
+    is_one_item = type_.stored_names("") == [""] and not (type_.encoding and type_.sequence_axes)
+    if type_.is_feature_list or not is_one_item:
+        return None
+    is_fixed = not type_.is_optional and (type_.encoding or None not in type_.shape)
+    if is_fixed or (type_.named_shape == (None,) and not type_.encoding):
+        return type_.with_shape((None, *type_.named_shape))._replace(sequence_axes=1, is_feature_list=True, dataset=None)
+    return None
+
+
 class Stack(Stage):
     """Merges each window or batch into one record. This is `Dataset.join`. The stage holds one chunk at a time.
 
@@ -82,18 +105,17 @@ class Stack(Stage):
         return names
 
     def types_after(self, types: Types) -> Types:
-        """A feature gains an axis for the group's members, unless it is context.
-
-        One that may vary in size, or be missing, loses its type.
-        """
-        after = {}
+        """A feature gains an axis for the group's members, unless it is context, or a list that is joined end to end."""
+        after: dict[str, FeatureType] = {}
         for name, type_ in types.items():
-            is_single = not (type_.sequence_axes or type_.is_optional)
-            is_one_item = is_single and (type_.encoding or None not in type_.shape)
-            if set(type_.stored_names(name)) <= set(self.needs):
-                after[name] = type_
-            elif is_one_item and type_.stored_names(name) == [name]:
-                after[name] = type_._replace(shape=(None, *type_.shape), sequence_axes=1, is_feature_list=not self.flat)
+            in_context = {stored in self.needs for stored in type_.stored_names(name)}
+            if len(in_context) > 1:
+                continue
+            is_context = in_context.pop()
+            if new := type_ if is_context else _joined_type(type_) if self.flat else _type_of_steps(type_):
+                # A size must stay with its item: both copied from the first record, or both with one for each record.
+                sizes = {size: size for size in type_.size_features if size and (size in self.needs) == is_context}
+                after |= with_size_features({name: new}, (sizes if is_context or not type_.sequence_axes else {}).get)
         return after
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:

@@ -9,6 +9,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.ragged import ranks_in
 from tfrtool.kernel.values import Payload, int64s
+from tfrtool.stages.explode import type_of_item
 from tfrtool.types.feature_type import Types
 
 
@@ -40,7 +41,7 @@ class Unbatch(Stage):
         """Taking a SequenceExample apart removes the axis of its steps."""
         if self.takes_groups:
             return types
-        return {name: type_.item_type() if type_.is_feature_list else type_ for name, type_ in types.items()}
+        return {name: type_of_item(type_) if type_.is_feature_list else type_ for name, type_ in types.items()}
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(depth=max(0, before.depth - 1))

@@ -17,8 +17,9 @@ from tfrtool.engine.runner import Execution
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import InputRule, Job, Options, Reporter
 from tfrtool.kernel.values import Rows
-from tfrtool.types.feature_type import Types
-from tfrtool.types.sidecars import agreed_types, require_same_classes
+from tfrtool.types.feature_type import Types, stored_names_of
+from tfrtool.types.merging import common_type
+from tfrtool.types.sidecars import require_same_classes
 
 ID_OFFSET = 1 << 62  # Keeps the IDs derived here apart from those that `repeat` and `map` derive.
 
@@ -43,7 +44,25 @@ class Combined(Source):
         return ["concat"]
 
     def types(self, options: Options) -> Types:
-        return agreed_types([with_options(plan, options).types() for plan in self.plans], options.reporter.note)
+        """The types that fit all the plans' records. A feature that some plans lack is optional."""
+        plans = [with_options(plan, options) for plan in self.plans]
+        stated = [plan.types() for plan in plans]
+        everything = {name: type_ for types in stated for name, type_ in types.items()}
+        completed = []
+        for plan, types in zip(plans, stated, strict=True):
+            others = {name: type_ for name, type_ in everything.items() if name not in types}
+            lacking = _lacking(plan, others) if types and others else []
+            completed.append({**types, **{name: others[name]._replace(is_optional=True) for name in lacking}})
+        common = {
+            name: type_
+            for name in everything
+            if all(name in types for types in completed) and (type_ := common_type([t[name] for t in completed]))
+        }
+        if len(common) < len(everything):
+            options.reporter.note(
+                "the inputs don't all state the same types, so features on which they differ keep their stored form"
+            )
+        return common
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         return CombinedReader(self.plans, job, repeated, lossy)
@@ -62,6 +81,20 @@ def with_options(plan: Plan, options: Options) -> Plan:
     """The plan with another plan's options. It keeps its own schema, and may still lack shards if it could before."""
     partial = options.partial or plan.options.partial
     return plan._replace(options=options._replace(schema=plan.options.schema, partial=partial))
+
+
+def _lacking(plan: Plan, types: Types) -> list[str]:
+    """Which of some features a plan lacks. It states no type for them, but it might still have them without one."""
+    if not plan.source.is_separable:
+        return []
+    with Job(plan.options._replace(reporter=_Silent())) as job:
+        if not (names := plan.source.open(job, repeated=False, lossy=True).names()):
+            return []
+    present = names | stored_names_of(plan.source_types())
+    stored = stored_names_of(types)
+    for stage in plan.stages:
+        present = stage.names_after(present) | (set() if stage.is_projection else set(filter(stage.changes, stored)))
+    return [name for name, type_ in types.items() if present.isdisjoint(type_.stored_names(name))]
 
 
 def _stated_types(plan: Plan) -> Types:

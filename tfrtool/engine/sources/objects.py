@@ -13,8 +13,9 @@ from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.errors import DataError, Location, UsageError
 from tfrtool.features.columns import RecordEncoder, frames_of
 from tfrtool.features.narrowing import BY_DTYPE, NumberError, Rounding
-from tfrtool.job import Job
+from tfrtool.job import Job, Options
 from tfrtool.kernel.values import INT64, Column, Payload, Rows, ints
+from tfrtool.types.feature_type import DTYPES, NO_TYPES, FeatureType, Types
 
 PATIENCE_SECONDS = 0.05  # Records from a slow iterable are passed on after this long, without a full chunk.
 
@@ -25,8 +26,13 @@ class Generated(Source):
     `is_once` says that `make` reads an iterator, and so can be called only once.
     """
 
-    def __init__(self, label: str, make: Callable[[Job], Iterator[Rows]], is_once: bool = False) -> None:
-        self.label, self.make, self.is_once, self.is_used = label, make, is_once, False
+    def __init__(
+        self, label: str, make: Callable[[Job], Iterator[Rows]], is_once: bool = False, types: Types = NO_TYPES
+    ) -> None:
+        self.label, self.make, self.is_once, self.is_used, self._types = label, make, is_once, False, types
+
+    def types(self, options: Options) -> Types:
+        return self._types
 
     def __getstate__(self) -> dict[str, Any]:
         if self.is_once:
@@ -130,6 +136,16 @@ def _as_row(row: Any) -> Any:
     return row
 
 
+def _types_of(arrays: Mapping[str, Any]) -> Types:
+    """The types of the arrays' rows, or none if the stored values say as much. Wider floats are stored as float32."""
+    types = {}
+    for name, array in arrays.items():
+        is_wide = array.dtype.name == "float64" or array.dtype.name not in DTYPES
+        types[name] = FeatureType("float32" if is_wide else array.dtype.name, array.shape[1:])
+    is_plain = all(len(type_.shape) <= 1 and type_.dtype in ("int64", "float32") for type_ in types.values())
+    return NO_TYPES if is_plain else types
+
+
 def from_arrays(arrays: Mapping[str, Any]) -> Source:
     """A record for each row of the arrays. Numbers are encoded a column at a time, and other values one by one."""
     import numpy as np
@@ -164,7 +180,7 @@ def from_arrays(arrays: Mapping[str, Any]) -> Source:
             yield (frames := kernel.encode(frames, Payload.LIKELY_EXAMPLE, {}, True, columns, False)[0])
             start, step = stop, max(1, min(8 * step, job.chunk_bytes * len(frames) // frames.size))
 
-    return Generated("arrays", make)
+    return Generated("arrays", make, types=_types_of(numeric))
 
 
 def from_range(numbers: range, name: str) -> Source:

@@ -13,7 +13,7 @@ from tfrtool.engine.sources.combined import side_of, with_options
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.columns import columns_of, require_rewritable, rewritten
 from tfrtool.job import Job, Options
-from tfrtool.types.feature_type import Types
+from tfrtool.types.feature_type import Types, with_size_features
 from tfrtool.wording import counted
 
 
@@ -34,8 +34,11 @@ class Zipped(Source):
         return ["zip", list(self.prefixes)]
 
     def types(self, options: Options) -> Types:
-        sides = zip((with_options(plan, options) for plan in self.plans), self.prefixes, strict=True)
-        return {prefix + name: type_ for plan, prefix in sides for name, type_ in plan.types().items()}
+        types = {}
+        for plan, prefix in zip(self.plans, self.prefixes, strict=True):
+            for name, type_ in with_size_features(with_options(plan, options).types(), prefix.__add__).items():
+                types[prefix + name] = type_._replace(dataset=type_.dataset and prefix + type_.dataset)
+        return types
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if job.options.skip_errors:
