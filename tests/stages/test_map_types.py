@@ -155,5 +155,7 @@ def test_an_array_that_no_feature_can_hold_is_an_error(data):
 
 def test_workers_give_the_same_types(data, work):
     (work.path / "f.py").write_text("def half(record):\n    return {'x': record['steps/action'][:, :2] / 2}\n")
-    work.run("cat", "data.tfrecord", "--schema", "types.json", "--map-typed", "f.py:half", "-o", "x.tfrecord", "-j", "2")
+    work.run(
+        "cat", "data.tfrecord", "--schema", "types.json", "--map-typed", "f.py:half", "-o", "x.tfrecord", "-j", "2"
+    )
     assert tfrtool.read(work.path / "x.tfrecord").types() == {"x": FeatureType("float32", (None, 2))}

@@ -19,7 +19,7 @@ def actions(number):
 
 
 def words(number):
-    return [[step] * (step % 3) for step in range(LENGTHS[number])]
+    return [[step] * ((step + 1) % 3) for step in range(LENGTHS[number])]
 
 
 @pytest.fixture(params=[100, 1 << 20], ids=["small chunks", "one chunk"])

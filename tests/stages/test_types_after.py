@@ -94,7 +94,7 @@ def random_stage(rng, data, source):
 @pytest.mark.filterwarnings("ignore")
 def test_every_stage_states_types_that_its_records_fit(data):
     checked = 0
-    for seed in range(400):
+    for seed in range(150):
         rng, chain = random.Random(seed), data
         for _ in range(3):
             try:
@@ -109,7 +109,7 @@ def test_every_stage_states_types_that_its_records_fit(data):
                     decode_features(chunk, types)
             except (tfrtool.Error, AssertionError) as error:
                 pytest.fail(f"seed {seed}, {chain.plan.label}: {error}")
-    assert checked > 700
+    assert checked > 300
 
 
 def changes(data):

@@ -23,7 +23,7 @@ from tfrtool.features.columns import columns_of
 from tfrtool.kernel.values import BYTES, FLOAT, KIND_NAMES
 from tfrtool.stages.arrow_columns import arrays_of, with_arrays
 from tfrtool.stages.schema_stats import schema_stats_of
-from tfrtool.types.feature_type import FeatureType, Types, size_of
+from tfrtool.types.feature_type import FeatureType, Types, size_of, with_size_features
 from tfrtool.types.merging import common_type
 from tfrtool.types.schema_stats import SchemaStats
 from tfrtool.types.storing import converted
@@ -296,22 +296,23 @@ class PadGroups(Stage):
     def types_after(self, types: Types) -> Types:
         """A feature that the records' own lengths may or may not have padded gets a type that fits either way."""
         lengths = [boundary - 1 for boundary in self.boundaries] or (None if self.length is None else [self.length])
-        after = {}
+        after, unchanged = {}, set()
+        has_lists = _has_lists(types)
         for name, type_ in types.items():
             stored = set(type_.stored_names(name))
             is_named = not stored.isdisjoint([*self.names, self.by])
             is_even = not type_.is_optional and (_is_single(type_) or (None not in type_.shape and not type_.is_ragged))
-            if not is_named and (self.names or (_is_single(type_) and (self.by or _has_lists(types)))):
+            is_left_out = not is_named and (self.names or (_is_single(type_) and (self.by or has_lists)))
+            if is_left_out or (lengths is None and is_even):
                 new: FeatureType | None = type_
-            elif lengths is None and is_even:
-                new = type_
+                unchanged.add(name)
             else:
                 new = _padded_type(type_, self.value, lengths)
                 if new and not is_named and new != type_:
                     new = common_type([new, type_])
             if new:
                 after[name] = new
-        return after
+        return with_size_features(after, lambda size: size if size in unchanged else None)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         layouts, chunks = _peek(context.upstream, context)
@@ -329,7 +330,8 @@ class PadGroups(Stage):
             chosen |= {self.by} & layouts.keys()
         elif is_fixed and not chosen:  # Every feature looked like a scalar, so the length can only be meant for those.
             types = self.settings.types
-            chosen = set(layouts) - {name for name in types if _has_lists(types) and _is_single(types[name])}
+            singles = {name for name in types if _is_single(types[name])} if _has_lists(types) else set()
+            chosen = set(layouts) - singles
         if (first := next(chunks, None)) is None:
             return
         expected_length = self.size * (self.length or max(self.boundaries, default=0))

@@ -74,7 +74,8 @@ def _type_of_steps(type_: FeatureType) -> FeatureType | None:
         return None
     is_fixed = not type_.is_optional and (type_.encoding or None not in type_.shape)
     if is_fixed or (type_.named_shape == (None,) and not type_.encoding):
-        return type_.with_shape((None, *type_.named_shape))._replace(sequence_axes=1, is_feature_list=True, dataset=None)
+        steps = type_.with_shape((None, *type_.named_shape))
+        return steps._replace(sequence_axes=1, is_feature_list=True, dataset=None)
     return None
 
 
@@ -105,7 +106,7 @@ class Stack(Stage):
         return names
 
     def types_after(self, types: Types) -> Types:
-        """A feature gains an axis for the group's members, unless it is context, or a list that is joined end to end."""
+        """A feature gains an axis for the group's members, unless it is context, or a list that `flat` joins."""
         after: dict[str, FeatureType] = {}
         for name, type_ in types.items():
             in_context = {stored in self.needs for stored in type_.stored_names(name)}
