@@ -12,7 +12,7 @@ import numpy as np
 
 from tfrtool.chunks.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin, coalesce, concat
 from tfrtool.engine.plan import Source, SourceReader
-from tfrtool.engine.sources.importer import types_found_by
+from tfrtool.engine.sources.importer import remember_types, types_found_by
 from tfrtool.engine.stage import StreamProperties
 from tfrtool.errors import Error, FileError, Location, UsageError, file_errors
 from tfrtool.features.columns import frame_of
@@ -28,7 +28,7 @@ from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import extension, with_slashes
 from tfrtool.storage.stores import file_info, is_url, storage_for
 from tfrtool.types import image_layout
-from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types
 from tfrtool.types.given_types import DTYPES, as_given, given_values, parse_type, require_known
 from tfrtool.types.sidecars.label_map import labels_in, unlisted_class
 from tfrtool.wording import counted, listed
@@ -36,6 +36,7 @@ from tfrtool.wording import counted, listed
 _READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 # The others are images too, so they must fail to be read, and not be passed over like a README.
 SUFFIXES = (*_READABLE, ".avif", ".heic", ".heif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm")
+_HEAD_BYTES = 1 << 20  # Enough for an image's header.
 
 
 def _class_of(item: Input) -> str:
@@ -76,27 +77,26 @@ class ImageSource(Source):
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> ImageReader:
         reader = self.reader(job)
-        require_known(self.given, reader.feature_types() if self.given else (), "feature")
+        types = reader.feature_types()
+        require_known(self.given, types, "feature")
         if "image/encoded" in self.given:
             raise UsageError("'image/encoded' holds images, which --types can't convert")
-        reader.given = self.given
+        for name, given in self.given.items():
+            # The numbers of a list are stored together if they are float64, and not one by one.
+            type_ = types[name]._replace(sequence_axes=0) if given == "float64" else types[name]
+            types[name] = as_given(type_, given)
+        reader.given, reader.types = self.given, types
+        remember_types(types, self, job.options)
         return reader
 
     def reader(self, job: Job) -> ImageReader:
         raise NotImplementedError
 
     def types(self, options: Options) -> Types:
-        if any(map(_is_pipe, filter(None, self._side_files))):
-            return {}  # A pipe can be read only once, and the records need it.
-
         def study(job: Job) -> Types:
-            types = self.open(job, repeated=False, lossy=True).feature_types()
-            for name, given in self.given.items():
-                # The numbers of a list are stored together if they are float64, and not one by one.
-                types[name] = as_given(
-                    types[name]._replace(sequence_axes=0) if given == "float64" else types[name], given
-                )
-            return types
+            if any(map(_is_pipe, filter(None, self._side_files))):  # It can be read only once, which the records need.
+                return {}
+            return self.open(job, repeated=False, lossy=True).types
 
         return types_found_by(study, self, options)
 
@@ -164,6 +164,7 @@ class ImageReader(SourceReader):
     """Makes a record of each image file, on the job's threads. A subclass adds what it knows about each image."""
 
     given: Mapping[str, str] = {}  # The parsed value of --types.
+    types: Types = NO_TYPES  # The features' types, with those of --types.
 
     def __init__(self, images: Sequence[Input], job: Job) -> None:
         self.images = self.inputs = images
@@ -172,8 +173,12 @@ class ImageReader(SourceReader):
 
     def feature_types(self) -> dict[str, FeatureType]:
         """The type of each feature, before --types."""
+        head = b""
+        if self.images:
+            with file_errors("read", self.images[0].path), self.images[0].open() as file:
+                head = file.read(_HEAD_BYTES)
         return {
-            "image/encoded": image_type(next(iter(self.images), None)),
+            "image/encoded": image_type(head),
             "image/filename": name_type(item.relative for item in self.images),
             "image/format": FeatureType("text"),
             "image/height": FeatureType("int64"),

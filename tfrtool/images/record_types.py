@@ -4,22 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from tfrtool.errors import file_errors
-from tfrtool.storage.inputs import Input
 from tfrtool.types.feature_type import FeatureType
+from tfrtool.types.recognising import Recognised
 
 _MOST_CLASSES = 1_000_000  # A type lists every number up to the highest, so a label with more stays a plain number.
-_PNG_START, _PNG_BIT_DEPTH, _PNG_COLOUR_TYPE, _PNG_HAS_COLOUR = b"\x89PNG", 24, 25, 2
 
 
-def image_type(first: Input | None) -> FeatureType:
-    """Images are decoded as 8-bit RGB, unless the first is a PNG file of 16 bits, as a depth map is."""
-    head = b""
-    if first is not None:
-        with file_errors("read", first.path), first.open() as file:
-            head = file.read(_PNG_COLOUR_TYPE + 1)
-    if head.startswith(_PNG_START) and len(head) > _PNG_COLOUR_TYPE and head[_PNG_BIT_DEPTH] == 16:
-        return FeatureType("uint16", (None, None, 3 if head[_PNG_COLOUR_TYPE] & _PNG_HAS_COLOUR else 1), "image")
+def image_type(head: bytes) -> FeatureType:
+    """The type of a set of images, given the start of the first: 8-bit RGB, unless that is a PNG file of 16 bits."""
+    first = Recognised([head]).type
+    if first and first.encoding == "image" and first.dtype == "uint16":
+        return FeatureType("uint16", (None, None, first.shape[2]), "image")
     return FeatureType("uint8", (None, None, 3), "image")
 
 

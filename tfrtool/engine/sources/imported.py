@@ -10,7 +10,7 @@ from tfrtool.catalog.wholeness import OwnOutput
 from tfrtool.chunks.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.plan import Source, SourceReader
-from tfrtool.engine.sources.importer import Importer, types_found_by
+from tfrtool.engine.sources.importer import Importer, remember_types, types_found_by
 from tfrtool.format_table import FORMATS
 from tfrtool.job import Job, Options
 from tfrtool.storage import inputs, shard_sets
@@ -69,7 +69,7 @@ class Imported(Source):
 class _ImportedReader(SourceReader):
     def __init__(self, source: Imported, job: Job, repeated: bool) -> None:
         self.importer, self.job, self.repeated = source.make(), job, repeated
-        self._pipes = source.pipes
+        self._source = source
         typed_as = {item: pattern for pattern in source.patterns for item in inputs.expand([pattern], source.suffixes)}
         listed_inputs = inputs.each_once(list(typed_as), typed_as)
         own = source.own_output(listed_inputs) if source.own_output else ()
@@ -86,12 +86,13 @@ class _ImportedReader(SourceReader):
         job, size = self.job, inputs.total_size(self.inputs)
         if not self._streams:
             self._streams = [
-                self._pipes.stream(item, job, self.importer.rereads or self.repeated) for item in self.inputs
+                self._source.pipes.stream(item, job, self.importer.rereads or self.repeated) for item in self.inputs
             ]
             if type(self.importer).study is not Importer.study:
                 job.options.reporter.expect(size)
             job.options.reporter.expect(size)
             self.importer.study(self._streams, job)
+            remember_types(self.importer.feature_types(), self._source.make, job.options)
         for number, stream in enumerate(self._streams, self.first_number):
             record_id = number << RECORD_BITS
             for frames in filter(len, self.importer.frames(stream, job)):

@@ -43,11 +43,19 @@ class _Silent(Reporter):
         """The job that reads the records finds the same, and reports it."""
 
 
+def remember_types(types: Types, source: object, options: Options) -> None:
+    """Keep a source's types for the rest of a run. Keeping the source with them stops its id from being used again."""
+    if options.searches is not None:
+        options.searches[f"the types of {id(source)}"] = source, types
+
+
 def types_found_by(study: Callable[[Job], Types], source: object, options: Options) -> Types:
-    """Call `study` in a job of its own. A run does that once for each source, however often it asks for types."""
-    found, key = {} if options.searches is None else options.searches, f"the types of {id(source)}"
-    if key not in found:
-        with Job(options._replace(reporter=_Silent(), engine="local")) as job:
-            found[key] = source, study(job)  # Keeping the source keeps its id from being used again.
-    types: Types = found[key][1]
+    """The types that the run remembers for a source, or else those that `study` finds in a job of its own."""
+    types: Types
+    if known := (options.searches or {}).get(f"the types of {id(source)}"):
+        _, types = known
+        return types
+    with Job(options._replace(reporter=_Silent(), engine="local")) as job:
+        types = study(job)
+    remember_types(types, source, options)
     return types

@@ -86,7 +86,8 @@ def _has_typed_cells(type_: FeatureType, forms: Forms) -> bool:
     """Whether a column must be read by its type, and not as the flat numbers that `--stored` writes."""
     if type_.dtype == "uint64" and "huge" in forms:
         return True
-    is_stored = not type_.encoding and not type_.is_ragged and forms.keys().isdisjoint({"text", "strings"})
+    is_flat = "text" not in forms and ("strings" not in forms or type_.dtype == "text")
+    is_stored = is_flat and not type_.encoding and not type_.is_ragged
     return differs_when_typed(type_) and not is_stored
 
 

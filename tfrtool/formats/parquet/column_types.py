@@ -7,7 +7,7 @@ the features that Hugging Face `datasets` lists in the metadata.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +15,9 @@ import pyarrow as pa
 
 from tfrtool.errors import Error
 from tfrtool.formats.parquet.typed import HUGGING_FACE_KEY, TYPES_KEY, column_type
+from tfrtool.images.record_types import image_type
 from tfrtool.types.feature_type import FeatureType
+from tfrtool.types.recognising import Recognised
 from tfrtool.types.schema.file import types_from_json
 
 _types = pa.types
@@ -26,6 +28,12 @@ _MEDIA = {"Image": FeatureType("uint8", (None, None, 3), "image"), "Audio": Feat
 
 def is_list(type_: Any) -> bool:
     return str(type_).startswith(("list<", "large_list<", "fixed_size_list<", "list_view<", "large_list_view<"))
+
+
+def is_tensor(type_: Any) -> bool:
+    """Whether an Arrow type is that of arrays of one shape, with their values in row-major order."""
+    axes = getattr(type_, "permutation", None) or []
+    return isinstance(type_, pa.FixedShapeTensorType) and bool(type_.shape) and axes == sorted(axes)
 
 
 def is_file(type_: Any) -> bool:
@@ -82,7 +90,7 @@ def _inside_struct(described: Any, field: str) -> Any:
 
 
 def _leaves(name: str, type_: Any, sizes: tuple[int | None, ...], described: Any) -> Iterator[Leaf]:
-    if isinstance(type_, pa.FixedShapeTensorType) and not type_.permutation:
+    if is_tensor(type_):
         yield Leaf(name, (*sizes, *type_.shape), type_.value_type, {})
     elif isinstance(type_, pa.BaseExtensionType):
         yield from _leaves(name, type_.storage_type, sizes, described)
@@ -145,6 +153,18 @@ def _media_type(leaf: Leaf) -> FeatureType | None:
     return _in_lists(item, leaf.sizes)
 
 
+def _as_first_file_shows(type_: FeatureType, data: bytes) -> FeatureType:
+    """Correct an image or audio type by one of its files. `datasets` states no bit depth or channels, and resamples."""
+    item = type_.item_shape
+    if type_.encoding == "image":
+        if (shown := image_type(data)).dtype != type_.dtype:
+            type_, item = type_._replace(dtype=shown.dtype), shown.shape
+    elif (first := Recognised([data]).type) and first.encoding == "audio":
+        item = item if first.shape[1] == 1 else (None, None)
+        type_ = type_ if first.sample_rate == type_.sample_rate else type_._replace(sample_rate=0)
+    return type_._replace(shape=(*type_.shape[: type_.sequence_axes], *item))
+
+
 def _layout(type_: Any) -> list[Any]:
     """What a column holds, whatever the width of its offsets."""
     same = dict.fromkeys(_TEXT_TYPES, "text") | dict.fromkeys(_BINARY_TYPES, "bytes")
@@ -195,6 +215,11 @@ class FileTypes:
             for name in doubled:
                 del self.inferred[name], self.inferred[f"context/{name}"]
             self.types = self.inferred
+
+    def correct_media(self, first_files: Mapping[str, bytes]) -> None:
+        """Correct the inferred types of images and audio, given one file of each such feature."""
+        for name in first_files.keys() & self.types.keys() - self.stated:
+            self.types[name] = _as_first_file_shows(self.types[name], first_files[name])
 
     def _statistics(self, column: int) -> Iterator[Any]:
         for group in self._groups:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -22,12 +23,13 @@ from tfrtool.features.arrow import from_scalars, lengths_of, lists, to_column, t
 from tfrtool.features.columns import frames_of
 from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, NumberError, Rounding
 from tfrtool.features.ragged import offsets_of
-from tfrtool.formats.parquet.column_types import FileTypes, is_file, is_list, meaning, path_name
+from tfrtool.formats.parquet.column_types import FileTypes, is_file, is_list, is_tensor, meaning, path_name
 from tfrtool.formats.stored_columns import cast_exactly, stored_columns
 from tfrtool.job import Job
 from tfrtool.kernel.values import Column, Rows
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types, with_size_features
 from tfrtool.types.given_types import DTYPES, UNITS, as_given, parse_type, require_known, rounding_for
+from tfrtool.types.merging import common_type
 from tfrtool.types.sidecars import require_same_classes
 from tfrtool.wording import listed
 
@@ -117,7 +119,7 @@ def _features(
     A struct gives a feature for each field, named `name/field`. `depth` is the number of lists that enclose `array`.
     `cast` is given each feature's name and scalars.
     """
-    if isinstance(array, pa.FixedShapeTensorArray) and not array.type.permutation:
+    if is_tensor(array.type):
         values = array.storage.flatten()
         for size in reversed(array.type.shape[1:]):
             values = pa.FixedSizeListArray.from_arrays(values, size)
@@ -193,10 +195,9 @@ def _common_types(by_file: Sequence[tuple[Types, Container[str]]]) -> dict[str, 
     common = {}
     for name in dict.fromkeys(name for types, _ in by_file for name in types):
         found = [types.get(name) for types, names in by_file if name in names]
-        first, *others = {type_ and type_._replace(is_optional=False) for type_ in found}
-        if first and not others:
-            is_optional = len(found) < len(by_file) or any(type_ and type_.is_optional for type_ in found)
-            common[name] = first._replace(is_optional=is_optional)
+        known = [type_ for type_ in found if type_]
+        if len(known) == len(found) and (type_ := common_type(known)):
+            common[name] = type_._replace(is_optional=type_.is_optional or len(found) < len(by_file))
     return common
 
 
@@ -252,6 +253,7 @@ class ParquetImporter(Importer):
         self._text_partitions: set[str] = set()  # Partition keys whose values are not all integers.
 
     def _footers(self, streams: Sequence[Stream], job: Job) -> Iterator[_Footer]:
+        first_files: dict[str, bytes] = {}
         for stream in streams:
             # A file that can't be read is passed over here, because `frames` reports it.
             with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:
@@ -260,7 +262,23 @@ class ParquetImporter(Importer):
                 footer = _Footer(stream, FileTypes(file, stream.path, self.columns), {})
                 for field in fields:
                     list(_features(field.name, pa.nulls(0, field.type), 0, footer.found.files, footer.see))
+                if wanted := footer.found.files.keys() - footer.found.stated - first_files.keys():
+                    first_files |= self._first_files(file, footer.found.files, wanted)
+                footer.found.correct_media(first_files)
                 yield footer
+
+    def _first_files(self, file: Any, files: Mapping[str, bool], wanted: set[str]) -> dict[str, bytes]:
+        """An image or audio file of each `wanted` feature, from the first rows. It is empty if they have none."""
+        found = dict.fromkeys(wanted, b"")
+        with suppress(RowError):  # `frames` reports it.
+            for batch in islice(file.iter_batches(_SAMPLE_ROWS, columns=self.columns, use_threads=False), 1):
+                for title, column in zip(batch.schema.names, batch.columns, strict=True):
+                    for name, values in _features(title, column, 0, files, lambda _, scalars: scalars):
+                        while _types.is_large_list(values.type):
+                            values = values.flatten()
+                        if name in wanted and values.null_count < len(values):
+                            found[name] = values.drop_null()[0].as_py()
+        return found
 
     def _add_partitions(self, footer: _Footer) -> None:
         """Give types to the features that a file's folders add."""
