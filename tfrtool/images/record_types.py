@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from tfrtool.kernel.values import Rows
 from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.recognising import Recognised
 
@@ -12,7 +13,7 @@ _MOST_CLASSES = 1_000_000  # A type lists every number up to the highest, so a l
 
 def image_type(head: bytes) -> FeatureType:
     """The type of a set of images, given the start of the first: 8-bit RGB, unless that is a PNG file of 16 bits."""
-    first = Recognised([head]).type
+    first = Recognised(Rows.of([head])).type
     if first and first.encoding == "image" and first.dtype == "uint16":
         return FeatureType("uint16", (None, None, first.shape[2]), "image")
     return FeatureType("uint8", (None, None, 3), "image")

@@ -16,6 +16,7 @@ import pyarrow as pa
 from tfrtool.errors import Error
 from tfrtool.formats.parquet.typed import HUGGING_FACE_KEY, TYPES_KEY, column_type
 from tfrtool.images.record_types import image_type
+from tfrtool.kernel.values import Rows
 from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.recognising import Recognised
 from tfrtool.types.schema.file import types_from_json
@@ -159,7 +160,7 @@ def _as_first_file_shows(type_: FeatureType, data: bytes) -> FeatureType:
     if type_.encoding == "image":
         if (shown := image_type(data)).dtype != type_.dtype:
             type_, item = type_._replace(dtype=shown.dtype), shown.shape
-    elif (first := Recognised([data]).type) and first.encoding == "audio":
+    elif (first := Recognised(Rows.of([data])).type) and first.encoding == "audio":
         item = item if first.shape[1] == 1 else (None, None)
         type_ = type_ if first.sample_rate == type_.sample_rate else type_._replace(sample_rate=0)
     return type_._replace(shape=(*type_.shape[: type_.sequence_axes], *item))
