@@ -246,6 +246,13 @@ def test_a_writers_arrays_come_back_with_no_spec():
     assert record["pose"].tolist() == [[0.1] * 7] * 2 and record["done"].dtype == bool
 
 
+def test_a_writer_saves_the_class_names_of_a_schema():
+    schema = {"version": 2, "features": {"label": {"kind": "int64", "shape": [], "classes": ["cat", "dog"]}}}
+    with tfrtool.Writer("a", spec=schema) as writer:
+        writer.write({"label": 1})
+    assert tfrtool.read("a").where('label == "dog"').count() == 1
+
+
 @pytest.mark.xdist_group("servers")
 @pytest.mark.parametrize("store", ["s3", "gcs"])
 @pytest.mark.filterwarnings("ignore:reading 6 sets")

@@ -126,11 +126,10 @@ class Writer:
         self._encoder, self._spec_encoder = RecordEncoder(), None
         types: Types = {}
         if spec is not None:
-            from tfrtool.types.spec import features_of
+            from tfrtool.types.spec import features_of, types_of
             from tfrtool.types.storing import SpecEncoder
 
-            self._spec_encoder = SpecEncoder(features := features_of(spec))
-            types = {name: feature.type for name, feature in features.items()}
+            self._spec_encoder, types = SpecEncoder(features_of(spec)), types_of(spec)
         self.written: list[Written] = []
         self._was_closed_by_caller, self._lock = False, threading.RLock()
         self._files = _OpenFiles(os.fspath(path), output, types)
