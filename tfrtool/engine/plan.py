@@ -28,6 +28,14 @@ class SourceReader:
         """Feature names from the first records, to rule out a misspelling. Empty if reading would use up the input."""
         return set()
 
+    def types_of_plans(self) -> list[Types]:
+        """For a source that combines `plans`: the types of each one's output, once the job has read all it needs."""
+        raise NotImplementedError
+
+    def types_in_advance(self, epoch: int, stops_early: bool) -> list[Types]:
+        """The same before `chunks(epoch)` is called. Each plan runs until it knows its types."""
+        raise NotImplementedError
+
     def conclude(self) -> None:
         """Make the final checks. Called once the job has read all that it needs, before any output is committed."""
 
@@ -70,6 +78,10 @@ class Source:
     def types(self, options: Options) -> Types:
         """The types of the records' features, as far as files beside the data state them."""
         return {}
+
+    def types_from(self, stated: Sequence[Types], options: Options) -> Types:
+        """For a source that combines `plans`: the types of its records, given those of each plan's output."""
+        raise NotImplementedError
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         """Find the inputs, and fail if one is missing.
@@ -125,7 +137,7 @@ class Plan(NamedTuple):
 
     def with_types(self) -> "Plan":
         """The plan with the types of its input given to each stage that asks for them."""
-        if not any(stage.needs_types or stage.wants_types for stage in self.stages):
+        if not any(stage.needs_types or stage.wants_types for stage in self.stages) or self.source_learns_types:
             return self
         try:
             types = self.source_types()
@@ -143,7 +155,12 @@ class Plan(NamedTuple):
     def learns_types(self) -> bool:
         """Whether a run of the plan may know more types than `types` does, because it has seen a map's results."""
         has_function = any(stage.runs_python for stage in self.stages)
-        return has_function and any(stage.learns_types for stage in self.with_types().stages)
+        return self.source_learns_types or (has_function and any(s.learns_types for s in self.with_types().stages))
+
+    @property
+    def source_learns_types(self) -> bool:
+        """Whether the source combines a plan that `learns_types`. The runner then gives the stages their types."""
+        return self.options.schema is None and any(plan.learns_types for plan in self.source.plans)
 
     @property
     def label(self) -> str:
