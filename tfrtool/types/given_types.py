@@ -44,13 +44,9 @@ def parse_type(given: Any, allows_times: bool = True) -> str:
 def as_given(type_: FeatureType, given: str) -> FeatureType:
     """The type of a feature whose values are converted to a result of `parse_type`. It keeps its shape."""
     dtype = given if given in DTYPES else PLAIN_DTYPES.get(given, "int64")
-    classes = type_.classes if dtype.startswith("int") else ()
-    return type_._replace(
-        dtype=dtype,
-        encoding="raw" if dtype == "float64" else None,
-        classes=classes,
-        class_count=type_.class_count if classes else None,
-    )
+    if "int" not in dtype or dtype == "uint64":
+        type_ = type_._replace(classes=(), class_count=None)
+    return type_._replace(dtype=dtype, encoding="raw" if dtype == "float64" else None)
 
 
 def given_type(dtype: str, depth: int, is_optional: bool) -> FeatureType:

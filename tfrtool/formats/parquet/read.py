@@ -98,7 +98,7 @@ def _fields(name: str, array: Any, depth: int, files: Mapping[str, bool]) -> dic
     """The arrays in a struct, by the names of their features."""
     fields = {f"{name}/{field.name}": child for field, child in zip(array.type, array.flatten(), strict=True)}
     if len(fields) < array.type.num_fields:
-        raise Error(f"two fields of {name!r} have the same name, so two features would")
+        raise Error(f"the struct {name!r} has two fields of the same name")
     if not is_file(array.type):
         return fields
     content, path = fields[f"{name}/bytes"], fields[f"{name}/path"]
