@@ -106,6 +106,12 @@ def test_classes_named_by_numbers_stay_numbers_in_csv(tmp_path):
     assert (tmp_path / "x.csv").read_text() == "stars\n0\n"
 
 
+def test_class_names_that_look_like_other_cells_come_back(tmp_path):
+    types = {"x": Type("int64", classes=("None", "0.0", "1,5"), class_count=3)}
+    typed(tmp_path, [example(x=[label]) for label in range(3)], types).write(tmp_path / "x.csv")
+    assert list(tfrtool.from_csv(tmp_path / "x.csv", schema=tmp_path / "types.json")) == [{"x": [n]} for n in range(3)]
+
+
 def test_a_column_that_another_tool_changed_loses_its_type(data, tmp_path):
     data.select("done", "action").write(tmp_path / "x.parquet")
     table = pq.read_table(tmp_path / "x.parquet")

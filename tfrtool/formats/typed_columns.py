@@ -98,7 +98,8 @@ def _refuse_huge_empty_items(chunk: Chunk, name: str, found: Decoded, shapes: An
 
 def _array(chunk: Chunk, name: str, type_: FeatureType, found: Decoded) -> Any:
     values, shapes = _values_and_shapes(found, type_)
-    _refuse_huge_empty_items(chunk, name, found, shapes)
+    if shapes.size:
+        _refuse_huge_empty_items(chunk, name, found, shapes)
     array = _flat_values(values, type_)
     for axis in reversed(range(shapes.shape[1])):
         lists_per_item = shapes[:, :axis].prod(axis=1)

@@ -17,7 +17,7 @@ from tfrtool.cli.request import Request
     default="snappy",
     help="How to compress the data inside the Parquet file. Default: snappy.",
 )
-@click.option("--typed", is_flag=True, hidden=True)  # It is the default.
+@click.option("--typed", is_flag=True, help="Write features in their known types. This is the default.")
 def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
     """Export records as rows of a Parquet file.
 

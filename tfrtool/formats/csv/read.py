@@ -24,7 +24,7 @@ from tfrtool.features.columns import frames_of
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.formats.csv import cells as csv_cells
 from tfrtool.formats.csv.cells import ColumnFormat, Forms
-from tfrtool.formats.csv.columns import BASE64_SUFFIX, differs_when_typed, parse_delimiter
+from tfrtool.formats.csv.columns import BASE64_SUFFIX, differs_when_typed, has_class_names, parse_delimiter
 from tfrtool.formats.csv.layout import Block, Layout, blocks, lay_out, needlessly_quoted, utf8
 from tfrtool.formats.csv.rows import Table, parse_block
 from tfrtool.formats.csv.typed import CellParser
@@ -84,7 +84,7 @@ def _quotes_mark_text(layout: Layout) -> bool:
 
 def _has_typed_cells(type_: FeatureType, forms: Forms) -> bool:
     """Whether a column must be read by its type, and not as the flat numbers that `--stored` writes."""
-    if type_.dtype == "uint64" and "huge" in forms:
+    if (type_.dtype == "uint64" and "huge" in forms) or (has_class_names(type_) and len(type_.shape) <= 1):
         return True
     is_flat = "text" not in forms and ("strings" not in forms or type_.dtype == "text")
     is_stored = is_flat and not type_.encoding and not type_.is_ragged

@@ -85,14 +85,14 @@ class ToCsv(TableEncoder):
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         first, second = context.twice()
         types = {name: type_ for name, type_ in self.settings.types.items() if type_ == NUMERAL or not self.is_stored}
-        exact, typed_arrays = exact_names(types), []
+        exact = exact_names(types)
         if typed := {name: type_ for name, type_ in types.items() if differs_when_typed(type_)}:
             from tfrtool.formats.csv.typed import AsCells
 
             as_cells = AsCells(typed, self.spread, self.settings.lossy)
             first, second = context.through(as_cells, first), context.through(as_cells, second, quiet=True)
-            exact, typed_arrays = [name for name in exact if name not in typed] + as_cells.numbers, as_cells.arrays
-        schema_stats, lookalikes = SchemaStats(), Lookalikes([*exact, *typed_arrays])
+            exact = [name for name in exact if name not in typed] + as_cells.numbers
+        schema_stats, lookalikes = SchemaStats(), Lookalikes([*exact, *typed])
         for chunk in surveyed(first, schema_stats, context):
             lookalikes.see(chunk)
         cells = dict.fromkeys(lookalikes.to_quote(), Cell.QUOTED) | dict.fromkeys(exact, Cell.EXACT)

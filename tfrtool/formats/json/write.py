@@ -13,6 +13,7 @@ from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.kernel.values import PROTO, Payload, Rows
 from tfrtool.run.output.format import NO_TYPES_WARNING
 from tfrtool.run.output.unknown_fields import first_with_unknown_fields, refuse_unknown_fields
+from tfrtool.stages.schema_stats import CHUNK_BYTES_PER_FEATURE
 from tfrtool.stages.stacking import Stack, are_stackable, stacked
 
 if TYPE_CHECKING:
@@ -143,9 +144,13 @@ class TypedJson(Json):
 
     @property
     def resources(self) -> Resources:  # type: ignore[override]
-        """Small chunks if values are compressed, because those can inflate to many times a chunk's size."""
+        """Small chunks if values are compressed, because those can inflate to many times a chunk's size.
+
+        Each typed feature has a fixed cost in every chunk, so records with many of them get larger chunks.
+        """
+        chunk_bytes = CHUNK_BYTES_PER_FEATURE * len(self.settings.types)
         can_inflate = any(type_.encoding == "zlib" for type_ in self.settings.types.values())
-        return Resources(max_elements=256 if can_inflate else None)
+        return Resources(max_elements=256 if can_inflate else None, preferred_chunk_bytes=chunk_bytes)
 
     def _records(self, chunk: Chunk, stats: StageStats, is_stacked: bool) -> Chunk:
         from tfrtool.types.numerals import NUMERAL
