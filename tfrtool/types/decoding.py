@@ -137,7 +137,8 @@ class Decoder:
         """For each record, whether it counts as having the feature. Fails if one lacks a feature that it needs."""
         if self.type.is_optional:
             return stored.present if self.has_axis else stored.present & (np.diff(stored.offsets) > 0)
-        if self.type.is_ragged or (self.has_axis and self.type.shape[0] is None):  # Some writers leave out an empty list.
+        # Some writers leave out an empty list. The row lengths of a list of lists are checked in any case.
+        if self.type.is_ragged or (self.has_axis and self.type.shape[0] is None):
             return np.ones_like(stored.present)
         self._refuse(~stored.present, None, lambda _: "is missing")
         return stored.present
