@@ -43,6 +43,7 @@ def test_a_writer_fills_in_the_sizes(work, encoding, shape):
         for image in IMAGES:
             writer.write({"pixels": image})
     assert [record["width"] for record in tfrtool.read(work / "out")] == [[3], [2]]
+    assert str(tfrtool.read(work / "out").types()["width"]) == "int64"
     assert lists(record["pixels"] for record in tfrtool.read(work / "out").numpy()) == lists(IMAGES)
 
 

@@ -85,3 +85,20 @@ def test_an_earlier_schema_does_not_fix_the_lengths(work):
     work.write("in", [{"x": [1, 2]}])
     work.run("schema in --schema old.json -o new.json")
     work.run("verify in --schema new.json")
+
+
+def test_a_list_of_lists_keeps_its_type_through_a_schema_file(work):
+    entry = {"required": True, "dtype": "int8", "shape": [], "repeated": [None, None]}
+    work.put("s.json", json.dumps({"version": 2, "features": {"x": entry}}))
+    work.write("in", [{"x/ragged_flat_values": [1, 2, 3], "x/ragged_row_lengths_0": [2, 1]}])
+    work.run("schema in --schema s.json -o again.json")
+    work.run("verify in --schema again.json")
+    assert list(tfrtool.read(work / "in").numpy(work / "again.json")) == [{"x": [[1, 2], [3]]}]
+
+
+def test_a_schema_has_the_types_that_survive_a_map(work):
+    with tfrtool.Writer(work / "in", spec={"done": "bool"}) as writer:
+        writer.write({"done": True})
+    mapped = tfrtool.read(work / "in").map(lambda record: record)
+    assert tfrtool.schema(mapped)["features"]["done"]["dtype"] == "bool"
+    assert "bool" in tfrtool.schema(mapped, format="table")

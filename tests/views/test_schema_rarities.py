@@ -60,7 +60,7 @@ def test_no_division_into_chunks_or_tasks_changes_the_result(odd, cuts, chunk_by
         for start, stop in pairwise(cuts):
             part = total.part()
             for piece in chunk.slice(start, stop).pieces(chunk_bytes):
-                part.merge((SchemaStats(piece), piece))
+                part.merge((SchemaStats(piece), piece, {}))
             total.absorb(pickle.loads(pickle.dumps(part)))
     rows = {row: "absence" if length is None else "length" for row, length in sorted(odd.items())}
     expected = {

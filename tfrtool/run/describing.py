@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tfrtool.engine.plan import Plan
+from tfrtool.engine.stage import Stage
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.job import InputRule
-from tfrtool.run.reducing import reduced, statistics_of, with_type_warnings
+from tfrtool.run.reducing import T, reduced, statistics_of, with_type_warnings
 from tfrtool.stages.schema_stats import CollectRarities, CollectSchemaStats, CollectTypedSchemaStats, TypedSchemaStats
 from tfrtool.types.feature_type import NO_TYPES, Types, stored_names_of
 from tfrtool.types.schema import Schema, infer
@@ -65,11 +66,15 @@ def check_schema_format(format_: str, bounds: bool) -> None:
         raise UsageError(f"--bounds applies to the formats json and pbtxt, not to {format_}")
 
 
+def _reduced_with_types(plan: Plan, total: T, partials: Stage) -> T:
+    """Like `reduced`, for a stage that wants the types. A value that contradicts its type gives a warning."""
+    checked, _ = with_type_warnings(plan, partials)
+    return reduced(checked._replace(stages=checked.stages[:-1]), total, checked.stages[-1])
+
+
 def _inferred(plan: Plan, typed: bool) -> tuple[TypedSchemaStats, Schema]:
     if typed:
-        checked, _ = with_type_warnings(plan, CollectTypedSchemaStats())
-        collecting = checked.stages[-1]
-        found = reduced(checked._replace(stages=checked.stages[:-1]), TypedSchemaStats(), collecting)
+        found = _reduced_with_types(plan, TypedSchemaStats(), CollectTypedSchemaStats())
     else:
         found = TypedSchemaStats(reduced(plan, SchemaStats(), CollectSchemaStats(counts_raw=True)))
     return found, infer(found.schema_stats)
@@ -117,11 +122,10 @@ def schema_overview(plan: Plan, width: int | None) -> str:
     from tfrtool.views.rarities import Rarities
     from tfrtool.views.schema_view import RAW_NOTE, schema_table
 
-    plan, types = with_type_warnings(plan.reading(InputRule.ANY))
-    rarities = reduced(plan, Rarities(), CollectRarities())
+    rarities = _reduced_with_types(plan.reading(InputRule.ANY), Rarities(), CollectRarities())
     if rarities.schema_stats.raw.records:
         plan.options.reporter.note(RAW_NOTE)
-    return schema_table(rarities, types, width) + "\n"
+    return schema_table(rarities, rarities.types, width) + "\n"
 
 
 def schema_text(plan: Plan, format_: str, stored: bool, bounds: bool) -> str:

@@ -54,7 +54,7 @@ class CollectSchemaStats(Convert):
 class CollectRarities(Convert):
     """Like `CollectSchemaStats` with `counts_raw`, but each `result` is what `Rarities.merge` takes."""
 
-    resources = CollectSchemaStats.resources
+    resources, wants_types = CollectSchemaStats.resources, True
 
     def __init__(self) -> None:
         super().__init__(_with_examples, "schema")
@@ -62,7 +62,7 @@ class CollectRarities(Convert):
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         chunk = super().apply(chunk, stats)
         stats.preferred_chunk_bytes = CHUNK_BYTES_PER_FEATURE * len(chunk.result[0].features)
-        return chunk
+        return chunk.replace(result=(*chunk.result, self.settings.types))
 
 
 class TypedSchemaStats:

@@ -43,7 +43,16 @@ def features_of(spec: Spec) -> dict[str, Feature]:
 def types_of(spec: Spec) -> Types:
     """The types of the records that are written by a spec. A schema file can state more than a `Feature` can."""
     parsed = _parsed(spec)
-    return parsed.types() if isinstance(parsed, Schema) else {name: entry.type for name, entry in parsed.items()}
+    if isinstance(parsed, Schema):
+        return parsed.types()
+    types = {name: feature.type for name, feature in parsed.items()}
+    sizes = {  # A `Writer` adds these. It has none to add for an array that is missing, or for a sequence of no steps.
+        name: FeatureType("int64", is_optional=type_.is_optional or type_.is_feature_list)
+        for type_ in types.values()
+        for name in type_.size_features
+        if name is not None
+    }
+    return sizes | types
 
 
 def readings_of(spec: Spec) -> Readings:

@@ -15,7 +15,7 @@ import numpy as np
 from tfrtool.errors import DataError, Location, UsageError
 from tfrtool.types.codecs import Shape, decode_item, fits, image_libraries, numpy_dtype, reshaped
 from tfrtool.types.feature import Feature
-from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, shape_text
+from tfrtool.types.feature_type import NO_TYPES, PLAIN_DTYPES, FeatureType, Types, shape_text
 from tfrtool.wording import nearest
 
 _WAV_INTEGERS, _WAV_FLOATS = 1, 3  # The format tags in a WAV header.
@@ -92,7 +92,9 @@ def _png_file(pixels: Any) -> bytes:
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if not pixels.size or channels > (1 if pixels.dtype == np.float32 else 4):
         raise ValueError(f"has the shape {shape_text(pixels.shape)}, which a PNG file of {pixels.dtype} can't hold")
-    pixels = pixels.reshape(*pixels.shape[:2], channels).copy()  # The encoder refuses any other strides, even of size 1.
+    pixels = pixels.reshape(
+        *pixels.shape[:2], channels
+    ).copy()  # The encoder refuses any other strides, even of size 1.
     if pixels.dtype == np.float32:  # As in TFDS, each float is stored as a pixel's four bytes.
         pixels = pixels.view(np.uint8)
     imagecodecs, _ = image_libraries()
@@ -178,7 +180,8 @@ def _stored_item(value: Any, type_: FeatureType, sizes: _Sizes, step: int = 0) -
 class SpecEncoder:
     """Converts dicts of arrays to dicts of stored values, which `Dataset.numpy` reads back with the same spec."""
 
-    def __init__(self, features: Mapping[str, Feature]) -> None:
+    def __init__(self, features: Mapping[str, Feature], types: Types = NO_TYPES) -> None:
+        """A feature that is optional in `types`, which are those of the spec, may be missing even with no default."""
         for name, feature in features.items():
             if feature.dtype == "float64" and not feature.encoding:
                 raise UsageError(
@@ -190,6 +193,7 @@ class SpecEncoder:
         self.features = {name: feature for name, feature in features.items() if name not in named}
         self.features |= {name: features.get(name) or Feature("int64", None) for name in named}
         features = self.features
+        self._optional = {name for name, type_ in types.items() if type_.is_optional}
         self._per_step = frozenset(name for name in named if features[name].sequence)
         self._types = {name: feature.item_type for name, feature in features.items()}
         self._is_sequence = any(feature.sequence for feature in features.values())
@@ -197,7 +201,7 @@ class SpecEncoder:
     def _stored_feature(self, name: str, sizes: _Sizes) -> Any:
         feature, type_, value = self.features[name], self._types[name], sizes.value(name)
         if value is None:
-            if not feature.type.is_optional:
+            if not feature.type.is_optional and name not in self._optional:
                 raise ValueError("is missing, and its spec has no default")
             return None
         if not feature.sequence:

@@ -12,6 +12,7 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import Location
 from tfrtool.features.columns import columns_of
 from tfrtool.kernel.values import Buffer, Column, FeatureStats
+from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.schema_stats import Key, SchemaStats
 
 MAX_RARE_LENGTHS = 10_000  # A feature with more unusual lengths than this is no longer followed, which saves decoding.
@@ -108,20 +109,21 @@ def _first_gap(column: Column) -> int:
 class Rarities:
     """A `SchemaStats` of a stream, together with its features' rare absences and lengths.
 
-    `merge` takes each chunk of Examples with its `SchemaStats`, in record order. It decodes a feature only in the first
-    chunk where it is absent, and in chunks where its length varies while a usual length is still possible. On a
-    cluster, each task fills an empty `part()`, and the driver adds the parts up with `absorb`.
+    `merge` takes each chunk of Examples with its `SchemaStats` and types, in record order. It decodes a feature only in
+    the first chunk where it is absent, and in chunks where its length varies while a usual length is still possible.
+    On a cluster, each task fills an empty `part()`, and the driver adds the parts up with `absorb`.
     """
 
     def __init__(self) -> None:
         self.schema_stats = SchemaStats()
+        self.types: Types = NO_TYPES  # They come with the chunks, since after a `map` only the run knows them.
         self._start: Location | None = None  # The first record.
         self._always_present: set[Key] = set()
         self._first_absences: dict[Key, Location] = {}  # Only for the features that the first record has.
         self._tallies: dict[tuple[Key, str], _Tally] = {}
 
-    def merge(self, later: tuple[SchemaStats, Chunk]) -> None:
-        schema_stats, chunk = later
+    def merge(self, later: tuple[SchemaStats, Chunk, Types]) -> None:
+        schema_stats, chunk, self.types = later
         self.schema_stats.merge(schema_stats)
         if not len(chunk):
             return
@@ -160,6 +162,7 @@ class Rarities:
 
     def absorb(self, part: Rarities) -> None:
         self.schema_stats.merge(part.schema_stats)
+        self.types = self.types or part.types
         if self._start is None:
             self._start, self._always_present = part._start, part._always_present
             self._first_absences = part._first_absences

@@ -175,7 +175,10 @@ def _rule(name: str, entry: Any, is_list: bool, version: int) -> Rule:
         if key not in stated
     }
     rule = Rule(kind, no_nan=finite, no_infinity=finite, **fields)
-    return type_keys.with_type(name, rule, type_keys.to_type(name, stated, rule, is_list)) if stated else rule
+    if not stated:
+        return rule
+    type_ = type_keys.to_type(name, stated, rule, is_list)
+    return type_keys.with_type(name, rule, type_) if "shape" in stated else rule._replace(stated_type=type_)
 
 
 def from_json(document: Any) -> Schema:
