@@ -118,6 +118,13 @@ def start_up(command: str) -> Job:
     return Job(f"{command}, small file", ours, "`import click`", "{python} -c 'import click'", 1 / 1.7)
 
 
+def typed_arithmetic(name: str, assignment: str) -> Job:
+    """Make a job that times `--set` on a typed feature against the same arithmetic on a flat list of floats."""
+    command, flat = "cat {data}/actions.tfrecord -o out --set", "action = clip(action * 2.0 + 1.0, -1.0, 1.0)"
+    ours = f"{command} '{assignment}' --schema {{data}}/actions.json"
+    return own(name, ours, "without types", f"{command} '{flat}'", 1 / 1.5, megabytes=WITH_ARROW, needs=ACTIONS)
+
+
 def two_cores(name: str, ours: str, target: float = 1.6) -> Job:
     """Make a job that times a command with `-j 2` against the same command with `-j 1`."""
     return own(f"{name}, -j 2", f"{ours} -j 2", "`-j 1`", f"{ours} -j 1", target, same="same_bytes", needs=SHARDS)
@@ -141,6 +148,7 @@ GATE = (
     "--assert 'label >= 0'"
 )
 SET = "`cat --set`", "cat {tabular} --set 'count = label + 1' -o out"
+ACTIONS = {"actions.json": "{python} {here}/scripts.py make_actions {data}"}  # This file is the last that it makes.
 WHERE = "cat --where 'label == 1' -o out"
 NUMPY = "{python} {here}/scripts.py numpy_batches {tabular}", "TensorFlow", "{peers} tf numpy {tabular}"
 SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
@@ -183,6 +191,11 @@ JOBS = [
     own("verify as a gate", GATE, "`stats`", "stats {tabular}", 1 / 1.3, megabytes=WITH_ARROW, needs=BASELINE),
     own("repair", "repair {tabular} -o out", "`cat -o`", "cat {tabular} -o out", 1 / 2, same="records"),
     own("join", JOIN, *SET, 1 / 2, megabytes=WITH_ARROW, needs=COUNTS),
+    typed_arithmetic("arithmetic with a shape", "action = clip(action * 2.0 + 1.0, -1.0, 1.0)"),
+    typed_arithmetic("arithmetic on raw bytes", "raw = clip(raw * 2.0 + 1.0, -1.0, 1.0)"),
+    typed_arithmetic(
+        "arithmetic with a broadcast list", "action = clip(action * [1, 2, 3, 4, 5, 6, 7] + 1.0, -1.0, 1.0)"
+    ),
     own("window tiny", "window {tiny} --size 8 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     own("batch tiny", "batch {tiny} --size 32 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     two_cores("--map", "count {tiny} --take 20000 --map {here}/scripts.py:spin", 1.7),

@@ -38,6 +38,22 @@ def numpy_batches(path: str) -> None:
     print(count, time.perf_counter() - started)
 
 
+def make_actions(folder: str) -> None:
+    """Write 40,000 episodes with a (steps, 7) array as floats and as raw bytes, and then a file of their types."""
+    import numpy as np
+
+    import tfrtool
+
+    generator = np.random.default_rng(0)
+    with tfrtool.Writer(f"{folder}/actions.tfrecord") as writer:
+        for steps in generator.integers(20, 80, 40_000):
+            action = generator.standard_normal((steps, 7), np.float32)
+            writer.write({"action": action.ravel(), "raw": [step.tobytes() for step in action]})
+    raw = {"dtype": "float32", "encoding": "raw", "shape": [7], "repeated": True}
+    features = {"action": {"dtype": "float32", "shape": [None, 7]}, "raw": raw}
+    Path(folder, "actions.json").write_text(json.dumps({"version": 2, "features": features}))
+
+
 def token_source(folder: str) -> Any:
     import tfrtool
 

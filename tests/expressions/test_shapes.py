@@ -31,7 +31,7 @@ ENCODERS = {"raw": np.ndarray.tobytes, "zlib": lambda item: zlib.compress(item.t
 
 
 def stored(array, type_):
-    if not array.size:
+    if not array.size and type_.sequence_axes:
         return {"bytes": bytes, "float": float, "int64": int}[type_.kind]
     if type_.encoding:
         return [ENCODERS[type_.encoding](np.asarray(item)) for item in (array if type_.sequence_axes else [array])]
@@ -119,8 +119,7 @@ def test_random_expressions_equal_numpy(work, jobs):
             expected = [eval(source, {"np": np, "axes": axes, "where": where, "x": record}) for record in wide]
         except (ValueError, IndexError):
             continue
-        is_written_out = "[0.5, -1.0, 2.0]" in text or "[1, 2, 3]" in text
-        if "`" not in text or not all(map(np.size, expected)) or (is_written_out and " if " in text):
+        if "`" not in text or not all(map(np.size, expected)):
             continue
         name, tested = rng.choice(["new", "steps/new", *TYPES]), tested + 1
         result = data.set(name, text)
@@ -157,6 +156,7 @@ def test_a_result_that_fits_keeps_the_type(work, name, text):
     [
         ("pixels", "pixels * 2", FeatureType("int64", (None, 3), "raw")),
         ("label", "label + 1", FeatureType("int64")),
+        ("label", "label == 1", FeatureType("bool")),
         ("label", "label / 2", FeatureType("float32")),
         ("steps/x", "`steps/pose`[:, 0]", FeatureType("float64", (None,), "raw", **STEPS)),
         ("x", "`steps/action` > 0", FeatureType("bool", (None, 3), sequence_axes=1)),
@@ -171,6 +171,7 @@ def test_any_other_result_gets_a_type_that_holds_it(work, name, text, expected):
 def test_float64_loses_no_digits(work):
     data = typed(work, [{"t": np.array(1e9 + 0.1)}], {"t": FeatureType("float64", (), "raw")})
     assert next(data.set("u", "t + 0.25").numpy())["u"] == 1e9 + 0.1 + 0.25
+    assert next(iter(data.set("u", "str(t)")))["u"] == [b"1000000000.1"]
     assert [data.where(f"t == {number}").count() for number in (1e9 + 0.1, 1e9)] == [1, 0]
 
 

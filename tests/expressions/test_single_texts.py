@@ -45,6 +45,13 @@ def test_a_list_after_the_first_records_is_an_error(work, monkeypatch):
         tfrtool.read(files).where("len(tags) > 1").count()
 
 
+def test_verify_judges_by_all_the_files(work):
+    work.write("a", [{"tags": "kettle"}])
+    work.write("b", [{"tags": ["a", "b"]}])
+    work.run("verify a b --assert", "len(tags) < 3")
+    assert "false for 1 record" in work.run("verify a --assert", "len(tags) < 3", code=1).out
+
+
 def test_binary_values_have_no_characters(work):
     with pytest.raises(tfrtool.Error, match=r"not UTF-8; x\[0\] stands for its bytes"):
         tfrtool.read(work.write("in", [{"x": b"\x89PNG"}])).where("len(x) > 1").count()

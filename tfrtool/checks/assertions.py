@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import RunSettings
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, Location, UsageError
+from tfrtool.expressions.single_texts import Met, features_that_met
 from tfrtool.expressions.syntax import names_read, source_text
 from tfrtool.kernel.values import int64s
 from tfrtool.redaction import redacted
@@ -80,13 +81,36 @@ def _names_with_tested_values(tree: ast.expr) -> set[str]:
     return set().union(*map(_names_with_tested_values, parts))
 
 
-class _Outcome(NamedTuple):
-    """What an assertion found in consecutive records."""
+class _Tally(NamedTuple):
+    """For how many consecutive records an expression was false."""
 
     run: StageRun
-    false_records: int
-    first: Location | None  # Of the first of those records.
+    false_records: int = 0
+    first: Location | None = None  # Of the first of those records.
+
+    def merged(self, later: _Tally) -> _Tally:
+        self.run.merge(later.run)
+        return _Tally(self.run, self.false_records + later.false_records, self.first or later.first)
+
+
+class _Outcome(NamedTuple):
+    """What an assertion found in consecutive records.
+
+    A chunk can't tell a single text from a list that has several values only in other chunks. So `as_lists` has the
+    result of taking all such features as lists, and the whole data set decides which counts.
+    """
+
+    tally: _Tally
+    as_lists: _Tally
+    sightings: set[Hashable]
     with_values: set[str]  # The features that it reads, and of which some record has a value.
+
+
+def _false_rows(stage: ExpressionStage, chunk: Chunk) -> tuple[Any, _Tally]:
+    run = StageRun(stage)
+    result = run.apply(chunk).result
+    rows = [] if run.error else result
+    return rows, _Tally(run, len(rows), chunk.location(int(rows[0])) if len(rows) else None)
 
 
 class Assertion(Check):
@@ -116,48 +140,54 @@ class Assertion(Check):
 
     def start(self) -> None:
         self.stage = self.stage.replace(settings=RunSettings(lossy=True, types=self.types if self.wants_types else {}))
-        self.run, self.count = StageRun(self.stage), 0
-        self.first: Location | None = None
-        self.with_values: set[str] = set()
+        self.found = _Outcome(_Tally(StageRun(self.stage)), _Tally(StageRun(self.stage)), set(), set())
 
     def examine(self, records: Parsed) -> Findings:
         # A name such as `_bytes` needs the record as it is stored.
         chunk = records.chunk if self.stage.record_names else records.narrowed(self.stage.reads or self.stage.names)
-        run = StageRun(self.stage)
-        result = run.apply(chunk).result
-        rows = [] if run.error else result
+        rows, tally = _false_rows(self.stage, chunk)
+        as_lists, sightings = tally, tally.run.stats.sightings
+        if not self._is_repair and (tally.run.error or features_that_met(Met.ONE_TEXT, sightings)):
+            _, as_lists = _false_rows(self.stage.replace(known_lists=self.stage.texts_or_lists), chunk)
         with_values = {stats.name for stats in records.feature_stats if stats.values} if self.needs_features else set()
-        first = chunk.location(int(rows[0])) if len(rows) else None
-        return Findings([Failure(rows)], _Outcome(run, len(rows), first, with_values & self.stage.names))
+        return Findings([Failure(rows)], _Outcome(tally, as_lists, sightings, with_values & self.stage.names))
 
     def add(self, summary: _Outcome) -> None:
-        self.run.merge(summary.run)
-        self.count, self.first = self.count + summary.false_records, self.first or summary.first
-        self.with_values |= summary.with_values
-        if self._is_repair and self.run.error:
-            raise self.run.error
+        self.found = _Outcome(
+            self.found.tally.merged(summary.tally),
+            self.found.as_lists.merged(summary.as_lists),
+            self.found.sightings | summary.sightings,
+            self.found.with_values | summary.with_values,
+        )
+        if self._is_repair and self.found.tally.run.error:
+            raise self.found.tally.run.error
 
     def absorb(self, later: Self) -> None:
-        self.add(_Outcome(later.run, later.count, later.first, later.with_values))
+        self.add(later.found)
 
-    def _require_made(self, names: set[str]) -> None:
+    def _final_tally(self) -> _Tally:
+        texts, lists = (features_that_met(met, self.found.sightings) for met in (Met.ONE_TEXT, Met.LIST))
+        return self.found.as_lists if lists and texts <= lists else self.found.tally
+
+    def _require_made(self, tally: _Tally, names: set[str]) -> None:
         """Raise an error if the expression could not be evaluated, or was true only for lack of values to test.
 
         `names` are features that the data set is known to have. One that `has()` guards need not have a value.
         """
-        self.run.require_success(names)
-        untested = _names_with_tested_values(self.stage.tree).intersection(self.stage.needs) - self.with_values
-        if untested and self.run.stats.elements and not self.count:
+        tally.run.require_success(names)
+        untested = _names_with_tested_values(self.stage.tree).intersection(self.stage.needs) - self.found.with_values
+        if untested and tally.run.stats.elements and not tally.false_records:
             name = min(untested)
-            advice = "" if name in names else self.stage.advice(name, names | self.run.stats.names)
+            advice = "" if name in names else self.stage.advice(name, names | tally.run.stats.names)
             raise Error(f"{self.stage.label}: no record has a value of {name!r} to test{advice}")
 
     def results(self, report: Report) -> Iterator[Result]:
+        tally = self._final_tally()
         try:
-            self._require_made(report.kinds.names)
+            self._require_made(tally, report.kinds.names)
         except Error as error:
             yield Result.not_made(self.name, None, f"it can't be checked: {error}")._replace(expression=self.text)
             return
-        count = 0 if self._is_repair else self.count  # `repair` has removed them.
-        details = f"{self.text} is false for {counted(count, 'record')}, starting with {self.first}" if count else ""
+        count = 0 if self._is_repair else tally.false_records  # `repair` has removed them.
+        details = f"{self.text} is false for {counted(count, 'record')}, starting with {tally.first}" if count else ""
         yield Result.of_count(self.name, None, count, details)._replace(expression=self.text)

@@ -7,7 +7,10 @@ Arrow array. `values` wraps those arrays and converts between lists, scalars and
 Most operations are written for single values: arithmetic and conversions in `functions`, and others in `maths`, `text`,
 `hashing` and `vocabulary`. `items` applies them to lists, item by item. `whole_lists` has those that take a list as a
 whole, and `provenance` gives the names that describe a record, such as `_file`. `single_texts` judges whether a
-text was taken for a list, or cut through a character.
+list was taken for a text.
+
+A typed feature is a list too, with its shape kept beside it. `typed_features` decodes it and stores a result in a type,
+and `shapes` broadcasts, indexes and reduces it as NumPy does. `result_types` tells a result's type before the run.
 
 `inspection` answers questions about the tree alone. It finds the filters that are plain enough for `kernel.compare`.
 """

@@ -56,9 +56,9 @@ from tfrtool.expressions.values import (
     with_items,
 )
 from tfrtool.expressions.vocabulary import Vocabulary
-from tfrtool.features.arrow import is_feature_list, kind_of, lengths_of, lists, validity
+from tfrtool.features.arrow import TYPES, is_feature_list, kind_of, lengths_of, lists, validity
 from tfrtool.features.ragged import count_true
-from tfrtool.kernel.values import INT64, NONE
+from tfrtool.kernel.values import INT64, KIND_NAMES, NONE
 from tfrtool.types.feature_type import Types
 from tfrtool.types.unsigned import is_uint64
 
@@ -198,9 +198,9 @@ class Evaluation:
     def _stored(self, name: str) -> Any:
         """Return a feature's array, which is all null if no record has the feature."""
         array = self.arrays[name] if name in self.arrays else pa.nulls(self.count, pa.large_list(pa.null()))
-        if is_uint64(self.types, name) and kind_of(array) in (INT64, NONE):
-            return with_items(array, pa.uint64())
-        return array
+        if name in self.types and kind_of(array) == NONE:
+            array = with_items(array, TYPES[KIND_NAMES.index(self.types[name].kind)])
+        return with_items(array, pa.uint64()) if is_uint64(self.types, name) and kind_of(array) == INT64 else array
 
     def _feature(self, name: str) -> Value:
         if name not in self._features:
@@ -312,6 +312,12 @@ class Evaluation:
         match node:
             case ast.Name(name):
                 return self._feature(name)
+            case ast.Constant(tuple() as values):
+                items = _constants(values)
+                copies = items.take(np.tile(np.arange(len(items)), self.count))
+                array = lists(np.arange(self.count + 1) * len(items), copies)
+                is_array = self.types and len(items)  # Beside typed features, it broadcasts as one of them does.
+                return Value(array, "", shape=Shape((lengths_of(array),), validity(array)) if is_array else None)
             case ast.Subscript(target, index):
                 return self._subscript(target, inner(target, needed), index, active)
             case ast.Call(ast.Name("len"), [ast.Name(name)]) if (
@@ -339,10 +345,6 @@ class Evaluation:
         """Compute any other node as an Arrow array."""
         needed = Needed(active)
         match node:
-            case ast.Constant(tuple() as values):
-                items = _constants(values)
-                copies = items.take(np.tile(np.arange(len(items)), self.count))
-                return lists(np.arange(self.count + 1) * len(items), copies)
             case ast.Constant(value):
                 return self._for_each_record(value)
             case ast.Call(ast.Name("time"), [ast.Constant(bytes() as date)]):

@@ -20,6 +20,7 @@ from tfrtool.features.ragged import offsets_of
 from tfrtool.features.searching import pattern_problem
 
 _OVERFLOW = "the result doesn't fit in an int64"
+_FLOAT32 = pa.float32()
 _CHECKED = {
     ast.Add: pc.add_checked,
     ast.Sub: pc.subtract_checked,
@@ -149,10 +150,10 @@ def _to_float(array: Any) -> Any:
     return (pc.ascii_trim_whitespace(_as_text(array)) if is_text else array).cast(pa.float64(), safe=False)
 
 
-def to_text(array: Any) -> Any:
-    """Convert values to text, as `str()` does. A float gets the fewest digits that identify it as a float32."""
+def to_text(array: Any, floats: Any = _FLOAT32) -> Any:
+    """Convert values to text, as `str()` does. A float gets the fewest digits that identify it in the type `floats`."""
     if pa.types.is_floating(array.type):
-        text = array.cast(pa.float32(), safe=False).cast(pa.large_string())
+        text = array.cast(floats, safe=False).cast(pa.large_string())
         array = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
     return (array if pa.types.is_large_binary(array.type) else array.cast(pa.large_string())).cast(pa.large_binary())
 
@@ -164,6 +165,8 @@ def elementwise(name: str, value: Value, active: Any) -> Any:
     """Apply `int`, `float`, `str` or `abs` to single values."""
     if value.kind == "none" or (name == "abs" and not check_kind(value, False, "abs()", active)):
         return pa.nulls(len(active))
+    if name == "str" and value.is_float64:
+        return to_text(value.array, pa.float64())
     return attempt(_ELEMENTWISE[name], [value.array], active, f"{name}() can't take this value of {value.text}")
 
 

@@ -368,6 +368,8 @@ def _keeps(old: FeatureType, result: _Result, dtype: str) -> bool:
     """Whether a result's values can be of a feature's dtype."""
     if old.encoding and not is_encoded_numbers(old):  # Only a value that was such a file is known to be one.
         return old is result.source
+    if old.class_count and dtype == "bool":  # The answer to a test is no class, though 0 and 1 are.
+        return False
     if dtype in _TEXTS:
         return old.dtype in ("bytes", dtype)
     if _is_float(dtype):

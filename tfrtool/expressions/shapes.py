@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrtool.expressions.items import Needed, Operation, combine, repeated
+from tfrtool.expressions.items import Needed, Operation, combine, repeated, restricted
 from tfrtool.expressions.values import RowError, Shape, Value, fail_at, flat, only, regrouped
 from tfrtool.expressions.whole_lists import as_list, slice_range
 from tfrtool.features.arrow import is_feature_list, lengths_of, lists, validity
@@ -56,7 +56,7 @@ def _filled(value: Value, totals: Any, rows: Any) -> tuple[Any, Any]:
 
     One item stands for all, as where `and` did not need its second operand.
     """
-    listed = as_list(value)
+    listed = flat(value)
     lengths = lengths_of(listed.array)
     rows = rows & ((lengths == totals) | (lengths == 1) | (totals == 0))
     return repeated(listed.with_array(only(listed.array, rows & (totals > 0))), totals * rows).array, rows
@@ -138,7 +138,7 @@ def _padded(value: Value, shape: Shape, rank: int) -> list[Any]:
 
 def _stretched(value: Value, shape: Shape, sizes: Sequence[Any], active: Any) -> Value:
     """Repeat a value along its axes of size 1, so that it has these sizes. Any other difference is an error."""
-    own = _padded(value, shape, len(sizes))
+    value, own = restricted(value, shape.present), _padded(value, shape, len(sizes))
     rows = active & shape.present & value.valid & ((shape.totals > 0) | bool(value.shape))
     wanted = Shape(tuple(sizes), rows)
     fail_at(
@@ -155,20 +155,17 @@ def _stretched(value: Value, shape: Shape, sizes: Sequence[Any], active: Any) ->
 
 def _broadcast(operands: Sequence[Value], active: Any) -> tuple[list[Value], Shape]:
     """Bring operands to one shape by NumPy's rules. Single values and flat lists are left to `combine`."""
-    rank = max(len(value.shape.sizes) if value.shape else min(value.rank, 1) for value in operands)
-    # Beside a typed list, a feature list without a type counts as the list of its values.
-    plain = [flat(value)._replace(steps=None) if rank == 1 and value.rank == 2 else value for value in operands]
-    shapes = [shape_of(value, active) for value in plain]
+    rank, shapes = max(value.rank for value in operands), [shape_of(value, active) for value in operands]
     sizes = [np.ones(len(active), np.int64)] * rank
-    for value, shape in zip(plain, shapes, strict=True):
+    for value, shape in zip(operands, shapes, strict=True):
         counts = shape.present if value.shape else shape.present & (shape.totals > 0)
         for axis, size in enumerate(_padded(value, shape, rank) if shape.sizes else ()):
             is_larger = (sizes[axis] == 1) | ((rank == 1) & (size > np.maximum(sizes[axis], 1)))
             sizes[axis] = np.where(counts & is_larger, size, sizes[axis])
     result = Shape(tuple(sizes), np.logical_and.reduce([value.shape.present for value in operands if value.shape]))
     if rank == 1:
-        return plain, result
-    pairs = zip(plain, shapes, strict=True)
+        return list(operands), result
+    pairs = zip(operands, shapes, strict=True)
     return [_stretched(value, shape, sizes, active) if shape.sizes else value for value, shape in pairs], result
 
 
@@ -176,8 +173,10 @@ def _for_each_step(value: Value, steps: Any) -> Value:
     """Repeat a list for each step of a feature list, in the records where it is as long as every step."""
     if value.rank != 1 or not value.is_list:
         return value
+    value = flat(value)
     lengths, counts = lengths_of(value.array), lengths_of(steps)
-    fits = (lengths > 1) & (count_true(steps.flatten().to_numpy() != lengths.repeat(counts), counts) == 0)
+    differs = count_true(steps.flatten().to_numpy() != lengths.repeat(counts), counts) > 0
+    fits = validity(steps) & (lengths > 1) & ~differs
     if not fits.any():
         return value
     shape = Shape((np.where(fits, counts, 1), lengths), value.valid)
@@ -187,7 +186,9 @@ def _for_each_step(value: Value, steps: Any) -> Value:
 def broadcast(operation: Operation, operands: Sequence[Value], needed: Needed) -> Value:
     """Apply an operator as `combine` does, and also broadcast its operands and keep their shape or steps."""
     steps, shape, stretched = first_steps(list(map(step_lengths, operands))), None, operands
-    if any(value.shape for value in operands):
+    # A feature list without a type need not be rectangular, unless it meets an array of several axes.
+    least_rank = 2 if any(value.rank == 2 and not value.shape for value in operands) else 1
+    if any(value.shape and value.rank >= least_rank for value in operands):
         stretched, shape = _broadcast(operands, needed.rows)
     elif steps is not None:
         stretched = [_for_each_step(value, steps) for value in operands]
@@ -301,7 +302,9 @@ def reduced(reduction: Reduction, operand: Value, axes: Sequence[int], active: A
     gone = sorted({axis % rank for axis in axes})
     kept = [axis for axis in range(rank) if axis not in gone]
     if not kept:
-        return Value(reduction(arranged(operand), active), "")
+        result = reduction(arranged(operand), active)
+        # Without a type, a missing feature may have been a feature list, whose result would be missing.
+        return Value(result if operand.shape or not operand.rank else only(result, as_list(operand).valid), "")
     if not operand.shape and kept == [0]:
         return each_step(reduction, operand, active)
     value, shape = _as_array(operand, active)

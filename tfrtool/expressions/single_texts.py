@@ -51,15 +51,18 @@ def texts_or_lists(tree: ast.expr) -> frozenset[str]:
     return frozenset(filter(None, map(feature_behind, _list_operands(tree))))
 
 
+def features_that_met(met: Met, sightings: Collection[object]) -> set[str]:
+    return {sighting.operand for sighting in sightings if isinstance(sighting, Sighting) and sighting.met is met}
+
+
 def mistake_in(tree: ast.expr, sightings: Collection[object]) -> str | None:
     """Describe the first mistake that the sightings show, if any."""
-    for name in sorted(texts_or_lists(tree)):
-        if Sighting(name, Met.ONE_TEXT) in sightings and Sighting(name, Met.LIST) in sightings:
-            x = source_text(ast.Name(name))
-            return (
-                f"{x} was taken for a single text, but is a list in other records; "
-                f"for the list, write values({x}); for its texts as one, write join({x})"
-            )
+    if both := features_that_met(Met.ONE_TEXT, sightings) & features_that_met(Met.LIST, sightings):
+        x = source_text(ast.Name(min(both)))
+        return (
+            f"{x} was taken for a single text, but is a list in other records; "
+            f"for the list, write values({x}); for its texts as one, write join({x})"
+        )
     for node in ast.walk(tree):
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
             text = source_text(node.value)
