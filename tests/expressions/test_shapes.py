@@ -182,6 +182,15 @@ def test_an_episode_without_steps_stays_empty(work, jobs):
     assert shapes == [((0,), (0, 3)), ((2,), (2, 3)), ((0,), (0, 3))]
 
 
+def test_sizes_that_other_features_hold_are_kept(work):
+    image = np.arange(12, dtype=np.uint8).reshape(2, 3, 2)
+    types = {"h": FeatureType("int64"), "w": FeatureType("int64")}
+    types["image"] = FeatureType("uint8", encoding="raw").with_shape(["h", "w", 2])
+    data = typed(work, [{"h": np.array(2), "w": np.array(3), "image": image}], types)
+    assert data.set("image", "255 - image").types() == types
+    assert next(data.set("image", "image[:, 1:]").numpy())["image"].tolist() == image[:, 1:].tolist()
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
