@@ -33,7 +33,9 @@ def plain(value):
         return plain(value.tolist())
     if isinstance(value, np.ndarray | np.generic):
         return (value.astype(float) if value.dtype.name == "bfloat16" else value).tolist()
-    return value if value is None or isinstance(value, bytes | int | float) else [plain(item) for item in value]
+    return (
+        value if value is None or isinstance(value, bytes | int | float | complex) else [plain(item) for item in value]
+    )
 
 
 def value_at(value, keys):
@@ -95,9 +97,9 @@ def test_tfds_decodes_what_numpy_computes(work, seed):
         try:
             tfrtool.to_tfds({"train": data}, work / container, container=container)
         except tfrtool.Error as error:  # TFDS's reader of ArrayRecord files has no form for some such features.
-            name = str(error).split("'")[1]
             if container == "tfrecord" or "several sizes that may vary" not in str(error):
                 raise
+            name = str(error).split("'")[1]
             assert model.kinds[name].item_shape.count(None) > 1 and model.kinds[name].lists
             assert not (work / container).exists()
             continue
