@@ -51,10 +51,9 @@ def remember_types(types: Types, source: object, options: Options) -> None:
 
 def types_found_by(study: Callable[[Job], Types], source: object, options: Options) -> Types:
     """The types that the run remembers for a source, or else those that `study` finds in a job of its own."""
-    types: Types
-    if known := (options.searches or {}).get(f"the types of {id(source)}"):
-        _, types = known
-        return types
+    known: tuple[object, Types] | None = (options.searches or {}).get(f"the types of {id(source)}")
+    if known:
+        return known[1]
     with Job(options._replace(reporter=_Silent(), engine="local")) as job:
         types = study(job)
     remember_types(types, source, options)

@@ -165,12 +165,12 @@ class JsonImporter(Importer):
         records = 0
         for stream in streams:
             for location, record in self._records(stream, job):
-                features, lists = ({}, None) if isinstance(record, bytes) else record
+                features, lists = (Section(), None) if isinstance(record, bytes) else record
                 records += 1
                 for name, counts in depths.items():
                     if name in features:
                         counts[0 if len(features[name]) == 1 else 1] += 1
-                    if lists and name in lists:
+                    if name in (lists or ()):
                         counts[2] += 1
                 for name, values in features.items():
                     self._see(seen.setdefault((name, False), set()), name, values, location)
