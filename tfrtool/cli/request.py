@@ -85,7 +85,7 @@ class Request:
         """Return a Dataset that reads the given files, or by default the command's inputs, with no stages yet."""
         type_: Any = "raw" if self.values.get("proto") else self.values.get("type")
         patterns = inputs or self.inputs
-        if self._imports:
+        if self._imports or self.values.get("proto"):
             data = sources.read(patterns, type=type_, proto=self.values.get("proto"))
         else:
             data = Dataset(Plan(Files(list(patterns), sources.PAYLOADS.get(type_))))
