@@ -148,6 +148,33 @@ def test_steps_that_are_cut_keep_their_image_files(data):
     assert next(iter(mapped))["steps/image"] == [picture(50)]
 
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda a, b: tfrtool.concat(a, b),
+        lambda a, b: tfrtool.mix([a.repeat(), b.repeat()]).take(30),
+        lambda a, b: tfrtool.zip(a.drop("x"), b.select("x")),
+        lambda a, b: a.drop("x").merge(b.select("id", "x"), "id"),
+        lambda a, b: tfrtool.concat(tfrtool.concat(a, b), a).map(lambda record: record),
+    ],
+    ids=["concat", "mix", "zip", "merge", "nested"],
+)
+def test_combined_datasets_keep_the_types_of_their_maps(data, tmp_path, combine):
+    seen = []
+
+    def add(record):
+        seen.append(record["id"])
+        return record | {"x": np.full((2, 2), 0.1)}
+
+    combined = combine(data.map(add, typed=True), data.map(add, typed=True))
+    combined.write(tmp_path / "out.tfrecord")
+    assert changes(tfrtool.read(tmp_path / "out.tfrecord")) == {"x": FeatureType("float64", (2, 2), "raw")}
+    seen.clear()
+    steps = list(combined.explode("steps").numpy())
+    assert {(step["x"][1, 1], step["steps/action"].shape) for step in steps} == {(0.1, (3,))}
+    assert len(seen) <= 4 * COUNT
+
+
 def test_an_array_that_no_feature_can_hold_is_an_error(data):
     with pytest.raises(tfrtool.DataError, match="can't be a record: 'x' has lists of different lengths"):
         data.map(lambda _: {"x": [[1], [2, 3]]}, typed=True).count()

@@ -99,7 +99,7 @@ def parse_rules(text: str) -> tuple[str, ...]:
     return tuple(name for name in RULES if name in names or "default" in names)
 
 
-def _learning_in_time(plan: Plan) -> Plan:
+def learning_in_time(plan: Plan) -> Plan:
     """Tell each stage that learns types which stages wait for them."""
     stages = list(plan.stages)
     for index, stage in enumerate(stages):
@@ -112,7 +112,7 @@ def optimise(plan: Plan) -> Plan:
     for index in reversed(range(len(plan.stages))):
         plan = plan._replace(stages=(*plan.stages[:index], *plan.stages[index].providing(plan.stages[index + 1 :])))
     # Types come first, so that each stage gets those that it would have where it was typed.
-    plan = _learning_in_time(plan.with_types())
+    plan = learning_in_time(plan.with_types())
     for name, rule in RULES.items():
         is_wanted = plan.options.rules is None or name in plan.options.rules
         # Where errors are skipped, any stage may drop a record, so none may pass another.

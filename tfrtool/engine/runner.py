@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine import applying
 from tfrtool.engine.limits import Take
-from tfrtool.engine.optimiser import optimise
+from tfrtool.engine.optimiser import learning_in_time, optimise
 from tfrtool.engine.plan import Plan, SourceReader
-from tfrtool.engine.stage import SAMPLE_RECORDS, Mode, Placement, RunSettings, Stage, with_settled
+from tfrtool.engine.stage import SAMPLE_RECORDS, Mode, Placement, RunSettings, Stage, given_types, with_settled
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.job import Job, salt_of
 from tfrtool.job.threads import in_order
@@ -75,6 +75,15 @@ def _started(chunks: Generator[Chunk]) -> Generator[Chunk]:
     return all_chunks()
 
 
+class _AskingForTypes(Stage):
+    """Passes the records on. As a last stage, it has the maps before it learn their types before they give any."""
+
+    mode, needs_types, reads = Mode.ONE_FOR_ONE, True, None
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        return chunk
+
+
 class Execution:
     """A plan that is being run within a job. It holds the opened source, and what each stage has seen so far.
 
@@ -83,7 +92,8 @@ class Execution:
 
     def __init__(self, plan: Plan, job: Job, lossy: bool, repeated: bool = False) -> None:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
-        self._plan = plan
+        self._plan, self._source_learns_types = plan, plan.source_learns_types
+        self._started: dict[int, Generator[Chunk]] = {}  # By epoch, an output that `types_in_advance` has started.
         self._learning = [index for index, stage in enumerate(self.stages) if stage.learns_types]
         self.stage_stats = [StageStats() for _ in self.stages]
         resources = [stage.resources for stage in self.stages]
@@ -120,13 +130,27 @@ class Execution:
 
     def types(self) -> Types:
         """The types of the features in the output. They are final once the job has finished."""
-        if not self._learning:
+        if self._learning:
+            last = self._learning[-1]
+            stages = [self.stages[last].after_running(self.stage_stats[last]), *self.stages[last + 1 :]]
+            types = stages[0].settings.types
+        elif self._source_learns_types:
+            stages, types = list(self.stages), self._source.types_from(self.reader.types_of_plans(), self._plan.options)
+        else:
             return self._plan.types()
-        last = self._learning[-1]
-        learnt = self.stages[last].after_running(self.stage_stats[last])
-        return reduce(
-            lambda types, stage: stage.types_after(types), [learnt, *self.stages[last + 1 :]], learnt.settings.types
-        )
+        return reduce(lambda before, stage: stage.types_after(before), stages, types)
+
+    def types_in_advance(self, epoch: int, stops_early: bool) -> Types:
+        """The types of the output, before it is streamed. If they depend on a map's results, this starts the stream."""
+        if not (self._learning or self._source_learns_types):
+            return self._plan.types()
+        _ = self.reader
+        stages = [*self.stages, _AskingForTypes().replace(stops_early=stops_early)]
+        stages = [stage.replace(fused=False) for stage in stages]
+        self.stages = learning_in_time(self._plan._replace(stages=tuple(stages))).stages
+        self.stage_stats.append(StageStats())
+        self._started[epoch] = _started(self.job.cleanup.enter_context(closing(self.stream(len(stages), epoch))))
+        return self.stages[-1].settings.types
 
     def close(self) -> None:
         """Stop reading."""
@@ -156,7 +180,13 @@ class Execution:
 
     def stream(self, end: int, epoch: int, quiet: bool = False) -> Generator[Chunk]:
         """The output of the first `end` stages. With `quiet`, skipped records are not counted again."""
+        if end == len(self.stages) and epoch in self._started:
+            yield from self._started.pop(epoch)
+            return
         if not end:
+            if self._source_learns_types and any(stage.asks_for_types for stage in self.stages):
+                stated = self.reader.types_in_advance(epoch, any(stage.stops_early for stage in self.stages))
+                self.stages = given_types(self.stages, self._source.types_from(stated, self._plan.options))
             yield from self.reader.chunks(epoch)
             return
         start = end - 1

@@ -44,9 +44,11 @@ class Combined(Source):
         return ["concat"]
 
     def types(self, options: Options) -> Types:
+        return self.types_from([with_options(plan, options).types() for plan in self.plans], options)
+
+    def types_from(self, stated: Sequence[Types], options: Options) -> Types:
         """The types that fit all the plans' records. A feature that some plans lack is optional."""
         plans = [with_options(plan, options) for plan in self.plans]
-        stated = [plan.types() for plan in plans]
         everything = {name: type_ for types in stated for name, type_ in types.items()}
         completed = []
         for plan, types in zip(plans, stated, strict=True):
@@ -162,6 +164,12 @@ class CombinedReader(SourceReader):
                 origins = derived.array(np.int64).reshape(-1, 3).copy()
                 origins[:, 1] += self._first_files[number] << RECORD_BITS
                 yield chunk.replace(origins=Rows(origins, 24), paths=self.job.paths, keys=None, total=None)
+
+    def types_of_plans(self) -> list[Types]:
+        return [execution.types() for execution in self._executions]
+
+    def types_in_advance(self, epoch: int, stops_early: bool) -> list[Types]:
+        return [execution.types_in_advance(epoch, stops_early) for execution in self._executions]
 
     def names(self) -> set[str]:
         return set().union(*(execution.names_before(len(execution.stages)) for execution in self._executions))

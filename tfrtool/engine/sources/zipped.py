@@ -34,9 +34,12 @@ class Zipped(Source):
         return ["zip", list(self.prefixes)]
 
     def types(self, options: Options) -> Types:
+        return self.types_from([with_options(plan, options).types() for plan in self.plans], options)
+
+    def types_from(self, stated: Sequence[Types], options: Options) -> Types:
         types = {}
-        for plan, prefix in zip(self.plans, self.prefixes, strict=True):
-            for name, type_ in with_size_features(with_options(plan, options).types(), prefix.__add__).items():
+        for side, prefix in zip(stated, self.prefixes, strict=True):
+            for name, type_ in with_size_features(side, prefix.__add__).items():
                 types[prefix + name] = type_._replace(dataset=type_.dataset and prefix + type_.dataset)
         return types
 
@@ -90,6 +93,12 @@ class _ZipReader(SourceReader):
             columns += found
         merged, _ = rewritten(chunks[0], {}, False, columns, lossy=True)
         return merged, [(side, name) for name, side in sides.items()]
+
+    def types_of_plans(self) -> list[Types]:
+        return [execution.types() for execution in self.executions]
+
+    def types_in_advance(self, epoch: int, stops_early: bool) -> list[Types]:
+        return [execution.types_in_advance(epoch, stops_early) for execution in self.executions]
 
     def names(self) -> set[str]:
         pairs = zip(self.executions, self.source.prefixes, strict=True)

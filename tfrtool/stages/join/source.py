@@ -58,12 +58,17 @@ class Merged(Combined):
         return source
 
     def types(self, options: Options) -> Types:
-        types = with_options(self.left, options).types()
+        if self.stage.only_filters:  # The right side's sidecar is not needed, so it may be broken.
+            return with_options(self.left, options).types()
+        return super().types(options)
+
+    def types_from(self, stated: Sequence[Types], options: Options) -> Types:
+        types, right = stated
         if self.stage.only_filters:
             return types
         added = {
             name: type_._replace(is_optional=True) if self.stage.how == "left" else type_
-            for name, type_ in with_options(self.right, options).types().items()
+            for name, type_ in right.items()
             if name not in self.stage.needs
         }
         return {**added, **types}
@@ -169,6 +174,13 @@ class _MergedReader(SourceReader):
             closing(with_matches(join.against(self._found), keyed, right, self._job, source.share)) as paired,
         ):
             yield from self._through(AddMatches(join.needs, join.how), paired, outcome)
+
+    def types_of_plans(self) -> list[Types]:
+        return [self._left.types(), self._right.execution.types()]
+
+    def types_in_advance(self, epoch: int, stops_early: bool) -> list[Types]:
+        self._right_side()
+        return [self._left.types_in_advance(epoch, stops_early), self._right.execution.types()]
 
     def names(self) -> set[str]:
         return self._left.names_before(len(self._left.stages)) | self._found.names
