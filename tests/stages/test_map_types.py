@@ -175,6 +175,23 @@ def test_combined_datasets_keep_the_types_of_their_maps(data, tmp_path, combine)
     assert len(seen) <= 4 * COUNT
 
 
+def test_one_step_of_an_episode_gets_the_type_of_a_step(data):
+    def steps(record):
+        return [{"steps/action": action, "steps/image": record["steps/image"][0]} for action in record["steps/action"]]
+
+    mapped = data.map(steps, typed=True)
+    types = mapped.types()
+    assert (types["steps/action"].shape, types["steps/action"].dataset) == ((3,), None)
+    assert types["steps/image"] == FeatureType("uint8", (4, 4, 3), "image", file_format="jpeg")
+    assert next(iter(mapped))["steps/image"] == [picture(0)]
+
+
+def test_an_array_whose_shape_is_lost_gives_a_warning(data):
+    with pytest.warns(tfrtool.DataWarning, match="'x' is stored flat"):
+        types = data.map(lambda record: {"x": np.ones([2 + record["id"]] * 2, bool)}, typed=True).types()
+    assert types == {"x": FeatureType("bool", (None,))}
+
+
 def test_an_array_that_no_feature_can_hold_is_an_error(data):
     with pytest.raises(tfrtool.DataError, match="can't be a record: 'x' has lists of different lengths"):
         data.map(lambda _: {"x": [[1], [2, 3]]}, typed=True).count()

@@ -77,6 +77,7 @@ def test_item_is_the_position_in_the_record(data):
     assert list(steps.select("id").set("t", "_item").drop("id")) == [{"t": [step]} for step in positions]
     assert list(steps.shuffle().where("_item == 2").sort_by("id")) == [list(steps)[at] for at in (2, 6)]
     assert [record["_item"][0] for record in steps.select("_item")] == positions
+    assert next(iter(steps.aggregate("_item", count=True))) == {"_item": [0], "count": [3]}
     assert data.explode("steps", future=2).where("_item == 0").count() == 3
     with pytest.raises(tfrtool.Error, match="_item"):
         data.where("_item == 0").count()

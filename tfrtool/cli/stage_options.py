@@ -429,7 +429,8 @@ def stage_uses(order: Sequence[click.Parameter], values: dict[str, Any]) -> tupl
             unused.add(modifier)
         for use in targets:
             if modifier.multiple and modifier.name in use.keywords:
-                raise UsageError(f"{modifier.opts[0]} is given twice; separate the names with commas")
+                advice = "" if modifier.type is N else "; separate the names with commas"
+                raise UsageError(f"{modifier.opts[0]} is given twice{advice}")
             use.keywords[modifier.name or ""] = value
     return uses, unused
 

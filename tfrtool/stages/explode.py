@@ -208,9 +208,11 @@ class Explode(Stage):
             return (self, *later)
         last = users[-1]
         between = [stage.also_keeping(POSITION) if isinstance(stage, Select) else stage for stage in later[:last]]
-        is_output = isinstance(later[last], Select) or later[last].changes(POSITION)
+        # It stays if the user selects it, or makes it the key of groups.
+        user = later[last]
+        is_output = isinstance(user, Select) or user.mode is Mode.EXCHANGE or user.changes(POSITION)
         removal = [] if is_output else [Select([POSITION], keep=False).replace(may_lack=())]
-        return (self.replace(adds_position=True), *between, later[last], *removal, *later[last + 1 :])
+        return (self.replace(adds_position=True), *between, user, *removal, *later[last + 1 :])
 
     def changes(self, name: str) -> bool:
         return _is_under(self.name, name) or (self.adds_position and name == POSITION)

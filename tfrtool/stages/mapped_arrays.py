@@ -67,7 +67,6 @@ class ArrayRecord:
         # The file that each image or sound came from. If that is returned unchanged, it is not encoded again.
         self.files: dict[object, bytes] = {}
         self._types, self._decoded_as = types, dict[str, FeatureType]()
-        self._lengths: dict[str, int] = {}  # Of the first axes that vary, by feature.
         self._steps: dict[str, int] = {}  # By RLDS Dataset.
         self._given: set[Given] = set()
 
@@ -75,8 +74,6 @@ class ArrayRecord:
         self.arrays[name], self._decoded_as[name] = value, type_
         if value is not None:
             self._given.add(Given(name))
-            if type_.shape[:1] == (None,):
-                self._lengths[name] = len(value)
             if type_.dataset:
                 self._steps[type_.dataset] = len(value)
 
@@ -86,10 +83,12 @@ class ArrayRecord:
             raise StoringError(f"it must be a dict of arrays, not {type(result).__name__}")
         context: dict[str, Any] = {}
         feature_lists: dict[str, Any] = {}
-        types, steps = {}, {}
+        types, steps, stored = {}, {}, []
         for name, value in result.items():
-            if value is None:
+            is_new_and_empty = isinstance(value, list) and not value and name not in self._decoded_as
+            if value is None or is_new_and_empty:  # An empty list has no dtype.
                 continue
+            stored.append(name)
             try:
                 type_, parts = self._stored_feature(name, value, result)
             except UsageError:  # A package is missing, which is no fault of the function.
@@ -101,7 +100,7 @@ class ArrayRecord:
                 types[name] = type_
             if type_.dataset:
                 steps[name] = len(value)
-        facts = {*self._given, *(Fits(name, types.get(name)) for name in result if result[name] is not None)}
+        facts = {*self._given, *(Fits(name, types.get(name)) for name in stored)}
         facts.update(compare_steps({**self._types, **types}, dict.fromkeys(self._types, 0) | steps))
         record = {"context": context, "feature_lists": feature_lists} if feature_lists else context
         return record, Evidence(facts, Counter(types.keys()), 1)
@@ -161,10 +160,9 @@ class ArrayRecord:
     def _type_of(self, name: str, dtype: str, shape: tuple[int, ...], old: FeatureType | None) -> FeatureType:
         """The type of an array. It keeps all of the feature's old type that still holds."""
         if old is None or old.is_ragged:
-            datasets = [dataset for dataset in self._steps if name.startswith(dataset + "/")] if shape else []
             new = _with_dtype(FeatureType("", shape), dtype)
-            if datasets:
-                return new._replace(shape=(None, *shape[1:]), sequence_axes=1, dataset=datasets[0])
+            if shape and (datasets := [dataset for dataset in self._steps if name.startswith(dataset + "/")]):
+                return new._replace(sequence_axes=1, dataset=datasets[0])
             return new
         type_ = _with_dtype(old, dtype)
         if len(shape) == len(old.shape):
@@ -174,9 +172,10 @@ class ArrayRecord:
             type_ = type_._replace(shape=sizes, box_format=old.box_format if shape[-1] == 4 else None)
             if type_.encoding != "image" or type_.item_shape[2:] == old.item_shape[2:] or shape[-1] <= 4:
                 return type_
-        keeps_axis = bool(shape) and shape[0] == self._lengths.get(name)
+        if type_.encoding in _MEDIA and old.sequence_axes and fits(shape, old.item_shape):
+            return type_.item_type()
         axes = old.sequence_axes if shape else 0
-        new = FeatureType(dtype, (None, *shape[1:]) if keeps_axis else shape, type_.encoding, sequence_axes=axes)
+        new = FeatureType(dtype, shape, type_.encoding, sequence_axes=axes)
         is_image = len(new.item_shape) == 2 or (len(new.item_shape) == 3 and shape[-1] <= 4)
         if new.encoding == "audio" or (new.encoding == "image" and not is_image):
             new = new._replace(encoding="raw")
@@ -185,7 +184,7 @@ class ArrayRecord:
             class_count=type_.class_count,
             file_format=type_.file_format if new.encoding == "image" else None,
             is_feature_list=old.is_feature_list and bool(axes),
-            dataset=old.dataset if axes else None,
+            dataset=old.dataset if axes and shape[0] == self._steps.get(old.dataset or "") else None,
         )
 
     def _encoded(self, name: str, item: Any, type_: FeatureType) -> bytes:

@@ -15,6 +15,7 @@ from tfrtool.errors import DataError, StoringError
 from tfrtool.features.columns import require_rewritable
 from tfrtool.features.kernel_errors import kernel_errors, reason_for
 from tfrtool.features.narrowing import NumberError, Rounding
+from tfrtool.job import Job
 from tfrtool.kernel.values import KernelError, Payload, Rows, Trait, ints
 from tfrtool.storage.user_code import Function, user_traceback
 from tfrtool.types.feature_type import Types
@@ -263,6 +264,13 @@ class Map(Stage):
             if is_changed and (self.used is None or name in self.used):
                 return name
         return None
+
+    def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
+        super().conclude(stats, other_names, job)
+        if self.typed and (evidence := self.after_running(stats).evidence):
+            for name in evidence.flattened(evidence.types(self._own_types)):
+                problem = f"{name!r} is stored flat, as its shapes differ in more than one size"
+                job.warn(f"{self.label}: {problem}; pad or resize it, or return its sizes as features too")
 
     def _see_kinds(self, frames: Rows, parents: list[int], chunk: Chunk, stats: StageStats) -> None:
         """Fail if the function gives a feature values of one kind for some records, and of another for others."""

@@ -83,7 +83,16 @@ class Evidence(NamedTuple):
                 may_be_left_out = type_.shape[:1] == (None,) and (type_.sequence_axes or not type_.encoding)
                 is_lacking = self.counts[name] < self.results and not may_be_left_out
                 types[name] = type_._replace(is_optional=True) if is_lacking else type_
-        return types | {name: types[name]._replace(dataset=None) for name in self._out_of_step(types)}
+        types |= {name: types[name]._replace(dataset=None) for name in self._out_of_step(types)}
+        for name, type_ in types.items():
+            if type_.dataset and type_ != before.get(name):  # The number of steps may be the same only by chance.
+                types[name] = type_.with_shape((None, *type_.named_shape[1:]))
+        return types
+
+    def flattened(self, types: Types) -> list[str]:
+        """The features that the function returned as arrays of several axes, but whose types are flat lists."""
+        known = [fact for fact in self.facts if isinstance(fact, Fits) and fact.type and fact.name in types]
+        return sorted({name for name, type_ in known if type_ and len(type_.shape) > len(types[name].shape)})
 
     def _out_of_step(self, types: Types) -> list[str]:
         """In each RLDS Dataset, the features outside the largest group that always have equal numbers of steps."""
