@@ -8,6 +8,7 @@ from tfrtool.engine.stage import Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.job import Job
+from tfrtool.kernel.values import BYTES
 
 _SUMMARIES = ("len", "max", "mean", "min", "sum")
 
@@ -33,7 +34,7 @@ class RefuseEarlyFilter(Stage):
         singles = 0
         for name in self.summaries:
             for column in stats.columns(chunk, name):
-                if column.steps is None:
+                if column.steps is None and column.kind != BYTES:  # One text or encoded array has a length of its own.
                     singles += int((column.lengths == 1).sum())
         stats.count += singles
         return chunk
