@@ -192,6 +192,16 @@ def test_an_array_whose_shape_is_lost_gives_a_warning(data):
     assert types == {"x": FeatureType("bool", (None,))}
 
 
+def test_empty_lists_keep_their_kinds_and_rows(data):
+    def emptied(record):
+        return {"words": [[], []], "steps/image": record["steps/image"][:0]}
+
+    mapped = data.map(emptied, typed=True)
+    assert next(mapped.numpy())["words"] == [[], []]
+    assert mapped.types() == {name: TYPES[name] for name in ("steps/image", "words")}
+    assert mapped.explode("words").count() == 2 * COUNT
+
+
 def test_an_array_that_no_feature_can_hold_is_an_error(data):
     with pytest.raises(tfrtool.DataError, match="can't be a record: 'x' has lists of different lengths"):
         data.map(lambda _: {"x": [[1], [2, 3]]}, typed=True).count()

@@ -111,14 +111,18 @@ class ArrayRecord:
         if old and old.is_feature_list and not old.encoding and old.item_shape == (None,) and _is_nested(value):
             items = [converted(step, _dtype_of(step, old).replace("text", "bytes")) for step in value]
             return old, {name: [_plain(item, old) for item in items]}
-        lengths: list[list[int]] = []
+        lengths: list[Any] = []  # For a list of lists, those of the inner lists at each level.
         if old and old.is_ragged and isinstance(value, list):
             for _ in range(old.sequence_axes - 1):
                 if not _is_nested(value):
                     raise ValueError(f"must be nested lists, as its type is {old}")
-                lengths.append([len(inner) for inner in value])
+                lengths.append(np.fromiter(map(len, value), np.int64))
                 value = [item for inner in value for item in inner]
         type_, items = self._typed_items(name, value, old, is_ragged=bool(lengths))
+        if old and lengths:
+            sizes = [{len(lengths[0])}, *map(set, lengths)]
+            outer = [size if found <= {size} else None for size, found in zip(old.shape, sizes, strict=False)]
+            type_ = type_.with_shape([*outer, *type_.named_shape[len(outer) :]])
         if type_.size_features and not _sizes_agree(type_, items, result):
             type_ = type_.with_shape(type_.shape)
         if type_.encoding:
@@ -126,7 +130,7 @@ class ArrayRecord:
             if type_.encoding == "image" and type_.file_format and values:
                 formats = {(image_format(file) or "").lower() for file in values}
                 type_ = type_._replace(file_format=formats.pop() if len(formats) == 1 else None)
-            values = [[file] for file in values] if type_.is_feature_list else values
+            values = [[file] for file in values] if type_.is_feature_list else _plain(values, type_)
         else:
             values = [_plain(item, type_) for item in items] if type_.is_feature_list else _plain(items, type_)
             if type_.class_count and np.any((items < -1) | (items >= type_.class_count)):
@@ -216,7 +220,7 @@ def _holds_arrays(value: Any) -> bool:
 def _plain(array: Any, type_: FeatureType) -> Any:
     """An array's values as they are stored without an encoding. A uint64 keeps its 64 bits."""
     if type_.kind == "bytes":
-        return list(np.asarray(array, object).flat)
+        return list(np.asarray(array, object).flat) or np.array([], bytes)  # An empty list would have no kind.
     return np.asarray(array).reshape(-1).astype(numpy_dtype(PLAIN_DTYPES[type_.kind]), copy=False)
 
 
@@ -228,6 +232,8 @@ def _dtype_of(value: Any, old: FeatureType | None) -> str:
     except ValueError:
         raise ValueError("has lists of different lengths") from None
     is_python = not isinstance(value, np.ndarray | np.generic)
+    if old and is_python and was == "uint64":  # NumPy would make floats of some lists of large integers.
+        return was
     if old and not array.size and (is_python or array.dtype == object):
         return was
     if array.dtype == object and not all(isinstance(item, bytes | str) for item in array.flat):
