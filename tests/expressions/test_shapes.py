@@ -161,6 +161,7 @@ def test_a_result_that_fits_keeps_the_type(work, name, text):
         ("steps/x", "`steps/pose`[:, 0]", FeatureType("float64", (None,), "raw", **STEPS)),
         ("x", "`steps/action` > 0", FeatureType("bool", (None, 3), sequence_axes=1)),
         ("steps/action", "`steps/action`[1:]", FeatureType("float32", (None, 3), sequence_axes=1)),
+        ("x", "grid[2:]", FeatureType("int32", (None, 3))),
         ("x", "mean(`steps/action`, axis=0)", FeatureType("float32", (3,), is_optional=True)),
     ],
 )
@@ -180,6 +181,46 @@ def test_an_episode_without_steps_stays_empty(work, jobs):
     data = data.set("steps/done", "`steps/reward` != 7").set("steps/pose", "`steps/pose` - mean(`steps/pose`, axis=0)")
     shapes = [(record["steps/done"].shape, record["steps/pose"].shape) for record in data.numpy()]
     assert shapes == [((0,), (0, 3)), ((2,), (2, 3)), ((0,), (0, 3))]
+
+
+@pytest.mark.parametrize("encoding", [None, "raw"])
+def test_steps_of_any_length_keep_their_type(work, jobs, encoding):
+    types = {"x": FeatureType("int16", (None, None), encoding, sequence_axes=1, is_feature_list=True)}
+    steps = [np.array(step, np.int16) for step in ([2, 4], [6])]
+    records = [sequence({}, {"x": [step.tobytes() if encoding else step.tolist() for step in steps]}), sequence({}, {})]
+    schema = work.put("types.json", json.dumps(types_to_json(types)))
+    data = tfrtool.read(work.write("in", records), schema=schema, jobs=jobs).set("x", "x // 2")
+    assert data.types() == types
+    assert [list(map(list, record["x"])) for record in data.numpy()] == [[[1, 2], [3]], []]
+
+
+def test_a_typed_text_stays_one(work):
+    types = {"text": FeatureType("text")}
+    schema = work.put("types.json", json.dumps(types_to_json(types)))
+    data = tfrtool.read(work.write("in", [{"text": "café au lait"}]), schema=schema).set("text", "text[:4]")
+    assert data.types() == types
+    assert list(data) == [{"text": ["café".encode()]}]
+
+
+def test_a_test_of_a_missing_list_goes_with_every_item(work, jobs):
+    types = {"x": FeatureType("int64", (2, 2))}
+    schema = work.put("types.json", json.dumps(types_to_json(types)))
+    records = [{"x": [0, 1, 0, 0], "y": [0, 1]}, {"x": [0, 1, 0, 0]}]
+    data = tfrtool.read(work.write("in", records), schema=schema, jobs=jobs).set("z", "x or not y")
+    assert [record["z"] for record in data] == [[1, 1, 1, 0], [1, 1, 1, 1]]
+
+
+def test_a_slice_may_differ_in_each_record(work):
+    records = random_records()
+    results = typed(work, records).set("frames", "frames[:, : label + 1]").numpy()
+    for record, result in zip(records, results, strict=True):
+        assert list(map(list, result["frames"])) == record["frames"][:, : record["label"] + 1].tolist()
+
+
+def test_filtering_part_of_a_dataset_takes_it_out_of_that(work):
+    data = typed(work, random_records())
+    assert data.keep_items("steps", "`steps/done`").types() == TYPES
+    assert data.keep_items("steps/reward", "`steps/done`").types()["steps/reward"].dataset is None
 
 
 def test_sizes_that_other_features_hold_are_kept(work):

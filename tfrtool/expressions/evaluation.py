@@ -24,7 +24,7 @@ from tfrtool.expressions.hashing import hash_of
 from tfrtool.expressions.inspection import feature_compared
 from tfrtool.expressions.items import Needed, Operation, combine, convert, repeated, restricted, without_items
 from tfrtool.expressions.result_types import is_encoded_numbers
-from tfrtool.expressions.single_texts import Met, Sighting, feature_behind
+from tfrtool.expressions.single_texts import Met, Sighting, feature_behind, is_item
 from tfrtool.expressions.syntax import (
     CONVERSIONS,
     NUMBER_FUNCTIONS,
@@ -362,7 +362,7 @@ class Evaluation:
         if not value.is_one_text:
             return Value(functions.length(value if value.shape else shapes.arranged(value), active), "")
         value = scalar(value, active, "len() of joined or chosen text counts the characters of one value")
-        counts = pc.binary_length(value.array).fill_null(0) if _is_item(node) else text.character_counts(value, active)
+        counts = pc.binary_length(value.array).fill_null(0) if is_item(node) else text.character_counts(value, active)
         return Value(counts, "")
 
     def _index(self, part: ast.expr | None, active: Any) -> tuple[shapes.Index, bool]:
@@ -400,7 +400,7 @@ class Evaluation:
         if not (target := self._text_or_list(node, target)).is_one_text:
             return Value(whole_lists.sliced(array, *first), "", is_single=target.is_single and target.kind == "none")
         whole = scalar(target, active)
-        if not _is_item(node):
+        if not is_item(node):
             characters = whole_lists.sliced(text.characters(whole, active), *first)
             return Value(whole_lists.join(Value(characters, ""), b"", active), "")
         result = texts_from(whole_lists.sliced(bytes_of(whole.array), *first))
@@ -536,11 +536,6 @@ def _reduced(name: str, value: Value, axes: Sequence[int] | None, active: Any) -
     if axes is None:
         return Value(reduction(shapes.arranged(value), active), "")
     return shapes.reduced(reduction, value, axes, active)
-
-
-def _is_item(node: ast.expr) -> bool:
-    """Whether a node picks one item of a list, as `x[0]` does. `len` and slices of such a text go by its bytes."""
-    return isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice)
 
 
 def _coalesce(arguments: Sequence[Callable[[Needed], Value]], active: Any) -> Value:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrtool.expressions.values import RowError, Value, fail_at, flat, only, scalar, truth
+from tfrtool.expressions.values import RowError, Value, fail_at, flat, only, row_of, scalar, truth
 from tfrtool.features.arrow import lengths_of, lists, validity
 from tfrtool.features.ragged import count_true, offsets_of, ranks_in
 
@@ -87,8 +87,7 @@ def _on_items(operation: Operation, operands: Sequence[Value], lengths: Any, nee
     try:
         result = operation(*(scalar(operand, active) for operand in operands), active)
     except RowError as error:
-        record = int(offsets_of(lengths).searchsorted(error.row, "right")) - 1
-        raise RowError(record, error.message) from None
+        raise RowError(row_of(error.row, lengths), error.message) from None
     if not result.null_count:
         return result, needed.rows
     return result, needed.rows & (count_true(active & ~validity(result), lengths) == 0)

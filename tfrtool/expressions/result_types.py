@@ -13,6 +13,7 @@ from collections.abc import Collection, Sequence
 from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
+from tfrtool.expressions.single_texts import is_item
 from tfrtool.expressions.syntax import REDUCTIONS, TEXT_TESTS, axes_of, index_parts
 from tfrtool.types.feature_type import FeatureType, Types
 
@@ -63,9 +64,12 @@ class _Result(NamedTuple):
     first_axis: FeatureType | None = None  # The feature whose first axis it has.
     is_array: bool = False  # True if it has a `Shape` when it is evaluated, unlike a list that is written out.
     size_features: tuple[str | None, ...] = ()  # Those of the feature whose whole shape it has.
+    has_uneven_steps: bool = False  # True if it has the steps of such a feature list. Its shape is then unknown.
 
 
 _UNKNOWN = _Result(may_miss=True)
+_NO_AXIS = FeatureType("int64")
+_FEATURE_LIST = FeatureType("int64", (None,), sequence_axes=1, is_feature_list=True)
 
 
 def _holds(dtype: str, bounds: tuple[int, int]) -> bool:
@@ -112,6 +116,9 @@ def _source_of(parts: Sequence[_Result]) -> FeatureType | None:
 def _broadcast(parts: Sequence[_Result], dtype: str | None, bounds: tuple[int, int] = _RANGES["int64"]) -> _Result:
     """The result of an operator that works item by item."""
     may_miss, is_array = any(part.may_miss for part in parts), any(part.is_array for part in parts)
+    if any(part.has_uneven_steps for part in parts):
+        keeps_steps = all(part.has_uneven_steps or part.shape == () for part in parts)
+        return _Result(dtype, None, bounds, may_miss, has_uneven_steps=keeps_steps)
     if not is_array and any(part.shape is None for part in parts):
         return _Result(dtype, None, bounds, may_miss)
     sizes: list[int | None] = []
@@ -232,7 +239,7 @@ class _Inference:
                 result = _broadcast([position], items.dtype, items.bounds)
                 return result._replace(may_miss=result.may_miss or not is_inside)
             case ast.Subscript(target, index):
-                return self._indexed(self.of(target), index)
+                return self._indexed(self.of(target), index, is_item(target))
             case ast.Call(ast.Name(name), arguments):
                 return self._call(name, list(map(self.of, arguments)), axes_of(node))
         return _UNKNOWN
@@ -240,7 +247,13 @@ class _Inference:
     def _feature(self, name: str) -> _Result:
         if name in self.record_names:
             return _Result("bytes" if name == "_file" else "int64", ())
-        if name not in self.types or (shape := computed_shape(type_ := self.types[name])) is None:
+        if name not in self.types:
+            return _UNKNOWN
+        type_ = self.types[name]
+        if has_uneven_steps(type_):
+            item = _Inference({name: type_._replace(shape=(None,))}, ())._feature(name)
+            return _Result(item.dtype, None, item.bounds, item.may_miss, type_, has_uneven_steps=True)
+        if (shape := computed_shape(type_)) is None:
             return _UNKNOWN
         dtype = "bytes" if type_.encoding and not is_encoded_numbers(type_) else type_.dtype
         if dtype == "float64" and not type_.encoding:  # It is stored as float32.
@@ -262,12 +275,12 @@ class _Inference:
         parts = [part._replace(may_miss=part.may_miss and part.shape != ()) for part in map(self.of, operands)]
         return _broadcast(parts, "bool", (0, 1))
 
-    def _indexed(self, target: _Result, index: ast.expr) -> _Result:
+    def _indexed(self, target: _Result, index: ast.expr, by_bytes: bool) -> _Result:
         if target.shape is None:
             return _UNKNOWN
         if not target.shape and isinstance(index, ast.Slice) and target.dtype in _TEXTS:
             is_written_out = all(isinstance(end, ast.Constant | None) for end in (index.lower, index.upper))
-            return _Result("bytes", (), may_miss=target.may_miss or not is_written_out)
+            return _Result("bytes" if by_bytes else target.dtype, (), may_miss=target.may_miss or not is_written_out)
         remaining = list(target.shape or (() if isinstance(index, ast.Tuple) else (1,)))
         parts, sizes, may_miss = index_parts(index, len(remaining)), list[int | None](), target.may_miss
         for part in parts:
@@ -357,9 +370,6 @@ class _Inference:
         return _UNKNOWN
 
 
-_NO_AXIS = FeatureType("int64")
-
-
 def _dataset_for(name: str, type_: FeatureType) -> str | None:
     return type_.dataset if name.startswith(f"{type_.dataset}/") else None
 
@@ -406,11 +416,14 @@ def result_type(name: str, tree: ast.expr, types: Types, record_names: Collectio
         copied = types[tree.id]
         return copied._replace(dataset=_dataset_for(name, copied)) if copied.stored_names(name) == [name] else None
     result, old = _Inference(types, record_names).of(tree), types.get(name)
-    if result.dtype is None or result.shape is None or 0 in result.shape:
+    if result.has_uneven_steps:
+        result = result._replace(shape=(None, None), first_axis=_FEATURE_LIST)
+    if result.dtype is None or result.shape is None or 0 in result.shape[1:]:
         return None
     if old and old.stored_names(name) != [name]:
         old = None
-    type_, shape, axis = _of_values(result, result.dtype, old), result.shape, result.first_axis or _NO_AXIS
+    type_, axis = _of_values(result, result.dtype, old), result.first_axis or _NO_AXIS
+    shape = tuple(size or None for size in result.shape)  # A type can't state a size of 0.
     sequence_axes = min(axis.sequence_axes, len(shape))
     type_ = type_._replace(sequence_axes=sequence_axes)
     if type_.encoding and not is_encoded_numbers(type_):  # Each value is a file, which keeps its own shape.
@@ -420,7 +433,8 @@ def result_type(name: str, tree: ast.expr, types: Types, record_names: Collectio
         type_ = type_._replace(size_features=())
     else:
         type_ = type_._replace(shape=shape, size_features=result.size_features)
-        if not type_.encoding and type_.unknown_sizes > 1 - sequence_axes:  # A flat list can't tell those sizes.
+        tells_sizes = type_.unknown_sizes <= 1 - sequence_axes or (axis.is_feature_list and shape[1:] == (None,))
+        if not type_.encoding and not tells_sizes:
             if type_.kind == "bytes" or type_.class_count:
                 return None
             type_ = type_._replace(encoding="raw")

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrtool.expressions.items import Needed, Operation, combine, repeated, restricted
-from tfrtool.expressions.values import RowError, Shape, Value, fail_at, flat, only, regrouped
+from tfrtool.expressions.values import RowError, Shape, Value, fail_at, flat, only, regrouped, row_of
 from tfrtool.expressions.whole_lists import as_list, slice_range
 from tfrtool.features.arrow import is_feature_list, lengths_of, lists, validity
 from tfrtool.features.ragged import count_true, offsets_of, positions_in
@@ -150,7 +150,9 @@ def _stretched(value: Value, shape: Shape, sizes: Sequence[Any], active: Any) ->
     array = arranged(value._replace(shape=shape)).array
     strides = [stride * (size != 1) for stride, size in zip(_strides(own), own, strict=True)]
     array = _picked(array, 0, wanted._replace(present=rows & validity(array)), strides)
-    return value._replace(array=array, no_items=None)
+    # A test such as `not x` has one answer where `x` is missing, which goes with every item as it is.
+    others = only(flat(value).array, ~rows & (shape.totals == 0) & (value.shape is None))
+    return value._replace(array=array.fill_null(others) if others.null_count < len(others) else array, no_items=None)
 
 
 def _broadcast(operands: Sequence[Value], active: Any) -> tuple[list[Value], Shape]:
@@ -280,7 +282,7 @@ def _each_list(reduction: Reduction, inner: Value, counts: Any, present: Any, ac
     try:
         items = reduction(Value(inner.array, inner.text), active.repeat(counts))
     except RowError as error:
-        raise RowError(int(offsets_of(counts).searchsorted(error.row, "right")) - 1, error.message) from None
+        raise RowError(row_of(error.row, counts), error.message) from None
     return lists(offsets_of(counts), items, present & (count_true(~validity(items), counts) == 0))
 
 

@@ -37,6 +37,11 @@ def feature_behind(node: ast.expr) -> str | None:
     return None
 
 
+def is_item(node: ast.expr) -> bool:
+    """Whether a node picks one item of a list, as `x[0]` does. `len` and slices of such a text go by its bytes."""
+    return isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice)
+
+
 def _list_operands(tree: ast.expr) -> Iterator[ast.expr]:
     for node in ast.walk(tree):
         match node:

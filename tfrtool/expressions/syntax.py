@@ -203,6 +203,8 @@ class Expression:
                 start, stop, step = (part and inner(part) for part in (start, stop, step))
                 if step and not (isinstance(step, ast.Constant) and isinstance(step.value, int) and step.value):
                     raise self._error("the step of a slice must be a whole number other than 0")
+                if isinstance(step, ast.Constant) and isinstance(step.value, int) and step.value >= 2**63:
+                    raise self._error("the step of a slice must fit in an int64")
                 return ast.Slice(start, stop, step)
             case ast.Subscript(value, ast.Constant(None | EllipsisType()) as part):
                 return ast.Subscript(inner(value), ast.Tuple([part]))

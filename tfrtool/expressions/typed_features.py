@@ -11,10 +11,22 @@ import pyarrow as pa
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.expressions.result_types import Sizes, computed_shape, has_uneven_steps, is_encoded_numbers
 from tfrtool.expressions.shapes import arranged, in_steps
-from tfrtool.expressions.values import Shape, Value, as_integers, bytes_of, fail_at, flat, only, regrouped, with_items
+from tfrtool.expressions.values import (
+    RowError,
+    Shape,
+    Value,
+    as_integers,
+    bytes_of,
+    fail_at,
+    flat,
+    only,
+    regrouped,
+    row_of,
+    with_items,
+)
 from tfrtool.expressions.whole_lists import as_list
 from tfrtool.features.arrow import is_feature_list, kind_of, lengths_of, lists, to_float32, validity
-from tfrtool.features.narrowing import Rounding
+from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.features.ragged import count_true, offsets_of
 from tfrtool.kernel.values import BYTES
 from tfrtool.types.codecs import numpy_dtype
@@ -165,8 +177,31 @@ def untyped_arrays(value: Value, rows: Any) -> list[Any]:
     return [only(with_items(array, _STORED_TYPES[value.kind]), rows) for array in arrays]
 
 
+def _typed_steps(value: Value, rows: Any, name: str, type_: FeatureType, rounding: Rounding) -> Any:
+    """Store a feature list whose steps are lists of any length. Each step is stored as if it were a record."""
+    if value.shape:
+        counts, widths = value.shape.sizes
+        value = value._replace(steps=lists(offsets_of(counts), pa.array(widths.repeat(counts)), value.shape.present))
+    nested = value.array
+    if value.steps is not None:
+        nested, fits = in_steps(value)
+        rows = rows & fits
+    elif value.rank < 2:  # No record of the chunk has the feature list.
+        return pa.nulls(len(rows), pa.large_list(pa.null()))
+    nested = only(nested, rows)
+    inner = nested.flatten()  # A step that has no kind becomes an empty one.
+    steps = Value(lists(offsets_of(lengths_of(inner)), inner.flatten()), "")
+    try:
+        stored = typed_array(steps, np.ones(len(steps.array), bool), name, type_.item_type(), rounding)
+    except (RowError, NumberError) as error:
+        raise RowError(row_of(error.row, lengths_of(nested)), error.message) from None
+    return regrouped(stored, nested)
+
+
 def typed_array(value: Value, rows: Any, name: str, type_: FeatureType, rounding: Rounding) -> Any:
     """Convert a result to the Arrow array that stores it in a type. One that doesn't fit raises `RowError`."""
+    if has_uneven_steps(type_):
+        return _typed_steps(value, rows, name, type_, rounding)
     array = as_list(arranged(value)).array if value.rank else flat(value).array
     array, shape, stated = only(array, rows), value.shape, computed_shape(type_)
     if "float" in type_.dtype and value.kind == "float" and (type_.dtype != "float64" or not type_.encoding):

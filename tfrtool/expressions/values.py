@@ -121,6 +121,11 @@ def fail_at(rows: Any, message: str | Callable[[int], str]) -> None:
         raise RowError(row, message if isinstance(message, str) else message(row))
 
 
+def row_of(item: int, lengths: Any) -> int:
+    """Return which of the lists of these lengths holds an item, given its position among the items of all."""
+    return int(offsets_of(lengths).searchsorted(item, "right")) - 1
+
+
 def only(array: Any, rows: Any) -> Any:
     """Return the array with nulls wherever the mask `rows` is false."""
     return array if rows.all() else array.take(pa.array(np.arange(len(array)), pa.int64(), mask=~rows))

@@ -17,7 +17,7 @@ from tfrtool.features.ragged import count_true, offsets_of
 from tfrtool.kernel.values import INT64, Column, ItemLayout
 from tfrtool.stages.computed import ExpressionStage
 from tfrtool.stages.explode import _is_under, _layouts
-from tfrtool.types.feature_type import Types
+from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.schema_stats import names_in
 from tfrtool.wording import nearest
 
@@ -135,11 +135,21 @@ class KeepItems(ExpressionStage):
         return names
 
     def types_after(self, types: Types) -> Types:
-        """The filtered features keep their types, but the size of the first axis now varies."""
-        return {
-            name: type_._replace(shape=(None, *type_.shape[1:])) if self.changes(name) and type_.shape else type_
-            for name, type_ in types.items()
-        }
+        """The filtered features keep their types, but the size of the first axis now varies.
+
+        That axis still counts the steps of an RLDS Dataset only if all of the Dataset's features are filtered.
+        """
+        left_whole = {type_.dataset for name, type_ in types.items() if not self.changes(name)}
+        after: dict[str, FeatureType] = {}
+        for name, type_ in types.items():
+            if not self.changes(name):
+                after |= super().types_after({name: type_})
+            elif type_.shape:
+                dataset = None if type_.dataset in left_whole else type_.dataset
+                after[name] = type_.with_shape((None, *type_.named_shape[1:]))._replace(dataset=dataset)
+            else:
+                after[name] = type_
+        return after
 
     def _item_layouts(self) -> list[ItemLayout]:
         try:
