@@ -129,7 +129,8 @@ class Writer:
             from tfrtool.types.spec import features_of, types_of
             from tfrtool.types.storing import SpecEncoder
 
-            self._spec_encoder, types = SpecEncoder(features_of(spec)), types_of(spec)
+            types = types_of(spec)
+            self._spec_encoder = SpecEncoder(features_of(spec), types)
         self.written: list[Written] = []
         self._was_closed_by_caller, self._lock = False, threading.RLock()
         self._files = _OpenFiles(os.fspath(path), output, types)
