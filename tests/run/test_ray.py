@@ -31,6 +31,9 @@ def double(record):
     print("chatter")
     return [record, record] if record["id"][0] % 7 == 0 else record
 
+def add_pair(record):
+    return record | {"steps/pair": record["steps/action"][:, :2]}
+
 def die_once(record):
     if record["id"] == [700] and not os.path.exists("died"):
         open("died", "w").close()
@@ -107,6 +110,15 @@ def test_types_are_saved(work, s3, address, job):
     robot = f"{TESTDATA / 'robot'}:train"
     work.run(job.replace("{out}", f"{s3.url}/out"), robot, "--engine", "ray", "--address", address)
     assert tfrtool.read(f"{s3.url}/out").types() == tfrtool.read(robot).types() != {}
+
+
+@pytest.mark.parametrize("later", ["", "--explode steps --history 1 --where _item>0"])
+def test_a_map_gives_the_same_types(work, s3, address, later):
+    job = f"cat {TESTDATA / 'robot'}:train --map-typed f.py:add_pair {later} -o {s3.url}"
+    work.run(f"{job}/local/x")
+    work.run(f"{job}/ray/x --engine ray --address {address}")
+    assert s3.contents("ray") == s3.contents("local")
+    assert tfrtool.read(f"{s3.url}/ray/x").types()["steps/pair"].shape[-1] == 2
 
 
 @pytest.mark.parametrize(
