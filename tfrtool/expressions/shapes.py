@@ -138,7 +138,8 @@ def _padded(value: Value, shape: Shape, rank: int) -> list[Any]:
 
 def _stretched(value: Value, shape: Shape, sizes: Sequence[Any], active: Any) -> Value:
     """Repeat a value along its axes of size 1, so that it has these sizes. Any other difference is an error."""
-    value, own = restricted(value, shape.present), _padded(value, shape, len(sizes))
+    value = restricted(value, shape.present) if value.shape else value
+    own = _padded(value, shape, len(sizes))
     rows = active & shape.present & value.valid & ((shape.totals > 0) | bool(value.shape))
     wanted = Shape(tuple(sizes), rows)
     fail_at(
