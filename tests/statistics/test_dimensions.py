@@ -3,10 +3,11 @@ import zlib
 
 import numpy as np
 import pytest
-from support import CORPUS, needs_corpus
+from support import CORPUS, field, needs_corpus, varint
 
 import tfrtool
 from tfrtool.statistics import dimensions, features
+from tfrtool.types.feature_type import TENSORFLOW_NUMBERS
 
 RANDOM = np.random.default_rng(0)
 
@@ -15,6 +16,12 @@ def typed(work, records, **types):
     work.write("in", records)
     (work / "types.json").write_text(json.dumps({"version": 2, "features": types}))
     return tfrtool.read(work / "in", schema=str(work / "types.json"))
+
+
+def serialized(array):
+    """The bytes of a TensorProto: its dtype, its shape and its content."""
+    shape = b"".join(field(2, b"\x08" + varint(size)) for size in array.shape)
+    return bytes([8, TENSORFLOW_NUMBERS[array.dtype.name]]) + field(2, shape) + field(4, array.tobytes())
 
 
 def by_numpy(rows):
@@ -34,17 +41,25 @@ def test_bridge_agrees_with_numpy():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "uint8", "bool"])
-@pytest.mark.parametrize("encoding", [None, "raw", "zlib"])
+@pytest.mark.parametrize("encoding", [None, "raw", "zlib", "tensor"])
 def test_every_encoding_agrees_with_numpy(work, dtype, encoding):
     episodes = [(RANDOM.integers(0, 400, (n % 5, 3)) / 2).astype(dtype) for n in range(150)]
     store = {
         None: lambda array: array.astype(float if "float" in dtype else int).ravel().tolist(),
         "raw": lambda array: [array.tobytes()],
         "zlib": lambda array: [zlib.compress(array.tobytes())],
+        "tensor": lambda array: [serialized(array)],
     }[encoding]
     type_ = {"dtype": dtype, "shape": [None, 3]} | ({"encoding": encoding} if encoding else {})
     data = typed(work, [{"x": store(array)} if len(array) or encoding else {} for array in episodes], x=type_)
     assert data.stats()["features"]["x"]["dimensions"] == by_numpy(np.concatenate(episodes))
+
+
+def test_dimensions_follow_a_map(work):
+    data = typed(work, [{"x": [1, 2]}, {"x": [3, 6]}], x={"dtype": "int64", "shape": [2]})
+    doubled = data.map(lambda record: {"x": [2 * value for value in record["x"]]})
+    assert doubled.stats()["features"]["x"]["dimensions"]["mean"] == [4, 8]
+    assert list(doubled.aggregate(mean=["x"])) == [{"mean_x": [4, 8]}]
 
 
 def test_values_that_are_not_finite_are_left_out(work):
