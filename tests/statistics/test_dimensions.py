@@ -1,4 +1,5 @@
 import json
+import pickle
 import zlib
 
 import numpy as np
@@ -6,7 +7,10 @@ import pytest
 from support import CORPUS, field, needs_corpus, varint
 
 import tfrtool
+from tfrtool.engine.runner import running
+from tfrtool.run.reducing import _measured
 from tfrtool.statistics import dimensions, features
+from tfrtool.statistics.measuring import Measuring
 from tfrtool.types.feature_type import TENSORFLOW_NUMBERS
 
 RANDOM = np.random.default_rng(0)
@@ -113,3 +117,13 @@ def test_types_change_no_baseline_and_give_away_no_id(work):
     found = data.stats()
     assert [name for name, facts in found["features"].items() if "dimensions" in facts] == ["x"]
     assert found["baseline"] == tfrtool.read(work / "in").stats()["baseline"]
+
+
+def test_the_parts_of_a_cluster_add_up(work):
+    rows = RANDOM.normal(size=(300, 2)).astype(np.float32)
+    data = typed(work, [{"x": row} for row in rows.tolist()], x={"dtype": "float32", "shape": [2]})
+    total = features.Statistics()
+    for part in (data.take(100), data.skip(100)):
+        with running(part.plan.then(Measuring(typed=True))) as execution:
+            total.absorb(pickle.loads(pickle.dumps(_measured(execution))))
+    assert total.finish().as_json()["features"]["x"]["dimensions"] == by_numpy(rows)
