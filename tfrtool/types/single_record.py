@@ -53,7 +53,7 @@ class SingleRecordParser:
         return record
 
 
-def _array_form(type_: FeatureType) -> tuple[Any, int | None, tuple[int | None, ...] | None]:
+def _array_form(type_: FeatureType) -> tuple[Any, int | None, tuple[Any, ...] | None]:
     """A feature's dtype (None for bytes), its number of values (None for any), and its shape (None for a flat one)."""
     dtype = None if type_.kind == "bytes" else numpy_dtype(type_.dtype)
     return dtype, size_of(type_.shape), None if len(type_.shape) == 1 else type_.shape
