@@ -103,3 +103,11 @@ def test_a_png_is_converted_to_the_depth_of_its_type(work, stored, dtype, wanted
     work.write("in", [{"x": pytest.importorskip("imagecodecs").png_encode(stored)}])
     (record,) = tfrtool.read(work / "in").numpy({"x": Feature(dtype, [1, 3], encoding="image")})
     assert (record["x"].dtype, record["x"].tolist()) == (dtype, [wanted])
+
+
+def test_a_writer_may_leave_out_what_a_schema_file_makes_optional(work):
+    schema = {"version": 2, "features": {"mask": {"dtype": "bool", "shape": [1, 2]}}}
+    with tfrtool.Writer(work / "out", spec=schema) as writer:
+        writer.write({"mask": [[True, False]]})
+        writer.write({})
+    assert plain_dicts(tfrtool.read(work / "out").numpy(schema)) == [{"mask": [[True, False]]}, {"mask": None}]
