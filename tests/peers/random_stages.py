@@ -142,7 +142,7 @@ def sliced(rng, data, model, path):
         ("{}[:, -1]", lambda x: x[:, -1], stays, shape[:1] + shape[2:]),
         ("{}[:, ::-1]", lambda x: x[:, ::-1], stays, shape),
         ("sum({}, axis=1)", lambda x: x.sum(1), stays, shape[:1] + shape[2:]),
-        ("{}[1:]", lambda x: x[1:], path.name, (None, *shape[1:])),
+        ("{}[::2]", lambda x: x[::2], path.name, (None, *shape[1:])),
         ("len({})", lambda x: np.array(len(x)), path.name, ()),
     ])  # fmt: skip
     if new_shape.count(None) > 1 or shape.count(None) > 1:

@@ -54,7 +54,8 @@ def to_tfds(request: Request, output: str, **options: Any) -> None:
     Stage options apply to each split.
 
     Types come from beside the input or from --schema, and every record is checked against them. A feature without a
-    type gets one that fits all splits. The input is read once, and memory use does not grow with its size.
+    type gets one that fits all splits, and one that TFDS would not decode is stored in a form that it does. The
+    input is read once, and memory use does not grow with its size.
 
     \b
     Example:
