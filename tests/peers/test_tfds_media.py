@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 from functools import reduce
 from operator import getitem
 
@@ -49,6 +50,31 @@ def test_optional_images_and_labels_keep_their_types(work):
     assert (features["label"].names, features["pair"].names) == (["a", "b"], ["c", "d"])
     assert np.array_equal(full["photo"], [np.asarray(image_files.picture())]) and full["label"].tolist() == [1]
     assert len(bare["photo"]) == len(bare["label"]) == 0
+
+
+@pytest.mark.parametrize("container", ["tfrecord", "array-record"])
+def test_any_feature_may_be_missing(work, container):
+    import tensorflow_datasets as tfds
+
+    rules = {
+        dtype: {"dtype": dtype, "shape": []} for dtype in ("bool", "uint8", "uint64", "float16", "bfloat16", "float64")
+    }
+    record = {dtype: 1.0 if "float" in dtype else 1 for dtype in rules}
+    rules["rows"], record["rows"] = {"dtype": "int32", "shape": [2, None]}, [1, 1]
+    rules["boxes"], record["boxes"] = {"dtype": "float32", "shape": [None, 4], "box_format": "REL_YXYX"}, [1.0] * 4
+    rules["labels"], record["labels"] = {"dtype": "int64", "shape": [None], "classes": ["a", "b"]}, [1]
+    rules["raw"], record["raw"] = {"dtype": "uint32", "shape": [1], "encoding": "raw"}, b"\1\0\0\0"
+    features = {name: rule | {"required": False} for name, rule in rules.items()}
+    schema = work.put("s.json", json.dumps({"version": 2, "features": features}))
+    data = tfrtool.read(work.write("in", [record, {}]), schema=schema)
+    with warnings.catch_warnings(action="ignore", category=tfrtool.DataWarning):
+        tfrtool.to_tfds({"train": data}, work / "out", container=container)
+    builder = tfds.builder_from_directory(work / "out")
+    assert isinstance(builder.info.features["boxes"].feature, tfds.features.BBoxFeature)
+    full, bare = builder.as_dataset(split="train") if container == "tfrecord" else builder.as_data_source("train")
+    for name in rules:
+        assert set(np.asarray(full[name]).ravel().tolist()) == {1}, name
+        assert 1 not in np.asarray(bare[name]).ravel().tolist(), name
 
 
 def test_an_unknown_size_after_the_first_is_kept(work):

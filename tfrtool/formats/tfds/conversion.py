@@ -122,7 +122,7 @@ def _stored_again(name: str, decoded: Decoded, before: FeatureType, after: Featu
     """The columns that hold a decoded feature in another type, in the order of that type's stored names."""
     rows, items, levels = np.flatnonzero(decoded.present), decoded.items, decoded.levels
     if not before.sequence_axes:
-        items, counts = [decoded.value(row) for row in rows], decoded.present.astype(np.int64)
+        items, counts = [decoded.value(row) for row in rows.tolist()], decoded.present.astype(np.int64)
         if after.sequence_axes:
             counts[rows] = list(map(len, items))
             items = [step for steps in items for step in steps]
@@ -160,9 +160,9 @@ def _is_stored_alike(before: FeatureType, after: FeatureType) -> bool:
 
 def _with_empty_lists(chunk: Chunk, types: Types) -> Chunk:
     """Give each record an empty list for every list that it lacks, since `as_data_source` fails on a missing one."""
-    kinds = {}
+    kinds: dict[str, int] = {}
     for name, type_ in types.items():
-        if type_.sequence_axes or (type_.is_optional and becomes_list_if_missing(type_)):
+        if type_.sequence_axes or becomes_list_if_missing(type_):
             values, *lengths = type_.stored_names(name)
             kinds |= {values: _KINDS[type_.kind]} | dict.fromkeys(lengths, INT64)
     found = {column.name: column for column in columns_of(chunk, kinds) if column.kind}

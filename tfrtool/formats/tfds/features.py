@@ -132,7 +132,11 @@ class FeatureTree:
         if type_.sequence_axes:
             is_whole = is_everywhere and not is_ever_empty
             return type_ if is_whole else type_._replace(shape=(None, *type_.shape[1:]))
-        if (type_.classes or type_.class_count) and len(type_.shape) == 1:  # TFDS has classes only for single numbers.
+        has_classes = type_.classes or type_.class_count
+        # TFDS has only single labels and boxes, so several make a Sequence.
+        if (has_classes and len(type_.shape) == 1) or (
+            type_.box_format and type_.shape[1:] == (4,) and not type_.encoding
+        ):
             return self._described(name, type_._replace(sequence_axes=1))
         if not type_.encoding and None in type_.shape:  # Where it is missing, TFDS gives an array without values.
             return type_
