@@ -161,7 +161,7 @@ def test_nested_repeats_shuffle_each_round_anew():
     [
         (["--repeat", "forever", "--where", "b == 1"], "no record has a feature 'b'"),
         (["--batch", "2", "--batch", "2"], "record 3 .* 'a' is float here"),
-        (["--take", "1", "--where", "1 in a[0]"], "use contains"),
+        (["--take", "1", "--where", "1 in a[0]"], "needs a list or a text"),
     ],
 )
 def test_mistakes_end_in_a_message(work, options, cause):

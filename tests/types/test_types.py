@@ -61,12 +61,13 @@ def test_types_follow_their_features_and_are_dropped_where_they_become_untrue():
     train = tfrtool.read(f"{ROBOT}:train")
     assert shown(train.where("outcome == 1").shuffle(4, seed=1).take(2)) == shown(train)
     assert shown(train.select("steps/action").rename({"steps/action": "move"})) == {"move": "float64 (?, 3) raw"}
-    assert shown(train.select("task", "outcome").set("outcome", "outcome + 5")) == {"task": "text"}
-    assert shown(train.map(lambda record: record)) == {}
+    assert not train.set("outcome", "outcome + 5").types()["outcome"].classes
+    assert shown(train.map(lambda record: record)) == shown(train)
 
 
 def test_a_feature_without_a_type_keeps_its_stored_form():
-    data = tfrtool.read(f"{ROBOT}:test").select("outcome").set("twice", "outcome * 2")
+    data = tfrtool.read(f"{ROBOT}:test").select("outcome")
+    data = data.set("twice", "outcome * 2 if not has(other) else other")  # `other` has no type, so neither has this.
     assert all(record["twice"].tolist() == [2 * record["outcome"]] for record in data.numpy())
     (batch,) = data.batch(3).numpy()
     assert batch["twice"].values.tolist() == (2 * batch["outcome"]).tolist()
@@ -158,7 +159,7 @@ def test_a_list_of_lists_keeps_its_type_only_while_its_name_is_its_own(work):
     data = typed(work, feature, [record])
     assert list(data.rename({name: "y" + name[1:] for name in record}).numpy()) == [{"y": [[1, 2], [3]]}]
     assert shown(data.rename({"x/ragged_flat_values": "y/ragged_flat_values"})) == {}
-    assert shown(data.set("x", "1")) == {}
+    assert shown(data.set("x", "1")) == {"x": "int64"}
 
 
 def test_padding_drops_a_dtype_that_cannot_hold_the_value(work):
