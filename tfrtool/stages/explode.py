@@ -228,7 +228,7 @@ class Explode(Stage):
 
     def types_after(self, types: Types) -> Types:
         """The exploded features lose their first axis, or it counts the neighbours."""
-        exploded, after = self._exploded(types), {}
+        exploded, after = self._exploded(types), dict[str, FeatureType]()
         for name, type_ in types.items():
             if name not in exploded:  # A size that is now that of one item no longer fits the whole feature.
                 after |= with_size_features({name: type_}, lambda size: None if self.changes(size) else size)

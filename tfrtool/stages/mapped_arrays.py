@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from tfrtool.chunks.chunk import Chunk
+from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.errors import StoringError, UsageError
 from tfrtool.kernel.values import KIND_NAMES
 from tfrtool.stages.result_types import Evidence, Fits, Given, compare_steps
-from tfrtool.types.codecs import fits, image_format, numpy_dtype
+from tfrtool.types.codecs import fits, numpy_dtype
 from tfrtool.types.decoding import Decoder, columns_by_name
 from tfrtool.types.feature_type import DTYPES, PLAIN_DTYPES, FeatureType, Types, stored_names_of
 from tfrtool.types.storing import converted, encode_item
@@ -26,7 +27,7 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 def _digest(array: Any) -> object:
-    return array.shape, array.dtype.name, hashlib.sha256(np.ascontiguousarray(array)).digest()
+    return array.shape, array.dtype.name, hashlib.sha256(array.tobytes()).digest()
 
 
 def _own_copy(value: Any) -> Any:
@@ -100,7 +101,7 @@ class ArrayRecord:
                 types[name] = type_
             if type_.dataset:
                 steps[name] = len(value)
-        facts = {*self._given, *(Fits(name, types.get(name)) for name in stored)}
+        facts: set[Any] = {*self._given, *(Fits(name, types.get(name)) for name in stored)}
         facts.update(compare_steps({**self._types, **types}, dict.fromkeys(self._types, 0) | steps))
         record = {"context": context, "feature_lists": feature_lists} if feature_lists else context
         return record, Evidence(facts, Counter(types.keys()), 1)

@@ -234,11 +234,11 @@ class _CheckScalars(Stage):
     """
 
     def __init__(self, known_lists: set[str]) -> None:
-        self.known_lists = known_lists
+        self.lists = known_lists
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         features = (feature for kinds in SchemaStats(chunk).features.values() for feature, _ in kinds.values())
-        new_lists = {f.name for f in features if f.kind and (f.is_list or f.most > 1)} - self.known_lists
+        new_lists = {f.name for f in features if f.kind and (f.is_list or f.most > 1)} - self.lists
         if not new_lists:
             return chunk
         for column in columns_of(chunk, new_lists):

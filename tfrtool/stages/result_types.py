@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrtool.chunks.chunk import Chunk
+from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError
 from tfrtool.kernel.values import Column
-from tfrtool.types.codecs import decode_item, image_format
+from tfrtool.types.codecs import decode_item
 from tfrtool.types.decoding import Decoder, column_values, columns_by_name
 from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, stored_names_of
 from tfrtool.types.merging import are_stored_alike, common_type
