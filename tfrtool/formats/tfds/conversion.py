@@ -85,7 +85,7 @@ def loadable_types(types: Types, datasets: Collection[str], is_array_record: boo
 
 def becomes_list_if_missing(type_: FeatureType) -> bool:
     """Whether TFDS has no optional form of this type, so that it takes a list of one item or none."""
-    return bool(type_.encoding or type_.classes or type_.class_count or type_.box_format)
+    return bool(type_.encoding or type_.classes or type_.class_count or type_.box_format or type_.dtype == "bfloat16")
 
 
 def _loads_as_it_is(file: bytes, type_: FeatureType, is_array_record: bool) -> bool:
