@@ -26,6 +26,7 @@ LIBRARY_TESTS = \
     tests/stages/test_mapping.py::test_closures_from_python
 EXTRA_TESTS = \
     tests/images/test_image_verdicts.py::test_damage_to_a_png_fails_only_if_it_is_in_a_critical_chunk \
+    tests/protos/test_compiling.py::test_imports_are_found_from_any_folder \
     tests/run/test_ray.py::test_without_an_address_it_starts_its_own \
     tests/containers/test_array_record.py::test_other_ways_to_write_it \
     tests/storage/test_s3.py::test_parts_are_equal_and_a_failed_one_is_sent_again \
@@ -43,7 +44,7 @@ test-lowest: .venv-lowest/installed .venv-test/installed
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check uv
 	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct -r pyproject.toml \
-	    $(addprefix --extra ,array-record audio gcs http images ray s3)
+	    $(addprefix --extra ,array-record audio gcs http images proto ray s3)
 	$(@D)/bin/uv pip install --quiet --python $(@D) gcp-storage-emulator hypothesis pytest pytest-timeout pytest-xdist 'setuptools>=77'
 	echo "$(CURDIR)" > $$(echo $(@D)/lib/*/site-packages)/tfrtool.pth
 	touch $@
