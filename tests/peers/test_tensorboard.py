@@ -42,6 +42,12 @@ def test_a_filtered_event_file_opens(work, events):
     assert work.run("count", events, "--where", condition).out == "4\n"  # Only a file of events gets the version.
 
 
+@pytest.mark.parametrize(("stage", "expected"), [("--grep loss", {"loss": LOSSES}), ("--sample 0", {})])
+def test_other_filters_keep_the_version_too(work, events, stage, expected):
+    work.run(f"cat run -o out/ {stage}")
+    assert scalars_in(work / "out") == expected
+
+
 def test_tensorboards_own_definition_can_name_the_message(work, events):
     proto = "tensorboard.compat.proto.event_pb2:Event"
     work.run("cat -o out/events.out.tfevents.2 --sort-by step --proto", proto, events, "--where", "step > 1")

@@ -193,6 +193,35 @@ def test_skip_existing_writes_again_when_only_the_types_differ():
     assert types_of("out") == SQUARE
 
 
+@pytest.mark.parametrize("options", [{"types": {}}, {"stored": True}])
+def test_another_tools_types_do_not_apply_to_an_untyped_output(options):
+    shutil.copytree(TESTDATA / "robot/1.0.0", "robot")
+    shard, other = (f"robot/robot-train.tfrecord-0000{number}-of-00002" for number in (0, 1))
+    write(shard, force=True, **options)
+    assert (types_of(shard), types_of(other)) == ({}, types_of(ROBOT))
+    write(shard, force=True)
+    assert types_of(shard) == SQUARE
+
+
+@pytest.mark.parametrize("output", ["good", "out/"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-5], lambda data: data + b"junk", lambda data: data.replace(b"\n", b"\r\n")]
+)
+def test_repair_keeps_the_types_of_a_shard_whose_size_the_damage_changed(work, output, damage):
+    write("a", shards=2)
+    shard = Path("a-00001-of-00002")
+    shard.write_bytes(damage(shard.read_bytes()))
+    tfrtool.repair("a@2", output)
+    assert types_of(output) == SQUARE
+
+
+def test_repair_gives_no_types_to_other_records_under_the_same_name(work):
+    write("a")
+    work.write("a", numbered(3))
+    work.run("repair a -o good")
+    assert types_of("good") == {}
+
+
 def test_repair_keeps_types(work):
     write("a")
     work.run("repair a -o good --rejects bad --assert", "sum(x) > 7")

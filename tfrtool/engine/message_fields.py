@@ -10,9 +10,10 @@ from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Mode, Stage
 from tfrtool.engine.stage_stats import StageStats
+from tfrtool.engine.version_event import filtered
 from tfrtool.features.columns import with_columns
 from tfrtool.kernel.values import INT64, OVERHEAD, Column, Payload, Rows
-from tfrtool.protos.events import MAIN_FEATURES, states_file_version
+from tfrtool.protos.events import MAIN_FEATURES
 from tfrtool.protos.records import Flattening, blaming_parents, known_message, message_errors, messages_in
 
 
@@ -48,7 +49,5 @@ def apply_to_fields(stage: Stage, chunk: Chunk, stats: StageStats) -> Chunk:
         return chunk.replace(keys=result.keys, result=result.result)
     assert result.keys is not None
     is_kept = np.zeros(len(chunk), bool)
-    if stage.keeps_file_version:
-        is_kept = np.fromiter(map(states_file_version, messages), bool)
     is_kept[result.keys.array("int64")] = True
-    return chunk.take(np.flatnonzero(is_kept))
+    return filtered(chunk, is_kept, stage)

@@ -28,11 +28,6 @@ def event_of(payload: bytes) -> Any:
     return event if math.isfinite(event.wall_time) else None
 
 
-def states_file_version(message: Any) -> bool:
-    """Whether a message is the event with which a TensorBoard file starts."""
-    return message.DESCRIPTOR.name == "Event" and bool(getattr(message, "file_version", None))
-
-
 def summary_values(events: Any) -> tuple[Any, Any]:
     """The summary values of all the events, and how many each event has."""
     lists = list(map(attrgetter("summary.value"), events))

@@ -7,6 +7,7 @@ from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Mode, Resources, Stage
 from tfrtool.engine.stage_stats import StageStats
+from tfrtool.engine.version_event import filtered
 from tfrtool.errors import UsageError
 from tfrtool.features.arrow import values_of
 from tfrtool.features.columns import columns_of
@@ -47,4 +48,4 @@ class Grep(Stage):
                 matched[parsed_rows[column.row_array[owners]]] = True
         if chunk.groups:
             matched = np.logical_or.reduceat(matched, chunk.record_bounds()[:-1])
-        return chunk.take(np.flatnonzero(matched))
+        return filtered(chunk, matched, self)

@@ -15,6 +15,7 @@ from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES, ordered, weight_of
 from tfrtool.chunks.keyed_rows import KeyedRows
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.engine.stage_stats import StageStats
+from tfrtool.engine.version_event import filtered
 from tfrtool.errors import Error, UsageError
 from tfrtool.features.ragged import ranks_in
 from tfrtool.kernel.values import Rows
@@ -39,7 +40,7 @@ class Sample(Stage):
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         draws = kernel.scramble(chunk.element_origins(), self.settings.salt).array(np.uint64)
         # Compare the top 53 bits, which is as many as a float holds exactly.
-        return chunk.take(np.flatnonzero(draws >> np.uint64(11) < self.fraction * 2**53))
+        return filtered(chunk, draws >> np.uint64(11) < self.fraction * 2**53, self)
 
 
 def _key_words(chunk: Part) -> Any:

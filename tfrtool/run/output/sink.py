@@ -157,11 +157,13 @@ class Sink:
         each output of `-o DIR/` can have the types of its own input instead.
         """
         targets, self._awaiting_types = self._awaiting_types, []
-        if targets and not self.output.stored:
+        if targets:
             from tfrtool.run.output.types_to_save import TypesToSave
 
             self._types_to_save = self._types_to_save or TypesToSave(self.job)
-            self._types_to_save.give(targets, find_types, self._originals if is_copy else {})
+            if not self.output.stored:
+                self._types_to_save.give(targets, find_types, self._originals if is_copy else {})
+            self._types_to_save.overrule_other_tools(targets)
 
     def commit_closed(self) -> None:
         """Give the files that are already complete their real names, so that `skip_existing` can resume after them."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -32,6 +33,16 @@ class TypesToSave:
             schema = self._schema(find_types)
             for target in targets:
                 target.types = schema
+
+    def overrule_other_tools(self, targets: Sequence[Target]) -> None:
+        """Save "no types" for each untyped file that another tool's sidecar, written for other data, would apply to."""
+        sidecars = Sidecars(lambda _: None)
+        for target in targets:
+            with suppress(Error):  # A broken sidecar gives no reader wrong types.
+                if not target.types and sidecars.from_other_tools(target.path):
+                    from tfrtool.types.sidecars.saved import to_schema
+
+                    target.types = to_schema({})
 
     def _schema(self, find_types: Callable[[], Types]) -> dict[str, Any]:
         """The JSON form of the types. It is empty if there are none."""

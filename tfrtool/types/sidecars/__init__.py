@@ -113,13 +113,16 @@ class Sidecars:
         self._last: tuple[dict[str, Any], Types] = {}, {}  # Saved types and their JSON form, which shards share.
 
     def _saved(self, item: Input) -> Types | None:
-        """The types that tfrtool saved when it wrote an input. None if it saved none, or the file has changed since."""
+        """The types that tfrtool saved when it wrote an input. None if it saved none, or the file has changed since.
+
+        Damage explains a change of size, so a file that `is_damaged` keeps its types.
+        """
         if urls.has_query(item.name):  # The query may be a signature, which holds for no other file.
             return None
         path = names.types_path(item.name)
         if not (entry := self._entries(path).get(os.path.basename(item.name))):
             return None
-        if entry.size != item.size:
+        if entry.size != item.size and not item.is_damaged:
             self._note(f"{item.path} has changed since {redacted(path)} was written, so those types are not used")
             return None
         schema, types = self._last
@@ -151,9 +154,9 @@ class Sidecars:
 
         return tfds.parse(data, path, self._note)
 
-    def _in_spec(self, item: Input) -> Types:
-        path = f"{item.name}.spec"
-        if is_url(item.name) and "?" in item.name:  # The suffix would land in the URL's query.
+    def _in_spec(self, name: str) -> Types:
+        path = f"{name}.spec"
+        if is_url(name) and "?" in name:  # The suffix would land in the URL's query.
             return {}
         if not self._finder.exists(path):
             return {}
@@ -172,9 +175,13 @@ class Sidecars:
             return {}
         if (types := self._saved(item)) is not None:
             return types
-        if (types := self._in_folder(urls.folder_of(item.name))) is not None:
+        return self.from_other_tools(item.name, looks_for_spec)
+
+    def from_other_tools(self, name: str, looks_for_spec: bool = True) -> Types:
+        """The types that a record file of this name gets from its folder's `features.json` or its own `NAME.spec`."""
+        if (types := self._in_folder(urls.folder_of(name))) is not None:
             return types
-        return self._in_spec(item) if looks_for_spec else {}
+        return self._in_spec(name) if looks_for_spec else {}
 
 
 def types_beside(inputs: Sequence[Input], note: Note) -> Types:

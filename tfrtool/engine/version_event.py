@@ -1,0 +1,25 @@
+"""Lets every filter keep the event with which a TensorBoard file starts."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrtool.chunks.chunk import Chunk
+from tfrtool.engine.stage import Stage
+from tfrtool.kernel.values import uint8s
+
+HEADER = 12  # The bytes of a frame before its payload.
+# Such an event is the tag of its time, the time's 8 bytes, the tag of `file_version`, a length, and then the version.
+TIME_TAG, VERSION_TAG, VERSION = 0x09, 0x1A, b"brain.Event:"
+EXPECTED = {0: TIME_TAG, 9: VERSION_TAG} | dict(enumerate(VERSION, 11))
+
+
+def filtered(chunk: Chunk, passes: Any, stage: Stage) -> Chunk:
+    """The elements for which `passes` is true, and any event that states a file's version if the stage must keep it."""
+    if stage.keeps_file_version and not chunk.groups:
+        data, offsets = uint8s(chunk.frames.data), np.asarray(chunk.frames.offsets)
+        rows = np.flatnonzero(np.diff(offsets) > HEADER + max(EXPECTED))
+        for position, byte in EXPECTED.items():
+            rows = rows[data[offsets[rows] + HEADER + position] == byte]
+        passes[rows] = True
+    return chunk.take(np.flatnonzero(passes))
