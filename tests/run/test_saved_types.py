@@ -127,11 +127,24 @@ def test_fewer_shards_leave_no_entries_behind():
     assert "of-00003" not in Path("_types-a.json").read_text()
 
 
-def test_writing_through_a_link_outdates_the_types_under_the_other_name():
+def test_a_link_shares_the_types_of_its_file():
     write("real/a")
     os.symlink("real/a", "link")
+    assert types_of("link") == SQUARE
     write("link", COLUMN)
-    assert (types_of("link"), types_of("real/a")) == (COLUMN, {})
+    assert types_of("link") == types_of("real/a") == COLUMN
+    write("real/a")
+    assert types_of("link") == SQUARE
+
+
+def test_files_of_different_lengths_are_read_with_a_size_that_varies(work):
+    for name, rows in (("a", 1), ("b", 3)):
+        with tfrtool.Writer(name, spec={"x": Feature("uint8", [rows, 2])}) as writer:
+            writer.write({"x": np.ones((rows, 2), np.uint8)})
+    work.put("empty", b"")
+    tfrtool.read("a", "empty", "b").write("all")
+    assert types_of("all") == {"x": FeatureType("uint8", (None, 2))}
+    assert [record["x"].shape for record in tfrtool.read("all").numpy()] == [(1, 2), (3, 2)]
 
 
 def test_rewriting_in_place():

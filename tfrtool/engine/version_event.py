@@ -6,9 +6,8 @@ import numpy as np
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Stage
-from tfrtool.kernel.values import uint8s
+from tfrtool.kernel.values import HEADER, uint8s
 
-HEADER = 12  # The bytes of a frame before its payload.
 # Such an event is the tag of its time, the time's 8 bytes, the tag of `file_version`, a length, and then the version.
 TIME_TAG, VERSION_TAG, VERSION = 0x09, 0x1A, b"brain.Event:"
 EXPECTED = {0: TIME_TAG, 9: VERSION_TAG} | dict(enumerate(VERSION, 11))

@@ -218,24 +218,24 @@ class Staging:
 
     def _stage_types(self, files: dict[str, Target], stale: list[str]) -> tuple[list[str], dict[str, Target]]:
         """Write the files of types that go with the record files. Return the older ones to remove, and the new ones."""
-        records = [target for target in files.values() if target.types is not None]
+        records = {real: target for real, target in files.items() if target.types is not None}
         if not records:
             return [], {}
         from tfrtool.storage.types_file import Entry, updated
 
-        typed = [target for target in records if target.types]
-        sizes = storage_for(records[0].path).each(_size, typed)
-        # Writing to a symbolic link changes the file under its other name too.
-        changes: dict[str, Entry | None] = dict.fromkeys([*files, *map(_in_real_folder, stale)])
-        for target in records:
-            changes[_in_real_folder(target.path)] = None
-        for target, size in zip(typed, sizes, strict=True):
-            changes[_in_real_folder(target.path)] = Entry(size, target.types or {})
+        first = next(iter(records.values()))
+        typed = {real: target for real, target in records.items() if target.types}
+        sizes = storage_for(first.path).each(_size, typed.values())
+        # If an output is a symbolic link, its types go beside the file that it points to, where both names find them.
+        given_names = [*stale, *(target.path for target in records.values())]
+        changes: dict[str, Entry | None] = dict.fromkeys([*files, *map(_in_real_folder, given_names)])
+        for (real, target), size in zip(typed.items(), sizes, strict=True):
+            changes[real] = Entry(size, target.types or {})
         contents, staged = updated(changes), []
         for path, content in contents.items():
             if content is not None:
                 staged.append(target := self.create(path, provisional=True))
-                target.access = records[0].access
+                target.access = first.access
                 target.write(content)
                 target.close()
         return list(contents), {target.path: target for target in staged}

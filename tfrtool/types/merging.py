@@ -1,8 +1,8 @@
 """Finds one type for a feature whose values come from several places, each with a type of its own."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 
-from tfrtool.types.feature_type import FeatureType
+from tfrtool.types.feature_type import FeatureType, Types
 
 
 def are_stored_alike(types: Collection[FeatureType]) -> bool:
@@ -31,3 +31,18 @@ def common_type(types: Collection[FeatureType]) -> FeatureType | None:
         return common if common.has_stored_shape == first.has_stored_shape else None
     # Plain values tell only one size, unless the steps of a feature list tell another.
     return common if common.unknown_sizes <= (1 if common.is_feature_list or not common.sequence_axes else 0) else None
+
+
+def common_types(stated: Sequence[Types], note: Callable[[str], None]) -> Types:
+    """The types that fit the records of several inputs, with a note if that leaves a feature without one."""
+    if len(stated) == 1:
+        return stated[0]
+    names = dict.fromkeys(name for types in stated for name in types)
+    common = {
+        name: type_
+        for name in names
+        if all(name in types for types in stated) and (type_ := common_type([types[name] for types in stated]))
+    }
+    if len(common) < len(names):
+        note("the inputs don't all state the same types, so features on which they differ keep their stored form")
+    return common

@@ -18,7 +18,7 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.job import InputRule, Job, Options, Reporter
 from tfrtool.kernel.values import Rows
 from tfrtool.types.feature_type import Types, stored_names_of
-from tfrtool.types.merging import common_type
+from tfrtool.types.merging import common_types
 from tfrtool.types.sidecars import require_same_classes
 
 ID_OFFSET = 1 << 62  # Keeps the IDs derived here apart from those that `repeat` and `map` derive.
@@ -55,16 +55,7 @@ class Combined(Source):
             others = {name: type_ for name, type_ in everything.items() if name not in types}
             lacking = _lacking(plan, others) if types and others else []
             completed.append({**types, **{name: others[name]._replace(is_optional=True) for name in lacking}})
-        common = {
-            name: type_
-            for name in everything
-            if all(name in types for types in completed) and (type_ := common_type([t[name] for t in completed]))
-        }
-        if len(common) < len(everything):
-            options.reporter.note(
-                "the inputs don't all state the same types, so features on which they differ keep their stored form"
-            )
-        return common
+        return common_types(completed, options.reporter.note)
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         return CombinedReader(self.plans, job, repeated, lossy)

@@ -21,6 +21,7 @@ from tfrtool.storage.inputs import MAX_SMALL_FILE, Input, read_small_file
 from tfrtool.storage.stores import file_info, is_url, storage_for
 from tfrtool.storage.text import text_of
 from tfrtool.types.feature_type import Types
+from tfrtool.types.merging import common_types
 
 if TYPE_CHECKING:
     from tfrtool.types.schema import Schema
@@ -120,7 +121,11 @@ class Sidecars:
         if urls.has_query(item.name):  # The query may be a signature, which holds for no other file.
             return None
         path = names.types_path(item.name)
-        if not (entry := self._entries(path).get(os.path.basename(item.name))):
+        entry = self._entries(path).get(os.path.basename(item.name))
+        if not entry and not item.is_remote and os.path.islink(item.name):
+            path = names.types_path(real := os.path.realpath(item.name))
+            entry = self._entries(path).get(os.path.basename(real))
+        if not entry:
             return None
         if entry.size != item.size and not item.is_damaged:
             self._note(f"{item.path} has changed since {redacted(path)} was written, so those types are not used")
@@ -185,15 +190,16 @@ class Sidecars:
 
 
 def types_beside(inputs: Sequence[Input], note: Note) -> Types:
-    """The types stated beside the inputs. Where inputs disagree about a feature, or one states none, it has no type."""
+    """The types stated beside the inputs. A feature has none if one input states none, or no type fits them all."""
     sidecars = Sidecars(note)
     sidecars.read_ahead(inputs)
     distinct: list[Types] = []
     for item in inputs:
         # Once one input has no types, the result is empty, so spare a remote store a request for each further file.
-        if (types := sidecars.types_of(item, looks_for_spec={} not in distinct)) not in distinct:
+        types = sidecars.types_of(item, looks_for_spec={} not in distinct)
+        if types not in distinct and (types or item.size != 0):  # Any types fit an empty file.
             distinct.append(types)
-    return agreed_types(distinct, note)
+    return common_types(distinct, note)
 
 
 def require_same_classes(stated: Iterable[tuple[str, Types]]) -> None:
@@ -219,12 +225,3 @@ def require_same_classes_beside(inputs: Sequence[Input]) -> None:
 
     found = storage_for(inputs[0].name).each(types_of, by_set.values())
     require_same_classes((item.path, types) for item, types in zip(by_set.values(), found, strict=True))
-
-
-def agreed_types(distinct: Sequence[Types], note: Note) -> Types:
-    """The types on which all the inputs agree, with a note if that leaves any out."""
-    first, *others = distinct or [{}]
-    agreed = {name: type_ for name, type_ in first.items() if all(other.get(name) == type_ for other in others)}
-    if any(len(types) > len(agreed) for types in distinct):
-        note("the inputs don't all state the same types, so features on which they differ keep their stored form")
-    return agreed
