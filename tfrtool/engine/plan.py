@@ -153,9 +153,9 @@ class Plan(NamedTuple):
 
     @property
     def learns_types(self) -> bool:
-        """Whether a run of the plan may know more types than `types` does, because it has seen a map's results."""
-        has_function = any(stage.runs_python for stage in self.stages)
-        return self.source_learns_types or (has_function and any(s.learns_types for s in self.with_types().stages))
+        """Whether a run of the plan may know more types than `types` does, because it has seen a stage's results."""
+        may_learn = any(stage.may_learn_types for stage in self.stages)
+        return self.source_learns_types or (may_learn and any(s.learns_types for s in self.with_types().stages))
 
     @property
     def source_learns_types(self) -> bool:

@@ -131,8 +131,8 @@ class Execution:
     def types(self) -> Types:
         """The types of the features in the output. They are final once the job has finished."""
         if self._learning:
-            last = self._learning[-1]
-            stages = [self.stages[last].after_running(self.stage_stats[last]), *self.stages[last + 1 :]]
+            pairs = list(zip(self.stages, self.stage_stats, strict=True))[self._learning[0] :]
+            stages = [stage.after_running(stats) for stage, stats in pairs]
             types = stages[0].settings.types
         elif self._source_learns_types:
             stages, types = list(self.stages), self._source.types_from(self.reader.types_of_plans(), self._plan.options)

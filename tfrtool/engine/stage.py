@@ -145,6 +145,8 @@ class Stage:
     needs_types = False  # Set this to be given `settings.types`. A broken sidecar is then an error.
     wants_types = False  # The same for a stage that also works without types. A broken sidecar is then a warning.
 
+    may_learn_types = False  # True if `learns_types` may hold once the stage has been given its types.
+
     stops_early = False  # True if the stage, or whoever takes its output, may need only the start of its input.
     most_elements: int | None = None  # How many elements such a stage takes at most, if that is known.
 

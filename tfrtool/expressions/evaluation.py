@@ -33,6 +33,7 @@ from tfrtool.expressions.syntax import (
     TEXT_TESTS,
     axes_of,
     index_parts,
+    listed_positions,
     source_text,
 )
 from tfrtool.expressions.typed_features import typed_value
@@ -369,6 +370,8 @@ class Evaluation:
         """Compute one part of an index. Also return whether it has integers, which it lacks if they are all missing."""
         if part is None:
             return None, True
+        if positions := listed_positions(part):
+            return positions, True
         if not isinstance(part, ast.Slice):
             position = scalar(self._position(part, Needed(active)), active)
             return position, _check_index(position, active)
@@ -390,13 +393,13 @@ class Evaluation:
         if not all(has_integers for _, has_integers in found):
             return Value(pa.nulls(self.count), "")
         indexes = [index for index, _ in found]
-        if target.shape or isinstance(index, ast.Tuple) or len(parts) > 1:
+        if target.shape or isinstance(index, ast.Tuple) or len(parts) > 1 or listed_positions(index):
             return shapes.indexed(target, indexes, active)
         target = shapes.arranged(target)
         array = target.array if target.is_list else flat(target).array
         if isinstance(first := indexes[0], Value):
             return Value(item_at(array, first.array.fill_null(0).to_numpy(), first.valid), "")
-        assert first is not None
+        assert isinstance(first, shapes.Slice)
         if not (target := self._text_or_list(node, target)).is_one_text:
             return Value(whole_lists.sliced(array, *first), "", is_single=target.is_single and target.kind == "none")
         whole = scalar(target, active)

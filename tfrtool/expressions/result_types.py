@@ -14,7 +14,7 @@ from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
 from tfrtool.expressions.single_texts import is_item
-from tfrtool.expressions.syntax import REDUCTIONS, TEXT_TESTS, axes_of, index_parts
+from tfrtool.expressions.syntax import REDUCTIONS, TEXT_TESTS, axes_of, index_parts, listed_positions
 from tfrtool.types.feature_type import FeatureType, Types
 
 Sizes = tuple[int | None, ...]
@@ -202,8 +202,8 @@ def _joined(name: str, parts: Sequence[_Result]) -> _Result:
 
 
 class _Inference:
-    def __init__(self, types: Types, record_names: Collection[str]) -> None:
-        self.types, self.record_names = types, record_names
+    def __init__(self, types: Types, record_names: Collection[str], lowest_label: int = -1) -> None:
+        self.types, self.record_names, self.lowest_label = types, record_names, lowest_label
 
     def of(self, node: ast.expr) -> _Result:
         match node:
@@ -258,7 +258,9 @@ class _Inference:
         dtype = "bytes" if type_.encoding and not is_encoded_numbers(type_) else type_.dtype
         if dtype == "float64" and not type_.encoding:  # It is stored as float32.
             dtype = "float32"
-        bounds = (-1, type_.class_count - 1) if type_.class_count else _RANGES.get(dtype, _RANGES["int64"])
+        bounds = _RANGES.get(dtype, _RANGES["int64"])
+        if type_.class_count:
+            bounds = (self.lowest_label, type_.class_count - 1)
         return _Result(
             dtype,
             shape,
@@ -292,6 +294,8 @@ class _Inference:
             size = remaining.pop(0)
             if not isinstance(part, ast.Slice):
                 position = self.of(part)
+                if positions := listed_positions(part):
+                    sizes.append(len(positions))
                 may_miss |= (
                     position.may_miss or size is None or not -size <= position.bounds[0] <= position.bounds[1] < size
                 )
@@ -306,8 +310,10 @@ class _Inference:
         if isinstance(first, ast.Slice):
             is_whole = not (first.lower or first.upper) and _constant(first.step) in (None, 1, -1)
             first_axis = target.first_axis if is_whole else _other_steps(target.first_axis)
+        elif listed_positions(first):
+            first_axis = _other_steps(target.first_axis)
         shape = (*sizes, *remaining)
-        is_array = bool(shape) and (target.is_array or isinstance(index, ast.Tuple))
+        is_array = bool(shape) and (target.is_array or isinstance(index, ast.Tuple) or bool(listed_positions(index)))
         return target._replace(
             shape=shape, may_miss=may_miss, first_axis=first_axis, is_array=is_array, size_features=()
         )
@@ -450,3 +456,25 @@ def result_type(name: str, tree: ast.expr, types: Types, record_names: Collectio
         box_format=type_.box_format if shape[-1:] == (4,) else None,
         sample_rate=type_.sample_rate if result.first_axis or type_.encoding == "audio" else None,
     )
+
+
+def integer_range(type_: FeatureType) -> tuple[int, int]:
+    """The lowest and highest value that a feature of integers may have."""
+    return (-1, type_.class_count - 1) if type_.class_count else _RANGES[type_.dtype]
+
+
+def narrower_type(name: str, tree: ast.expr, types: Types, record_names: Collection[str]) -> FeatureType | None:
+    """`result_type` with the feature's own dtype or classes, if only the values can tell whether those still hold.
+
+    That is so where NumPy would keep the dtype, and where every label except -1 gives a class. An encoded feature has
+    no such type, as its bytes can't be written until the dtype is known.
+    """
+    old, wide = types.get(name), result_type(name, tree, types, record_names)
+    if not (old and wide and wide.dtype == "int64") or old.encoding or wide.encoding or wide.class_count:
+        return None
+    result = _Inference(types, record_names, lowest_label=0).of(tree)
+    if old.class_count:
+        may_fit = 0 <= result.bounds[0] <= result.bounds[1] < old.class_count
+    else:
+        may_fit = result.dtype == old.dtype != "int64"
+    return wide._replace(dtype=old.dtype, classes=old.classes, class_count=old.class_count) if may_fit else None

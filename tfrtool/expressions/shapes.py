@@ -31,7 +31,7 @@ class Slice(NamedTuple):
     step: int = 1
 
 
-Index = Value | Slice | None  # One position, a slice, or a new axis.
+Index = Value | list[int] | Slice | None  # One position, several, a slice, or a new axis.
 
 
 def step_lengths(value: Value) -> Any:
@@ -115,13 +115,18 @@ def _strides(sizes: Sequence[Any]) -> list[Any]:
 
 
 def _picked(array: Any, starts: Any, shape: Shape, strides: Sequence[Any]) -> Any:
-    """Pick from each record's list as a NumPy view does: from the item at `starts`, with a stride for each axis."""
+    """Pick from each record's list as a NumPy view does: from the item at `starts`, with a stride for each axis.
+
+    In place of a stride, an axis may have a row for each record, with the offset of each of its positions.
+    """
     totals = shape.totals * shape.present
     rows = np.flatnonzero(totals)
     positions, counts = (offsets_of(lengths_of(array))[:-1] + starts)[rows], np.ones(len(rows), np.int64)
     for all_sizes, all_strides in zip(shape.sizes, strides, strict=True):
         size, stride = all_sizes[rows], all_strides[rows]
-        if len(rows) and (size == size[0]).all() and (stride == stride[0]).all():  # This is several times as fast.
+        if stride.ndim == 2:
+            positions = (positions[:, None] + stride.repeat(counts, axis=0)).ravel()
+        elif len(rows) and (size == size[0]).all() and (stride == stride[0]).all():  # This is several times as fast.
             positions = (positions[:, None] + np.arange(size[0]) * stride[0]).ravel()
         else:
             positions = positions_in(positions, size.repeat(counts), stride.repeat(counts * size))
@@ -241,7 +246,7 @@ def _kept_steps(source: Value, result: Value) -> Value:
 
 
 def indexed(target: Value, indexes: Sequence[Index], active: Any) -> Value:
-    """Compute `target[i, a:b, None]`. A position beyond either end of its axis gives a missing value."""
+    """Compute `target[i, [j, k], a:b, None]`. A position beyond either end of its axis gives a missing value."""
     value, shape = _as_array(target, active)
     rank, used = len(shape.sizes), sum(index is not None for index in indexes)
     if used > rank:
@@ -257,6 +262,13 @@ def indexed(target: Value, indexes: Sequence[Index], active: Any) -> Value:
             strides.append(np.zeros_like(starts))
             continue
         size, stride = next(remaining)
+        has_no_rows = sizes[0] == 0 if sizes else False  # An array without rows may not show its other sizes.
+        if isinstance(index, list):
+            listed = np.array(index) + size[:, None] * (np.array(index) < 0)
+            present = present & (((listed >= 0) & (listed < size[:, None])).all(axis=1) | has_no_rows)
+            sizes.append(np.full_like(starts, len(index)))
+            strides.append(listed * stride[:, None])
+            continue
         if isinstance(index, Slice):
             first, count, has_bounds = slice_range(size, *index)
             present = present & has_bounds
@@ -265,10 +277,9 @@ def indexed(target: Value, indexes: Sequence[Index], active: Any) -> Value:
         else:
             first = index.array.fill_null(0).to_numpy()
             first = np.where(first < 0, first + size, first)
-            has_no_rows = sizes[0] == 0 if sizes else False  # An array without rows may not show its other sizes.
             present = present & index.valid & ((first >= 0) & (first < size) | has_no_rows)
         starts = starts + first * stride
-    keeps_first = not indexes or isinstance(indexes[0], Slice)
+    keeps_first = not indexes or isinstance(indexes[0], Slice | list)
     array = _picked(value.array, starts, Shape(tuple(sizes), present), strides)
     result = _with_shape(array, sizes, target.by_item and keeps_first)
     return _kept_steps(target, result) if keeps_first else result

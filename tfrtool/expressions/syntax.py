@@ -213,6 +213,7 @@ class Expression:
                     raise self._error("an index can have only one ellipsis (...)")
                 target = inner(value)
                 parts = [part if _is_constant(part, None) or _is_constant(part, ...) else inner(part) for part in parts]
+                self._check_lists(parts)
                 return ast.Subscript(target, ast.Tuple(parts))
             case ast.Subscript(value, index):
                 return ast.Subscript(inner(value), inner(index))
@@ -231,6 +232,17 @@ class Expression:
             case ast.Attribute():
                 raise self._error(f"there are no attributes; {_BACKTICKS}")
         raise self._error(f"{_construct_name(node)} is not supported")
+
+    def _check_lists(self, parts: list[ast.expr]) -> None:
+        """Refuse an index in which NumPy would pair up lists of positions, or move a list's axis to the front."""
+        lists = sum(bool(listed_positions(part)) for part in parts)
+        picking = [
+            at
+            for at, part in enumerate(parts)
+            if not (isinstance(part, ast.Slice) or _is_constant(part, None) or _is_constant(part, ...))
+        ]
+        if lists > 1 or (lists and picking[-1] - picking[0] >= len(picking)):
+            raise self._error("pick a list of positions in an index of its own, as in x[0][:, [0, 2]]")
 
     def _constants(self, items: list[ast.expr]) -> ast.expr:
         """Fold a list literal into one constant. The items must be all numbers or all text."""
@@ -291,6 +303,13 @@ def axes_of(call: ast.Call) -> tuple[int, ...] | None:
         return None
     axis: Any = getattr(call.keywords[0].value, "value", None)
     return axis if isinstance(axis, tuple) else (axis,)
+
+
+def listed_positions(part: ast.expr | None) -> list[int]:
+    """The positions in a part of an index such as the `[0, 2]` of `x[:, [0, 2]]`. Any other part has none."""
+    values: Any = part.value if isinstance(part, ast.Constant) else None
+    is_listed = isinstance(values, tuple) and all(type(value) is int and value < 2**63 for value in values)
+    return list(values) if is_listed else []
 
 
 def index_parts(index: ast.expr, rank: int) -> list[ast.expr | None]:

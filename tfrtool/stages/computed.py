@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, tee
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -18,14 +18,15 @@ from tfrtool.engine.stage import Mode, Placement, Resources, Stage, StageContext
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, Location
 from tfrtool.expressions.inspection import bytes_per_record, plain_comparisons, text_comparisons
-from tfrtool.expressions.result_types import is_encoded_numbers, result_type
+from tfrtool.expressions.result_types import integer_range, is_encoded_numbers, narrower_type, result_type
 from tfrtool.expressions.single_texts import mistake_in, texts_or_lists
 from tfrtool.expressions.syntax import Expression, lookup_paths, names_read
 from tfrtool.features.columns import columns_of, with_columns
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.kernel.values import BYTES, KIND_NAMES
+from tfrtool.stages.learning import LearningStage, is_type_used
 from tfrtool.stages.stacking import require_flat, stacked
-from tfrtool.types.feature_type import Types, names_to_decode
+from tfrtool.types.feature_type import FeatureType, Types, names_to_decode
 from tfrtool.types.unsigned import is_uint64
 from tfrtool.wording import nearest
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 CONSTANT_BYTES = 1 << 23  # Chunks are cut so that repeating the constants for each record takes at most this much.
 _RESULT = "\0result"  # The entry in `StageStats.kinds` for the kind of the result, which is no feature's name.
+_MISFITS = "misfits"  # The entry in `StageStats.tallies` for the results that don't fit the feature's old type.
 
 
 class _Result(NamedTuple):
@@ -280,17 +282,55 @@ class Where(ExpressionStage):
         return chunk if mask.all() else chunk.take(np.flatnonzero(mask))
 
 
-class Set(ExpressionStage):
+class Set(ExpressionStage, LearningStage):
     """Sets the feature `name` of each record to the value of an expression.
 
-    If the expression's value is missing for a record, the feature is removed from that record.
+    If the expression's value is missing for a record, the feature is removed from that record. Where only the values
+    can tell whether the feature keeps its dtype or classes, as in `x = x + 1`, the stage learns that from its results.
     """
 
     mode = Mode.ONE_FOR_ONE
 
+    still_fits: bool | None = None  # Whether the results fit the `_narrower` type, once that is known.
+    results_seen = 0  # The number of results that tell this.
+
     def __init__(self, name: str, text: str) -> None:
         super().__init__(text, f"set {name} = {text}")
         self.name, self.wants_types = name, True
+        has_arithmetic = any(isinstance(node, ast.BinOp | ast.UnaryOp) for node in ast.walk(self.tree))
+        self.may_learn_types = has_arithmetic and name in self.stored_names
+
+    @property
+    def _narrower(self) -> FeatureType | None:
+        types = self.settings.types
+        if not self.may_learn_types or not self.stored_names <= types.keys():
+            return None
+        return narrower_type(self.name, self.tree, types, self.record_names)
+
+    @property
+    def learns_types(self) -> bool:
+        return self.may_learn_types and self.still_fits is None and (self.asks_for_types or bool(self._narrower))
+
+    def names_used(self, users: Sequence[Stage]) -> frozenset[str]:
+        return frozenset([self.name] if is_type_used(self.name, users) else [])
+
+    def before(self, later: Sequence[Stage], is_endless: bool) -> Self:
+        stage = super().before(later, is_endless)
+        if stage.sample is None and not stage.used:  # The later stages need not wait for a type that they don't use.
+            stage = stage.replace(sample=1)
+        may_need_kinds = self.looks_ahead and self.asks_for_types
+        return stage.replace(looks_ahead=stage.looks_ahead or may_need_kinds)
+
+    def after_running(self, stats: StageStats) -> Self:
+        if not self._narrower:
+            return self
+        return self.replace(still_fits=not stats.tallies[_MISFITS], results_seen=stats.count, looks_ahead=False)
+
+    def after_looking_at(self, chunks: Iterable[Chunk]) -> Self:
+        return (LearningStage if self.learns_types else ExpressionStage).after_looking_at(self, chunks)
+
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        return (LearningStage if self.learns_types else ExpressionStage).stream(self, context)
 
     def changes(self, name: str) -> bool:
         return name == self.name
@@ -303,6 +343,8 @@ class Set(ExpressionStage):
         result, others = result_type(self.name, self.tree, types, self.record_names), super().types_after(types)
         if result is None:
             return others
+        if self.still_fits:
+            result = self._narrower or result
         return {name: others.get(name, result) for name in [*types, self.name] if name in others or name == self.name}
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
@@ -326,7 +368,31 @@ class Set(ExpressionStage):
 
         results = self.evaluate(chunk, stats, compute)
         arrays = self._combined(results, chunk, stats) if self.branch_names else results[0].value
-        return with_columns(chunk, [to_column(self.name, array) for array in arrays], [self.name], self.settings.lossy)
+        columns = [to_column(self.name, array) for array in arrays]
+        output = with_columns(chunk, columns, [self.name], self.settings.lossy)
+        return self._see_fit(output, arrays, narrower, stats) if (narrower := self._narrower) else output
+
+    def _see_fit(self, output: Chunk, arrays: list[Any], narrower: FeatureType, stats: StageStats) -> Chunk:
+        """Note in `stats` whether the results fit the narrower type. Return those before one that comes too late."""
+        import numpy as np
+
+        from tfrtool.expressions.values import Value, flat
+        from tfrtool.features.arrow import lengths_of
+        from tfrtool.features.ragged import count_true
+
+        (low, high), misfits = integer_range(narrower), np.zeros(len(output), bool)
+        for array in (flat(Value(array, "")).array for array in arrays):
+            numbers = array.flatten().to_numpy(zero_copy_only=False)
+            if len(numbers) and not low <= numbers.min() <= numbers.max() <= high:
+                misfits |= count_true((numbers < low) | (numbers > high), lengths_of(array)) > 0
+        if misfits.any() and self.still_fits and self.used:
+            row = int(misfits.argmax())
+            problem = self.describe_misfit(self.name, narrower, self.results_seen)
+            stats.error = output.error(row, f"{problem}, or put the expression in int() for a plain int64")
+            return output.slice(0, row)
+        stats.tallies[_MISFITS] += int(misfits.sum())
+        stats.count += len(output)
+        return output
 
     def describe_clash(self, name: str, kind: int, earlier_kind: int, earlier: Location) -> str:
         if name != _RESULT:

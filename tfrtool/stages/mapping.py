@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.chunks.cursor import Cursor
-from tfrtool.engine.applying import apply_stages
-from tfrtool.engine.stage import SAMPLE_BYTES, SAMPLE_RECORDS, Mode, Placement, Resources, Stage, StageContext
+from tfrtool.engine.stage import Mode, Placement, Resources, Stage
 from tfrtool.engine.stage_stats import StageStats
-from tfrtool.errors import DataError, StoringError
+from tfrtool.errors import StoringError
 from tfrtool.features.columns import require_rewritable
 from tfrtool.features.kernel_errors import kernel_errors, reason_for
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.job import Job
 from tfrtool.kernel.values import KernelError, Payload, Rows, Trait, ints
+from tfrtool.stages.learning import LearningStage, is_type_used
 from tfrtool.storage.user_code import Function, user_traceback
 from tfrtool.types.feature_type import Types
-from tfrtool.wording import counted
 
 if TYPE_CHECKING:
     from tfrtool.stages.result_types import Evidence
@@ -27,37 +25,20 @@ if TYPE_CHECKING:
 _NO_HINTS = kernel.frame(Rows.of([b""]))
 
 
-def _names_used(stages: Sequence[Stage], types: Types, has_new_types: bool) -> frozenset[str] | None:
-    """The features whose types some stages may depend on. None means all, including those that are not in `types`."""
-
-    def is_used(name: str, stage: Stage) -> bool:
-        is_read = stage.asks_for_types and (stage.reads is None or name in stage.reads)
-        return is_read or (stage.changes(name) and not stage.is_projection)
-
-    if stages and has_new_types:
-        return None
-    return frozenset(name for name in types if any(is_used(name, stage) for stage in stages))
-
-
-class Map(Stage):
+class Map(LearningStage):
     """Calls a user's function on each record, and replaces the record with what the function returns.
 
     The function gets a dict, or bytes for a raw record. It returns a record, None to drop the record, or a list, tuple
     or iterator of records. With `parallel`, it runs in worker processes. The stage holds one chunk at a time, as Python
     objects, and the results for that chunk. With `typed`, the dicts hold decoded arrays.
 
-    The output has the types that all the results fit. If a later stage needs those, the results wait in a temporary
-    file until all are there or, in a job that may stop early, until there is a sample of them. Later results must then
-    fit the sample's types.
+    The output has the types that all the results fit.
     """
 
     reads = None
     resources = Resources(max_elements=4096)
     wants_types = True
 
-    sample: int | None = None  # The number of records to take the types from. None means all of them.
-    least_results = 1  # The sample grows until it has this many results, as the function may drop records.
-    used: frozenset[str] | None = frozenset()  # The features whose types later stages may use. None means all.
     evidence: Evidence | None = None  # What the types were taken from, once they are known.
 
     def __init__(self, function: Callable[..., Any] | str, parallel: bool, typed: bool = False) -> None:
@@ -77,6 +58,11 @@ class Map(Stage):
     def learns_types(self) -> bool:
         return self.evidence is None and (self.typed or self.asks_for_types or bool(self._own_types))
 
+    def names_used(self, users: Sequence[Stage]) -> frozenset[str] | None:
+        if users and (self.typed or self.asks_for_types):
+            return None
+        return frozenset(name for name in self._own_types if is_type_used(name, users))
+
     def types_after(self, types: Types) -> Types:
         unchanged = super().types_after(types)
         if self.evidence is None:
@@ -90,24 +76,6 @@ class Map(Stage):
         from tfrtool.stages.result_types import Evidence
 
         return self.replace(evidence=Evidence.in_stats(stats), looks_ahead=False)
-
-    def before(self, later: Sequence[Stage], is_endless: bool) -> Self:
-        sample, least_results = SAMPLE_RECORDS if is_endless else None, 1
-        for at, stage in enumerate(later):
-            if stage.is_exchange:
-                break
-            if stage.stops_early:
-                is_direct = all(between.mode is Mode.ONE_FOR_ONE for between in later[:at])
-                sample = SAMPLE_RECORDS
-                if is_direct and stage.most_elements:
-                    sample = least_results = stage.most_elements
-                break
-        asking = [at for at, stage in enumerate(later) if stage.asks_for_types]
-        has_end = any(stage.most_elements for stage in later)
-        looks_ahead = bool(asking) or (has_end and sample is not None)
-        users = later[: asking[-1] + 1] if asking else []
-        used = _names_used(users, self._own_types, self.typed or self.asks_for_types)
-        return self.replace(sample=sample, least_results=least_results, looks_ahead=looks_ahead, used=used)
 
     def for_remote(self) -> Self:
         return self.replace(function=self.function.for_remote(), placement=Placement.CALLER)
@@ -133,49 +101,6 @@ class Map(Stage):
             for row, (type_, bits) in enumerate(zip(types, traits, strict=True)):
                 if bits & Trait.UNKNOWN and type_ != Payload.RAW:
                     raise chunk.error(row, reason_for(KernelError("unknown-fields", row), chunk.payload))
-
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        from tfrtool.chunks.spool import Spool
-
-        if not self.learns_types:  # An earlier map has left no types for this one to keep.
-            context.settle(plain := self.replace(looks_ahead=False))
-            yield from context.through(plain, context.upstream)
-            return
-        spool, positions, failure = Spool[Chunk](context.job), [], None
-        context.job.cleanup.callback(spool.close)
-        cursor = Cursor(chunk for chunk in context.upstream)
-        try:
-            while context.stats.count < self.least_results and cursor.fill():
-                for chunk in context.through(self.replace(looks_ahead=False), self._next_sample(cursor)):
-                    positions.append(spool.add(chunk))
-        except DataError as error:  # It comes after the results so far, and the job may stop before it.
-            failure = error
-        settled = self.after_running(context.stats)
-        context.settle(settled)
-        for position in positions:
-            yield spool.take(position)
-        if failure:
-            raise failure
-        yield from context.through(settled, cursor.rest())
-
-    def _next_sample(self, cursor: Cursor) -> Generator[Chunk]:
-        """The next records to take types from. Where they end depends on the records alone."""
-        if self.sample is None:
-            yield from cursor.rest()
-            return
-        records, room = self.sample, SAMPLE_BYTES
-        while records and room > 0 and cursor.fill():
-            chunk = cursor.take(min(records, cursor.starting_within(room)))
-            records, room = records - len(chunk), room - chunk.size
-            yield chunk
-
-    def after_looking_at(self, chunks: Iterable[Chunk]) -> Self:
-        stats, cursor = StageStats(), Cursor(chunk for chunk in chunks)
-        sampling = self.replace(sample=self.sample or SAMPLE_RECORDS, settings=self.settings._replace(skip_errors=True))
-        while cursor.fill() and not stats.count:
-            for chunk in sampling._next_sample(cursor):
-                stats.merge(apply_stages([sampling], chunk).stage_stats[0])
-        return self.after_running(stats)
 
     def _records(self, chunk: Chunk) -> list[Any]:
         if self.typed:
@@ -244,12 +169,8 @@ class Map(Stage):
             for row in range(len(results)):
                 if name := self._contradicted(evidence(row, row + 1)):
                     assert self.evidence is not None
-                    stats.error = results.error(
-                        row,
-                        f"{self.label}: {name!r} no longer fits the type {self.evidence.types(self._own_types)[name]}, "
-                        f"which it has in the first {counted(self.evidence.results, 'result')}, and which later steps "
-                        "already use; write the results to a file first, so that the types are taken from all of them",
-                    )
+                    type_ = self.evidence.types(self._own_types)[name]
+                    stats.error = results.error(row, self.describe_misfit(name, type_, self.evidence.results))
                     return results.slice(0, row)
         found.add_to(stats)
         return results

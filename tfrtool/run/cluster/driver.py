@@ -96,7 +96,7 @@ class Driver:
         for at in range(len(stages)):
             if (stage := stages[at]).looks_ahead and not stage.is_noop:
                 stages[at] = self._after_looking_ahead(stage, stages[:at])
-                if stage.runs_python:  # The later stages have been waiting for the types of a map's results.
+                if stage.learns_types:  # The later stages have been waiting for the types of its results.
                     stages = list(with_settled(stages, at, stages[at]))
         self.tasks = self.exits.enter_context(connected(self.plan.options))
         self.setting = setting_for(self.job, self.lossy, self.tasks)
