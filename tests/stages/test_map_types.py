@@ -107,7 +107,7 @@ def test_the_function_runs_once_for_each_record_that_is_needed(data):
 
 
 def test_a_stream_refuses_a_result_that_contradicts_types_in_use(data, monkeypatch):
-    monkeypatch.setattr("tfrtool.stages.mapping.SAMPLE_RECORDS", 4)
+    monkeypatch.setattr("tfrtool.stages.learning.SAMPLE_RECORDS", 4)
     mapped, got = data.map(in_last({"steps/action": [1.0]})), []
     with pytest.raises(tfrtool.DataError, match=r"record 11.*'steps/action' no longer fits .* first 4 results"):
         got.extend(mapped.numpy())

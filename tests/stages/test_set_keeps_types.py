@@ -83,3 +83,14 @@ def test_a_late_result_widens_a_type_that_later_stages_do_not_use(tmp_path):
     batch = next(tfrtool.read(tmp_path / "out.tfrecord").batch(3).numpy())
     np.testing.assert_array_equal(batch["x"], np.array([2, 3, 256]), strict=True)
     np.testing.assert_array_equal(batch["y"], np.array([2, 2, 2], np.uint8), strict=True)
+
+
+def test_splits_share_the_wider_dtype(tmp_path):
+    splits = {
+        split: written(tmp_path / f"{split}.tfrecord", [value], Feature("uint8", [])).set("x", "x + 1")
+        for split, value in (("train", 3), ("test", 255))
+    }
+    tfrtool.to_tfds(splits, tmp_path / "data/1.0.0")
+    for split, value in ("train", 4), ("test", 256):
+        found = next(tfrtool.read(f"{tmp_path}/data:{split}").numpy())["x"]
+        assert (found, found.dtype) == (value, np.int64)

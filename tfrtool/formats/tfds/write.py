@@ -59,8 +59,16 @@ def _common_types(types_by_split: Mapping[str, Types]) -> Types:
 
 
 def _final_types(before_run: Types, after_run: Mapping[str, Types]) -> Types:
-    """The common types, with those that are known only once a map has run. Every split must have had the latter."""
-    common = _common_types(after_run)
+    """The common types, with those that are known only once a map has run. Every split must have had the latter.
+
+    Where `set` found a narrower type in only some splits, the feature has the type that was known before the run.
+    """
+    wider = {
+        name: type_
+        for name, type_ in before_run.items()
+        if len({types[name] for types in after_run.values() if name in types}) > 1
+    }
+    common = _common_types({split: {**types, **wider} for split, types in after_run.items()})
     for split, types in after_run.items():
         if unchecked := common.keys() - types.keys() - before_run.keys():
             raise _other_type(min(unchecked), split)
