@@ -220,12 +220,21 @@ def test_another_tools_types_do_not_apply_to_an_untyped_output(options):
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-5], lambda data: data + b"junk", lambda data: data.replace(b"\n", b"\r\n")]
 )
+@pytest.mark.filterwarnings("ignore:.*copied as text")
 def test_repair_keeps_the_types_of_a_shard_whose_size_the_damage_changed(work, output, damage):
     write("a", shards=2)
     shard = Path("a-00001-of-00002")
     shard.write_bytes(damage(shard.read_bytes()))
     tfrtool.repair("a@2", output)
     assert types_of(output) == SQUARE
+
+
+@pytest.mark.parametrize("command", ["repair a -o good --rejects bad --assert", "cat a -o good --skip-errors --where"])
+def test_a_job_that_skips_damage_computes_with_the_types_of_a_cut_file(work, command):
+    write("a")
+    os.truncate("a", os.path.getsize("a") - 5)
+    work.run(command, "x[0, 0] > 0")
+    assert [record["x"].tolist() for record in tfrtool.read("good").numpy()] == [[[n, 1], [2, 3]] for n in (1, 2)]
 
 
 def test_repair_gives_no_types_to_other_records_under_the_same_name(work):

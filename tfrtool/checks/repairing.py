@@ -140,10 +140,8 @@ def repair(
         reader.on_damage = account
         for sink in sinks:
             sink.open(reader.inputs)
-        found = list(reader.inputs)
-        for index, item in enumerate(found):
+        for index, item in enumerate(reader.inputs):
             if restored := newlines.restored(item):
-                item.is_damaged = True
                 reader.inputs[index] = reader.by_number[index] = restored
                 job.note(f"{item.path} was copied as text; turned its CRLFs back into LF, which the CRCs confirm")
         with closing(reader.chunks(0)) as chunks:
@@ -152,14 +150,12 @@ def repair(
                     if len(part):
                         sink.write(part)
         for index, damage in first_damage.items():
-            found[index].is_damaged = True
             if index not in with_records:
                 raise DataError(damage.location, f"no record can be saved: {without_repair_advice(damage.message)}")
         written = [sink.close() for sink in sinks]
         plan = Plan(source, options=job.options)
-        find_types = partial(source.types_of, found, job.options) if plan.is_copy else plan.types
         for sink in sinks:
-            sink.state_types(find_types, plan.is_copy)
+            sink.state_types(plan.types, plan.is_copy)
         for sink, files in zip(sinks, written, strict=True):
             sink.commit(files)  # The first call renames the files of both.
         kept, corrected = sum(file.records for file in written[0]), sum(item.corrected for item in reader.inputs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from tfrtool.formats.typed_columns import is_media, list_depth, value_type
 from tfrtool.kernel.values import Column
 from tfrtool.types.codecs import numpy_dtype
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.storing import encode_item
+from tfrtool.types.storing import encode_items
 from tfrtool.wording import counted
 
 
@@ -102,22 +101,12 @@ def _plain_values(nested: _Nested) -> Any:
     return pa.array(nested.flat_array().astype(np.float32 if nested.type.kind == "float" else np.int64, copy=False))
 
 
-def _encoded_items(nested: _Nested, shapes: Any) -> Any:
-    type_, values = nested.type, nested.flat_array()
-    bounds = nested.bounds(type_.sequence_axes, len(type_.shape))
-    if type_.encoding == "raw":
-        buffers = [None, pa.py_buffer(bounds * values.itemsize), pa.py_buffer(values.tobytes())]
-        return pa.Array.from_buffers(pa.large_binary(), len(shapes), buffers)
-    items = (values[start:stop].reshape(shape) for (start, stop), shape in zip(pairwise(bounds), shapes, strict=True))
-    return pa.array([encode_item(item, type_) for item in items], pa.large_binary())
-
-
 def stored_columns(name: str, array: Any, type_: FeatureType) -> list[Column]:
     """The columns that hold a feature, given as `typed_columns` gives it. Raises a RowError if it has another shape."""
     nested, axes = _Nested(name, array, type_), type_.sequence_axes
     shapes = None if is_media(type_) else nested.item_shapes()
     if type_.encoding and shapes is not None:
-        values, depth = _encoded_items(nested, shapes), axes
+        values, depth = encode_items(nested.flat_array(), nested.bounds(axes, len(type_.shape)), shapes, type_), axes
     else:
         values, depth = _plain_values(nested), len(nested.levels)
     names = iter(type_.stored_names(name))

@@ -39,7 +39,6 @@ class Input:
         self.container: str | None = None
         self.compression: str | None = None
         self.members = self.bytes_read = self.corrected = 0
-        self.is_damaged = False  # Set by `repair`, once it has met damage in the file.
         self.network_error: str | None = None  # Why the look-up failed, if the store could not be reached.
         try:
             info = info or file_info(name)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,18 @@ def encode_item(array: Any, type_: FeatureType) -> bytes:
             raise ValueError("is an array, so its spec needs a sample_rate to store it as audio")
         return wav_file(array, type_.sample_rate)
     return zlib.compress(array.tobytes()) if type_.encoding == "zlib" else bytes(array.tobytes())
+
+
+def encode_items(numbers: Any, bounds: Any, shapes: Iterable[Any], type_: FeatureType) -> Any:
+    """Do `encode_item` for the arrays that lie end to end in `numbers`, between `bounds`. Return an Arrow array."""
+    import pyarrow as pa
+
+    if type_.encoding == "raw":
+        data = np.ascontiguousarray(numbers).view(np.uint8)
+        buffers = [None, pa.py_buffer(bounds * numbers.itemsize), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+    items = (numbers[start:stop].reshape(shape) for (start, stop), shape in zip(pairwise(bounds), shapes, strict=True))
+    return pa.array([encode_item(item, type_) for item in items], pa.large_binary())
 
 
 class _Sizes:

@@ -87,7 +87,7 @@ class Files(Source):
         """The types, for a caller that has found the source's files already."""
         from tfrtool.types.sidecars import types_beside
 
-        return {} if self.payload == Payload.RAW else types_beside(found, options.reporter.note)
+        return {} if self.payload == Payload.RAW else types_beside(found, options.reporter.note, options.skip_errors)
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> FileReader:
         return FileReader(self, job, repeated)

@@ -19,7 +19,7 @@ class TypesToSave:
     """Finds the types of one job's output files. A broken sidecar of the input gives a warning, and no types."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._sidecars = job, Sidecars(job.note)
+        self._job, self._sidecars = job, Sidecars(job.note, job.options.skip_errors)
         self._last_types: Types = {}  # Most files have the same types as the one before.
         self._last_schema: dict[str, Any] = {}
 

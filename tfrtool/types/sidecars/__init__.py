@@ -10,11 +10,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tfrtool.containers import scan
+from tfrtool.containers.tfrecord.damage import Damage
 from tfrtool.errors import Error, UsageError
+from tfrtool.job import Job, Options
 from tfrtool.redaction import redacted
 from tfrtool.storage import names, types_file, urls
 from tfrtool.storage.inputs import MAX_SMALL_FILE, Input, read_small_file
@@ -100,24 +103,28 @@ def _content(path: str) -> bytes | None:
     return read_small_file(path)
 
 
+def _is_damaged(item: Input) -> bool:
+    """Read a record file up to its first damage, and say whether there is any."""
+    with Job(Options(skip_errors=True)) as job, closing(scan(item.copy(), 0, job)) as events:
+        return any(isinstance(event, Damage) for event in events)
+
+
 class Sidecars:
     """Finds the types stated beside input files, and reads each file of types and `features.json` only once.
 
     A file that has a sidecar's name but belongs to another tool is ignored. A broken sidecar raises an Error.
+    For a job that `skips_damage`, a file whose size has changed keeps its types if it has damage, which explains that.
     """
 
-    def __init__(self, note: Note) -> None:
-        self._note = note
+    def __init__(self, note: Note, skips_damage: bool = False) -> None:
+        self._note, self._skips_damage = note, skips_damage
         self._in_folder = cache(self._read_folder)
         self._finder = types_file.Finder()
         self._entries = cache(self._finder.read)
         self._last: tuple[dict[str, Any], Types] = {}, {}  # Saved types and their JSON form, which shards share.
 
     def _saved(self, item: Input) -> Types | None:
-        """The types that tfrtool saved when it wrote an input. None if it saved none, or the file has changed since.
-
-        Damage explains a change of size, so a file that `is_damaged` keeps its types.
-        """
+        """The types that tfrtool saved when it wrote an input. None if it saved none, or the file has changed since."""
         if urls.has_query(item.name):  # The query may be a signature, which holds for no other file.
             return None
         path = names.types_path(item.name)
@@ -127,7 +134,7 @@ class Sidecars:
             entry = self._entries(path).get(os.path.basename(real))
         if not entry:
             return None
-        if entry.size != item.size and not item.is_damaged:
+        if entry.size != item.size and not (self._skips_damage and _is_damaged(item)):
             self._note(f"{item.path} has changed since {redacted(path)} was written, so those types are not used")
             return None
         schema, types = self._last
@@ -189,9 +196,9 @@ class Sidecars:
         return self._in_spec(name) if looks_for_spec else {}
 
 
-def types_beside(inputs: Sequence[Input], note: Note) -> Types:
+def types_beside(inputs: Sequence[Input], note: Note, skips_damage: bool = False) -> Types:
     """The types stated beside the inputs. A feature has none if one input states none, or no type fits them all."""
-    sidecars = Sidecars(note)
+    sidecars = Sidecars(note, skips_damage)
     sidecars.read_ahead(inputs)
     distinct: list[Types] = []
     for item in inputs:
