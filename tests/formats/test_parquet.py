@@ -147,12 +147,16 @@ def test_types_keep_numbers_that_fit_no_feature(work):
     assert list(found) == [{"id": [123456789], "u": [b"18446744073709551615"]}]
 
 
+def test_a_uint64_column_keeps_every_value(work):
+    table = pa.table({"u": pa.array([1, 2**64 - 1], pa.uint64()), "v": pa.array([[2**63], []], pa.list_(pa.uint64()))})
+    pq.write_table(table, work / "in.parquet")
+    tfrtool.from_parquet(work / "in.parquet").write(work / "u.tfrecord")
+    tfrtool.read(work / "u.tfrecord").to_parquet(work / "out.parquet")
+    assert pq.read_table(work / "out.parquet").to_pydict() == table.to_pydict()
+
+
 @pytest.mark.parametrize(
-    ("values", "cause"),
-    [
-        ([[1], [2, None]], "record 1: 'x' has a null"),
-        (pa.array([1, 2**63], pa.uint64()), "record 1: 'x' has an integer too large"),
-    ],
+    ("values", "cause"), [([[1], [2, None]], "record 1: 'x' has a null"), ([1.0, 1700000001.5], "record 1: 'x'")]
 )
 def test_what_a_feature_can_not_hold(work, values, cause):
     pq.write_table(pa.table({"x": values}), work / "in.parquet")

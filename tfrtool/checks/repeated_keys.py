@@ -25,6 +25,7 @@ from tfrtool.chunks.keyed_rows import KeyedRows
 from tfrtool.errors import Error, Location
 from tfrtool.kernel.values import KernelError, Rows, int64s, uint8s
 from tfrtool.stages.keys import KeyByContent, KeyToMatch, has_value, joined_keys, key_text
+from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.wording import counted
 
 SHOWN = 3  # How many offending keys a result names.
@@ -67,6 +68,7 @@ class _Keyed(NamedTuple):
     missing: int
     kinds: FeatureKinds  # Filled in only if whole records are compared.
     entries: KeyedRows | None = None  # The values are the records' keys, and are sorted by key and then by ID.
+    types: Types = NO_TYPES  # They decide only how a key is shown.
 
 
 def _kinds_of(records: Parsed) -> FeatureKinds:
@@ -92,11 +94,12 @@ class Keys(Check):
     def __init__(self, asked: Asked, key: FeatureKey | None, sort: KeySort, is_checked: bool = True) -> None:
         self.key, self.sort, self.is_checked = key, sort, is_checked
         self.stage = KeyByContent() if key is None else KeyToMatch(key)
-        self.needs_features = key is not None
+        self.needs_features = self.wants_types = key is not None
         super().__init__(asked)
 
     def start(self) -> None:
         self.run, self.with_key, self.missing, self.kinds = StageRun(self.stage), 0, 0, FeatureKinds()
+        self.key_types = NO_TYPES
 
     def examine(self, records: Parsed) -> Findings:
         chunk, run = records.chunk, StageRun(self.stage)
@@ -111,18 +114,19 @@ class Keys(Check):
         sort_keys = joined_keys([entries.values, Rows(ids.view(np.uint8), 8)])
         entries = KeyedRows(sort_keys, entries.values, entries.origins)
         kinds = FeatureKinds() if self.key else _kinds_of(records)
-        return Findings(summary=_Keyed(run, len(entries), len(chunk) - len(entries), kinds, entries))
+        return Findings(summary=_Keyed(run, len(entries), len(chunk) - len(entries), kinds, entries, self.types))
 
     def add(self, summary: _Keyed) -> None:
         self.run.merge(summary.run)
         self.with_key += summary.with_key
         self.missing += summary.missing
         self.kinds.merge(summary.kinds)
+        self.key_types = self.key_types or summary.types
         if summary.entries:
             self.sort.add(summary.entries)
 
     def absorb(self, later: Self) -> None:
-        self.add(_Keyed(later.run, later.with_key, later.missing, later.kinds))
+        self.add(_Keyed(later.run, later.with_key, later.missing, later.kinds, types=later.key_types))
 
     def results(self, report: Report) -> Iterator[Result]:
         other = self.other if isinstance(self.other, Keys) else None
@@ -201,11 +205,12 @@ def _offences(batches: Iterable[KeyedRows], across_sets: bool, paths: Sequence[s
     return records, keys, firsts
 
 
-def _described(offence: _Offence, key: FeatureKey | None) -> str:
+def _described(offence: _Offence, key: FeatureKey | None, types: Types) -> str:
     places = f"{offence.location} and {offence.earlier}"
     if key is None:
         return places
-    return f"{key_text(offence.key, key.names) if len(offence.key) <= MAX_KEY_BYTES else f'a long {key}'} in {places}"
+    shown = key_text(offence.key, key.names, types) if len(offence.key) <= MAX_KEY_BYTES else f"a long {key}"
+    return f"{shown} in {places}"
 
 
 def _require_comparable(own: Keys, other: Keys | None) -> None:
@@ -240,7 +245,7 @@ def _key_result(own: Keys, other: Keys | None, report: Report) -> Result:
     records, keys, firsts = _offences(own.sort.sort.drain(), other is not None, own.sort.paths)
     if not records:
         return Result.of_count(name, feature, 0)
-    examples = "; ".join(_described(offence, own.key) for offence in firsts)
+    examples = "; ".join(_described(offence, own.key, own.key_types) for offence in firsts)
     what = "key" if own.key else "content"
     problem = f"with the {what} of {'a record in the other data set' if other else 'an earlier one'}"
     details = f"{counted(records, 'record')} {problem} ({keys:,} distinct): {examples}"

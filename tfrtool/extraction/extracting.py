@@ -134,7 +134,8 @@ class _CollectValues(Stage):
     def _names(self, chunk: Chunk, name: str | None, stats: StageStats) -> list[list[str] | None]:
         if name is None:
             return [None] * len(chunk)
-        keys = KeyByFeature(name).apply(chunk, found := StageStats()).keys
+        stage = KeyByFeature(name).replace(settings=self.settings._replace(types=self._types))
+        keys = stage.apply(chunk, found := StageStats()).keys
         stats.names |= found.names
         classes = self._types[name].classes if name in self._types else ()
         return [[self._name_of(value, classes) for value in key_values(key)] for key in keys or ()]

@@ -7,22 +7,25 @@ shape is one level of lists. An image or audio file is not decoded, so its own a
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfrtool.chunks.chunk import Chunk
+from tfrtool.errors import DataError
 from tfrtool.features.arrow import lists
 from tfrtool.features.ragged import offsets_of
-from tfrtool.types.decoding import Decoded, decode_features
-from tfrtool.types.feature_type import FeatureType, Types, shape_text
+from tfrtool.kernel.values import FLOAT, INT64, Column
+from tfrtool.types.decoding import Decoded, Decoder, columns_by_name, decode_features
+from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, shape_text
 
 # Arrow lacks these dtypes. A float32 holds any bfloat16 exactly, and a complex number becomes a list of its two parts.
 _STAND_INS = {"bfloat16": "float32", "complex64": "float32", "complex128": "float64"}
 # A shape such as (10**12, 0) takes no bytes in a record, but would take terabytes as lists.
 _MOST_EMPTY_LISTS = 1 << 24
+_FEW_FEATURES = 8  # Up to this many of one type are decoded one by one.
 
 
 def is_media(type_: FeatureType) -> bool:
@@ -116,3 +119,38 @@ def typed_columns(chunk: Chunk, types: Types) -> dict[str, Any]:
     """An Arrow array for each typed feature. A value that contradicts its type raises a skippable DataError."""
     decoded = decode_features(chunk, types, decodes_media=False)
     return {name: _array(chunk, name, types[name], found) for name, found in decoded.items()}
+
+
+def _numbers_together(chunk: Chunk, columns: list[Column], type_: FeatureType) -> Any:
+    """The values of features that have one number in every record, feature by feature. None if any is wrong."""
+    first, rows = columns[0], np.arange(len(chunk) + 1)
+    values = np.frombuffer(b"".join(column.values for column in columns), first.value_array.dtype)
+    by_record = values.reshape(len(columns), len(chunk)).T.ravel()
+    joined = Column(first.name, first.kind, first.rows, rows * len(columns), by_record)
+    try:
+        found = Decoder(chunk, first.name, type_._replace(shape=(len(columns),)), {first.name: [joined]}).decode()
+    except DataError:
+        return None
+    return _flat_values(found.items.T.ravel(), type_)
+
+
+def columns_together(chunk: Chunk, types: Types) -> Iterator[tuple[list[str], Any]]:
+    """Like `typed_columns`, but yields names of features that share a type, with their arrays end to end.
+
+    Each array has a fixed cost, which is most of the time for records that have thousands of single numbers.
+    """
+    columns, one_each = columns_by_name(chunk, names_to_decode(types)), np.arange(len(chunk) + 1).tobytes()
+    alike: dict[tuple[FeatureType, int], list[Column]] = {}
+    for name, type_ in types.items():
+        if not (type_.shape or type_.encoding) and len(found := columns.get(name, [])) == 1:
+            column = found[0]
+            if column.kind in (INT64, FLOAT) and column.steps is None and bytes(column.offsets) == one_each:
+                alike.setdefault((type_, column.kind), []).append(column)
+    left = dict(types)
+    for (type_, _), group in alike.items():
+        if len(group) > _FEW_FEATURES and (array := _numbers_together(chunk, group, type_)) is not None:
+            yield [column.name for column in group], array
+            for column in group:
+                del left[column.name]
+    for name, type_ in left.items():
+        yield [name], _array(chunk, name, type_, Decoder(chunk, name, type_, columns).decode(decodes_media=False))

@@ -19,7 +19,7 @@ from tfrtool.features.columns import frame_of
 from tfrtool.images.class_numbers import are_splits, matching, ordered_classes
 from tfrtool.images.decodable import format_of, size_of, tensorflow_warning
 from tfrtool.images.pixels import pillow
-from tfrtool.images.record_types import class_names, image_type, label_type, name_type
+from tfrtool.images.record_types import RGB_IMAGE, class_names, deep_image_type, label_type, name_type
 from tfrtool.job import Job, Options
 from tfrtool.kernel.values import MAX_RECORD, Payload, Rows
 from tfrtool.redaction import redacted
@@ -36,7 +36,7 @@ from tfrtool.wording import counted, listed
 _READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 # The others are images too, so they must fail to be read, and not be passed over like a README.
 SUFFIXES = (*_READABLE, ".avif", ".heic", ".heif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm")
-_HEAD_BYTES = 1 << 20  # Enough for an image's header.
+_HEAD_BYTES = 64  # Enough for a PNG file's header.
 
 
 def _class_of(item: Input) -> str:
@@ -153,6 +153,11 @@ def files_in(folder: str) -> list[Input]:
     return found
 
 
+def _head_of(item: Input) -> bytes:
+    with file_errors("read", item.path), item.open() as file:
+        return file.read(_HEAD_BYTES)
+
+
 class ImageFile(NamedTuple):
     data: bytes
     format: str
@@ -173,12 +178,8 @@ class ImageReader(SourceReader):
 
     def feature_types(self) -> dict[str, FeatureType]:
         """The type of each feature, before --types."""
-        head = b""
-        if self.images:
-            with file_errors("read", self.images[0].path), self.images[0].open() as file:
-                head = file.read(_HEAD_BYTES)
         return {
-            "image/encoded": image_type(head),
+            "image/encoded": deep_image_type(map(_head_of, self.images)) or RGB_IMAGE,
             "image/filename": name_type(item.relative for item in self.images),
             "image/format": FeatureType("text"),
             "image/height": FeatureType("int64"),

@@ -8,15 +8,20 @@ from tfrtool.kernel.values import Rows
 from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.recognising import Recognised
 
+RGB_IMAGE = FeatureType("uint8", (None, None, 3), "image")  # Grey, colour and 16-bit files can all be read as this.
 _MOST_CLASSES = 1_000_000  # A type lists every number up to the highest, so a label with more stays a plain number.
 
 
-def image_type(head: bytes) -> FeatureType:
-    """The type of a set of images, given the start of the first: 8-bit RGB, unless that is a PNG file of 16 bits."""
-    first = Recognised(Rows.of([head])).type
-    if first and first.encoding == "image" and first.dtype == "uint16":
-        return FeatureType("uint16", (None, None, first.shape[2]), "image")
-    return FeatureType("uint8", (None, None, 3), "image")
+def deep_image_type(heads: Iterable[bytes]) -> FeatureType | None:
+    """The type of a set of images if all are PNG files of 16 bits, given the start of each. It stops at any other."""
+    common = None
+    for head in heads:
+        found = Recognised(Rows.of([head]))
+        if not found.type or (found.type.encoding, found.type.dtype) != ("image", "uint16"):
+            return None
+        common = common or found
+        common.merge(found)
+    return FeatureType("uint16", (None, None, common.type.shape[2]), "image") if common and common.type else None
 
 
 def _is_unicode(name: str) -> bool:

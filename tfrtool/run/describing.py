@@ -10,7 +10,7 @@ from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.job import InputRule
 from tfrtool.run.reducing import T, reduced, statistics_of, with_type_warnings
 from tfrtool.stages.schema_stats import CollectRarities, CollectSchemaStats, CollectTypedSchemaStats, TypedSchemaStats
-from tfrtool.types.feature_type import NO_TYPES, Types, stored_names_of
+from tfrtool.types.feature_type import Types, stored_names_of
 from tfrtool.types.schema import Schema, infer
 from tfrtool.types.schema_stats import SchemaStats
 from tfrtool.wording import listed
@@ -84,11 +84,10 @@ def _inferred_with_bounds(plan: Plan, typed: bool) -> tuple[TypedSchemaStats, Sc
     from tfrtool.statistics.bounds import MIN_RECORDS, infer_with_bounds
     from tfrtool.types.recognising import Recognised, recognised_in
 
-    plan, types = with_type_warnings(plan) if typed else (plan, NO_TYPES)
-    statistics = statistics_of(plan, summarisers=[recognised_in] if typed else [])  # Bounds are on the stored values.
+    statistics = statistics_of(plan, typed, [recognised_in] if typed else [], as_stored=True)
     if statistics.schema_stats.records < MIN_RECORDS:
         plan.options.reporter.note(f"the values get no bounds, because that takes at least {MIN_RECORDS} records")
-    found = TypedSchemaStats(statistics.schema_stats, types)
+    found = TypedSchemaStats(statistics.schema_stats, statistics.types)
     for feature in statistics.features():
         if recognised := feature.summary(Recognised):
             found.recognised[feature.feature_stats.name, feature.feature_stats.is_list] = recognised

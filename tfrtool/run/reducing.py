@@ -99,13 +99,18 @@ def _measured(execution: Execution) -> Statistics:
     return statistics
 
 
-def statistics_of(plan: Plan, typed: bool = False, summarisers: Sequence[Summariser] = ()) -> Statistics:
-    """Measure the plan's records. With `typed`, apply their types, and warn of values that contradict those."""
+def statistics_of(
+    plan: Plan, typed: bool = False, summarisers: Sequence[Summariser] = (), as_stored: bool = False
+) -> Statistics:
+    """Measure the plan's records. With `typed`, apply their types, and warn of values that contradict those.
+
+    `summarisers` and `as_stored` are as for `Measuring`.
+    """
     from tfrtool.statistics.features import Statistics
     from tfrtool.statistics.measuring import Measuring
 
     require_finite(plan.properties, Measuring.label)
-    measuring = Measuring(typed, summarisers)
+    measuring = Measuring(typed, summarisers, as_stored)
     plan = with_type_warnings(plan, measuring)[0] if typed else plan.then(measuring)
     if cluster.is_asked(plan.options):
         total = Statistics()

@@ -21,8 +21,9 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.columns import frames_of
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload, Rows, int64s
+from tfrtool.stages.raw_numbers import as_numbers, from_numbers
 from tfrtool.types.feature_type import FeatureType, Types
-from tfrtool.types.unsigned import is_uint64
+from tfrtool.types.unsigned import is_uint64, raw_key_dtype
 
 COUNT = "count"
 _ADDING_BYTES = 1 << 24  # Tallies are added up whenever this much of them has arrived.
@@ -70,12 +71,13 @@ def _counts_in(keys: Rows) -> Any:
 class _Tally(Stage):
     """Stores a chunk's tally, or None, in its `result`. Each value gets the origin of the first record that has it."""
 
-    def __init__(self, name: str, sign: np.uint64) -> None:
-        self.name, self.sign = name, sign
+    def __init__(self, name: str, sign: np.uint64, raw_dtype: str | None) -> None:
+        self.name, self.sign, self.raw_dtype = name, sign, raw_dtype
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         tallies, first_rows = [], []
-        for column in stats.columns(chunk, self.name):
+        for stored in stats.columns(chunk, self.name):
+            column = as_numbers(stored, self.raw_dtype, chunk) if self.raw_dtype else stored
             rows, bounds = column.row_array, column.record_offsets
             if not bounds[-1]:
                 continue
@@ -140,7 +142,7 @@ class Frequencies(Stage):
 
     mode = Mode.EXCHANGE
     resources = Resources(memory_shares=1)
-    wants_types = True  # A uint64 sorts by its value.
+    wants_types = True  # A uint64 or a raw number sorts by its value.
 
     def __init__(self, name: str, min_count: int) -> None:
         if name == COUNT:
@@ -160,14 +162,18 @@ class Frequencies(Stage):
     def types_after(self, types: Types) -> Types:
         """A single item keeps its feature's dtype and class names, unless it is only a part of an encoded value."""
         type_ = types.get(self.name)
+        if dtype := raw_key_dtype(types, self.name):
+            return {self.name: FeatureType(dtype, encoding="raw")}
         if type_ is None or type_.encoding or type_.stored_names(self.name) != [self.name]:
             return {}
         return {self.name: FeatureType(type_.dtype, classes=type_.classes, class_count=type_.class_count)}
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         memory = context.memory // 2  # Both sorts hold data at the same time.
-        sign = np.uint64(0) if is_uint64(self.settings.types, self.name) else _INT_SIGN
-        tallies = (chunk.result for chunk in context.through(_Tally(self.name, sign), context.upstream) if chunk.result)
+        raw_dtype = raw_key_dtype(self.settings.types, self.name)
+        sign = np.uint64(0) if raw_dtype == "uint64" or is_uint64(self.settings.types, self.name) else _INT_SIGN
+        tallied = context.through(_Tally(self.name, sign, raw_dtype), context.upstream)
+        tallies = (chunk.result for chunk in tallied if chunk.result)
         totals = _totals(ordered(_fewer_tallies(tallies, min(memory // 4, _ADDING_BYTES)), context.job, memory))
         # The sort is stable, so values with the same count stay in the order of the first sort.
         rank = 0
@@ -175,6 +181,9 @@ class Frequencies(Stage):
             offsets = np.arange(len(rows) + 1)
             counts = Column(COUNT, INT64, offsets[:-1], offsets, _counts_in(rows.keys))
             values = _value_column(self.name, context.stats.kinds[self.name][0], rows.values, sign)
+            if raw_dtype:
+                raw = from_numbers(values.value_array, raw_dtype)
+                values = Column(self.name, BYTES, offsets[:-1], offsets, raw.view(np.uint8), offsets * raw.itemsize)
             frames = frames_of([values, counts], len(rows))
             records = Chunk(frames, rows.origins, context.job.paths, Payload.LIKELY_EXAMPLE)
             yield records.with_derived_ids(rank + offsets[:-1])  # One record may be the origin of many values.

@@ -14,13 +14,14 @@ from tfrtool.engine.stage import Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.features.columns import frames_of
 from tfrtool.features.kernel_errors import kernel_errors
-from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Column, Payload, Rows, uint8s
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, NONE, Payload, Rows, uint8s
 from tfrtool.stages.stacking import require_flat, stacked
-from tfrtool.types.unsigned import is_uint64
+from tfrtool.types.feature_type import NO_TYPES, Types
+from tfrtool.types.unsigned import is_uint64, raw_key_dtype
 from tfrtool.wording import abbreviated, listed
 
 MISSING = b"\xff"  # The key of an element that has no value for the feature. It sorts last.
-_UINT64 = 4  # In a key, this takes the place of the kind INT64 before each value of a typed uint64.
+_UINT64, _FLOAT64 = 4, 5  # In a key, these take the place of the kind INT64 before each value of such a dtype.
 
 
 def joined_keys(parts: Sequence[Rows]) -> Rows:
@@ -62,8 +63,8 @@ def is_complete(parts: Sequence[Rows]) -> Any:
     return np.logical_and.reduce([has_value(keys) for keys in parts])
 
 
-def _as_unsigned(keys: Rows, descending: bool) -> Rows:
-    """Convert the keys of an int64 feature to keys that sort and decode as uint64."""
+def _marked(keys: Rows, kind: int, descending: bool) -> Rows:
+    """Convert keys of int64 values to keys that sort and decode as `_UINT64` or `_FLOAT64`."""
     import numpy as np
 
     from tfrtool.features.ragged import offsets_of, ranks_in
@@ -71,8 +72,9 @@ def _as_unsigned(keys: Rows, descending: bool) -> Rows:
     data, offsets = uint8s(keys.data).copy(), np.asarray(keys.offsets)
     counts = np.diff(offsets) // 9  # A value is its kind and 8 bytes, and one more byte ends the key.
     starts = np.repeat(offsets[:-1], counts) + 9 * ranks_in(offsets_of(counts))
-    data[starts] = _UINT64 ^ 0xFF if descending else _UINT64
-    data[starts + 1] ^= 0x80  # Undo the flip of the sign bit, which makes negative numbers sort first.
+    data[starts] = kind ^ 0xFF if descending else kind
+    if kind == _UINT64:
+        data[starts + 1] ^= 0x80  # Undo the flip of the sign bit, which makes negative numbers sort first.
     return Rows(data, offsets)
 
 
@@ -80,7 +82,8 @@ class KeyByFeature(Stage):
     """Gives each element a key made from the values of one feature, or of several. The keys sort as the values do.
 
     A window or batch gets its key from the values of all its records. All elements without a value share the key
-    MISSING, and the user is warned about them. A uint64 sorts by its value if `settings.types` has its type.
+    MISSING, and the user is warned about them. A uint64 or a raw number sorts by its value if `settings.types` has its
+    type.
     """
 
     def __init__(self, key: str | FeatureKey, descending: bool = False) -> None:
@@ -104,9 +107,15 @@ class KeyByFeature(Stage):
 
     def _keys(self, name: str, records: Chunk, stats: StageStats) -> Rows:
         """Return each record's key for one feature, and note a warning if some record has no value."""
+        dtype = "uint64" if is_uint64(self.settings.types, name) else None
+        if raw_dtype := raw_key_dtype(self.settings.types, name):
+            from tfrtool.stages.raw_numbers import as_numbers
+
+            dtype, columns = raw_dtype, [as_numbers(one, raw_dtype, records) for one in stats.columns(records, name)]
+            records = records.with_frames(frames_of(columns, len(records)), payload=Payload.LIKELY_EXAMPLE)
         keys, first_missing = keys_of(records, name, stats, self.descending)
-        if is_uint64(self.settings.types, name) and stats.kinds.get(name, (NONE,))[0] == INT64:
-            keys = _as_unsigned(keys, self.descending)
+        if dtype in ("uint64", "float64") and stats.kinds.get(name, (NONE,))[0] == INT64:
+            keys = _marked(keys, _UINT64 if dtype == "uint64" else _FLOAT64, self.descending)
         if first_missing >= 0:
             location = records.location(first_missing)
             stats.deferred_warnings[f"by {name}"] = (
@@ -127,33 +136,6 @@ class KeyByFeature(Stage):
         import numpy as np
 
         return np.logical_or.reduce([has_value(keys) for keys in parts])
-
-
-class KeyToSort(KeyByFeature):
-    """Gives keys that are only compared, never decoded. A float64 that is stored as raw bytes sorts by its value."""
-
-    def _keys(self, name: str, records: Chunk, stats: StageStats) -> Rows:
-        type_ = self.settings.types.get(name)
-        if type_ and (type_.dtype, type_.encoding) == ("float64", "raw"):
-            columns = [_as_ordered_integers(column, records) for column in stats.columns(records, name)]
-            records = records.with_frames(frames_of(columns, len(records)), payload=Payload.LIKELY_EXAMPLE)
-        return super()._keys(name, records, stats)
-
-
-def _as_ordered_integers(column: Column, records: Chunk) -> Column:
-    """Convert a column of raw float64 to int64 that are in the same order. NaN comes last, as it does in a float."""
-    import numpy as np
-
-    if column.kind != BYTES:
-        return column
-    ends = column.end_array[column.record_offsets]
-    if (is_cut := ends % 8 != 0).any():
-        row = int(column.row_array[is_cut.argmax() - 1])
-        raise records.error(row, f"{column.name!r} has bytes that are no whole number of float64", skippable=True)
-    numbers = column.value_array.view("<f8")
-    magnitudes = np.abs(numbers).view(np.int64)
-    integers = np.where(np.isnan(numbers), 2**63 - 1, np.where(numbers < 0, -magnitudes, magnitudes))
-    return Column(column.name, INT64, column.rows, ends // 8, integers)
 
 
 class KeyToMatch(KeyByFeature):
@@ -231,12 +213,19 @@ class HashAndDraw(HashByFeature):
 def _decoded(key: bytes, at: int) -> tuple[list[int | float | bytes], int]:
     """Decode one feature's part of a key, which starts at `at`. Return its values, and where the next part starts."""
     values: list[int | float | bytes] = []
-    while at < len(key) and (kind := key[at]) in (BYTES, FLOAT, INT64, _UINT64):
+    while at < len(key) and (kind := key[at]) in (BYTES, FLOAT, INT64, _UINT64, _FLOAT64):
         start = at + 1
         if kind == BYTES:
             end = key.index(b"\0\0", start)
             values.append(key[start:end].replace(b"\0\1", b"\0"))
             at = end + 2
+        elif kind == _FLOAT64:
+            import numpy as np
+
+            from tfrtool.stages.raw_numbers import from_numbers
+
+            at = start + 8
+            values.extend(from_numbers(np.array([int.from_bytes(key[start:at]) - 2**63]), "float64"))
         elif kind in (INT64, _UINT64):
             at = start + 8
             values.append(int.from_bytes(key[start:at]) - (2**63 if kind == INT64 else 0))
@@ -248,15 +237,32 @@ def _decoded(key: bytes, at: int) -> tuple[list[int | float | bytes], int]:
 
 
 def key_values(key: bytes) -> list[int | float | bytes]:
-    """Decode a key that `KeyByFeature` made in ascending order from one feature, back into the feature's values."""
+    """Decode a key that `KeyByFeature` made in ascending order from one feature, back into the feature's values.
+
+    A float64 is a NumPy scalar, and a float32 is a plain float.
+    """
     return _decoded(key, 0)[0]
 
 
-def key_text(key: bytes, names: Sequence[str]) -> str:
-    """Describe the key of these features for a message, as in `user = 'u07', day = 3`."""
+def _texts(value: int | float | bytes, name: str, types: Types) -> list[str]:
+    """A stored value as a message shows it. Raw bytes may hold several numbers."""
+    if not isinstance(value, bytes):
+        return [str(value % 2**64 if is_uint64(types, name) else value)]
+    if dtype := raw_key_dtype(types, name):
+        import numpy as np
+
+        from tfrtool.types.codecs import numpy_dtype
+
+        if len(value) % numpy_dtype(dtype).itemsize == 0:
+            return list(map(str, np.frombuffer(value, numpy_dtype(dtype))))
+    return [repr(abbreviated(value.decode(errors="replace"), 60))]
+
+
+def key_text(key: bytes, names: Sequence[str], types: Types = NO_TYPES) -> str:
+    """Describe a key of these features' stored values for a message, as in `user = 'u07', day = 3`."""
     shown, at = [], 0
     for name in names:
         values, at = _decoded(key, at)
-        texts = [repr(abbreviated(v.decode(errors="replace"), 60) if isinstance(v, bytes) else v) for v in values]
+        texts = [text for value in values for text in _texts(value, name, types)]
         shown.append(f"{name} = {listed(texts) or 'nothing'}")
     return ", ".join(shown)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES, ordered
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
-from tfrtool.stages.keys import KeyAtRandom, KeyToSort
+from tfrtool.stages.keys import KeyAtRandom, KeyByFeature
 
 
 class Shuffle(Stage):
@@ -48,7 +48,7 @@ class Sort(Stage):
     wants_types = True  # A uint64 or a raw float64 sorts by its value.
 
     def __init__(self, name: str, descending: bool) -> None:
-        self.key = KeyToSort(name, descending)
+        self.key = KeyByFeature(name, descending)
         self.label = f"sort-by {name}:desc" if descending else f"sort-by {name}"
         self.reads, self.needs = self.key.reads, self.key.needs
 

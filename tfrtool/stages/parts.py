@@ -128,7 +128,7 @@ def value_name(value: int | float | bytes) -> str:
     if isinstance(value, float):
         import numpy as np
 
-        return str(np.float32(value))
+        return str(value if isinstance(value, np.float64) else np.float32(value))
     return file_safe(value) if isinstance(value, bytes) else str(value)
 
 

@@ -19,7 +19,7 @@ from tfrtool.stages.type_warnings import contradiction_warning
 from tfrtool.statistics import features
 from tfrtool.statistics.dimensions import dimensions_in
 from tfrtool.statistics.summaries import Summaries, Summariser
-from tfrtool.types.feature_type import Types
+from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.schema_stats import WIDE_FEATURES, is_from_raw_file
 
 
@@ -58,14 +58,14 @@ class _Decoding(Stage):
 
     placement, reads = Placement.THREADS, None
 
-    def __init__(self, summarisers: Sequence[Summariser]) -> None:
-        self.summarisers = summarisers
+    def __init__(self, summarisers: Sequence[Summariser], as_stored: bool) -> None:
+        self.summarisers, self.as_stored = summarisers, as_stored
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         def warn(error: DataError) -> None:
             stats.warn(*contradiction_warning(error))
 
-        decoded = features.decoded(chunk, self.settings.types)
+        decoded = features.decoded(chunk, NO_TYPES if self.as_stored else self.settings.types)
         summaries: Summaries = []
         if not is_from_raw_file(chunk):
             for summarise in self.summarisers:
@@ -78,14 +78,16 @@ class Measuring(Stage):
 
     Records are decoded in pieces small enough for a processor's cache. Their values are counted in larger batches,
     which is cheaper because more values repeat. The stage holds only the batches in progress, each of about 16 MB at
-    most. `summarisers` add further summaries to those of the features' dimensions.
+    most. `summarisers` add further summaries to those of the features' dimensions. With `as_stored`, the types
+    are only reported and given to the `summarisers`, and the stored values are measured.
     """
 
     mode, label, reads = Mode.PER_FILE, "stats", None
     resources = Resources(preferred_chunk_bytes=features.PIECE_BYTES)
 
-    def __init__(self, typed: bool = False, summarisers: Sequence[Summariser] = ()) -> None:
-        self.wants_types, self.summarisers = typed, (dimensions_in, *summarisers)
+    def __init__(self, typed: bool = False, summarisers: Sequence[Summariser] = (), as_stored: bool = False) -> None:
+        self.wants_types, self.as_stored = typed, as_stored
+        self.summarisers = summarisers if as_stored else (dimensions_in, *summarisers)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         is_wide = False
@@ -104,6 +106,6 @@ class Measuring(Stage):
             batch, summaries = chunk.result
             return Measured(features.counted(batch) if batch else None, summaries, self.settings.types)
 
-        decoding = _Decoding(self.summarisers)
+        decoding = _Decoding(self.summarisers, self.as_stored)
         pieces = context.through(decoding, paced(_pieces(context.upstream, context.job.threads)))
         return context.through(Convert(counted), paced(_batched(watched(pieces))))

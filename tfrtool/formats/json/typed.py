@@ -16,7 +16,7 @@ from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.features.arrow import from_scalars, lists, validity
 from tfrtool.features.columns import frames_of
-from tfrtool.formats.typed_columns import typed_columns
+from tfrtool.formats.typed_columns import columns_together
 from tfrtool.kernel.values import UNWRAPPED, Payload, Rows, int64s, uint8s
 from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.numerals import float_digits
@@ -89,11 +89,18 @@ def json_of(array: Any, type_: FeatureType) -> Any:
 
 def _members(chunk: Chunk, types: Types) -> Any:
     """For each record, `"name":value` for each of these features that it has, with commas between them."""
-    columns = typed_columns(chunk, types)
-    members = [
-        _concat(f",{_quoted(name)}:", json_of(columns[name], types[name])).fill_null(b"") for name in sorted(types)
-    ]
-    return pc.binary_replace_slice(_concat(pa.repeat(_constant(""), len(chunk)), *members), 0, 1, "")
+    if not types:
+        return pa.repeat(_constant(""), len(chunk))
+    texts, places, rows = [], {}, np.arange(len(chunk))
+    for names, array in columns_together(chunk, types):
+        labels = pa.array([f",{_quoted(name)}:".encode() for name in names], _TEXT)
+        label = labels[0] if len(names) == 1 else labels.take(np.arange(len(names)).repeat(len(chunk)))
+        texts.append(_concat(label, json_of(array, types[names[0]])).fill_null(b""))
+        places.update({name: place for place, name in enumerate(names, len(places))})
+    starts = np.array([places[name] for name in sorted(types)]) * len(chunk)
+    by_record = pa.concat_arrays(texts).take((rows[:, None] + starts).ravel())
+    members = pc.binary_join(lists(np.arange(len(chunk) + 1) * len(types), by_record), _constant(""))
+    return pc.binary_replace_slice(members, 0, 1, "")
 
 
 def _comma_between(members: Any, other_is_empty: Any) -> Any:

@@ -10,11 +10,12 @@ from tfrtool.engine.stage import Placement, Resources, Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
-from tfrtool.kernel.values import PROTO, Payload, Rows
+from tfrtool.kernel.values import PROTO, UNWRAPPED, Payload, Rows
 from tfrtool.run.output.format import NO_TYPES_WARNING
 from tfrtool.run.output.unknown_fields import first_with_unknown_fields, refuse_unknown_fields
 from tfrtool.stages.schema_stats import CHUNK_BYTES_PER_FEATURE
 from tfrtool.stages.stacking import Stack, are_stackable, stacked
+from tfrtool.types.feature_type import Types
 
 if TYPE_CHECKING:
     from tfrtool.protos.messages import Named
@@ -91,7 +92,8 @@ class NamedJson(Stage):
 class Json(Stage):
     """Encodes each element as a line of JSON. A group that can't be one record becomes an array of its members.
 
-    Records print as they are stored. A summary, such as a group's sum, shows its uint64 values and numerals as numbers.
+    Records print as they are stored. A summary, such as a group's sum, shows its uint64 values, raw numbers and
+    numerals as numbers.
     """
 
     reads = None
@@ -113,6 +115,31 @@ class Json(Stage):
 
     def _records(self, chunk: Chunk, stats: StageStats, is_stacked: bool) -> Chunk:
         """Encode a chunk that has no groups. `is_stacked` says that each of its records was made from a group."""
+        if self.settings.types and self.style != PROTO and not is_stacked and (raw := self._raw_numbers()):
+            return self._with_types(chunk, stats, raw)
+        return self._as_stored(chunk, stats)
+
+    def _raw_numbers(self) -> Types:
+        """The types in which a summary's raw numbers print as other numbers do: in a list, unless that is unwrapped."""
+        from tfrtool.types.unsigned import raw_key_dtype
+
+        types = self.settings.types
+        return {
+            name: type_._replace(shape=() if self.style == UNWRAPPED else (None,), is_optional=True)
+            for name, type_ in types.items()
+            if raw_key_dtype(types, name) and not type_.shape
+        }
+
+    def _with_types(self, chunk: Chunk, stats: StageStats, types: Types) -> Chunk:
+        from tfrtool.features.columns import with_columns
+        from tfrtool.formats.json.typed import with_typed_features
+
+        stored = [stored for name, type_ in types.items() for stored in type_.stored_names(name)]
+        untyped = self._as_stored(with_columns(chunk, [], stored, lossy=True), stats)
+        note_oddities(chunk, stats, -1, first_with_unknown_fields(chunk))
+        return chunk.with_frames(with_typed_features(untyped.frames, chunk, types))
+
+    def _as_stored(self, chunk: Chunk, stats: StageStats) -> Chunk:
         exact = []
         if self.settings.types:
             from tfrtool.types.numerals import exact_names
@@ -162,11 +189,5 @@ class TypedJson(Json):
         if not types:
             if not self.settings.types:
                 stats.warn(NO_TYPES_WARNING, "no types")
-            return super()._records(chunk, stats, is_stacked)
-        from tfrtool.features.columns import with_columns
-        from tfrtool.formats.json.typed import with_typed_features
-
-        stored = [stored for name, type_ in types.items() for stored in type_.stored_names(name)]
-        untyped = super()._records(with_columns(chunk, [], stored, lossy=True), stats, is_stacked)
-        note_oddities(chunk, stats, -1, first_with_unknown_fields(chunk))
-        return chunk.with_frames(with_typed_features(untyped.frames, chunk, types))
+            return self._as_stored(chunk, stats)
+        return self._with_types(chunk, stats, types)

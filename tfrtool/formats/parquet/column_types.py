@@ -7,7 +7,7 @@ the features that Hugging Face `datasets` lists in the metadata.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tfrtool.errors import Error
 from tfrtool.formats.parquet.typed import HUGGING_FACE_KEY, TYPES_KEY, column_type
-from tfrtool.images.record_types import image_type
+from tfrtool.images.record_types import RGB_IMAGE, deep_image_type
 from tfrtool.kernel.values import Rows
 from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.recognising import Recognised
@@ -24,7 +24,7 @@ from tfrtool.types.schema.file import types_from_json
 _types = pa.types
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
-_MEDIA = {"Image": FeatureType("uint8", (None, None, 3), "image"), "Audio": FeatureType("float32", (None,), "audio")}
+_MEDIA = {"Image": RGB_IMAGE, "Audio": FeatureType("float32", (None,), "audio")}
 
 
 def is_list(type_: Any) -> bool:
@@ -154,15 +154,29 @@ def _media_type(leaf: Leaf) -> FeatureType | None:
     return _in_lists(item, leaf.sizes)
 
 
-def _as_first_file_shows(type_: FeatureType, data: bytes) -> FeatureType:
-    """Correct an image or audio type by one of its files. `datasets` states no bit depth or channels, and resamples."""
+def _audio_layout(files: Iterable[bytes]) -> tuple[bool, int]:
+    """Whether all the audio files have one channel, and the sample rate that they share, or else 0."""
+    is_mono, rates = True, set[int]()
+    for data in files:
+        found = Recognised(Rows.of([data]))
+        if found.needs_soundfile:
+            break
+        if found.type and found.type.encoding == "audio":  # Decoding reports a file that is broken.
+            is_mono &= found.type.shape[1] == 1
+            rates.add(found.type.sample_rate or 0)
+        if not is_mono and len(rates) > 1:
+            break
+    return is_mono, rates.pop() if len(rates) == 1 else 0
+
+
+def as_files_show(type_: FeatureType, files: Iterable[bytes]) -> FeatureType:
+    """Correct an image or audio type by all its files. `datasets` states no bit depth or channels, and resamples."""
     item = type_.item_shape
-    if type_.encoding == "image":
-        if (shown := image_type(data)).dtype != type_.dtype:
-            type_, item = type_._replace(dtype=shown.dtype), shown.shape
-    elif (first := Recognised(Rows.of([data])).type) and first.encoding == "audio":
-        item = item if first.shape[1] == 1 else (None, None)
-        type_ = type_ if first.sample_rate == type_.sample_rate else type_._replace(sample_rate=0)
+    if type_.encoding == "audio":
+        is_mono, rate = _audio_layout(files)
+        type_, item = type_._replace(sample_rate=rate), (None,) if is_mono else (None, None)
+    elif deep := deep_image_type(files):
+        type_, item = type_._replace(dtype=deep.dtype), deep.shape
     return type_._replace(shape=(*type_.shape[: type_.sequence_axes], *item))
 
 
@@ -216,11 +230,6 @@ class FileTypes:
             for name in doubled:
                 del self.inferred[name], self.inferred[f"context/{name}"]
             self.types = self.inferred
-
-    def correct_media(self, first_files: Mapping[str, bytes]) -> None:
-        """Correct the inferred types of images and audio, given one file of each such feature."""
-        for name in first_files.keys() & self.types.keys() - self.stated:
-            self.types[name] = _as_first_file_shows(self.types[name], first_files[name])
 
     def _statistics(self, column: int) -> Iterator[Any]:
         for group in self._groups:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -23,7 +22,15 @@ from tfrtool.features.arrow import from_scalars, lengths_of, lists, to_column, t
 from tfrtool.features.columns import frames_of
 from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, NumberError, Rounding
 from tfrtool.features.ragged import offsets_of
-from tfrtool.formats.parquet.column_types import FileTypes, is_file, is_list, is_tensor, meaning, path_name
+from tfrtool.formats.parquet.column_types import (
+    FileTypes,
+    as_files_show,
+    is_file,
+    is_list,
+    is_tensor,
+    meaning,
+    path_name,
+)
 from tfrtool.formats.stored_columns import cast_exactly, stored_columns
 from tfrtool.job import Job
 from tfrtool.kernel.values import Column, Rows
@@ -31,6 +38,7 @@ from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types, with_size_f
 from tfrtool.types.given_types import DTYPES, UNITS, as_given, parse_type, require_known, rounding_for
 from tfrtool.types.merging import common_type
 from tfrtool.types.sidecars import require_same_classes
+from tfrtool.types.unsigned import is_uint64
 from tfrtool.wording import listed
 
 _types = pa.types
@@ -151,6 +159,10 @@ def _depth(type_: Any) -> int:
     return 1 + _depth(type_.value_type) if _types.is_large_list(type_) else 0
 
 
+def _scalars_in(array: Any) -> Any:
+    return _scalars_in(array.flatten()) if _types.is_large_list(array.type) else array
+
+
 def _columns(name: str, array: Any, conversion: _Conversion, rounding: Rounding) -> list[Column]:
     """The columns that store one result of `_features`."""
     if conversion.casts.get(name, "float") == "float" and (name in conversion.casts or name not in conversion.stated):
@@ -253,7 +265,6 @@ class ParquetImporter(Importer):
         self._text_partitions: set[str] = set()  # Partition keys whose values are not all integers.
 
     def _footers(self, streams: Sequence[Stream], job: Job) -> Iterator[_Footer]:
-        first_files: dict[str, bytes] = {}
         for stream in streams:
             # A file that can't be read is passed over here, because `frames` reports it.
             with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:
@@ -262,23 +273,29 @@ class ParquetImporter(Importer):
                 footer = _Footer(stream, FileTypes(file, stream.path, self.columns), {})
                 for field in fields:
                     list(_features(field.name, pa.nulls(0, field.type), 0, footer.found.files, footer.see))
-                if wanted := footer.found.files.keys() - footer.found.stated - first_files.keys():
-                    first_files |= self._first_files(file, footer.found.files, wanted)
-                footer.found.correct_media(first_files)
                 yield footer
 
-    def _first_files(self, file: Any, files: Mapping[str, bool], wanted: set[str]) -> dict[str, bytes]:
-        """An image or audio file of each `wanted` feature, from the first rows. It is empty if they have none."""
-        found = dict.fromkeys(wanted, b"")
-        with suppress(RowError):  # `frames` reports it.
-            for batch in islice(file.iter_batches(_SAMPLE_ROWS, columns=self.columns, use_threads=False), 1):
-                for title, column in zip(batch.schema.names, batch.columns, strict=True):
-                    for name, values in _features(title, column, 0, files, lambda _, scalars: scalars):
-                        while _types.is_large_list(values.type):
-                            values = values.flatten()
-                        if name in wanted and values.null_count < len(values):
-                            found[name] = values.drop_null()[0].as_py()
-        return found
+    def _media_files(self, name: str, footers: Sequence[_Footer], job: Job) -> Iterator[bytes]:
+        """Every image or audio file of one feature. `frames` reports whatever can't be read."""
+        for stream, found, _ in footers:
+            with suppress(pa.ArrowException, OSError, RowError), stream.stored(is_ahead=False) as stored:
+                file = _open(stored, job)
+                titles = [title for title in file.schema_arrow.names if f"{name}/".startswith(f"{title}/")]
+                for batch in file.iter_batches(_SAMPLE_ROWS, columns=titles, use_threads=False):
+                    for title, column in zip(batch.schema.names, batch.columns, strict=True):
+                        for inner, values in _features(title, column, 0, found.files, lambda _, scalars: scalars):
+                            if inner == name:
+                                yield from _scalars_in(values).drop_null().to_pylist()
+
+    def _correct_media(self, footers: Sequence[_Footer], job: Job) -> None:
+        """Give each feature of images or audio whose type tfrtool did not write a type that all its files fit."""
+        for name in {name for footer in footers for name in footer.found.files.keys() - footer.found.stated}:
+            holders = [footer for footer in footers if name in footer.found.types.keys() - footer.found.stated]
+            for type_ in {footer.found.types[name] for footer in holders}:
+                alike = [footer for footer in holders if footer.found.types[name] == type_]
+                corrected = as_files_show(type_, self._media_files(name, holders, job))
+                for footer in alike:
+                    footer.found.types[name] = corrected
 
     def _add_partitions(self, footer: _Footer) -> None:
         """Give types to the features that a file's folders add."""
@@ -304,6 +321,8 @@ class ParquetImporter(Importer):
         for _, found, _ in footers:
             files |= {name: has_paths or files.get(name, False) for name, has_paths in found.files.items()}
         stated &= self._types.keys()
+        # Its type says that a uint64 is stored as the int64 with the same bits, so it can hold any value.
+        casts = {name: "uint64" for name in self._types if is_uint64(self._types, name)} | dict(casts)
         shaped = {
             name: type_
             for name, type_ in self._types.items()
@@ -323,6 +342,7 @@ class ParquetImporter(Importer):
         found: dict[str, dict[Any, str]] = {}  # The Arrow types of each feature, with the first file that has each.
         partitions = [pair for stream in streams for pair in _partitions(stream).items()]
         self._text_partitions = {name for name, text in partitions if not re.fullmatch(_PLAIN_INTEGER, text)}
+        self._correct_media(footers, job)
         for footer in footers:
             self._add_partitions(footer)
             for name, scalar_type in footer.scalar_types.items():
