@@ -61,3 +61,10 @@ def test_typed_json_of_many_single_numbers(work):
         for row in rows:
             writer.write(row)
     assert work.run("cat wide.tfrecord --typed").out.splitlines() == [json.dumps(row, separators=",:") for row in rows]
+
+
+def test_a_join_advises_the_type_that_matches(work, data):
+    (work / "names.csv").write_text("x,name\n0.1,tenth\n")
+    assert "or x=float64" in work.fails("join in.tfrecord names.csv --on x")
+    rows = printed(work, "join in.tfrecord names.csv --on x --types x=float64")
+    assert [row["name"] for row in rows] == [["tenth"]] * XS.count(0.1)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import soundfile
+from PIL import Image
 
 import tfrtool
 
@@ -46,6 +47,13 @@ def test_images_of_mixed_depth_and_channels(work, files, pixels):
     for at, data in enumerate(files):
         (work / "images" / f"{at}.{'jpg' if data == JPEG else 'png'}").write_bytes(data)
     assert [row["image/encoded"][0, 0].tolist() for row in tfrtool.from_images(work / "images").numpy()] == pixels
+
+
+@pytest.mark.filterwarnings("ignore:.*no decoder for TIFF")
+def test_tiff_files_of_16_bits(work):
+    (work / "images").mkdir()
+    Image.fromarray(np.full((2, 2), 0x1234, np.uint16)).save(work / "images" / "a.tif")
+    assert [row["image/encoded"][0, 0, 0] for row in tfrtool.from_images(work / "images").numpy()] == [0x1234]
 
 
 def test_audio_of_mixed_rates_and_channels(work):

@@ -154,8 +154,10 @@ def files_in(folder: str) -> list[Input]:
 
 
 def _head_of(item: Input) -> bytes:
+    """As much of an image file as has its header, which in a TIFF file can be anywhere."""
     with file_errors("read", item.path), item.open() as file:
-        return file.read(_HEAD_BYTES)
+        head: bytes = file.read(_HEAD_BYTES)
+        return head + file.read() if format_of(head) == "TIFF" else head
 
 
 class ImageFile(NamedTuple):

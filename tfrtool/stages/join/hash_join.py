@@ -14,7 +14,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError, UsageError
 from tfrtool.features.columns import columns_of, with_columns
 from tfrtool.job import Job
-from tfrtool.kernel.values import BYTES, KIND_NAMES, Payload
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, KIND_NAMES, Payload
 from tfrtool.stages.join.table import NO_MATCH, JoinTable, RightSide, join_keys
 from tfrtool.wording import choices, counted
 
@@ -125,8 +125,11 @@ def _other_kind(name: str, kind: int, right_kind: int, right_path: str) -> str:
     """The error for a key feature whose kind on the left side is not its kind on the right side."""
     function = "str" if BYTES in (kind, right_kind) else "int"
     operand = name if name.isidentifier() else f"`{name}`"
+    # A float64 is stored as bytes, and a uint64 as int64.
+    dtype = {(BYTES, FLOAT): "float64", (INT64, BYTES): "uint64"}.get((kind, right_kind))
+    given = f"{name}={KIND_NAMES[kind]}" + (f" (or {name}={dtype}, if it has that type here)" if dtype else "")
     return (
         f"the key {name!r} is {KIND_NAMES[kind]} here but {KIND_NAMES[right_kind]} in {right_path}, so nothing could "
-        f"match; if the right side is CSV, give --types {name}={KIND_NAMES[kind]}, or else convert one side "
+        f"match; if the right side is CSV, give --types {given}, or else convert one side "
         f"beforehand with `cat --set '{operand} = {function}({operand})'`"
     )
