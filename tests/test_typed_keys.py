@@ -68,3 +68,11 @@ def test_a_join_advises_the_type_that_matches(work, data):
     assert "or x=float64" in work.fails("join in.tfrecord names.csv --on x")
     rows = printed(work, "join in.tfrecord names.csv --on x --types x=float64")
     assert [row["name"] for row in rows] == [["tenth"]] * XS.count(0.1)
+
+
+def test_a_tolerance_applies_to_raw_floats(work):
+    for name, values in {"a": [1.0, 2.0, 3.0], "b": [1.0001, 2.5, 3.0]}.items():
+        with tfrtool.Writer(work / name, spec={"x": Feature("float64", encoding="raw")}) as writer:
+            for value in values:
+                writer.write({"x": value})
+    assert json.loads(work.run("diff a b --tolerance 0.001 --json", code=1).out)["changed"] == 1

@@ -100,11 +100,26 @@ class Comparison:
         }
 
 
-def _side_by_side(streams: list[Any], job: Job, tolerance: float, result: Comparison) -> None:
+def _raw_floats(a: Plan, b: Plan) -> dict[str, Any]:
+    """The NumPy dtype of each feature that both plans store as the raw bytes of the same kind of floats."""
+    ours, theirs = (
+        {
+            (type_.stored_names(name)[0], type_.dtype)
+            for name, type_ in plan.types().items()
+            if type_.encoding == "raw" and type_.dtype.startswith("float")
+        }
+        for plan in (a, b)
+    )
+    return {name: np.dtype(dtype) for name, dtype in ours & theirs}
+
+
+def _side_by_side(
+    streams: list[Any], job: Job, tolerance: float, raw_floats: dict[str, Any], result: Comparison
+) -> None:
     """Compare the first record of A with the first of B, and so on. Records past the shorter input are extra."""
     cursors = list(map(Cursor, streams))
     compared = job.threads.map(
-        lambda pair: (pair, differences(pair[0], pair[1], tolerance)), zip_chunks(cursors), any_must_drain
+        lambda pair: (pair, differences(pair[0], pair[1], tolerance, raw_floats)), zip_chunks(cursors), any_must_drain
     )
     for pair, found in compared:
         result.records = [count + len(pair[0]) for count in result.records]
@@ -211,13 +226,13 @@ def compare(a: Plan, b: Plan, ignore_order: bool, tolerance: float, shown: int, 
         raise UsageError("--tolerance compares records in pairs, so in place of --ignore-order, use --sort-by FEATURE")
     for plan in (a, b):
         require_finite(plan.properties, "diff")
-    result = Comparison(shown, whole_values)
+    result, raw_floats = Comparison(shown, whole_values), _raw_floats(a, b) if tolerance else {}
     with running(a, lossy=False) as left, closing(Execution(b, side_of(left.job, b), lossy=False)) as right:
         streams = [left.chunks(), right.chunks()]
         if ignore_order:
             _in_any_order(streams, left.job, result)
         else:
-            _side_by_side(streams, left.job, tolerance, result)
+            _side_by_side(streams, left.job, tolerance, raw_floats, result)
         for (stage, ours), (other, theirs) in product(_selections(left), _selections(right)):
             if stage.label == other.label:  # A selected feature that only one input has is a difference, not an error.
                 ours.count = theirs.count = ours.count + theirs.count

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,11 +46,21 @@ def _lists_differ(offsets: list[Any], picks: list[Any], items_differ: Callable[[
     return differ
 
 
-def _values_differ(a: Column, b: Column, tolerance: float) -> Callable[[Any, Any], Any]:
+def _are_far(x: Any, y: Any, tolerance: float) -> Any:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return ~np.isclose(x.astype(float), y.astype(float), 0, tolerance, True)
+
+
+def _values_differ(a: Column, b: Column, tolerance: float, raw_dtype: Any) -> Callable[[Any, Any], Any]:
     """Return a function that compares the values of `a` and `b` at two arrays of indices, true where they differ.
 
-    Bytes are compared by their hashes. Floats are compared bit for bit, unless there is a tolerance.
+    Bytes are compared by their hashes, unless they hold floats of the NumPy dtype `raw_dtype`. Floats are compared bit
+    for bit, unless there is a tolerance.
     """
+    if raw_dtype and a.kind == BYTES and not any((c.end_array % raw_dtype.itemsize).any() for c in (a, b)):
+        offsets = [c.end_array // raw_dtype.itemsize for c in (a, b)]
+        left, right = (c.value_array.view(raw_dtype) for c in (a, b))
+        return lambda i, j: _lists_differ(offsets, [i, j], lambda m, n: _are_far(left[m], right[n], tolerance))
     if a.kind == BYTES:
         x, y = (kernel.fingerprint(Rows(c.values, c.ends)).array("V16") for c in (a, b))
     else:
@@ -59,8 +69,7 @@ def _values_differ(a: Column, b: Column, tolerance: float) -> Callable[[Any, Any
     def differ(i: Any, j: Any) -> Any:
         if a.kind != FLOAT or not tolerance:
             return x[i] != y[j]
-        with np.errstate(invalid="ignore"):
-            return ~np.isclose(x[i].view("f4").astype(float), y[j].view("f4").astype(float), 0, tolerance, True)
+        return _are_far(x[i].view("f4"), y[j].view("f4"), tolerance)
 
     return differ
 
@@ -70,9 +79,9 @@ def item_bounds(column: Column) -> Any:
     return column.offset_array if column.steps is None else column.step_array
 
 
-def _items_differ(a: Column, b: Column, tolerance: float) -> Callable[[Any, Any], Any]:
+def _items_differ(a: Column, b: Column, tolerance: float, raw_dtype: Any = None) -> Callable[[Any, Any], Any]:
     """Return a function that compares the items of `a` and `b` at two arrays of indices, true where they differ."""
-    values_differ = _values_differ(a, b, tolerance)
+    values_differ = _values_differ(a, b, tolerance, raw_dtype)
 
     def steps_differ(i: Any, j: Any) -> Any:
         differ = _lists_differ([a.offset_array, b.offset_array], [i, j], values_differ)
@@ -91,12 +100,12 @@ def first_different_item(a: Column, b: Column) -> int | None:
     return None if lengths[0] == lengths[1] else min(lengths)
 
 
-def _rows_differing(a: Column | None, b: Column | None, tolerance: float) -> Any:
+def _rows_differing(a: Column | None, b: Column | None, tolerance: float, raw_dtype: Any) -> Any:
     """Return the rows in which two columns of one feature differ, including the rows that only one of them has."""
     if a is None or b is None:
         return next(column for column in (a, b) if column).row_array
     rows, *picks = np.intersect1d(a.row_array, b.row_array, True, True)
-    differ = _lists_differ([item_bounds(a), item_bounds(b)], picks, _items_differ(a, b, tolerance))
+    differ = _lists_differ([item_bounds(a), item_bounds(b)], picks, _items_differ(a, b, tolerance, raw_dtype))
     return np.concatenate([rows[differ], np.setxor1d(a.row_array, b.row_array, True)])
 
 
@@ -105,10 +114,11 @@ def _picked(chunk: Chunk, rows: Any) -> Rows:
     return chunk.frames if len(rows) == len(chunk) else kernel.gather([chunk.frames], rows)
 
 
-def differences(a: Chunk, b: Chunk, tolerance: float) -> dict[str, Any]:
+def differences(a: Chunk, b: Chunk, tolerance: float, raw_floats: Mapping[str, Any]) -> dict[str, Any]:
     """Compare two chunks of equal length, and map each feature that differs to the rows in which it does.
 
-    Floats that differ by no more than `tolerance` count as equal.
+    Floats that differ by no more than `tolerance` count as equal. `raw_floats` has the NumPy dtype of each feature
+    whose bytes hold floats.
     """
     if a.frames.size == b.frames.size == first_different_byte(a.frames.joined, b.frames.joined):
         return {}
@@ -125,7 +135,7 @@ def differences(a: Chunk, b: Chunk, tolerance: float) -> dict[str, Any]:
         for chunk in (a, b)
     )
     for key in sorted(left.keys() | right.keys()):
-        differing = rows[_rows_differing(left.get(key), right.get(key), tolerance)]
+        differing = rows[_rows_differing(left.get(key), right.get(key), tolerance, raw_floats.get(key[0]))]
         found[key[0]] = np.union1d(found.get(key[0], differing), differing)
     return {name: rows for name, rows in found.items() if len(rows)}
 
