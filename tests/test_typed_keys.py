@@ -42,6 +42,8 @@ def test_summaries_show_and_sort_the_values(work, data):
     assert [row["x"] for row in printed(work, "freq in.tfrecord --by x")] == [[0.1], [-2.5], [10.0], [1700000001.25]]
     assert [row["step"] for row in printed(work, "freq in.tfrecord --by step --unwrap")] == [1, 256, -1]
     assert [row["x"] for row in printed(work, "group in.tfrecord --by x --count")] == [[x] for x in sorted(set(XS))]
+    work.run("freq in.tfrecord --by x -o x.txt")
+    assert list(map(float, (work / "x.txt").read_text().split())) == [0.1, -2.5, 10.0, 1700000001.25]
 
 
 def test_a_repeated_key_is_shown_by_value(work, data):

@@ -15,7 +15,8 @@ from tfrtool.features.columns import columns_of
 from tfrtool.kernel.values import BYTES, INT64, Rows, int64s, uint8s
 from tfrtool.run.output.format import OutputFormat
 from tfrtool.stages.frequencies import Frequencies
-from tfrtool.types.unsigned import is_uint64
+from tfrtool.stages.raw_numbers import as_numbers, from_numbers
+from tfrtool.types.unsigned import is_uint64, raw_key_dtype
 
 
 def vocabulary_format(plan: Plan) -> OutputFormat | None:
@@ -50,6 +51,8 @@ class ValueLines(Stage):
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         columns = columns_of(chunk, [self.name])
         one_each = np.arange(len(chunk) + 1)
+        if raw_dtype := raw_key_dtype(self.settings.types, self.name):
+            columns = [as_numbers(column, raw_dtype, chunk) for column in columns]
         if len(columns) != 1 or not np.array_equal(columns[0].offset_array, one_each):
             raise chunk.error(0, f"a vocabulary needs one value of {self.name!r} in each record")
         data, ends = columns[0].values, columns[0].ends
@@ -59,7 +62,9 @@ class ValueLines(Stage):
             from tfrtool.features.arrow import values_of
 
             numbers = values_of(columns[0])
-            if columns[0].kind == INT64 and is_uint64(self.settings.types, self.name):
+            if raw_dtype in ("float64", "uint64"):
+                numbers = pa.array(from_numbers(columns[0].value_array, raw_dtype))
+            elif columns[0].kind == INT64 and is_uint64(self.settings.types, self.name):
                 numbers = numbers.view(pa.uint64())
             _, ends, data = numbers.cast(pa.large_string()).buffers()
         ends = int64s(ends)[: len(chunk) + 1]
