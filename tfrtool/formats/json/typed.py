@@ -91,7 +91,7 @@ def _members(chunk: Chunk, types: Types) -> Any:
     """For each record, `"name":value` for each of these features that it has, with commas between them."""
     if not types:
         return pa.repeat(_constant(""), len(chunk))
-    texts, places, rows = [], {}, np.arange(len(chunk))
+    texts, places, rows = [], dict[str, int](), np.arange(len(chunk))
     for names, array in columns_together(chunk, types):
         labels = pa.array([f",{_quoted(name)}:".encode() for name in names], _TEXT)
         label = labels[0] if len(names) == 1 else labels.take(np.arange(len(names)).repeat(len(chunk)))
