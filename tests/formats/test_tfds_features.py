@@ -40,10 +40,14 @@ def steps_types(folder):
 
 
 EPISODES = [
-    {"task": "lift", "steps/action": [0.5] * 6, "steps/seen/pose": [1.0] * 9},
-    {"task": "drop", "steps/action": [0.5] * 2, "steps/seen/pose": [1.0] * 3},
+    {"task": "lift", "steps/action": [0.5] * 6, "steps/seen/pose": [1.0] * 9, "steps/reward": [0.0] * 3},
+    {"task": "drop", "steps/action": [0.5] * 2, "steps/seen/pose": [1.0] * 3, "steps/reward": [0.0]},
 ]
-STEPS = {"steps/action": ((None, 2), "steps"), "steps/seen/pose": ((None, 3), "steps")}
+STEPS = {
+    "steps/action": ((None, 2), "steps"),
+    "steps/seen/pose": ((None, 3), "steps"),
+    "steps/reward": ((None,), "steps"),
+}
 
 
 def test_episodes_makes_a_dataset_that_survives_copies_and_merges(work):
@@ -67,8 +71,12 @@ def test_episodes_looks_past_the_flat_lists_of_a_schema_file(work):
 @pytest.mark.parametrize(
     ("more", "episodes", "message"),
     [
-        ({"steps/action": [0.5] * 4, "steps/seen/pose": [1.0] * 2}, "steps", "one item for each step"),
-        ({"steps/action": [0.5] * 2}, "steps", "one item for each step"),
+        (
+            {"steps/action": [0.5] * 4, "steps/seen/pose": [1.0] * 2, "steps/reward": [0.0] * 2},
+            "steps",
+            "one item for each step",
+        ),
+        ({"steps/action": [0.5] * 2, "steps/reward": [0.0]}, "steps", "one item for each step"),
         (EPISODES[0], "step", "no feature has a name that starts with 'step/'.*'steps'"),
         (EPISODES[0] | {"steps": 1}, "steps", "both a feature and an RLDS Dataset"),
     ],

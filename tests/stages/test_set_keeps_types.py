@@ -94,3 +94,28 @@ def test_splits_share_the_wider_dtype(tmp_path):
     for split, value in ("train", 4), ("test", 256):
         found = next(tfrtool.read(f"{tmp_path}/data:{split}").numpy())["x"]
         assert (found, found.dtype) == (value, np.int64)
+
+
+@pytest.mark.parametrize("files", [["first", "second"], ["both"]])
+def test_an_empty_array_and_a_missing_list_have_no_sum(tmp_path, files):
+    written(tmp_path / "typed.tfrecord", [[1.0]], Feature("float32", [None]))
+    records = [{"x": np.zeros(0, np.float32)}, {"x": [1.0, 2.0], "u": [3.0, 4.0]}]
+    for name, part in ("first", records[:1]), ("second", records[1:]), ("both", records):
+        with tfrtool.Writer(tmp_path / name) as writer:
+            for record in part:
+                writer.write(record)
+    dataset = tfrtool.read([tmp_path / name for name in files], schema=tmp_path / "_types-typed.json")
+    assert [record.get("y") for record in dataset.set("y", "sum(u + x)")] == [None, [10.0]]
+
+
+def test_steps_are_not_guessed_from_lists_of_numbers(tmp_path):
+    with tfrtool.Writer(tmp_path / "in.tfrecord") as writer:
+        writer.write({"steps/action": np.zeros(21, np.float32), "steps/state": np.zeros(42, np.float32)})
+    with pytest.raises(tfrtool.Error, match="number of steps in 'steps' is unknown"):
+        tfrtool.to_tfds({"train": tfrtool.read(tmp_path / "in.tfrecord")}, tmp_path / "out", episodes="steps")
+    schema = tmp_path / "schema.json"
+    schema.write_text('{"version": 2, "features": {"steps/action": {"kind": "float", "shape": [null, 7]}}}')
+    tfrtool.to_tfds(
+        {"train": tfrtool.read(tmp_path / "in.tfrecord", schema=schema)}, tmp_path / "out", episodes="steps"
+    )
+    assert next(tfrtool.read(f"{tmp_path}/out:train").numpy())["steps/state"].shape == (3, 14)

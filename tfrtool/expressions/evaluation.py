@@ -258,7 +258,7 @@ class Evaluation:
                 sign = Value(self._for_each_record(-1 if isinstance(op, ast.USub) else 1), "the sign")
                 return shapes.broadcast(partial(functions.arithmetic, ast.Mult), [sign, inner(operand)], needed)
             case ast.BinOp(left, op, right):
-                return shapes.broadcast(partial(functions.arithmetic, type(op)), [inner(left), inner(right)], needed)
+                return shapes.computed(partial(functions.arithmetic, type(op)), [inner(left), inner(right)], needed)
             case ast.Compare(first, ops, others):
                 compare = partial(self._compare, node in self._negated)
                 tests = [partial(compare, *test) for test in zip(ops, [first, *others], others, strict=False)]
@@ -272,11 +272,11 @@ class Evaluation:
                 text_test = partial(functions.text_test, name, pattern, node in self._negated)
                 return shapes.broadcast(text_test, [inner(argument)], needed)
             case ast.Call(ast.Name("min" | "max" as name), [_, _, *_] as arguments):
-                return shapes.broadcast(partial(functions.min_or_max, name), list(map(inner, arguments)), needed)
+                return shapes.computed(partial(functions.min_or_max, name), list(map(inner, arguments)), needed)
             case ast.Call(ast.Name("clip"), [argument, *limits]):
                 value, low, high = inner(argument), *(inner(limit, Needed(needed.rows)) for limit in limits)
                 if value.shape or any(limit.shape or (limit.is_literal and limit.rank) for limit in (low, high)):
-                    return shapes.broadcast(maths.clip, [value, low, high], needed)
+                    return shapes.computed(maths.clip, [value, low, high], needed)
                 return convert(maths.clip, value, [low, high], needed)
             case ast.Call(ast.Name("hash"), [ast.Name(name)]) if self._is_encoded(name):
                 # The result must be the same with and without the type.

@@ -208,6 +208,15 @@ def broadcast(operation: Operation, operands: Sequence[Value], needed: Needed) -
     )
 
 
+def computed(operation: Operation, operands: Sequence[Value], needed: Needed) -> Value:
+    """`broadcast` for arithmetic. It has no result where a list is missing, even beside an empty array."""
+    result = broadcast(operation, operands, needed)
+    if not result.shape:
+        return result
+    masks = [value.valid for value in operands if value.rank and not value.shape]
+    return result._replace(shape=result.shape._replace(present=reduce(np.logical_and, masks, result.shape.present)))
+
+
 def alike_branches(body: Value, orelse: Value, chosen: Any, active: Any) -> tuple[Value, Value, Shape]:
     """Prepare the branches of an `if` that chooses whole arrays. The one with fewer axes is broadcast to the other.
 

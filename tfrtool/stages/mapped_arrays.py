@@ -247,6 +247,8 @@ def _dtype_of(value: Any, old: FeatureType | None) -> str:
         raise ValueError(f"has the dtype {name}, which a record can't hold")
     if was in _FLOATS and (name == "float64" or (is_python and name != "bool")):
         return was
+    if is_python and "complex" in name and "complex" in was:
+        return was
     if is_python and "int" in name and "int" in was:
         return was if np.array_equal(array.astype(was), array) else name
     return str(name)

@@ -25,6 +25,8 @@ Axis = tuple[str, int]  # A feature's name, and the number of one of its sequenc
 # TFDS parses features.json as protobuf messages, which nest at most 100 deep. Each dict or list takes two of those.
 MAX_NESTING = 45
 
+_RLDS_SCALARS = ("is_first", "is_last", "is_terminal", "reward", "discount")  # These have one value for each step.
+
 
 class ChunkSurvey(NamedTuple):
     """What `Surveying` found in one chunk. A *flat* feature is one whose type, if any, has no sequence axis."""
@@ -77,11 +79,12 @@ def _list_lengths(
 
 
 def _steps_and_widths(
-    lengths: Mapping[Axis, Any], flat: Collection[str], datasets: Collection[str]
+    lengths: Mapping[Axis, Any], flat: Collection[str], datasets: Collection[str], texts: Collection[str]
 ) -> tuple[dict[str, int], dict[str, set[int]]]:
     """Count the steps of each Dataset, and the values that each of its flat features has for one step.
 
-    If no type says how many steps a record has, it has as many as divide the length of every feature.
+    If no type says how many steps a record has, it has as many as divide the length of every feature. That is
+    trusted only if one of them should have a single value for each step: one of RLDS's own, or one of the `texts`.
     """
     members: dict[str, list[str]] = {}
     for name, axis in lengths:
@@ -91,6 +94,12 @@ def _steps_and_widths(
     for dataset, names in members.items():
         with_steps = [name for name in names if name not in flat]
         steps = np.gcd.reduce([lengths[name, 0] for name in with_steps[:1] or names])
+        scalars = {f"{dataset}/{name}" for name in _RLDS_SCALARS}
+        if not with_steps and scalars.union(texts).isdisjoint(names) and (steps > 1).any():
+            raise Error(
+                f"the number of steps in {dataset!r} is unknown, as it has no feature such as '{dataset}/is_first' "
+                "with one value for each step; state the shape of one of its features with --schema"
+            )
         totals[dataset] = int(steps.sum())
         for name in set(names).difference(with_steps):
             values = lengths[name, 0]
@@ -139,9 +148,9 @@ class Surveying(Stage):
         lengths = dict(_list_lengths(result, decoded, types, flat))
         hashes = {axis: blake2b(counts.tobytes()).digest() for axis, counts in lengths.items() if counts.any()}
         uneven = {name for name, type_ in types.items() if _is_uneven(decoded[name], type_)}
-        return result.replace(
-            result=ChunkSurvey(found, hashes, *_steps_and_widths(lengths, set(flat), datasets), uneven)
-        )
+        texts = [column.name for column in columns_of(result, flat) if column.kind == BYTES] if datasets else []
+        steps, widths = _steps_and_widths(lengths, set(flat), datasets, texts)
+        return result.replace(result=ChunkSurvey(found, hashes, steps, widths, uneven))
 
 
 class Survey:
