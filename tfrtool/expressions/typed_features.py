@@ -32,7 +32,7 @@ from tfrtool.kernel.values import BYTES
 from tfrtool.types.codecs import numpy_dtype
 from tfrtool.types.decoding import Decoded, decode_features
 from tfrtool.types.feature_type import FeatureType, shape_text, size_of
-from tfrtool.types.storing import encode_item
+from tfrtool.types.storing import encode_items
 
 _STORED_TYPES = {"none": pa.null(), "bytes": pa.large_binary(), "float": pa.float64(), "int64": pa.int64()}
 
@@ -152,13 +152,8 @@ def _encoded(numbers: Any, shape: Shape, type_: FeatureType) -> Any:
     counts = shape.present * (shape.sizes[0] if type_.sequence_axes else 1)
     inner = Shape(shape.sizes[type_.sequence_axes :], shape.present)
     bounds = offsets_of(inner.totals.repeat(counts))
-    if type_.encoding == "raw":
-        buffers = [None, pa.py_buffer(bounds * numbers.itemsize), pa.py_buffer(numbers.view(np.uint8))]
-        files = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
-    else:
-        sizes = np.array(inner.sizes, np.int64).reshape(-1, len(counts)).T.repeat(counts, 0).tolist()
-        parts = zip(bounds, bounds[1:], sizes, strict=False)
-        files = pa.array([encode_item(numbers[a:b].reshape(size), type_) for a, b, size in parts], pa.large_binary())
+    shapes = np.array(inner.sizes, np.int64).reshape(len(inner.sizes), len(counts)).T.repeat(counts, 0)
+    files = encode_items(numbers, bounds, shapes, type_)
     return lists(offsets_of(counts), files, shape.present)
 
 
