@@ -35,6 +35,8 @@ class Input:
         self.relative = os.path.basename(self.path) if root is None else urls.relative(name, root)
         self.stated_in: str | None = None  # The metadata file that lists this one, if it was found through that.
         self.stated_records: int | None = None  # The number of records that this metadata claims, if it does.
+        # The numbers of the records to read, if a slice such as `DIR:train[:90%]` takes only some of the file's.
+        self.part: range | None = None
         self.records: int | None = None
         self.container: str | None = None
         self.compression: str | None = None
