@@ -1,13 +1,74 @@
-"""Finds out which process of a distributed job this is, and how many there are."""
+"""Finds out which process of a distributed job this is, and how many there are.
+
+A program that has a process group has imported its framework, so this module only looks at modules that are loaded. It
+never starts a group, and never waits for another rank.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
+from typing import Any, NamedTuple
 
 from tfrtool.arguments import integer
 from tfrtool.engine.stage import at_least
 from tfrtool.errors import UsageError
+
+
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+
+
+class _TorchGroup:
+    """PyTorch's default process group, and the key-value store through which its ranks met."""
+
+    def __init__(self, distributed: Any) -> None:
+        self.ranks = Ranks(distributed.get_rank(), distributed.get_world_size())
+        self._store = distributed.distributed_c10d._get_default_store()
+
+    def connect(self) -> None:
+        if sys.modules["torch.utils.data"].get_worker_info():  # A forked worker must not use its parent's connection.
+            self._store = self._store.clone()
+
+    def get(self, key: str) -> str:
+        return str(self._store.get(key).decode()) if self._store.check([key]) else ""
+
+    def set(self, key: str, value: str) -> None:
+        self._store.set(key, value)
+
+
+class _JaxGroup:
+    """The processes that `jax.distributed.initialize` joined, and their coordinator's key-value store."""
+
+    def __init__(self, jax: Any) -> None:
+        self.ranks = Ranks(jax.process_index(), jax.process_count())
+        self._missing = jax.errors.JaxRuntimeError
+        self._store = jax._src.distributed.global_state.client
+
+    def get(self, key: str) -> str:
+        try:
+            return str(self._store.key_value_try_get(key))
+        except self._missing:
+            return ""
+
+    def set(self, key: str, value: str) -> None:
+        self._store.key_value_set(key, value, allow_overwrite=True)
+
+
+def _group() -> _TorchGroup | _JaxGroup | None:
+    distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return _TorchGroup(distributed)
+    if jax and jax.distributed.is_initialized():
+        return _JaxGroup(jax)
+    return None
+
+
+def of_group() -> Ranks | None:
+    """This process's place in PyTorch's or JAX's process group, if there is one."""
+    group = _group()
+    return group.ranks if group else None
 
 
 def _from_environment(name: str) -> int | None:
@@ -18,40 +79,66 @@ def _from_environment(name: str) -> int | None:
     return int(text)
 
 
-def _from_process_group() -> tuple[int, int] | None:
-    """The rank and world size in PyTorch's process group, if there is one. A program that has one imported PyTorch."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
-        return None
-    return distributed.get_rank(), distributed.get_world_size()
+def on_this_machine() -> int:
+    """How many ranks share this machine's cores, as far as the launcher tells."""
+    return _from_environment("LOCAL_WORLD_SIZE") or 1
 
 
-def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Check both numbers. One that is None comes from the process group, or else from torchrun's variables."""
-    group = _from_process_group()
+def check(rank: int | None, world_size: int | None) -> None:
+    """Check a loader's own two arguments, either of which may be None."""
+    if world_size is not None:
+        at_least(1, "the world size", world_size)
+    if rank is None:
+        return
     if world_size is None:
-        world_size = group[1] if group else _from_environment("WORLD_SIZE")
-    world_size = 1 if world_size is None else at_least(1, "the world size", world_size)
+        at_least(0, "the rank", rank)
+    elif not 0 <= integer("the rank", rank) < world_size:
+        raise UsageError(f"the world size is {world_size}, so the rank must be from 0 to {world_size - 1}, not {rank}")
+
+
+def find(rank: int | None, world_size: int | None, group: Ranks | None = None) -> Ranks:
+    """Fill in a number that is None from the process group, or else from torchrun's variables.
+
+    Call this when the ranks are needed, since a loader may be made before its process group. A DataLoader's spawned
+    worker has no group, and passes its parent's place as `group`.
+    """
+    if rank is None or world_size is None:
+        group = group or of_group()
+    if world_size is None:
+        world_size = group.world_size if group else _from_environment("WORLD_SIZE")
+    if world_size is None:
+        world_size = 1
     if rank is None and world_size == 1:
         rank = 0
     elif rank is None:
-        rank = group[0] if group else _from_environment("RANK")
+        rank = group.rank if group else _from_environment("RANK")
+    check(rank, world_size)
     if rank is None:
         raise UsageError(
-            f"the world size is {world_size}, so give a rank too, or make the loader after init_process_group"
+            f"the world size is {world_size}, so give a rank too, or use the loader only once the process group exists"
         )
-    if not 0 <= (rank := integer("the rank", rank)) < world_size:
-        raise UsageError(f"the world size is {world_size}, so the rank must be from 0 to {world_size - 1}, not {rank}")
-    return rank, world_size
+    return Ranks(int(rank), int(world_size))
 
 
-def check_process_group(given: tuple[int | None, int | None], in_use: tuple[int, int]) -> None:
-    """Fail if a loader that was `given` this rank and world size would find other ones than it uses, were it made now.
+def compare_seeds(name: str, seed: int, ranks: Ranks) -> None:
+    """Fail if the rank before or after this one has used other seeds for the loader that `name` stands for.
 
-    That happens if it was made before the process group, or in the process that spawned the ranks.
+    Each rank notes its seeds in the group's store, and reads its neighbours' notes if they are there. So of two
+    neighbours that disagree the later one fails, and a rank that is alone in using a loader does not wait. A job may
+    have several loaders with one name and different seeds, so a neighbour that has only used fewer of them agrees.
     """
-    if _from_process_group() and (now := rank_and_world_size(*given)) != in_use:
-        raise UsageError(
-            f"the loader was made as rank {in_use[0]} of {in_use[1]}, but this process is rank {now[0]} of {now[1]}; "
-            "make the loader after init_process_group, or give it rank and world_size"
-        )
+    group = _group() if ranks.world_size > 1 else None
+    if group is None or group.ranks.world_size != ranks.world_size:
+        return
+    if isinstance(group, _TorchGroup):
+        group.connect()
+    here = group.ranks.rank
+    ours = {*group.get(f"tfrtool/{name}/{here}").split(), str(seed)}
+    group.set(f"tfrtool/{name}/{here}", " ".join(ours))
+    for neighbour in (here - 1, here + 1):
+        theirs = set(group.get(f"tfrtool/{name}/{neighbour}").split())
+        if ours - theirs and theirs - ours:
+            raise UsageError(
+                f"the loader has seed={min(ours - theirs)} on rank {here} and seed={min(theirs - ours)} on rank "
+                f"{neighbour}, so some records would come twice and others never; give every rank the same seed"
+            )
