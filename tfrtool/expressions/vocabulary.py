@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,10 @@ class Vocabulary:
         trimmed = pc.replace_substring_regex(lines, r"([^ \t])[ \t]+$", r"\1")
         padded = np.flatnonzero(mask_of(pc.not_equal(lines, trimmed)))
         self._padded_lines, self._trimmed = padded + 1, trimmed.take(padded)
+
+    def digest(self) -> str:
+        """A hash of the values and their numbers. The file's name, encoding and line ends play no part in it."""
+        return hashlib.sha256(self._hashes.tobytes() + self._numbers.astype("<i8").tobytes()).hexdigest()
 
     def _line_numbers(self, array: Any) -> Any:
         """Return the line number of each value, or null if the file lacks it."""
