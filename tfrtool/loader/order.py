@@ -1,158 +1,212 @@
-"""Decides which records of which files a rank reads in an epoch, and in what order. Nothing here reads a file.
+"""The order of a loader's examples, as pure functions of positions. Nothing here reads a file.
+
+An epoch is one sequence of examples, and an example's *position* is its number in that sequence. Position `p` belongs
+to *stream* `p % streams`. Positions come and go as arrays of int64, and any thread may call any function.
 
 docs/specification.md states these rules, and saved states rely on them, so they must never change.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.chunks.chunk import RECORD_BITS
-from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.job import salt_of
+from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import Rows
 
-MAX_BLOCKS = 1 << 20
+STREAMS = 8  # The default number of streams.
+MOVING_SHARDS = 32  # About how many shards the streams' current windows hold together.
+ROUNDS = 6
 
 
-def _rounded_up(dividend: Any, divisor: Any) -> Any:
-    """The quotient of integers or arrays of them, rounded up."""
-    return -(-dividend // divisor)
-
-
-class Settings(NamedTuple):
-    """The arguments of a `Loader` that decide its batches."""
-
-    batch_size: int
-    shuffle: int
-    seed: int
-    rank: int
-    world_size: int
-    drop_remainder: bool
-    batches: int | None
-
-    @property
-    def window_batches(self) -> int:
-        """The number of batches in a window, which is a run of records that are shuffled together."""
-        return max(1, self.batches_for(self.shuffle))
-
-    def batches_for(self, elements: int) -> int:
-        """How many batches it takes to hold this many elements."""
-        return int(_rounded_up(elements, self.batch_size))
-
-    def windows_for(self, batches: int) -> int:
-        """How many windows it takes to hold this many batches."""
-        return int(_rounded_up(batches, self.window_batches))
-
-
-class Blocks(NamedTuple):
-    """Runs of adjacent records, in order. Each field is an array with an entry for each run."""
-
-    files: Any
-    starts: Any
-    stops: Any
-
-    @property
-    def sizes(self) -> Any:
-        return self.stops - self.starts
-
-    def take(self, indexes: Any) -> Blocks:
-        return Blocks(self.files[indexes], self.starts[indexes], self.stops[indexes])
-
-    def between(self, start: int, stop: int) -> Blocks:
-        """The records from position `start` up to `stop`, counted through all the blocks."""
-        offsets = offsets_of(self.sizes)
-        starts = self.starts + np.maximum(0, start - offsets[:-1])
-        stops = self.stops - np.maximum(0, offsets[1:] - stop)
-        return Blocks(self.files, starts, stops).take(starts < stops)
-
-    def from_record(self, record_id: int) -> Blocks:
-        """The records from the one with this ID on, or none if no block holds it."""
-        file, record = divmod(record_id, 1 << RECORD_BITS)
-        offsets = offsets_of(self.sizes)
-        holders = np.flatnonzero((self.files == file) & (self.starts <= record) & (record < self.stops))
-        start = offsets[holders[0]] + record - self.starts[holders[0]] if len(holders) else offsets[-1]
-        return self.between(start, offsets[-1])
-
-
-def _draws(numbers: Any, *salt: int | str) -> Any:
+def _draws(numbers: Any, salt: int) -> Any:
     """A random uint64 for each number, which depends only on that number and the salt."""
-    rows = Rows(np.ascontiguousarray(numbers, np.int64), 8)
-    return kernel.scramble(rows, salt_of(*salt)).array("<u8")
+    return kernel.scramble(Rows(np.ascontiguousarray(numbers), 8), salt).array("<u8")
 
 
-def _block_size(settings: Settings, total: int, explodes: bool) -> int:
-    """Small enough for a window to mix many blocks, and large enough to be read efficiently."""
-    if not settings.shuffle:
-        wanted = 4096
-    elif explodes:  # One stored record, such as an episode, fills many places in a window.
-        wanted = settings.shuffle // 1024
-    else:
-        wanted = max(16, settings.shuffle // 32)
-    return max(1, min(wanted, total // (64 * settings.world_size)), total // MAX_BLOCKS)
+def _feistel(numbers: Any, height: Any, width: Any, keys: Any) -> Any:
+    """Permute the cells of a grid: each round rotates every column, or every row, by a random amount of its own."""
+    moved, fixed = np.divmod(numbers, width)
+    for round_number in range(ROUNDS):
+        moved += (_draws(fixed + keys, round_number) >> 32) * height >> 32
+        moved = np.minimum(moved, moved - height)  # This is `moved % height`, since a negative uint64 is huge.
+        moved, fixed, height, width = fixed, moved, width, height
+    return moved * width + fixed
 
 
-def share_size(settings: Settings, total: int) -> int:
-    """How many of `total` records the rank gets."""
-    if settings.drop_remainder:
-        return total // (settings.world_size * settings.batch_size) * settings.batch_size
-    return (settings.rank + 1) * total // settings.world_size - settings.rank * total // settings.world_size
+def permuted(positions: Any, count: Any, salt: int, turn: Any = 0) -> Any:
+    """The numbers at these positions in a random permutation of `range(count)`, which is never held in memory.
 
-
-def _counted_share(blocks: Blocks, settings: Settings, epoch: int, total: int) -> Blocks:
-    """The rank's part of the blocks, when each record gives exactly one element."""
-    size = share_size(settings, total)
-    if not settings.drop_remainder:
-        start = settings.rank * total // settings.world_size
-        return blocks.between(start, start + size)
-    # The records that are left out lie at a random place, so that a compressed file does not always lose its end.
-    kept, start = size * settings.world_size, size * settings.rank
-    gap = salt_of(settings.seed, "loader-gap", epoch) % (kept + 1) if settings.shuffle else kept
-    before = blocks.between(start, min(start + size, gap))
-    left_out = total - kept
-    after = blocks.between(max(start, gap) + left_out, start + size + left_out)
-    return Blocks(*map(np.concatenate, zip(before, after, strict=True)))
-
-
-def share_of(
-    counts: Sequence[int], seekable: Sequence[bool], settings: Settings, epoch: int, is_counted: bool, explodes: bool
-) -> Blocks:
-    """The blocks that the rank reads in this epoch, given each file's number of records.
-
-    `is_counted` says that each record gives exactly one element, and `explodes` that it holds a list of elements.
+    Each `turn`, such as a round of a repeat, has another permutation. `count` and `turn` are numbers, or arrays with an
+    entry for each position.
     """
-    total, lengths, seed = sum(counts), np.array(counts, np.int64), settings.seed
-    steps = np.where(seekable, _block_size(settings, total, explodes), np.maximum(1, lengths))
-    per_file = _rounded_up(lengths, steps)
-    files = np.repeat(np.arange(len(counts)), per_file)
-    starts = ranks_in(offsets_of(per_file)) * steps[files]
-    blocks = Blocks(files, starts, np.minimum(starts + steps[files], lengths[files]))
-
-    def block_draws(blocks: Blocks, name: str) -> Any:
-        firsts = blocks.starts - blocks.starts % steps[blocks.files]
-        return _draws(blocks.files << RECORD_BITS | firsts, seed, name, epoch)
-
-    # A file's blocks stay together until the ranks have their shares, so that a rank opens only some of the files.
-    if settings.shuffle:
-        keys = block_draws(blocks, "loader-blocks"), _draws(files, seed, "loader-files", epoch)
-        blocks = blocks.take(np.lexsort(keys))
-    if is_counted:
-        blocks = _counted_share(blocks, settings, epoch, total)
-    elif all(seekable):  # Taking turns evens out a filter that keeps more of some files than of others.
-        blocks = blocks.take(slice(settings.rank, None, settings.world_size))
-    else:
-        blocks = _counted_share(blocks, settings._replace(drop_remainder=False), epoch, total)
-    if settings.shuffle:
-        blocks = blocks.take(np.argsort(block_draws(blocks, "loader-share"), kind="stable"))
-    return blocks
+    numbers = np.asarray(positions, np.int64).view(np.uint64)
+    count = np.atleast_1d(count).astype(np.uint64)
+    if not len(numbers):
+        return numbers.view(np.int64)
+    assert (numbers < count).all(), "a position is past the end"
+    height = np.ceil(np.sqrt(count)).astype(np.uint64)
+    grid = height, (count + height - 1) // height, _draws(np.atleast_1d(turn).astype(np.int64), salt)
+    numbers = _feistel(numbers, *grid)
+    # The grid may have a few more cells than `count`. A number that lands in one is permuted again.
+    while len(outside := np.flatnonzero(numbers >= count)):
+        numbers[outside] = _feistel(numbers[outside], *(part if len(part) == 1 else part[outside] for part in grid))
+    return numbers.view(np.int64)
 
 
-def window_order(settings: Settings, epoch: int, window: int, size: int) -> Any:
-    """The order in which to give the `size` elements of the rank's window with this number."""
-    if not settings.shuffle:
-        return np.arange(size)
-    return np.argsort(_draws(np.arange(size), settings.seed, "loader-window", epoch, settings.rank, window))
+class Windows:
+    """A random order of the examples in some *blocks*, such as shards, that needs only a few blocks at a time.
+
+    The blocks are shuffled and laid end to end, and that line is cut into one part for each stream. A part is cut
+    between blocks into *windows*, and the stream gives one window after another, each in a random order. Odd streams go
+    through their windows backwards, so that two streams that share a block need it at the same time.
+
+    `sizes` has each block's number of examples. `weights` has what it costs to hold each block, 1 by default, and the
+    streams' current windows weigh about `limit` together. Windows are numbered along the line.
+    """
+
+    def __init__(self, sizes: Any, streams: int, salt: int, weights: Any = None, limit: float = MOVING_SHARDS) -> None:
+        sizes = np.asarray(sizes, np.int64)
+        weights = np.ones(len(sizes), np.int64) if weights is None else np.maximum(1, np.asarray(weights, np.int64))
+        self.streams, self._salt = streams, salt
+        blocks = np.argsort(_draws(np.arange(len(sizes), dtype=np.int64), salt), kind="stable")
+        self._blocks = blocks[sizes[blocks] > 0]
+        self._block_bounds = offsets_of(sizes[self._blocks])
+        self._first_examples = offsets_of(sizes)
+        self.count = int(self._block_bounds[-1])
+        self._part_bounds = offsets_of((self.count - np.arange(streams) + streams - 1) // streams)
+        share, weights = max(1, int(limit) // streams), weights[self._blocks]
+        starts = [self._window_starts(stream, weights, share) for stream in range(streams)]
+        self._window_bounds = np.concatenate([*starts, [self.count]]).astype(np.int64)
+        self._first_windows = offsets_of(np.array([len(found) for found in starts], np.int64))
+
+    def _span(self, start: int, stop: int) -> slice:
+        """Which of the shuffled blocks overlap this stretch of the line."""
+        bounds = self._block_bounds
+        return slice(int(bounds.searchsorted(start, "right")) - 1, int(bounds.searchsorted(stop)))
+
+    def _window_starts(self, stream: int, weights: Any, share: int) -> Any:
+        """Cut a stream's part into windows of about equal weight, as few as keep their mean within `share`."""
+        start, stop = self._part_bounds[stream : stream + 2]
+        if start == stop:
+            return np.empty(0, np.int64)
+        span = self._span(start, stop)
+        before = offsets_of(weights[span])
+        windows = -(-before[-1] // share)
+        labels = before[:-1] // -(-before[-1] // windows)
+        return np.maximum(start, self._block_bounds[span][np.flatnonzero(np.diff(labels, prepend=-1))])
+
+    def _places(self, positions: Any) -> Any:
+        """Where the positions lie on the line, before the windows are shuffled."""
+        steps, streams = np.divmod(np.asarray(positions, np.int64), self.streams)
+        return np.where(streams & 1, self._part_bounds[streams + 1] - 1 - steps, self._part_bounds[streams] + steps)
+
+    def windows_of(self, positions: Any) -> Any:
+        """The number of the window that holds each position."""
+        return self._window_bounds.searchsorted(self._places(positions), "right") - 1
+
+    def locate(self, positions: Any) -> tuple[Any, Any]:
+        """For each position, the number of its block, and the number of its example within that block."""
+        places = self._places(positions)
+        windows = self._window_bounds.searchsorted(places, "right") - 1
+        starts = self._window_bounds[windows]
+        places = starts + permuted(places - starts, self._window_bounds[windows + 1] - starts, self._salt, windows)
+        shuffled = self._block_bounds.searchsorted(places, "right") - 1
+        return self._blocks[shuffled], places - self._block_bounds[shuffled]
+
+    def __call__(self, positions: Any) -> Any:
+        """For each position, the number of its example in the stored order."""
+        blocks, offsets = self.locate(positions)
+        return self._first_examples[blocks] + offsets
+
+    def blocks_in(self, window: int) -> Any:
+        """The numbers of the blocks that a window takes examples from."""
+        return self._blocks[self._span(*self._window_bounds[window : window + 2])]
+
+    def stream_of(self, window: int) -> int:
+        return int(self._first_windows.searchsorted(window, "right")) - 1
+
+    def windows_in(self, stream: int) -> range:
+        """A stream's windows, in the order in which it gives them."""
+        windows = range(*self._first_windows[stream : stream + 2])
+        return windows[::-1] if stream % 2 else windows
+
+    def following(self, window: int) -> int | None:
+        """The window that the same stream gives next, or None after its last."""
+        windows = self.windows_in(self.stream_of(window))
+        return window + windows.step if window != windows[-1] else None
+
+    def blocks_for(self, positions: Any, ahead: bool = False) -> Any:
+        """The sorted numbers of the blocks in these positions' windows and, with `ahead`, in the following ones."""
+        windows = set(np.unique(self.windows_of(positions)).tolist())
+        if ahead:
+            windows |= set(map(self.following, windows)) - {None}
+        return np.unique(np.concatenate([self._blocks[:0], *map(self.blocks_in, windows)]))
+
+
+class Schedule:
+    """Says which input of a mix each position comes from, so that any stretch of a stream follows the weights closely.
+
+    The weights must be positive. A stream of the mix takes the examples of one whole stream of each input, in order,
+    though not always of the stream with its own number. The schedule is not random, so a mix has the same length in
+    every epoch. Its inputs are divided into two halves, and each half is divided again in the same way.
+    """
+
+    def __init__(self, weights: Sequence[float], streams: int) -> None:
+        self.streams, self._middle = streams, len(weights) // 2
+        if self._middle:
+            halves = weights[: self._middle], weights[self._middle :]
+            self._halves = [Schedule(half, streams) for half in halves]
+            first, second = map(sum, halves)
+            self._lighter, self._share = int(second < first), min(first, second) / (first + second)
+
+    def _from_lighter(self, steps: Any, streams: Any) -> Any:
+        """How many examples a stream takes from the lighter half in its first `steps`. The streams take turns at it."""
+        return np.floor(steps * self._share + (self.streams - streams - 0.5) / self.streams).astype(np.int64)
+
+    def locate(self, positions: Any) -> tuple[Any, Any]:
+        """For each position, the number of its input, and its position in that input."""
+        positions = np.asarray(positions, np.int64)
+        inputs, inner = np.zeros_like(positions), positions.copy()
+        if not self._middle or not len(positions):
+            return inputs, inner
+        steps, streams = np.divmod(positions, self.streams)
+        taken = self._from_lighter(steps, streams)
+        is_lighter = self._from_lighter(steps + 1, streams) > taken
+        # The last stream is the first to need the heavier half, so it gets that half's first stream.
+        in_heavier = (steps - taken) * self.streams + (self.streams - 1 - streams)
+        in_half = np.where(is_lighter, taken * self.streams + streams, in_heavier)
+        for number, half in enumerate(self._halves):
+            chosen = np.flatnonzero(is_lighter == (number == self._lighter))
+            found, inner[chosen] = half.locate(in_half[chosen])
+            inputs[chosen] = found + number * self._middle
+        return inputs, inner
+
+    def count(self, sizes: Sequence[int | None]) -> int | None:
+        """The first position whose input has ended, given the inputs' sizes. None stands for no end."""
+        if not self._middle:
+            return sizes[0]
+        ends = [self._halves[0].count(sizes[: self._middle]), self._halves[1].count(sizes[self._middle :])]
+        missing = (
+            self._position_of(number, inner)
+            for number, end in enumerate(ends)
+            if end is not None
+            for inner in range(end, end + self.streams)
+        )
+        return min(missing, default=None)
+
+    def _position_of(self, half: int, inner: int) -> int:
+        """The position of the mix that takes the position `inner` of one half."""
+        before, stream = divmod(inner, self.streams)
+        if half != self._lighter:
+            stream = self.streams - 1 - stream
+
+        def taken(steps: int) -> int:
+            lighter = int(self._from_lighter(steps, stream))
+            return lighter if half == self._lighter else steps - lighter
+
+        return (bisect_left(range(1 << 52), before + 1, key=taken) - 1) * self.streams + stream
