@@ -56,6 +56,13 @@ def test_windows_keep_to_a_limit_on_their_weight():
     assert {len(order.blocks_in(window)) for window in order.windows_in(0)} <= set(range(5, 11))
 
 
+def test_windows_of_records_keep_to_the_windows_of_their_shards():
+    shards = Windows([50] * 200, 8, 0)
+    items = Windows(np.arange(10_000) % 7, 8, 1, limit=80, within=shards)
+    assert sorted(items(np.arange(items.count))) == list(range(items.count))
+    assert len(set(items.locate(np.arange(2000))[0] // 50)) <= 64
+
+
 def test_sorted_shards_give_nearly_all_labels_in_a_batch():
     labels = Windows([10_000] * 20, 8, 0)(np.arange(199_936)) // 2000
     assert np.mean([len(set(batch)) for batch in labels.reshape(-1, 256).tolist()]) > 91

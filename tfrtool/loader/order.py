@@ -67,13 +67,29 @@ class Windows:
 
     `sizes` has each block's number of examples. `weights` has what it costs to hold each block, 1 by default, and the
     streams' current windows weigh about `limit` together. Windows are numbered along the line.
+
+    The blocks may themselves be the examples of other Windows, `within`, as stored records are those of shards. They are
+    then laid out as those shuffle them, so that few of the outer blocks are needed at a time either.
     """
 
-    def __init__(self, sizes: Any, streams: int, salt: int, weights: Any = None, limit: float = MOVING_SHARDS) -> None:
+    def __init__(
+        self,
+        sizes: Any,
+        streams: int,
+        salt: int,
+        weights: Any = None,
+        limit: float = MOVING_SHARDS,
+        within: Windows | None = None,
+    ) -> None:
         sizes = np.asarray(sizes, np.int64)
         weights = np.ones(len(sizes), np.int64) if weights is None else np.maximum(1, np.asarray(weights, np.int64))
         self.streams, self._salt = streams, salt
-        blocks = np.argsort(_draws(np.arange(len(sizes), dtype=np.int64), salt), kind="stable")
+        numbers = np.arange(len(sizes), dtype=np.int64)
+        if within is None:
+            blocks = np.argsort(_draws(numbers, salt), kind="stable")
+        else:
+            blocks = np.empty_like(numbers)
+            blocks[within._places(numbers)] = within(numbers)
         self._blocks = blocks[sizes[blocks] > 0]
         self._block_bounds = offsets_of(sizes[self._blocks])
         self._first_examples = offsets_of(sizes)
