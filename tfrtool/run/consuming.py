@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from tfrtool import kernel
@@ -14,12 +16,14 @@ from tfrtool.engine.stage import Resources
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
+from tfrtool.job import salt_of
 from tfrtool.job.forking import only_in_this_process
 from tfrtool.stages.keys import KeyByFeature, key_values
 from tfrtool.stages.stacking import are_stackable, stacked
 from tfrtool.wording import nearest
 
 if TYPE_CHECKING:
+    from tfrtool.types.arrays import Parser
     from tfrtool.types.spec import Defaults, Spec
 
 _DICT_RESOURCES = Resources(max_elements=1024)  # Python objects are far larger than the records.
@@ -81,6 +85,35 @@ def _with_target(elements: Iterator[Any], target: str | None) -> Iterator[Any]:
     return elements if target is None else (pair(element, target) for element in elements)
 
 
+def window_levels(plan: Plan) -> int:
+    """How many of the innermost levels of the plan's groups make up an example. The others are batches of examples."""
+    from tfrtool.stages.window import Window
+
+    levels = min(plan.source.properties.depth, max(map(window_levels, plan.source.plans), default=0))
+    for stage, (before, after) in zip(plan.stages, pairwise(plan.all_properties()), strict=True):
+        is_batch = isinstance(stage, Window) and stage.label.startswith("batch")
+        levels = after.depth if after.depth > before.depth and not is_batch else min(levels, after.depth)
+    return levels
+
+
+def checked(plan: Plan, parser: Parser) -> Plan:
+    """The plan with a stage that fails on the records that the parser can't decode, so that `skip_errors` drops them.
+
+    A record is dropped before it is batched, or its whole batch would be. That is only right if no later stage changes
+    the features that are decoded.
+    """
+    check = Convert(partial(_check, parser), "check", parser.stored_names)
+    check = check.replace(resources=Resources(max_elements=256))  # A small record can give large arrays.
+    at = max((index for index, properties in enumerate(plan.all_properties()) if not properties.depth), default=None)
+    if at is None or any(stage.changes(name) for stage in plan.stages[at:] for name in parser.stored_names):
+        at = len(plan.stages)
+    return plan._replace(stages=(*plan.stages[:at], check, *plan.stages[at:])) if parser.types else plan
+
+
+def _check(parser: Parser, chunk: Chunk) -> None:
+    parser.decode(chunk)
+
+
 def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
     from tfrtool.stages.spec_names import CheckSpecNames
     from tfrtool.types.arrays import Parser
@@ -88,7 +121,7 @@ def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
 
     plan = plan.searching_once()
     if spec is not None:
-        parser = Parser(readings_of(spec))
+        parser = Parser(readings_of(spec), window_levels=window_levels(plan))
         if target is not None and target not in parser.types:
             raise UsageError(f"the target {target!r} is not in the spec")
     elif plan.learns_types:
@@ -97,11 +130,7 @@ def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
     else:
         parser = Parser(None, with_defaults(plan.types(), defaults_in(plan.options.schema)))
     if plan.options.skip_errors and plan.properties.depth:
-        # Drop a record that doesn't fit the spec before it is batched, or its whole batch would be dropped. That is
-        # only right if no later stage changes the features in the spec.
-        at = max(index for index, properties in enumerate(plan.all_properties()) if not properties.depth)
-        if not any(stage.changes(name) for stage in plan.stages[at:] for name in parser.stored_names):
-            plan = plan._replace(stages=(*plan.stages[:at], Convert(parser.decode, "check"), *plan.stages[at:]))
+        plan = checked(plan, parser)
     if spec is not None:
         plan = plan.then(CheckSpecNames(parser.features, parser.types))
     resources = Resources(preferred_chunk_bytes=1 << 22)
@@ -110,7 +139,8 @@ def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:
     if is_padded or is_compressed:  # A small record can then give large arrays.
         resources = resources._replace(max_elements=4 if plan.properties.depth else 256)
     reads = None if spec is None else parser.stored_names  # Without a spec, features with no type are given too.
-    elements = _each(plan, Convert(parser, "to NumPy", reads).replace(resources=resources))
+    convert = partial(parser, salt=salt_of(plan.options.seed, plan.options.epoch))
+    elements = _each(plan, Convert(convert, "to NumPy", reads).replace(resources=resources))
     return _with_target(elements, target)
 
 

@@ -7,7 +7,7 @@ batches. Where the type comes from a spec, it also fills in the default and pads
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,11 @@ import numpy as np
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import DataError, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
+from tfrtool.job import salt_of
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column
 from tfrtool.types.codecs import numpy_dtype
-from tfrtool.types.decoding import Decoded, Decoder, Stored, columns_by_name, object_array, stacked_if_uniform
+from tfrtool.types.cropping import decode_image, draws_for
+from tfrtool.types.decoding import Decoded, Decoder, Stored, columns_by_name, group_of, object_array, stacked_if_uniform
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, names_to_decode, stored_form, stored_names_of
 from tfrtool.types.schema_stats import names_in
@@ -25,6 +27,8 @@ from tfrtool.types.spec import Readings, features_among
 from tfrtool.types.storing import converted
 from tfrtool.types.tensor_headers import tensor_types
 from tfrtool.wording import counted, nearest
+
+_FIRST_SALT = salt_of(0, 0)  # Of the seed 0 and the epoch 0.
 
 
 class Ragged(NamedTuple):
@@ -67,7 +71,7 @@ def _grouped(values: Any, sizes: tuple[int, ...]) -> Any:
     if not isinstance(values, Ragged):
         return values.reshape((*sizes, *values.shape[1:]))
     for size in reversed(sizes[1:]):
-        values = Ragged(values, np.arange(0, len(values.offsets), size))
+        values = Ragged(values, np.arange(0, len(values.offsets), size or 1))
     return values
 
 
@@ -77,7 +81,8 @@ class _Reader:
     def __init__(self, name: str, type_: FeatureType) -> None:
         self.name, self.type = name, type_
 
-    def decode(self, chunk: Chunk, columns: Mapping[str, list[Column]]) -> Decoded:
+    def decode(self, chunk: Chunk, columns: Mapping[str, list[Column]], draws: Any = None) -> Decoded:
+        """`draws` has each record's random numbers, if any feature is cropped or flipped."""
         return Decoder(chunk, self.name, self.type, columns).decode()
 
     def element(self, found: Decoded, start: int, stop: int, sizes: tuple[int, ...]) -> Any:
@@ -138,6 +143,21 @@ class _SpecDecoder(Decoder):
         return self.chunk.error(int(row), f"{self.name!r} {problem}", skippable=True)
 
 
+class _ImageDecoder(_SpecDecoder):
+    """Decodes images that are cropped or flipped."""
+
+    def __init__(self, chunk: Chunk, reader: _SpecReader, columns: Mapping[str, list[Column]], draws: Any) -> None:
+        super().__init__(chunk, reader, columns)
+        self.draws = draws
+
+    def decode_value(self, stored: Stored, at: int, stored_shape: Any) -> Any:
+        draws = self.draws[group_of(at, stored.offsets)].tolist()
+        return decode_image(stored.values[at], self.reader.feature, draws, stored_shape)
+
+    def decode_in_place(self, values: Sequence[bytes], out: Any) -> Iterable[int]:
+        return range(len(values))
+
+
 def _checked_default(name: str, feature: Feature) -> Any:
     """Check a spec's default against its kind and shape, and return the default as a flat array."""
     given, dtype = np.array(feature.default, object).reshape(-1), numpy_dtype(feature.dtype)
@@ -169,8 +189,10 @@ class _SpecReader(_Reader):
         self.has_varying_items = feature.has_varying_items
         self.default = None if feature.default is None else _checked_default(name, feature)
 
-    def decode(self, chunk: Chunk, columns: Mapping[str, list[Column]]) -> Decoded:
-        found = _SpecDecoder(chunk, self, columns).decode()
+    def decode(self, chunk: Chunk, columns: Mapping[str, list[Column]], draws: Any = None) -> Decoded:
+        is_changed = self.feature.crop or self.feature.flip
+        decoder = _ImageDecoder(chunk, self, columns, draws) if is_changed else _SpecDecoder(chunk, self, columns)
+        found = decoder.decode()
         if self.type.encoding and None in self.type.item_shape and not self.has_varying_items:
             return self._with_rows_joined(found)
         if self.is_fixed and len(found.items) < len(found.present):
@@ -204,19 +226,36 @@ class _SpecReader(_Reader):
 
     def _padded(self, lists: Ragged) -> Any:
         lengths, rows = lists.offsets[1:] - lists.offsets[:-1], lists.values
-        longest = int(lengths.max())
+        longest = int(lengths.max(initial=0))
         width = longest if self.feature.max_length is None else self.feature.max_length
         padded = np.empty((len(lengths), width, *rows.shape[1:]), rows.dtype)
-        padded.fill(self._filler())
+        padded.fill(self.filler())
         padded[np.arange(width) < lengths[:, None]] = rows[ranks_in(lists.offsets) < width] if longest > width else rows
         return padded
 
-    def _filler(self) -> Any:
+    def filler(self) -> Any:
         if self.default is not None:
             return self.default[0]
         if self.has_varying_items:
             return None
         return b"" if self.feature.kind == "bytes" else 0
+
+
+class _GuessedReader(_SpecReader):
+    """Reads a feature that has no type as the first records suggest. A record that differs is not at fault."""
+
+    def decode(self, chunk: Chunk, columns: Mapping[str, list[Column]], draws: Any = None) -> Decoded:
+        try:
+            return super().decode(chunk, columns)
+        except DataError as error:
+            count = math.prod(self.feature.row_shape)
+            seen = f"{self.feature.kind} values" if not self.is_fixed else counted(count, f"{self.feature.kind} value")
+            example = f"Feature({self.feature.kind!r}, None)"
+            raise DataError(
+                error.location,
+                f"{self.name!r} has no type, and is batched as in the first records, which have {seen} each, but this "
+                f"one differs; give a spec, in which {example} reads lists of any length",
+            ) from None
 
 
 def _as_tensors(values: Any) -> Any:
@@ -259,10 +298,20 @@ class Parser:
     """Converts chunks to dicts of NumPy arrays. It keeps no state between chunks.
 
     With a `spec`, it gives just the features in that. Without one, it gives every feature: by its entry in `typed`, or
-    else in its stored form. A record that doesn't fit raises a skippable `DataError`.
+    else by the one in `guessed`, or else in its stored form. A record that doesn't fit its spec or type raises a
+    skippable `DataError`.
+
+    Random crops and flips are a hash of a `salt` and the example's ID. An example is a record, or a window that takes
+    `window_levels` of a chunk's innermost levels of grouping.
     """
 
-    def __init__(self, spec: Readings | None, typed: Readings = NO_TYPES) -> None:
+    def __init__(
+        self,
+        spec: Readings | None,
+        typed: Readings = NO_TYPES,
+        guessed: Mapping[str, Feature] | None = None,
+        window_levels: int = 0,
+    ) -> None:
         self._gives_untyped, readings = spec is None, typed if spec is None else spec
         self._readers = [
             _SpecReader(name, reading) if isinstance(reading, Feature) else _Reader(name, reading)
@@ -271,17 +320,26 @@ class Parser:
         self.features = features_among(readings)
         self.types = {reader.name: reader.type for reader in self._readers}
         self.stored_names, self._typed_names = names_to_decode(self.types), stored_names_of(self.types)
+        self._guessed = {
+            name: _GuessedReader(name, feature)
+            for name, feature in (guessed or {}).items()
+            if name not in self._typed_names
+        }
+        self._window_levels = window_levels
+        self._changes_images = any(feature.crop or feature.flip for feature in self.features.values())
 
-    def decode(self, chunk: Chunk) -> list[tuple[_Reader, Decoded]]:
+    def decode(self, chunk: Chunk, salt: int = _FIRST_SALT) -> list[tuple[_Reader, Decoded]]:
         """Decode the features that have a type or are in the spec."""
         columns = columns_by_name(chunk, self.stored_names)
-        return [(reader, reader.decode(chunk, columns)) for reader in self._readers]
+        draws = draws_for(chunk, salt, min(self._window_levels, len(chunk.groups))) if self._changes_images else None
+        return [(reader, reader.decode(chunk, columns, draws)) for reader in self._readers]
 
     def _decode_untyped(self, chunk: Chunk) -> list[tuple[_Reader, Decoded]]:
-        decoded = []
-        for name, columns in columns_by_name(chunk, None).items():
+        by_name = columns_by_name(chunk, None)
+        decoded: list[tuple[_Reader, Decoded]] = [(r, r.decode(chunk, by_name)) for r in self._guessed.values()]
+        for name, columns in by_name.items():
             with_kind = [column for column in columns if column.kind]
-            if name in self._typed_names or not with_kind:
+            if name in self._typed_names or name in self._guessed or not with_kind:
                 continue
             if len(with_kind) > 1:
                 problem = f"{name!r} has no type, and its kind differs between records; drop it, or give a spec"
@@ -290,11 +348,26 @@ class Parser:
             decoded.append((reader, reader.decode(chunk, {name: with_kind})))
         return decoded
 
-    def __call__(self, chunk: Chunk) -> list[dict[str, Any]]:
+    def decode_all(self, chunk: Chunk, salt: int) -> list[tuple[_Reader, Decoded]]:
+        """Decode all the features that an element has."""
+        return self.decode(chunk, salt) + (self._decode_untyped(chunk) if self._gives_untyped else [])
+
+    def __call__(self, chunk: Chunk, salt: int = _FIRST_SALT) -> list[dict[str, Any]]:
         """Return a dict of arrays for each element of the chunk. Each level of batching or windowing adds an axis."""
-        decoded = self.decode(chunk)
-        if self._gives_untyped:
-            decoded += self._decode_untyped(chunk)
+        return self.elements(chunk, self.decode_all(chunk, salt))
+
+    def batch_form(self, name: str, decoded: list[tuple[_Reader, Decoded]], chunk: Chunk) -> Any:
+        """One feature of the batch of all the chunk's elements."""
+        extent = _extent(chunk.grouped(np.array([0, len(chunk)])), 0)
+        return next(reader.element(found, *extent) for reader, found in decoded if reader.name == name)
+
+    def padding_of(self, name: str) -> Any:
+        """The value that a feature is padded with, or None if it is not padded."""
+        readers = (reader for reader in self._readers if isinstance(reader, _SpecReader) and reader.name == name)
+        return next((reader.filler() for reader in readers if reader.is_padded), None)
+
+    def elements(self, chunk: Chunk, decoded: list[tuple[_Reader, Decoded]]) -> list[dict[str, Any]]:
+        """Cut the result of `decode_all` into a dict for each element."""
         return [
             {reader.name: reader.element(found, start, stop, sizes) for reader, found in decoded}
             for start, stop, sizes in (_extent(chunk, element) for element in range(len(chunk)))
@@ -306,7 +379,7 @@ def _extent(chunk: Chunk, element: int) -> tuple[int, int, tuple[int, ...]]:
     start, stop, sizes = element, element + 1, []
     for level in chunk.groups:
         bounds = level[start : stop + 1]
-        sizes.append(int(bounds[1] - bounds[0]))
+        sizes.append(int(bounds[1] - bounds[0]) if len(bounds) > 1 else 0)
         if len(bounds) > 2 and (np.diff(bounds) != sizes[-1]).any():
             message = "windows of different sizes can't be one array; give them drop_remainder=True"
             raise chunk.error(int(chunk.record_bounds()[element]), message)

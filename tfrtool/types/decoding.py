@@ -96,7 +96,7 @@ def columns_by_name(chunk: Chunk, names: Iterable[str] | None) -> dict[str, list
     return columns
 
 
-def _group_of(index: Any, offsets: Any) -> int:
+def group_of(index: Any, offsets: Any) -> int:
     """The number of the group, such as a record, that holds the entry at `index`."""
     return int(offsets.searchsorted(index, "right")) - 1
 
@@ -143,6 +143,14 @@ class Decoder:
         self._refuse(~stored.present, None, lambda _: "is missing")
         return stored.present
 
+    def decode_value(self, stored: Stored, at: int, stored_shape: Any) -> Any:
+        """The array that the encoded value with the index `at` holds. Raises a ValueError as `decode_item` does."""
+        return decode_item(stored.values[at], self.type, stored_shape)
+
+    def decode_in_place(self, values: Sequence[bytes], out: Any) -> Iterable[int]:
+        """Decode what can go straight into the rows of `out`, and return the indexes of the other values."""
+        return decode_jpegs(values, self.type, out)
+
     def form_error(self, column: Column) -> DataError:
         """The error for a column that is a feature list where the type says otherwise, or the reverse."""
         problem = "is not a feature list" if column.steps is None else "is a feature list"
@@ -166,7 +174,7 @@ class Decoder:
         """
         if np.count_nonzero(is_wrong):  # On small arrays, this is several times as fast as `any`.
             at = int(is_wrong.argmax())
-            raise self._error(at if offsets is None else _group_of(at, offsets), problem(at))
+            raise self._error(at if offsets is None else group_of(at, offsets), problem(at))
 
     def _checked_columns(self, name: str, kind: str) -> list[Column]:
         """The columns of the records that have a stored feature. At most one of them has values.
@@ -185,7 +193,7 @@ class Decoder:
             if is_list and self.type.values_per_item is not None:
                 wrong = np.flatnonzero(column.lengths != self.type.values_per_item)
                 if len(wrong):
-                    row = column.row_array[_group_of(wrong[0], column.step_array)]
+                    row = column.row_array[group_of(wrong[0], column.step_array)]
                     raise self.step_error(int(row), int(column.lengths[wrong[0]]))
             checked.append(column)
         return checked
@@ -330,11 +338,11 @@ class Decoder:
 
         def item(at: int) -> Any:
             try:
-                return decode_item(stored.values[at], type_, shapes[at])
+                return self.decode_value(stored, at, shapes[at])
             except UsageError:  # A package is missing, which is no fault of the record.
                 raise
             except ValueError as problem:
-                raise self._error(_group_of(at, stored.offsets), str(problem)) from None
+                raise self._error(group_of(at, stored.offsets), str(problem)) from None
 
         if size is None:
             return object_array([item(at) for at in range(len(shapes))])
@@ -343,7 +351,7 @@ class Decoder:
         first = item(0)  # It shows that the type's shape is real, before memory is set aside for all the items.
         items = np.empty((len(shapes), *first.shape), first.dtype)
         items[0, ...] = first
-        for at in decode_jpegs(stored.values[1:], type_, items[1:]):
+        for at in self.decode_in_place(stored.values[1:], items[1:]):
             items[at + 1, ...] = item(at + 1)
         return items
 

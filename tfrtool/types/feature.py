@@ -89,6 +89,10 @@ class Feature:
                 may then be None, as in `[None, None, 3]`. Only the first axis of a record is padded, so arrays that
                 can differ in another axis are batched in an object array.
     sample_rate Samples per second, which a `Writer` needs to store an array as audio.
+    crop        For an image, the region to resize to the shape. "center" is the largest one in the middle that has the
+                shape's proportions. "random" has 8% to 100% of the area, and 3/4 to 4/3 of those proportions.
+    flip        True to swap an image's left and right in half of the examples. All images of an example get the same
+                random choices, which depend only on the seed, the epoch and the record.
     """
 
     kind: str
@@ -98,6 +102,8 @@ class Feature:
     sequence: bool = False
     encoding: str | None = None
     sample_rate: int | None = None
+    crop: str | None = None
+    flip: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", _kind_or_dtype_named(self.kind))
@@ -107,6 +113,7 @@ class Feature:
             self._check_encoding(self.encoding)
         elif self.kind.startswith("complex"):
             raise UsageError(f'{self.kind} needs an encoding, such as encoding="raw"')
+        self._check_crop_and_flip()
         check_size_features(self.type)
         if self.has_varying_items and self.default is not None:
             raise UsageError(f"the shape {self.shape} takes no default, since its sizes vary")
@@ -121,6 +128,16 @@ class Feature:
             )
         if self.max_length is not None and (not self.is_padded or self.max_length < 0):
             raise UsageError("max_length needs a sequence, or a shape that starts with None, and can't be negative")
+
+    def _check_crop_and_flip(self) -> None:
+        if self.crop not in (None, "random", "center"):
+            raise UsageError(f'crop must be "random" or "center", not {self.crop!r}')
+        if self.flip not in (True, False):
+            raise UsageError(f"flip must be True or False, not {self.flip!r}")
+        if (self.crop or self.flip) and self.encoding != "image":
+            raise UsageError('crop and flip are for images, as in Feature("uint8", [224, 224, 3], encoding="image")')
+        if self.crop and None in self.item_type.shape:
+            raise UsageError(f"a crop is resized to the shape, so give one such as [224, 224, 3], not {self.shape}")
 
     def _check_encoding(self, encoding: str) -> None:
         check_encoding(self.item_type)

@@ -1,0 +1,97 @@
+"""`Batcher`, which turns the records that a loader has fetched into a batch of arrays."""
+
+from __future__ import annotations
+
+import pickle
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tfrtool.api.dataset import Dataset
+from tfrtool.arguments import wrong_type
+from tfrtool.chunks.chunk import Chunk
+from tfrtool.engine.plan import Plan
+from tfrtool.engine.stage_stats import StageStats
+from tfrtool.errors import UsageError
+from tfrtool.job import salt_of
+from tfrtool.loader import first_records
+from tfrtool.loader.transforming import Example, Transform, transformed
+from tfrtool.run.consuming import checked, window_levels
+from tfrtool.stages.spec_names import CheckSpecNames
+from tfrtool.types.arrays import Parser
+from tfrtool.types.schema_stats import names_in
+from tfrtool.types.spec import Spec, defaults_in, readings_of, with_defaults
+
+
+class Batcher:
+    """Decodes, crops and transforms a chunk's elements on the calling thread, and gives them as rows of a batch.
+
+    `plan` is the user's dataset. Without a spec, its first records are read at once, to learn the features' shapes.
+    Random choices depend only on the seed, the epoch and each element's ID. A batcher can be shared by threads, and
+    pickled. A record that doesn't fit, or on which the transform fails, raises a DataError that names it.
+    """
+
+    def __init__(self, plan: Plan, spec: Spec | None, transform: Transform | None = None, seed: int = 0) -> None:
+        if transform is not None and not callable(transform):
+            raise wrong_type("the transform", "a function of an example and a random generator", transform)
+        self._data, self._transform, self._seed = Dataset(plan), transform, seed
+        self._parser = _parser_for(plan.searching_once(), spec)
+        # The stored features that a batch needs. None means all of them.
+        self.reads = None if spec is None else self._parser.stored_names
+        self._name_check = None if spec is None else CheckSpecNames(self._parser.features, self._parser.types)
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle  # Unlike pickle, it can store a lambda.
+
+        try:
+            return vars(self) | {"_transform": cloudpickle.dumps(self._transform)}
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"the transform can't be pickled, because of an object that it uses: {error}") from None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _transform=pickle.loads(state["_transform"]))
+
+    def checked(self, plan: Plan) -> Plan:
+        """With `skip_errors`, the plan with a stage that drops the records that can't be decoded."""
+        return checked(plan, self._parser) if plan.options.skip_errors else plan
+
+    def __call__(self, chunk: Chunk, epoch: int | tuple[int, ...]) -> Example:
+        """The batch of all the chunk's elements. One of no elements has the keys that it would have untransformed."""
+        return self.batches(chunk, np.array([0, len(chunk)]), epoch)[0]
+
+    def batches(self, chunk: Chunk, bounds: Any, epoch: int | tuple[int, ...]) -> list[Example]:
+        """Several batches, which start at the elements `bounds`. That ends with the number of elements."""
+        self._check_names(chunk)
+        salt = salt_of(self._seed, *(epoch if isinstance(epoch, tuple) else [epoch]))
+        if self._transform is None or not len(chunk):
+            return self._parser(chunk.grouped(np.asarray(bounds, np.int64)), salt)
+        parts = (chunk.slice(int(start), int(stop)) for start, stop in pairwise(bounds))
+        return [
+            transformed(part, self._parser, self._transform, salt) if len(part) else self(part, epoch) for part in parts
+        ]
+
+    def _check_names(self, chunk: Chunk) -> None:
+        """Before the first batch, fail if a name that would get a default or padding is misspelt."""
+        check, plan = self._name_check, self._data.plan
+        if check is None or not check.may_lack or not len(chunk):
+            return
+        names = names_in(chunk)
+        if not names.issuperset(check.may_lack):
+            can_look = first_records.can_look_at(plan)
+            check.check_start(names := names.union(first_records.start_of(plan).features if can_look else ()))
+            if can_look and not names.issuperset(check.needs):
+                stats = StageStats()
+                stats.elements, stats.names = len(chunk), names | first_records.all_names(plan, {*check.needs} - names)
+                check.check_names(stats, set)
+        self._name_check = None
+
+
+def _parser_for(plan: Plan, spec: Spec | None) -> Parser:
+    if spec is not None:
+        return Parser(readings_of(spec), window_levels=window_levels(plan))
+    start = (
+        first_records.start_of(plan) if first_records.can_look_at(plan) else first_records.Start(plan.types(), 0, {})
+    )
+    typed = with_defaults(start.types, defaults_in(plan.options.schema))
+    return Parser(None, typed, guessed=start.readings())
