@@ -55,7 +55,7 @@ def test_a_record_unlike_the_first_ones_is_named_and_never_skipped(tmp_path):
 
 
 def test_a_map_gives_its_types_without_a_spec(data):
-    batch = batch_of(data.map(lambda record: {"x": np.ones((2, 3), np.uint8)}), rows=[0, 1])
+    batch = batch_of(data.map(lambda record: {"x": np.ones((2, 3), np.uint8)}, typed=True), rows=[0, 1])
     assert (batch["x"].dtype, batch["x"].shape) == (np.uint8, (2, 2, 3))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import DataError
 from tfrtool.features.ragged import offsets_of
+from tfrtool.storage.user_code import user_traceback
 from tfrtool.types.arrays import Parser, Ragged
 from tfrtool.types.decoding import object_array
 from tfrtool.wording import listed
@@ -28,7 +29,7 @@ def transformed(chunk: Chunk, parser: Parser, transform: Transform, salt: int) -
         try:
             result = transform(dict(example), np.random.default_rng([salt, ids[at]]))
         except Exception as cause:
-            raise _error(chunk, at, f"raised {type(cause).__name__}: {cause}") from cause
+            raise _error(chunk, at, f"raised {user_traceback(cause)}") from cause
         if not isinstance(result, Mapping):
             raise _error(chunk, at, f"must return a dict of arrays, not {type(result).__name__}")
         if results and result.keys() != results[0].keys():

@@ -252,7 +252,7 @@ class _GuessedReader(_SpecReader):
             seen = f"{self.feature.kind} values" if not self.is_fixed else counted(count, f"{self.feature.kind} value")
             example = f"Feature({self.feature.kind!r}, None)"
             raise DataError(
-                error.location,
+                error.place,
                 f"{self.name!r} has no type, and is batched as in the first records, which have {seen} each, but this "
                 f"one differs; give a spec, in which {example} reads lists of any length",
             ) from None
