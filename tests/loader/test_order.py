@@ -57,10 +57,12 @@ def test_windows_keep_to_a_limit_on_their_weight():
 
 
 def test_windows_of_records_keep_to_the_windows_of_their_shards():
-    shards = Windows([50] * 200, 8, 0)
-    items = Windows(np.arange(10_000) % 7, 8, 1, limit=80, within=shards)
+    sizes = np.arange(10_000) % 7
+    shards = Windows(sizes.reshape(200, 50).sum(axis=1), 8, 0)
+    items = Windows(sizes, 8, 1, limit=80, within=shards)
     assert sorted(items(np.arange(items.count))) == list(range(items.count))
-    assert len(set(items.locate(np.arange(2000))[0] // 50)) <= 64
+    needed = set(items.locate(np.arange(2000))[0] // 50)
+    assert len(needed) >= 20 and needed <= set(shards.blocks_for(np.arange(2000), ahead=True))
 
 
 def test_sorted_shards_give_nearly_all_labels_in_a_batch():

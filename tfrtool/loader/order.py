@@ -68,8 +68,8 @@ class Windows:
     `sizes` has each block's number of examples. `weights` has what it costs to hold each block, 1 by default, and the
     streams' current windows weigh about `limit` together. Windows are numbered along the line.
 
-    The blocks may themselves be the examples of other Windows, `within`, as stored records are those of shards. They are
-    then laid out as those shuffle them, so that few of the outer blocks are needed at a time either.
+    `within` has larger blocks of the same examples, such as the shards that hold exploded records. Each block then
+    stays in the window of `within` that has its first example, so that few of the larger blocks are needed at a time.
     """
 
     def __init__(
@@ -84,15 +84,12 @@ class Windows:
         sizes = np.asarray(sizes, np.int64)
         weights = np.ones(len(sizes), np.int64) if weights is None else np.maximum(1, np.asarray(weights, np.int64))
         self.streams, self._salt = streams, salt
-        numbers = np.arange(len(sizes), dtype=np.int64)
-        if within is None:
-            blocks = np.argsort(_draws(numbers, salt), kind="stable")
-        else:
-            blocks = np.empty_like(numbers)
-            blocks[within._places(numbers)] = within(numbers)
-        self._blocks = blocks[sizes[blocks] > 0]
-        self._block_bounds = offsets_of(sizes[self._blocks])
         self._first_examples = offsets_of(sizes)
+        blocks = np.argsort(_draws(np.arange(len(sizes), dtype=np.int64), salt), kind="stable")
+        blocks = blocks[sizes[blocks] > 0]
+        if within is not None:
+            blocks = blocks[np.argsort(within._windows_holding(self._first_examples[blocks]), kind="stable")]
+        self._blocks, self._block_bounds = blocks, offsets_of(sizes[blocks])
         self.count = int(self._block_bounds[-1])
         self._part_bounds = offsets_of((self.count - np.arange(streams) + streams - 1) // streams)
         share, weights = max(1, int(limit) // streams), weights[self._blocks]
@@ -115,6 +112,13 @@ class Windows:
         windows = -(-before[-1] // share)
         labels = before[:-1] // -(-before[-1] // windows)
         return np.maximum(start, self._block_bounds[span][np.flatnonzero(np.diff(labels, prepend=-1))])
+
+    def _windows_holding(self, examples: Any) -> Any:
+        """The window of each example, given its number in the stored order."""
+        shifts = np.zeros_like(self._first_examples)
+        shifts[self._blocks] = self._block_bounds[:-1] - self._first_examples[self._blocks]
+        places = examples + shifts[self._first_examples.searchsorted(examples, "right") - 1]
+        return self._window_bounds.searchsorted(places, "right") - 1
 
     def _places(self, positions: Any) -> Any:
         """Where the positions lie on the line, before the windows are shuffled."""
