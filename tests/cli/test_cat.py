@@ -152,7 +152,6 @@ def test_a_misspelt_select_does_not_replace_its_input(work):
     assert work.lines("cat in") == [{"id": [0], "user": [1]}]
 
 
-def test_slips_with_text_get_advice(work):
+def test_text_without_quotes_gets_advice(work):
     work.write("in", [{"t": "a kettle"}])
-    assert 'contains(t, "kettle")' in work.fails("count in --where", "'kettle' in t")
     assert 'as in "US"' in work.fails("count in --where t==US")

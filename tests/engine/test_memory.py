@@ -48,7 +48,7 @@ def test_a_huge_item_is_freed_before_the_next_is_prefetched():
 
 def test_row_groups_are_limited_by_their_size_in_memory(work):
     """Small integers take one byte in a record and eight in a table, so these 12 MB become 96 MB."""
-    tfrtool.from_arrays({"tokens": np.ones((12_000, 1000), np.int8)}).write(work / "in")
+    tfrtool.from_arrays({"tokens": np.ones((12_000, 1000), np.int8)}).write(work / "in", stored=True)
     work.run("to-parquet in -o out.parquet")
     metadata = pq.read_metadata(work / "out.parquet")
     assert metadata.num_rows == 12_000

@@ -17,7 +17,7 @@ _FORMAT_NAMES = {"table": "text", "json": "JSON", "pbtxt": "protobuf text", "tf"
     "What to produce: a table to read (table, the default without -o), a schema file (json), Python code for "
     "TensorFlow's tf.io parsing functions (tf), or a TensorFlow Metadata schema (pbtxt).",
 )
-@click.option("--typed", is_flag=True, hidden=True)  # It asks for what is done anyway.
+@click.option("--typed", is_flag=True, help="State the known types in a schema file. This is the default.")
 @click.option(
     "--bounds",
     is_flag=True,
