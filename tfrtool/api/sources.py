@@ -25,8 +25,9 @@ def read(
     """A dataset of the records in TFRecord or ArrayRecord files.
 
     Each input is a path, a glob, a folder, `name@N` for a set of N shards, `DIR:SPLIT` for a split of a TensorFlow
-    Datasets folder, `DIR:all` for all its splits, or a manifest. `type` says what the records are, instead of detecting
-    it. `options` are those of `Dataset.options`, such as `partial=True` for a set that lacks shards.
+    Datasets folder, `DIR:train[:90%]` for a slice of one, `DIR:all` for all its splits, or a manifest. `type` says what
+    the records are, instead of detecting it. `options` are those of `Dataset.options`, such as `partial=True` for a set
+    that lacks shards.
 
     `proto` names the protobuf message that each record holds, in the forms that `Dataset.flatten_proto` takes. Steps
     that only choose or order records, such as `where` and `sort_by`, then see its fields and leave the records as they

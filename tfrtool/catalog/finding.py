@@ -27,7 +27,8 @@ def _holder_and_split(pattern: str) -> tuple[str, str | None]:
     """Take `DIR:SPLIT` apart. The split is None if there is no colon, or if a file has the whole as its name."""
     if ":" not in pattern:
         return pattern, None
-    named = re.fullmatch(r"(.+):([^:/\\]+)", pattern)  # With a backslash, the colon may be a drive's.
+    # With a backslash, the colon may be a drive's. One between brackets belongs to a slice.
+    named = re.fullmatch(r"(.+?):((?:\[[^/\\\]]*\]|[^:/\\])++)", pattern)
     return (named[1], named[2]) if named and not file_info(pattern) else (pattern, None)
 
 
@@ -38,7 +39,10 @@ def to_search(pattern: str) -> str:
 
 
 def stated_by(pattern: str) -> list[StatedSet] | None:
-    """The sets that a manifest, `DIR:SPLIT` or `MANIFEST:PART` stands for. None for any other kind of input."""
+    """The sets that a manifest, `DIR:SPLIT` or `MANIFEST:PART` stands for. None for any other kind of input.
+
+    As in TFDS, the split may have a slice, and several may be added up: `DIR:train[:10%]+test`.
+    """
     if os.path.basename(pattern) == tfds.INFO_NAME:
         folder = redacted(os.path.dirname(pattern)) or "."
         raise UsageError(f"{tfds.INFO_NAME} holds no records; name its folder, or one split, as in {folder}:train")
@@ -62,13 +66,22 @@ def stated_by(pattern: str) -> list[StatedSet] | None:
 
 
 def _parts(sets: list[StatedSet], holder: str, split: str | None) -> list[StatedSet]:
-    """The set that is named `split`, or all the sets for None and for `all`."""
+    """The sets or slices that `split` names, or all the sets for None and for `all`."""
     by_name = {stated.split: stated for stated in sets if stated.split}
     if split in by_name:
         return [by_name[split]]
     if split in (None, ALL):
         return sets
-    raise UsageError(f"{redacted(holder)} has no split {split!r}{choices(str(split), by_name) if by_name else ''}")
+    assert split is not None
+    if "+" in split:
+        return [stated for term in split.split("+") for stated in _parts(sets, holder, term.strip())]
+    if named := re.fullmatch(r"([^[]+)\[(.*)\]", split):
+        from tfrtool.catalog.slices import sliced
+
+        if named[1] == ALL and ALL not in by_name:
+            raise UsageError(f"only a split can be sliced, as in {redacted(holder)}:train[:10%]+test[:10%]")
+        return [sliced(stated, named[2]) for stated in _parts(sets, holder, named[1])]
+    raise UsageError(f"{redacted(holder)} has no split {split!r}{choices(split, by_name) if by_name else ''}")
 
 
 def _sets_in(folder: str, typed_after: str = "") -> list[StatedSet]:
@@ -109,9 +122,13 @@ def by_split(patterns: Iterable[str]) -> dict[str, list[str]]:
 
 
 def inputs_of(stated: StatedSet) -> list[Input]:
-    """An Input for each stated file, whether or not it exists."""
-    paths = list(stated.files)
-    return list(storage_for(paths[0]).each(lambda path: Input(path, in_set=True), paths)) if paths else []
+    """An Input for each stated file, whether or not it exists. A slice has only those that it takes records from."""
+    parts = dict.fromkeys(stated.files) if stated.parts is None else stated.parts
+    paths = list(parts)
+    found = list(storage_for(paths[0]).each(lambda path: Input(path, in_set=True), paths)) if paths else []
+    for item, part in zip(found, parts.values(), strict=True):
+        item.part = part
+    return found
 
 
 def files_of(pattern: str, left_out: list[str]) -> list[Input]:
@@ -209,13 +226,15 @@ class Found:
         self.nothing_found: FileError | None = None  # Set if a folder gave no files that can be read.
         self.typed_as: dict[Input, str] = {}  # The pattern that gave each input.
         self.chosen: set[Input] = set()  # The inputs of patterns that name a split, or end in `:all`.
+        self._sliced: set[Input] = set()  # Two slices may take records from one file, so these are never doubles.
         searches = (options or Options()).searching_once().searches
         assert searches is not None
         for pattern in names.without_types_files(list(patterns)):
             if pattern not in searches:
                 searches[pattern] = _Search(pattern)
             self._add(pattern, searches[pattern])
-        self.inputs = inputs.each_once(self.inputs, self.typed_as)
+        once = set(inputs.each_once([item for item in self.inputs if item not in self._sliced], self.typed_as))
+        self.inputs = [item for item in self.inputs if item in once or item in self._sliced]
         self._look_beside_files()
         self.stated = list({(stated.source, stated.split): stated for stated in self.stated}.values())
         self._give_statements()
@@ -230,6 +249,8 @@ class Found:
         self.typed_as |= dict.fromkeys(files, pattern)
         if search.is_chosen:
             self.chosen.update(files)
+        if any(stated.parts is not None for stated in search.stated):
+            self._sliced.update(files)
 
     def identities(self) -> list[Hashable]:
         """The identities of the record files and of their metadata files, none of which a report may replace."""

@@ -29,6 +29,8 @@ class StatedSet(NamedTuple):
     container: str | None = None
     name_pattern: str | None = None  # A regular expression for this split's paths, with any number of shards.
     data_set: str | None = None  # The name that all versions of a TFDS data set share.
+    # For a slice, the files that it takes records from, with those records' numbers, or None for all of a file's.
+    parts: dict[str, range | None] | None = None
 
     @property
     def subject(self) -> str:

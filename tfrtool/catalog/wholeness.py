@@ -47,11 +47,22 @@ def resolve(patterns: Sequence[str], options: Options, own_output: OwnOutput | N
     if must_match and (fault := next(metadata_faults(found, options.partial and has_files), None)):
         raise FileError(fault)
     inputs.require_all(found.inputs)
+    if not found.inputs and found.stated[0].parts is not None:
+        raise UsageError(f"the slice {redacted(found.stated[0].input)} holds no records")
     if not found.inputs:
         raise FileError(f"{found.stated[0].subject} states no files")
     if is_whole:
         shard_sets.require_whole(listed_inputs, options.partial)
     return found
+
+
+def require_whole_files(files: Sequence[Input], command: str) -> None:
+    """Refuse a slice that takes only part of a file, for a command that looks at files as they are stored."""
+    if item := next((item for item in files if item.part), None):
+        raise UsageError(
+            f"{command} looks at whole files, but the slice takes only part of {item.path}; "
+            "name the split without a slice, or write the slice to a file with `tfrtool cat`"
+        )
 
 
 def _require_one_split(found: Found) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, NamedTuple
 
+from tfrtool.catalog.wholeness import require_whole_files
 from tfrtool.checks.examining import examine
 from tfrtool.checks.report import Report
 from tfrtool.checks.table import checks_for
@@ -137,6 +138,7 @@ def repair(
                 )
             )
         reader = FileReader(source, job, repeated=False)
+        require_whole_files(reader.inputs, "repair")
         reader.on_damage = account
         for sink in sinks:
             sink.open(reader.inputs)

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from tfrtool.catalog.finding import Found
-from tfrtool.catalog.wholeness import resolve, wrong_totals
+from tfrtool.catalog.wholeness import require_whole_files, resolve, wrong_totals
 from tfrtool.checks import file_pass
 from tfrtool.checks.check import Asked, Check
 from tfrtool.checks.file_pass import Pass
@@ -118,8 +118,10 @@ def verify(source: Files, options: Options, chosen: Mapping[str, Any], strict: b
         other_inputs = dict.fromkeys(check.other_inputs for check in checks if check.other_inputs)
         others = {inputs: resolve(inputs, job.options) for inputs in other_inputs}
         for found in others.values():
+            require_whole_files(found.inputs, "verify")
             job.options.reporter.expect(total_size(found.inputs))
         files = FileSet(source.patterns, job.options, options.partial)
+        require_whole_files(files.inputs, "verify")
         types = [asked.types] * len(files.inputs) if asked.types else []
         if not types and source.payload != Payload.RAW and any(check.wants_types for check in checks):
             types = files.types(job)
@@ -150,4 +152,5 @@ def _conclude(report: Report, checks: Sequence[Check], expects_records: bool, st
 def health_of(patterns: Sequence[str], job: Job) -> Report:
     """Make only the checks that are always made, and allow shards to be missing."""
     files = FileSet(patterns, job.options, partial=True)
+    require_whole_files(files.inputs, "report")
     return _read_own(files, job, Pass(), file_pass.check_files, lambda file: None)

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from tfrtool.catalog.wholeness import require_whole_files
 from tfrtool.containers import TFRECORD
 from tfrtool.containers.tfrecord.index import SUFFIXES, lines_of
 from tfrtool.engine.sources.files import FileReader, Files
@@ -19,6 +20,7 @@ def write_indexes(source: Files, path: str | None, force: bool, sync: bool, opti
     check_name(path, "an index", can_compress=False)
     with Job(options._replace(input_rule=InputRule.WHOLE)) as job, Staging(sync) as staging:
         reader = FileReader(source.replace(own_output=earlier_indexes), job, repeated=False)
+        require_whole_files(reader.inputs, "index")
         staging.protect([item.identity for item in reader.inputs], "an index")
         if path is not None and len(reader.inputs) > 1:
             raise UsageError("-o names one index; without it, each input gets its own")

@@ -48,9 +48,12 @@ _Set = tuple[Listing, list[Input]]  # What is known without opening a file, and 
 
 
 def _stated_set(stated: StatedSet, files: list[Input]) -> _Set:
-    return Listing(
-        stated.input, stated.split, len(files), len(stated.files), stated.container, records=stated.records
-    ), files
+    shards, records = len(stated.files), stated.records
+    if stated.parts is not None:
+        whole = stated.files if shards > 1 else dict.fromkeys(stated.files, records)
+        shards = len(stated.parts)
+        records = sum(len(part) if part else whole[path] or 0 for path, part in stated.parts.items())
+    return Listing(stated.input, stated.split, len(files), shards, stated.container, records=records), files
 
 
 def _shard_set(first: names.Shard, files: list[Input]) -> _Set:
@@ -165,17 +168,18 @@ def list_datasets(
                 on_error(error)
                 continue
             for listing, files in sets:
+                typed = [listing.input] if any(item.part for item in files) else [item.name for item in files]
                 is_pipe = inputs.total_size(files) is None
                 listing = listing._replace(input=redacted(listing.input), bytes=inputs.total_size(files))
                 if not (counts and is_pipe):  # A pipe can be read only once.
                     listing = _examined(listing, files, job, options.reporter)
-                listings.append(listing._replace(records=_counted(files, options, on_error)) if counts else listing)
+                listings.append(listing._replace(records=_counted(typed, options, on_error)) if counts else listing)
     return listings
 
 
-def _counted(files: list[Input], options: Options, on_error: Callable[[Error], None]) -> int | None:
+def _counted(patterns: list[str], options: Options, on_error: Callable[[Error], None]) -> int | None:
     try:
-        return count(Plan(Files([item.name for item in files]), options=options).reading(InputRule.ANY)).records
+        return count(Plan(Files(patterns), options=options).reading(InputRule.ANY)).records
     except Error as error:
         on_error(error)
         return None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfrtool.catalog.finding import Found
 from tfrtool.catalog.wholeness import OwnOutput, pooling_note, resolve, wrong_totals
-from tfrtool.chunks.chunk import Chunk
+from tfrtool.chunks.chunk import RECORD_BITS, Chunk
 from tfrtool.chunks.read_ahead import prefetch_files
 from tfrtool.containers import scan
 from tfrtool.containers.tfrecord.damage import Damage, miscount
@@ -102,6 +102,23 @@ def require_separable(plan: Plan, stages: Iterable[Stage], what: str) -> None:
             raise UsageError(f"{what} can't run `{stage.label}`, which carries state from file to file")
 
 
+def _within(part: range, events: Generator[Chunk | Damage], is_at_end: bool) -> Generator[Chunk | Damage]:
+    """A file's records with the numbers in `part`, and any damage up to the last of them.
+
+    Reading stops there, unless that `is_at_end` of the file, where the file's count is checked.
+    """
+    with closing(events):
+        for event in events:
+            if isinstance(event, Damage):
+                yield event
+                continue
+            first = event.source(0)[0] % (1 << RECORD_BITS)
+            if rows := range(max(part.start - first, 0), min(part.stop - first, len(event))):
+                yield event.slice(rows.start, rows.stop)
+            if first + len(event) >= part.stop and not is_at_end:
+                return
+
+
 class FileReader(SourceReader):
     """Reads record files into chunks, several files ahead, and stops at damage or skips it.
 
@@ -156,15 +173,15 @@ class FileReader(SourceReader):
         self._expect()
         return interleave(map(self.one, order), *self.source.interleave, self.job)
 
-    def one(self, index: int) -> Generator[Chunk]:
-        """The chunks of one input."""
-        return self._without_damage(index, self._events(index))
+    def one(self, index: int, is_whole: bool = False) -> Generator[Chunk]:
+        """The chunks of one input. With `is_whole`, they include the records that its slice leaves out."""
+        return self._without_damage(index, self._events(index, is_whole=is_whole))
 
     def shard(self, index: int, pool: FilePool) -> Shard:
-        """One input, to be read by record number for as long as the job runs."""
+        """One input's whole file, to be read by record number for as long as the job runs."""
         from tfrtool.containers.shards import Shard
 
-        number, from_start = self.first_number + index, partial(self.one, index)
+        number, from_start = self.first_number + index, partial(self.one, index, is_whole=True)
         return Shard(self.by_number[index], number, self.job, pool, self.source.payload, from_start)
 
     def each(
@@ -193,11 +210,15 @@ class FileReader(SourceReader):
     def _expect(self) -> None:
         self.job.options.reporter.expect(inputs.total_size([self.by_number[number] for number in self.numbers]))
 
-    def _events(self, index: int, tally: Callable[[int, int], None] | None = None) -> Generator[Chunk | Damage]:
+    def _events(
+        self, index: int, tally: Callable[[int, int], None] | None = None, is_whole: bool = False
+    ) -> Generator[Chunk | Damage]:
         """One input's chunks and damage. A pipe that will be read again is copied to a temporary file on the way."""
-        number = self.first_number + index
-        events = self._counted(self.by_number[index], number, tally and partial(tally, number))
-        if not self.repeated or self.by_number[index].size is not None:
+        number, item = self.first_number + index, self.by_number[index]
+        if item.part and not is_whole:
+            return _within(item.part, self._counted(item, number, None), item.part.stop == item.stated_records)
+        events = self._counted(item, number, tally and partial(tally, number))
+        if not self.repeated or item.size is not None:
             return events
         from tfrtool.chunks.spool import Replay
 

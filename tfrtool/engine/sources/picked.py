@@ -71,7 +71,7 @@ class _PickedReader(SourceReader):
         return self.reader.names()
 
     def _total(self) -> int:
-        return sum(shard.count() for shard in self._shards)
+        return sum(len(shard.input.part or range(shard.count())) for shard in self._shards)
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         for span in self.spans:
@@ -80,8 +80,12 @@ class _PickedReader(SourceReader):
                 raise self._out_of_range(span)
             start, stop = first, last + 1
             for shard in self._shards:
-                yield from shard.read(range(start, stop))
-                count = shard.count(stop)
+                if part := shard.input.part:
+                    yield from shard.read(wanted) if (wanted := part[start:stop]) else ()
+                    count = min(len(part), stop)
+                else:
+                    yield from shard.read(range(start, stop))
+                    count = shard.count(stop)
                 start, stop = max(0, start - count), stop - count
                 if not stop:
                     break

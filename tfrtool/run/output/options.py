@@ -97,6 +97,8 @@ class Output(NamedTuple):
         for item in inputs:
             if item.size is None:
                 raise UsageError(f"{item.path} is a pipe, and has no name to give an output; use -o FILE")
+            if self.path is None and item.part:
+                raise UsageError(f"the slice takes only part of {item.path}, so give the result a name with -o")
             path = item.name if self.path is None else urls.join(self.path, item.relative)
             if is_imported:
                 path = names.split_suffixes(path)[0] + (suffix or "")

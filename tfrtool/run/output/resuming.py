@@ -44,7 +44,8 @@ def _hash(*values: object) -> str:
 
 
 def _state(item: Input) -> tuple[object, ...]:
-    return item.size, item.modified, item.info.version
+    state = item.size, item.modified, item.info.version
+    return (*state, item.part.start, item.part.stop) if item.part else state
 
 
 def recipe_of(plan: Plan, output: Output) -> str:
