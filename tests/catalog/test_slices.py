@@ -62,7 +62,7 @@ def test_a_compressed_shard_is_sliced_across_chunks(work, jobs):
 
 def test_a_shard_with_fewer_records_than_stated_is_an_error(work):
     work.state({"shardLengths": ["9", "2"]})
-    assert "it has 3 records" in work.fails("count 'd:train[1:5]'")
+    assert "it has 3 records" in work.fails("count d:train[1:5]")
 
 
 def test_slices_become_splits_and_keep_their_types(work):
@@ -70,21 +70,21 @@ def test_slices_become_splits_and_keep_their_types(work):
                        "classLabel": {"numClasses": "7"}}}  # fmt: skip
     tree = {"pythonClassName": "tensorflow_datasets.core.features.features_dict.FeaturesDict"}
     work.put("d/x/1.0.0/features.json", json.dumps(tree | {"featuresDict": {"features": features}}))
-    work.run("to-tfds 'd:train[:80%]' 'held=d:train[80%:]' -o out/y/1.0.0")
+    work.run("to-tfds d:train[:80%] held=d:train[80%:] -o out/y/1.0.0")
     held = tfrtool.read(f"{work / 'out'}:held")
     assert (ids(tfrtool.read(f"{work / 'out'}:train")), ids(held)) == ([0, 1, 2, 3], [4])
     assert held.types()["id"].class_count == 7
 
 
 def test_an_output_of_another_slice_is_not_kept(work):
-    work.run("cat 'd:train[:1]' -o out/ --skip-existing")
-    work.run("cat 'd:train[:2]' -o out/ --skip-existing")
+    work.run("cat d:train[:1] -o out/ --skip-existing")
+    work.run("cat d:train[:2] -o out/ --skip-existing")
     assert work.run("count out --partial").out == "2\n"
 
 
 @pytest.mark.parametrize("command", ["verify", "index", "repair -o out.tfrecord", "report -o out.html", "compress"])
 def test_commands_for_whole_files_refuse_part_of_one(work, command):
-    assert "takes only part of" in work.fails(f"{command} 'd:train[:1]'", code=2)
+    assert "takes only part of" in work.fails(f"{command} d:train[:1]", code=2)
 
 
 @pytest.mark.parametrize(
@@ -109,4 +109,4 @@ def test_a_bad_slice_is_refused(work, split, message):
 
 def test_a_slice_needs_each_shards_count(work):
     work.state(splits=[{"name": "train", "numShards": "2"}])
-    assert "does not state each shard's number of records" in work.fails("count 'd:train[:1]'", code=2)
+    assert "does not state each shard's number of records" in work.fails("count d:train[:1]", code=2)

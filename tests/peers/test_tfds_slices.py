@@ -23,17 +23,20 @@ def random_slice(rng, total, shards):
     return rng.choice([f"[{first}:]", f"[:{last}]", f"[{first}:{last}]", *one_shard])
 
 
-@pytest.mark.parametrize("container", ["tfrecord", "array_record"])
+@pytest.mark.parametrize("container", ["tfrecord", "array-record"])
 def test_random_slices(work, container):
     import tensorflow_datasets as tfds
 
     folder, rng = work / "numbers" / "1.0.0", random.Random(0)
     splits = {"train": tfrtool.range(50, name="id"), "test": tfrtool.range(50, 70, name="id")}
-    tfrtool.to_tfds(splits, folder, shards=3, file_format=container)
+    tfrtool.to_tfds(splits, folder, shards=3, container=container)
     builder = tfds.builder_from_directory(folder)
-    for _ in range(40):
+    for _ in range(60):
         split = f"train{random_slice(rng, 50, 3)}+test{random_slice(rng, 20, 3)}+test[:1]"
-        if container == "array_record":
+        ends = tfds.core.ReadInstruction.from_spec(split).to_absolute(builder.info.splits)
+        if any(end.to is not None and (end.from_ or 0) > end.to for end in ends):
+            continue  # TFDS miscounts a slice that ends before it starts.
+        if container == "array-record":
             expected = builder.as_data_source(split)
         else:
             config = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)

@@ -112,6 +112,12 @@ def test_types_are_saved(work, s3, address, job):
     assert tfrtool.read(f"{s3.url}/out").types() == tfrtool.read(robot).types() != {}
 
 
+def test_a_slice_holds_the_same_records(work, s3, address):
+    robot = f"{TESTDATA / 'robot'}:train"
+    work.run(f"cat {robot}[1:-1] -o {s3.url}/out/x --engine ray --address {address}")
+    assert list(tfrtool.read(f"{s3.url}/out/x")) == list(tfrtool.read(robot))[1:-1] != []
+
+
 @pytest.mark.parametrize("later", ["", "--explode steps --history 1 --where _item>0"])
 def test_a_map_gives_the_same_types(work, s3, address, later):
     job = f"cat {TESTDATA / 'robot'}:train --map-typed f.py:add_pair {later} -o {s3.url}"

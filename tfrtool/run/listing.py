@@ -178,6 +178,8 @@ def list_datasets(
 
 
 def _counted(patterns: list[str], options: Options, on_error: Callable[[Error], None]) -> int | None:
+    if not patterns:
+        return 0
     try:
         return count(Plan(Files(patterns), options=options).reading(InputRule.ANY)).records
     except Error as error:
