@@ -142,3 +142,43 @@ def test_types_follow_the_packing():
     assert next(data.batch(1).numpy())["steps/reward"].shape == (1, 64)
     with pytest.raises(UsageError, match="only a list of numbers"):
         robot.pack({"steps/action": 64}).count()
+
+
+def split_by_the_specification(records, names, length):
+    cells = [(number, [r[name][at] for name in names]) for number, r in enumerate(records) for at in range(len(r["a"]))]
+    for start in range(0, len(cells), length):
+        numbers, values = zip(*cells[start : start + length], strict=True)
+        padding, expected = [0] * (length - len(numbers)), {}
+        for index, name in enumerate(names):
+            expected[name] = [value[index] for value in values] + padding
+            expected[f"{name}_segment_ids"] = [sorted(set(numbers)).index(n) + 1 for n in numbers] + padding
+            expected[f"{name}_positions"] = [at - numbers.index(n) for at, n in enumerate(numbers)] + padding
+        yield expected
+
+
+@pytest.mark.parametrize("length", [1, 7, 64])
+@pytest.mark.parametrize("chunk_bytes", ["200", "1000000"])
+def test_split_carries_sequences_on_as_the_specification_says(work, monkeypatch, length, chunk_bytes):
+    rng = random.Random(length)
+    sizes = [rng.choice([1, 2, 7, 14, rng.randrange(1, 200)]) for _ in range(150)]
+    records = [{"a": [rng.randrange(1, 99) for _ in range(n)], "b": [rng.randrange(4) / 2] * n} for n in sizes]
+    path = work.write("in.tfrecord", records)
+    monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", chunk_bytes)
+    rows, messages = packed(tfrtool.read(path).pack({"a": length, "b": length}, split=True))
+    assert rows == list(split_by_the_specification(records, "ab", length))
+    assert f"packed 150 records into {len(rows):,}:" in messages[0]
+
+
+def test_the_rows_of_one_split_sequence_are_sampled_one_by_one(work):
+    rows = tfrtool.read(work.write("in.tfrecord", [{"a": list(range(2000))}])).pack({"a": 2}, split=True)
+    assert 400 < rows.sample(0.5).count() < 600
+
+
+def test_split_refuses_features_that_could_not_stay_side_by_side(work):
+    data = tfrtool.read(work.write("in.tfrecord", [{"a": [1, 2], "b": [1, 2]}, {"a": [1, 2, 3], "b": [1]}]))
+    with pytest.raises(DataError, match=r"record 1.*'a' has 3, 'b' has 1"):
+        list(data.pack({"a": 4, "b": 4}, split=True))
+    with pytest.raises(UsageError, match="the same length"):
+        data.pack({"a": 4, "b": 2}, split=True)
+    with pytest.raises(UsageError, match="not both"):
+        data.pack({"a": 4}, cut=True, split=True)

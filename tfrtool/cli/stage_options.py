@@ -239,7 +239,7 @@ STAGES: Sequence[click.Option] = (
     StageOption(
         "--pack",
         Parsed("NAME=LENGTH", lambda text: {name: whole(length) for name, length in pairs(text).items()}),
-        Dataset.pack,
+        lambda data, lengths, cut=False, pack_split=False: data.pack(lengths, cut=cut, split=pack_split),
         "Pack whole sequences into records of LENGTH values, padded with 0, and add NAME_segment_ids and "
         "NAME_positions. Separate several features with commas, as in inputs=512,targets=128. Other features are "
         "left out.",
@@ -249,6 +249,12 @@ STAGES: Sequence[click.Option] = (
         modifies=["--pack"],
         is_flag=True,
         help="With --pack, cut the end off a sequence that is too long instead of failing.",
+    ),
+    Modifier(
+        ["--pack-split"],
+        modifies=["--pack"],
+        is_flag=True,
+        help="With --pack, fill every record, and carry a sequence that doesn't fit on into the next.",
     ),
     StageOption(
         "--decode",

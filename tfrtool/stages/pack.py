@@ -37,7 +37,7 @@ class _Sequences(NamedTuple):
 
 
 class _Placed(NamedTuple):
-    """A chunk's records and their places. Each array has an entry for each record that has any values."""
+    """A chunk's records and their places. Each array has an entry for each segment."""
 
     features: list[_Sequences]
     records: Any  # The record's index in the chunk.
@@ -47,6 +47,7 @@ class _Placed(NamedTuple):
     starts: Any  # For each feature: where the record's values start in the row.
     lengths: Any  # For each feature: how many values it has after cutting.
     is_cut: Any
+    skipped: Any  # How many of the record's values are in earlier rows.
 
 
 def _outputs_of(name: str) -> tuple[str, str, str]:
@@ -56,13 +57,22 @@ def _outputs_of(name: str) -> tuple[str, str, str]:
 class _ReadSequences(Stage):
     """Checks that each record can be packed, and stores a `_Sequences` for each feature in the chunk's `result`."""
 
-    def __init__(self, lengths: Mapping[str, int], cut: bool) -> None:
-        self.lengths, self.cut = lengths, cut
+    def __init__(self, lengths: Mapping[str, int], cut: bool, split: bool) -> None:
+        self.lengths, self.cut, self.split = lengths, cut, split
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         features = [self._read(chunk, name, stats) for name in self.lengths]
+        if self.split:
+            self._require_equal_lengths(chunk, features)
         stats.names |= names_in(chunk)
         return chunk.replace(result=features)
+
+    def _require_equal_lengths(self, chunk: Chunk, features: list[_Sequences]) -> None:
+        lengths = np.column_stack([np.diff(feature.offsets) for feature in features])
+        if len(rows := np.flatnonzero(lengths.min(axis=1) < lengths.max(axis=1))):
+            found = ", ".join(f"{name!r} has {n:,}" for name, n in zip(self.lengths, lengths[rows[0]], strict=True))
+            message = f"features that are split together need the same number of values, but {found}"
+            raise chunk.error(int(rows[0]), message, skippable=True)
 
     def _read(self, chunk: Chunk, name: str, stats: StageStats) -> _Sequences:
         columns = [column for column in columns_of(chunk, [name]) if column.kind]
@@ -83,10 +93,10 @@ class _ReadSequences(Stage):
         (column,) = columns
         offsets = column.offset_array
         lengths, limit = np.diff(offsets), self.lengths[name]
-        if not self.cut and lengths.max() > limit:
+        if not (self.cut or self.split) and lengths.max() > limit:
             row = int((lengths > limit).argmax())
             message = f"{name!r} has {lengths[row]:,} values, more than the {limit:,} to pack into"
-            advice = "--pack-cut (cut=True in Python) keeps the start of a longer sequence"
+            advice = "--pack-split (split=True in Python) carries it on, and --pack-cut (cut=True) keeps its start"
             raise chunk.error(row, f"{message}; {advice}", skippable=True)
         return _Sequences(column.value_array, offsets)
 
@@ -110,17 +120,20 @@ class _Packer:
         whole = np.column_stack([np.diff(feature.offsets) for feature in chunk.result])
         records = np.flatnonzero(whole.any(axis=1))
         self.stats.tallies["empty"] += len(chunk) - len(records)
-        if not len(records):
-            return
-        lengths = np.minimum(whole[records], self.limits)
+        if len(records):
+            origins = chunk.element_origins().array(np.int64).reshape(-1, 3)[records]
+            self.held.append(self._placed(chunk.result, records, origins, whole[records]))
+            self.opened = max(self.opened, int(self.held[-1].rows.max()) + 1)
+
+    def _placed(self, features: list[_Sequences], records: Any, origins: Any, whole: Any) -> _Placed:
+        """Choose rows by first fit. `whole` has the number of values of each record and feature."""
+        lengths = np.minimum(whole, self.limits)
         # One more feature, of length 1 and without a real limit, counts the segments of each row.
         with_counter = np.column_stack([lengths, np.ones(len(records), np.int64)]).ravel()
         rows, starts, self.used = kernel.first_fit(with_counter, np.append(self.limits, 1 << 62), self.used, OPEN_ROWS)
         rows, starts = np.asarray(rows) + self.closed, np.asarray(starts).reshape(len(records), -1)
-        origins = chunk.element_origins().array(np.int64).reshape(-1, 3)[records]
-        is_cut = (lengths < whole[records]).any(axis=1)
-        self.held.append(_Placed(chunk.result, records, origins, rows, starts[:, -1] + 1, starts, lengths, is_cut))
-        self.opened = max(self.opened, int(rows.max()) + 1)
+        is_cut, skipped = (lengths < whole).any(axis=1), np.zeros(len(records), np.int64)
+        return _Placed(features, records, origins, rows, starts[:, -1] + 1, starts, lengths, is_cut, skipped)
 
     def rows_before(self, end: int, stalled: bool = False) -> Iterator[Chunk]:
         """Encode the rows that come before row number `end`, except for those already given."""
@@ -138,7 +151,8 @@ class _Packer:
         for placed, chosen in parts:
             openers = chosen[placed.segments[chosen] == 1]
             origins[placed.rows[openers] - first] = placed.origins[openers]
-            self.stats.tallies.update(records=len(chosen), cut=int(placed.is_cut[chosen].sum()))
+            started = int((placed.skipped[chosen] == 0).sum())
+            self.stats.tallies.update(records=started, cut=int(placed.is_cut[chosen].sum()))
         self.stats.tallies["rows"] += count
         columns = []
         for index, (name, length) in enumerate(self.lengths.items()):
@@ -147,7 +161,7 @@ class _Packer:
             for placed, chosen in parts:
                 feature, lengths = placed.features[index], placed.lengths[chosen, index]
                 ranks = ranks_in(offsets_of(lengths))
-                sources = np.repeat(feature.offsets[placed.records[chosen]], lengths) + ranks
+                sources = np.repeat(feature.offsets[placed.records[chosen]] + placed.skipped[chosen], lengths) + ranks
                 starts = (placed.rows[chosen] - first) * length + placed.starts[chosen, index]
                 targets = np.repeat(starts, lengths) + ranks
                 values[targets], positions[targets] = feature.values[sources], ranks
@@ -159,20 +173,59 @@ class _Packer:
         return Chunk(frames_of(columns, count), Rows(origins, 24), self.paths, Payload.LIKELY_EXAMPLE)
 
 
+class _SplittingPacker(_Packer):
+    """Lays the records end to end, and starts a new row wherever one is full. All features have the same lengths."""
+
+    def __init__(self, lengths: Mapping[str, int], context: StageContext) -> None:
+        super().__init__(lengths, context)
+        self.length = int(self.limits[0])
+        self.filled = 0  # The number of values so far.
+        self.open_segments = 0  # The number of segments in the row that is not yet full.
+
+    @property
+    def closed(self) -> int:
+        return self.filled // self.length
+
+    def _placed(self, features: list[_Sequences], records: Any, origins: Any, whole: Any) -> _Placed:
+        bounds = self.filled + offsets_of(whole[:, 0])  # Places are counted in values, from the start of the stream.
+        first_rows = bounds[:-1] // self.length
+        row_counts = (bounds[1:] - 1) // self.length - first_rows + 1
+        owners, numbers = np.repeat(np.arange(len(records)), row_counts), ranks_in(offsets_of(row_counts))
+        rows = first_rows[owners] + numbers
+        starts = np.maximum(bounds[owners], rows * self.length)
+        lengths = np.minimum(bounds[owners + 1], (rows + 1) * self.length) - starts
+        segments = np.arange(len(rows)) - rows.searchsorted(rows) + 1
+        segments[rows == self.closed] += self.open_segments
+        self.filled = int(bounds[-1])
+        self.open_segments = int(segments[-1]) if self.filled % self.length else 0
+        # A record can start several rows, which random stages must tell apart.
+        origins = origins[owners]
+        origins[:, 0] = kernel.scramble(Rows(origins, 24), 1).array(np.int64) + numbers
+        in_rows, lengths = (np.tile(one[:, None], len(features)) for one in (starts % self.length, lengths))
+        is_cut, skipped = np.zeros(len(rows), bool), starts - bounds[owners]
+        return _Placed(features, records[owners], origins, rows, segments, in_rows, lengths, is_cut, skipped)
+
+
 class Pack(Stage):
     """Packs the features named in `lengths` into rows of those lengths, by first fit, and leaves out other features.
 
-    A longer sequence is an error or, with `cut`, loses its end. The stage holds the records of `OPEN_ROWS` rows and a
-    few chunks. `stats.count` is the number of passes that have ended.
+    A longer sequence is an error or, with `cut`, loses its end. With `split`, the sequences are laid end to end,
+    and one that doesn't fit goes on in the next row. The stage holds the records of `OPEN_ROWS` rows and a few chunks.
+    `stats.count` is the number of passes that have ended.
     """
 
     mode, reads, wants_types = Mode.SEQUENTIAL, None, True
 
-    def __init__(self, lengths: Mapping[str, int], cut: bool) -> None:
+    def __init__(self, lengths: Mapping[str, int], cut: bool, split: bool) -> None:
         self.lengths = {name: at_least(1, "the length to pack into", length) for name, length in lengths.items()}
-        self.cut, self.needs = cut, tuple(lengths)
+        self.cut, self.split, self.needs = cut, split, tuple(lengths)
         self.label = "pack " + ",".join(f"{name}={length}" for name, length in self.lengths.items())
         self.label += ", cutting longer sequences" if cut else ""
+        self.label += ", splitting sequences" if split else ""
+        if cut and split:
+            raise UsageError("pack can cut a long sequence or split it, but not both")
+        if split and len(set(self.lengths.values())) > 1:
+            raise UsageError("features that are split together must be packed into the same length")
         if not lengths:
             raise UsageError("pack needs at least one feature and its length")
         for name, length in self.lengths.items():
@@ -204,11 +257,11 @@ class Pack(Stage):
         for name, type_ in self.settings.types.items():
             if name in self.lengths and len(type_.shape) > 1:
                 raise UsageError(f"{name!r} has the type {type_}, and only a list of numbers can be packed")
-        packer = _Packer(self.lengths, context)
+        packer = (_SplittingPacker if self.split else _Packer)(self.lengths, context)
         # Encoding has a cost for each chunk that is held, so small chunks are joined.
         joined = map(concat, coalesce(context.upstream, lambda _, size: size >= context.job.chunk_bytes // 4))
         try:
-            for chunk in context.through(_ReadSequences(self.lengths, self.cut), joined):
+            for chunk in context.through(_ReadSequences(self.lengths, self.cut, self.split), joined):
                 self._warn_of_other_features(context)
                 packer.place(chunk)
                 yield from packer.rows_before(packer.closed, chunk.stalled)

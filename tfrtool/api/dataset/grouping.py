@@ -166,18 +166,20 @@ class Grouping(BaseDataset):
             return self.aggregate(key.names, count=True).then(Where(f"count >= {min_count}")).then(Sort("count", True))
         return self.records("freq").then(Frequencies(feature_name("freq", key.names), min_count))
 
-    def pack(self, lengths: Mapping[str, int], *, cut: bool = False) -> Self:
+    def pack(self, lengths: Mapping[str, int], *, cut: bool = False, split: bool = False) -> Self:
         """Pack whole sequences into records of a fixed length, padded with 0, as in `pack({"tokens": 2048})`.
 
         Each packed feature gains `NAME_segment_ids`, which number its sequences from 1, and `NAME_positions`. With
         several features, those of one record stay together. Other features are left out, with a warning. A longer
-        sequence is an error, unless `cut` is true.
+        sequence is an error, unless `cut` is true. With `split`, the sequences are laid end to end, and one that
+        doesn't fit goes on in the next record, so that no value is lost and only the last record has padding.
         """
         from tfrtool.stages.pack import Pack
 
         if not hasattr(lengths, "items"):
             raise wrong_type("the features to pack", 'a dict of lengths, such as {"tokens": 2048}', lengths)
-        return self.records("pack").then(Pack({feature_name("pack", name): n for name, n in lengths.items()}, cut))
+        named = {feature_name("pack", name): length for name, length in lengths.items()}
+        return self.records("pack").then(Pack(named, cut, split))
 
     def unbatch(self) -> Self:
         """Replace each window or batch with its members, and each SequenceExample with an Example for each step."""
