@@ -115,8 +115,6 @@ def test_a_bad_crc_fails_only_its_own_record(work):
 
 
 def test_files_that_cannot_be_numbered_are_refused(work):
-    with pytest.raises(UsageError, match=r"a\.gz is compressed.*decompress it.*Loader"):
-        tfrtool.open(work.write("a.gz", numbered(3), "gzip"))
     with pytest.raises(DataError, match="cut: record 2"):
         tfrtool.open(work.put("cut", framed(numbered(3))[:-1]))
     os.mkfifo(work / "pipe")

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import operator
 import os
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex
 
 import numpy as np
 
-from tfrtool import kernel
 from tfrtool.api.dataset import Inputs, Path, patterns_of
 from tfrtool.arguments import wrong_type
-from tfrtool.chunks.chunk import RECORD_BITS, Chunk
-from tfrtool.containers.shards import FilePool, LastingJob, Shard
+from tfrtool.containers.shard_set import ShardSet
+from tfrtool.containers.shards import FilePool, LastingJob
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import FileReader, Files
 from tfrtool.errors import UsageError
 from tfrtool.job import Job, Options, salt_of
-from tfrtool.kernel.values import Rows, ints
 from tfrtool.stages.spec_names import CheckSpecNames
-from tfrtool.storage.inputs import Input
-from tfrtool.storage.names import split_compression
+from tfrtool.storage.cache import Cache
 from tfrtool.types.arrays import Parser
 from tfrtool.types.single_record import SingleRecordParser, is_simple
 from tfrtool.types.spec import Readings, Spec, defaults_in, features_among, readings_of, with_defaults
@@ -32,12 +27,22 @@ from tfrtool.wording import counted, listed
 MAX_OPEN_FILES = 64  # For each source, in each process.
 
 
-def open(*inputs: Inputs, spec: Spec | None = None, schema: Path | None = None, partial: bool = False) -> RecordSource:
-    """Open uncompressed TFRecord files or ArrayRecord files for random access, and return a `RecordSource`.
+def open(
+    *inputs: Inputs,
+    spec: Spec | None = None,
+    schema: Path | None = None,
+    partial: bool = False,
+    cache: Path | None = None,
+    cache_size: int | str | None = None,
+) -> RecordSource:
+    """Open TFRecord or ArrayRecord files for random access, and return a `RecordSource`.
 
     The inputs and `partial` are those of `read`. Records are converted by `spec`, as in `Dataset.numpy`. Without one,
     they are converted by their types, which come from the file `schema` or from a file beside the data. A feature that
     has no type is an array of its stored values, or the array that a serialized tensor holds.
+
+    Compressed files and remote ArrayRecord files are read from plain copies in a cache. That is a temporary folder, or
+    else the folder `cache`, and holds up to `cache_size` bytes, as for a `Loader`.
     """
     files = Files(patterns_of(inputs))
     options = Options(jobs=1, partial=partial, schema=None if schema is None else os.fspath(schema))
@@ -45,30 +50,14 @@ def open(*inputs: Inputs, spec: Spec | None = None, schema: Path | None = None, 
     readings = {} if spec is None else readings_of(spec)
     with Job(plan.options) as job:
         reader = FileReader(files, job, repeated=False)
-        shards = _shards_of(reader.inputs, options)
+        lasting, pool = LastingJob(options, job.paths), FilePool(MAX_OPEN_FILES)
+        shards = ShardSet(reader.inputs, lasting, Cache(cache, cache_size), pool, is_direct=True)
         name_check = CheckSpecNames(features_among(readings), readings)
         if name_check.may_lack and (names := reader.names(enough=name_check.may_lack)):
             name_check.check_start(names)
     if spec is None:
         readings = with_defaults(plan.types(), defaults_in(options.schema))
     return RecordSource(listed(files.patterns), shards, readings, has_spec=spec is not None)
-
-
-def _shards_of(inputs: Sequence[Input], options: Options) -> list[Shard]:
-    job, pool = LastingJob(options, [item.path for item in inputs]), FilePool(MAX_OPEN_FILES)
-    shards = [Shard(item, number, job, pool) for number, item in enumerate(inputs)]
-    for item in inputs:
-        if not item.is_remote:  # The file is opened later, perhaps after the program has changed its working folder.
-            item.name = os.path.join(os.getcwd(), item.name)
-    return shards
-
-
-def _count(shard: Shard) -> int:
-    """A file's number of records. If that is stated, the file is opened only to refuse it as compressed."""
-    item = shard.input
-    if item.stated_records and split_compression(item.path)[1] == "none":
-        return item.stated_records
-    return shard.count()
 
 
 class RecordSource:
@@ -81,37 +70,34 @@ class RecordSource:
     when it is no longer referenced.
     """
 
-    def __init__(self, label: str, shards: list[Shard], readings: Readings, has_spec: bool) -> None:
+    def __init__(self, label: str, shards: ShardSet, readings: Readings, has_spec: bool) -> None:
         self._label, self._shards = label, shards
-        self._paths = [shard.input.path for shard in shards]
+        self._length = len(shards)
         self._parser = Parser(readings if has_spec else None, readings)
         is_simple_spec = has_spec and all(map(is_simple, readings.values()))
         self._single_parser = SingleRecordParser(self._parser.types) if is_simple_spec else None
-        # The number of each file's first record, followed by the total.
-        self._firsts = list(accumulate(map(_count, shards), initial=0))
-        self._firsts_array = np.array(self._firsts)
         # glibc keeps freed blocks for reuse only up to the largest size that the program has freed so far. Without
         # this, each batch's arrays would go back to the system, and faulting them in again takes a third of the time.
         np.empty(8 << 20, np.uint8)
 
     def __repr__(self) -> str:
         """The same in every process for the same files. Grain compares it before it restores a checkpoint."""
-        fingerprint = salt_of(*map(os.path.basename, self._paths), *self._firsts)
+        inputs = self._shards.inputs
+        part_starts = [item.part.start for item in inputs if item.part]
+        names = [os.path.basename(item.path) for item in inputs]
+        fingerprint = salt_of(*names, *self._shards.firsts.tolist(), *part_starts)
         return f"<RecordSource: {counted(len(self), 'record')} in {self._label}, fingerprint {fingerprint:016x}>"
 
     def __len__(self) -> int:
-        return self._firsts[-1]
+        return self._length
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         position = self._position(index)
-        if self._single_parser:
-            number = bisect_right(self._firsts, position) - 1
-            shard = self._shards[number]
-            if record := self._single_parser(shard.frame(position - self._firsts[number]), shard.payload):
-                return record
+        if self._single_parser and (record := self._single_parser(*self._shards.frame(position))):
+            return record
         return self._records(np.array([position]))[0]
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[dict[str, Any]]:
@@ -125,11 +111,11 @@ class RecordSource:
         """The records at these indices as one dict of stacked arrays, like a batch from `Dataset.numpy`."""
         if not len(positions := self._positions(indices)):
             raise UsageError("a batch needs at least one index")
-        return self._parser(self._chunk(positions, groups=(np.array([0, len(positions)]),)))[0]
+        return self._parser(self._shards.take(positions).grouped(np.array([0, len(positions)])))[0]
 
     def _position(self, index: SupportsIndex) -> int:
         """Check an index, and count it from the start."""
-        position, total = index if type(index) is int else _integer(index), self._firsts[-1]
+        position, total = index if type(index) is int else _integer(index), self._length
         if not -total <= position < total:
             raise IndexError(f"there is no record {position}: the source has {counted(total, 'record')}")
         return position % total
@@ -147,33 +133,13 @@ class RecordSource:
             return array.astype(np.int64) % total
         return np.array([self._position(index) for index in given], np.int64)
 
-    def _chunk(self, positions: Any, groups: tuple[Any, ...] = ()) -> Chunk:
-        """Read the records at these positions, in that order, visiting each file once."""
-        numbers = self._firsts_array.searchsorted(positions, "right") - 1
-        records = positions - self._firsts_array[numbers]
-        origins = np.empty((len(positions), 3), np.int64)
-        origins[:, 0] = origins[:, 1] = numbers << RECORD_BITS | records  # `Chunk` describes the three columns.
-        order = numbers.argsort(kind="stable")
-        parts, payloads = [], []
-        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            shard = self._shards[numbers[rows[0]]]
-            frames, origins[rows, 2] = shard.take(records[rows])
-            parts.append(frames)
-            payloads.append(shard.payload)
-        if len(parts) > 1:
-            picks = np.empty_like(positions)
-            picks[order] = kernel.all_indexes(ints(map(len, parts)))
-            frames = kernel.gather(parts, picks)
-        # LIKELY_RAW is the largest, so a file of other messages is not taken for Examples beside one that has them.
-        return Chunk(frames, Rows(origins, 24), self._paths, max(payloads), groups)
-
     def _records(self, positions: Any) -> list[dict[str, Any]]:
         # PyTorch can collate bytes, but not an array that holds them. And a record must not gain a key from the
         # records that were read with it.
         types = self._parser.types
         return [
             {name: _scalar_if_0d(value) for name, value in record.items() if value is not None or name in types}
-            for record in self._parser(self._chunk(positions))
+            for record in self._parser(self._shards.take(positions))
         ]
 
 

@@ -72,6 +72,13 @@ def container_of(item: Input) -> Container:
         return _detect(reader)
 
 
+def container_and_compression(item: Input) -> tuple[str, str]:
+    """The names of a file's container and of the compression around it, from one look at its first bytes."""
+    with Reader.for_looking(item) as reader:
+        container = _detect(reader)
+        return container.name, detect(reader.peek(HEADER)) if container is TFRECORD else "none"
+
+
 def recognised_container(item: Input) -> str | None:
     """The name of a file's container, or None if its first bytes are of neither, as a damaged file's may be."""
     with Reader.for_looking(item) as reader:

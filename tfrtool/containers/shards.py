@@ -37,6 +37,7 @@ class FilePool:
         most_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 512
         cached: Any = lru_cache(size or max(16, most_files // 4))(methodcaller("open"))
         self.open: Callable[[Layout], OpenFile] = cached
+        self.close_all: Callable[[], None] = cached.cache_clear
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FilePool, (self._size,)
@@ -61,6 +62,7 @@ class Shard:
 
     A compressed file or a pipe can only be read from its start. It is refused, unless `from_start` gives its chunks.
     Such a shard serves one thread, has no `take` or `frame`, and can't be pickled. Any other can be shared by threads.
+    A caller that knows where the records lie passes their `layout`.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Shard:
         pool: FilePool,
         payload: Payload | None = None,
         from_start: Callable[[], Generator[Chunk]] | None = None,
+        layout: Layout | None = None,
     ) -> None:
         if item.size is None and not from_start:
             raise UsageError(
@@ -81,7 +84,7 @@ class Shard:
         self._payload, self._from_start = payload, from_start
         self._checks_count = job.options.input_rule is not InputRule.ANY
         self._lock = ForkSafeLock()
-        self._layout: Layout | None = None
+        self._layout = layout
         self._counted_layout: Layout | None = None  # The same, once the number of records has been checked.
 
     def _found_layout(self) -> Layout:

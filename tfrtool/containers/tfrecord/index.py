@@ -91,15 +91,15 @@ def indexed_count(item: Input) -> int | None:
 class Offsets:
     """The byte offsets of the records in one uncompressed file, for random access.
 
-    `known` holds the start of each record found so far, followed by the end of the last one. It is loaded from an index
-    file if there is a usable one. Otherwise `reach` extends it on demand.
+    `known` holds the start of each record found so far, followed by the end of the last one. Unless it is given, it is
+    loaded from an index file if there is a usable one. Otherwise `reach` extends it on demand.
     """
 
-    def __init__(self, item: Input, job: Job) -> None:
+    def __init__(self, item: Input, job: Job, known: array[int] | None = None) -> None:
         self.input, self.job = item, job
-        self.known = array("q", [0])
+        self.known = known or array("q", [0])
         self.is_indexed = False
-        for index in index_files(item):
+        for index in () if known else index_files(item):
             if not self.is_indexed:
                 self._load(index)
 

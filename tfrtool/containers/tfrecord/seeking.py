@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import IO, Any
@@ -20,12 +21,14 @@ from tfrtool.storage.inputs import Input
 from tfrtool.storage.local import read_at
 from tfrtool.storage.reader import Reader
 
+_LONGEST_READ = 1 << 26  # Adjacent records are read together, up to about this many bytes.
+
 
 class Layout:
     """The offsets of a file's records, as far as they have been found."""
 
-    def __init__(self, item: Input, number: int, job: Job) -> None:
-        self.offsets, self.number = Offsets(item, job), number
+    def __init__(self, item: Input, number: int, job: Job, known: array[int] | None = None) -> None:
+        self.offsets, self.number = Offsets(item, job, known), number
 
     @property
     def records(self) -> int | None:
@@ -81,15 +84,17 @@ class OpenFile:
 
         offsets = np.asarray(self.offsets.known)
         starts = offsets[records]
-        sizes = offsets[records + 1] - starts
-        pieces = self._read_ranges(starts.tolist(), sizes.tolist())
-        data = b"".join(pieces)
-        bounds = kernel.scan(data, True)
-        if len(bounds) == len(pieces) + 1 and (np.diff(bounds) == sizes).all():
+        ends, verifies = offsets[records + 1], self.job.options.verify
+        is_apart = (starts[1:] != ends[:-1]) | (starts[1:] // _LONGEST_READ != starts[:-1] // _LONGEST_READ)
+        read_starts, read_ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
+        data = b"".join(self._read_ranges(read_starts.tolist(), (read_ends - read_starts).tolist()))
+        bounds, expected = kernel.scan(data, verifies), np.append(0, (ends - starts).cumsum())
+        if np.array_equal(bounds, expected):
             return Rows(data, bounds), starts
-        is_sound = [kernel.scan(piece, True).tolist() == [0, size] for piece, size in zip(pieces, sizes, strict=True)]
-        at = is_sound.index(False)
-        raise self._error(int(records[at]), pieces[at])
+        shared = min(len(bounds), len(expected))
+        is_sound = np.append(np.asarray(bounds)[1:shared] == expected[1:shared], False)
+        at = int(is_sound.argmin())
+        raise self._error(int(records[at]), data[expected[at] : expected[at + 1]])
 
     def frame(self, record: int) -> bytes:
         known = self.offsets.known
