@@ -7,6 +7,7 @@ the release was given, as JSON.
 import json
 import os
 import shutil
+from itertools import chain, zip_longest
 
 import pytest
 from support import TESTDATA, Workdir, ids, needs_module
@@ -217,22 +218,124 @@ def test_a_vocabulary(work, reviews):
     assert [record["word"] for record in found] == [[numbers[review["text"][0]]] for review in reviews]
 
 
-def stored_loaders():
-    for path in sorted(STORED.glob("*/loaders.jsonl")):
-        for stored in json_lines(path):
-            marks = [needs_module("array_record")] if stored["input"].endswith(".array_record") else []
-            yield pytest.param(path.parent.name, stored, id=f"{path.parent.name}-{stored['name']}", marks=marks)
+def stored_loaders(pattern="*loaders.jsonl", is_wanted=lambda stored: True):
+    """Run a test on each loader whose ranks' states a release stored."""
+    cases = []
+    for path in sorted(STORED.glob(f"*/{pattern}")):
+        for stored in filter(is_wanted, json_lines(path)):
+            marks = [needs_module("array_record")] if stored["input"] == "reviews.array_record" else []
+            cases.append(pytest.param(path.parent.name, stored, id=f"{path.parent.name}-{stored['name']}", marks=marks))
+    return pytest.mark.parametrize(("work", "stored"), cases, indirect=["work"])
 
 
-@pytest.mark.filterwarnings("ignore:.*resuming reads")
-@pytest.mark.parametrize(("work", "stored"), list(stored_loaders()), indirect=["work"])
-def test_a_loader_finishes_its_epoch_with_the_batches_that_remained(work, stored):
+def named(name):
+    return stored_loaders(is_wanted=lambda stored: stored["name"] == name)
+
+
+def loader_of(stored, state=None, **arguments):
     dataset = tfrtool.read(stored["input"])
     for method, *values in stored["steps"]:
         dataset = getattr(dataset, method)(*values)
+    loader = tfrtool.Loader(dataset, **stored["arguments"] | arguments)
+    if state:
+        loader.load_state_dict(json.loads(json.dumps(state)))
+    return loader
+
+
+def batches_of(loader):
+    return [batch["id"].tolist() for batch in loader]
+
+
+def global_batches(ranks):
+    return [list(chain(*batches)) for batches in zip_longest(*ranks, fillvalue=[])]
+
+
+@stored_loaders()
+def test_a_loader_finishes_its_epoch_with_the_batches_that_remained(work, stored):
     for rank, saved in enumerate(stored["ranks"]):
         for state in (saved["state"], stored["ranks"][0]["state"]):  # Rank 0's state serves every rank.
-            loader = tfrtool.Loader(dataset, rank=rank, **stored["arguments"])
-            loader.load_state_dict(state)
+            loader = loader_of(stored, state, rank=rank)
             assert loader.epoch == 1
-            assert [batch["id"].tolist() for batch in loader] == saved["remaining"]
+            assert batches_of(loader) == saved["remaining"]
+
+
+@stored_loaders()
+def test_a_loader_is_saved_again_before_that_epoch_ends(work, stored):
+    rank, saved = len(stored["ranks"]) - 1, stored["ranks"][-1]
+    state = loader_of(stored, saved["state"], rank=rank).state_dict()
+    for expected in saved["remaining"][:-1]:
+        loader = loader_of(stored, state, rank=rank)
+        assert next(iter(loader))["id"].tolist() == expected
+        state = loader.state_dict()
+    assert batches_of(loader_of(stored, state, rank=rank)) == saved["remaining"][-1:]
+
+
+@stored_loaders()
+def test_a_loader_finishes_its_epoch_on_another_number_of_ranks(work, stored):
+    size = stored["arguments"]["batch_size"] * len(stored["ranks"])
+    expected = global_batches(saved["remaining"] for saved in stored["ranks"])
+    for ranks in (1, 7 if size == 14 else 4):
+        shape = {"world_size": ranks, "batch_size": size // ranks}
+        shape["drop_remainder"] = stored["arguments"].get("drop_remainder", True)
+        loaders = [loader_of(stored, stored["ranks"][-1]["state"], rank=rank, **shape) for rank in range(ranks)]
+        assert global_batches(map(batches_of, loaders)) == expected
+
+
+@named("two ranks, shuffled")
+def test_the_epoch_after_a_stored_state_is_like_that_of_a_new_loader(work, stored):
+    resumed, new = loader_of(stored, stored["ranks"][1]["state"], rank=1), loader_of(stored, rank=1)
+    resumed.set_epoch(1)
+    assert batches_of(resumed) == stored["ranks"][1]["remaining"]
+    new.set_epoch(2)
+    assert resumed.state_dict() == new.state_dict()
+    assert batches_of(resumed) == batches_of(new)
+
+
+@named("two ranks, shuffled")
+def test_a_stored_state_is_refused_by_another_loader(work, stored):
+    state = stored["ranks"][0]["state"]
+    for change, message in [
+        ({"seed": 8}, "seed=7, and now it is 8"),
+        ({"shuffle": 0}, "shuffle=8, and now it is 0"),
+        ({"batch_size": 2}, "batch_size=4, and now it is 2"),
+        ({"world_size": 4}, "their product must stay the same"),
+        ({"drop_remainder": False}, "drop_remainder=True, and now it is False"),
+    ]:
+        with pytest.raises(tfrtool.UsageError, match=message):
+            batches_of(loader_of(stored, state, rank=0, **change))
+    with pytest.raises(tfrtool.UsageError, match="other input files"):
+        loader_of(stored | {"input": "reviews.tfrecord"}, state, rank=0)
+    for damage in ({"batch": -1}, {"mark": [0]}, {"epoch": None}, {"world_size": 0}):
+        with pytest.raises(tfrtool.UsageError, match="not a state"):
+            loader_of(stored, state | damage, rank=0)
+
+
+@needs_module("torchdata")
+@pytest.mark.xdist_group("torch")
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital' is deprecated")
+@stored_loaders("workers.jsonl")
+def test_the_workers_of_a_stateful_data_loader_finish_their_epoch(work, stored):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def resumed(state, **arguments):
+        workers = StatefulDataLoader(loader_of(stored, **arguments).torch(), batch_size=None, num_workers=2)
+        workers.load_state_dict(state)
+        return workers
+
+    first, second = stored["ranks"]
+    workers = resumed(first["state"], rank=1)
+    assert next(iter(workers))["id"].tolist() == second["remaining"][0]
+    assert batches_of(resumed(workers.state_dict(), rank=1)) == second["remaining"][1:]
+    expected = global_batches([first["remaining"], second["remaining"]])
+    assert batches_of(resumed(second["state"], rank=0, world_size=1, batch_size=8)) == expected
+
+
+@needs_module("torch")
+@pytest.mark.xdist_group("torch")
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@named("exploded gzip")
+def test_workers_divide_the_batches_that_remained(work, stored):
+    from torch.utils.data import DataLoader
+
+    loader = loader_of(stored, stored["ranks"][1]["state"], rank=1)
+    assert batches_of(DataLoader(loader.torch(), batch_size=None, num_workers=2)) == stored["ranks"][1]["remaining"]

@@ -73,6 +73,24 @@ LOADERS = {
     "sorted": (SHARDS, [["sort_by", "score"], ["skip", 2], ["take", 40]], {}),
 }
 
+GZIP, TWO_RANKS = ["split/r-train.gz", "split/r-test.gz"], {"shuffle": 8, "seed": 7, "world_size": 2}
+ALL_RECORDS = TWO_RANKS | {"drop_remainder": False}
+MORE_LOADERS = {
+    "gzip": (GZIP, [], TWO_RANKS),
+    "gzip and plain": ([*GZIP, SHARDS], [], TWO_RANKS),
+    "all records": (SHARDS, [], ALL_RECORDS | {"batch_size": 7}),
+    "a few batches": (SHARDS, [], TWO_RANKS | {"batches": 5}),
+    "filtered gzip": (GZIP, [["where", "id % 5 != 0"]], ALL_RECORDS),
+    "exploded gzip": (GZIP, [["explode", "tokens"]], TWO_RANKS | {"batches": 12}),
+    "exploded and sampled": (SHARDS, [["explode", "tokens"], ["sample", 0.7]], ALL_RECORDS | {"shuffle": 4}),
+    "mapped": (SHARDS, [["map", "builtins:dict"]], TWO_RANKS | {"batches": 6}),
+    "shuffled and split": (GZIP, [["shuffle"], ["skip", 9]], TWO_RANKS),
+    "unique": (SHARDS, [["unique", ["user", "score"]], ["skip", 3]], ALL_RECORDS),
+    "one rank, cut": (SHARDS, [["take", 43]], {"shuffle": 12}),
+    "endless": (SHARDS, [["shuffle", 10], ["repeat"]], TWO_RANKS | {"batches": 11}),
+}
+WORKER_LOADERS = {name: MORE_LOADERS[name] for name in ("gzip and plain", "exploded gzip", "shuffled and split")}
+
 
 def reviews():
     for number in range(60):
@@ -109,9 +127,15 @@ def digests():
         yield {"input": name, "ordered": ordered.strip(), "unordered": unordered.strip()}
 
 
-def loader_states():
+def stateful_data_loader(loader):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    return StatefulDataLoader(loader.torch(), batch_size=None, num_workers=2)
+
+
+def loader_states(loaders, wrapped=lambda loader: loader):
     """Stop each rank of each loader in its second epoch, and note its state and the ids of the batches that remain."""
-    for name, (pattern, steps, arguments) in LOADERS.items():
+    for name, (pattern, steps, arguments) in loaders.items():
         dataset, arguments = tfrtool.read(pattern), {"batch_size": 4, "spec": {"id": "int64"}, **arguments}
         for method, *values in steps:
             dataset = getattr(dataset, method)(*values)
@@ -119,6 +143,7 @@ def loader_states():
         for rank in range(arguments.get("world_size", 1)):
             loader = tfrtool.Loader(dataset, rank=rank, **arguments)
             loader.set_epoch(1)
+            loader = wrapped(loader)
             batches = (batch["id"].tolist() for batch in loader)
             ranks.append({"given": list(islice(batches, 3)), "state": loader.state_dict(), "remaining": list(batches)})
         yield {"name": name, "input": pattern, "steps": steps, "arguments": arguments, "ranks": ranks}
@@ -137,4 +162,6 @@ if __name__ == "__main__":
     os.remove("types.json")
     save_lines("digests.jsonl", digests())
     if Version("0.2.0") <= VERSION:
-        save_lines("loaders.jsonl", loader_states())
+        save_lines("loaders.jsonl", loader_states(LOADERS))
+        save_lines("more-loaders.jsonl", loader_states(MORE_LOADERS))
+        save_lines("workers.jsonl", loader_states(WORKER_LOADERS, stateful_data_loader))
