@@ -7,7 +7,6 @@ import weakref
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any
 from zipfile import BadZipFile
 
@@ -62,6 +61,8 @@ class ShardAccess:
         self._is_direct = is_direct
         self._summary: Summary | None = None  # Only if the shard had to be read to be counted.
         self.record_numbers: Any = None  # Those of the sound records, if damage was skipped.
+        self._found_kind: tuple[str, str] | None = None
+        self.direct = Shard(item, number, job, pool, payload)  # For a shard that has no index.
         options = job.options
         self.key = _LAYOUT_VERSION, *_version_of(item), options.skip_errors, options.verify
 
@@ -71,9 +72,10 @@ class ShardAccess:
         path = self.input.path
         return split_compression(path)[1] != "none" or (self.input.is_remote and is_array_record(path))
 
-    @cached_property
+    @property
     def _kind(self) -> tuple[str, str]:
-        return container_and_compression(self.input)
+        self._found_kind = self._found_kind or container_and_compression(self.input)
+        return self._found_kind
 
     @property
     def is_copied(self) -> bool:
@@ -97,10 +99,6 @@ class ShardAccess:
             return self._summary.size
         is_packed = self.is_named_as_packed if self.input.is_remote else self.is_copied
         return None if is_packed else self.input.size
-
-    @cached_property
-    def direct(self) -> Shard:
-        return Shard(self.input, self.number, self.job, self.pool, self.payload)
 
     def rows(self, waits: bool) -> range | None:
         """Which of the shard's sound records are wanted. Without `waits`, None if another reader is counting them."""
@@ -259,6 +257,7 @@ class OpenShard:
         assert shard
         pieces = rows if self._places is None else self._places[rows, 0]
         if self._copy:
+            self._access.input.require_unchanged()
             with from_cache(self._copy, self._access.input):
                 frames, offsets = shard.take(pieces)
         else:
@@ -274,5 +273,6 @@ class OpenShard:
         piece = row if self._places is None else int(self._places[row, 0])
         if not self._copy:
             return shard.frame(piece), shard.payload
+        self._access.input.require_unchanged()
         with from_cache(self._copy, self._access.input):
             return shard.frame(piece), shard.payload

@@ -1,4 +1,4 @@
-"""Fetches a file's records by their numbers, for `pick`, the loader and `tfrtool.open`.
+"""Fetches a file's records by their numbers, for `pick` and for `shard_set`.
 
 A `Shard` is one file of any container. It remembers where the records lie, but holds no open file: those are in a
 `FilePool`, which the shards of one reader share. Both can be pickled, and used after a fork.
@@ -19,7 +19,6 @@ from tfrtool.containers import container_of
 from tfrtool.containers.base import ForkSafeLock, Layout, OpenFile
 from tfrtool.containers.tfrecord.damage import miscount
 from tfrtool.containers.tfrecord.scanner import likely_payload
-from tfrtool.errors import UsageError
 from tfrtool.job import InputRule, Job, Options
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.storage.inputs import Input
@@ -60,7 +59,7 @@ class Shard:
     The file is not opened until it is needed. Damage raises a DataError, and so does a number of records other than
     the stated one, as soon as the file's end is found. A file that has changed raises a FileError.
 
-    A compressed file or a pipe can only be read from its start. It is refused, unless `from_start` gives its chunks.
+    A compressed file or a pipe can only be read from its start. It needs `from_start`, which gives its chunks.
     Such a shard serves one thread, has no `take` or `frame`, and can't be pickled. Any other can be shared by threads.
     A caller that knows where the records lie passes their `layout`.
     """
@@ -75,11 +74,6 @@ class Shard:
         from_start: Callable[[], Generator[Chunk]] | None = None,
         layout: Layout | None = None,
     ) -> None:
-        if item.size is None and not from_start:
-            raise UsageError(
-                f"{item.path} can only be read from its start, so its records can't be fetched by number; "
-                "copy it to a file, or stream it with tfrtool.Loader"
-            )
         self.input, self._number, self._job, self._pool = item, number, job, pool
         self._payload, self._from_start = payload, from_start
         self._checks_count = job.options.input_rule is not InputRule.ANY
@@ -96,11 +90,7 @@ class Shard:
                 self._layout = container_of(item).layout(item, self._number, self._job)
             if not self._layout and self._from_start:
                 self._layout = _Stream(self._from_start)
-        if not self._layout:
-            raise UsageError(
-                f"{item.path} is compressed, so its records can't be fetched by number; decompress it with "
-                "`tfrtool cat FILE -o PLAIN.tfrecord`, or stream it with tfrtool.Loader"
-            )
+        assert self._layout, "a file that can only be read from its start needs `from_start`"
         return self._layout
 
     @property

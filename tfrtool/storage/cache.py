@@ -171,7 +171,10 @@ class Cache:
         return self._size or (shutil.disk_usage(self.path).free + used) // 2
 
     def _evict(self, folder: CacheFolder, wanted: int) -> tuple[int, int]:
-        """Try to make room for `wanted` more bytes. Return the bytes that are then in use, and the limit."""
+        """Try to make room for `wanted` more bytes. Return the most that may then be in use, and the limit."""
+        tally = folder.read_tally()
+        if tally is not None and tally + wanted <= (limit := self._limit(tally)):
+            return tally, limit
         used, unleased = folder.survey()
         limit = self._limit(used)
         for path, size in unleased:
@@ -179,6 +182,7 @@ class Cache:
                 break
             if remove(path):
                 used -= size
+        folder.write_tally(used)
         return used, limit
 
     def _grow(self, file: IO[bytes], reserved: int, needed: int) -> int:
@@ -187,7 +191,9 @@ class Cache:
             used, limit = self._evict(folder, needed - reserved)
             if (spare := limit - used - (needed - reserved)) < 0:
                 raise self._too_small(limit, limit - spare, "at the least, for the files that are in use")
-            return file.truncate(needed + min(needed, spare // 8))  # So that few writes have to come here.
+            granted = needed + min(needed // 8, spare // 2)  # So that few writes have to come here.
+            folder.write_tally(used + granted - reserved)
+            return file.truncate(granted)
 
 
 class CacheWriter:

@@ -1,14 +1,15 @@
 """The folder of a cache, and the processes that use it. `cache.Cache` is the caller.
 
     lock                      Held while anything here is decided, and never while a file is written
+    tally                     The bytes that the cache takes, or more. It saves adding them up for each write
     HASH.shard, HASH.file     The finished files. Their access times say when they were last asked for
     user-ID/                  One for each process that uses the cache
         alive                 Locked for as long as that process lives
         HASH.shard.N.lease    An empty file, which keeps HASH.shard from being evicted, even before it is made
         HASH.shard.part       HASH.shard while it is written. Its size is the room that is reserved for it
 
-There is no other state, so a process may be killed at any moment: the next one finds `alive` unlocked, and removes its
-leases and parts. Files with any other names are left alone.
+A process may be killed at any moment: the next one finds its `alive` unlocked, and removes its leases and parts.
+Files with any other names are left alone.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ _NAME = r"[0-9a-f]{32}\.(?:shard|file)"
 _FINISHED = re.compile(_NAME)
 _OF_USER = re.compile(rf"{_NAME}\.(?:\d+\.lease|part)")
 _USER = re.compile(r"user-[0-9a-f]{16}")
+_TALLY_BYTES = 20
 
 
 def _paths_in(folder: str, pattern: re.Pattern[str]) -> list[str]:
@@ -114,6 +116,7 @@ class CacheFolder:
                 if not self._live_users() and self.is_temporary:
                     for path in _paths_in(self.path, _FINISHED):
                         remove(path)
+                    remove(os.path.join(self.path, "tally"))
                     lock.release_and_remove()
                     os.rmdir(self.path)
             finally:
@@ -137,6 +140,16 @@ class CacheFolder:
     def is_being_made(self, name: str) -> bool:
         return any(os.path.exists(os.path.join(folder, f"{name}.part")) for folder in self._live_users())
 
+    def read_tally(self) -> int | None:
+        with suppress(FileNotFoundError, ValueError), open(os.path.join(self.path, "tally"), "rb") as file:
+            return int(file.read())
+        return None
+
+    def write_tally(self, size: int) -> None:
+        """Call this before a file grows, so that the tally is never too low."""
+        with open(os.open(os.path.join(self.path, "tally"), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(b"%*d" % (_TALLY_BYTES, size))
+
     def survey(self) -> tuple[int, list[tuple[str, int]]]:
         """The bytes that the cache takes, and the path and size of each file that has no lease, in order of eviction.
 
@@ -151,5 +164,5 @@ class CacheFolder:
                 statuses[path] = os.stat(path)
         unleased = [path for path in finished if path in statuses and os.path.basename(path) not in leased]
         unleased.sort(key=lambda path: (not path.endswith(".shard"), statuses[path].st_atime_ns))
-        used = sum(status.st_size for status in statuses.values())
+        used = _TALLY_BYTES + sum(status.st_size for status in statuses.values())
         return used, [(path, statuses[path].st_size) for path in unleased]
