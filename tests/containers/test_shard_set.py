@@ -106,6 +106,16 @@ def test_damage_is_reported_in_the_shard_or_skipped(work, pack):
     assert take_all(sliced) == [frames[5], frames[6], frames[8], frames[9]]
 
 
+def test_many_small_records_are_taken_at_once_and_checked(work):
+    frames = [framed([record]) for record in numbered(2000)]
+    frames[1500] = frames[1500][:-1] + bytes([frames[1500][-1] ^ 3])
+    shards = shard_set([work.put("a", b"".join(frames))], Cache(work / "cache"))
+    numbers = np.random.default_rng(0).permutation(1000)
+    assert list(map(bytes, shards.take(numbers).frames)) == [frames[number] for number in numbers]
+    with pytest.raises(DataError, match=r"a: record 1500 at byte \d+: the data fails its CRC"):
+        shards.take(numbers + 1000)
+
+
 def test_a_gzip_stream_that_is_cut_short_names_the_shard_and_leaves_no_copy(work):
     path = work.put("a.gz", gzipped(framed(heavy(50)))[:-500])
     with pytest.raises(DataError, match=r"a\.gz: record 4\d"):
@@ -154,7 +164,7 @@ def test_a_small_cache_is_refused_with_a_size_that_is_enough(work, stated):
     paths = [work.write(f"{n}.gz", heavy(50, 50 * n), "gzip") for n in range(6)]
     shards = shard_set(paths, cache := Cache(work / "small", "120kB"), stated)
     with pytest.raises(UsageError, match=r"may hold 120\.0 kB, but it needs 2\d\d\.\d kB") as raised:
-        cache.require_room(shards.room_for(4))
+        cache.require_room(shards.cache_bytes[:4].sum(), "for four shards")
     shards = shard_set(paths, Cache(work / "large", str(raised.value).split('"')[1]), stated)
     lease = shards.lease(range(4))
     assert lease and len(shards.take(np.arange(200))) == 200

@@ -114,14 +114,11 @@ class ShardSet:
         sizes = [shard.plain_size or (shard.input.size or 0) * expansion for shard in self._shards]
         return np.array(sizes, np.int64)
 
-    def room_for(self, shards_at_once: int) -> int:
-        """The bytes that the cache needs to hold this many of the largest shards that go through it."""
-        if not self.is_cached.any():
-            return 0
-        records = np.array([rows.stop for rows in self._rows])
-        sizes = (self.sizes + _INDEX_BYTES + _INDEX_BYTES_PER_RECORD * records)[self.is_cached]
-        has_sample = self._leases.here().sample is not None
-        return int(np.sort(sizes)[::-1][: shards_at_once + has_sample].sum())
+    @cached_property
+    def cache_bytes(self) -> Any:
+        """What each shard's copy and index take in the cache, or 0 for a shard that is read where it is."""
+        records = np.array([rows.stop for rows in self._rows], np.int64)
+        return np.where(self.is_cached, self.sizes + _INDEX_BYTES + _INDEX_BYTES_PER_RECORD * records, 0)
 
     def lease(self, shards: Iterable[int], fetch: bool = True) -> object:
         """Keep these shards in the cache for as long as the result is referenced.
@@ -170,7 +167,7 @@ class ShardSet:
         if not len(numbers):
             return Chunk(Rows.of([]), Rows(b"", 24), self._job.paths, self._payload or Payload.LIKELY_EXAMPLE)
         indexes = self.firsts.searchsorted(numbers, "right") - 1
-        order = indexes.argsort(kind="stable")
+        order = indexes.astype(np.min_scalar_type(len(self._shards))).argsort(kind="stable")  # Narrow ones sort faster.
         parts, payloads = [], []
         for places in np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1):
             index = int(indexes[places[0]])

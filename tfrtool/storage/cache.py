@@ -153,11 +153,11 @@ class Cache:
                 if self._parent:  # This cache outlasts a power cut, so a name must not reach the disk before its data.
                     os.fsync(file.fileno())
 
-    def require_room(self, size: int) -> None:
-        """Raise `CacheTooSmall` if the limit is below the `size` in bytes of the shards that are needed at once."""
+    def require_room(self, size: int, purpose: str) -> None:
+        """Raise `CacheTooSmall` if the limit is below `size` bytes. `purpose` says what they are needed for."""
         with self._locked() as folder:
             if size > (limit := self._limit(folder.survey()[0])):
-                raise self._too_small(limit, size, "for the shards that are read at the same time")
+                raise self._too_small(limit, size, purpose)
 
     def _too_small(self, limit: int, needed: int, purpose: str) -> CacheTooSmall:
         enough = size_text(needed * 1.2).replace(" ", "")  # A file reserves a little more than it has written.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import weakref
 from array import array
 from collections.abc import Callable, Iterator
@@ -16,12 +17,13 @@ from tfrtool.containers.tfrecord.index import Offsets
 from tfrtool.containers.tfrecord.inflate import claimed_length
 from tfrtool.errors import DataError, Location, file_errors
 from tfrtool.job import Job
-from tfrtool.kernel.values import OVERHEAD, Payload, Rows
+from tfrtool.kernel.values import OVERHEAD, Buffer, Payload, Rows
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.local import read_at
 from tfrtool.storage.reader import Reader
 
 _LONGEST_READ = 1 << 26  # Adjacent records are read together, up to about this many bytes.
+_MANY_READS = 256  # More reads than this, of less than a page each, are slower than mapping the file.
 
 
 class Layout:
@@ -87,14 +89,36 @@ class OpenFile:
         ends, verifies = offsets[records + 1], self.job.options.verify
         is_apart = (starts[1:] != ends[:-1]) | (starts[1:] // _LONGEST_READ != starts[:-1] // _LONGEST_READ)
         read_starts, read_ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
-        data = b"".join(self._read_ranges(read_starts.tolist(), (read_ends - read_starts).tolist()))
+        are_many_and_small = len(read_starts) > max(_MANY_READS, (ends - starts).sum() // mmap.PAGESIZE)
+        data = self._mapped(offsets, records) if are_many_and_small and not self.input.is_remote else None
+        if data is None:
+            data = b"".join(self._read_ranges(read_starts.tolist(), (read_ends - read_starts).tolist()))
         bounds, expected = kernel.scan(data, verifies), np.append(0, (ends - starts).cumsum())
         if np.array_equal(bounds, expected):
             return Rows(data, bounds), starts
         shared = min(len(bounds), len(expected))
         is_sound = np.append(np.asarray(bounds)[1:shared] == expected[1:shared], False)
         at = int(is_sound.argmin())
-        raise self._error(int(records[at]), data[expected[at] : expected[at + 1]])
+        raise self._error(int(records[at]), bytes(data[expected[at] : expected[at + 1]]))
+
+    def _mapped(self, offsets: Any, records: Any) -> Buffer | None:
+        """Copy records from a mapping of the file, with no system call for each. None if it can't be mapped.
+
+        Touching a page that the file has lost would end the process, so the mapping is checked, and lasts for one copy.
+        """
+        with file_errors("read", self.input.path):
+            file = self._file or self._open()
+        try:
+            mapping = mmap.mmap(file.fileno(), int(offsets[-1]), access=mmap.ACCESS_READ)
+        except (OSError, ValueError):  # The file system has no mappings, or the file has shrunk.
+            return None
+        with mapping:
+            if hasattr(mmap, "MADV_RANDOM"):
+                mapping.madvise(mmap.MADV_RANDOM)
+            self.input.require_unchanged(file)
+            data = kernel.gather([Rows(mapping, offsets)], records).data
+        self.input.require_unchanged(file)
+        return data
 
     def frame(self, record: int) -> bytes:
         known = self.offsets.known
