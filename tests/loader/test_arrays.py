@@ -42,9 +42,10 @@ def test_untyped_features_have_one_form_whichever_records_a_batch_holds(data):
     assert batch["rare"].tolist() == [[], []] and batch_of(data, rows=[5])["rare"].tolist() == [[1]]
 
 
-def test_each_input_of_a_concat_counts_for_the_form(data):
-    lists = tfrtool.from_iterable([{"id": [1, 2]}])
-    assert batch_of(tfrtool.concat(tfrtool.range(3000, name="id"), lists), rows=[4])["id"].tolist() == [[4]]
+def test_each_input_of_a_concat_or_mix_counts_for_the_form():
+    both = [tfrtool.range(3000, name="id"), tfrtool.from_iterable([{"id": [1, 2]}])]
+    assert batch_of(tfrtool.concat(both), rows=[4])["id"].tolist() == [[4]]
+    assert batch_of(tfrtool.mix(both, [1, 1e-9]), rows=[4])["id"].tolist() == [[4]]
 
 
 def test_a_record_unlike_the_first_ones_is_named_and_never_skipped(tmp_path):

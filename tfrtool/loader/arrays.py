@@ -20,6 +20,8 @@ from tfrtool.loader.transforming import Example, Transform, transformed
 from tfrtool.run.consuming import checked, window_levels
 from tfrtool.stages.spec_names import CheckSpecNames
 from tfrtool.types.arrays import Parser
+from tfrtool.types.feature import Feature
+from tfrtool.types.feature_type import Types
 from tfrtool.types.schema_stats import names_in
 from tfrtool.types.spec import Spec, defaults_in, readings_of, with_defaults
 
@@ -36,7 +38,13 @@ class Batcher:
         if transform is not None and not callable(transform):
             raise wrong_type("the transform", "a function of an example and a random generator", transform)
         self._data, self._transform, self._seed = Dataset(plan), transform, seed
-        self._parser = _parser_for(plan.searching_once(), spec)
+        self._types: Types = {}
+        self._guessed: dict[str, Feature] = {}
+        if spec is None:
+            self._types, self._guessed = _types_and_guesses(plan.searching_once())
+            self._parser = self._parser_without_spec()
+        else:
+            self._parser = Parser(readings_of(spec), window_levels=window_levels(plan))
         # The stored features that a batch needs. None means all of them.
         self.reads = None if spec is None else self._parser.stored_names
         self._name_check = None if spec is None else CheckSpecNames(self._parser.features, self._parser.types)
@@ -51,6 +59,19 @@ class Batcher:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _transform=pickle.loads(state["_transform"]))
+
+    def _parser_without_spec(self) -> Parser:
+        typed = with_defaults(self._types, defaults_in(self._data.plan.options.schema))
+        return Parser(None, typed, guessed=self._guessed)
+
+    def with_types(self, types: Types | None) -> Batcher:
+        """For a batcher without a spec: one for records that have these types, as a map's results may."""
+        if types is None or types == self._types:
+            return self
+        batcher = object.__new__(Batcher)  # `copy` would pickle the transform.
+        vars(batcher).update(vars(self), _types=types)
+        batcher._parser = batcher._parser_without_spec()
+        return batcher
 
     def checked(self, plan: Plan) -> Plan:
         """With `skip_errors`, the plan with a stage that drops the records that can't be decoded."""
@@ -87,11 +108,8 @@ class Batcher:
         self._name_check = None
 
 
-def _parser_for(plan: Plan, spec: Spec | None) -> Parser:
-    if spec is not None:
-        return Parser(readings_of(spec), window_levels=window_levels(plan))
+def _types_and_guesses(plan: Plan) -> tuple[Types, dict[str, Feature]]:
     start = (
         first_records.start_of(plan) if first_records.can_look_at(plan) else first_records.Start(plan.types(), 0, {})
     )
-    typed = with_defaults(start.types, defaults_in(plan.options.schema))
-    return Parser(None, typed, guessed=start.readings())
+    return start.types, start.readings()

@@ -5,26 +5,25 @@ The start depends only on the dataset, so every rank learns the same.
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.limits import Take
 from tfrtool.engine.lookahead import LOOKAHEAD_BYTES, parseable_start
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.repeating import Repeat
 from tfrtool.engine.runner import running
 from tfrtool.engine.sources.combined import Combined
-from tfrtool.engine.stage import Mode, Stage
+from tfrtool.engine.sources.mixed import Mixed
+from tfrtool.engine.stage import Mode, Stage, StageContext, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, FileError
 from tfrtool.job import Job, Reporter
 from tfrtool.kernel.values import KIND_NAMES, Content, FeatureStats
 from tfrtool.types.feature import Feature
-from tfrtool.types.feature_type import Types
+from tfrtool.types.feature_type import Types, stored_names_of
 from tfrtool.types.schema_stats import names_in
 
 FIRST_RECORDS = 1000
@@ -68,22 +67,35 @@ class _NoteTypes(Stage):
         return chunk.replace(result=self.settings.types)
 
 
-def _shortened(plan: Plan, records: int | None) -> Plan:
-    """The plan on the first records of each input, or on all. Steps that repeat or pick by position are left out."""
-    source, limit = plan.source, records
-    if isinstance(source, Combined):
-        source, limit = copy.copy(source), None
-        source.plans = [_shortened(inner, records) for inner in source.plans]
-        source.properties = source.properties._replace(endless=False)
+class _First(Stage):
+    """Keeps the first `FIRST_RECORDS` records, or those that start in the first `LOOKAHEAD_BYTES`."""
+
+    mode, label, stops_early = Mode.COUNTING, "the first records", True
+
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
+        return before._replace(endless=False)
+
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        records, room = FIRST_RECORDS, LOOKAHEAD_BYTES
+        for chunk in context.upstream:
+            yield (kept := chunk.slice(0, min(records, chunk.frames.fitting(room - 1) + 1)))
+            records, room = records - len(kept), room - kept.size
+            if records <= 0 or room <= 0:
+                return
+
+
+def _simplified(plan: Plan, is_whole: bool) -> Plan:
+    """The plan on all of each input's records, or on its first ones. Nothing is repeated, mixed or picked by place."""
     stages = [stage for stage in plan.stages if stage.mode is not Mode.COUNTING and not isinstance(stage, Repeat)]
-    first = [] if limit is None else [Take(limit)]
-    return Plan(source, (*first, *stages), plan.options)
+    if type(plan.source) in (Combined, Mixed):
+        return Plan(Combined([_simplified(inner, is_whole) for inner in plan.source.plans]), (*stages,), plan.options)
+    return Plan(plan.source, (*stages,) if is_whole else (_First(), *stages), plan.options)
 
 
-def _chunks(plan: Plan, records: int | None, last: Stage | None = None) -> Generator[Chunk]:
-    """Run the shortened plan, up to any fault in its records. The loader reports that when it gets there."""
+def _chunks(plan: Plan, is_whole: bool, last: Stage | None = None) -> Generator[Chunk]:
+    """Run the simplified plan, up to any fault in its records. The loader reports that when it gets there."""
     options = plan.options._replace(jobs=1, epoch=0, engine="local", reporter=_Quiet())
-    short = _shortened(plan, records)._replace(options=options)
+    short = _simplified(plan, is_whole)._replace(options=options)
     try:
         with running(short.then(last.replace(stops_early=True)) if last else short) as execution:
             yield from execution.chunks()
@@ -102,24 +114,25 @@ def can_look_at(plan: Plan) -> bool:
 
 
 def start_of(plan: Plan) -> Start:
-    """Look at the results of the first `FIRST_RECORDS` records of each input, up to `LOOKAHEAD_BYTES` for each."""
+    """Look at what the plan makes of the first records of each input."""
     types, records, features = plan.types(), 0, dict[str, list[FeatureStats]]()
-    room = LOOKAHEAD_BYTES * max(1, len(plan.source.plans))
-    with closing(_chunks(plan, FIRST_RECORDS, _NoteTypes() if plan.learns_types else None)) as chunks:
+    learns_types = plan.learns_types
+    with closing(_chunks(plan, False, _NoteTypes() if learns_types else None)) as chunks:
         for chunk in chunks:
-            start = parseable_start(chunk, room)
-            types, records = chunk.result if plan.learns_types else types, records + len(start)
+            start, types = parseable_start(chunk, chunk.size), chunk.result if learns_types else types
+            is_first = not records and not plan.source.plans
+            if is_first and types and names_in(start.slice(0, 1)) <= stored_names_of(types):
+                return Start(types, 1, {name: [] for name in stored_names_of(types)})  # There is nothing to guess.
+            records += len(start)
             for stats in kernel.feature_stats(start.frames, start.payload)[0]:
                 features.setdefault(stats.name, []).append(stats)
-            if (room := room - chunk.frames.size) <= 0:
-                break
     return Start(types, records, features)
 
 
 def all_names(plan: Plan, enough: set[str]) -> set[str]:
     """The feature names in all records. The search ends once it has found those that are `enough`."""
     names: set[str] = set()
-    with closing(_chunks(plan, None)) as chunks:
+    with closing(_chunks(plan, True)) as chunks:
         for chunk in chunks:
             names |= names_in(parseable_start(chunk, chunk.frames.size))
             if names >= enough:
