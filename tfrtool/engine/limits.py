@@ -19,6 +19,7 @@ class Take(Stage):
     def __init__(self, count: int) -> None:
         self.count, self.label, self.is_noop = count, f"take {count}", count < 0
         self.stops_early, self.most_elements = count >= 0, count if count >= 0 else None
+        self.kept_positions = slice(self.most_elements)
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(endless=before.endless and self.count < 0)
@@ -43,6 +44,7 @@ class Skip(Stage):
 
     def __init__(self, count: int) -> None:
         self.count, self.label, self.is_noop = count, f"skip {count}", count == 0
+        self.kept_positions = slice(count, None) if count >= 0 else slice(0)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         if self.count < 0:
@@ -65,7 +67,7 @@ class TakeShard(Stage):
     def __init__(self, index: int, count: int, same_seed: bool) -> None:
         if not 0 <= index < at_least(1, "the number of shards", count):
             raise UsageError(f"the shard must be from 0 to {count - 1}, not {index}")
-        self.index, self.count = index, count
+        self.index, self.count, self.kept_positions = index, count, slice(index, None, count)
         self.label, self.is_noop = f"take-shard {index}/{count}", count == 1
         self.needs_common_order = not (self.is_noop or same_seed)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tfrtool.catalog.wholeness import OwnOutput
 from tfrtool.chunks.chunk import Chunk
@@ -70,6 +70,12 @@ class Source:
     def with_memory(self, share: int) -> "Source":
         """The source, allowed to hold `share` bytes for each of its `memory_shares`."""
         return self
+
+    def changed(self, **attributes: object) -> Self:
+        """A copy with other values for some attributes, such as `plans` or `seed`."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **attributes)
+        return copy
 
     def leaving_out(self, own_output: OwnOutput) -> "Source":
         """The source without the files that `own_output` picks, which the job wrote in an earlier run."""

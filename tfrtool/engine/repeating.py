@@ -33,13 +33,17 @@ class Repeat(Stage):
         endless = self.rounds != 0 and (before.endless or self.rounds is None)
         return before._replace(endless=endless, by_file=before.by_file and self.is_noop)
 
+    def copy_number(self, round_number: int) -> int:
+        """What the records of a later round derive their IDs with."""
+        return self.ordinal << 48 | round_number
+
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         for number in count() if self.rounds is None else range(self.rounds):
             is_empty = True
             with closing(context.again(number if self.reshuffle else 0)) as chunks:
                 for chunk in chunks:
                     is_empty = False
-                    yield chunk.with_derived_ids(self.ordinal << 48 | number) if number else chunk
+                    yield chunk.with_derived_ids(self.copy_number(number)) if number else chunk
             if is_empty:
                 return
             # An endless stream never reaches the final check for misspelt names, so check after rounds 1, 2, 4, 8...
@@ -59,6 +63,9 @@ class Prefetch(Stage):
     def __init__(self, chunks: int) -> None:
         self.chunks, self.is_noop = at_least(0, "the number to prefetch", chunks), chunks == 0
         self.label = f"prefetch {chunks}"
+
+    def for_any_chunk(self, context: StageContext) -> Stage:
+        return Prefetch(0)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         if self.is_noop:

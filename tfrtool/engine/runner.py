@@ -21,7 +21,7 @@ from tfrtool.engine.optimiser import learning_in_time, optimise
 from tfrtool.engine.plan import Plan, SourceReader
 from tfrtool.engine.stage import SAMPLE_RECORDS, Mode, Placement, RunSettings, Stage, given_types, with_settled
 from tfrtool.engine.stage_stats import StageStats
-from tfrtool.job import Job, salt_of
+from tfrtool.job import Job, Options, salt_of
 from tfrtool.job.threads import in_order
 from tfrtool.types.feature_type import Types
 
@@ -61,6 +61,19 @@ def results(plan: Plan) -> Generator[Chunk]:
     """Run the plan and give its chunks, for a caller that writes no records."""
     with running(plan) as execution:
         yield from execution.chunks()
+
+
+def with_settings(stage: Stage, options: Options, epoch: int, lossy: bool) -> Stage:
+    """The stage, told what it needs to know about its job."""
+    seed = options.seed if stage.seed is None else stage.seed
+    salt = salt_of(seed, stage.random_name, stage.ordinal, epoch) if stage.random_name else 0
+    settings = RunSettings(salt, lossy, options.skip_errors, stage.settings.types, options.float32, options.proto)
+    return stage.replace(settings=settings)
+
+
+def epoch_of_round(repeating: Stage, epoch: int, round_number: int) -> int:
+    """The epoch with which the stages before a repeat run in one of its rounds."""
+    return salt_of(epoch, repeating.ordinal, round_number) if round_number else epoch
 
 
 def _started(chunks: Generator[Chunk]) -> Generator[Chunk]:
@@ -195,7 +208,7 @@ class Execution:
         with closing(self.stream(start, epoch, quiet)) as chunks:
             if any(stage.asks_for_types for stage in self.stages[start:end]):
                 chunks = _started(chunks)  # An earlier map knows its types once it has given a chunk.
-            stages = [self._with_settings(stage, epoch) for stage in self.stages[start:end]]
+            stages = [with_settings(stage, self.job.options, epoch, self.lossy) for stage in self.stages[start:end]]
             if stages[0].is_parallel:
                 yield from self.through(stages, self.stage_stats[start:end], chunks, quiet)
                 return
@@ -206,15 +219,6 @@ class Execution:
                 yield first
                 del first
             yield from results
-
-    def _with_settings(self, stage: Stage, epoch: int) -> Stage:
-        seed = self.job.options.seed if stage.seed is None else stage.seed
-        salt = salt_of(seed, stage.random_name, stage.ordinal, epoch) if stage.random_name else 0
-        options = self.job.options
-        settings = RunSettings(
-            salt, self.lossy, options.skip_errors, stage.settings.types, options.float32, options.proto
-        )
-        return stage.replace(settings=settings)
 
     @cached_property
     def _workers(self) -> Workers:
@@ -299,8 +303,7 @@ class _StageContext:
         self.job, self.stats, self.memory = execution.job, execution.stage_stats[index], execution.memory
 
     def again(self, round_number: int) -> Generator[Chunk]:
-        epoch = salt_of(self._epoch, self._stage.ordinal, round_number) if round_number else self._epoch
-        return self._execution.stream(self._index, epoch)
+        return self._execution.stream(self._index, epoch_of_round(self._stage, self._epoch, round_number))
 
     def settle(self, stage: Stage) -> None:
         self._execution.stages = with_settled(self._execution.stages, self._index, stage)

@@ -134,6 +134,11 @@ class Stage:
     buffers_records = False  # True if it holds or copies whole records, so that a projection should go before it.
     is_noop = False
 
+    # For the loader, which has to know which example lies at each position.
+    picks_elements = False  # True if it gives only elements of its input, unchanged, though its mode doesn't say so.
+    keeps_all_elements = False  # True if it also gives each of them once.
+    kept_positions: slice | None = None  # The positions that a counting stage keeps, with no negative number.
+
     # For the runner.
     placement = Placement.ANYWHERE
     resources = Resources()
@@ -178,6 +183,20 @@ class Stage:
     def is_exchange(self) -> bool:
         """Whether the stage gives nothing until it has seen all its input."""
         return self.mode in (Mode.EXCHANGE, Mode.REORDER)
+
+    @property
+    def only_picks(self) -> bool:
+        """Whether the stage's output is some or all of its input's elements, unchanged and in any order."""
+        return self.picks_elements or self.mode in (Mode.FILTER, Mode.COUNTING, Mode.REORDER)
+
+    @property
+    def only_reorders(self) -> bool:
+        return self.keeps_all_elements or self.mode is Mode.REORDER
+
+    @property
+    def gives_items(self) -> bool:
+        """Whether each element gives any number, whose IDs are derived from its own and from their position."""
+        return self.mode is Mode.ITEMS or self.flattens_messages
 
     @property
     def runs_python(self) -> bool:
@@ -236,6 +255,10 @@ class Stage:
     def after_looking_at(self, chunks: Iterable[Chunk]) -> Self:
         """For a stage that `looks_ahead`: a copy that has learnt enough from the first chunks to need only `apply`."""
         raise NotImplementedError
+
+    def for_any_chunk(self, context: StageContext) -> "Stage":
+        """For a stage that `looks_ahead`: a stage whose `apply` does the same, to any chunks in any order."""
+        return self.after_looking_at(context.upstream)
 
     def for_fields(self) -> Self | None:
         """For a stage that only filters records or gives them keys: the version to apply to the fields of messages.

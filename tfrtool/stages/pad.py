@@ -220,8 +220,13 @@ class Pad(Stage):
         layouts, chunks = _peek(context.upstream, context)
         if (first := next(chunks, None)) is None:
             return
-        resize = _Resize(_layouts_for([self.name], layouts, self.label), self.value, self._target_lengths, self.length)
-        yield from context.through(resize, chain([first], chunks))
+        yield from context.through(self._resize(layouts), chain([first], chunks))
+
+    def for_any_chunk(self, context: StageContext) -> Stage:
+        return self._resize(_peek(context.upstream, context)[0])
+
+    def _resize(self, layouts: dict[str, _Layout]) -> Stage:
+        return _Resize(_layouts_for([self.name], layouts, self.label), self.value, self._target_lengths, self.length)
 
     def _target_lengths(self, chunk: Chunk, name: str, lengths: dict[str, Any]) -> Any:
         return np.full(len(chunk), self.length)

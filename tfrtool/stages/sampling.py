@@ -76,7 +76,7 @@ class SampleN(Stage):
     sample, and moves them to temporary files if they exceed its memory shares.
     """
 
-    mode = Mode.EXCHANGE
+    mode, picks_elements = Mode.EXCHANGE, True
     resources = Resources(memory_shares=3)
     random_name = "sample-n"
 
@@ -119,7 +119,7 @@ class SampleNPerKey(Stage):
     It works as `SampleN` does, with the value's hash in front of each random key.
     """
 
-    mode = Mode.EXCHANGE
+    mode, picks_elements = Mode.EXCHANGE, True
     resources = Resources(memory_shares=3)
     random_name = "sample-n-per"
 
@@ -197,7 +197,7 @@ class Unique(Stage):
     keep, and a second pass picks those elements. The input is held for the second pass if it fits in one memory share.
     """
 
-    mode = Mode.EXCHANGE
+    mode, picks_elements = Mode.EXCHANGE, True
     # The shares are for the input, the sort by hash and the sort by position. Large chunks are cheaper to hold.
     resources = Resources(memory_shares=3, preferred_chunk_bytes=HELD_CHUNK_BYTES)
 

@@ -19,6 +19,7 @@ class ShuffleBuffer(Stage):
     """
 
     mode = Mode.SEQUENTIAL
+    picks_elements = keeps_all_elements = True
     buffers_records = True
     random_name = "shuffle-buffer"
 

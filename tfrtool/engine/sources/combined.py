@@ -28,6 +28,7 @@ class Combined(Source):
     """The elements of each plan in turn. They may be windows or batches, if all plans nest them equally deep."""
 
     name = "concat"
+    keeps_elements = True  # False if the elements are not those of the plans, but are made from them.
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         if not plans:
@@ -80,7 +81,7 @@ def _lacking(plan: Plan, types: Types) -> list[str]:
     """Which of some features a plan lacks. It states no type for them, but it might still have them without one."""
     if not plan.source.is_separable:
         return []
-    with Job(plan.options._replace(reporter=_Silent())) as job:
+    with Job(plan.options._replace(reporter=Silent())) as job:
         if not (names := plan.source.open(job, repeated=False, lossy=True).names()):
             return []
     present = names | stored_names_of(plan.source_types())
@@ -93,11 +94,17 @@ def _lacking(plan: Plan, types: Types) -> list[str]:
 def _stated_types(plan: Plan) -> Types:
     """The plan's types. A sidecar that is broken states none, and stops only the jobs that need it."""
     with suppress(Error):
-        return plan._replace(options=plan.options._replace(reporter=_Silent())).types()
+        return plan._replace(options=plan.options._replace(reporter=Silent())).types()
     return {}
 
 
-class _Silent(Reporter):
+def require_same_classes_in(plans: Sequence[Plan], options: Options) -> None:
+    """Refuse to make one stream of plans in which a label's number stands for different classes."""
+    if options.input_rule is InputRule.ONE_SPLIT and options.schema is None:
+        require_same_classes((f"({plan.label})", _stated_types(with_options(plan, options))) for plan in plans)
+
+
+class Silent(Reporter):
     def warn(self, message: str) -> None:
         pass
 
@@ -130,8 +137,7 @@ class CombinedReader(SourceReader):
             Execution(with_options(plan, job.options), InnerJob(job, memory, plan), lossy, repeated) for plan in plans
         ]
         self.inputs = [item for execution in self._executions for item in execution.reader.inputs]
-        if job.options.input_rule is InputRule.ONE_SPLIT and job.options.schema is None:
-            require_same_classes((f"({plan.label})", _stated_types(with_options(plan, job.options))) for plan in plans)
+        require_same_classes_in(plans, job.options)
         self._first_files = []  # For each plan, the number that its first file has in the whole job.
         for execution in self._executions:
             self._first_files.append(len(job.paths))

@@ -37,9 +37,10 @@ class Mixed(Combined):
     def __init__(self, plans: Sequence[Plan], weights: Sequence[Any], seed: int | None) -> None:
         super().__init__(plans)
         weights = _checked(weights, len(plans))
-        self.seed = seed
+        self.seed, self.has_own_seed = seed, seed is not None  # A loader may set `seed` on a copy.
         self.ordinal = sum(_mixes_in(plan.source) for plan in plans)  # Keeps its choices apart from an inner mix's.
         self.used = [number for number, weight in enumerate(weights) if weight]
+        self.weights = [weights[number] for number in self.used]
         # A draw below the first bound chooses the first used plan, and so on. Fractions keep the bounds exact.
         *sums, total = accumulate(Fraction(weights[number]) for number in self.used)
         self.bounds = [int(partial_sum / total * 2**64) for partial_sum in sums]
@@ -51,6 +52,14 @@ class Mixed(Combined):
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         return _MixReader(self, job, repeated, lossy)
+
+    def salt(self, job_seed: int, epoch: int) -> int:
+        return salt_of(job_seed if self.seed is None else self.seed, "mix", self.ordinal, epoch)
+
+    def choices(self, salt: int, start: int, count: int) -> Any:
+        """For `count` positions from `start`, the index of the chosen plan among the used ones."""
+        draws = kernel.scramble(Rows(np.arange(start, start + count, dtype=np.int64), 8), salt)
+        return np.array(self.bounds, np.uint64).searchsorted(draws.array(np.uint64), "right")
 
 
 def _checked(weights: Sequence[Any], count: int) -> list[float]:
@@ -77,23 +86,17 @@ class _MixReader(CombinedReader):
         job.why_not_in_place = "a mix"  # It leaves out the rest of the longer inputs.
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
-        seed = self.job.options.seed if self.source.seed is None else self.source.seed
-        salt, position = salt_of(seed, "mix", self.source.ordinal, epoch), 0
+        salt, position = self.source.salt(self.job.options.seed, epoch), 0
         ahead = MIN_CHOICES
         with ExitStack() as stack:
             cursors = [Cursor(stack.enter_context(closing(self.chunks_of(n, epoch)))) for n in self.source.used]
             # Reading a plan only when its element is next keeps its errors at the same place for any chunk size.
-            while cursors[chosen := int(self._choices(salt, position, 1)[0])].fill():
-                chunk = _take_in_order(cursors, self._choices(salt, position, ahead))
+            while cursors[chosen := int(self.source.choices(salt, position, 1)[0])].fill():
+                chunk = take_in_order(cursors, self.source.choices(salt, position, ahead))
                 position += len(chunk)
                 ahead = max(MIN_CHOICES, 2 * len(chunk))  # Choices past the end of a buffered chunk are wasted.
                 yield chunk
         self._note_end(self.source.used[chosen], position)
-
-    def _choices(self, salt: int, start: int, count: int) -> Any:
-        """For `count` positions from `start`, the index of the chosen plan among the used ones."""
-        draws = kernel.scramble(Rows(np.arange(start, start + count, dtype=np.int64), 8), salt)
-        return np.array(self.source.bounds, np.uint64).searchsorted(draws.array(np.uint64), "right")
 
     def _note_end(self, ended: int, total: int) -> None:
         """Say where the mix ended, if another plan with an end may have been cut short."""
@@ -104,7 +107,7 @@ class _MixReader(CombinedReader):
             self.job.note(f"mix stops after {amount}, where this input ends: {name}", (self.source, "end"))
 
 
-def _take_in_order(cursors: Sequence[Cursor], choices: Any) -> Chunk:
+def take_in_order(cursors: Sequence[Cursor], choices: Any) -> Chunk:
     """Take an element from the cursor that each choice names, up to the first choice whose cursor has run out."""
     places = [np.flatnonzero(choices == index) for index in range(len(cursors))]
     pairs = list(zip(cursors, places, strict=True))

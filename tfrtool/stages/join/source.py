@@ -37,17 +37,24 @@ def merged(left: Plan, right: Plan, keys: Sequence[str], how: str) -> Plan:
 class Merged(Combined):
     """A join by key. `how` is inner, left, semi or anti. A joined record keeps its ID from the left plan."""
 
-    name = "join"
+    name, keeps_elements = "join", False
     share = 0  # The bytes for each of the `memory_shares`.
 
     def __init__(self, left: Plan, right: Plan, keys: Sequence[str], how: str) -> None:
         self.stage = HashJoin(keys, how)
         require_finite(right.properties, "reading the right side of a join")
         super().__init__([left, right])
-        self.left, self.right = left, right
         self.label = f"{self.stage.label} ({left.label}), ({right.label})"
         self.properties = combined_properties(self.plans, left.properties.endless)
         self.memory_shares = 1 + left.holds_memory + right.holds_memory
+
+    @property
+    def left(self) -> Plan:
+        return self.plans[0]
+
+    @property
+    def right(self) -> Plan:
+        return self.plans[1]
 
     def describe(self) -> list[object]:
         return [self.stage.label]

@@ -1,0 +1,160 @@
+"""Sequences that run a record-by-record stage on just the records that are fetched."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from tfrtool.chunks.chunk import PART_SHIFT, Chunk, concat, gather
+from tfrtool.containers.base import ForkSafeLock
+from tfrtool.engine.applying import apply_stages
+from tfrtool.engine.stage import Stage, StageContext
+from tfrtool.engine.stage_stats import StageStats
+from tfrtool.errors import Error
+from tfrtool.features.ragged import offsets_of
+from tfrtool.job import Job
+from tfrtool.loader.selection.examples import Examples, derived_ids, digest
+from tfrtool.loader.selection.shuffling import WINDOW_BYTES, Shuffler
+
+
+class Step(NamedTuple):
+    """A stage that has its types and settings, and needs to look ahead no more. `key` identifies what it does."""
+
+    stage: Stage
+    key: str
+    job: Job  # It has no threads. It gives the stage's notes and warnings, each once.
+
+    def outputs(self, chunks: Iterable[Chunk], stats: StageStats) -> Iterator[Chunk]:
+        """Run the stage on this thread."""
+        context = InThisThread(self.stage, chunks, self.job, stats)
+        if self.stage.is_parallel:
+            return context.through(self.stage, chunks)
+        return self.stage.stream(cast(StageContext, context))
+
+
+class InThisThread:
+    """As much of a `StageContext` as a record-by-record stage uses."""
+
+    def __init__(self, stage: Stage, chunks: Iterable[Chunk], job: Job, stats: StageStats) -> None:
+        self._settings, self.upstream, self.job, self.stats = stage.settings, iter(chunks), job, stats
+
+    def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
+        stage = stage.replace(settings=self._settings)
+        for chunk in chunks:
+            outcome = apply_stages([stage], chunk)
+            self.stats.merge(found := outcome.stage_stats[0])
+            for topic, message in found.notes.items():
+                self.job.note(message, topic)
+            for topic, message in (found.warnings | found.deferred_warnings).items():
+                self.job.warn(message, topic)
+            if outcome.error:
+                raise outcome.error
+            yield from outcome.chunks
+
+
+def _counted_outputs(step: Step, chunk: Chunk, expected: int) -> Chunk:
+    outputs = list(step.outputs([chunk], StageStats()))
+    if sum(map(len, outputs)) != expected:
+        raise Error(f"`{step.stage.label}` no longer gives as many records as it did when the loader counted them")
+    return concat(outputs)
+
+
+class Edited(Examples):
+    """The results of a stage that gives one example for each."""
+
+    _calling = ForkSafeLock()  # A user's function need not expect to be called by several threads at once.
+
+    def __init__(self, inner: Examples, step: Step) -> None:
+        self._inner, self._step, self.count, self.is_ascending = inner, step, inner.count, inner.is_ascending
+        self.backing = inner.backing._replace(is_private=inner.backing.is_private or step.stage.runs_python)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self._inner.key, self._step.key)
+
+    def fetch(self, indices: Any) -> Chunk:
+        chunk = self._inner.fetch(indices)
+        with self._calling if self._step.stage.runs_python else nullcontext():
+            return _counted_outputs(self._step, chunk, len(chunk))
+
+    def ids(self, indices: Any) -> tuple[Any, Any]:
+        return self._inner.ids(indices)
+
+
+class Exploded(Examples):
+    """The results of a stage that gives an example for each item of a record.
+
+    `totals` has two rows: the number of each record's items, and their bytes. The items of the records that were used
+    last stay in memory, so that a record is read once for its window of the order, and not once for each item.
+    """
+
+    def __init__(self, inner: Examples, step: Step, totals: Any, shuffler: Shuffler) -> None:
+        self._inner, self._step, self._totals, self.is_ascending = inner, step, totals, inner.is_ascending
+        self.bounds = offsets_of(totals[0])
+        self.count, self.backing = int(self.bounds[-1]), inner.backing
+        self._limit = 0
+        if (totals[0] > 1).any():
+            all_bytes = int(totals[1].sum())
+            held_bytes = inner.backing.held_bytes + all_bytes // np.count_nonzero(totals[0])
+            self.backing = inner.backing._replace(held_bytes=int(held_bytes))
+            window = max(WINDOW_BYTES, shuffler.window * all_bytes // self.count)
+            self._limit = 3 * window // 2 + shuffler.streams * int(totals[1].max())
+        self._lock = ForkSafeLock()
+        self._held: OrderedDict[int, tuple[Any, Chunk]] = OrderedDict()  # Some records' indices, and all their items.
+        self._held_size = self._next_part = 0
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self._inner.key, self._step.key)
+
+    @cached_property
+    def _places(self) -> Any:
+        """For each record, its key in `_held` or else -1, and the row of its first item there."""
+        return np.full((2, len(self._inner)), -1)
+
+    def _locate(self, indices: Any) -> tuple[Any, Any]:
+        records = self.bounds.searchsorted(indices, "right") - 1
+        return records, indices - self.bounds[records]
+
+    def ids(self, indices: Any) -> tuple[Any, Any]:
+        records, items = self._locate(indices)
+        ids, record_ids = self._inner.ids(records)
+        return derived_ids(ids, items), record_ids
+
+    def fetch(self, indices: Any) -> Chunk:
+        records, items = self._locate(indices)
+        with self._lock:
+            parts, first_rows = self._places
+            if len(missing := np.unique(records[parts[records] < 0])):
+                self._hold(missing)
+            used, numbers = np.unique(parts[records], return_inverse=True)
+            chunks = [self._use(part) for part in used.tolist()]
+            picks = numbers << PART_SHIFT | first_rows[records] + items
+            self._release_oldest()
+        return gather(chunks, picks)
+
+    def _hold(self, records: Any) -> None:
+        """Read and explode records, a few megabytes at a time, since each such part is released as a whole."""
+        sizes = self._totals[1, records]
+        for some in np.split(records, np.flatnonzero(np.diff(offsets_of(sizes)[:-1] >> 20)) + 1):
+            starts = offsets_of(self._totals[0, some])
+            chunk = _counted_outputs(self._step, self._inner.fetch(some), starts[-1])
+            self._places[0, some], self._places[1, some] = self._next_part, starts[:-1]
+            self._held[self._next_part] = some, chunk
+            self._held_size += chunk.size
+            self._next_part += 1
+
+    def _use(self, part: int) -> Chunk:
+        self._held.move_to_end(part)
+        return self._held[part][1]
+
+    def _release_oldest(self) -> None:
+        while self._held_size > self._limit:
+            _, (records, chunk) = self._held.popitem(last=False)
+            self._places[0, records] = -1
+            self._held_size -= chunk.size
