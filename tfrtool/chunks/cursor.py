@@ -22,17 +22,20 @@ class Cursor:
             self._buffered = next(self.chunks, None) or None
         return self.ready()
 
+    def peek(self) -> Chunk:
+        """Return the buffered elements, and leave them in the buffer."""
+        assert self._buffered is not None, "peek() needs a buffered chunk"
+        return self._buffered
+
     def take(self, count: int) -> Chunk:
         """Remove and return the next `count` buffered elements, or all of them if there are fewer."""
-        chunk = self._buffered
-        assert chunk is not None, "take() needs a buffered chunk"
+        chunk = self.peek()
         self._buffered = chunk.slice(count, len(chunk)) if count < len(chunk) else None
         return chunk.slice(0, count)
 
     def starting_within(self, size: int) -> int:
         """Return how many of the buffered records start in their first `size` bytes."""
-        assert self._buffered is not None, "starting_within() needs a buffered chunk"
-        return self._buffered.frames.fitting(size - 1) + 1
+        return self.peek().frames.fitting(size - 1) + 1
 
     def rest(self) -> Generator[Chunk]:
         """Yield all the remaining elements."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
@@ -25,6 +26,13 @@ if TYPE_CHECKING:
 _NO_HINTS = kernel.frame(Rows.of([b""]))
 
 
+class Misfit(NamedTuple):
+    """A result that doesn't fit the types that were taken from a sample."""
+
+    record_id: int  # Of the stored record that it was made from.
+    evidence: tuple[frozenset[Any], frozenset[str]]  # Its facts, and the names of its features.
+
+
 class Map(LearningStage):
     """Calls a user's function on each record, and replaces the record with what the function returns.
 
@@ -40,6 +48,7 @@ class Map(LearningStage):
     wants_types = True
 
     evidence: Evidence | None = None  # What the types were taken from, once they are known.
+    notes_misfits = False  # True if each later result that changes those types adds a `Misfit` to the sightings.
 
     def __init__(self, function: Callable[..., Any] | str, parallel: bool, typed: bool = False) -> None:
         self.function = Function(function, parallel)
@@ -76,6 +85,14 @@ class Map(LearningStage):
         from tfrtool.stages.result_types import Evidence
 
         return self.replace(evidence=Evidence.in_stats(stats), looks_ahead=False)
+
+    def also_fitting(self, misfits: Iterable[tuple[frozenset[Any], frozenset[str]]]) -> Self:
+        """A copy whose types also fit the results with this `Misfit.evidence`."""
+        from tfrtool.stages.result_types import Evidence
+
+        assert self.evidence is not None
+        others = (Evidence(set(facts), Counter(names), 1) for facts, names in misfits)
+        return self.replace(evidence=Evidence.total([self.evidence, *others]))
 
     def for_remote(self) -> Self:
         return self.replace(function=self.function.for_remote(), placement=Placement.CALLER)
@@ -165,26 +182,33 @@ class Map(LearningStage):
             return evidence_of(results.slice(start, stop), parents.slice(start, stop), self._own_types)
 
         found = evidence(0, len(results))
-        if self._contradicted(found):
+        if self.evidence is not None and self._contradicted(found):
+            given = self.evidence.types(self._own_types)
             for row in range(len(results)):
-                if name := self._contradicted(evidence(row, row + 1)):
-                    assert self.evidence is not None
-                    type_ = self.evidence.types(self._own_types)[name]
-                    stats.error = results.error(row, self.describe_misfit(name, type_, self.evidence.results))
-                    return results.slice(0, row)
+                names = self._contradicted(own := evidence(row, row + 1))
+                for name in names:
+                    if name in given and (self.used is None or name in self.used):
+                        stats.error = results.error(row, self.describe_misfit(name, given[name], self.evidence.results))
+                        return results.slice(0, row)
+                if names and self.notes_misfits:
+                    stats.sightings.add(Misfit(results.source(row)[0], (frozenset(own.facts), frozenset(+own.counts))))
+                    problem = f"{names[0]!r} differs in type or shape from the first results, or is in only some"
+                    stats.warn(f"{self.label}: {problem}, so its form in a batch varies; a spec fixes it", self.label)
         found.add_to(stats)
         return results
 
-    def _contradicted(self, found: Evidence) -> str | None:
-        """A feature whose type a later stage has been given, and which some new results don't fit."""
-        if self.evidence is None or self.used == frozenset():
-            return None
+    def _contradicted(self, found: Evidence) -> list[str]:
+        """The features whose types would be different if the sample had included some new results."""
+        if self.evidence is None or (self.used == frozenset() and not self.notes_misfits):
+            return []
         given, now = self.evidence.types(self._own_types), found.total([self.evidence, found]).types(self._own_types)
-        for name, type_ in given.items():
-            is_changed = name not in now or now[name]._replace(file_format=type_.file_format) != type_
-            if is_changed and (self.used is None or name in self.used):
-                return name
-        return None
+        changed = [
+            name
+            for name, type_ in given.items()
+            if name not in now or now[name]._replace(file_format=type_.file_format) != type_
+        ]
+        added = sorted(now.keys() - given.keys()) if self.notes_misfits else []
+        return [name for name in changed if self.notes_misfits or self.used is None or name in self.used] + added
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
         super().conclude(stats, other_names, job)

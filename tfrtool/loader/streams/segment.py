@@ -1,0 +1,85 @@
+"""One segment of a stream: which records it has, and from where its remaining results can be made again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrtool.chunks.chunk import Chunk
+from tfrtool.features.ragged import offsets_of
+from tfrtool.loader.streams.mixing import fitting, record_ids_of
+from tfrtool.loader.streams.reading import Progress, Reader, State
+
+_MOST_WEIGHED = 4096  # Records at a time. The reader may hold far more than the segment takes.
+
+
+class _Taken(NamedTuple):
+    """A chunk of a segment's input."""
+
+    record_ids: Any
+    rooms: Any  # What was left of the segment's room before each record.
+    state_after: Callable[[int], State]
+
+
+class Segment:
+    """The next records of a reader, up to the one with which their `weights` fill the `room`."""
+
+    def __init__(self, reader: Reader, room: int, weights: Callable[[Chunk], Any]) -> None:
+        self._reader, self._room, self._weights = reader, room, weights
+        self._start = [reader.state, room]
+        self._taken: list[_Taken] = []
+        self._result_ids = np.empty(0, np.int64)  # The stored records of the last results that were given in order.
+        self.records = self.results = 0
+
+    def chunks(self) -> Generator[Chunk]:
+        reader, room = self._reader, self._room
+        while room > 0 and reader.fill():
+            weights = self._weights(reader.peek().slice(0, _MOST_WEIGHED))
+            rooms, state_after = room - np.cumsum(weights) + weights, reader.states_ahead()
+            count, room = fitting(weights, room)
+            chunk = reader.take(count)
+            self._taken.append(_Taken(record_ids_of(chunk), rooms, state_after))
+            self.records += count
+            yield chunk
+
+    def before_sibling(self, results: Chunk) -> int:
+        """How many of the next results come before one that is from the same stored record as the result before it."""
+        ids = np.concatenate([self._result_ids[-1:] if self.results else [-1], record_ids_of(results)])
+        siblings = np.flatnonzero(np.diff(ids) == 0)
+        return int(siblings[0]) if len(siblings) else len(results)
+
+    def progress_from_start(self) -> Progress:
+        """For results that can be made again only by running the whole segment."""
+        return Progress.since(self._start, self.results)
+
+    def progress_through(self, results: Chunk, has_parents: bool) -> Progress:
+        """For the next results. With `has_parents`, each was made from one record alone.
+
+        A state then starts at the last record that gave a result. So resuming repeats none, even if a function drops
+        other records than it did before.
+        """
+        from_start = self.progress_from_start()
+        of_last_record = (
+            self._result_ids[self._result_ids == self._result_ids[-1]] if self.results else self._result_ids
+        )
+        ids = self._result_ids = np.concatenate([of_last_record, record_ids_of(results)])
+        self.results += len(results)
+
+        def state_after(count: int) -> State:
+            if len(given := ids[: len(of_last_record) + count]) and (mark := self._mark_before(given[-1])):
+                return [mark, int((given == given[-1]).sum())]
+            return from_start.state_after(count)
+
+        return Progress(state_after) if has_parents else from_start
+
+    def _mark_before(self, record_id: int) -> Any:
+        """The mark before the input that is from this stored record, or None if several of the segment's are."""
+        rows = np.flatnonzero(np.concatenate([taken.record_ids for taken in self._taken]) == record_id)
+        if len(rows) != 1:
+            return None
+        starts = offsets_of([len(taken.record_ids) for taken in self._taken])
+        number = int(starts.searchsorted(rows[0], "right")) - 1
+        taken, row = self._taken[number], int(rows[0] - starts[number])
+        return [taken.state_after(row), int(taken.rooms[row])]
