@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import threading
 import warnings
 from itertools import chain, islice, pairwise
 
@@ -12,7 +13,6 @@ from support import TESTDATA, framed, gzipped, needs_module, numbered
 
 import tfrtool
 from tfrtool import DataWarning, Loader, UsageError
-from tfrtool.storage.reader import Reader
 
 SPEC = {"id": "int64"}
 UNEVEN = [700, 0, 3, 300]
@@ -42,76 +42,113 @@ def flat(ranks):
     return list(chain.from_iterable(chain.from_iterable(ranks)))
 
 
+def by_step(ranks):
+    """Each global batch's ids, sorted."""
+    return [sorted(chain.from_iterable(step)) for step in zip(*ranks, strict=True)]
+
+
 def several(record):
     return [{"id": record["id"][0] * 10 + copy} for copy in range(record["id"][0] % 8)]
 
 
-@pytest.fixture
-def bytes_read(monkeypatch):
-    sizes, readinto = [], Reader.readinto
-
-    def counting(reader, view):
-        before = reader.file.tell()
-        count = readinto(reader, view)
-        sizes.append(reader.file.tell() - before)
-        return count
-
-    monkeypatch.setattr(Reader, "readinto", counting)
-    return sizes
-
-
-@pytest.mark.parametrize("counts, compressed", [(UNEVEN, ()), (UNEVEN, (0, 1)), ([1003], ()), ([1003], (0,))])
-@pytest.mark.parametrize("shuffle", [0, 100])
+@pytest.mark.parametrize("counts, compressed", [(UNEVEN, ()), (UNEVEN, (0, 1)), ([1003], (0,))])
+@pytest.mark.parametrize("shuffle", [False, True, 100])
 def test_ranks_get_equal_and_different_shares(tmp_path, counts, compressed, shuffle):
     data = shards(tmp_path, counts, compressed)
-    loaders, ranks = by_rank(data, 16, 3, shuffle=shuffle)
+    loaders, ranks = by_rank(data, 16, 3, shuffle=shuffle, drop_remainder=True)
     assert list(map(len, loaders)) == list(map(len, ranks)) == [20] * 3
     assert len(set(flat(ranks))) == len(flat(ranks)) == 960
+    assert by_step(ranks) == by_step(by_rank(data, 48, 1, shuffle=shuffle, drop_remainder=True)[1])
     loaders, ranks = by_rank(data, 16, 3, shuffle=shuffle, drop_remainder=False)
-    assert list(map(len, loaders)) == list(map(len, ranks))
+    assert list(map(len, loaders)) == list(map(len, ranks)) == [21] * 3
+    assert [len(batches[-1]) for batches in ranks] == [15, 14, 14]
     assert sorted(flat(ranks)) == list(range(1003))
-    assert (flat(ranks) == list(range(1003))) == (not shuffle)
+    assert (flat(zip(*ranks, strict=True)) == list(range(1003))) == (not shuffle)
 
 
 def test_the_order_never_changes(tmp_path, jobs):
     data = shards(tmp_path, [9, 0, 8]).options(jobs=jobs)
-    assert by_rank(data, 2, 2, epoch=1, shuffle=4, seed=7)[1] == [
-        [[2, 4], [0, 1], [6, 7], [5, 8]],
-        [[13, 3], [14, 12], [15, 16], [11, 9]],
-    ]
-    assert by_rank(data.where("id != 3"), 2, 2, epoch=1, shuffle=4, seed=7, batches=3)[1] == [
-        [[2, 14], [13, 1], [5, 7]],
-        [[15, 0], [12, 4], [6, 8]],
-    ]
-    assert batches_of(islice(Loader(shards(tmp_path, [5000, 3000]), 4, SPEC, shuffle=1000), 2)) == [
-        [2033, 740, 2022, 7859],
-        [3928, 2473, 719, 3929],
-    ]
+    assert by_rank(data, 2, 2, epoch=1, shuffle=True, seed=7)[1] == "PLAIN"
+    data = shards(tmp_path, [9, 0, 8], compressed=(0,)).options(jobs=jobs)
+    assert by_rank(data, 2, 2, epoch=1, shuffle=True, seed=7)[1] == "GZIP"
 
 
 @pytest.mark.parametrize("compressed", [(), (0,)])
 def test_epochs_and_seeds_change_the_order_and_what_is_left_out(tmp_path, compressed):
     data = shards(tmp_path, [110], compressed)
-    orders = [flat(by_rank(data, 10, 2, epoch, shuffle=20, seed=seed)[1]) for epoch, seed in [(0, 0), (1, 0), (0, 1)]]
+    orders = [flat(by_rank(data, 10, 2, epoch, shuffle=True, seed=seed)[1]) for epoch, seed in [(0, 0), (1, 0), (0, 1)]]
     assert len(set(map(tuple, orders))) == len(set(map(frozenset, orders))) == 3
 
 
-def test_the_epoch_varies_the_datasets_random_steps(tmp_path):
-    data = shards(tmp_path, [200]).sample(0.5, seed=1)
-    for epoch in (0, 1):
-        found = flat(by_rank(data, 8, 2, epoch, shuffle=16, drop_remainder=False)[1])
-        assert sorted(found) == [record["id"][0] for record in data.options(epoch=epoch)]
+def test_the_remainder_is_dropped_unasked_only_when_shuffling(tmp_path):
+    data = shards(tmp_path, [5])
+    assert batches_of(Loader(data, 2, SPEC)) == [[0, 1], [2, 3], [4]]
+    assert batches_of(Loader(data, 9, SPEC)) == [[0, 1, 2, 3, 4]]
+    assert batches_of(Loader(data.map(lambda record: record), 2, SPEC)) == [[0, 1], [2, 3], [4]]
+    assert list(map(len, batches_of(Loader(data, 2, SPEC, shuffle=True)))) == [2, 2]
+    assert list(map(len, batches_of(Loader(data.map(lambda record: record), 2, SPEC, shuffle=True)))) == [2, 2]
+    with pytest.raises(UsageError, match=r"1 left over; give drop_remainder=False"):
+        Loader(data, 2, SPEC, rank=0, world_size=2)
+    assert by_rank(data.take(4), 2, 2)[1] == [[[0, 1]], [[2, 3]]]
+    assert by_rank(data, 2, 2, drop_remainder=False)[1] == [[[0, 1], [4]], [[2, 3], []]]
 
 
 def test_tiny_data(tmp_path):
     data = shards(tmp_path, [0, 3])
-    assert by_rank(data, 2, 4, drop_remainder=False)[1] == [[], [[0]], [[1]], [[2]]]
+    assert by_rank(data, 2, 4, drop_remainder=False)[1] == [[[0]], [[1]], [[2]], [[]]]
     with pytest.raises(UsageError, match=r"3 records give 2 ranks no full batch of 2.*drop_remainder=False"):
-        Loader(data, 2, SPEC, shuffle=5, rank=0, world_size=2)
-    for uncounted in (data.where("id > 0"), data.take(2)):
-        with pytest.raises(UsageError, match="no full batch of 3"):
-            batches_of(Loader(uncounted, 3, SPEC))
-    assert list(Loader(shards(tmp_path, [0]), 2, SPEC, shuffle=5, drop_remainder=False)) == []
+        Loader(data, 2, SPEC, shuffle=True, rank=0, world_size=2)
+    for fewer in data.where("id > 0"), data.take(2), data.map(several):
+        with pytest.raises(UsageError, match="no full batch of 4"):
+            batches_of(Loader(fewer, 4, SPEC, shuffle=True))
+    empty = shards(tmp_path, [0])
+    assert list(Loader(empty, 2, SPEC)) == list(Loader(empty, 2, SPEC, shuffle=True, drop_remainder=False)) == []
+    with pytest.raises(UsageError, match="has no records"):
+        Loader(empty, 2, SPEC, batches=1)
+
+
+def test_batches_go_on_into_the_next_pass(tmp_path):
+    data = shards(tmp_path, [5])
+    assert batches_of(Loader(data, 4, SPEC, batches=3)) == [[0, 1, 2, 3], [4, 0, 1, 2], [3, 4, 0, 1]]
+    assert batches_of(Loader(data, 4, SPEC, batches=2, drop_remainder=False)) == [[0, 1, 2, 3], [4]]
+    assert batches_of(Loader(data, 4, SPEC, batches=0)) == []
+    data = shards(tmp_path, [50])
+    ids = flat([batches_of(Loader(data, 6, SPEC, shuffle=True, batches=25))])
+    passes = [ids[:50], ids[50:100], ids[100:]]
+    assert list(map(sorted, passes)) == [list(range(50))] * 3 and len(set(map(tuple, passes))) == 3
+    assert by_step(by_rank(data, 2, 3, shuffle=True, batches=25)[1]) == [
+        sorted(ids[at : at + 6]) for at in range(0, 150, 6)
+    ]
+
+
+def test_each_pass_gives_a_transform_other_random_numbers(tmp_path):
+    loader = Loader(shards(tmp_path, [3]), 2, SPEC, batches=6, transform=lambda _, rng: {"x": rng.random()})
+    assert len(set(flat([batches_of(loader, "x")]))) == 12
+
+
+def test_a_finished_shuffled_pass_advances_the_epoch(tmp_path):
+    data = shards(tmp_path, [40])
+    expected = [by_rank(data, 4, 1, epoch, shuffle=True)[1][0] for epoch in range(3)]
+    loader = Loader(data, 4, SPEC, shuffle=True)
+    assert batches_of(islice(loader, 9)) == expected[0][:9] and loader.epoch == 0
+    assert batches_of(loader) == expected[0] and loader.epoch == 1
+    assert batches_of(islice(loader, len(loader))) == expected[1] and loader.epoch == 2
+    state = loader.state_dict()
+    loader.load_state_dict(state)
+    assert loader.epoch == 2 and batches_of(loader) == expected[2]
+    loader.load_state_dict(state)
+    loader.set_epoch(1)  # A loop that saved its own epoch number must not get that epoch twice.
+    assert batches_of(loader) == [] and loader.epoch == 2
+    for other, epoch in (Loader(data, 4, SPEC), 0), (Loader(data.map(several), 4, SPEC, shuffle=True), 1):
+        list(other)
+        assert other.epoch == epoch
+
+
+def test_an_earlier_pass_does_not_undo_set_epoch(tmp_path):
+    loader = Loader(shards(tmp_path, [8]), 2, SPEC, shuffle=True)
+    for _ in loader:
+        loader.set_epoch(5)
+    assert loader.epoch == 5 and loader.state_dict()["batch"] == 0
 
 
 def test_take_shard_is_refused_where_the_loader_divides_the_records(tmp_path):
@@ -122,18 +159,17 @@ def test_take_shard_is_refused_where_the_loader_divides_the_records(tmp_path):
     assert batches_of(Loader(half, 2, SPEC, world_size=1)) == [[1, 3], [5, 7]]
 
 
-def test_a_filter_needs_a_number_of_batches(tmp_path):
-    data = shards(tmp_path, UNEVEN).where("id < 400")
-    with pytest.raises(UsageError, match=r"`where id < 400` makes .* give batches=N"):
-        Loader(data, 8, SPEC, rank=0, world_size=2)
-    loaders, ranks = by_rank(data, 8, 2, batches=20)
-    assert list(map(len, loaders)) == list(map(len, ranks)) == [20, 20]
-    assert len(set(flat(ranks))) == 320
-    with pytest.raises(tfrtool.Error, match=r"rank 0 ran out of records after 25 of the batches=30"):
-        by_rank(data, 8, 2, batches=30)
-    with pytest.raises(TypeError, match="no length"):
-        len(Loader(data, 8, SPEC))
-    assert len(list(Loader(data, 8, SPEC))) == 50
+def test_only_map_and_pack_hide_the_length(tmp_path):
+    data = shards(tmp_path, UNEVEN)
+    loaders, ranks = by_rank(data.where("id % 10 < 3"), 8, 2, shuffle=True)
+    assert list(map(len, loaders)) == list(map(len, ranks)) == [303 // 16] * 2
+    with pytest.raises(UsageError, match=r"`map several` makes .* give batches=N"):
+        Loader(data.map(several), 8, SPEC, rank=0, world_size=2)
+    for unknown in data.map(several), data.repeat():
+        with pytest.raises(TypeError, match="no length"):
+            len(Loader(unknown, 8, SPEC))
+    ranks = by_rank(data.map(several), 8, 2, drop_remainder=False)[1]
+    assert sorted(flat(ranks)) == [10 * number + copy for number in range(1003) for copy in range(number % 8)]
 
 
 def test_steps_of_episodes_are_mixed():
@@ -146,15 +182,11 @@ def test_steps_of_episodes_are_mixed():
     assert sum(neighbours) < len(found) / 4
 
 
-@pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
 def test_other_plans_are_divided_too(tmp_path):
     for data in tfrtool.from_iterable(numbered(103)), shards(tmp_path, [150]).shuffle().take(103):
-        loaders, ranks = by_rank(data, 8, 3, shuffle=20)
+        loaders, ranks = by_rank(data, 8, 3, shuffle=True)
         assert list(map(len, loaders)) == list(map(len, ranks)) == [4] * 3
         assert len(set(flat(ranks))) == 96
-        loaders, ranks = by_rank(data, 17, 3, shuffle=20, drop_remainder=False)
-        assert list(map(len, loaders)) == list(map(len, ranks)) == [3, 2, 2]
-        assert len(set(flat(ranks))) == len(flat(ranks)) == 103
     assert batches_of(Loader(shards(tmp_path, [5]).window(2, 1), 2, SPEC))[0] == [[0, 1], [1, 2]]
     assert batches_of(Loader(shards(tmp_path, [3]).repeat(), 2, SPEC, batches=2)) == [[0, 1], [2, 0]]
     assert len(list(Loader(tfrtool.from_iterable(iter(numbered(6))), 2, SPEC))) == 3
@@ -168,66 +200,66 @@ def test_a_skipped_record_does_not_take_its_batch(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "steps, compressed, note",
-    [
-        (lambda data: data, (), None),
-        (lambda data: data.where("id % 3 > 0"), (), None),
-        (lambda data: data.map(several).sample(0.9), (), None),
-        (lambda data: data.map_feature("id", lambda ids: list(range(ids[0] % 9))).explode("id"), (), None),
-        (lambda data: data, (0, 1), "is compressed, so resuming reads it again"),
-        (lambda data: data.shuffle(9), (), "reads epoch 2 again up to batch"),
-    ],
+    "steps, batches",
+    [(lambda data: data, None), (lambda data: data.sample(0.9), 25), (lambda data: data.map(several), 9)],
 )
-@pytest.mark.parametrize("shuffle", [0, 7])
-def test_resuming_at_any_batch(tmp_path, steps, compressed, note, shuffle):
-    data = steps(shards(tmp_path, [19, 22], compressed))
-    with warnings.catch_warnings(action="ignore"):
-        first, second = (Loader(data, 2, SPEC, shuffle, rank=1, world_size=2, drop_remainder=False) for _ in "ab")
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_resuming_at_any_batch(tmp_path, steps, batches, shuffle):
+    data = steps(shards(tmp_path, [19, 22], compressed=(1,)))
+    first, second = (Loader(data, 2, SPEC, shuffle, 0, 1, 2, drop_remainder=False, batches=batches) for _ in "ab")
     first.set_epoch(2)
     whole, states = [], [first.state_dict()]
     for batch in first:
         whole.append(batch["id"].tolist())
         states.append(json.loads(json.dumps(first.state_dict())))
-    with warnings.catch_warnings(record=True, action="always") as notes:
-        for done, state in enumerate(states):
-            second.load_state_dict(state)
-            second.set_epoch(2)
-            assert batches_of(islice(second, 2)) == whole[done : done + 2]
-            assert second.state_dict() == states[min(done + 2, len(whole))]
-    assert all(note in str(found.message) for found in notes) and bool(notes) == bool(note)
+    for done, state in enumerate(states):
+        second.load_state_dict(state)
+        second.set_epoch(2)
+        assert batches_of(islice(second, 2)) == whole[done : done + 2]
+    second.set_epoch(2)
     assert batches_of(second) == whole  # A state serves one pass.
 
 
-@pytest.mark.filterwarnings("ignore:resuming reads")
-@pytest.mark.parametrize("expression", [None, "id % 3 > 0"])
-def test_one_ranks_state_resumes_another(tmp_path, expression):
-    data = shards(tmp_path, [100])
-    loaders, ranks = by_rank(data.where(expression) if expression else data, 4, 2, shuffle=8, batches=6)
-    list(islice(loaders[0], 3))
-    loaders[1].load_state_dict(loaders[0].state_dict())
-    assert batches_of(loaders[1]) == ranks[1][3:]
+@pytest.mark.parametrize("steps", [lambda data: data.where("id % 3 > 0"), lambda data: data.map(several)])
+@pytest.mark.parametrize("world_size", [1, 4])
+def test_states_resume_on_another_number_of_ranks(tmp_path, steps, world_size):
+    data, settings = steps(shards(tmp_path, [100])), {"shuffle": True, "batches": 6}
+    loaders, ranks = by_rank(data, 4, 2, **settings)
+    for loader in loaders:
+        loader.set_epoch(0)
+        list(islice(loader, 2))
+    states = [loader.state_dict() for loader in loaders]
+    for saved in states, states[1]:
+        resumed = [
+            Loader(data, 8 // world_size, SPEC, rank=r, world_size=world_size, **settings) for r in range(world_size)
+        ]
+        for loader in resumed:
+            loader.load_state_dict(saved)
+        with warnings.catch_warnings(action="error" if saved is states else "ignore"):
+            assert by_step(list(map(batches_of, resumed))) == by_step(ranks)[2:]
 
 
-@pytest.mark.parametrize("expression", [None, "id % 2 == 0"])
-def test_only_the_needed_bytes_are_read(tmp_path, bytes_read, expression):
-    (tmp_path / "a").write_bytes(framed({"id": number, "text": bytes(1000)} for number in range(4000)))
-    data = tfrtool.read(tmp_path / "a")
-    loader = Loader(data.where(expression) if expression else data, 10, SPEC, 50, 0, 1, 4, drop_remainder=False)
-    bytes_read.clear()
-    states = [loader.state_dict() for _ in loader]
-    assert 0.9e6 < sum(bytes_read) < 1.2e6
-    bytes_read.clear()
-    loader = pickle.loads(pickle.dumps(loader))
-    loader.load_state_dict(states[-4])
-    assert len(list(loader)) == 3 and sum(bytes_read) < 0.2e6
+def test_a_pickled_loader_goes_on_from_a_loaded_state(tmp_path):
+    data = shards(tmp_path, [30], compressed=(0,)).map_feature("id", lambda ids: ids[0] + 1)
+    loader = Loader(data, 4, SPEC, shuffle=True, transform=lambda example, _: example)
+    rest = iter(loader)
+    next(rest)
+    state, expected = loader.state_dict(), batches_of(rest)
+    loader.load_state_dict(state)
+    assert batches_of(pickle.loads(pickle.dumps(loader))) == expected
 
 
 def test_foreign_state_is_refused(tmp_path):
     data = shards(tmp_path, [20])
     state = Loader(data, 2, SPEC).state_dict()
-    with pytest.raises(UsageError, match="saved with batch_size=2, and now it is 4"):
+    with pytest.raises(UsageError, match=r"saved with batch_size \* world_size = 2, and now that is 4"):
         Loader(data, 4, SPEC).load_state_dict(state)
-    for broken in None, {}, state | {"batch": -1}, state | {"mark": [1]}:
+    for name, value in {"seed": 1, "shuffle": True, "batches": 3, "streams": 2}.items():
+        with pytest.raises(UsageError, match=f"saved with {name}=.*, and now it is {value}"):
+            Loader(data, 2, SPEC, **{name: value}).load_state_dict(state)
+    with pytest.raises(UsageError, match="from batch 0 of epoch 0 and another from batch 1 of epoch 0"):
+        Loader(data, 2, SPEC).load_state_dict([state, state | {"batch": 1}])
+    for broken in None, {}, [], "state", state | {"batch": -1}, state | {"stream_states": [1]}:
         with pytest.raises(UsageError, match="not a state"):
             Loader(data, 2, SPEC).load_state_dict(broken)
     (tmp_path / "moved").mkdir()
@@ -305,30 +337,45 @@ def test_a_pipe_gives_one_epoch():
             list(loader)
 
 
-def test_a_damaged_record_is_an_error(tmp_path):
-    data = shards(tmp_path, [300])
+def test_the_batches_before_a_damaged_record_are_given(tmp_path, jobs):
+    data = shards(tmp_path, [300]).options(jobs=jobs)
     content = bytearray((tmp_path / "part0").read_bytes())
     content[-6] ^= 1
     (tmp_path / "part0").write_bytes(content)
+    loader = Loader(data, 10, SPEC)
     with pytest.raises(tfrtool.DataError, match="record 299"):
-        list(Loader(data, 10, SPEC, shuffle=20))
+        list(loader)
+    assert loader.state_dict()["batch"] == 29
+
+
+@pytest.mark.parametrize("steps", [lambda data: data, lambda data: data.map(lambda record: record)])
+def test_reading_ahead_is_bounded_and_stops_with_the_loop(tmp_path, steps):
+    seen, threads = [], threading.active_count()
+    data = steps(shards(tmp_path, [100]).repeat()).options(jobs=2)
+    for _ in Loader(data, 2, SPEC, transform=lambda example, _: seen.append(1) or example):
+        break
+    assert threading.active_count() == threads
+    assert 2 <= len(seen) <= 100
 
 
 def test_arguments(tmp_path, monkeypatch):
     data = shards(tmp_path, [8])
     for wrong, message in [
-        ({"shuffle": True}, "number of records to mix"),
+        ({"shuffle": "yes"}, "shuffle"),
         ({"world_size": 2}, "give a rank"),
         ({"rank": 1}, "from 0 to 0"),
-        ({"batches": 5}, "8 records give 1 rank only 4 each"),
+        ({"streams": 0}, "streams must be at least 1"),
+        ({"cache": 5}, "path of a folder"),
+        ({"cache_size": "much"}, "not a size"),
     ]:
         with pytest.raises(UsageError, match=message):
-            Loader(data, 2, SPEC, **wrong)
+            len(Loader(data, 2, SPEC, **wrong))
     with pytest.raises(UsageError, match="the spec must be a dict"):
         Loader(data, 2, ["id"])
+    loader = Loader(data, 2, SPEC)
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    assert batches_of(Loader(data, 2, SPEC)) == [[4, 5], [6, 7]]
+    assert batches_of(loader) == [[2, 3], [6, 7]]
     assert len(Loader(data, 2, SPEC, world_size=1)) == 4
 
 

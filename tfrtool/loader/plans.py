@@ -1,4 +1,4 @@
-"""What a loader needs to know about a dataset's plan: how it can be divided among ranks, and what identifies it."""
+"""The input files of a loader's plan: what identifies them, and whether they have changed."""
 
 from __future__ import annotations
 
@@ -6,32 +6,18 @@ import os
 from collections.abc import Sequence
 
 from tfrtool.engine.plan import Plan
-from tfrtool.engine.stage import Mode, Stage
-from tfrtool.job import salt_of
+from tfrtool.errors import FileError
+from tfrtool.job import Job, salt_of
 from tfrtool.storage.inputs import Input
+from tfrtool.storage.reader import Reader
+
+HEAD_BYTES = 256
 
 
-def explodes(stage: Stage) -> bool:
-    return stage.mode is Mode.ITEMS
-
-
-def why_not_divisible(plan: Plan) -> str | None:
-    """What prevents each rank from running the plan on its own records, or None if nothing does."""
-    if not plan.source.is_separable:
-        return f"`{plan.source.label}`"
-    if plan.options.skip_errors:
-        return "skip_errors"
-    return next((f"`{stage.label}`" for stage in plan.stages if not stage.is_by_record), None)
-
-
-def why_uncounted(plan: Plan) -> str | None:
-    """What makes the number of elements depend on their values, or never end. None if nothing does."""
-    if plan.options.skip_errors:
-        return "skip_errors"
-    if plan.properties.endless:
-        return "`repeat forever`"
-    varying = (s for s in plan.stages if s.is_by_record and not (s.is_noop or s.mode is Mode.ONE_FOR_ONE))
-    return next((f"`{stage.label}`" for stage in varying), None)
+def head_of(item: Input) -> bytes:
+    """A file's first bytes, which tell it from another file of the same name and size."""
+    with Reader.for_looking(item) as reader:
+        return reader.peek(HEAD_BYTES)
 
 
 def fingerprint(plan: Plan, files: Sequence[Input], heads: Sequence[bytes]) -> str:
@@ -39,4 +25,29 @@ def fingerprint(plan: Plan, files: Sequence[Input], heads: Sequence[bytes]) -> s
     parts = plan.describe()
     for item, head in zip(files, heads, strict=True):
         parts += [os.path.basename(item.path), item.size, head.hex()]
+        if item.part is not None:
+            parts.append(item.part)
     return f"{salt_of(*map(str, parts)):016x}"
+
+
+def _versions_of(inputs: Sequence[Input]) -> set[tuple[str, int, float]]:
+    return {(item.path, item.size, item.modified) for item in inputs if item.size is not None}
+
+
+class InputFiles:
+    """A plan's files as they were when the loader was made."""
+
+    def __init__(self, plan: Plan) -> None:
+        with Job(plan.options) as job:
+            inputs = plan.source.named_inputs(job)
+            files = [item for item in inputs if item.size is not None or not item.exists]
+            self.fingerprint = fingerprint(plan, files, list(job.threads.map(head_of, files)))
+        self.has_pipe = len(files) < len(inputs)
+        self._versions = _versions_of(inputs)
+
+    def check_unchanged(self, plan: Plan) -> None:
+        """Fail if a file is no longer the one that the loader's length and states are for."""
+        with Job(plan.options._replace(searches=None)) as job:
+            if changed := self._versions - _versions_of(plan.source.named_inputs(job)):
+                path = min(path for path, _, _ in changed)
+                raise FileError(f"{path} has changed since the loader was made; make a new loader to read it as it is")

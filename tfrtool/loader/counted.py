@@ -1,0 +1,165 @@
+"""A rank's batches of examples that can be counted, and so fetched by their positions in the epoch."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrtool.chunks.chunk import Chunk, concat
+from tfrtool.errors import UsageError
+from tfrtool.job.threads import Threads
+from tfrtool.loader.arrays import Batcher
+from tfrtool.loader.ranks import Ranks
+from tfrtool.loader.selection import Selection, Selector
+from tfrtool.loader.settings import Settings
+from tfrtool.wording import counted
+
+ENDLESS = sys.maxsize
+
+# A run is the batches that one thread fetches and decodes together. It is one batch, or as many as keep within these.
+RUN_BYTES, RUN_SECONDS, RUN_EXAMPLES = 4 << 20, 0.05, 1 << 15
+
+
+class _Piece(NamedTuple):
+    """The positions that a run takes from one pass over the data."""
+
+    selection: Selection
+    pass_number: int
+    positions: Any
+
+    def fetch(self) -> Chunk:
+        chunk = self.selection.fetch(self.positions)
+        return chunk.with_derived_ids(np.int64(self.pass_number)) if self.pass_number else chunk
+
+
+class _Result(NamedTuple):
+    batches: list[dict[str, Any]]
+    room: float  # How many times as long its run could have been.
+    error: Exception | None = None  # Of the batch after these.
+
+
+def _bytes_in(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(map(_bytes_in, value.values()))
+    if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return _bytes_in(value[0]) * len(value) if len(value) else 0
+    return int(getattr(value, "nbytes", 0))
+
+
+class CountedEpoch:
+    """One rank's part of one epoch. `length` is its number of batches, or ENDLESS. It serves one call of `batches`."""
+
+    def __init__(self, selector: Selector, batcher: Batcher, settings: Settings, epoch: int, ranks: Ranks) -> None:
+        self._selector, self._batcher, self._settings, self._epoch = selector, batcher, settings, epoch
+        self._ranks, self._global_size = ranks, settings.batch_size * ranks.world_size
+        self._pass_number, self._pass_start, self._selection = 0, 0, selector.epoch(epoch)
+        self._total = self._examples_given(self._selection.count)
+        self.length = ENDLESS if self._total is None else -(-self._total // self._global_size)
+
+    def _examples_given(self, available: int | None) -> int | None:
+        """How many examples all ranks get together, or None if there is no end."""
+        settings, size = self._settings, self._global_size
+        if settings.batches is not None:
+            if settings.batches and available == 0:
+                raise UsageError(f"the dataset has no records, so it can't give batches={settings.batches}")
+            wanted = settings.batches * size
+            is_one_pass = available is not None and wanted - size < available < wanted
+            return available if is_one_pass and settings.drop_remainder is False else wanted
+        if available is None:
+            return None
+        records = f"{counted(available, 'record')} give {counted(self._ranks.world_size, 'rank')}"
+        if settings.drops_remainder:
+            if available < size:
+                raise settings.no_batch_error(records)
+            return available - available % size
+        if available % size and settings.drop_remainder is None and self._ranks.world_size > 1:
+            raise UsageError(
+                f"{records} batches of {settings.batch_size:,} with {available % size:,} left over; give "
+                "drop_remainder=False for a shorter last batch, or drop_remainder=True to leave those out"
+            )
+        return available
+
+    def _positions(self, run: range) -> tuple[Any, Any]:
+        """The rank's positions in these global batches, and where each batch starts and ends among them."""
+        (rank, world_size), size = self._ranks, self._settings.batch_size
+        if self._settings.shuffle:
+            places = np.arange(rank, self._global_size, world_size)
+        else:
+            places = np.arange(rank * size, (rank + 1) * size)
+        starts = np.arange(run.start, run[-1] + 1, run.step) * self._global_size
+        positions = (starts[:, None] + places).ravel()
+        if self._total is not None and (left := self._total - starts[-1]) < self._global_size:
+            # The ranks divide a short last batch evenly.
+            is_strided = self._settings.shuffle
+            short = places[places < left] if is_strided else np.array_split(np.arange(left), world_size)[rank]
+            positions = np.concatenate([positions[:-size], starts[-1] + short])
+        return positions, np.append(np.arange(len(run)) * size, len(positions))
+
+    def _pieces(self, positions: Any) -> list[_Piece]:
+        """Divide positions, which ascend from one call to the next, among the passes that `batches=N` goes through."""
+        pieces = []
+        while True:
+            size = self._selection.count
+            inside = len(positions) if size is None else positions.searchsorted(self._pass_start + size)
+            if inside or not len(positions):
+                pieces.append(_Piece(self._selection, self._pass_number, positions[:inside] - self._pass_start))
+            positions = positions[inside:]
+            if size is None or not len(positions):
+                return pieces
+            self._pass_number, self._pass_start = self._pass_number + 1, self._pass_start + size
+            self._selection = self._selector.epoch(self._epoch, self._pass_number)
+
+    def _load(self, pieces: list[_Piece], bounds: Any) -> _Result:
+        """Fetch and decode a run. After an error, find the batches that come before it."""
+        started = time.thread_time()
+        try:
+            chunk = concat([piece.fetch() for piece in pieces])
+            batches = self._batcher.batches(chunk, bounds, self._epoch)
+        except Exception as error:
+            if len(bounds) == 2:
+                return _Result([], 0, error)
+            return self._load_halves(pieces, bounds)
+        size = max(chunk.size, _bytes_in(batches[0]) * len(batches))
+        used = max(size / RUN_BYTES, (time.thread_time() - started) / RUN_SECONDS, len(chunk) / RUN_EXAMPLES)
+        return _Result(batches, 1 / max(used, 1 / 8))
+
+    def _load_halves(self, pieces: list[_Piece], bounds: Any) -> _Result:
+        middle = len(bounds) // 2
+        cut, before, after = bounds[middle], [], []
+        for piece in pieces:
+            before.append(piece._replace(positions=piece.positions[:cut]))
+            after.append(piece._replace(positions=piece.positions[cut:]))
+            cut = max(0, cut - len(piece.positions))
+        first = self._load(before, bounds[: middle + 1])
+        if first.error:
+            return first
+        second = self._load(after, bounds[middle:] - bounds[middle])
+        return _Result(first.batches + second.batches, 0, second.error)
+
+    def batches(self, wanted: range, thread_count: int) -> Generator[dict[str, Any]]:
+        """The batches with these numbers. With several threads, one run more than there are threads is read ahead."""
+        pending: deque[Future[_Result]] = deque()
+        run_length = 1
+
+        def next_run() -> tuple[list[_Piece], Any]:
+            nonlocal wanted
+            run, wanted = wanted[:run_length], wanted[run_length:]
+            positions, bounds = self._positions(run)
+            return self._pieces(positions), bounds
+
+        with closing(Threads(thread_count)) as threads:
+            while wanted or pending:
+                result = pending.popleft().result() if pending else self._load(*next_run())
+                run_length = max(1, int(len(result.batches) * result.room))
+                while wanted and thread_count > 1 and len(pending) <= thread_count and not result.error:
+                    pending.append(threads.submit(self._load, *next_run()))
+                yield from result.batches
+                if result.error:
+                    raise result.error
