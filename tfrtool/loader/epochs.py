@@ -6,7 +6,9 @@ or from a pipe, they can't, and `streams` makes them one after another.
 
 from __future__ import annotations
 
+import copy
 import pickle
+import sys
 from collections.abc import Generator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -21,7 +23,7 @@ from tfrtool.loader.arrays import Batcher
 from tfrtool.loader.counted import ENDLESS, CountedEpoch
 from tfrtool.loader.order import STREAMS
 from tfrtool.loader.plans import InputFiles
-from tfrtool.loader.ranks import Ranks, compare_seeds, find, on_this_machine
+from tfrtool.loader.ranks import Ranks, compare_seeds, find, of_group, on_this_machine
 from tfrtool.loader.selection import Selector
 from tfrtool.loader.settings import Settings
 from tfrtool.loader.state import Position
@@ -149,9 +151,26 @@ class Epochs:
         }
 
     def to_json(self, position: Position, ranks: Ranks) -> dict[str, Any]:
+        position = self._checked(position, ranks)
         if position.old is not None and not position.is_finished:
             return dict(position.old)
         return state.to_json(position, self._identity(ranks))
+
+    def loaded(self, saved: Any) -> Position:
+        """The position in a state that may be loaded before the process group exists. It is checked again when used."""
+        states = copy.deepcopy(list(saved) if isinstance(saved, list | tuple) else [saved])
+        try:
+            position = self.from_json(states, self.ranks())
+        except UsageError:
+            world_size = state.global_batch_size(states[0]) // self.settings.batch_size if states else 0
+            may_form_group = of_group() is None and not {"torch.distributed", "jax"}.isdisjoint(sys.modules)
+            if world_size < 2 or not may_form_group or self.settings.world_size not in (None, world_size):
+                raise
+            position = self.from_json(states, Ranks(0, world_size))
+        return position._replace(saved=states)
+
+    def _checked(self, position: Position, ranks: Ranks) -> Position:
+        return position if position.saved is None else self.from_json(position.saved, ranks)
 
     def from_json(self, saved: Any, ranks: Ranks) -> Position:
         """The position in a state, or in a list of all ranks' states. Raises a UsageError if it is another loader's."""
@@ -183,6 +202,7 @@ class Epochs:
         gets all, so that no function is run twice.
         """
         self._agree(ranks)
+        position = self._checked(position, ranks)
         if self.has_pipe and self._has_run:
             raise UsageError("a pipe can be read only once; for several epochs, copy it to a file")
         if position.is_finished:

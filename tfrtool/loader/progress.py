@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
+from tfrtool.errors import UsageError
 from tfrtool.loader.epochs import Epochs
 from tfrtool.loader.ranks import Ranks
 from tfrtool.loader.state import Position
@@ -25,6 +26,7 @@ class Progress:
         self.epochs = epochs
         self.watchers: list[Callable[[], None]] = []
         self.before_use: list[Callable[[], None]] = []
+        self.why_no_state: str | None = None  # Set while others have read ahead of the training loop.
         self.move(Position(0))
 
     def move(self, position: Position, is_loaded: bool = False) -> None:
@@ -35,6 +37,10 @@ class Progress:
     def _catch_up(self) -> None:
         for function in self.before_use:
             function()
+
+    def _restart(self) -> None:
+        self.why_no_state = None
+        self._tell_watchers()
 
     def _tell_watchers(self) -> None:
         for function in self.watchers:
@@ -51,14 +57,16 @@ class Progress:
             self._epoch = epoch
         else:
             self.move(Position(epoch))
-        self._tell_watchers()
+        self._restart()
 
     def load(self, state: Any) -> None:
-        self.move(self.epochs.from_json(state, self.epochs.ranks()), is_loaded=True)
-        self._tell_watchers()
+        self.move(self.epochs.loaded(state), is_loaded=True)
+        self._restart()
 
     def state(self) -> dict[str, Any]:
         self._catch_up()
+        if self.why_no_state:
+            raise UsageError(self.why_no_state)
         return self.epochs.to_json(self.position, self.epochs.ranks())
 
     def next_position(self) -> Position:
@@ -70,7 +78,7 @@ class Progress:
         """Start a pass in this process, by default at `next_position`."""
         ranks, position = ranks or self.epochs.ranks(), position or self.next_position()
         self.move(position)
-        self._tell_watchers()
+        self._restart()
         return self._following(position, ranks)
 
     def _following(self, position: Position, ranks: Ranks) -> Generator[dict[str, Any]]:

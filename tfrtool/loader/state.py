@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class Position(NamedTuple):
     streams: tuple[Any, ...] = ()  # With map or pack: how far the streams have come, as told by one rank or several.
     stream_count: int | None = None  # With map or pack: how many streams the pass has.
     old: dict[str, Any] | None = None  # A state that version 0.2.0 saved, until its epoch ends.
+    saved: Any = None  # The states that it was loaded from, which are checked again when the ranks are certain.
 
     def at_end(self) -> Position:
         return Position(self.epoch, self.batch, is_finished=True)
@@ -52,6 +54,14 @@ def _is_well_formed(state: Any, identity: Mapping[str, Any]) -> bool:
         and isinstance(state["stream_states"], list | tuple)
         and all(map(check_state, state["stream_states"]))
     )
+
+
+def global_batch_size(state: Any) -> int:
+    """The `batch_size * world_size` of a state of any version, or 0 if it has none."""
+    if not isinstance(state, Mapping):
+        return 0
+    keys = ["global_batch_size"] if state.get("version") == VERSION else ["batch_size", "world_size"]
+    return math.prod(state[key] if _is_count(state.get(key)) else 0 for key in keys)
 
 
 def from_json(states: Sequence[Any], identity: Mapping[str, Any]) -> Position:
