@@ -241,7 +241,7 @@ class Epochs:
                 seed=settings.seed,
                 shuffle=settings.shuffle,
                 streams=streams,
-                wants_types=False,
+                wants_types=self._batcher.reads is None,
                 is_once=self.has_pipe,
             )
         chunks = self._streams[streams].batches(
@@ -256,7 +256,8 @@ class Epochs:
         )
 
         def convert(batch: Batch) -> tuple[dict[str, Any], Any]:
-            return self._batcher(batch.chunk, position.epoch), batch.state
+            batcher = self._batcher if batch.types is None else self._batcher.with_types(batch.types)
+            return batcher(batch.chunk, position.epoch), batch.state
 
         def converted() -> Generator[tuple[dict[str, Any], Any]]:
             with closing(Threads(1 if self.has_pipe else threads)) as pool, closing(chunks):
