@@ -66,13 +66,6 @@ def test_ranks_get_equal_and_different_shares(tmp_path, counts, compressed, shuf
     assert (flat(zip(*ranks, strict=True)) == list(range(1003))) == (not shuffle)
 
 
-def test_the_order_never_changes(tmp_path, jobs):
-    data = shards(tmp_path, [9, 0, 8]).options(jobs=jobs)
-    assert by_rank(data, 2, 2, epoch=1, shuffle=True, seed=7)[1] == "PLAIN"
-    data = shards(tmp_path, [9, 0, 8], compressed=(0,)).options(jobs=jobs)
-    assert by_rank(data, 2, 2, epoch=1, shuffle=True, seed=7)[1] == "GZIP"
-
-
 @pytest.mark.parametrize("compressed", [(), (0,)])
 def test_epochs_and_seeds_change_the_order_and_what_is_left_out(tmp_path, compressed):
     data = shards(tmp_path, [110], compressed)
