@@ -27,9 +27,8 @@ class _TorchGroup:
         self.ranks = Ranks(distributed.get_rank(), distributed.get_world_size())
         self._store = distributed.distributed_c10d._get_default_store()
 
-    def connect(self) -> None:
-        if sys.modules["torch.utils.data"].get_worker_info():  # A forked worker must not use its parent's connection.
-            self._store = self._store.clone()
+    def reconnect(self) -> None:
+        self._store = self._store.clone()
 
     def get(self, key: str) -> str:
         return str(self._store.get(key).decode()) if self._store.check([key]) else ""
@@ -42,9 +41,9 @@ class _JaxGroup:
     """The processes that `jax.distributed.initialize` joined, and their coordinator's key-value store."""
 
     def __init__(self, jax: Any) -> None:
-        self.ranks = Ranks(jax.process_index(), jax.process_count())
-        self._missing = jax.errors.JaxRuntimeError
-        self._store = jax._src.distributed.global_state.client
+        state = jax._src.distributed.global_state  # `jax.process_index()` would start the devices.
+        self.ranks = Ranks(state.process_id, state.num_processes)
+        self._store, self._missing = state.client, jax.errors.JaxRuntimeError
 
     def get(self, key: str) -> str:
         try:
@@ -130,8 +129,11 @@ def compare_seeds(name: str, seed: int, ranks: Ranks) -> None:
     group = _group() if ranks.world_size > 1 else None
     if group is None or group.ranks.world_size != ranks.world_size:
         return
-    if isinstance(group, _TorchGroup):
-        group.connect()
+    if (data := sys.modules.get("torch.utils.data")) and data.get_worker_info():
+        # A DataLoader's forked worker must not use its parent's connection, and only PyTorch can make another.
+        if not isinstance(group, _TorchGroup):
+            return
+        group.reconnect()
     here = group.ranks.rank
     ours = {*group.get(f"tfrtool/{name}/{here}").split(), str(seed)}
     group.set(f"tfrtool/{name}/{here}", " ".join(ours))

@@ -1,0 +1,135 @@
+"""Tells a DataLoader's worker processes where a pass starts, and tells the loader when they have finished one.
+
+Each worker has its own copy of the loader, and a persistent worker's copy grows old. PyTorch calls nothing of a dataset
+in the rank's own process. So the rank and its workers keep a note in a small file, under a lock.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import pickle
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from multiprocessing.util import get_temp_dir
+from pathlib import Path
+from typing import Any
+
+from tfrtool.loader.progress import Progress
+from tfrtool.loader.state import Position
+from tfrtool.storage.locks import FileLock
+
+NO_STATE = (
+    "the loader can't tell how far a DataLoader's workers have come; save the state of torchdata's "
+    "StatefulDataLoader instead, or use num_workers=0"
+)
+
+
+@dataclass
+class _Note:
+    """The workers' latest pass, and what the rank has chosen since it began."""
+
+    chosen: Position | None = None  # Where the next pass starts, if the rank has moved the loader.
+    number: int = 0  # How many passes the workers have begun.
+    start: Position = field(default_factory=lambda: Position(0))
+    is_finished: bool = False
+    team: object = None  # Stands for the set of workers that runs the pass.
+    joined: set[int] = field(default_factory=set)
+
+    @property
+    def reached(self) -> Position:
+        return self.start.at_end() if self.is_finished else self.start
+
+
+class Board:
+    """Keeps a loader's Progress and its workers in step. It goes with the Progress into other processes."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._is_publishing = progress, False
+        self._choose_path()
+        progress.watchers.append(self._publish)
+        progress.before_use.append(self._catch_up)
+
+    @classmethod
+    def of(cls, progress: Progress) -> Board:
+        """The Progress's board, which is made on first use."""
+        owners = (getattr(watcher, "__self__", None) for watcher in progress.watchers)
+        return next((owner for owner in owners if isinstance(owner, cls)), None) or cls(progress)
+
+    def _choose_path(self) -> None:
+        self._stem = os.path.join(get_temp_dir(), uuid.uuid4().hex)  # A private folder, which is removed at exit.
+
+    def _path(self, rank_pid: int) -> Path:
+        """The file of a rank's note. Ranks that one program spawned have copies of one board, but a note each."""
+        return Path(f"{self._stem}-{rank_pid}")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Only a child process shares the board. Any other copy, as from `deepcopy`, is another loader.
+        if not getattr(multiprocessing.current_process(), "_inheriting", False):
+            self._choose_path()
+
+    @contextmanager
+    def _note(self, rank_pid: int) -> Iterator[_Note]:
+        """A rank's note, to read and change."""
+        path = self._path(rank_pid)
+        lock = FileLock(f"{path}.lock")
+        lock.acquire()
+        try:
+            note = pickle.loads(path.read_bytes()) if path.exists() else _Note()
+            yield note
+            path.with_suffix(".new").write_bytes(pickle.dumps(note))  # A worker may be killed at any time.
+            path.with_suffix(".new").replace(path)
+        finally:
+            lock.release()
+
+    def _workers_note(self) -> Any:
+        parent = multiprocessing.parent_process()
+        assert parent is not None and parent.pid is not None
+        return self._note(parent.pid)
+
+    def _publish(self) -> None:
+        self._is_publishing = True  # The workers' news must not replace what the rank has just chosen.
+        try:
+            chosen = self._progress.next_position()
+        finally:
+            self._is_publishing = False
+        with self._note(os.getpid()) as note:
+            note.chosen = chosen
+
+    def _catch_up(self) -> None:
+        if self._is_publishing or not self._path(os.getpid()).exists():
+            return
+        with self._note(os.getpid()) as note:
+            if note.number and note.chosen is None:
+                self._progress.move(note.reached)
+                self._progress.why_no_state = NO_STATE
+
+    def join(self, team: object, worker: int, loaded: Position | None) -> tuple[int, Position]:
+        """In a worker, join the pass that the others have begun, or begin one. Return its number and its start.
+
+        `loaded` is the worker's own position, if StatefulDataLoader is resuming it.
+        """
+        own = self._progress.next_position()
+        with self._workers_note() as note:
+            if note.team != team or worker in note.joined:
+                if note.chosen is not None:
+                    start = note.chosen
+                elif note.number:
+                    start = Position(self._progress.epochs.epoch_after(note.reached))
+                else:
+                    start = own
+                note.number, note.team, note.joined = note.number + 1, team, set()
+                note.start, note.is_finished = (Position(loaded.epoch) if loaded else start), False
+                note.chosen = start if loaded and start.epoch > loaded.epoch else None
+            note.joined.add(worker)
+            note.is_finished |= (loaded or note.start).is_finished
+            return note.number, note.start
+
+    def finish(self, number: int) -> None:
+        """In a worker, note that the pass with this number has given its last batch."""
+        with self._workers_note() as note:
+            if note.number == number:
+                note.is_finished = True
