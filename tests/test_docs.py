@@ -59,7 +59,7 @@ def blocks(text):
 
 def frameworks_in(language, code):
     """The training frameworks that a block of Python imports. They are test peers, and may not be installed."""
-    imported = re.findall(r"^\s*(?:import|from) (torch|torchdata|grain)\b", code, re.MULTILINE)
+    imported = re.findall(r"^\s*(?:import|from) (torch|torchdata|grain|jax|lightning|transformers)\b", code, re.MULTILINE)
     return sorted(set(imported)) if language == "python" else []
 
 
@@ -139,8 +139,13 @@ def test_a_pages_examples_run_in_order(work, page):
 
 @pytest.mark.xdist_group("torch")
 @pytest.mark.parametrize("code", list(training_scripts()))
-def test_a_training_script_runs_on_its_own(work, code):
-    """A block of Python that imports torch or grain runs here, without the files that its page's other blocks make."""
+def test_a_training_script_runs_on_its_own(work, code, monkeypatch):
+    """A block of Python that imports a framework runs here, without the files that its page's other blocks make."""
+    if "flowers.tfrecord" in code:
+        for number in range(40):
+            work.put(f"flowers/{'rose' if number % 2 else 'daisy'}/{number}.jpg", image("JPEG", (80 + number, 90)))
+        work.run("from-images flowers -o flowers.tfrecord")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     shell(work, sys.executable, work.put("example.py", code))
 
 
