@@ -17,7 +17,7 @@ from tfrtool.containers.tfrecord.scanner import Tally
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.stage import Stage, StreamProperties
 from tfrtool.errors import Error, Location, UsageError
-from tfrtool.job import InputRule, Job, Options, salt_of
+from tfrtool.job import InputRule, Job, Options
 from tfrtool.kernel.values import Payload
 from tfrtool.storage import inputs
 from tfrtool.storage.inputs import Input
@@ -164,8 +164,9 @@ class FileReader(SourceReader):
     def chunks(self, epoch: int) -> Generator[Chunk]:
         order = list(self.numbers)
         if self.source.shuffled:
-            seed = self.job.options.seed if self.source.seed is None else self.source.seed
-            order.sort(key=lambda index: salt_of(seed, "shuffle-files", epoch, index))
+            from tfrtool.engine.sources.file_order import shuffled_files
+
+            order = shuffled_files(order, self.source.seed, self.job.options.seed, epoch)
         if not self.source.interleave:
             return self.each(lambda chunk: chunk, 2, order)
         from tfrtool.engine.sources.interleave import interleave
