@@ -197,13 +197,14 @@ def test_no_credentials_reach_the_cache_and_queries_keep_files_apart(work, web):
         assert "secret" not in str(path) and (path.is_dir() or b"secret" not in path.read_bytes())
 
 
-def test_a_damaged_copy_is_not_blamed_on_the_shard(work):
+@pytest.mark.parametrize("kind", ["shard", "file"])
+def test_damage_in_the_cache_is_not_blamed_on_the_shard(work, kind):
     path = work.write("a.gz", numbered(10), "gzip")
     tfrtool.open(path, cache=work / "cache")
-    [copy] = (work / "cache").rglob("*.shard")
-    copy.write_bytes(bytes(copy.stat().st_size))
+    [copy] = (work / "cache").rglob(f"*.{kind}")
+    copy.write_bytes(copy.read_bytes()[:-1] + b"?")
     with pytest.raises(FileError, match="which the cache made from it, was damaged"):
-        tfrtool.open(path, cache=work / "cache")[3]
+        tfrtool.open(path, cache=work / "cache")[9]
     assert tfrtool.open(path, spec=ID, cache=work / "cache")[3] == {"id": 3}
 
 

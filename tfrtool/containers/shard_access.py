@@ -8,7 +8,6 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from zipfile import BadZipFile
 
 from tfrtool.chunks.chunk import NO_OFFSET
 from tfrtool.containers import TFRECORD, container_and_compression
@@ -199,7 +198,7 @@ def from_cache(lease: Lease, item: Input) -> Iterator[None]:
     """Blame a failure in the block on a file of the cache, which was sound when it was written, and remove that."""
     try:
         yield
-    except (DataError, BadZipFile, FileNotFoundError) as error:
+    except (DataError, ValueError, FileNotFoundError) as error:
         remove(lease.path)
         raise FileError(
             f"can't read {item.path}: {lease.path}, which the cache made from it, was damaged or deleted; "
@@ -244,7 +243,7 @@ class OpenShard:
                 return None
             file = Input(self._copy.path)
             weakref.finalize(self, access.pool.close_all)  # An open file would keep its room after it was evicted.
-        self._places = index.places if len(index.places) else None
+        self._places = index.places.copy() if len(index.places) else None
         self._has_offsets = index.summary.has_offsets
         bounds = array("q", index.bounds.tobytes())
         layout = Layout(file, access.number, access.job, bounds) if bounds else None

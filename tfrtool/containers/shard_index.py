@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import json
+import zlib
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -44,15 +44,21 @@ class ShardIndex(NamedTuple):
     places: Any
 
     def save(self, file: CacheWriter) -> None:
-        archive = io.BytesIO()  # A zip archive, so that each part has a checksum.
-        summary = np.frombuffer(json.dumps(self.summary).encode(), np.uint8)
-        np.savez(archive, summary=summary, bounds=self.bounds, places=self.places)
-        file.write(archive.getbuffer())
+        """Write a line with the checksum of the rest, a line of JSON, and the numbers of the two arrays."""
+        header = json.dumps([self.summary, len(self.bounds)]).encode()
+        body = b"".join([header, b"\n", np.concatenate([self.bounds, self.places.ravel()]).data])
+        file.write(b"%d\n%b" % (zlib.crc32(body), body))
 
     @staticmethod
     def load(path: str) -> ShardIndex:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return ShardIndex(Summary(*json.loads(archive["summary"].tobytes())), archive["bounds"], archive["places"])
+        """Read what `save` wrote. A damaged file raises ValueError."""
+        with open(path, "rb") as file:
+            checksum, header, data = int(file.readline()), file.readline(), file.read()
+        if zlib.crc32(data, zlib.crc32(header)) != checksum:
+            raise ValueError("the index fails its checksum")
+        summary, bounds = json.loads(header)
+        numbers = np.frombuffer(data, np.int64)
+        return ShardIndex(Summary(*summary), numbers[:bounds], numbers[bounds:].reshape(-1, 3))
 
     def rows_of(self, records: range) -> range:
         """Which of the sound records have these record numbers in the shard."""

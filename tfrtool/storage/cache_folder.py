@@ -3,7 +3,7 @@
     lock                      Held while anything here is decided, and never while a file is written
     tally                     The bytes that the cache takes, or more. It saves adding them up for each write
     HASH.shard, HASH.file     The finished files. Their access times say when they were last asked for
-    user-ID/                  One for each process that uses the cache
+    users/ID/                 One for each process that uses the cache
         alive                 Locked for as long as that process lives
         HASH.shard.N.lease    An empty file, which keeps HASH.shard from being evicted, even before it is made
         HASH.shard.part       HASH.shard while it is written. Its size is the room that is reserved for it
@@ -27,7 +27,7 @@ from tfrtool.storage.locks import FileLock
 _NAME = r"[0-9a-f]{32}\.(?:shard|file)"
 _FINISHED = re.compile(_NAME)
 _OF_USER = re.compile(rf"{_NAME}\.(?:\d+\.lease|part)")
-_USER = re.compile(r"user-[0-9a-f]{16}")
+_USER = re.compile(r"[0-9a-f]{16}")
 _TALLY_BYTES = 20
 
 
@@ -51,6 +51,7 @@ class CacheFolder:
 
     def __init__(self, path: str, is_temporary: bool) -> None:
         self.path, self.is_temporary = path, is_temporary
+        self._users = os.path.join(path, "users")
         self.own = ""  # This process's subfolder, once it has joined.
         self._alive: FileLock | None = None
         self._has_left = False
@@ -96,7 +97,7 @@ class CacheFolder:
             self._alive.release()
         else:
             Finalize(None, self.leave, exitpriority=0)  # Unlike `atexit`, this runs in a forked worker too.
-        own = os.path.join(self.path, f"user-{os.urandom(8).hex()}")
+        own = os.path.join(self._users, os.urandom(8).hex())
         os.mkdir(own)
         self._alive = FileLock(os.path.join(own, "alive"))
         self._alive.acquire()
@@ -117,6 +118,7 @@ class CacheFolder:
                     for path in _paths_in(self.path, _FINISHED):
                         remove(path)
                     remove(os.path.join(self.path, "tally"))
+                    os.rmdir(self._users)
                     lock.release_and_remove()
                     os.rmdir(self.path)
             finally:
@@ -125,7 +127,8 @@ class CacheFolder:
     def _live_users(self) -> list[str]:
         """The subfolders of the processes that use the cache. Those of ended processes are removed."""
         live = []
-        for folder in _paths_in(self.path, _USER):
+        os.makedirs(self._users, exist_ok=True)
+        for folder in _paths_in(self._users, _USER):
             alive = FileLock(os.path.join(folder, "alive"))
             if not alive.acquire(waits=False):
                 live.append(folder)
