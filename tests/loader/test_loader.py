@@ -66,6 +66,15 @@ def test_ranks_get_equal_and_different_shares(tmp_path, counts, compressed, shuf
     assert (flat(zip(*ranks, strict=True)) == list(range(1003))) == (not shuffle)
 
 
+def test_the_order_never_changes(tmp_path, jobs):
+    """Saved states rely on it. The program in the specification derives the same order by other means."""
+    data = shards(tmp_path, [9, 0, 8]).options(jobs=jobs)
+    assert by_rank(data, 2, 2, epoch=1, shuffle=True, seed=7)[1] == [
+        [[7, 9], [0, 15], [12, 5], [2, 11]],
+        [[3, 6], [10, 8], [16, 4], [14, 1]],
+    ]
+
+
 @pytest.mark.parametrize("compressed", [(), (0,)])
 def test_epochs_and_seeds_change_the_order_and_what_is_left_out(tmp_path, compressed):
     data = shards(tmp_path, [110], compressed)
