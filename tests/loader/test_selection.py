@@ -11,7 +11,7 @@ import tfrtool
 from tfrtool import kernel
 from tfrtool.containers.shard_set import ShardSet
 from tfrtool.engine.runner import results
-from tfrtool.loader.selection import Check, Selector, shuffling
+from tfrtool.loader.selection import Check, Selector, editing, shuffling
 from tfrtool.storage.cache import Cache
 from tfrtool.types.arrays import Parser
 from tfrtool.types.spec import readings_of
@@ -88,6 +88,7 @@ FIXED = {
     "branches": lambda a, b: tfrtool.concat(b, a).set("y", "text if has(text) else 'none'"),
     "map_feature": lambda a, b: a.map_feature("id", lambda values: values).where("label > 2"),
     "where": lambda a, b: a.where("id % 3 == 0").set("y", "id + 1").where("y > 10"),
+    "first matches": lambda a, b: tfrtool.concat(b, a).where("label == 1").take(20),
     "provenance": lambda a, b: tfrtool.concat(b, a).where("_record < 3").set("file", "_file"),
     "nothing": lambda a, b: a.where("id < 0").explode("steps").repeat(2).select("id"),
     "limits": lambda a, b: a.skip(7).take(90).take_shard(1, 4),
@@ -107,6 +108,7 @@ FIXED = {
     "name in one input": lambda a, b: tfrtool.concat(b, a).where("text == 't3'"),
     "repeat": lambda a, b: a.repeat(3).explode("steps").sample(0.3, seed=0),
     "repeat a sample": lambda a, b: a.sample(0.3, seed=0).repeat(4).where("label > 0"),
+    "repeat to an empty round": lambda a, b: b.sample(0.05, seed=1).repeat(30),
     "repeat alike": lambda a, b: a.sample(0.3, seed=0).repeat(3, reshuffle=False),
     "cut repeat": lambda a, b: a.shuffle().repeat().where("label == 2").sample(0.5).skip(5).take(100).unique("id"),
     "cut buffer": lambda a, b: a.repeat().shuffle(30).take(150),
@@ -122,6 +124,7 @@ FIXED = {
 
 
 @pytest.mark.parametrize("name", FIXED)
+@pytest.mark.filterwarnings("ignore:.*had no match")
 def test_selection_holds_what_the_dataset_does(a, b, select, name):
     data = FIXED[name](a, b)
     expected = plain(data)
@@ -214,9 +217,15 @@ def test_random_steps_read_no_record_and_a_fetch_reads_only_its_own(a, select, r
     assert len(reads) == 2
 
 
+def test_a_filter_before_a_take_reads_only_the_start(a, select, reads):
+    assert values(select(a.options(jobs=1).where("label == 1").take(2)).epoch(0)) == [1, 8]
+    assert max(reads) < 30
+
+
 @pytest.mark.parametrize("pattern", ["plain*", "packed*"])
 def test_an_episode_is_read_once_for_its_window(tmp_path, select, reads, monkeypatch, pattern):
-    monkeypatch.setattr(shuffling, "WINDOW_BYTES", 40_000)
+    for module in (shuffling, editing):
+        monkeypatch.setattr(module, "WINDOW_BYTES", 40_000)
     episodes = tfrtool.from_iterable([{"id": number, "steps/x": list(range(20))} for number in range(400)])
     episodes.write(tmp_path / ("plain.tfrecord" if pattern == "plain*" else "packed.tfrecord.gz"), shards=50)
     selection = select(tfrtool.read(tmp_path / pattern).explode("steps", history=1), shuffle=True).epoch(0)

@@ -138,6 +138,7 @@ class Stage:
     picks_elements = False  # True if it gives only elements of its input, unchanged, though its mode doesn't say so.
     keeps_all_elements = False  # True if it also gives each of them once.
     kept_positions: slice | None = None  # The positions that a counting stage keeps, with no negative number.
+    leaves_apart = False  # True if it gives each record's shared part and then its items, as input for `put_together`.
 
     # For the runner.
     placement = Placement.ANYWHERE
@@ -259,6 +260,18 @@ class Stage:
     def for_any_chunk(self, context: StageContext) -> "Stage":
         """For a stage that `looks_ahead`: a stage whose `apply` does the same, to any chunks in any order."""
         return self.after_looking_at(context.upstream)
+
+    def for_holding(self) -> "Stage":
+        """For a stage that `gives_items`: the version whose output takes least memory. It may set `leaves_apart`."""
+        return self
+
+    def put_together(self, parts: Sequence[Chunk], firsts: Any, positions: Any, counts: Any) -> Chunk:
+        """For a stage that `leaves_apart`: make the usual output for some items from chunks that it gave.
+
+        For each item, the arrays have the `gather` index of its record's first row, its position in that record, and
+        the number of that record's items.
+        """
+        raise NotImplementedError
 
     def for_fields(self) -> Self | None:
         """For a stage that only filters records or gives them keys: the version to apply to the fields of messages.

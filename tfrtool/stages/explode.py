@@ -252,14 +252,28 @@ class Explode(Stage):
         layouts, chunk_bytes = check.layouts, context.job.chunk_bytes
         for chunk in context.through(check, context.upstream):
             if self.neighbours:
-                pieces = self.neighbours.records(chunk, self.name, partial(_is_under, self.name), layouts, chunk_bytes)
+                apart, counts = self.neighbours.apart(chunk, self.name, partial(_is_under, self.name), layouts)
+                if self.leaves_apart:
+                    yield apart
+                    continue
+                pieces = self.neighbours.records(apart, counts, chunk_bytes)
             else:
                 pieces = self._items(chunk, layouts, chunk_bytes)
             for records, positions in pieces:
-                if self.adds_position:
-                    records = with_columns(records, [integer_column(POSITION, positions[:, None])], (), lossy=True)
                 # This cuts only the results of a very large record.
-                yield from records.replace(keys=None, total=None).with_derived_ids(positions).pieces(2 * chunk_bytes)
+                yield from self._finished(records, positions).pieces(2 * chunk_bytes)
+
+    def _finished(self, records: Chunk, positions: Any) -> Chunk:
+        if self.adds_position:
+            records = with_columns(records, [integer_column(POSITION, positions[:, None])], (), lossy=True)
+        return records.replace(keys=None, total=None).with_derived_ids(positions)
+
+    def for_holding(self) -> Stage:
+        return self.replace(leaves_apart=True) if self.neighbours else self
+
+    def put_together(self, parts: Sequence[Chunk], firsts: Any, positions: Any, counts: Any) -> Chunk:
+        assert self.neighbours
+        return self._finished(self.neighbours.together(parts, firsts, positions, counts), positions)
 
     def _items(self, chunk: Chunk, layouts: list[ItemLayout], chunk_bytes: int) -> Iterator[tuple[Chunk, Any]]:
         """Yield a record for each item, in chunks of about `chunk_bytes`, each with its items' positions.

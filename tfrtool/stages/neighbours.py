@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.chunks.chunk import Chunk
+from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
 from tfrtool.features.columns import columns_of, rewritten, with_columns
 from tfrtool.features.kernel_errors import kernel_errors
+from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import INT64, Column, ItemLayout, Payload, Rows, int64s
 
 _NO_LIMIT = 1 << 62
@@ -35,42 +36,50 @@ class Neighbours(NamedTuple):
     def size(self) -> int:
         return self.history + 1 + self.future
 
-    def records(
-        self,
-        chunk: Chunk,
-        name: str,
-        is_exploded: Callable[[str], bool],
-        layouts: Sequence[ItemLayout],
-        chunk_bytes: int,
-    ) -> Iterator[tuple[Chunk, Any]]:
-        """Yield the records in chunks of about `chunk_bytes`, each with the positions of its items in their records.
+    def apart(
+        self, chunk: Chunk, name: str, is_exploded: Callable[[str], bool], layouts: Sequence[ItemLayout]
+    ) -> tuple[Chunk, Any]:
+        """Take records apart, so that every item is held once, however many neighbours it is to have.
 
-        Every item is held once, so the memory that this takes does not grow with the number of neighbours.
+        In the result, each record has a row for its other features, and then a row for each item. Its `result` has the
+        names of the exploded feature lists. It comes with the number of each record's items.
         """
         with kernel_errors(chunk):
             features = [f for f in kernel.feature_stats(chunk.frames, chunk.payload)[0] if is_exploded(f.name)]
             exploded, _ = rewritten(chunk, {f.name: f.name for f in features}, False, [], lossy=True)
             others, _ = rewritten(chunk, {f.name: None for f in features}, True, [], lossy=True)
             as_stored = [layout._replace(new_name=layout.name) for layout in layouts]
-            items, row_buffer, position_buffer = kernel.explode(
-                exploded.frames, chunk.payload, name, as_stored, 0, _NO_LIMIT, True
-            )
+            items, rows, _ = kernel.explode(exploded.frames, chunk.payload, name, as_stored, 0, _NO_LIMIT, True)
         del exploded
-        rows, positions = int64s(row_buffer), int64s(position_buffer)
-        lengths = np.bincount(rows)[rows]
+        counts = np.bincount(int64s(rows), minlength=len(chunk))
+        picks = np.insert(1 << PART_SHIFT | np.arange(len(items)), offsets_of(counts)[:-1], np.arange(len(chunk)))
+        origins = kernel.gather([others.element_origins()], np.arange(len(chunk)).repeat(counts + 1))
         lists = {feature.name for feature in features if feature.is_list}
-        ends = np.cumsum(self.size * np.diff(items.offsets) + np.diff(others.frames.offsets)[rows])
+        frames = kernel.gather([others.frames, items], picks)
+        return others.replace(frames=frames, origins=origins, keys=None, total=None, result=lists), counts
+
+    def together(self, parts: Sequence[Chunk], firsts: Any, positions: Any, counts: Any) -> Chunk:
+        """Make records from results of `apart`, one for each entry of the three arrays.
+
+        Those give the `gather` index of its record's first row, its item's position, and that record's number of items.
+        """
+        wanted = positions[:, None] + np.arange(-self.history, self.future + 1)
+        nearest = wanted.clip(0, counts[:, None] - 1)
+        neighbours = kernel.gather([part.frames for part in parts], (firsts[:, None] + 1 + nearest).reshape(-1))
+        records, lists = gather(parts, firsts).replace(result=None), set[str]().union(*(part.result for part in parts))
+        columns = [*self._joined(neighbours, records, lists), integer_column(self.mask, wanted == nearest)]
+        return with_columns(records, columns, (), lossy=True)
+
+    def records(self, apart: Chunk, counts: Any, chunk_bytes: int) -> Iterator[tuple[Chunk, Any]]:
+        """Yield all records of a result of `apart`, in chunks of about `chunk_bytes`, each with its items' positions."""
+        firsts, positions = offsets_of(counts + 1)[:-1].repeat(counts), ranks_in(offsets_of(counts))
+        sizes, counts = np.diff(apart.frames.offsets), counts.repeat(counts)
+        ends = np.cumsum(self.size * sizes[firsts + 1 + positions] + sizes[firsts])
         start = 0
-        while start < len(rows):
-            stop = int(ends.searchsorted(ends[start] + chunk_bytes))
-            own = positions[start:stop, None]
-            wanted = own + np.arange(-self.history, self.future + 1)
-            nearest = wanted.clip(0, lengths[start:stop, None] - 1)
-            neighbours = kernel.gather([items], (np.arange(start, stop)[:, None] - own + nearest).reshape(-1))
-            records = others.take(rows[start:stop])
-            columns = [*self._joined(neighbours, records, lists), integer_column(self.mask, wanted == nearest)]
-            yield with_columns(records, columns, (), lossy=True), positions[start:stop]
-            start = stop
+        while start < len(firsts):
+            some = slice(start, int(ends.searchsorted(ends[start] + chunk_bytes)))
+            yield self.together([apart], firsts[some], positions[some], counts[some]), positions[some]
+            start = some.stop
 
     def _joined(self, neighbours: Rows, records: Chunk, lists: set[str]) -> list[Column]:
         """The columns that hold each record's neighbours: end to end or, for those in `lists`, as steps."""

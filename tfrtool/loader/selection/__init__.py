@@ -9,7 +9,7 @@ the result in the epoch's order.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -69,27 +69,27 @@ class Selector:
             self.inputs = plan.source.named_inputs(job)
         self._optimised = optimised(self._plan)
         self._builder = Builder(self._plan.options, cache, self._shuffler)
-        self._lock = ForkSafeLock()
+        self._start()
+
+    def _start(self) -> None:
+        """Make what a pickled copy does not share."""
+        self._lock, self._types = ForkSafeLock(), lru_cache(partial(learnt_types, self._plan))
         self._selections: dict[tuple[int, int], Selection] = {}
         self._leases: Leases = {}
 
     def __getstate__(self) -> dict[str, Any]:
         plans = {name: Dataset(vars(self)[name]) for name in ("_plan", "_optimised")}  # A Dataset can pickle lambdas.
-        return vars(self) | plans | {"_selections": {}, "_leases": {}}
+        return vars(self) | plans | dict.fromkeys(["_types", "_selections", "_leases"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _plan=state["_plan"].plan, _optimised=state["_optimised"].plan)
-
-    @cached_property
-    def types(self) -> Types:
-        """The types of the examples' features. This reads sidecar files, and may run a map on the first records."""
-        return learnt_types(self._plan)
+        self._start()
 
     def epoch(self, epoch: int, pass_number: int = 0) -> Selection:
         """The examples of an epoch, or of a later pass within it. Any counting that they need is done here."""
         visit = epoch, pass_number
         with self._lock:
-            selection = self._selections.pop(visit, None) or Selection(self, self._examples(visit), self._leases)
+            selection = self._selections.pop(visit, None) or Selection(self._examples(visit), self._leases, self._types)
             self._selections[visit] = selection
             if len(self._selections) > REMEMBERED_EPOCHS:
                 del self._selections[next(iter(self._selections))]
@@ -109,8 +109,8 @@ class Selector:
 class Selection:
     """The examples of one epoch, in its order. `count` is None if they have no end. Any thread may use it."""
 
-    def __init__(self, selector: Selector, examples: Examples, leases: Leases) -> None:
-        self._selector, self._examples, self._leases, self.count = selector, examples, leases, examples.count
+    def __init__(self, examples: Examples, leases: Leases, types: Callable[[], Types]) -> None:
+        self._examples, self._leases, self._types, self.count = examples, leases, types, examples.count
         self._is_cached = examples.backing.is_cached
 
     def fetch(self, positions: Any) -> Chunk:
@@ -123,7 +123,8 @@ class Selection:
         return self._examples.fetch(positions)
 
     def types(self) -> Types:
-        return self._selector.types
+        """The types of the examples' features. This reads sidecar files, and may run a map on the first records."""
+        return self._types()
 
     def names(self, wanted: Collection[str]) -> set[str]:
         """The feature names in the first stored records. The search ends once all the wanted ones are found."""

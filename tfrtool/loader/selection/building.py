@@ -48,6 +48,7 @@ class Setting(NamedTuple):
     shuffles: bool  # True if the loader shuffles, and no `take` or `skip` has fixed what this part holds.
     needs_order: bool  # False if the loader's shuffle will undo any order that this part has.
     is_cut: bool = False  # True if a `take` follows, so that this part may be needed only up to some point.
+    most: int | None = None  # How many examples that `take` needs from this part, if that is known.
     branch: tuple[int, ...] = ()  # Which input of each concat or mix this part is in.
 
 
@@ -115,13 +116,15 @@ class Builder:
             return self._copy(plan, setting)
 
     def _indexed(self, plan: Plan, setting: Setting) -> Examples:
+        most, setting = setting.most, setting._replace(most=None)
         if not plan.stages:
             return self._source(plan, setting)
         stage, before = plan.stages[-1], plan._replace(stages=plan.stages[:-1])
         if isinstance(stage, Repeat):
             return self._repeated(stage, before, setting)
         if stage.kept_positions is not None:
-            fixed = setting._replace(shuffles=False, needs_order=True, is_cut=setting.is_cut or stage.stops_early)
+            is_cut = setting.is_cut or stage.stops_early
+            fixed = setting._replace(shuffles=False, needs_order=True, is_cut=is_cut, most=stage.most_elements)
             return sliced(self.build(before, fixed), stage.kept_positions)
         if stage.only_reorders and is_random(stage) and not setting.needs_order:
             return self.build(before, setting)
@@ -129,7 +132,7 @@ class Builder:
         if not can_index or before.properties.depth or plan.properties.depth:
             raise _NoIndex(stage.label)
         if stage.is_by_record:
-            return self._by_record(stage, before, setting)
+            return self._by_record(stage, before, setting, most)
         if before.properties.endless and setting.is_cut:  # Only the engine can say which come out first.
             raise _NoIndex(stage.label)
         needs_order = setting.needs_order or not stage.only_reorders
@@ -141,7 +144,7 @@ class Builder:
 
         return examples.each_part(picked, is_random=True) if examples.count is None else picked(examples)
 
-    def _by_record(self, stage: Stage, before: Plan, setting: Setting) -> Examples:
+    def _by_record(self, stage: Stage, before: Plan, setting: Setting, most: int | None) -> Examples:
         examples, options = self.build(before, setting), before.options
         step, names = self._step(stage, before, examples, setting)
         if step.stage.is_noop:
@@ -159,9 +162,9 @@ class Builder:
             if stage.gives_items:
                 result = Exploded(base, step, self._passes.totals(base, step, options, names), self._shuffler)
                 if picks is not None:
-                    picks = positions_in(result.bounds[picks], np.diff(result.bounds)[picks])
+                    picks = positions_in(result.bounds[picks], result.item_counts[picks])
             else:
-                kept = self._passes.kept(base, step, options, names)
+                kept = self._passes.kept(base, step, options, names, most if picks is None else None)
                 result = Picked(base, kept) if stage.only_picks else Edited(Picked(base, kept), step)
                 if picks is not None:
                     picks = kept.searchsorted(picks[np.isin(picks, kept)])
@@ -207,7 +210,10 @@ class Builder:
                 examples = self.build(_in_epoch(before, epoch), setting._replace(salt=salt_of(setting.salt, number)))
             return one_for_one(examples, partial(Renumbered, number=stage.copy_number(number)))
 
-        return Rounds(make, stage.rounds, is_uniform)
+        rounds = stage.rounds
+        if rounds and not is_uniform:  # A repeat ends at a round that has no examples.
+            rounds = next((number for number in range(rounds) if not make(number)), rounds)
+        return Rounds(make, rounds, is_uniform)
 
     def _source(self, plan: Plan, setting: Setting) -> Examples:
         source = plan.source

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from itertools import count as counting
 from typing import Any
 
@@ -71,7 +71,7 @@ class Concat(Composite):
         self.count = None if parts[-1].count is None else int(self._starts[-1]) + len(parts[-1])
         self.is_ascending = all(part.is_ascending for part in parts)
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest("concat", [part.key for part in self._parts])
 
@@ -139,7 +139,7 @@ class Rounds(Composite):
             self._starts = offsets_of([len(self._make(number)) for number in range(rounds)])
             self.count = int(self._starts[-1])
 
-    @cached_property
+    @property
     def key(self) -> str:
         return self.key_up_to(len(self))
 
@@ -265,21 +265,21 @@ class ShuffledMix(Composite):
     ) -> None:
         self._inputs, self._weights, self._shuffle, self._salt = inputs, weights, shuffle, salt
         self._schedule, self.backing = Schedule(weights, streams), joint_backing(inputs)
+        self._shuffled = cache(lambda number: inputs[number].shuffled_parts(shuffle, salt_of(salt, number)))
         self.count = self._schedule.count([part.count for part in inputs])
-
-    @cached_property
-    def _shuffled(self) -> list[Examples]:
-        return [part.shuffled_parts(self._shuffle, salt_of(self._salt, n)) for n, part in enumerate(self._inputs)]
 
     @property
     def key(self) -> str:
         return self.key_up_to(len(self))
 
     def key_up_to(self, stop: int) -> str:
-        return digest(self._weights, self._schedule.streams, [part.key_up_to(stop) for part in self._shuffled])
+        return digest(self._weights, self._schedule.streams, [part.key_up_to(stop) for part in self._parts()])
 
     def part(self, number: int) -> Examples:
-        return self._shuffled[number]
+        return self._shuffled(number)
+
+    def _parts(self) -> Iterator[Examples]:
+        return map(self.part, range(len(self._inputs)))
 
     def locate(self, indices: Any) -> tuple[Any, Any]:
         return self._schedule.locate(indices)
@@ -304,7 +304,7 @@ class ShuffledMix(Composite):
         return sum(self._weights)
 
     def room(self) -> int:
-        return sum(part.room() for part in self._shuffled)
+        return sum(part.room() for part in self._parts())
 
     def lease(self, indices: Any, leases: Leases, slot: tuple[int, ...]) -> None:
         for number, _, inner in self._by_part(indices):

@@ -73,7 +73,7 @@ class Edited(Examples):
         self._inner, self._step, self.count, self.is_ascending = inner, step, inner.count, inner.is_ascending
         self.backing = inner.backing._replace(is_private=inner.backing.is_private or step.stage.runs_python)
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest(self._inner.key, self._step.key)
 
@@ -89,16 +89,17 @@ class Edited(Examples):
 class Exploded(Examples):
     """The results of a stage that gives an example for each item of a record.
 
-    `totals` has two rows: the number of each record's items, and their bytes. The items of the records that were used
+    `totals` has two rows: how many rows the stage gives for each record, and their bytes. The items of the records that were used
     last stay in memory, so that a record is read once for its window of the order, and not once for each item.
     """
 
     def __init__(self, inner: Examples, step: Step, totals: Any, shuffler: Shuffler) -> None:
         self._inner, self._step, self._totals, self.is_ascending = inner, step, totals, inner.is_ascending
-        self.bounds = offsets_of(totals[0])
+        self.item_counts = np.maximum(0, totals[0] - 1) if step.stage.leaves_apart else totals[0]
+        self.bounds = offsets_of(self.item_counts)
         self.count, self.backing = int(self.bounds[-1]), inner.backing
         self._limit = 0
-        if (totals[0] > 1).any():
+        if (self.item_counts > 1).any():
             all_bytes = int(totals[1].sum())
             held_bytes = inner.backing.held_bytes + all_bytes // np.count_nonzero(totals[0])
             self.backing = inner.backing._replace(held_bytes=int(held_bytes))
@@ -108,7 +109,7 @@ class Exploded(Examples):
         self._held: OrderedDict[int, tuple[Any, Chunk]] = OrderedDict()  # Some records' indices, and all their items.
         self._held_size = self._next_part = 0
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest(self._inner.key, self._step.key)
 
@@ -134,12 +135,14 @@ class Exploded(Examples):
                 self._hold(missing)
             used, numbers = np.unique(parts[records], return_inverse=True)
             chunks = [self._use(part) for part in used.tolist()]
-            picks = numbers << PART_SHIFT | first_rows[records] + items
+            firsts = numbers << PART_SHIFT | first_rows[records]
             self._release_oldest()
-        return gather(chunks, picks)
+        if self._step.stage.leaves_apart:
+            return self._step.stage.put_together(chunks, firsts, items, self.item_counts[records])
+        return gather(chunks, firsts + items)
 
     def _hold(self, records: Any) -> None:
-        """Read and explode records, a few megabytes at a time, since each such part is released as a whole."""
+        """Read and explode records, about a megabyte at a time, since each such part is released as a whole."""
         sizes = self._totals[1, records]
         for some in np.split(records, np.flatnonzero(np.diff(offsets_of(sizes)[:-1] >> 20)) + 1):
             starts = offsets_of(self._totals[0, some])

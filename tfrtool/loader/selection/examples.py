@@ -188,7 +188,7 @@ class Stored(Examples):
         self._shards, self.count = shards, len(shards)
         self.backing = Backing([item.path for item in shards.inputs], ((0, shards),))
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest(self._shards.version, self.backing.paths)
 
@@ -223,7 +223,7 @@ class Sliced(Reindexed):
         super().__init__(inner, len(kept))
         self._kept, self.is_ascending = kept, inner.is_ascending
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest(self.inner.key_up_to(self._kept.stop), self._kept)
 
@@ -244,7 +244,7 @@ class Picked(Reindexed):
         self._indices, self._is_random = indices, is_random
         self.is_ascending = inner.is_ascending and bool((indices[1:] >= indices[:-1]).all())
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest(self.inner.key, self._indices)
 

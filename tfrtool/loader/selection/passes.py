@@ -14,6 +14,7 @@ import numpy as np
 
 from tfrtool import __version__
 from tfrtool.chunks.chunk import NO_OFFSET, Chunk
+from tfrtool.engine.limits import Take
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.runner import results
 from tfrtool.engine.stage import Stage
@@ -79,20 +80,23 @@ class Passes:
         self._cache = cache
         self._found: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
-    def kept(self, examples: Examples, step: Step, options: Options, names: set[str]) -> Any:
-        """The indices of the examples that come out of a stage that gives at most one for each, in their new order."""
+    def kept(self, examples: Examples, step: Step, options: Options, names: set[str], most: int | None = None) -> Any:
+        """The indices of the examples that come out of a stage that gives at most one for each, in their new order.
+
+        The pass ends once it has found the `most` that are needed.
+        """
 
         def run() -> Any:
-            if not step.stage.is_by_record:
-                return joined(map(indices_in, _outputs(examples, step, options, names)))
+            if most is not None or not step.stage.is_by_record:
+                return joined(map(indices_in, _outputs(examples, step, options, names, most)))
             ordered, order = _for_reading(examples, step)
             found = joined(map(indices_in, _outputs(ordered, step, options, names)))
             return found if order is None else np.sort(order[found])
 
-        return self._once("kept", examples, step, run)
+        return self._once(f"kept {most}", examples, step, run)
 
     def totals(self, examples: Examples, step: Step, options: Options, names: set[str]) -> Any:
-        """Two rows: how many items each example gives, and their bytes."""
+        """Two rows: how many rows the stage gives for each example, and their bytes."""
 
         def run() -> Any:
             ordered, order = _for_reading(examples, step)
@@ -127,6 +131,8 @@ def _for_reading(examples: Examples, step: Step) -> tuple[Examples, Any]:
     return in_stored_order(examples) if is_costly and not _reads_no_record(step.stage) else (examples, None)
 
 
-def _outputs(examples: Examples, step: Step, options: Options, names: set[str]) -> Iterator[Chunk]:
+def _outputs(
+    examples: Examples, step: Step, options: Options, names: set[str], most: int | None = None
+) -> Iterator[Chunk]:
     source = _Numbered(examples, _reads_no_record(step.stage), names)
-    return results(Plan(source, (step.stage,), options))
+    return results(Plan(source, (step.stage, Take(-1 if most is None else most)), options))

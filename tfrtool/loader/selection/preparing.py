@@ -28,7 +28,7 @@ def after_looking(stage: Stage, examples: Examples, job: Job) -> Stage:
         if stage.learns_types:  # The first look only tells it its types.
             stage = look(stage)
         stage = look(stage)
-    return stage.replace(looks_ahead=False, texts_or_lists=frozenset())
+    return stage.for_holding().replace(looks_ahead=False, texts_or_lists=frozenset())
 
 
 def checked_names(step: Step, examples: Examples, other_names: Callable[[], set[str]]) -> set[str]:

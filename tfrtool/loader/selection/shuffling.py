@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +33,7 @@ class _Permuted(Reindexed):
         super().__init__(inner, len(inner))
         self._salt = salt
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest("permuted", self.inner.key, self._salt)
 
@@ -70,7 +69,7 @@ class _InWindows(Reindexed):
             if by_file:
                 self._levels.append((self._order, inner.file_bounds.searchsorted(bounds[:-1], "right") - 1))
 
-    @cached_property
+    @property
     def key(self) -> str:
         return digest("in windows", self.inner.key, self._settings)
 
