@@ -71,7 +71,7 @@ class Neighbours(NamedTuple):
         return with_columns(records, columns, (), lossy=True)
 
     def records(self, apart: Chunk, counts: Any, chunk_bytes: int) -> Iterator[tuple[Chunk, Any]]:
-        """Yield all records of a result of `apart`, in chunks of about `chunk_bytes`, each with its items' positions."""
+        """Yield the records of a result of `apart`, in chunks of about `chunk_bytes`, with their items' positions."""
         firsts, positions = offsets_of(counts + 1)[:-1].repeat(counts), ranks_in(offsets_of(counts))
         sizes, counts = np.diff(apart.frames.offsets), counts.repeat(counts)
         ends = np.cumsum(self.size * sizes[firsts + 1 + positions] + sizes[firsts])

@@ -9,7 +9,7 @@ the result in the epoch's order.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,17 @@ class Selection:
     def __init__(self, examples: Examples, leases: Leases, types: Callable[[], Types]) -> None:
         self._examples, self._leases, self._types, self.count = examples, leases, types, examples.count
         self._is_cached = examples.backing.is_cached
+
+    @cached_property
+    def record_bytes(self) -> float:
+        """The mean size of a record in the file where that is largest, or 0 if examples are only parts of records."""
+        backing = self._examples.backing
+        means = [
+            size / max(1, count, item.stated_records or 0)  # A slice counts only some of a file's records.
+            for _, shards in backing.shard_sets
+            for item, size, count in zip(shards.inputs, shards.sizes.tolist(), shards.counts.tolist(), strict=True)
+        ]
+        return 0 if backing.held_bytes else float(max(means, default=0))
 
     def fetch(self, positions: Any) -> Chunk:
         """The examples at an array of positions, in that order, with the origins that the plain dataset gives them."""

@@ -89,8 +89,8 @@ class Edited(Examples):
 class Exploded(Examples):
     """The results of a stage that gives an example for each item of a record.
 
-    `totals` has two rows: how many rows the stage gives for each record, and their bytes. The items of the records that were used
-    last stay in memory, so that a record is read once for its window of the order, and not once for each item.
+    `totals` has two rows: how many rows the stage gives for each record, and their bytes. The items of the records
+    that were used last stay in memory, so that a record is read once for its window, and not once for each item.
     """
 
     def __init__(self, inner: Examples, step: Step, totals: Any, shuffler: Shuffler) -> None:
