@@ -13,6 +13,7 @@ from support import TESTDATA, framed, gzipped, needs_module, numbered
 
 import tfrtool
 from tfrtool import DataWarning, Loader, UsageError
+from tfrtool.loader.selection import Selection
 
 SPEC = {"id": "int64"}
 UNEVEN = [700, 0, 3, 300]
@@ -358,6 +359,21 @@ def test_reading_ahead_is_bounded_and_stops_with_the_loop(tmp_path, steps):
         break
     assert threading.active_count() == threads
     assert 2 <= len(seen) <= 100
+
+
+def test_small_records_do_not_make_the_loader_read_far_ahead_in_large_ones(tmp_path, monkeypatch):
+    (tmp_path / "large").write_bytes(framed({"id": number, "text": bytes(100_000)} for number in range(300)))
+    data = tfrtool.concat(shards(tmp_path, [2000]), tfrtool.read(tmp_path / "large"))
+    sizes, fetch = [], Selection.fetch
+
+    def measured(selection, positions):
+        chunk = fetch(selection, positions)
+        sizes.append(chunk.size)
+        return chunk
+
+    monkeypatch.setattr(Selection, "fetch", measured)
+    assert len(list(Loader(data, 4, SPEC))) == 575
+    assert sum(sizes) > 30e6 and max(sizes) < 5e6
 
 
 def test_arguments(tmp_path, monkeypatch):

@@ -36,7 +36,8 @@ class _Piece(NamedTuple):
 
     def fetch(self) -> Chunk:
         chunk = self.selection.fetch(self.positions)
-        return chunk.with_derived_ids(np.int64(self.pass_number)) if self.pass_number else chunk
+        # The number is negative, so that the IDs differ from those of the copies that `repeat` makes.
+        return chunk.with_derived_ids(np.int64(-self.pass_number)) if self.pass_number else chunk
 
 
 class _Result(NamedTuple):
@@ -56,7 +57,10 @@ def _bytes_in(value: Any) -> int:
 class CountedEpoch:
     """One rank's part of one epoch. `length` is its number of batches, or ENDLESS. It serves one call of `batches`."""
 
-    def __init__(self, selector: Selector, batcher: Batcher, settings: Settings, epoch: int, ranks: Ranks) -> None:
+    def __init__(
+        self, selector: Selector, batcher: Batcher, settings: Settings, epoch: int, ranks: Ranks, transforms: bool
+    ) -> None:
+        self._transforms = transforms
         self._selector, self._batcher, self._settings, self._epoch = selector, batcher, settings, epoch
         self._ranks, self._global_size = ranks, settings.batch_size * ranks.world_size
         self._pass_number, self._pass_start, self._selection = 0, 0, selector.epoch(epoch)
@@ -118,7 +122,9 @@ class CountedEpoch:
 
     def _load(self, pieces: list[_Piece], bounds: Any) -> _Result:
         """Fetch and decode a run. After an error, find the batches that come before it."""
-        started = time.thread_time()
+        # A transform may wait for something. Other waits, as for Python's lock, don't grow with the run.
+        clock = time.perf_counter if self._transforms else time.thread_time
+        started = clock()
         try:
             chunk = concat([piece.fetch() for piece in pieces])
             batches = self._batcher.batches(chunk, bounds, self._epoch)
@@ -126,8 +132,9 @@ class CountedEpoch:
             if len(bounds) == 2:
                 return _Result([], 0, error)
             return self._load_halves(pieces, bounds)
-        size = max(chunk.size, _bytes_in(batches[0]) * len(batches))
-        used = max(size / RUN_BYTES, (time.thread_time() - started) / RUN_SECONDS, len(chunk) / RUN_EXAMPLES)
+        # The next run may come to a file with far larger records.
+        size = max(chunk.size, _bytes_in(batches[0]) * len(batches), len(chunk) * pieces[0].selection.record_bytes)
+        used = max(size / RUN_BYTES, (clock() - started) / RUN_SECONDS, len(chunk) / RUN_EXAMPLES)
         return _Result(batches, 1 / max(used, 1 / 8))
 
     def _load_halves(self, pieces: list[_Piece], bounds: Any) -> _Result:

@@ -52,7 +52,7 @@ class Epochs:
 
     def __init__(self, plan: Plan, spec: Spec | None, settings: Settings, transform: Any, cache: Cache) -> None:
         self.plan = plan = plan.searching_once()  # All epochs read the files that there are now.
-        self.settings, self._cache = settings, cache
+        self.settings, self._cache, self._transforms = settings, cache, transform is not None
         self._batcher = Batcher(plan, spec, transform, settings.seed)
         self._files, self._vocabularies = InputFiles(plan), vocabularies.digest_of(plan)
         self.has_pipe, self._has_run = self._files.has_pipe, False
@@ -124,7 +124,7 @@ class Epochs:
         return stream_count(given, ranks.world_size, bool(settings.shuffle), settings.batches)
 
     def _counted(self, epoch: int, ranks: Ranks) -> CountedEpoch:
-        return CountedEpoch(self._selector, self._batcher, self.settings, epoch, ranks)
+        return CountedEpoch(self._selector, self._batcher, self.settings, epoch, ranks, self._transforms)
 
     def length(self, epoch: int, ranks: Ranks) -> int:
         """The number of batches that each rank gets in the whole epoch."""
