@@ -176,6 +176,13 @@ def test_each_round_of_a_repeat_is_shuffled_on_its_own(a, select):
     assert ids[:COUNT] != ids[COUNT:]
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_an_endless_repeat_keeps_a_split(a, select, shuffle):
+    training = a.shuffle(seed=0).skip(20)
+    ids = values(select(training.repeat(), shuffle).epoch(1), count=500)
+    assert set(ids) == {found["id"][0] for found in training}
+
+
 def test_a_mix_that_ends_early_sees_other_records_in_each_epoch(a, b, select):
     selector = select(tfrtool.mix([a, b], [1, 1]), shuffle=True)
     assert len({number for epoch in range(30) for number in values(selector.epoch(epoch))}) == COUNT + 30

@@ -49,6 +49,7 @@ class Setting(NamedTuple):
     needs_order: bool  # False if the loader's shuffle will undo any order that this part has.
     is_cut: bool = False  # True if a `take` follows, so that this part may be needed only up to some point.
     most: int | None = None  # How many examples that `take` needs from this part, if that is known.
+    split_epoch: int | None = None  # Under an endless repeat, the epoch that decides what a `take` or `skip` holds.
     branch: tuple[int, ...] = ()  # Which input of each concat or mix this part is in.
 
 
@@ -125,7 +126,9 @@ class Builder:
         if stage.kept_positions is not None:
             is_cut = setting.is_cut or stage.stops_early
             fixed = setting._replace(shuffles=False, needs_order=True, is_cut=is_cut, most=stage.most_elements)
-            return sliced(self.build(before, fixed), stage.kept_positions)
+            if setting.split_epoch is not None:
+                before = _in_epoch(before, setting.split_epoch)
+            return sliced(self.build(before, fixed._replace(split_epoch=None)), stage.kept_positions)
         if stage.only_reorders and is_random(stage) and not setting.needs_order:
             return self.build(before, setting)
         can_index = stage.only_picks or stage.gives_items or stage.mode is Mode.ONE_FOR_ONE
@@ -200,6 +203,8 @@ class Builder:
         if first.count is None:
             return first
         is_uniform = not _has_random_step(before)
+        if stage.rounds is None and not setting.is_cut:  # Its rounds are like epochs, which must not change a split.
+            setting = setting._replace(split_epoch=before.options.epoch)
 
         def make(number: int) -> Examples:
             if not number:
