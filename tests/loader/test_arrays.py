@@ -64,7 +64,13 @@ def test_a_batch_may_have_no_rows(data):
     spec = {"id": "int64", "tokens": Feature("int64", [None])}
     assert batch_of(data, spec, rows=[])["tokens"].shape == (0, 0)
     assert batch_of(data, rows=[])["pair"].shape == (0, 2)
-    assert len(batch_of(data.window(2), spec, lambda example, rng: example, rows=[])["id"]) == 0
+    assert len(batch_of(data.window(2), spec, rows=[])["id"]) == 0
+    assert batch_of(data, spec, lambda example, rng: {"new": np.ones(3)}, rows=[])["new"].shape == (0, 3)
+
+
+@pytest.mark.filterwarnings("ignore:packed")
+def test_a_few_packs_are_a_plain_array(data):
+    assert batch_of(data.select("tokens").pack({"tokens": 100}), rows=[0, 1])["tokens"].shape == (2, 100)
 
 
 def test_a_misspelt_name_is_an_error_but_a_rare_one_is_not(data):
@@ -170,7 +176,10 @@ def test_the_frames_of_a_window_or_sequence_get_the_same_crop(tmp_path):
     for frames in (
         next(windows.batch(2).numpy(image(crop="random", flip=True)))["image"],
         batch_of(windows.join(), image(crop="random", flip=True, sequence=True))["image"],
+        batch_of(windows.join(flat=True), image((3, 8, 8, 3), crop="random", flip=True))["image"],
+        batch_of(windows.join(flat=True), image((None, 8, 8, 3), crop="random", flip=True))["image"],
     ):
+        assert frames.shape[:2] == (2, 3)
         assert (frames == frames[:, :1]).all() and not np.array_equal(frames[0], frames[1])
 
 
@@ -184,3 +193,39 @@ def test_a_cut_jpeg_is_an_error_when_it_is_cropped(tmp_path):
 def test_a_crop_that_makes_no_sense_is_refused(options):
     with pytest.raises(UsageError):
         image(**options)
+
+
+@pytest.mark.parametrize("steps", [lambda data: data.repeat(2), lambda data: data.map(dict).repeat(2)])
+def test_a_loader_resumes_on_other_ranks_with_the_same_crops_and_numbers(tmp_path, steps):
+    data = steps(stored(tmp_path, [{"image": ramp(40, 30)}] * 8))
+
+    def transform(example, rng):
+        return {"image": example["image"], "noise": rng.random()}
+
+    def loader(rank, ranks):
+        spec = image((8, 8, 3), crop="random", flip=True)
+        options = {"rank": rank, "world_size": ranks, "batches": 6, "transform": transform}
+        return tfrtool.Loader(data, 4 // ranks, spec, shuffle=True, **options)
+
+    def rows(*batches):
+        return {(row.tobytes(), n) for batch in batches for row, n in zip(batch["image"], batch["noise"], strict=True)}
+
+    whole, first = [rows(batch) for batch in loader(0, 1)], loader(0, 1)
+    assert len({noise for batch in whole for _, noise in batch}) == 24
+    next(iter(first))
+    resumed = [loader(rank, 2) for rank in range(2)]
+    for each in resumed:
+        each.load_state_dict(first.state_dict())
+    assert [rows(*pair) for pair in zip(*resumed, strict=True)] == whole[1:]
+
+
+def test_a_list_of_frames_is_written_and_read_by_one_spec(tmp_path):
+    spec, frames = image((None, 2, 2, 3)), np.arange(36, dtype=np.uint8).reshape(3, 2, 2, 3)
+    with tfrtool.Writer(path := tmp_path / "clips.tfrecord", spec=spec) as writer:
+        for count in (3, 0, 1):
+            writer.write({"image": frames[:count]})
+    padded = next(tfrtool.read(path).batch(3).numpy(spec))["image"]
+    assert np.array_equal(padded[0], frames) and not padded[1].any() and np.array_equal(padded[2, 0], frames[0])
+    assert np.array_equal(next(tfrtool.read(path).numpy())["image"], frames)
+    with pytest.raises(DataError, match="record 1"):
+        list(tfrtool.read(path).numpy(image((3, 2, 2, 3))))

@@ -19,7 +19,7 @@ from tfrtool.loader import first_records
 from tfrtool.loader.transforming import Example, Transform, transformed
 from tfrtool.run.consuming import checked, window_levels
 from tfrtool.stages.spec_names import CheckSpecNames
-from tfrtool.types.arrays import Parser
+from tfrtool.types.arrays import Parser, Ragged
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import Types
 from tfrtool.types.schema_stats import names_in
@@ -78,19 +78,27 @@ class Batcher:
         return checked(plan, self._parser) if plan.options.skip_errors else plan
 
     def __call__(self, chunk: Chunk, epoch: int | tuple[int, ...]) -> Example:
-        """The batch of all the chunk's elements. One of no elements has the keys that it would have untransformed."""
+        """The batch of all the chunk's elements."""
         return self.batches(chunk, np.array([0, len(chunk)]), epoch)[0]
 
     def batches(self, chunk: Chunk, bounds: Any, epoch: int | tuple[int, ...]) -> list[Example]:
         """Several batches, which start at the elements `bounds`. That ends with the number of elements."""
         self._check_names(chunk)
         salt = salt_of(self._seed, *(epoch if isinstance(epoch, tuple) else [epoch]))
-        if self._transform is None or not len(chunk):
+        if self._transform is None:
             return self._parser(chunk.grouped(np.asarray(bounds, np.int64)), salt)
-        parts = (chunk.slice(int(start), int(stop)) for start, stop in pairwise(bounds))
-        return [
-            transformed(part, self._parser, self._transform, salt) if len(part) else self(part, epoch) for part in parts
-        ]
+        return [self._transformed(chunk.slice(int(start), int(stop)), salt) for start, stop in pairwise(bounds)]
+
+    def _transformed(self, chunk: Chunk, salt: int) -> Example:
+        assert self._transform is not None
+        if len(chunk):
+            return transformed(chunk, self._parser, self._transform, salt)
+        # Only a call of the transform shows the keys and shapes that a batch of no rows must have.
+        plan = self._data.plan
+        if first_records.can_look_at(plan) and (sample := first_records.first_element(plan)):
+            batch = transformed(sample, self._parser, self._transform, salt)
+            return {name: rows.rows(0, 0) if isinstance(rows, Ragged) else rows[:0] for name, rows in batch.items()}
+        return self._parser(chunk.grouped(np.zeros(2, np.int64)), salt)[0]
 
     def _check_names(self, chunk: Chunk) -> None:
         """Before the first batch, fail if a name that would get a default or padding is misspelt."""

@@ -22,6 +22,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, FileError
 from tfrtool.job import Job, Reporter
 from tfrtool.kernel.values import KIND_NAMES, Content, FeatureStats
+from tfrtool.stages.pack import Pack
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import Types, stored_names_of
 from tfrtool.types.schema_stats import names_in
@@ -36,6 +37,7 @@ class Start(NamedTuple):
     types: Types  # With those that a map's results have.
     records: int
     features: dict[str, list[FeatureStats]]  # By name, with an entry for each kind in each chunk.
+    packed: frozenset[str] = frozenset()  # The features that a `pack` gives one length.
 
     def readings(self) -> dict[str, Feature]:
         """How to read each feature that holds plain values: with a fixed shape if it seems to have one, or as lists."""
@@ -47,7 +49,7 @@ class Start(NamedTuple):
             least, most = min(part.least for part in parts), max(part.most for part in parts)
             is_fixed = least == most > 0 and sum(part.records for part in parts) == self.records
             shape: list[int] | None = None
-            if is_fixed and (most == 1 or self.records >= LEAST_EQUAL_LISTS):
+            if is_fixed and (most == 1 or name in self.packed or self.records >= LEAST_EQUAL_LISTS):
                 shape = [] if most == 1 else [most]
             readings[name] = Feature(KIND_NAMES[kinds.pop()], shape)
         return readings
@@ -126,7 +128,18 @@ def start_of(plan: Plan) -> Start:
             records += len(start)
             for stats in kernel.feature_stats(start.frames, start.payload)[0]:
                 features.setdefault(stats.name, []).append(stats)
-    return Start(types, records, features)
+    return Start(types, records, features, _packed_in(plan))
+
+
+def _packed_in(plan: Plan) -> frozenset[str]:
+    own = frozenset(name for stage in plan.stages if isinstance(stage, Pack) for name in stage.lengths)
+    return own.union(*map(_packed_in, plan.source.plans))
+
+
+def first_element(plan: Plan) -> Chunk | None:
+    """One element that is like the plan's own, or None if its first records give none."""
+    with closing(_chunks(plan, False)) as chunks:
+        return next((chunk.slice(0, 1) for chunk in chunks), None)
 
 
 def all_names(plan: Plan, enough: set[str]) -> set[str]:

@@ -195,6 +195,9 @@ class _SpecReader(_Reader):
         found = decoder.decode()
         if self.type.encoding and None in self.type.item_shape and not self.has_varying_items:
             return self._with_rows_joined(found)
+        if self.is_fixed and self.feature.has_frames:
+            clips = found.items.reshape(-1, *self.feature.row_shape)
+            found = Decoded(clips, [offsets_of(found.present)], False, found.present)
         if self.is_fixed and len(found.items) < len(found.present):
             return self._with_default(found)
         return found

@@ -59,7 +59,7 @@ def random_region(size: Size, ratio: float, draws: Sequence[float]) -> Region:
 
 def decode_image(data: bytes, feature: Feature, draws: Sequence[float], stored_shape: Any = None) -> Any:
     """One image, cropped and flipped as the feature says. Raises a ValueError as `decode_item` does."""
-    type_ = feature.item_type
+    type_ = feature.item_type.item_type() if feature.has_frames else feature.item_type
     if feature.crop is None:
         pixels = decode_item(data, type_, stored_shape)
     else:

@@ -87,7 +87,8 @@ class Feature:
     encoding    How the array, or each step, is stored as one bytes value: "raw" (its little-endian bytes), "zlib"
                 (those compressed), "tensor" (as by `tf.io.serialize_tensor`), "image" or "audio" (a file). Any size
                 may then be None, as in `[None, None, 3]`. Only the first axis of a record is padded, so arrays that
-                can differ in another axis are batched in an object array.
+                can differ in another axis are batched in an object array. An image's shape of four sizes, such as
+                `[None, 224, 224, 3]`, stands for a list of image files.
     sample_rate Samples per second, which a `Writer` needs to store an array as audio.
     crop        For an image, the region to resize to the shape. "center" is the largest one in the middle that has the
                 shape's proportions. "random" has 8% to 100% of the area, and 3/4 to 4/3 of those proportions.
@@ -136,12 +137,14 @@ class Feature:
             raise UsageError(f"flip must be True or False, not {self.flip!r}")
         if (self.crop or self.flip) and self.encoding != "image":
             raise UsageError('crop and flip are for images, as in Feature("uint8", [224, 224, 3], encoding="image")')
-        if self.crop and None in self.item_type.shape:
+        if self.crop and None in self.item_type.item_shape:
             raise UsageError(f"a crop is resized to the shape, so give one such as [224, 224, 3], not {self.shape}")
 
     def _check_encoding(self, encoding: str) -> None:
         check_encoding(self.item_type)
         shape = self.item_type.shape
+        if self.has_frames and (self.sequence or None in shape[1:] or self.item_type.size_features):
+            raise UsageError("a list of images needs a shape such as [None, 224, 224, 3], and can't be a sequence")
         if not all(size is None or (isinstance(size, int) and size > 0) for size in shape):
             raise UsageError(f"{self.shape} is not a valid shape: sizes must be positive integers or None")
         if encoding in ("raw", "zlib") and self.item_type.unknown_sizes > 1:
@@ -159,7 +162,13 @@ class Feature:
     def item_type(self) -> FeatureType:
         """The type of one record's array, or of one step's if the feature is a sequence."""
         shape = (None,) if self.shape is None else tuple(self.shape)
-        return FeatureType(self.dtype, encoding=self.encoding, sample_rate=self.sample_rate).with_shape(shape)
+        type_ = FeatureType(self.dtype, encoding=self.encoding, sample_rate=self.sample_rate)
+        return type_._replace(sequence_axes=int(self.has_frames)).with_shape(shape)
+
+    @property
+    def has_frames(self) -> bool:
+        """Whether a record holds a list of image files, such as the frames of an episode in a TFDS data set."""
+        return self.encoding == "image" and self.shape is not None and len(self.shape) == 4
 
     @property
     def type(self) -> FeatureType:

@@ -217,10 +217,14 @@ class SpecEncoder:
             if not feature.type.is_optional and name not in self._optional:
                 raise ValueError("is missing, and its spec has no default")
             return None
-        if not feature.sequence:
+        if not (feature.sequence or feature.has_frames):
             return _stored_item(value, type_, sizes)
         if not isinstance(value, list | tuple) and not np.ndim(value):
             raise ValueError("is a sequence, so it needs a list or array of steps")
+        if feature.has_frames:
+            if type_.shape[0] not in (None, len(value)):
+                raise ValueError(f"needs {type_.shape[0]} images, not {len(value)}")
+            return [_stored_item(frame, type_.item_type(), sizes) for frame in value] or None
         return [_stored_item(item, type_, sizes, step) for step, item in enumerate(value)]
 
     def stored(self, record: Any, location: Location) -> dict[str, Any]:
