@@ -96,6 +96,17 @@ def test_the_limit_holds_while_a_file_is_written(tmp_path):
     assert size_of(tmp_path) < 100
 
 
+def test_a_patient_writer_waits_for_a_lease_to_end(tmp_path):
+    cache = Cache(tmp_path, 3000)
+    held, wanted = cache.file(["held"], writing(2000)), cache.lease(["wanted"])
+    with ThreadPoolExecutor(1) as pool:
+        filling = pool.submit(cache.fill, wanted, writing(2000), patience=60)
+        time.sleep(0.1)
+        assert not filling.done() and os.path.exists(held.path)
+        del held
+        assert filling.result() and os.path.getsize(wanted.path) == 2000
+
+
 def test_a_file_without_a_key_goes_with_its_lease(tmp_path):
     lease = Cache(tmp_path).file(None, writing(200))
     path = Path(lease.path)

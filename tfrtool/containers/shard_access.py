@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -26,6 +26,8 @@ from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import is_array_record, split_compression
 
 _LAYOUT_VERSION = 1  # Of the copies and indexes, which a later release may find in a user's cache.
+# How long a fetch waits for room in the cache. Readers that lag behind release their shards a little later.
+PATIENCE_SECONDS = 30
 
 
 def _version_of(item: Input) -> tuple[object, ...]:
@@ -57,7 +59,7 @@ class ShardAccess:
         if not item.is_remote:  # The file is opened later, perhaps after the program has changed its working folder.
             item.name = os.path.join(os.getcwd(), item.name)
         self.number, self.job, self.cache, self.pool, self.payload = number, job, cache, pool, payload
-        self._is_direct = is_direct
+        self._is_direct, self._patience = is_direct, 0 if is_direct else PATIENCE_SECONDS
         self._summary: Summary | None = None  # Only if the shard had to be read to be counted.
         self.record_numbers: Any = None  # Those of the sound records, if damage was skipped.
         self._found_kind: tuple[str, str] | None = None
@@ -154,18 +156,21 @@ class ShardAccess:
     def open(self) -> OpenShard:
         return OpenShard(self)
 
-    def index(self, waits: bool) -> ShardIndex | None:
+    def index(self, waits: bool, needs_copy: bool = False) -> ShardIndex | None:
         """Get the index from the cache, or make it. Without `waits`, return None if another reader is making it."""
         made: list[ShardIndex] = []
 
         def make(file: CacheWriter) -> None:
-            made.append(self._make_index())
+            made.append(self._make_index(needs_copy))
             made[0].save(file)
 
         lease = self.cache.lease(self.key)
-        with suppress(CacheTooSmall):  # An index that has no room is still good for this process.
-            if not self.cache.fill(lease, make, waits):
+        try:
+            if not self.cache.fill(lease, make, waits, self._patience if needs_copy else 0):
                 return None
+        except CacheTooSmall:
+            if not made:  # An index that has no room is still good for this process.
+                raise
         with from_cache(lease, self.input):
             index = made[0] if made else ShardIndex.load(lease.path)
         is_checked = self._checks_count and not self.job.options.skip_errors
@@ -174,10 +179,12 @@ class ShardAccess:
             raise damage.error()
         return index
 
-    def _make_index(self) -> ShardIndex:
+    def _make_index(self, needs_copy: bool) -> ShardIndex:
         """Go through the shard. If it needs a copy, and there is room, that is made in the same pass."""
         made: list[ShardIndex] = []
-        if self.is_copied:
+        if needs_copy:
+            self.fill_copy(self.lease_copy(), lambda file: made.append(self.read_into(file)))
+        elif self.is_copied:
             with suppress(CacheTooSmall):
                 self.cache.fill(self.lease_copy(), lambda file: made.append(self.read_into(file)))
         elif not self.job.options.skip_errors:
@@ -188,6 +195,9 @@ class ShardAccess:
 
     def lease_copy(self) -> Lease:
         return self.cache.lease(self.key, is_shard=True)
+
+    def fill_copy(self, lease: Lease, make: Callable[[CacheWriter], object], waits: bool = True) -> bool:
+        return self.cache.fill(lease, make, waits, self._patience)
 
     def read_into(self, copy: CacheWriter | None) -> ShardIndex:
         return index_by_reading(self.input, self.number, self.job, self.is_copied, copy)
@@ -234,12 +244,12 @@ class OpenShard:
 
     def _found(self, waits: bool) -> Shard | None:
         access = self._access
-        if not (index := access.index(waits)):
+        if not (index := access.index(waits, needs_copy=bool(self._copy))):
             return None
         file = access.input.copy()
         file.stated_records = None  # The index has been held to it.
         if self._copy:
-            if not access.cache.fill(self._copy, access.read_into, waits):
+            if not access.fill_copy(self._copy, access.read_into, waits):
                 return None
             file = Input(self._copy.path)
             weakref.finalize(self, access.pool.close_all)  # An open file would keep its room after it was evicted.

@@ -8,7 +8,7 @@ import weakref
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -126,8 +126,11 @@ class ShardSet:
         With `fetch`, those that are missing are fetched in the background, in this order.
         """
         leased = [self._leased(index) for index in map(int, shards) if self._shards[index].is_copied]
+        leases = self._leases.here()
+        if leases.sample in leased:
+            leases.sample = None
         if fetch:
-            self._leases.here().fetch_ahead(leased)
+            leases.fetch_ahead(leased)
         return leased
 
     def _leased(self, index: int) -> OpenShard:
@@ -230,10 +233,14 @@ class _ProcessLeases:
                     self._threads -= 1
                     return
                 shard = self._waiting.popleft()()
-            # The reader meets the same error when it comes to the shard. A RuntimeError says that Python is ending.
-            with suppress(Error, RuntimeError):
+            try:
                 if shard:
                     shard.prepare(waits=False)
+            except CacheTooSmall:
+                with self.lock:
+                    self._waiting.clear()
+            except (Error, RuntimeError):
+                pass  # The reader meets the same error when it comes to the shard, unless Python is ending.
 
 
 class _Leases:

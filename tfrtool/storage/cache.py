@@ -122,10 +122,13 @@ class Cache:
         self._write(file, make)
         return lease
 
-    def fill(self, lease: Lease, make: Callable[[CacheWriter], object], waits: bool = True) -> bool:
+    def fill(
+        self, lease: Lease, make: Callable[[CacheWriter], object], waits: bool = True, patience: float = 0
+    ) -> bool:
         """Have `make` write a leased file, unless it exists. Return whether it exists then.
 
-        If another thread or process is making the file, wait for that, or without `waits` return False.
+        If another thread or process is making the file, wait for that, or without `waits` return False. If leased files
+        leave no room for it, wait up to `patience` seconds for some to be released.
         """
         name = os.path.basename(lease.path)
         while True:
@@ -140,14 +143,14 @@ class Cache:
                 return False
             stop_if_abandoned()
             time.sleep(_POLL_SECONDS)
-        self._write(file, make)
+        self._write(file, make, patience)
         with _removed_on_failure(file.name), self._locked():
             os.replace(file.name, lease.path)
         return True
 
-    def _write(self, file: IO[bytes], make: Callable[[CacheWriter], object]) -> None:
+    def _write(self, file: IO[bytes], make: Callable[[CacheWriter], object], patience: float = 0) -> None:
         with _removed_on_failure(file.name), file:
-            make(CacheWriter(self, file))
+            make(CacheWriter(self, file, patience))
             with self._errors():
                 file.truncate()
                 if self._parent:  # This cache outlasts a power cut, so a name must not reach the disk before its data.
@@ -155,9 +158,13 @@ class Cache:
 
     def require_room(self, size: int, purpose: str) -> None:
         """Raise `CacheTooSmall` if the limit is below `size` bytes. `purpose` says what they are needed for."""
+        if size > (limit := self.limit()):
+            raise self._too_small(limit, size, purpose)
+
+    def limit(self) -> int:
+        """The most bytes that the cache may take."""
         with self._locked() as folder:
-            if size > (limit := self._limit(folder.survey()[0])):
-                raise self._too_small(limit, size, purpose)
+            return self._size or self._limit(folder.survey()[0])
 
     def _too_small(self, limit: int, needed: int, purpose: str) -> CacheTooSmall:
         enough = size_text(needed * 1.2).replace(" ", "")  # A file reserves a little more than it has written.
@@ -199,8 +206,8 @@ class Cache:
 class CacheWriter:
     """Writes a file of the cache from start to end. It raises `CacheTooSmall` before it would pass the limit."""
 
-    def __init__(self, cache: Cache, file: IO[bytes]) -> None:
-        self._cache, self._file = cache, file
+    def __init__(self, cache: Cache, file: IO[bytes], patience: float) -> None:
+        self._cache, self._file, self._patience = cache, file, patience
         self._written = self._reserved = 0
 
     def write(self, data: Buffer) -> int:
@@ -208,12 +215,23 @@ class CacheWriter:
             return 0
         self._written += size
         if self._written > self._reserved:
-            self._reserved = self._cache._grow(self._file, self._reserved, self._written)
+            self._reserve()
         rest = memoryview(data).cast("B")
         with self._cache._errors():
             while rest:
                 rest = rest[self._file.write(rest) :]
         return size
+
+    def _reserve(self) -> None:
+        deadline = time.monotonic() + self._patience
+        while self._written > self._reserved:
+            try:
+                self._reserved = self._cache._grow(self._file, self._reserved, self._written)
+            except CacheTooSmall:
+                if time.monotonic() >= deadline or self._written > self._cache.limit():
+                    raise
+                stop_if_abandoned()
+                time.sleep(5 * _POLL_SECONDS)
 
 
 @contextmanager
