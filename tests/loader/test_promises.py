@@ -7,6 +7,7 @@ LOADER_SEEDS=100:2000 to try other seeds.
 import json
 import os
 import random
+import re
 from collections import Counter
 from importlib.util import find_spec
 from itertools import chain, islice
@@ -228,7 +229,7 @@ def job(rng, inputs):
         "drop_remainder": rng.random() < 0.5,
         "batches": rng.randint(3, 25) if needs_batches or rng.random() < 0.2 else None,
     }
-    print(model.dataset.plan.label, is_packed, arguments)
+    print(re.sub(r"read \S*/(\S+),.*? more", r"\1", model.dataset.plan.label), is_packed, arguments)  # For a failure.
     return Job(model, is_packed, rng.choice([8, 24]), arguments)
 
 
@@ -242,8 +243,9 @@ def check_what_an_epoch_holds(job):
         assert len(given) == len(expected) or not model.is_exact
     if job.arguments["shuffle"]:
         assert first != second
-        if model.is_exact and not job.is_packed:  # The start of an epoch draws on more than the start of the data.
-            assert not {*first[:16], *second[:16]} <= set(expected[: len(expected) // 2]) - set(expected[-5:])
+        late = set(expected) - set(expected[: len(expected) // 2])
+        if model.is_exact and len(late) > len(expected) / 3:
+            assert late & {*first[:24], *second[:24]}
     elif model.is_exact and model.is_ordered:
         assert first == second == expected
 

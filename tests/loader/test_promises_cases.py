@@ -150,22 +150,23 @@ def test_a_machine_downloads_each_shard_once(web, work):
 
 
 @pytest.mark.parametrize(
-    "steps",
+    ("steps", "length"),
     [
-        pytest.param(lambda data: tfrtool.mix([data.repeat(), data.repeat()]), id="mix"),
-        pytest.param(lambda data: data.pack({"id": 5}), id="pack"),
+        pytest.param(lambda data: tfrtool.mix([data.repeat(), data.repeat()]), 1, id="mix"),
+        pytest.param(lambda data: data.pack({"id": 5}), 5, id="pack"),
     ],
 )
-def test_one_of_eight_ranks_works_on_only_its_share(data, steps):
+def test_one_of_eight_ranks_works_on_only_its_share(data, steps, length):
     seen = []
 
     def note(values):
         seen.extend(values)
         return values
 
-    loader = Loader(steps(data.map_feature("id", note)), 5, shuffle=True, rank=3, world_size=8, batches=5)
+    spec = {"id": tfrtool.Feature("int64", [length])}
+    loader = Loader(steps(data.map_feature("id", note)), 5, spec, shuffle=True, rank=3, world_size=8, batches=5)
     given = Counter(ids_of(loader))
-    assert given <= Counter(seen) and len(seen) <= max(125, 2 * given.total())
+    assert given <= Counter(seen) and len(seen) <= 2 * given.total()
 
 
 def test_a_state_is_refused_once_a_vocabulary_has_changed(work, data):
