@@ -126,7 +126,7 @@ class Cutter:
         later = [*plan.stages[start + 1 :], *after]
         wants_types = self._wants_types or any(s.asks_for_types and not isinstance(s, Pack) for s in later)
         if isinstance(stage, Pack):
-            return Packed(part, plan, start, wants_types or isinstance(part, Selected))
+            return Packed(part, plan, start, self._settings, wants_types or isinstance(part, Selected))
         if isinstance(stage, Map):
             users = later[: next((at for at, s in enumerate(later) if isinstance(s, Pack)), len(later))]
             users = users[: max((at + 1 for at, s in enumerate(users) if s.asks_for_types), default=0)]

@@ -12,7 +12,7 @@ from tfrtool.chunks.chunk import Chunk, concat_and_clear
 from tfrtool.chunks.cursor import Cursor
 from tfrtool.loader.order import permuted
 
-WINDOW_BYTES = 16 * 10**6  # The order depends on this number.
+WINDOW_BYTES, WINDOW_RECORDS = 16 * 10**6, 32_000  # The order depends on these numbers.
 
 
 def sizes_of(chunk: Chunk) -> Any:
@@ -34,13 +34,13 @@ def fitting(weights: Any, room: int) -> tuple[int, int]:
 
 
 def shuffled_in_windows(chunks: Generator[Chunk], salt: int, records: int | None = None) -> Generator[Chunk]:
-    """Shuffle each window of this many records, or else of WINDOW_BYTES."""
+    """Shuffle each window of this many records, or else of WINDOW_BYTES or WINDOW_RECORDS, whichever comes first."""
     cursor = Cursor(chunks)
     for number in count():
         held, room = [], records or WINDOW_BYTES
         while room > 0 and cursor.fill():
-            weights = np.ones(cursor.ready(), np.int64) if records else sizes_of(cursor.peek())
-            taken, room = fitting(weights, room)
+            sizes = np.maximum(sizes_of(cursor.peek()), WINDOW_BYTES // WINDOW_RECORDS)
+            taken, room = fitting(np.ones_like(sizes) if records else sizes, room)
             held.append(cursor.take(taken))
         if not held:
             return

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 SEGMENT_BYTES = 32 * 10**6
 SEGMENT_RECORDS, SEGMENT_RECORDS_IN_WORKERS = 256, 4096
 SEGMENT_ROWS = 512  # Of packed records. The last few of a segment are less full than the others.
+ROW_WEIGHT = 1 << 24
 SAMPLED_RECORDS = 256  # The types of a function's results are taken from this many records.
 
 
@@ -93,10 +94,11 @@ class Segmented(Part):
     def items(self, place: Place, mark: Any) -> Items:
         run, stages = place.run, self._to_run(place.varied(self.plan).stages[self.start :])
         state, room = mark or (START, self.room)
+        has_parents = not isinstance(self.stages[0], Pack)
         unanswered = 0  # The records that were read since the last segment that gave any.
         with closing(Reader(self.inputs[0], place, state)) as reader:
             while reader.fill():
-                segment, room = Segment(reader, room, self.weights), self.room
+                segment, room = Segment(reader, room, self.weights, has_parents), self.room
                 with closing(self._results(stages, segment.chunks(), run)) as chunks:
                     yield from self._with_progress(segment, chunks, place)
                 unanswered = 0 if segment.results else unanswered + segment.records
@@ -117,7 +119,7 @@ class Segmented(Part):
                 yield from shuffled_in_windows(results.rest(), place.salt("siblings"))
                 return
             chunk = results.take(count)
-            yield segment.progress_through(chunk, has_parents=not isinstance(self.stages[0], Pack))
+            yield segment.progress_through(chunk)
             yield chunk
 
     def _to_run(self, stages: Sequence[Stage]) -> Sequence[Stage]:
@@ -147,31 +149,35 @@ class Segmented(Part):
 
 
 class Packed(Segmented):
-    """The same where the first stage is a pack. It closes its rows at the end of each segment."""
+    """The same where the first stage is a pack. It closes its rows at the end of each segment.
 
-    def __init__(self, part: Part, plan: Plan, start: int, wants_types: bool) -> None:
+    A single finite stream in stored order is one segment, so that it has exactly the rows of the plain dataset.
+    """
+
+    def __init__(self, part: Part, plan: Plan, start: int, settings: Settings, wants_types: bool) -> None:
         super().__init__(part, plan, start)
         pack = self.stages[0]
         assert isinstance(pack, Pack)
         self.pack, self._wants_types = pack, wants_types
+        self._is_uncut = settings.streams == 1 and not (settings.shuffle or self.is_endless)
 
     @property
     def room(self) -> int:
-        return SEGMENT_ROWS << 32
+        return 1 << 52 if self._is_uncut else SEGMENT_ROWS * ROW_WEIGHT
 
     def weights(self, chunk: Chunk) -> Any:
-        """The share of a row that each record takes, where a whole row is 2**32."""
+        """The share of a row that each record takes, where a whole row is ROW_WEIGHT."""
         rows = np.arange(len(chunk))
         try:
             columns = columns_of(chunk, self.pack.lengths)
         except DataError:  # The pack reports or skips the record when it comes to it.
             rows = parseable_rows(chunk)
             columns = columns_of(chunk.take(rows), self.pack.lengths)
-        weights = np.full(len(chunk), 1 << 20)  # So that a segment of empty records ends too.
+        weights = np.full(len(chunk), ROW_WEIGHT >> 12)  # So that a segment of empty records ends too.
         for column in columns:
             length, at = self.pack.lengths[column.name], rows[column.row_array]
             values = np.minimum(np.diff(column.record_offsets), SEGMENT_ROWS * length if self.pack.split else length)
-            weights[at] = np.maximum(weights[at], (values * 2.0**32 / length).astype(np.int64))
+            weights[at] = np.maximum(weights[at], values * ROW_WEIGHT // length)
         return weights
 
     def _input_types(self) -> Types:

@@ -24,10 +24,13 @@ class _Taken(NamedTuple):
 
 
 class Segment:
-    """The next records of a reader, up to the one with which their `weights` fill the `room`."""
+    """The next records of a reader, up to the one with which their `weights` fill the `room`.
 
-    def __init__(self, reader: Reader, room: int, weights: Callable[[Chunk], Any]) -> None:
-        self._reader, self._room, self._weights = reader, room, weights
+    `has_parents` says that each result is made from one record alone.
+    """
+
+    def __init__(self, reader: Reader, room: int, weights: Callable[[Chunk], Any], has_parents: bool) -> None:
+        self._reader, self._room, self._weights, self._has_parents = reader, room, weights, has_parents
         self._start = [reader.state, room]
         self._taken: list[_Taken] = []
         self._result_ids = np.empty(0, np.int64)  # The stored records of the last results that were given in order.
@@ -40,7 +43,8 @@ class Segment:
             rooms, state_after = room - np.cumsum(weights) + weights, reader.states_ahead()
             count, room = fitting(weights, room)
             chunk = reader.take(count)
-            self._taken.append(_Taken(record_ids_of(chunk), rooms, state_after))
+            if self._has_parents:
+                self._taken.append(_Taken(record_ids_of(chunk), rooms, state_after))
             self.records += count
             yield chunk
 
@@ -54,11 +58,11 @@ class Segment:
         """For results that can be made again only by running the whole segment."""
         return Progress.since(self._start, self.results)
 
-    def progress_through(self, results: Chunk, has_parents: bool) -> Progress:
-        """For the next results. With `has_parents`, each was made from one record alone.
+    def progress_through(self, results: Chunk) -> Progress:
+        """For the next results, which are given in order.
 
-        A state then starts at the last record that gave a result. So resuming repeats none, even if a function drops
-        other records than it did before.
+        With `has_parents`, a state starts at the last record that gave a result. So resuming repeats none, even if a
+        function drops other records than it did before.
         """
         from_start = self.progress_from_start()
         of_last_record = (
@@ -72,7 +76,7 @@ class Segment:
                 return [mark, int((given == given[-1]).sum())]
             return from_start.state_after(count)
 
-        return Progress(state_after) if has_parents else from_start
+        return Progress(state_after) if self._has_parents else from_start
 
     def _mark_before(self, record_id: int) -> Any:
         """The mark before the input that is from this stored record, or None if several of the segment's are."""
