@@ -31,8 +31,7 @@ def test_the_loader_counts_through_a_stage_that_gives_one_for_one(data):
     ranks = [tfrtool.Loader(stepped, spec=spec, batch_size=3, rank=rank, world_size=2) for rank in (0, 1)]
     assert [len(loader) for loader in ranks] == [2, 2]
     assert sorted(np.concatenate([batch["id"] for loader in ranks for batch in loader])) == list(range(12))
-    with pytest.raises(tfrtool.UsageError, match="`unchanged` makes the number of records unknown"):
-        tfrtool.Loader(data.then(Unchanged(Mode.ITEMS)), spec=spec, batch_size=3, rank=0, world_size=2)
+    assert len(tfrtool.Loader(data.then(Unchanged(Mode.ITEMS)), spec=spec, batch_size=3, rank=0, world_size=2)) == 2
 
 
 @pytest.mark.parametrize("mode", [Mode.FILTER, Mode.ITEMS, Mode.PER_FILE])

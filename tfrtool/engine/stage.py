@@ -200,6 +200,11 @@ class Stage:
         return self.mode is Mode.ITEMS or self.flattens_messages
 
     @property
+    def can_take_any_chunk(self) -> bool:
+        """Whether the stage doesn't look ahead, or has a way to do that in `for_any_chunk`."""
+        return not self.looks_ahead or self.is_per_file or type(self).for_any_chunk is not Stage.for_any_chunk
+
+    @property
     def runs_python(self) -> bool:
         return self.placement in (Placement.CALLER, Placement.WORKERS)
 

@@ -29,7 +29,7 @@ from tfrtool.features.ragged import positions_in
 from tfrtool.job import Job, Options, salt_of
 from tfrtool.loader.selection.combining import Concat, Rounds, ShuffledMix, mixed_as_drawn, sliced
 from tfrtool.loader.selection.copies import Copy
-from tfrtool.loader.selection.editing import Edited, Exploded, Step
+from tfrtool.loader.selection.editing import Edited, Exploded, HeldItems, Step
 from tfrtool.loader.selection.examples import Examples, Picked, Renumbered, Sliced, Stored, digest, one_for_one
 from tfrtool.loader.selection.passes import Passes, blank_chunks, indices_in, joined
 from tfrtool.loader.selection.preparing import after_looking, checked_names
@@ -99,6 +99,7 @@ class Builder:
         self._pool, self._job, self._passes = FilePool(), LastingJob(options, []), Passes(cache)
         self._shard_sets: dict[tuple[int, ...], ShardSet] = {}  # By branch.
         self._steps: dict[tuple[object, ...], tuple[Step, set[str]]] = {}
+        self._held: dict[tuple[object, ...], HeldItems] = {}
         self._copies: WeakValueDictionary[str, Copy] = WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -132,7 +133,7 @@ class Builder:
         if stage.only_reorders and is_random(stage) and not setting.needs_order:
             return self.build(before, setting)
         can_index = stage.only_picks or stage.gives_items or stage.mode is Mode.ONE_FOR_ONE
-        if not can_index or before.properties.depth or plan.properties.depth:
+        if not (can_index and stage.can_take_any_chunk) or before.properties.depth or plan.properties.depth:
             raise _NoIndex(stage.label)
         if stage.is_by_record:
             return self._by_record(stage, before, setting, most)
@@ -163,7 +164,9 @@ class Builder:
             base, picks = part.random_picks()  # Counting before random picks serves every epoch.
             result: Examples
             if stage.gives_items:
-                result = Exploded(base, step, self._passes.totals(base, step, options, names), self._shuffler)
+                data = tuple(base.backing.paths), *(shards for _, shards in base.backing.shard_sets)
+                held = self._held.setdefault((step.key, *data), HeldItems())
+                result = Exploded(base, step, self._passes.totals(base, step, options, names), self._shuffler, held)
                 if picks is not None:
                     picks = positions_in(result.bounds[picks], result.item_counts[picks])
             else:

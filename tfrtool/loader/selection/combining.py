@@ -17,6 +17,7 @@ from tfrtool.job import salt_of
 from tfrtool.loader.order import Schedule
 from tfrtool.loader.selection.examples import SCAN, Backing, Examples, Leases, Picked, Sliced, digest
 
+LEAST_STRETCH = 1024  # An endless slice or mix is made in stretches of at least this many examples.
 MOST_EMPTY_ROUNDS = 1000  # An endless sequence is taken to have no more examples after this many in a row.
 
 Shuffle = Callable[[Examples, int], Examples]
@@ -75,8 +76,10 @@ class Concat(Composite):
     def key(self) -> str:
         return digest("concat", [part.key for part in self._parts])
 
-    def key_up_to(self, stop: int) -> str:
-        return digest("concat", [part.key_up_to(stop) for part in self._parts])
+    def key_between(self, start: int, stop: int) -> str:
+        before = int(self._starts[-1])
+        last = self._parts[-1].key_between(max(0, start - before), max(0, stop - before))
+        return digest("concat", [part.key for part in self._parts[:-1]], last)
 
     def part(self, number: int) -> Examples:
         return self._parts[number]
@@ -141,12 +144,14 @@ class Rounds(Composite):
 
     @property
     def key(self) -> str:
-        return self.key_up_to(len(self))
+        return self.key_between(0, len(self))
 
-    def key_up_to(self, stop: int) -> str:
+    def key_between(self, start: int, stop: int) -> str:
         stop = stop if self.count is None else min(stop, self.count)
-        last = int(self.locate(np.array([stop - 1]))[0][0]) if stop else 0
-        return digest("rounds", [self.part(number).key for number in range(last + 1)])
+        if start >= stop:
+            return digest("rounds")
+        (first, last), (skipped, _) = self.locate(np.array([start, stop - 1]))
+        return digest("rounds", start - int(skipped), [self.part(number).key for number in range(first, last + 1)])
 
     def part(self, number: int) -> Examples:
         with self._lock:
@@ -206,7 +211,7 @@ def sliced(examples: Examples, kept: slice) -> Examples:
     if examples.count is not None or kept.stop is not None:
         return Sliced(examples, range(kept.stop if examples.count is None else examples.count)[kept])
     step = kept.step or 1
-    size = max(SCAN, len(examples.cover()))  # Each round is shuffled on its own, so it has to reach all the records.
+    size = max(LEAST_STRETCH, len(examples.cover()))  # Each is shuffled on its own, so it must reach all the records.
 
     def make(number: int) -> Examples:
         start = (kept.start or 0) + number * size * step
@@ -219,11 +224,16 @@ def mixed_as_drawn(parts: Sequence[Examples], choices: Callable[[int, int], Any]
     """The mix in the order of the plain dataset. `choices(start, count)` gives each of those positions' input."""
     taken = [np.zeros(len(parts), np.int64)]  # How many examples of each input come before each stretch of positions.
 
+    def choices_in(number: int) -> Any:
+        """The first stretches are short, so that a filter has little to count before the first batch."""
+        start = int(taken[number].sum())
+        return choices(start, min(SCAN, start + LEAST_STRETCH))
+
     def stretch(number: int) -> Examples:
         while len(taken) <= number + 1:
-            taken.append(taken[-1] + np.bincount(choices((len(taken) - 1) * SCAN, SCAN), minlength=len(parts)))
+            taken.append(taken[-1] + np.bincount(choices_in(len(taken) - 1), minlength=len(parts)))
         ranges = map(range, taken[number].tolist(), taken[number + 1].tolist())
-        return _dealt(list(map(Sliced, parts, ranges)), choices(number * SCAN, SCAN))
+        return _dealt(list(map(Sliced, parts, ranges)), choices_in(number))
 
     if all(part.count is None for part in parts):
         return Rounds(stretch, None, False, lambda: Concat([part.cover() for part in parts]))
@@ -270,10 +280,10 @@ class ShuffledMix(Composite):
 
     @property
     def key(self) -> str:
-        return self.key_up_to(len(self))
+        return self.key_between(0, len(self))
 
-    def key_up_to(self, stop: int) -> str:
-        return digest(self._weights, self._schedule.streams, [part.key_up_to(stop) for part in self._parts()])
+    def key_between(self, start: int, stop: int) -> str:
+        return digest(self._weights, self._schedule.streams, [part.key_between(0, stop) for part in self._parts()])
 
     def part(self, number: int) -> Examples:
         return self._shuffled(number)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -86,28 +87,69 @@ class Edited(Examples):
         return self._inner.ids(indices)
 
 
+@dataclass
+class _Part:
+    """The items of some records, which were exploded together."""
+
+    chunk: Chunk
+    records: Any
+    owner: Any  # The array that says for each record of their sequence which part holds it.
+    items_left: int
+
+
+class HeldItems:
+    """Keeps exploded records in memory, until their items have been used or newer ones need the room.
+
+    All epochs and rounds of an input share one, so that they take no more memory than one does.
+    """
+
+    def __init__(self) -> None:
+        self.lock = ForkSafeLock()
+        self._parts: OrderedDict[int, _Part] = OrderedDict()  # The one that was used last is at the end.
+        self._size = self._next_number = 0
+
+    def add(self, part: _Part) -> None:
+        part.owner[part.records], self._parts[self._next_number] = self._next_number, part
+        self._size += part.chunk.size
+        self._next_number += 1
+
+    def use(self, number: int, items: int) -> Chunk:
+        self._parts.move_to_end(number)
+        part = self._parts[number]
+        part.items_left -= items
+        if part.items_left <= 0:
+            self._release(number)
+        return part.chunk
+
+    def keep_within(self, size: int) -> None:
+        while self._size > size:
+            self._release(next(iter(self._parts)))
+
+    def _release(self, number: int) -> None:
+        part = self._parts.pop(number)
+        part.owner[part.records] = -1
+        self._size -= part.chunk.size
+
+
 class Exploded(Examples):
     """The results of a stage that gives an example for each item of a record.
 
-    `totals` has two rows: how many rows the stage gives for each record, and their bytes. The items of the records
-    that were used last stay in memory, so that a record is read once for its window, and not once for each item.
+    `totals` has two rows: how many rows the stage gives for each record, and their bytes. The items are `held`, so that
+    a record is read once for its window of the order, and not once for each item.
     """
 
-    def __init__(self, inner: Examples, step: Step, totals: Any, shuffler: Shuffler) -> None:
+    def __init__(self, inner: Examples, step: Step, totals: Any, shuffler: Shuffler, held: HeldItems) -> None:
         self._inner, self._step, self._totals, self.is_ascending = inner, step, totals, inner.is_ascending
         self.item_counts = np.maximum(0, totals[0] - 1) if step.stage.leaves_apart else totals[0]
         self.bounds = offsets_of(self.item_counts)
         self.count, self.backing = int(self.bounds[-1]), inner.backing
-        self._limit = 0
+        self._held, self._limit = held, 0
         if (self.item_counts > 1).any():
             all_bytes = int(totals[1].sum())
             held_bytes = inner.backing.held_bytes + all_bytes // np.count_nonzero(totals[0])
             self.backing = inner.backing._replace(held_bytes=int(held_bytes))
             window = max(WINDOW_BYTES, shuffler.window * all_bytes // self.count)
             self._limit = 3 * window // 2 + shuffler.streams * int(totals[1].max())
-        self._lock = ForkSafeLock()
-        self._held: OrderedDict[int, tuple[Any, Chunk]] = OrderedDict()  # Some records' indices, and all their items.
-        self._held_size = self._next_part = 0
 
     @property
     def key(self) -> str:
@@ -115,7 +157,7 @@ class Exploded(Examples):
 
     @cached_property
     def _places(self) -> Any:
-        """For each record, its key in `_held` or else -1, and the row of its first item there."""
+        """For each record, the number of the part that holds it or else -1, and the row of its first item there."""
         return np.full((2, len(self._inner)), -1)
 
     def _locate(self, indices: Any) -> tuple[Any, Any]:
@@ -129,14 +171,14 @@ class Exploded(Examples):
 
     def fetch(self, indices: Any) -> Chunk:
         records, items = self._locate(indices)
-        with self._lock:
+        with self._held.lock:
             parts, first_rows = self._places
             if len(missing := np.unique(records[parts[records] < 0])):
                 self._hold(missing)
-            used, numbers = np.unique(parts[records], return_inverse=True)
-            chunks = [self._use(part) for part in used.tolist()]
+            used, numbers, uses = np.unique(parts[records], return_inverse=True, return_counts=True)
+            chunks = list(map(self._held.use, used.tolist(), uses.tolist()))
             firsts = numbers << PART_SHIFT | first_rows[records]
-            self._release_oldest()
+            self._held.keep_within(self._limit)
         if self._step.stage.leaves_apart:
             return self._step.stage.put_together(chunks, firsts, items, self.item_counts[records])
         return gather(chunks, firsts + items)
@@ -147,17 +189,5 @@ class Exploded(Examples):
         for some in np.split(records, np.flatnonzero(np.diff(offsets_of(sizes)[:-1] >> 20)) + 1):
             starts = offsets_of(self._totals[0, some])
             chunk = _counted_outputs(self._step, self._inner.fetch(some), starts[-1])
-            self._places[0, some], self._places[1, some] = self._next_part, starts[:-1]
-            self._held[self._next_part] = some, chunk
-            self._held_size += chunk.size
-            self._next_part += 1
-
-    def _use(self, part: int) -> Chunk:
-        self._held.move_to_end(part)
-        return self._held[part][1]
-
-    def _release_oldest(self) -> None:
-        while self._held_size > self._limit:
-            _, (records, chunk) = self._held.popitem(last=False)
-            self._places[0, records] = -1
-            self._held_size -= chunk.size
+            self._places[1, some] = starts[:-1]
+            self._held.add(_Part(chunk, some, self._places[0], int(self.item_counts[some].sum())))

@@ -92,8 +92,8 @@ class Examples:
         """For a finite sequence, a hash that identifies its examples and their order, but not their random IDs."""
         raise NotImplementedError
 
-    def key_up_to(self, stop: int) -> str:
-        """A hash that identifies at least the examples before this index. The sequence may be endless."""
+    def key_between(self, start: int, stop: int) -> str:
+        """A hash that identifies at least the examples from `start` up to `stop`. The sequence may be endless."""
         return self.key
 
     def fetch(self, indices: Any) -> Chunk:
@@ -225,7 +225,7 @@ class Sliced(Reindexed):
 
     @property
     def key(self) -> str:
-        return digest(self.inner.key_up_to(self._kept.stop), self._kept)
+        return digest(self.inner.key_between(self._kept.start, self._kept.stop), self._kept)
 
     def inner_indices(self, indices: Any) -> Any:
         return self._kept.start + indices * self._kept.step
