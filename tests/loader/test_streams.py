@@ -50,8 +50,8 @@ def large(folder):
 
 @pytest.fixture
 def short_segments(monkeypatch):
-    monkeypatch.setattr("tfrtool.loader.streams.running.SEGMENT_RECORDS", 7)
-    monkeypatch.setattr("tfrtool.loader.streams.running.SEGMENT_ROWS", 3)
+    monkeypatch.setattr("tfrtool.loader.streams.running.SEGMENT_RECORDS", 16)
+    monkeypatch.setattr("tfrtool.stages.pack.OPEN_ROWS", 3)
 
 
 def same(record):
@@ -108,10 +108,10 @@ def ids_of(loader):
 @pytest.mark.parametrize("name", PLANS)
 def test_any_ranks_give_the_same_batches_and_resume_each_other(a, b, short_segments, name, shuffle):
     spec, make = PLANS[name]
-    data, options = make(a, b), {"shuffle": shuffle, "batches": 20, "seed": 5}
+    data, options = make(a, b), {"shuffle": shuffle, "batches": 12, "seed": 5}
     expected = global_batches(ranks_of(data, spec, 1, **options))
-    assert [len(batch) for batch in expected] == [24] * 20
-    for before, stop, after, kept in [(8, 7, 2, slice(None)), (2, 13, 4, slice(1, 2))]:
+    assert [len(batch) for batch in expected] == [24] * 12
+    for before, stop, after, kept in [(8, 5, 2, slice(None)), (2, 9, 4, slice(1, 2))]:
         loaders = ranks_of(data, spec, before, **options)
         assert global_batches(loaders, stop) == expected[:stop]
         states = json.loads(json.dumps([loader.state_dict() for loader in loaders]))[kept]
@@ -242,7 +242,7 @@ def test_a_failing_function_names_its_record_or_skips_it(folder, a, b):
     assert sorted(ids) == [id_ for id_ in range(1000, 1150) if id_ != 1007]
 
 
-def test_closing_rows_at_the_ends_of_segments_costs_little(large):
+def test_rows_are_about_as_full_as_those_of_the_dataset(large):
     batches = Loader(pack(large), 100, PACKED, shuffle=True, drop_remainder=False)
     assert sum(len(batch["t"]) for batch in batches) < 1.01 * pack(large).count()
 

@@ -6,7 +6,7 @@ row each record goes to.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +101,7 @@ class _ReadSequences(Stage):
         return _Sequences(column.value_array, offsets)
 
 
-class _Packer:
+class Packer:
     """Gives each record a place in a row, and holds the records until their rows have been encoded."""
 
     def __init__(self, lengths: Mapping[str, int], context: StageContext) -> None:
@@ -115,6 +115,16 @@ class _Packer:
     def closed(self) -> int:
         """The number of rows that can take no more records."""
         return max(0, self.opened - OPEN_ROWS)
+
+    def fill(self) -> list[int]:
+        """How full the open rows are. That is all that decides where later records go."""
+        return np.asarray(self.used).reshape(-1, len(self.limits) + 1)[:, :-1].ravel().tolist()
+
+    def start_at(self, fill: Sequence[int]) -> None:
+        """Go on from where another packer had this `fill`, and give only the rows that it had not yet started."""
+        rows = np.array(fill, np.int64).reshape(-1, len(self.limits))
+        self.used = np.column_stack([rows, np.ones(len(rows), np.int64)]).ravel()
+        self.opened = self.encoded = len(rows)
 
     def place(self, chunk: Chunk) -> None:
         whole = np.column_stack([np.diff(feature.offsets) for feature in chunk.result])
@@ -173,7 +183,7 @@ class _Packer:
         return Chunk(frames_of(columns, count), Rows(origins, 24), self.paths, Payload.LIKELY_EXAMPLE)
 
 
-class _SplittingPacker(_Packer):
+class _SplittingPacker(Packer):
     """Lays the records end to end, and starts a new row wherever one is full. All features have the same lengths."""
 
     def __init__(self, lengths: Mapping[str, int], context: StageContext) -> None:
@@ -185,6 +195,13 @@ class _SplittingPacker(_Packer):
     @property
     def closed(self) -> int:
         return self.filled // self.length
+
+    def fill(self) -> list[int]:
+        return [self.filled % self.length]
+
+    def start_at(self, fill: Sequence[int]) -> None:
+        self.filled = sum(fill)
+        self.opened = self.encoded = min(1, self.filled)
 
     def _placed(self, features: list[_Sequences], records: Any, origins: Any, whole: Any) -> _Placed:
         bounds = self.filled + offsets_of(whole[:, 0])  # Places are counted in values, from the start of the stream.
@@ -215,6 +232,8 @@ class Pack(Stage):
     """
 
     mode, reads, wants_types = Mode.SEQUENTIAL, None, True
+
+    on_start: Callable[[Packer], None] | None = None  # Lets a loader restore and follow the packer's position.
 
     def __init__(self, lengths: Mapping[str, int], cut: bool, split: bool) -> None:
         self.lengths = {name: at_least(1, "the length to pack into", length) for name, length in lengths.items()}
@@ -257,7 +276,9 @@ class Pack(Stage):
         for name, type_ in self.settings.types.items():
             if name in self.lengths and len(type_.shape) > 1:
                 raise UsageError(f"{name!r} has the type {type_}, and only a list of numbers can be packed")
-        packer = (_SplittingPacker if self.split else _Packer)(self.lengths, context)
+        packer = (_SplittingPacker if self.split else Packer)(self.lengths, context)
+        if self.on_start:
+            self.on_start(packer)
         # Encoding has a cost for each chunk that is held, so small chunks are joined.
         joined = map(concat, coalesce(context.upstream, lambda _, size: size >= context.job.chunk_bytes // 4))
         try:

@@ -2,7 +2,7 @@
 
 The data is dealt to a fixed number of *streams*, whatever the number of ranks. Each stream runs the steps on its own
 records, a global batch takes from the streams in turn, and a rank runs only its own streams. `cutting` turns the plan
-into a tree of parts, which `inputs`, `running` and `combining` define. `reading` follows a position in one of them.
+into a tree of parts, which `inputs`, `running`, `packing` and `combining` define. `reading` follows a position in one.
 """
 
 from __future__ import annotations

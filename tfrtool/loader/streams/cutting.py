@@ -14,8 +14,9 @@ from tfrtool.engine.stage import Mode, Stage
 from tfrtool.loader.selection import Selector
 from tfrtool.loader.streams.combining import Concat, Mix, Repeated, ShuffledConcat
 from tfrtool.loader.streams.inputs import Selected
+from tfrtool.loader.streams.packing import Packed
 from tfrtool.loader.streams.reading import Part, Settings
-from tfrtool.loader.streams.running import Mapped, Packed, Segmented
+from tfrtool.loader.streams.running import Mapped, Segmented
 from tfrtool.stages.mapping import Map
 from tfrtool.stages.order import Shuffle
 from tfrtool.stages.pack import Pack
@@ -126,7 +127,7 @@ class Cutter:
         later = [*plan.stages[start + 1 :], *after]
         wants_types = self._wants_types or any(s.asks_for_types and not isinstance(s, Pack) for s in later)
         if isinstance(stage, Pack):
-            return Packed(part, plan, start, self._settings, wants_types or isinstance(part, Selected))
+            return Packed(part, plan, start, wants_types or isinstance(part, Selected))
         if isinstance(stage, Map):
             users = later[: next((at for at, s in enumerate(later) if isinstance(s, Pack)), len(later))]
             users = users[: max((at + 1 for at, s in enumerate(users) if s.asks_for_types), default=0)]
@@ -135,7 +136,7 @@ class Cutter:
 
 
 def _length_of_first_part(stages: Sequence[Stage]) -> int:
-    """A repeat or a map is a part of its own, and a pack starts a part."""
-    if isinstance(stages[0], Repeat | Map):
+    """A repeat, a map or a pack is a part of its own. The stages between them share one."""
+    if isinstance(stages[0], Repeat | Map | Pack):
         return 1
-    return next((at for at, s in enumerate(stages) if at and isinstance(s, Repeat | Map | Pack)), len(stages))
+    return next((at for at, s in enumerate(stages) if isinstance(s, Repeat | Map | Pack)), len(stages))

@@ -1,7 +1,4 @@
-"""The parts that run stages: they cut each stream into segments, which go through the engine independently.
-
-A mark is a state of the input, and the room that is left in the segment there. Resuming runs at most one segment again.
-"""
+"""The parts that run stages on each stream, through the engine."""
 
 from __future__ import annotations
 
@@ -10,24 +7,18 @@ from contextlib import closing
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.cursor import Cursor
-from tfrtool.engine.lookahead import parseable_rows
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.stage import Mode, Placement, Stage, StreamProperties, given_types
-from tfrtool.errors import DataError
-from tfrtool.features.columns import columns_of
 from tfrtool.job import Job, Options
 from tfrtool.loader.streams.combining import has_waited_enough, no_records_error
-from tfrtool.loader.streams.mixing import shuffled_in_windows, sizes_of
+from tfrtool.loader.streams.mixing import shuffled_in_windows
 from tfrtool.loader.streams.reading import START, Items, Part, Place, Reader, Run, Settings
 from tfrtool.loader.streams.segment import Segment
 from tfrtool.stages.learning import is_type_used
 from tfrtool.stages.mapping import Map, Misfit
-from tfrtool.stages.pack import Pack
 from tfrtool.types.feature_type import Types
 
 if TYPE_CHECKING:
@@ -36,13 +27,7 @@ if TYPE_CHECKING:
 # The order depends on these numbers.
 SEGMENT_BYTES = 32 * 10**6
 SEGMENT_RECORDS, SEGMENT_RECORDS_IN_WORKERS = 256, 4096
-SEGMENT_ROWS = 512  # Of packed records. The last few of a segment are less full than the others.
-ROW_WEIGHT = 1 << 24
 SAMPLED_RECORDS = 256  # The types of a function's results are taken from this many records.
-
-
-def _may_multiply(stage: Stage) -> bool:
-    return stage.split if isinstance(stage, Pack) else stage.mode in (Mode.RECORD, Mode.ITEMS)
 
 
 class _Input(Source, SourceReader):
@@ -74,56 +59,13 @@ class _SharingExecution(Execution):
         return self._run.workers
 
 
-class Segmented(Part):
-    """Runs the stages of `plan` from number `start` on, which work record by record, on the input's streams."""
+class Running(Part):
+    """Runs the stages of `plan` from number `start` on, on the input's streams."""
 
     def __init__(self, part: Part, plan: Plan, start: int) -> None:
         self.inputs, self.plan, self.start, self.is_endless = [part], plan, start, part.is_endless
         self.stages = plan.stages[start:]
         self._depth = plan.all_properties()[start].depth
-
-    @property
-    def room(self) -> int:
-        """A segment ends once the `weights` of its records add up to this."""
-        return SEGMENT_BYTES
-
-    def weights(self, chunk: Chunk) -> Any:
-        in_workers = self.stages[0].placement is Placement.WORKERS
-        return np.maximum(sizes_of(chunk), self.room // (SEGMENT_RECORDS_IN_WORKERS if in_workers else SEGMENT_RECORDS))
-
-    def items(self, place: Place, mark: Any) -> Items:
-        run, stages = place.run, self._to_run(place.varied(self.plan).stages[self.start :])
-        state, room = mark or (START, self.room)
-        has_parents = not isinstance(self.stages[0], Pack)
-        unanswered = 0  # The records that were read since the last segment that gave any.
-        with closing(Reader(self.inputs[0], place, state)) as reader:
-            while reader.fill():
-                segment, room = Segment(reader, room, self.weights, has_parents), self.room
-                with closing(self._results(stages, segment.chunks(), run)) as chunks:
-                    yield from self._with_progress(segment, chunks, place)
-                unanswered = 0 if segment.results else unanswered + segment.records
-                if self.is_endless and has_waited_enough(unanswered, self, run):
-                    raise no_records_error(run)
-
-    def _with_progress(self, segment: Segment, chunks: Generator[Chunk], place: Place) -> Items:
-        """Pass the results on in order or, when shuffling, only until one is not the first from its stored record.
-
-        The rest are shuffled in windows. So nothing is held after a function that gives one result for each record.
-        """
-        results = Cursor(chunks)
-        may_mix = place.run.settings.shuffle and any(map(_may_multiply, self.stages))
-        while results.fill():
-            count = segment.before_sibling(results.peek()) if may_mix else results.ready()
-            if not count:
-                yield segment.progress_from_start()
-                yield from shuffled_in_windows(results.rest(), place.salt("siblings"))
-                return
-            chunk = results.take(count)
-            yield segment.progress_through(chunk)
-            yield chunk
-
-    def _to_run(self, stages: Sequence[Stage]) -> Sequence[Stage]:
-        return stages
 
     def _input_types(self) -> Types:
         return self._usual_input_types
@@ -148,44 +90,49 @@ class Segmented(Part):
         return reduce(lambda types, stage: stage.types_after(types), self.stages, self.inputs[0].types(misfits))
 
 
-class Packed(Segmented):
-    """The same where the first stage is a pack. It closes its rows at the end of each segment.
+class Segmented(Running):
+    """Runs stages that work record by record. It cuts each stream into segments, which it runs independently.
 
-    A single finite stream in stored order is one segment, so that it has exactly the rows of the plain dataset.
+    A mark is a state of the input, and the room that is left in the segment there.
     """
 
-    def __init__(self, part: Part, plan: Plan, start: int, settings: Settings, wants_types: bool) -> None:
-        super().__init__(part, plan, start)
-        pack = self.stages[0]
-        assert isinstance(pack, Pack)
-        self.pack, self._wants_types = pack, wants_types
-        self._is_uncut = settings.streams == 1 and not (settings.shuffle or self.is_endless)
+    def items(self, place: Place, mark: Any) -> Items:
+        run, stages = place.run, self._to_run(place.varied(self.plan).stages[self.start :])
+        most = SEGMENT_RECORDS_IN_WORKERS if stages[0].placement is Placement.WORKERS else SEGMENT_RECORDS
+        state, room = mark or (START, SEGMENT_BYTES)
+        unanswered = 0  # The records that were read since the last segment that gave any.
+        with closing(Reader(self.inputs[0], place, state)) as reader:
+            while reader.fill():
+                segment, room = Segment(reader, room, least_size=SEGMENT_BYTES // most), SEGMENT_BYTES
+                with closing(self._results(stages, segment.chunks(), run)) as chunks:
+                    yield from self._with_progress(segment, chunks, place)
+                unanswered = 0 if segment.results else unanswered + segment.records
+                if self.is_endless and has_waited_enough(unanswered, self, run):
+                    raise no_records_error(run)
 
-    @property
-    def room(self) -> int:
-        return 1 << 52 if self._is_uncut else SEGMENT_ROWS * ROW_WEIGHT
+    def _to_run(self, stages: Sequence[Stage]) -> Sequence[Stage]:
+        return stages
 
-    def weights(self, chunk: Chunk) -> Any:
-        """The share of a row that each record takes, where a whole row is ROW_WEIGHT."""
-        rows = np.arange(len(chunk))
-        try:
-            columns = columns_of(chunk, self.pack.lengths)
-        except DataError:  # The pack reports or skips the record when it comes to it.
-            rows = parseable_rows(chunk)
-            columns = columns_of(chunk.take(rows), self.pack.lengths)
-        weights = np.full(len(chunk), ROW_WEIGHT >> 12)  # So that a segment of empty records ends too.
-        for column in columns:
-            length, at = self.pack.lengths[column.name], rows[column.row_array]
-            values = np.minimum(np.diff(column.record_offsets), SEGMENT_ROWS * length if self.pack.split else length)
-            weights[at] = np.maximum(weights[at], values * ROW_WEIGHT // length)
-        return weights
+    def _with_progress(self, segment: Segment, chunks: Generator[Chunk], place: Place) -> Items:
+        """Pass the results on in order or, when shuffling, only until one is not the first from its stored record.
 
-    def _input_types(self) -> Types:
-        return super()._input_types() if self._wants_types else {}
+        The rest are shuffled in windows. So nothing is held after a function that gives one result for each record.
+        """
+        results = Cursor(chunks)
+        may_mix = place.run.settings.shuffle and any(stage.mode in (Mode.RECORD, Mode.ITEMS) for stage in self.stages)
+        while results.fill():
+            count = segment.before_sibling(results.peek()) if may_mix else results.ready()
+            if not count:
+                yield segment.progress_from_start()
+                yield from shuffled_in_windows(results.rest(), place.salt("siblings"))
+                return
+            chunk = results.take(count)
+            yield segment.progress_through(chunk)
+            yield chunk
 
 
 class Mapped(Segmented):
-    """The same for a single map, whose results decide their own types.
+    """Runs a single map, whose results decide their own types.
 
     If the types are wanted, they are taken from a sample that is the same on every rank and in every epoch. `users` are
     the later stages that may depend on them. A result that doesn't fit is an error only if one of those does.

@@ -9,10 +9,8 @@ import numpy as np
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.features.ragged import offsets_of
-from tfrtool.loader.streams.mixing import fitting, record_ids_of
+from tfrtool.loader.streams.mixing import fitting, record_ids_of, sizes_of
 from tfrtool.loader.streams.reading import Progress, Reader, State
-
-_MOST_WEIGHED = 4096  # Records at a time. The reader may hold far more than the segment takes.
 
 
 class _Taken(NamedTuple):
@@ -24,13 +22,10 @@ class _Taken(NamedTuple):
 
 
 class Segment:
-    """The next records of a reader, up to the one with which their `weights` fill the `room`.
+    """The next records of a reader, up to the one that fills `room` bytes. Each counts as at least `least_size`."""
 
-    `has_parents` says that each result is made from one record alone.
-    """
-
-    def __init__(self, reader: Reader, room: int, weights: Callable[[Chunk], Any], has_parents: bool) -> None:
-        self._reader, self._room, self._weights, self._has_parents = reader, room, weights, has_parents
+    def __init__(self, reader: Reader, room: int, least_size: int) -> None:
+        self._reader, self._room, self._least_size = reader, room, least_size
         self._start = [reader.state, room]
         self._taken: list[_Taken] = []
         self._result_ids = np.empty(0, np.int64)  # The stored records of the last results that were given in order.
@@ -39,12 +34,11 @@ class Segment:
     def chunks(self) -> Generator[Chunk]:
         reader, room = self._reader, self._room
         while room > 0 and reader.fill():
-            weights = self._weights(reader.peek().slice(0, _MOST_WEIGHED))
+            weights = np.maximum(sizes_of(reader.peek().slice(0, room // self._least_size + 1)), self._least_size)
             rooms, state_after = room - np.cumsum(weights) + weights, reader.states_ahead()
             count, room = fitting(weights, room)
             chunk = reader.take(count)
-            if self._has_parents:
-                self._taken.append(_Taken(record_ids_of(chunk), rooms, state_after))
+            self._taken.append(_Taken(record_ids_of(chunk), rooms, state_after))
             self.records += count
             yield chunk
 
@@ -61,8 +55,8 @@ class Segment:
     def progress_through(self, results: Chunk) -> Progress:
         """For the next results, which are given in order.
 
-        With `has_parents`, a state starts at the last record that gave a result. So resuming repeats none, even if a
-        function drops other records than it did before.
+        A state starts at the record that gave the next result or, if that is not known yet, the last one. So resuming
+        repeats no result, even if a function drops other records than it did before.
         """
         from_start = self.progress_from_start()
         of_last_record = (
@@ -72,11 +66,13 @@ class Segment:
         self.results += len(results)
 
         def state_after(count: int) -> State:
-            if len(given := ids[: len(of_last_record) + count]) and (mark := self._mark_before(given[-1])):
-                return [mark, int((given == given[-1]).sum())]
+            given = len(of_last_record) + count
+            record_id = ids[min(given, len(ids) - 1)]
+            if mark := self._mark_before(record_id):
+                return [mark, int((ids[:given] == record_id).sum())]
             return from_start.state_after(count)
 
-        return Progress(state_after) if self._has_parents else from_start
+        return Progress(state_after)
 
     def _mark_before(self, record_id: int) -> Any:
         """The mark before the input that is from this stored record, or None if several of the segment's are."""
