@@ -266,11 +266,12 @@ def test_a_loader_finishes_its_epoch_with_the_batches_that_remained(work, stored
 def test_a_loader_is_saved_again_before_that_epoch_ends(work, stored):
     rank, saved = len(stored["ranks"]) - 1, stored["ranks"][-1]
     state = loader_of(stored, saved["state"], rank=rank).state_dict()
-    for expected in saved["remaining"][:-1]:
+    given = saved["remaining"][:-1][:2]
+    for expected in given:
         loader = loader_of(stored, state, rank=rank)
         assert next(iter(loader))["id"].tolist() == expected
         state = loader.state_dict()
-    assert batches_of(loader_of(stored, state, rank=rank)) == saved["remaining"][-1:]
+    assert batches_of(loader_of(stored, state, rank=rank)) == saved["remaining"][len(given) :]
 
 
 @stored_loaders()
@@ -327,7 +328,11 @@ def test_the_workers_of_a_stateful_data_loader_finish_their_epoch(work, stored):
     first, second = stored["ranks"]
     workers = resumed(first["state"], rank=1)
     assert next(iter(workers))["id"].tolist() == second["remaining"][0]
-    assert batches_of(resumed(workers.state_dict(), rank=1)) == second["remaining"][1:]
+    workers = resumed(workers.state_dict(), rank=1)
+    assert batches_of(workers) == second["remaining"][1:]
+    new = loader_of(stored, rank=1)
+    new.set_epoch(2)
+    assert batches_of(workers) == batches_of(new)
     expected = global_batches([first["remaining"], second["remaining"]])
     assert batches_of(resumed(second["state"], rank=0, world_size=1, batch_size=8)) == expected
 
@@ -341,3 +346,4 @@ def test_workers_divide_the_batches_that_remained(work, stored):
 
     loader = loader_of(stored, stored["ranks"][1]["state"], rank=1)
     assert batches_of(DataLoader(loader.torch(), batch_size=None, num_workers=2)) == stored["ranks"][1]["remaining"]
+    assert loader.epoch == 2

@@ -94,9 +94,10 @@ def checked(
 
 
 def for_worker(old: State, worker: int, workers: int) -> State:
-    """The state of one of several workers that take the remaining batches in turn."""
-    step = old.get("step", 1)
-    return old | {"batch": old["batch"] + worker * step, "step": step * workers}
+    """The state of one of the workers that take the remaining batches in turn. A worker's own state stays as it is."""
+    if old.get("num_workers"):
+        return old
+    return old | {"batch": old["batch"] + worker, "step": workers, "num_workers": workers}
 
 
 def _draws(numbers: Any, old: State, name: str, *more: int) -> Any:
