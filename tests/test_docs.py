@@ -59,7 +59,7 @@ def blocks(text):
 
 def frameworks_in(language, code):
     """The training frameworks that a block of Python imports. They are test peers, and may not be installed."""
-    imported = re.findall(r"^\s*(?:import|from) (torch|torchdata|grain|jax|lightning|transformers)\b", code, re.MULTILINE)
+    imported = re.findall(r"^\s*(?:import|from) (torch|torchdata|grain|jax)\b", code, re.MULTILINE)
     return sorted(set(imported)) if language == "python" else []
 
 

@@ -42,6 +42,8 @@ for name, parts in {"model within": P("across", "within"), "model across": P("wi
 attempt("replicated", Loader(data, size, spec, shuffle=True), NamedSharding(square, P()))
 for count in (203, 201, 48):
     attempt(f"first {count}", Loader(data.take(count), size, spec, drop_remainder=False))
+attempt("no rows", Loader(data.take(41), size, drop_remainder=False, transform=paired), feature="pair")
+attempt("uncounted", Loader(data.map(lambda record: record), size, spec, drop_remainder=False))
 attempt("uneven", Loader(data, 3, spec, shuffle=True))
 attempt("other world", Loader(data, size, spec, shuffle=True, rank=0, world_size=5))
 
@@ -94,6 +96,10 @@ def test_a_short_last_batch_has_just_the_remaining_examples(job, count, rows_on_
         assert report[f"first {count}, shards"][-1] == [rows_on_a_device]
 
 
+def test_a_process_may_have_no_rows_of_the_last_batch(job):
+    assert all(report["no rows"][1:] == [[[40, -40]]] for report in job[1])
+
+
 def test_what_jax_would_change_or_cannot_hold_is_refused(job):
     for report in job[1]:
         assert "1099511627776" in report["big"] and "jax_enable_x64" in report["big"]
@@ -109,4 +115,5 @@ def test_processes_must_agree_on_shapes_and_seeds(job):
         assert found[0]["seeds"] == 40
     else:
         assert all("max_length" in report["list"] for report in found)
+        assert all("batches=N" in report["uncounted"] for report in found)
         assert any("give every rank the same seed" in str(report["seeds"]) for report in found)

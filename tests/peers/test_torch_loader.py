@@ -67,8 +67,9 @@ def test_workers_keep_the_order_and_follow_the_epoch(data, context, is_persisten
     next(iter(torch_loader))  # A look at the first batch does not use up an epoch.
     assert [batches_of(torch_loader) for _ in range(2)] == [epoch_of(data, 0), epoch_of(data, 1)]
     assert loader.epoch == 2
-    with pytest.raises(tfrtool.UsageError, match="StatefulDataLoader"):
-        loader.state_dict()
+    for holder in (loader, torch_loader.dataset):
+        with pytest.raises(tfrtool.UsageError, match="StatefulDataLoader"):
+            holder.state_dict()
     loader.set_epoch(7)
     assert batches_of(torch_loader) == epoch_of(data, 7)
     assert batches_of(islice(loader, 3)) == epoch_of(data, 8)[:3]

@@ -11,6 +11,7 @@ import json, pathlib, sys
 import lightning, torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 import tfrtool
 
 devices, found = int(sys.argv[1]), {}
@@ -42,10 +43,14 @@ if devices == 2:
     workers = {"num_workers": 2, "persistent_workers": True}
     fit("limited", DataLoader(batches(), batch_size=None, **workers), limit_train_batches=2)
     fit("direct", batches(), every=1)
+    fit("stateful", StatefulDataLoader(batches(), batch_size=None, num_workers=2), every=1, epochs=1)
 else:
     fit("wrapped again", DataLoader(batches(), batch_size=None, num_workers=2), "wrapped/step=10.ckpt")
     for step in (7, 10):
         fit(f"from {step}", batches(), f"direct/step={step}.ckpt")
+    for step in (3, 5):
+        stateful = StatefulDataLoader(batches(), batch_size=None, num_workers=2)
+        fit(f"stateful from {step}", stateful, f"stateful/step={step}.ckpt")
     mapped = tfrtool.read("part*").map(lambda record: record)
     fit("mapped", batches(mapped), every=1, epochs=1)
     fit("mapped again", batches(mapped), "mapped/step=2.ckpt", epochs=1)
@@ -65,6 +70,7 @@ def lightning(tmp_path_factory):
 
 
 @needs_module("lightning")
+@needs_module("torchdata")
 class TestLightning:
     def test_ddp_divides_a_loader_made_before_it_and_each_epoch_is_new(self, lightning):
         expected, found, _ = lightning
@@ -79,6 +85,7 @@ class TestLightning:
         expected, _, found = lightning
         assert joined(found, "from 7") == expected[7:]
         assert joined(found, "from 10") == joined(found, "wrapped again") == expected[10:]
+        assert joined(found, "stateful from 3") == expected[3:] and joined(found, "stateful from 5") == expected[5:]
 
     def test_the_batch_that_it_reads_ahead_is_not_lost(self, lightning):
         (found,) = lightning[2]
@@ -146,7 +153,8 @@ attempt("fixed", lambda: train(True))
 for step in (7, 10):
     attempt(f"from {step}", lambda: train(True, f"out/checkpoint-{step}"))
 attempt("evaluated", lambda: trainer(Model()).predict(loader().torch()))
-attempt("opened", lambda: trainer(Model()).predict(tfrtool.open("part*", {"id": "int64"})).predictions[1].tolist())
+source = tfrtool.open("part*", spec={"id": "int64"})
+attempt("opened", lambda: trainer(Model()).predict(source).predictions[1].tolist())
 pathlib.Path(f"{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
 torch.distributed.destroy_process_group()
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from tfrtool.loader.ranks import Ranks
 from tfrtool.types.arrays import Ragged
 
 Batch = dict[str, Any]
+Shapes = dict[str, tuple[int, ...]]
 
 
 def _for_jax(name: str, value: Any) -> Any:
@@ -67,26 +69,41 @@ def _by_process(sharding: Any) -> Any:
     return NamedSharding(mesh, PartitionSpec("process"))
 
 
-def _row_shapes(batch: Batch) -> dict[str, tuple[int, ...]]:
+def _from_all(value: Any) -> list[Any]:
+    """Each process's value. All processes must call this together."""
+    pickled = np.frombuffer(pickle.dumps(value), np.uint8)
+    padded = np.pad(pickled, (0, process_allgather(np.int32(len(pickled))).max() - len(pickled)))
+    return [pickle.loads(row.tobytes()) for row in process_allgather(padded)]  # A pickle marks its own end.
+
+
+def _rows(batch: Batch) -> int:
+    value = next(iter(batch.values()))
+    return len(value.offsets) - 1 if isinstance(value, Ragged) else len(value)
+
+
+def _arrays(batch: Batch) -> Batch:
+    return {name: _for_jax(name, value) for name, value in batch.items()}
+
+
+def _row_shapes(batch: Batch) -> Shapes:
     return {name: value.shape[1:] for name, value in batch.items()}
 
 
-def _check_shapes(name: str, one: Any, other: Any) -> None:
-    if tuple(one) != tuple(other):
-        raise UsageError(
-            f"the processes' parts of a global array need one shape, but examples of {name!r} have the shapes "
-            f"{tuple(one)} and {tuple(other)}; give it a max_length in the spec"
-        )
+def _check_shapes(one: Shapes, other: Shapes) -> None:
+    for name in one | other:
+        if one.get(name) != other.get(name):
+            raise UsageError(
+                f"the processes' parts of a global array need one shape, but examples of {name!r} have the shapes "
+                f"{one.get(name)} and {other.get(name)}; give it a max_length in the spec"
+            )
 
 
-def _gathered(batch: Batch, counts: Any) -> Batch:
-    """All processes' rows, in each process. `counts` says how many rows each one has."""
-    whole = {}
-    for name, value in batch.items():
-        padded = np.zeros((counts.max(), *value.shape[1:]), value.dtype)
-        padded[: len(value)] = value
-        whole[name] = process_allgather(padded)[np.arange(counts.max()) < counts[:, None]]
-    return whole
+def _gathered(batch: Batch) -> Batch:
+    """All processes' rows, in each process. A part with no rows is left out, since no transform has shaped it."""
+    parts = [_arrays(part) for part in _from_all(batch) if _rows(part)]
+    for part in parts:
+        _check_shapes(_row_shapes(parts[0]), _row_shapes(part))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 class GlobalBatches:
@@ -122,12 +139,14 @@ class GlobalBatches:
     def __iter__(self) -> Iterator[Batch]:
         ranks = self._ranks()
         rows = self._progress.epochs.settings.batch_size * ranks.world_size
+        if ranks.world_size > 1 and self._progress.epochs.settings.drop_remainder is False:
+            len(self)  # This fails if the processes might get different numbers of batches.
         if not _divides(self._sharding, rows):
             raise UsageError(f"the sharding can't divide a global batch of {rows} rows evenly; change the batch size")
-        batches = (
-            {name: _for_jax(name, value) for name, value in batch.items()} for batch in self._progress.start(ranks)
-        )
-        return map(self._from_whole, batches) if ranks.world_size == 1 else self._from_parts(batches, rows)
+        batches = self._progress.start(ranks)
+        if ranks.world_size == 1:
+            return (self._from_whole(_arrays(batch)) for batch in batches)
+        return self._from_parts(batches, rows)
 
     def _from_whole(self, batch: Batch) -> Batch:
         """Global arrays from a batch that every process has whole."""
@@ -148,18 +167,16 @@ class GlobalBatches:
         detour = None if _holds_own_rows(self._sharding, rows) else _by_process(self._sharding)
         shapes = None
         for batch in batches:
-            count = len(next(iter(batch.values())))
+            if self._progress.position.is_finished and sum(_from_all(_rows(batch))) < rows:
+                yield self._from_whole(_gathered(batch))
+                continue
+            arrays = _arrays(batch)
             if shapes is None:
-                shapes = _row_shapes(batch)
-                for name, shape in shapes.items():
-                    for other in process_allgather(np.array([0, *shape], np.int32))[:, 1:].tolist():
-                        _check_shapes(name, shape, other)
-            for name, shape in _row_shapes(batch).items():
-                _check_shapes(name, shapes[name], shape)
-            if self._progress.position.is_finished and (counts := process_allgather(np.int32(count))).sum() < rows:
-                yield self._from_whole(_gathered(batch, counts))
-            else:
-                yield {name: self._from_part(value, rows, detour) for name, value in batch.items()}
+                shapes = _row_shapes(arrays)
+                for others in _from_all(shapes):
+                    _check_shapes(shapes, others)
+            _check_shapes(shapes, _row_shapes(arrays))
+            yield {name: self._from_part(value, rows, detour) for name, value in arrays.items()}
 
     def _from_part(self, value: Any, rows: int, detour: Any) -> Any:
         sharding, shape = _fitted(self._sharding, value.ndim), (rows, *value.shape[1:])

@@ -16,7 +16,7 @@ from tfrtool.errors import UsageError
 from tfrtool.loader import ranks, trainers
 from tfrtool.loader.progress import Progress
 from tfrtool.loader.state import Position
-from tfrtool.loader.workers import Board
+from tfrtool.loader.workers import NO_STATE, Board
 from tfrtool.types.arrays import Ragged
 
 Batch = dict[str, Any]
@@ -47,12 +47,14 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
 
     batch_size = None
     drop_last = False
+    prefetch_factor = None
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._epochs, self._board = progress, progress.epochs, Board.of(progress)
         self._group: ranks.Ranks | None = None  # The rank's place in its process group, for a spawned worker.
         self._loaded: Position | None = None  # Serves the next pass only.
         self._worker_position: Position | None = None
+        self._is_in_lightning = False
         self._turn = 0  # A worker gives the batches whose numbers leave this remainder.
         self._before_latest: Position | None = None  # The position before the latest batch, while a pass runs.
 
@@ -86,17 +88,18 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """The same as the loader's `set_epoch`, for frameworks that look for it on the dataset."""
-        trainers.check(self._ranks().world_size)
+        trainers.check(self._ranks)
         if trainers.prepared_loader() is None:
             self._progress.set_epoch(at_least(0, "the epoch", epoch))
         else:  # accelerate calls this at the start of every pass, and counts from 0.
             self._reach_epoch(epoch)
 
     def __len__(self) -> int:
-        trainers.check(self._ranks().world_size)
+        trainers.check(self._ranks)
         self._reach_epoch(trainers.epoch())
-        if trainers.in_lightning() and (data_loader := trainers.data_loader()) is not None:
-            data_loader.sampler.set_epoch = self._reach_epoch  # Lightning asks for the length before any pass.
+        self._is_in_lightning = self._is_in_lightning or trainers.in_lightning()  # It asks before any pass.
+        if self._is_in_lightning and (data_loader := trainers.data_loader()) is not None:
+            data_loader.sampler.set_epoch = self._reach_epoch
         return self._epochs.length(self._progress.epoch, self._ranks())
 
     def __bool__(self) -> bool:
@@ -109,6 +112,8 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
         self._reach_epoch(trainers.epoch())
         if loaded and loaded.is_finished and loaded.epoch < self._progress.epoch:
             loaded = None  # The training loop has gone on to a later epoch.
+        elif loaded and loaded.is_finished and self._is_in_lightning:
+            loaded = Position(self._epochs.epoch_after(loaded))  # Lightning would take an empty pass for that epoch.
         batches = self._progress.start(self._ranks(), loaded)
         if trainers.prepared_loader() is not None:
             self._progress.why_no_state = (
@@ -136,18 +141,26 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
         return self._worker_batches(self._worker_position, number, worker.num_workers)
 
     def _worker_batches(self, position: Position, number: int, workers: int) -> Iterator[Batch]:
+        if self._is_in_lightning and (end := self._board.loaded_end()):  # As in `__iter__`, go on to the next epoch.
+            self._worker_position = position = Position(self._epochs.epoch_after(end))
+            if end.stream_count is None:  # The DataLoader next asks the worker whose turn it would have been.
+                self._turn = (self._turn - end.batch) % workers
         for batch, after in self._epochs.batches(position, self._ranks(), self._turn, workers, threads=1):
-            self._worker_position = position = after
-            if position.is_finished:
+            self._worker_position = after
+            if after.is_finished:
                 self._board.finish(number)
             yield batch
         if self._turn == 0 and not self._has_length():  # Then this worker gave all the batches.
-            self._worker_position = position.at_end()
             self._board.finish(number)
 
     def state_dict(self) -> dict[str, Any]:
-        position = self._loaded or self._worker_position or self._progress.position
-        if self._before_latest and trainers.in_lightning() and not self._has_length():
+        position = self._loaded or self._worker_position
+        if position is None:
+            self._board.catch_up()
+            if self._progress.why_no_state == NO_STATE:
+                raise UsageError(NO_STATE)
+            position = self._progress.position
+        if self._before_latest and self._is_in_lightning and not self._has_length():
             position = self._before_latest  # Without a length, Lightning keeps one batch in hand.
         return self._epochs.to_json(position, self._ranks()) | {"turn": self._turn}
 

@@ -8,9 +8,11 @@ It imports none of them.
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from tfrtool.errors import UsageError
+from tfrtool.loader.ranks import Ranks
 
 _ACCELERATE = "accelerate.data_loader"
 _TRAINER = ("transformers.trainer", "Trainer")
@@ -50,12 +52,12 @@ def epoch() -> int:
     """The epoch that a calling trainer has reached, as after it loaded a checkpoint. Without a trainer, it is 0."""
     if trainer := _lightning_trainer():
         return int(trainer.fit_loop.epoch_progress.current.processed)
-    if trainer := _caller(*_TRAINER):
-        return int(trainer.state.epoch or 0)
+    if state := getattr(_caller(*_TRAINER), "state", None):  # A Trainer asks for the length before it has a state.
+        return int(state.epoch or 0)
     return 0
 
 
-def check(world_size: int) -> None:
+def check(ranks: Callable[[], Ranks]) -> None:
     """Fail if accelerate or Trainer would batch the batches again, or divide what the loader has divided."""
     shard, dispatcher = _caller(_ACCELERATE, "IterableDatasetShard"), _caller(_ACCELERATE, "DataLoaderDispatcher")
     wrapper = prepared_loader() if shard is None else shard
@@ -70,7 +72,7 @@ def check(world_size: int) -> None:
         raise UsageError("the loader makes the batches itself, so give the DataLoader batch_size=None")
     # A dispatcher reads on the first rank alone, which is right if that rank's loader gives all the data.
     is_dispatched = dispatcher is not None and dispatcher.state.num_processes > 1
-    if shard is not None or (is_dispatched and (world_size > 1 or dispatcher.use_stateful_dataloader)):
+    if shard is not None or (is_dispatched and (ranks().world_size > 1 or dispatcher.use_stateful_dataloader)):
         raise UsageError(
             "the loader divides the data among the ranks itself, and accelerate would divide it again; "
             "leave the DataLoader out of accelerator.prepare(...)"

@@ -11,7 +11,7 @@ import os
 import pickle
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from multiprocessing.util import get_temp_dir
 from pathlib import Path
@@ -35,6 +35,8 @@ class _Note:
     number: int = 0  # How many passes the workers have begun.
     start: Position = field(default_factory=lambda: Position(0))
     is_finished: bool = False
+    is_resumed: bool = False  # By StatefulDataLoader.
+    loaded_end: Position | None = None  # The end of a finished pass, if a worker was resumed there.
     team: object = None  # Stands for the set of workers that runs the pass.
     joined: set[int] = field(default_factory=set)
 
@@ -50,7 +52,7 @@ class Board:
         self._progress, self._is_publishing = progress, False
         self._choose_path()
         progress.watchers.append(self._publish)
-        progress.before_use.append(self._catch_up)
+        progress.before_use.append(self.catch_up)
 
     @classmethod
     def of(cls, progress: Progress) -> Board:
@@ -85,7 +87,7 @@ class Board:
         finally:
             lock.release()
 
-    def _workers_note(self) -> Any:
+    def _workers_note(self) -> AbstractContextManager[_Note]:
         parent = multiprocessing.parent_process()
         assert parent is not None and parent.pid is not None
         return self._note(parent.pid)
@@ -99,7 +101,8 @@ class Board:
         with self._note(os.getpid()) as note:
             note.chosen = chosen
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
+        """In the rank, take over what its workers have done."""
         if self._is_publishing or not self._path(os.getpid()).exists():
             return
         with self._note(os.getpid()) as note:
@@ -110,7 +113,8 @@ class Board:
     def join(self, team: object, worker: int, loaded: Position | None) -> tuple[int, Position]:
         """In a worker, join the pass that the others have begun, or begin one. Return its number and its start.
 
-        `loaded` is the worker's own position, if StatefulDataLoader is resuming it.
+        `loaded` is the worker's own position, if StatefulDataLoader is resuming it. If the rank has chosen a later
+        epoch than that, the choice is kept for the following pass.
         """
         own = self._progress.next_position()
         with self._workers_note() as note:
@@ -118,15 +122,25 @@ class Board:
                 if note.chosen is not None:
                     start = note.chosen
                 elif note.number:
-                    start = Position(self._progress.epochs.epoch_after(note.reached))
+                    # StatefulDataLoader drops a resumed pass at once if it had ended, which workers can't always tell.
+                    reached = note.start.at_end() if note.is_resumed else note.reached
+                    start = Position(self._progress.epochs.epoch_after(reached))
                 else:
                     start = own
                 note.number, note.team, note.joined = note.number + 1, team, set()
+                note.is_resumed, note.loaded_end = loaded is not None, None
                 note.start, note.is_finished = (Position(loaded.epoch) if loaded else start), False
                 note.chosen = start if loaded and start.epoch > loaded.epoch else None
             note.joined.add(worker)
             note.is_finished |= (loaded or note.start).is_finished
+            if loaded and loaded.is_finished:
+                note.loaded_end = loaded
             return note.number, note.start
+
+    def loaded_end(self) -> Position | None:
+        """In a worker, once all have joined: the end of the pass, if they were resumed after its last batch."""
+        with self._workers_note() as note:
+            return note.loaded_end
 
     def finish(self, number: int) -> None:
         """In a worker, note that the pass with this number has given its last batch."""
