@@ -8,6 +8,7 @@ the result in the epoch's order.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -89,7 +90,9 @@ class Selector:
         """The examples of an epoch, or of a later pass within it. Any counting that they need is done here."""
         visit = epoch, pass_number
         with self._lock:
-            selection = self._selections.pop(visit, None) or Selection(self._examples(visit), self._leases, self._types)
+            selection = self._selections.pop(visit, None) or Selection(
+                self._examples(visit), self._cache, self._leases, self._types
+            )
             self._selections[visit] = selection
             if len(self._selections) > REMEMBERED_EPOCHS:
                 del self._selections[next(iter(self._selections))]
@@ -109,9 +112,9 @@ class Selector:
 class Selection:
     """The examples of one epoch, in its order. `count` is None if they have no end. Any thread may use it."""
 
-    def __init__(self, examples: Examples, leases: Leases, types: Callable[[], Types]) -> None:
+    def __init__(self, examples: Examples, cache: Cache, leases: Leases, types: Callable[[], Types]) -> None:
         self._examples, self._leases, self._types, self.count = examples, leases, types, examples.count
-        self._is_cached = examples.backing.is_cached
+        self._cache, self._is_cached = cache, examples.backing.is_cached
 
     @cached_property
     def record_bytes(self) -> float:
@@ -124,13 +127,33 @@ class Selection:
         ]
         return 0 if backing.held_bytes else float(max(means, default=0))
 
-    def fetch(self, positions: Any) -> Chunk:
+    @cached_property
+    def reach(self) -> int:
+        """How many positions a reader may work on at once, if it is to need only a small part of the cache."""
+        if not self._is_cached:
+            return sys.maxsize
+        backing = self._examples.backing
+        sizes = backing.cached_sizes()
+        examples = self.count or sum(len(shards) for _, shards in backing.shard_sets)
+        shards = max(1, self._cache.limit() // int(sizes.max()) // 8)
+        return max(1, examples * shards // np.count_nonzero(sizes))
+
+    def hold(self, positions: Any) -> object:
+        """Keep the shards of these positions in the cache while the result is referenced, and fetch the next ones.
+
+        A reader that fetches on several threads calls this first, in the order of the positions.
+        """
+        if self._is_cached and len(positions):
+            self._examples.lease(positions, self._leases, ())
+        return list(self._leases.values())
+
+    def fetch(self, positions: Any, is_held: bool = False) -> Chunk:
         """The examples at an array of positions, in that order, with the origins that the plain dataset gives them."""
         positions = np.ascontiguousarray(positions, np.int64)
         if not len(positions):
             return Chunk(Rows.of([]), Rows(b"", 24), self._examples.backing.paths, Payload.LIKELY_EXAMPLE)
-        if self._is_cached:
-            self._examples.lease(positions, self._leases, ())
+        if not is_held:
+            self.hold(positions)
         return self._examples.fetch(positions)
 
     def types(self) -> Types:

@@ -154,7 +154,7 @@ class Examples:
             return 0
         if not self.is_ascending:
             return self.whole_room()
-        return int(np.sort(sizes[np.diff(self.file_bounds) > 0])[-2:].sum())
+        return int(np.sort(sizes[np.diff(self.file_bounds) > 0])[-4:].sum())  # Three leased, and one between them.
 
     def whole_room(self) -> int:
         """The bytes that the cache needs to hold all the shards of a finite sequence."""
@@ -170,7 +170,7 @@ class Examples:
         if self.is_ascending and self.backing.is_cached:
             bounds = self.file_bounds
             last = int(bounds.searchsorted(indices.max(), "right")) - 1
-            wanted = np.array([indices.max(), min(bounds[last + 1], len(self) - 1)])
+            wanted = np.array([indices.min(), indices.max(), min(bounds[last + 1], len(self) - 1)])
             leases[slot] = Held(self.backing.lease(np.unique(bounds.searchsorted(wanted, "right") - 1)))
 
 

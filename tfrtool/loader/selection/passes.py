@@ -6,6 +6,7 @@ example's index takes the place of the byte offset in its origin, which every st
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
@@ -23,7 +24,7 @@ from tfrtool.kernel.values import Payload, Rows
 from tfrtool.loader.selection.editing import Step
 from tfrtool.loader.selection.examples import Examples, digest, in_steps, in_stored_order
 from tfrtool.loader.selection.seeds import is_random
-from tfrtool.storage.cache import Cache
+from tfrtool.storage.cache import Cache, CacheTooSmall
 
 
 def _reads_no_record(stage: Stage) -> bool:
@@ -119,8 +120,12 @@ class Passes:
             if _reads_no_record(stage) or stage.runs_python or examples.backing.is_private:
                 found = run()
             else:
-                lease = self._cache.file([key], lambda file: file.write(run().tobytes()))
-                found = np.fromfile(lease.path, np.int64)
+                result = functools.cache(run)
+                try:
+                    lease = self._cache.file([key], lambda file: file.write(result().tobytes()))
+                    found = np.fromfile(lease.path, np.int64)
+                except CacheTooSmall:  # Going on lets the loader name the size that the whole epoch needs.
+                    found = result().ravel()
             self._found[key] = found
         return found
 
