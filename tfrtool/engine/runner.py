@@ -28,7 +28,8 @@ from tfrtool.types.feature_type import Types
 if TYPE_CHECKING:
     from tfrtool.job.workers import Workers
 
-TASK_SECONDS = 0.05  # Chunks are cut so that a user's function takes about this long on each.
+# Chunks are cut so that a user's function takes about this long on each, and returns about this much at most.
+TASK_SECONDS, TASK_BYTES = 0.05, 8 << 20
 
 
 @contextmanager
@@ -254,7 +255,8 @@ class Execution:
                 piece = sent.popleft()
                 if runs_python:
                     pace = int(len(piece) * TASK_SECONDS / max(outcome.seconds, 1e-6))
-                    step = max(1, min(pace, 4 * step, limit))
+                    fitting = len(piece) * TASK_BYTES // max(1, sum(chunk.size for chunk in outcome.chunks))
+                    step = max(1, min(pace, fitting, 4 * step, limit))
                 if not all(map(StageStats.agrees_with, stage_stats, outcome.stage_stats)):
                     # A feature's kind differs from earlier chunks. Run the piece again to find the record at fault.
                     (outcome,) = self._outcomes(stages, iter([piece]), stage_stats)
