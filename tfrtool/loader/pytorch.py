@@ -150,7 +150,8 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
             if after.is_finished:
                 self._board.finish(number)
             yield batch
-        if self._turn == 0 and not self._has_length():  # Then this worker gave all the batches.
+        # No batch is known to be the last in an epoch that 0.2.0 began, or without a length, when one worker gives all.
+        if position.old is not None or (self._turn == 0 and not self._has_length()):
             self._board.finish(number)
 
     def state_dict(self) -> dict[str, Any]:
@@ -166,4 +167,4 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._loaded = self._epochs.from_json(state, self._ranks())
-        self._turn = state["turn"] if get_worker_info() else 0
+        self._turn = state.get("turn", 0) if get_worker_info() else 0  # A state from 0.2.0 has none.
