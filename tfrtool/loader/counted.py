@@ -33,9 +33,10 @@ class _Piece(NamedTuple):
     selection: Selection
     pass_number: int
     positions: Any
+    hold: object  # Keeps their shards in the cache.
 
     def fetch(self) -> Chunk:
-        chunk = self.selection.fetch(self.positions)
+        chunk = self.selection.fetch(self.positions, is_held=True)
         # The number is negative, so that the IDs differ from those of the copies that `repeat` makes.
         return chunk.with_derived_ids(np.int64(-self.pass_number)) if self.pass_number else chunk
 
@@ -113,7 +114,8 @@ class CountedEpoch:
             size = self._selection.count
             inside = len(positions) if size is None else positions.searchsorted(self._pass_start + size)
             if inside or not len(positions):
-                pieces.append(_Piece(self._selection, self._pass_number, positions[:inside] - self._pass_start))
+                own = positions[:inside] - self._pass_start
+                pieces.append(_Piece(self._selection, self._pass_number, own, self._selection.hold(own)))
             positions = positions[inside:]
             if size is None or not len(positions):
                 return pieces
@@ -154,6 +156,8 @@ class CountedEpoch:
         """The batches with these numbers. With several threads, one run more than there are threads is read ahead."""
         pending: deque[Future[_Result]] = deque()
         run_length = 1
+        in_reach = max(1, self._selection.reach // (self._global_size * wanted.step))  # The batches in hand at once.
+        most_pending = min(thread_count + 1, in_reach) if thread_count > 1 else 0
 
         def next_run() -> tuple[list[_Piece], Any]:
             nonlocal wanted
@@ -164,8 +168,8 @@ class CountedEpoch:
         with closing(Threads(thread_count)) as threads:
             while wanted or pending:
                 result = pending.popleft().result() if pending else self._load(*next_run())
-                run_length = max(1, int(len(result.batches) * result.room))
-                while wanted and thread_count > 1 and len(pending) <= thread_count and not result.error:
+                run_length = max(1, min(int(len(result.batches) * result.room), in_reach // max(1, most_pending)))
+                while wanted and len(pending) < most_pending and not result.error:
                     pending.append(threads.submit(self._load, *next_run()))
                 yield from result.batches
                 if result.error:
