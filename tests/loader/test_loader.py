@@ -366,8 +366,8 @@ def test_small_records_do_not_make_the_loader_read_far_ahead_in_large_ones(tmp_p
     data = tfrtool.concat(shards(tmp_path, [2000]), tfrtool.read(tmp_path / "large"))
     sizes, fetch = [], Selection.fetch
 
-    def measured(selection, positions):
-        chunk = fetch(selection, positions)
+    def measured(*arguments, **options):
+        chunk = fetch(*arguments, **options)
         sizes.append(chunk.size)
         return chunk
 

@@ -211,7 +211,7 @@ class Epochs:
         self._files.check_unchanged(self.plan)
         threads = self.plan.options.jobs or threads or _default_threads()
         if (old := position.old) is not None:
-            if workers > 1 and "step" not in old:  # With a step, it is already one worker's state.
+            if workers > 1:
                 old = migration.for_worker(old, worker, workers)
             yield from only_in_this_process(self._old_batches(old, ranks, threads))
         elif not self._why_streamed:
