@@ -24,6 +24,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
 SEEDS = range(*map(int, os.environ.get("LOADER_SEEDS", "0:60").split(":")))
 CONTAINERS = ["plain", "gzip", "remote", *(["array_record"] if find_spec("array_record") else [])]
 SHARD_SIZES = [70, 0, 23, 90, 1, 56]
+SMALL_LIMITS = {  # With these, little data fills several segments, windows and runs.
+    "loader.counted.RUN_EXAMPLES": 50,
+    "loader.selection.combining.LEAST_STRETCH": 64,
+    "loader.selection.shuffling.WINDOW_BYTES": 4000,
+    "loader.streams.packing.RECORDS_BETWEEN_MARKS": 4,
+    "loader.streams.running.SEGMENT_RECORDS": 16,
+    "stages.pack.OPEN_ROWS": 3,
+}
 
 
 def record_of(number):
@@ -214,7 +222,10 @@ def ids_in(batches):
 
 
 @pytest.fixture(params=SEEDS)
-def rng(request):
+def rng(request, monkeypatch):
+    if request.param % 4:
+        for name, limit in SMALL_LIMITS.items():
+            monkeypatch.setattr(f"tfrtool.{name}", limit)
     return random.Random(request.param)
 
 
