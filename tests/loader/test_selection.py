@@ -11,7 +11,8 @@ import tfrtool
 from tfrtool import kernel
 from tfrtool.containers.shard_set import ShardSet
 from tfrtool.engine.runner import results
-from tfrtool.loader.selection import Check, Selector, editing, shuffling
+from tfrtool.loader.selection import Selector, editing, shuffling
+from tfrtool.run.consuming import checked
 from tfrtool.storage.cache import Cache
 from tfrtool.types.arrays import Parser
 from tfrtool.types.spec import readings_of
@@ -269,18 +270,19 @@ def test_skipped_records_are_counted_out(tmp_path, select):
     damaged[-6] ^= 0xFF
     path.write_bytes(damaged)
     data = tfrtool.read(path).options(skip_errors=True).decode("raw", "int32")
-    checked = data.then(Check(Parser(readings_of({"id": "int64"})).decode, "id"))
-    with pytest.warns(tfrtool.DataWarning, match="skipped 1 bad record"):
-        assert values(select(checked).epoch(0)) == [n for n in range(19) if n not in (3, 5)]
+    for spec, lost in [({"id": "int64"}, (3, 5)), ({"id": tfrtool.Feature("int64", None)}, (5,))]:  # With one cache.
+        with pytest.warns(tfrtool.DataWarning, match="skipped 1 bad record"):
+            selection = select(tfrtool.Dataset(checked(data.plan, Parser(readings_of(spec)))).repeat()).epoch(0)
+            assert values(selection, count=20) == ([n for n in range(19) if n not in lost] * 2)[:20]
 
 
 def test_types_come_through(tmp_path, select):
     path = tmp_path / "typed.tfrecord"
     tfrtool.from_arrays({"x": np.arange(30, dtype=np.uint8).reshape(5, 2, 3)}).write(path)
     data = tfrtool.read(path).set("x", "x + 1").explode("x").set("y", "x")
-    selection = select(data).epoch(0)
-    assert selection.types() == data.types() and selection.types()["y"].shape == (3,)
-    assert elements(selection.fetch(np.arange(10))) == plain(data)
+    selector = select(data)
+    assert selector.types == data.types() and selector.types["y"].shape == (3,)
+    assert elements(selector.epoch(0).fetch(np.arange(10))) == plain(data)
 
 
 def test_a_cache_too_small_for_the_epoch_is_refused(folder, select):

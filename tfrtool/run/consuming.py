@@ -12,7 +12,7 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.convert import Convert
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import running
-from tfrtool.engine.stage import Resources
+from tfrtool.engine.stage import Mode, Placement, Resources, Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.kernel_errors import kernel_errors
@@ -102,16 +102,29 @@ def checked(plan: Plan, parser: Parser) -> Plan:
     A record is dropped before it is batched, or its whole batch would be. That is only right if no later stage changes
     the features that are decoded.
     """
-    check = Convert(partial(_check, parser), "check", parser.stored_names)
-    check = check.replace(resources=Resources(max_elements=256))  # A small record can give large arrays.
+    check = _CheckDecoding(parser)
     at = max((index for index, properties in enumerate(plan.all_properties()) if not properties.depth), default=None)
     if at is None or any(stage.changes(name) for stage in plan.stages[at:] for name in parser.stored_names):
         at = len(plan.stages)
     return plan._replace(stages=(*plan.stages[:at], check, *plan.stages[at:])) if parser.types else plan
 
 
-def _check(parser: Parser, chunk: Chunk) -> None:
-    parser.decode(chunk)
+class _CheckDecoding(Stage):
+    """Passes records on unchanged, and fails on one that the parser can't decode."""
+
+    mode, placement, label = Mode.FILTER, Placement.THREADS, "check"
+    resources = Resources(max_elements=256)  # A small record can give large arrays.
+
+    def __init__(self, parser: Parser) -> None:
+        self.parser, self.reads = parser, parser.stored_names
+
+    def describe(self) -> list[object]:
+        """A loader remembers which records pass, so this has to tell one spec from another."""
+        return [self.label, self.parser.features, self.parser.types]
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        self.parser.decode(chunk)
+        return chunk
 
 
 def arrays(plan: Plan, spec: Spec | None, target: str | None) -> Iterator[Any]:

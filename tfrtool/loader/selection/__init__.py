@@ -32,28 +32,9 @@ from tfrtool.storage.cache import Cache
 from tfrtool.types.feature_type import Types
 from tfrtool.types.schema_stats import names_in
 
-__all__ = ["Check", "Selection", "Selector", "varied"]
+__all__ = ["Selection", "Selector", "varied"]
 
 REMEMBERED_EPOCHS = 2
-
-
-class Check(Stage):
-    """Calls a function on the records, so that `skip_errors` drops those on which it fails.
-
-    `key` must identify what the function accepts, since the records that pass are remembered in the cache.
-    """
-
-    mode, placement, reads, label = Mode.FILTER, Placement.THREADS, None, "the spec"
-
-    def __init__(self, function: Callable[[Chunk], object], key: str) -> None:
-        self.function, self.key = function, key
-
-    def describe(self) -> list[object]:
-        return [self.label, self.key]
-
-    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        self.function(chunk)
-        return chunk
 
 
 class Selector:
@@ -70,29 +51,27 @@ class Selector:
             self.inputs = plan.source.named_inputs(job)
         self._optimised = optimised(self._plan)
         self._builder = Builder(self._plan.options, cache, self._shuffler)
-        self._start()
-
-    def _start(self) -> None:
-        """Make what a pickled copy does not share."""
-        self._lock, self._types = ForkSafeLock(), lru_cache(partial(learnt_types, self._plan))
+        self._lock = ForkSafeLock()
         self._selections: dict[tuple[int, int], Selection] = {}
         self._leases: Leases = {}
 
     def __getstate__(self) -> dict[str, Any]:
         plans = {name: Dataset(vars(self)[name]) for name in ("_plan", "_optimised")}  # A Dataset can pickle lambdas.
-        return vars(self) | plans | dict.fromkeys(["_types", "_selections", "_leases"])
+        return vars(self) | plans | {"_selections": {}, "_leases": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _plan=state["_plan"].plan, _optimised=state["_optimised"].plan)
-        self._start()
+
+    @cached_property
+    def types(self) -> Types:
+        """The types of the examples' features. This reads sidecar files, and may run a map on the first records."""
+        return learnt_types(self._plan)
 
     def epoch(self, epoch: int, pass_number: int = 0) -> Selection:
         """The examples of an epoch, or of a later pass within it. Any counting that they need is done here."""
         visit = epoch, pass_number
         with self._lock:
-            selection = self._selections.pop(visit, None) or Selection(
-                self._examples(visit), self._cache, self._leases, self._types
-            )
+            selection = self._selections.pop(visit, None) or Selection(self._examples(visit), self._cache, self._leases)
             self._selections[visit] = selection
             if len(self._selections) > REMEMBERED_EPOCHS:
                 del self._selections[next(iter(self._selections))]
@@ -112,8 +91,8 @@ class Selector:
 class Selection:
     """The examples of one epoch, in its order. `count` is None if they have no end. Any thread may use it."""
 
-    def __init__(self, examples: Examples, cache: Cache, leases: Leases, types: Callable[[], Types]) -> None:
-        self._examples, self._leases, self._types, self.count = examples, leases, types, examples.count
+    def __init__(self, examples: Examples, cache: Cache, leases: Leases) -> None:
+        self._examples, self._leases, self.count = examples, leases, examples.count
         self._cache, self._is_cached = cache, examples.backing.is_cached
 
     @cached_property
@@ -155,17 +134,3 @@ class Selection:
         if not is_held:
             self.hold(positions)
         return self._examples.fetch(positions)
-
-    def types(self) -> Types:
-        """The types of the examples' features. This reads sidecar files, and may run a map on the first records."""
-        return self._types()
-
-    def names(self, wanted: Collection[str]) -> set[str]:
-        """The feature names in the first stored records. The search ends once all the wanted ones are found."""
-        names: set[str] = set()
-        room = LOOKAHEAD_BYTES
-        for chunk in self._examples.cover().chunks():
-            names |= names_in(parseable_start(chunk, room))
-            if (room := room - chunk.size) <= 0 or names.issuperset(wanted):
-                break
-        return names
