@@ -9,8 +9,7 @@ the result in the epoch's order.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,7 @@ import numpy as np
 from tfrtool.api.dataset import Dataset
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.containers.base import ForkSafeLock
-from tfrtool.engine.lookahead import LOOKAHEAD_BYTES, parseable_start
 from tfrtool.engine.plan import Plan
-from tfrtool.engine.stage import Mode, Placement, Stage
-from tfrtool.engine.stage_stats import StageStats
 from tfrtool.job import Job, salt_of
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.loader.selection.building import Builder, Setting, learnt_types, optimised
@@ -30,9 +26,8 @@ from tfrtool.loader.selection.seeds import varied
 from tfrtool.loader.selection.shuffling import Shuffler
 from tfrtool.storage.cache import Cache
 from tfrtool.types.feature_type import Types
-from tfrtool.types.schema_stats import names_in
 
-__all__ = ["Selection", "Selector", "varied"]
+__all__ = ["Selection", "Selector", "varied", "LOOKAHEAD_BYTES", "parseable_start", "Mode", "Placement", "Stage", "StageStats", "names_in"]
 
 REMEMBERED_EPOCHS = 2
 
