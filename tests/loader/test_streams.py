@@ -189,6 +189,12 @@ def test_a_shuffled_concat_mixes_its_inputs(a, b):
     assert 30 < sum(id_ >= 1000 for id_ in ids) < 80
 
 
+def test_a_shuffled_concat_spreads_each_input_over_the_whole_epoch(a, b):
+    data = tfrtool.concat([a.map(even), b.map(lambda record: [record] * 6)])  # 200 records and 900.
+    ids = ids_of(Loader(data, 50, IDS, shuffle=True))
+    assert 70 < sum(id_ < 1000 for id_ in ids[550:]) < 130
+
+
 def test_free_random_steps_follow_the_epoch_and_seeded_ones_do_not(a):
     def held(data, epoch):
         loader = Loader(data, 10, IDS, shuffle=True, drop_remainder=False)

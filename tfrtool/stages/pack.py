@@ -108,7 +108,7 @@ class Packer:
         self.lengths, self.stats, self.paths = lengths, context.stats, context.job.paths
         self.limits = np.array(list(lengths.values()), np.int64)
         self.held: list[_Placed] = []
-        self.used = ints([])  # The kernel's account of the open rows.
+        self.used: Any = ints([])  # The kernel's account of the open rows.
         self.opened = self.encoded = 0  # Numbers of rows.
 
     @property
@@ -118,7 +118,8 @@ class Packer:
 
     def fill(self) -> list[int]:
         """How full the open rows are. That is all that decides where later records go."""
-        return np.asarray(self.used).reshape(-1, len(self.limits) + 1)[:, :-1].ravel().tolist()
+        without_counters = np.asarray(self.used).reshape(-1, len(self.limits) + 1)[:, :-1]
+        return list(without_counters.ravel().tolist())
 
     def start_at(self, fill: Sequence[int]) -> None:
         """Go on from where another packer had this `fill`, and give only the rows that it had not yet started."""

@@ -18,7 +18,7 @@ from tfrtool.engine.sources.mixed import MIN_CHOICES, Mixed, take_in_order
 from tfrtool.errors import UsageError
 from tfrtool.job import salt_of
 from tfrtool.kernel.values import Rows
-from tfrtool.loader.streams.reading import START, Items, Part, Place, Progress, Reader, Run, State
+from tfrtool.loader.streams.reading import START, Items, Part, Place, Progress, Reader, Run, Settings, State
 from tfrtool.types.feature_type import Types
 
 # A stream is taken to be empty once it has read this many records with no result, and twice its share of the data.
@@ -151,9 +151,15 @@ class Mix(_Interleaved):
         salt = salt_of(options.seed if source.seed is None else source.seed, "mix", source.ordinal, options.epoch)
         return salt, np.array(source.bounds, np.uint64)
 
+    def expected_records(self, settings: Settings) -> float:
+        assert isinstance(self.plan.source, Mixed)
+        shares = np.diff([0.0, *(bound / 2**64 for bound in self.plan.source.bounds), 1.0])
+        inputs = zip((self.inputs[number] for number in self._used()), shares, strict=True)
+        return float(min(part.expected_records(settings) / share for part, share in inputs if not part.is_endless))
+
 
 class ShuffledConcat(_Interleaved):
-    """Chooses by the inputs' sizes, among those that have not ended, so that every record comes once."""
+    """Chooses by the inputs' expected sizes, among those that have not ended, so that every record comes once."""
 
     ends_with_an_input = False
 
@@ -161,7 +167,8 @@ class ShuffledConcat(_Interleaved):
         return range(len(self.inputs))
 
     def _chooser(self, place: Place, used: Sequence[int]) -> tuple[int, Any]:
-        *sums, total = accumulate(max(1, self.inputs[number].size()) for number in used)
+        sizes = (self.inputs[number].expected_records(place.run.settings) for number in used)
+        *sums, total = accumulate(max(1, round(size)) for size in sizes)
         return place.salt("concat"), np.array([(one << 64) // total for one in sums], np.uint64)
 
 
@@ -191,6 +198,9 @@ class Repeated(Part):
                     yield item
             if self.passes is None and self._is_empty(empty_passes, place.run):
                 raise no_records_error(place.run)
+
+    def expected_records(self, settings: Settings) -> float:
+        return self.passes * super().expected_records(settings) if self.passes else 0
 
     def _place_of(self, place: Place, number: int) -> Place:
         stream = (place.stream + number) % place.run.settings.streams

@@ -15,7 +15,7 @@ from tfrtool.job import CHUNK_BYTES
 from tfrtool.kernel.values import Rows
 from tfrtool.loader.selection import Selector
 from tfrtool.loader.streams.mixing import shuffled_in_windows
-from tfrtool.loader.streams.reading import Items, Part, Place, Progress, Run
+from tfrtool.loader.streams.reading import Items, Part, Place, Progress, Run, Settings
 from tfrtool.types.feature_type import Types
 
 MOST_FETCHED = 512  # Records at a time, and fewer if they are large.
@@ -48,6 +48,9 @@ class Selected(Part):
 
     def size(self) -> int:
         return self._size_of(self.plan)
+
+    def expected_records(self, settings: Settings) -> float:
+        return self.size()
 
     def _size_of(self, plan: Plan) -> int:
         """The number of records before the plan becomes endless."""

@@ -112,6 +112,10 @@ class Part:
         """About how many records the part reads in one pass over its data, in all streams together."""
         return sum(part.size() for part in self.inputs)
 
+    def expected_records(self, settings: Settings) -> float:
+        """About how many records the part gives, if it has an end. This may run its stages on a fixed sample."""
+        return sum(part.expected_records(settings) for part in self.inputs)
+
     def types(self, misfits: dict[Part, Any]) -> Types:
         """The types of the records. `misfits` has, for some of the maps, more results that the types must fit."""
         return self.inputs[0].types(misfits)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # The order depends on these numbers.
 SEGMENT_BYTES = 32 * 10**6
 SEGMENT_RECORDS, SEGMENT_RECORDS_IN_WORKERS = 256, 4096
-SAMPLED_RECORDS = 256  # The types of a function's results are taken from this many records.
+SAMPLED_RECORDS = 256  # The types and the expected number of a function's results are taken from this many records.
 
 
 class _Input(Source, SourceReader):
@@ -66,6 +66,17 @@ class Running(Part):
         self.inputs, self.plan, self.start, self.is_endless = [part], plan, start, part.is_endless
         self.stages = plan.stages[start:]
         self._depth = plan.all_properties()[start].depth
+        self._results_per_record: float | None = None
+
+    def expected_records(self, settings: Settings) -> float:
+        if self._results_per_record is None:
+            with Job(self.plan.options._replace(jobs=1)) as job:
+                place = Place(Run(job, settings, epoch=0), stream=0)
+                with closing(Reader(self.inputs[0], place)) as reader:
+                    sample = Segment(reader, SEGMENT_BYTES, least_size=SEGMENT_BYTES // SAMPLED_RECORDS)
+                    results = sum(map(len, self._results(self.stages, sample.chunks(), place.run)))
+            self._results_per_record = max(1, results) / max(1, sample.records)
+        return self._results_per_record * super().expected_records(settings)
 
     def _input_types(self) -> Types:
         return self._usual_input_types
