@@ -14,6 +14,7 @@ from tfrtool.engine.runner import running
 from tfrtool.job import CHUNK_BYTES
 from tfrtool.kernel.values import Rows
 from tfrtool.loader.selection import Selector
+from tfrtool.loader.selection.building import learnt_types
 from tfrtool.loader.streams.mixing import shuffled_in_windows
 from tfrtool.loader.streams.reading import Items, Part, Place, Progress, Run, Settings
 from tfrtool.types.feature_type import Types
@@ -44,7 +45,8 @@ class Selected(Part):
             yield Progress(lambda taken, row=row: [row + taken, 0])  # type: ignore[misc]
             yield _with_files_of(place.run, chunk)
             row += count
-            count = max(1, min(4 * count, MOST_FETCHED, count * CHUNK_BYTES // chunk.size))
+            in_reach = selection.reach // place.run.settings.streams
+            count = max(1, min(4 * count, MOST_FETCHED, in_reach, count * CHUNK_BYTES // chunk.size))
 
     def size(self) -> int:
         return self._size_of(self.plan)
@@ -57,16 +59,14 @@ class Selected(Part):
         if plan.source.properties.endless:
             return sum(map(self._size_of, plan.source.plans))
         endless = [at for at, properties in enumerate(plan.all_properties()) if properties.endless]
-        if plan is self.plan and not endless:
-            return self._selector.epoch(0).count or 0
-        return (
-            self._selector_of(plan._replace(stages=plan.stages[: endless[0] - 1]) if endless else plan).epoch(0).count
-            or 0
-        )
+        if endless:
+            plan = plan._replace(stages=plan.stages[: endless[0] - 1])
+        selector = self._selector if plan is self.plan else self._selector_of(plan)
+        return selector.epoch(0).count or 0
 
     @cached_property
     def _types(self) -> Types:
-        return self._selector.types if self.plan.learns_types else self.plan.types()
+        return learnt_types(self.plan)
 
     def types(self, misfits: dict[Part, Any]) -> Types:
         return self._types
