@@ -6,6 +6,10 @@ import pytest
 from tfrtool.loader.order import Schedule, Windows, permuted
 
 
+def blocks_for(order, positions):
+    return {block for window in set(order.windows_of(positions).tolist()) for block in order.blocks_in(window).tolist()}
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 10, 17, 1000, 4097])
 def test_a_permutation_gives_each_number_once_however_it_is_asked(count):
     whole = permuted(np.arange(count), count, 7)
@@ -43,12 +47,13 @@ def test_windows_give_each_example_once_from_the_blocks_that_they_name(sizes, st
 def test_few_shards_are_needed_at_a_time_and_each_for_one_stretch():
     order = Windows(np.random.default_rng(0).integers(50, 150, 300), 8, 5)
     starts = range(0, order.count, 64)
-    needed = [set(order.blocks_for(np.arange(at, min(at + 64, order.count))).tolist()) for at in starts]
+    needed = [blocks_for(order, np.arange(at, min(at + 64, order.count))) for at in starts]
     assert 24 <= np.median([len(blocks) for blocks in needed]) <= 32
     for block in range(300):
         times = [time for time, blocks in enumerate(needed) if block in blocks]
         assert times == list(range(times[0], times[-1] + 1))
-    assert needed[0] < set(order.blocks_for(np.arange(64), ahead=True).tolist())
+    for windows in map(order.windows_in, range(8)):
+        assert list(map(order.following, windows)) == [*windows[1:], None]
 
 
 def test_windows_keep_to_a_limit_on_their_weight():
@@ -62,7 +67,7 @@ def test_windows_of_records_keep_to_the_windows_of_their_shards():
     items = Windows(sizes, 8, 1, limit=80, within=shards)
     assert sorted(items(np.arange(items.count))) == list(range(items.count))
     needed = set(items.locate(np.arange(2000))[0] // 50)
-    assert len(needed) >= 20 and needed <= set(shards.blocks_for(np.arange(2000), ahead=True))
+    assert len(needed) >= 20 and needed <= blocks_for(shards, np.arange(6000))
 
 
 def test_sorted_shards_give_nearly_all_labels_in_a_batch():

@@ -160,13 +160,6 @@ class Windows:
         windows = self.windows_in(self.stream_of(window))
         return window + windows.step if window != windows[-1] else None
 
-    def blocks_for(self, positions: Any, ahead: bool = False) -> Any:
-        """The sorted numbers of the blocks in these positions' windows and, with `ahead`, in the following ones."""
-        windows = set(np.unique(self.windows_of(positions)).tolist())
-        if ahead:
-            windows |= set(map(self.following, windows)) - {None}
-        return np.unique(np.concatenate([self._blocks[:0], *map(self.blocks_in, windows)]))
-
 
 class Schedule:
     """Says which input of a mix each position comes from, so that any stretch of a stream follows the weights closely.
