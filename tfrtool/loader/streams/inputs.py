@@ -14,7 +14,6 @@ from tfrtool.engine.runner import running
 from tfrtool.job import CHUNK_BYTES
 from tfrtool.kernel.values import Rows
 from tfrtool.loader.selection import Selector
-from tfrtool.loader.selection.building import learnt_types
 from tfrtool.loader.streams.mixing import shuffled_in_windows
 from tfrtool.loader.streams.reading import Items, Part, Place, Progress, Run, Settings
 from tfrtool.types.feature_type import Types
@@ -66,7 +65,7 @@ class Selected(Part):
 
     @cached_property
     def _types(self) -> Types:
-        return learnt_types(self.plan)
+        return self._selector.types
 
     def types(self, misfits: dict[Part, Any]) -> Types:
         return self._types
