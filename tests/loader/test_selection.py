@@ -276,6 +276,13 @@ def test_skipped_records_are_counted_out(tmp_path, select):
             assert values(selection, count=20) == ([n for n in range(19) if n not in lost] * 2)[:20]
 
 
+def test_a_changed_vocabulary_is_counted_anew(tmp_path, a, select):
+    path = tmp_path / "words.txt"
+    for word, expected in [("t1", [1, 51, 101]), ("t2", [2, 52, 102])]:
+        path.write_text(f"other\n{word}\n")
+        assert sorted(values(select(a.where(f"lookup(text, {str(path)!r}) == 1")).epoch(0))) == expected
+
+
 def test_types_come_through(tmp_path, select):
     path = tmp_path / "typed.tfrecord"
     tfrtool.from_arrays({"x": np.arange(30, dtype=np.uint8).reshape(5, 2, 3)}).write(path)

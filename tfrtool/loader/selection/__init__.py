@@ -27,7 +27,7 @@ from tfrtool.loader.selection.shuffling import Shuffler
 from tfrtool.storage.cache import Cache
 from tfrtool.types.feature_type import Types
 
-__all__ = ["Selection", "Selector", "varied", "LOOKAHEAD_BYTES", "parseable_start", "Mode", "Placement", "Stage", "StageStats", "names_in"]
+__all__ = ["Selection", "Selector", "varied"]
 
 REMEMBERED_EPOCHS = 2
 
@@ -110,7 +110,7 @@ class Selection:
         sizes = backing.cached_sizes()
         examples = self.count or sum(len(shards) for _, shards in backing.shard_sets)
         shards = max(1, self._cache.limit() // int(sizes.max()) // 8)
-        return max(1, examples * shards // np.count_nonzero(sizes))
+        return max(1, examples * shards // int(np.count_nonzero(sizes)))
 
     def hold(self, positions: Any) -> object:
         """Keep the shards of these positions in the cache while the result is referenced, and fetch the next ones.

@@ -14,7 +14,7 @@ from tfrtool.containers.shard_set import ShardSet
 from tfrtool.containers.shards import FilePool, LastingJob
 from tfrtool.engine.limits import Take
 from tfrtool.engine.optimiser import optimise
-from tfrtool.engine.plan import Plan
+from tfrtool.engine.plan import Plan, Source
 from tfrtool.engine.repeating import Repeat
 from tfrtool.engine.runner import Execution, epoch_of_round, output_types, with_settings
 from tfrtool.engine.sources.combined import ID_OFFSET, Combined, require_same_classes_in, with_options
@@ -35,8 +35,8 @@ from tfrtool.loader.selection.passes import Passes, blank_chunks, indices_in, jo
 from tfrtool.loader.selection.preparing import after_looking, checked_names
 from tfrtool.loader.selection.seeds import is_random
 from tfrtool.loader.selection.shuffling import Shuffler
+from tfrtool.loader.vocabularies import digest_of
 from tfrtool.storage.cache import Cache
-from tfrtool.storage.inputs import read_small_file
 from tfrtool.types.feature_type import Types
 
 
@@ -87,8 +87,8 @@ def _in_epoch(plan: Plan, epoch: int) -> Plan:
 def _stage_key(stage: Stage, options: Options) -> str:
     """A hash of all that decides what a stage does to given records."""
     settings = options.skip_errors, options.float32, options.proto, options.verify
-    files = [read_small_file(path) for path in stage.side_files]
-    return digest(type(stage).__name__, stage.describe(), dict(stage.settings.types), settings, files)
+    vocabularies = digest_of(Plan(Source(), (stage,)))
+    return digest(type(stage).__name__, stage.describe(), dict(stage.settings.types), settings, vocabularies)
 
 
 class Builder:
@@ -268,7 +268,7 @@ class Builder:
         of_records = all(isinstance(source, Files | PickedRecords) for source in leaves)
         has_function = any(stage.runs_python for part in parts for stage in part.stages)
         has_function |= any(not isinstance(s, Files | PickedRecords) and not s.is_foreign for s in leaves)
-        described = [plan.describe(), options.epoch if _has_random_step(plan) else None]
+        described: list[object] = [plan.describe(), options.epoch if _has_random_step(plan) else None]
         if is_private := has_function or not of_records:
             described += [setting.branch, len(plan.stages), setting.visit if has_function else None]
         else:

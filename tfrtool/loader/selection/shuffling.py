@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from tfrtool.loader.selection.examples import Examples, Held, Leases, Reindexed,
 WINDOW_BYTES = 1 << 28  # About how much memory the exploded records in all streams' current windows take together.
 
 
-class Shuffler(NamedTuple):
+@dataclass(frozen=True)
+class Shuffler:
     """Shuffles for a loader with this many streams. `window` is the least number of examples to mix at a time."""
 
     streams: int
