@@ -9,7 +9,9 @@ pytestmark = [needs_module("jax"), pytest.mark.xdist_group("jax")]
 SCRIPT = """
 import json, pathlib, sys
 import jax, numpy as np
+from jax.extend.backend import register_backend_factory
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+from jaxlib._jax import make_gloo_tcp_collectives
 import tfrtool
 from tfrtool import Feature, Loader
 
@@ -20,6 +22,9 @@ early = Loader(data, size, spec, shuffle=True)
 if processes > 1:
     on_loopback = {"cluster_detection_method": "deactivate", "coordinator_bind_address": address}
     jax.distributed.initialize(address, processes, rank, **on_loopback)
+    # By default, the processes would send their arrays to the address of the machine's name.
+    gloo = make_gloo_tcp_collectives(jax._src.distributed.global_state.client, hostname="127.0.0.1")
+    register_backend_factory("cpu", lambda: jax._src.xla_bridge.make_cpu_client(gloo))
 
 square = Mesh(np.array(jax.devices()).reshape(2, 2), ("across", "within"))
 rows = NamedSharding(square, P(("across", "within")))
