@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from itertools import islice
 
 import pytest
@@ -83,6 +84,16 @@ def test_more_workers_than_batches_agree_on_the_epoch(data):
 
     torch_loader = DataLoader(Loader(data, 100, SPEC, True).torch(), batch_size=None, num_workers=3)
     assert [batches_of(torch_loader) for _ in range(4)] == [epoch_of(data, epoch, 100) for epoch in range(4)]
+
+
+def test_a_persistent_worker_may_start_after_its_first_pass_was_abandoned(data):
+    from torch.utils.data import DataLoader
+
+    dataset = Loader(data, 8, SPEC, True).torch()
+    slow = {"worker_init_fn": time.sleep, "multiprocessing_context": "fork"}  # Worker 1 waits for a second.
+    torch_loader = DataLoader(dataset, batch_size=None, num_workers=2, persistent_workers=True, **slow)
+    next(iter(torch_loader))
+    assert [batches_of(torch_loader) for _ in range(2)] == [epoch_of(data, 0), epoch_of(data, 1)]
 
 
 def stateful(data, workers, state=None, epoch=None, batch_size=8, **options):

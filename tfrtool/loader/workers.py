@@ -38,7 +38,7 @@ class _Note:
     is_resumed: bool = False  # By StatefulDataLoader.
     loaded_end: Position | None = None  # The end of a finished pass, if a worker was resumed there.
     team: object = None  # Stands for the set of workers that runs the pass.
-    joined: set[int] = field(default_factory=set)
+    passes: dict[int, int] = field(default_factory=dict)  # How many each of them has joined; it may be persistent.
 
     @property
     def reached(self) -> Position:
@@ -50,6 +50,7 @@ class Board:
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._is_publishing = progress, False
+        self._passes_here = 0  # How many passes this process has joined as a worker.
         self._choose_path()
         progress.watchers.append(self._publish)
         progress.before_use.append(self.catch_up)
@@ -117,25 +118,35 @@ class Board:
         epoch than that, the choice is kept for the following pass.
         """
         own = self._progress.next_position()
+        self._passes_here += 1
         with self._workers_note() as note:
-            if note.team != team or worker in note.joined:
-                if note.chosen is not None:
-                    start = note.chosen
-                elif note.number:
-                    # StatefulDataLoader drops a resumed pass at once if it had ended, which workers can't always tell.
-                    reached = note.start.at_end() if note.is_resumed else note.reached
-                    start = Position(self._progress.epochs.epoch_after(reached))
-                else:
-                    start = own
-                note.number, note.team, note.joined = note.number + 1, team, set()
-                note.is_resumed, note.loaded_end = loaded is not None, None
-                note.start, note.is_finished = (Position(loaded.epoch) if loaded else start), False
-                note.chosen = start if loaded and start.epoch > loaded.epoch else None
-            note.joined.add(worker)
+            if note.team != team or self._passes_here <= note.passes.get(worker, 0):  # These are new workers.
+                note.team, note.passes = team, {}
+            latest = max(note.passes.values(), default=0)
+            note.passes[worker] = self._passes_here
+            if self._passes_here < latest:  # This worker started so slowly that its first pass has been abandoned.
+                return 0, note.start
+            if self._passes_here > latest:
+                self._begin(note, own, loaded)
             note.is_finished |= (loaded or note.start).is_finished
             if loaded and loaded.is_finished:
                 note.loaded_end = loaded
             return note.number, note.start
+
+    def _begin(self, note: _Note, own: Position, loaded: Position | None) -> None:
+        """Note a new pass. `own` is where this worker's copy of the loader would start it."""
+        if note.chosen is not None:
+            start = note.chosen
+        elif note.number:
+            # StatefulDataLoader drops a resumed pass at once if it had ended, which workers can't always tell.
+            reached = note.start.at_end() if note.is_resumed else note.reached
+            start = Position(self._progress.epochs.epoch_after(reached))
+        else:
+            start = own
+        note.number += 1
+        note.start, note.is_finished = (Position(loaded.epoch) if loaded else start), False
+        note.is_resumed, note.loaded_end = loaded is not None, None
+        note.chosen = start if loaded and start.epoch > loaded.epoch else None
 
     def loaded_end(self) -> Position | None:
         """In a worker, once all have joined: the end of the pass, if they were resumed after its last batch."""
