@@ -280,7 +280,7 @@ def test_a_changed_vocabulary_is_counted_anew(tmp_path, a, select):
     path = tmp_path / "words.txt"
     for word, expected in [("t1", [1, 51, 101]), ("t2", [2, 52, 102])]:
         path.write_text(f"other\n{word}\n")
-        assert sorted(values(select(a.where(f"lookup(text, {str(path)!r}) == 1")).epoch(0))) == expected
+        assert sorted(values(select(a.where(f"lookup(text, {str(path)!r}, -1) == 1")).epoch(0))) == expected
 
 
 def test_types_come_through(tmp_path, select):
