@@ -7,6 +7,7 @@ The data has 200,000 records of 1 KB, sorted by 100 labels, in 20 shards. Each f
 import resource
 import sys
 import tempfile
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
@@ -18,6 +19,7 @@ import tfrtool
 RECORDS, LABELS, SHARDS, RANKS, GLOBAL_BATCH_SIZE = 200_000, 100, 20, 8, 256
 FEWEST_LABELS, MOST_MEGABYTES, MOST_SHARES = 85, 1000, 1.25
 SPEC = {"label": "int64"}
+warnings.filterwarnings("ignore", "packed ")
 
 # For each name: the steps, and the loader's `batches`. A pass reads all the records once.
 PLANS = {

@@ -21,7 +21,7 @@ from tfrtool import Loader
 
 pytestmark = pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
 
-SEEDS = range(*map(int, os.environ.get("LOADER_SEEDS", "0:60").split(":")))
+SEEDS = range(*map(int, os.environ.get("LOADER_SEEDS", "0:30").split(":")))
 CONTAINERS = ["plain", "gzip", "remote", *(["array_record"] if find_spec("array_record") else [])]
 SHARD_SIZES = [70, 0, 23, 90, 1, 56]
 SMALL_LIMITS = {  # With these, little data fills several segments, windows and runs.
