@@ -48,11 +48,26 @@ def test_each_input_of_a_concat_or_mix_counts_for_the_form():
     assert batch_of(tfrtool.mix(both, [1, 1e-9]), rows=[4])["id"].tolist() == [[4]]
 
 
-def test_a_record_unlike_the_first_ones_is_named_and_never_skipped(tmp_path):
-    data = stored(tmp_path, [*({"id": n} for n in range(3000)), {"id": [1, 2]}])
-    with pytest.raises(DataError, match=r"record 3,?000.*1 int64 value each.*Feature\('int64', None\)") as error:
-        batch_of(data.options(skip_errors=True))
-    assert not error.value.skippable
+@pytest.mark.parametrize("odd, values", [({"id": [1, 2]}, [1, 2]), ({"other": 1}, [])])
+@pytest.mark.parametrize("transform", [None, lambda example, rng: {"id": example["id"]}])
+def test_a_record_unlike_the_first_ones_changes_only_its_own_batch(tmp_path, odd, values, transform):
+    data = stored(tmp_path, (odd if n in (2001, 2500) else {"id": n} for n in range(3000)))
+    with pytest.warns(tfrtool.DataWarning, match=r"record 2001.*'id' has no type") as caught:
+        batches = [batch["id"] for batch in tfrtool.Loader(data.options(skip_errors=True), 4, transform=transform)]
+    assert len(caught) == 1 and len(batches) == 750
+    assert [number for number, batch in enumerate(batches) if isinstance(batch, Ragged)] == [500, 625]
+    assert batches[500].values.tolist() == [2000, *values, 2002, 2003]
+    assert batches[501].tolist() == [2004, 2005, 2006, 2007]
+
+
+@pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
+def test_an_example_does_not_change_with_an_odd_record_in_its_batch(tmp_path):
+    stored(tmp_path, [*({"id": n} for n in range(2000)), {"id": [1, 2]}])
+    with tfrtool.Writer(tmp_path / "floats.tfrecord") as writer:
+        writer.write({"id": 0.5})
+    data = tfrtool.read([tmp_path / "data.tfrecord", tmp_path / "floats.tfrecord"])
+    assert batch_of(data, None, lambda example, rng: {"n": example["id"].ndim}, [0, 2000])["n"].tolist() == [0, 1]
+    assert batch_of(data, rows=[2001])["id"].values.tolist() == [0.5]
 
 
 def test_a_map_gives_its_types_without_a_spec(data):

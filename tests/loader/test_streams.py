@@ -4,7 +4,7 @@ import json
 import pickle
 import random
 from collections import Counter
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import pytest
@@ -85,6 +85,7 @@ PLANS = {
     "endless window": (IDS, lambda a, b: b.map(same).repeat().window(2).unbatch()),
 }
 FINITE = ["map", "several", "explode", "sample", "repeat", "concat", "pack", "split"]
+SHUFFLED = [name for name in PLANS if name != "endless window"]
 
 
 def rows(batch):
@@ -104,8 +105,7 @@ def ids_of(loader):
     return [id_ for batch in loader for id_ in batch["id"].tolist()]
 
 
-@pytest.mark.parametrize("shuffle", [0, 100])
-@pytest.mark.parametrize("name", PLANS)
+@pytest.mark.parametrize("name, shuffle", [*product(PLANS, [0]), *product(SHUFFLED, [100])])
 def test_any_ranks_give_the_same_batches_and_resume_each_other(a, b, short_segments, name, shuffle):
     spec, make = PLANS[name]
     data, options = make(a, b), {"shuffle": shuffle, "batches": 12, "seed": 5}
@@ -118,6 +118,42 @@ def test_any_ranks_give_the_same_batches_and_resume_each_other(a, b, short_segme
         for loader in (resumed := ranks_of(data, spec, after, **options)):
             loader.load_state_dict(states if len(states) > 1 else states[0])
         assert global_batches(resumed) == expected[stop:]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("name", ["map", "split"])
+def test_ranks_that_evaluate_get_equal_numbers_of_batches(a, name, shuffle):
+    spec, make = PLANS[name]
+    data, options = make(a.take(299), None), {"shuffle": shuffle, "drop_remainder": False}
+
+    def steps(loaders):
+        parts = zip(*loaders, strict=True)
+        return [
+            sorted(row for batch in step for (values,) in [batch.values()] for row in values.tolist()) for step in parts
+        ]
+
+    expected = steps(ranks_of(data, spec, 1, **options))
+    if not shuffle:
+        assert expected == steps([data.batch(24).numpy(spec)])
+    assert steps(ranks_of(data, spec, 3, **options)) == expected
+    stopped = ranks_of(data, spec, 4, **options)[3]
+    next(iter(stopped))
+    for loader in (resumed := ranks_of(data, spec, 2, **options)):
+        loader.load_state_dict(stopped.state_dict())
+    assert steps(resumed) == expected[1:]
+
+
+def test_repeated_data_that_shuffling_cannot_reach_is_refused(a):
+    for data in a.repeat().window(2), a.repeat().map(same).skip(1), tfrtool.zip([a.repeat(), a.select("id").repeat()]):
+        with pytest.raises(UsageError, match=r"put repeat\(\) last"):
+            Loader(data, 4, IDS, shuffle=True, batches=5)
+    assert next(iter(Loader(a.window(2).repeat(), 50, IDS, shuffle=True)))["id"].max() > 300
+
+
+@pytest.mark.filterwarnings("error::tfrtool.DataWarning")
+def test_packing_gives_no_warning_in_a_training_loop(a):
+    for data in pack(a), pack(a).take(20):
+        assert len(list(Loader(data, 4, PACKED, shuffle=True, batches=3))) == 3
 
 
 @pytest.mark.parametrize("name", FINITE)

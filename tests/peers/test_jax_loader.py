@@ -48,7 +48,7 @@ attempt("replicated", Loader(data, size, spec, shuffle=True), NamedSharding(squa
 for count in (203, 201, 48):
     attempt(f"first {count}", Loader(data.take(count), size, spec, drop_remainder=False))
 attempt("no rows", Loader(data.take(41), size, drop_remainder=False, transform=paired), feature="pair")
-attempt("uncounted", Loader(data.map(lambda record: record), size, spec, drop_remainder=False))
+attempt("uncounted", Loader(data.take(43).map(lambda record: record), size, spec, drop_remainder=False))
 attempt("uneven", Loader(data, 3, spec, shuffle=True))
 attempt("other world", Loader(data, size, spec, shuffle=True, rank=0, world_size=5))
 
@@ -101,6 +101,10 @@ def test_a_short_last_batch_has_just_the_remaining_examples(job, count, rows_on_
         assert report[f"first {count}, shards"][-1] == [rows_on_a_device]
 
 
+def test_the_results_of_a_map_can_be_evaluated(job):
+    assert all(sorted(id_ for batch in report["uncounted"] for id_ in batch) == list(range(43)) for report in job[1])
+
+
 def test_a_process_may_have_no_rows_of_the_last_batch(job):
     assert all(report["no rows"][1:] == [[[40, -40]]] for report in job[1])
 
@@ -120,5 +124,4 @@ def test_processes_must_agree_on_shapes_and_seeds(job):
         assert found[0]["seeds"] == 40
     else:
         assert all("max_length" in report["list"] for report in found)
-        assert all("batches=N" in report["uncounted"] for report in found)
         assert any("give every rank the same seed" in str(report["seeds"]) for report in found)

@@ -78,6 +78,7 @@ class Options(NamedTuple):
     schema: str | None = None  # A file that states the features' types, in place of any beside the data.
     proto: Any = None  # The `PortableType` of the protobuf message that each raw record holds.
     reporter: Reporter = Reporter()
+    reports_fill: bool = True  # Whether `pack` says how full its rows are. A loader packs only a part at a time.
     searches: dict[str, Any] | None = None  # What each input pattern has given so far. See `searching_once`.
 
     def searching_once(self) -> "Options":

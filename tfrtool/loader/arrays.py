@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -19,7 +20,7 @@ from tfrtool.loader import first_records
 from tfrtool.loader.transforming import Example, Transform, transformed
 from tfrtool.run.consuming import checked, window_levels
 from tfrtool.stages.spec_names import CheckSpecNames
-from tfrtool.types.arrays import Parser, Ragged
+from tfrtool.types.arrays import Parser, Ragged, WrongGuess
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import Types
 from tfrtool.types.schema_stats import names_in
@@ -40,6 +41,8 @@ class Batcher:
         self._data, self._transform, self._seed = Dataset(plan), transform, seed
         self._types: Types = {}
         self._guessed: dict[str, Feature] = {}
+        self._single: frozenset[str] = frozenset()  # Names that are read as lists, though most records have one value.
+        self._warned_of: set[str] = set()
         if spec is None:
             self._types, self._guessed = _types_and_guesses(plan.searching_once())
             self._parser = self._parser_without_spec()
@@ -68,8 +71,11 @@ class Batcher:
         """For a batcher without a spec: one for records that have these types, as a map's results may."""
         if types is None or types == self._types:
             return self
+        return self._changed(_types=types)
+
+    def _changed(self, **attributes: Any) -> Batcher:
         batcher = object.__new__(Batcher)  # `copy` would pickle the transform.
-        vars(batcher).update(vars(self), _types=types)
+        vars(batcher).update(vars(self), **attributes)
         batcher._parser = batcher._parser_without_spec()
         return batcher
 
@@ -86,13 +92,37 @@ class Batcher:
         self._check_names(chunk)
         salt = salt_of(self._seed, *(epoch if isinstance(epoch, tuple) else [epoch]))
         if self._transform is None:
-            return self._parser(chunk.grouped(np.asarray(bounds, np.int64)), salt)
-        return [self._transformed(chunk.slice(int(start), int(stop)), salt) for start, stop in pairwise(bounds)]
+            with suppress(WrongGuess):  # Then only the batches with a record that differs get another form.
+                return self._parser(chunk.grouped(np.asarray(bounds, np.int64)), salt)
+        return [self._batch(chunk.slice(int(start), int(stop)), salt) for start, stop in pairwise(bounds)]
+
+    def _batch(self, chunk: Chunk, salt: int) -> Example:
+        try:
+            if self._transform is None:
+                return self._parser(chunk.grouped(np.array([0, len(chunk)])), salt)[0]
+            return self._transformed(chunk, salt)
+        except WrongGuess as wrong:
+            return self._without_guess(wrong)._batch(chunk, salt)
+
+    def _without_guess(self, wrong: WrongGuess) -> Batcher:
+        """A batcher that reads the feature as lists of its usual kind or, if this one already does, of any kind."""
+        name, guessed = wrong.name, dict(self._guessed)
+        if name not in self._warned_of:
+            self._warned_of.add(name)
+            self._data.plan.options.reporter.warn(
+                f"{wrong.place}: {name!r} has no type, and differs from the first records, so a batch with such a "
+                "record holds it as a Ragged; give a spec to get one form in all batches"
+            )
+        guess = guessed.pop(name)
+        if guess.shape is not None:
+            guessed[name] = Feature(guess.kind, None)
+        is_single = guess.shape is not None and len(guess.shape) == 0
+        return self._changed(_guessed=guessed, _single=self._single | {name} if is_single else self._single)
 
     def _transformed(self, chunk: Chunk, salt: int) -> Example:
         assert self._transform is not None
         if len(chunk):
-            return transformed(chunk, self._parser, self._transform, salt)
+            return transformed(chunk, self._parser, self._transform, salt, self._single)
         # Only a call of the transform shows the keys and shapes that a batch of no rows must have.
         plan = self._data.plan
         if first_records.can_look_at(plan) and (sample := first_records.first_element(plan)):

@@ -27,7 +27,7 @@ from tfrtool.loader.ranks import Ranks, compare_seeds, find, of_group, on_this_m
 from tfrtool.loader.selection import Selector
 from tfrtool.loader.settings import Settings
 from tfrtool.loader.state import Position
-from tfrtool.loader.streams import Batch, Streams, stream_count, why_streamed
+from tfrtool.loader.streams import Batch, Streams, check_can_shuffle, stream_count, why_streamed
 from tfrtool.storage.cache import Cache
 
 if TYPE_CHECKING:
@@ -51,12 +51,15 @@ class Epochs:
     """Making it finds the files and counts the examples. It keeps no position, serves any rank, and can be pickled."""
 
     def __init__(self, plan: Plan, spec: Spec | None, settings: Settings, transform: Any, cache: Cache) -> None:
+        plan = plan._replace(options=plan.options._replace(reports_fill=False))
         self.plan = plan = plan.searching_once()  # All epochs read the files that there are now.
         self.settings, self._cache, self._transforms = settings, cache, transform is not None
         self._batcher = Batcher(plan, spec, transform, settings.seed)
         self._files, self._vocabularies = InputFiles(plan), vocabularies.digest_of(plan)
         self.has_pipe, self._has_run = self._files.has_pipe, False
         self._why_streamed = "a pipe" if self.has_pipe else why_streamed(plan, bool(settings.shuffle))
+        if settings.shuffle and not self.has_pipe:
+            check_can_shuffle(plan)
         self._checked_plan = self._batcher.checked(plan)
         self._streams: dict[int, Streams] = {}  # By their number, which a loaded state may change.
         if not self._why_streamed:
@@ -91,8 +94,8 @@ class Epochs:
         return position.epoch + 1 if position.is_finished and self.settings.shuffle else position.epoch
 
     @property
-    def _may_end_apart(self) -> bool:
-        """Whether the ranks' numbers of batches depend on what their streams give."""
+    def _has_unknown_end(self) -> bool:
+        """Whether an epoch ends where the streams do. Only a rank that runs them all can tell where that is."""
         return bool(self._why_streamed) and self.settings.batches is None and not self.plan.properties.endless
 
     def _check(self, ranks: Ranks) -> None:
@@ -103,11 +106,11 @@ class Epochs:
                 "the loader divides the records among the ranks itself, so take_shard would leave records out; "
                 "remove take_shard, or give the loader world_size=1"
             )
-        if self._may_end_apart and self.settings.drop_remainder is not False:
+        if self._has_unknown_end and self.settings.drop_remainder is not False:
             raise UsageError(
                 f"{self._why_streamed} makes the number of records unknown, and ranks that get different numbers of "
                 "batches stall; give batches=N, the number for each rank in an epoch, or for evaluation "
-                "drop_remainder=False"
+                "drop_remainder=False, with which every rank runs the steps on all records"
             )
         if self._why_streamed:
             self._stream_count(Position(0), ranks)
@@ -121,7 +124,8 @@ class Epochs:
     def _stream_count(self, position: Position, ranks: Ranks) -> int:
         settings = self.settings
         given = position.stream_count or settings.streams
-        return stream_count(given, ranks.world_size, bool(settings.shuffle), settings.batches)
+        world_size = 1 if self._has_unknown_end else ranks.world_size
+        return stream_count(given, world_size, bool(settings.shuffle), settings.batches)
 
     def _counted(self, epoch: int, ranks: Ranks) -> CountedEpoch:
         return CountedEpoch(self._selector, self._batcher, self.settings, epoch, ranks, self._transforms)
@@ -147,7 +151,6 @@ class Epochs:
             "streams": None if self._why_streamed else settings.streams or STREAMS,
             "dataset": self._files.fingerprint,
             "vocabularies": self._vocabularies,
-            "only_for": f"rank {ranks.rank} of {ranks.world_size}" if self._may_end_apart else None,
         }
 
     def to_json(self, position: Position, ranks: Ranks) -> dict[str, Any]:
@@ -176,7 +179,7 @@ class Epochs:
         """The position in a state, or in a list of all ranks' states. Raises a UsageError if it is another loader's."""
         states = list(saved) if isinstance(saved, list | tuple) else [saved]
         settings, identity = self.settings, self._identity(ranks)
-        if len(states) == ranks.world_size and (self._may_end_apart or migration.is_old(states[ranks.rank])):
+        if len(states) == ranks.world_size and migration.is_old(states[ranks.rank]):
             states = [states[ranks.rank]]
         if states and migration.is_old(states[0]):
             names = "batch_size", "shuffle", "seed", "drop_remainder", "batches"
@@ -255,20 +258,19 @@ class Epochs:
             threads=threads,
         )
 
-        def convert(batch: Batch) -> tuple[dict[str, Any], Any]:
+        def convert(batch: Batch) -> tuple[dict[str, Any], Any, bool]:
             batcher = self._batcher if batch.types is None else self._batcher.with_types(batch.types)
-            return batcher(batch.chunk, position.epoch), batch.state
+            return batcher(batch.chunk, position.epoch), batch.state, batch.is_last
 
-        def converted() -> Generator[tuple[dict[str, Any], Any]]:
+        def converted() -> Generator[tuple[dict[str, Any], Any, bool]]:
             with closing(Threads(1 if self.has_pipe else threads)) as pool, closing(chunks):
                 kept = (b for b in chunks if len(b.chunk) == settings.batch_size or not settings.drops_remainder)
                 yield from pool.map(convert, kept)
 
         is_ahead = threads > 1 and not self.has_pipe  # A thread that waits for a pipe could not be stopped.
         with closing(PrefetchIterator(converted(), 2) if is_ahead else converted()) as batches:
-            for batch, after in batches:
+            for batch, after, is_last in batches:
                 number += 1
-                is_last = number == settings.batches
                 yield batch, Position(position.epoch, number, is_last, (after,), streams)
         if number == 0 and settings.drops_remainder and settings.batches is None:
             raise settings.no_batch_error("the dataset's records give")

@@ -139,8 +139,6 @@ class GlobalBatches:
     def __iter__(self) -> Iterator[Batch]:
         ranks = self._ranks()
         rows = self._progress.epochs.settings.batch_size * ranks.world_size
-        if ranks.world_size > 1 and self._progress.epochs.settings.drop_remainder is False:
-            len(self)  # This fails if the processes might get different numbers of batches.
         if not _divides(self._sharding, rows):
             raise UsageError(f"the sharding can't divide a global batch of {rows} rows evenly; change the batch size")
         batches = self._progress.start(ranks)

@@ -15,7 +15,6 @@ _REFUSALS = {
     "dataset": "the state is from other input files, or a dataset with other steps",
     "vocabularies": "a vocabulary that lookup() reads has changed since the state was saved",
     "global_batch_size": "the state was saved with batch_size * world_size = {saved}, and now that is {now}",
-    "only_for": "with map or pack and without batches=N, ranks need their own states; this is for {saved}, not {now}",
 }
 
 

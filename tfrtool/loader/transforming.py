@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,16 @@ Example = dict[str, Any]
 Transform = Callable[[Example, np.random.Generator], Mapping[str, Any]]
 
 
-def transformed(chunk: Chunk, parser: Parser, transform: Transform, salt: int) -> Example:
-    """The batch of a chunk's elements after the transform. The chunk must not be empty."""
+def transformed(chunk: Chunk, parser: Parser, transform: Transform, salt: int, single: Collection[str] = ()) -> Example:
+    """The batch of a chunk's elements after the transform. The chunk must not be empty.
+
+    The parser reads the names in `single` as lists. The transform still gets a list of one as a single value.
+    """
     decoded = parser.decode_all(chunk, salt)
     examples = parser.elements(chunk, decoded)
+    for name, example in product(single, examples):
+        if getattr(example.get(name), "shape", None) == (1,):
+            example[name] = example[name].reshape(())
     ids = chunk.element_origins().array("uint64")[::3].tolist()
     results: list[Mapping[str, Any]] = []
     for at, example in enumerate(examples):
@@ -62,8 +69,8 @@ def _like(form: Any, values: Sequence[Any]) -> Any:
         return object_array([value[()] if getattr(value, "ndim", None) == 0 else value for value in values])
     if isinstance(form.values, Ragged) or form.values.dtype == object:
         return form
-    # The transform may have changed them in place.
-    return Ragged(np.concatenate(values), offsets_of(np.fromiter(map(len, values), np.int64, len(values))))
+    lists = list(map(np.atleast_1d, values))  # The transform may have changed them in place.
+    return Ragged(np.concatenate(lists), offsets_of(np.fromiter(map(len, lists), np.int64, len(lists))))
 
 
 def _stacked(values: Sequence[Any], padding: Any) -> Any:

@@ -304,7 +304,7 @@ class Pack(Stage):
         if not stats.count:  # An endless repeat also calls this, part of the way through.
             return
         tallies = stats.tallies
-        if rows := tallies["rows"]:
+        if (rows := tallies["rows"]) and job.options.reports_fill:
             shares = (f"{n} {tallies[f'values of {n}'] / (rows * size):.1%} full" for n, size in self.lengths.items())
             packed = f"{counted(tallies['records'], 'record')} into {rows:,}"
             job.note(f"packed {packed}: {', '.join(shares)}", (self.label, "filled"))

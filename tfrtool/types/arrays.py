@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.errors import DataError, UsageError
+from tfrtool.errors import DataError, Location, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.job import salt_of
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column
@@ -244,6 +244,13 @@ class _SpecReader(_Reader):
         return b"" if self.feature.kind == "bytes" else 0
 
 
+class WrongGuess(Exception):
+    """A record differs from the first ones, by which the feature `name` was to be read."""
+
+    def __init__(self, name: str, place: Location) -> None:
+        self.name, self.place = name, place
+
+
 class _GuessedReader(_SpecReader):
     """Reads a feature that has no type as the first records suggest. A record that differs is not at fault."""
 
@@ -251,14 +258,7 @@ class _GuessedReader(_SpecReader):
         try:
             return super().decode(chunk, columns)
         except DataError as error:
-            count = math.prod(self.feature.row_shape)
-            seen = f"{self.feature.kind} values" if not self.is_fixed else counted(count, f"{self.feature.kind} value")
-            example = f"Feature({self.feature.kind!r}, None)"
-            raise DataError(
-                error.place,
-                f"{self.name!r} has no type, and is batched as in the first records, which have {seen} each, but this "
-                f"one differs; give a spec, in which {example} reads lists of any length",
-            ) from None
+            raise WrongGuess(self.name, error.place) from None
 
 
 def _as_tensors(values: Any) -> Any:
@@ -302,7 +302,7 @@ class Parser:
 
     With a `spec`, it gives just the features in that. Without one, it gives every feature: by its entry in `typed`, or
     else by the one in `guessed`, or else in its stored form. A record that doesn't fit its spec or type raises a
-    skippable `DataError`.
+    skippable `DataError`, and one that doesn't fit a guess raises `WrongGuess`.
 
     Random crops and flips are a hash of a `salt` and the example's ID. An example is a record, or a window that takes
     `window_levels` of a chunk's innermost levels of grouping.

@@ -23,7 +23,7 @@ from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.loader.order import STREAMS
 from tfrtool.loader.streams.combining import Repeated
-from tfrtool.loader.streams.cutting import Cutter, why_streamed, why_whole
+from tfrtool.loader.streams.cutting import Cutter, check_can_shuffle, why_streamed, why_whole
 from tfrtool.loader.streams.inputs import Whole
 from tfrtool.loader.streams.mixing import record_ids_of
 from tfrtool.loader.streams.reading import Part, Place, Reader, Run, Settings, State
@@ -32,7 +32,7 @@ from tfrtool.types.feature_type import Types
 if TYPE_CHECKING:
     from tfrtool.storage.cache import Cache
 
-__all__ = ["Batch", "Streams", "check_state", "stream_count", "why_streamed"]
+__all__ = ["Batch", "Streams", "check_can_shuffle", "check_state", "stream_count", "why_streamed"]
 
 PASSES_ORDINAL = 1 << 12  # Keeps the copies in a loader's later passes apart from those of the plan's own repeats.
 
@@ -41,6 +41,7 @@ class Batch(NamedTuple):
     chunk: Chunk
     state: dict[str, Any]  # The position after the batch, as JSON values.
     types: Types | None  # If they are wanted and depend on a map's results. Nearly all batches share one object.
+    is_last: bool  # Whether every rank can tell that no batch follows.
 
 
 def stream_count(given: int | None, world_size: int, shuffles: bool, batches: int | None) -> int:
@@ -116,9 +117,12 @@ class Streams:
         """The rank's batches from number `first` on, given the `states` that any ranks had after the batch before it.
 
         With `batches`, all are full, and a stream that ends goes on into its next pass. Without, a stream that has
-        ended loses its turns, and the last batch may be short. The work is done on the calling thread and the job's.
+        ended loses its turns, and the last batch may be short. To agree on that end, every rank then runs all streams.
+        The work is done on the calling thread and the job's.
         """
         options, part, size = self._dataset.plan.options, self._part, batch_size * world_size
+        runs_all = bool(self._why_whole) or (batches is None and not part.is_endless)
+        own = range(self._settings.streams) if runs_all else range(rank, self._settings.streams, world_size)
         if batches is not None and not self._is_once:
             part = Repeated(part, None, PASSES_ORDINAL, reshuffles=True)
         position = states[0]["position"] if states else first * size
@@ -126,27 +130,28 @@ class Streams:
             run = Run(job, self._settings, epoch)
             readers = {
                 stream: stack.enter_context(closing(Reader(part, Place(run, stream), state)))
-                for stream, state in self._states(run, rank, world_size, position, states).items()
+                for stream, state in self._states(run, own, position, states).items()
             }
             for number in count(first) if batches is None else range(first, batches):
-                chunk, position = self._next(readers, position, rank, world_size, batch_size)
-                if batches is not None and (chunk is None or len(chunk) < batch_size):
+                wanted = size if runs_all else batch_size
+                chunk, position = self._next(readers, position, wanted, size // wanted)
+                if batches is not None and (chunk is None or len(chunk) < wanted):
                     raise UsageError(f"batches={batches:,} is too many: {self._why_whole} has ended after {number:,}")
                 if chunk is None:
                     break
+                is_last = len(chunk) < wanted or number + 1 == batches
+                if runs_all and world_size > 1:
+                    chunk = chunk.take(np.arange(rank, len(chunk), world_size))
                 state = {"position": position, "streams": {str(s): reader.state for s, reader in readers.items()}}
-                yield Batch(chunk, state, self._types_of(chunk, run))
+                yield Batch(chunk, state, self._types_of(chunk, run), is_last)
             if not first:  # The rest of an epoch may be too few records to tell that a name is misspelt.
                 run.conclude()
             job.tell_skipped()
 
-    def _states(
-        self, run: Run, rank: int, world_size: int, position: int, states: Sequence[Mapping[str, Any]]
-    ) -> dict[int, State]:
+    def _states(self, run: Run, own: range, position: int, states: Sequence[Mapping[str, Any]]) -> dict[int, State]:
         """Where each of the rank's streams starts. One that no state has starts anew, and skips what it has given."""
         streams = self._settings.streams
         saved = {stream: one for state in states for stream, one in state["streams"].items()}
-        own = [0] if self._why_whole else range(rank, streams, world_size)
         rows, more = divmod(position, streams)
         started = self._settings.streams_of(np.arange(position - more, position))
         if position and (self._why_whole or not saved.keys() >= set(map(str, own))):
@@ -154,19 +159,18 @@ class Streams:
             run.job.note(f"resuming runs epoch {run.epoch} again up to where it stopped, because of {why}")
         return {stream: saved.get(str(stream)) or (None, rows + int(stream in started)) for stream in own}
 
-    def _next(
-        self, readers: Mapping[int, Reader], position: int, rank: int, world_size: int, batch_size: int
-    ) -> tuple[Chunk | None, int]:
-        """The rank's part of the global batch that starts at `position`, and the position after that batch."""
+    def _next(self, readers: Mapping[int, Reader], position: int, wanted: int, shares: int) -> tuple[Chunk | None, int]:
+        """The readers' records of the global batch that starts at `position`, and the position after that batch.
+
+        The readers have one of `shares` equal shares of the streams.
+        """
         parts: list[Chunk] = []
-        while missing := batch_size - sum(map(len, parts)):
-            turns = self._settings.streams_of(np.arange(position, position + missing * world_size))
+        while missing := wanted - sum(map(len, parts)):
+            turns = self._settings.streams_of(np.arange(position, position + missing * shares))
             chunk = _in_turn(readers, turns)
             if chunk is None and not any(reader.fill() for reader in readers.values()):
                 break
             position += len(turns)
-            if chunk is not None and self._why_whole:
-                chunk = chunk.take(np.arange(rank, len(chunk), world_size))
             if chunk:
                 parts.append(chunk)
         return concat(parts) if parts else None, position

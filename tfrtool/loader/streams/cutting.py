@@ -11,6 +11,7 @@ from tfrtool.engine.repeating import Prefetch, Repeat
 from tfrtool.engine.sources.combined import Combined, with_options
 from tfrtool.engine.sources.mixed import Mixed
 from tfrtool.engine.stage import Mode, Stage
+from tfrtool.errors import UsageError
 from tfrtool.loader.selection import Selector
 from tfrtool.loader.streams.combining import Concat, Mix, Repeated, ShuffledConcat
 from tfrtool.loader.streams.inputs import Selected
@@ -74,6 +75,18 @@ def _why_not_selectable(plan: Plan) -> str | None:
         if before.endless and (_hides_count(stage) or not (stage.is_by_record or is_by_position)):
             return f"`{stage.label}`"
     return None
+
+
+def _repeats_forever(plan: Plan) -> bool:
+    is_own = any(isinstance(stage, Repeat) and stage.rounds is None for stage in plan.stages)
+    return is_own or any(map(_repeats_forever, plan.source.plans))
+
+
+def check_can_shuffle(plan: Plan) -> None:
+    """Refuse repeated data that can only be run from its start. Every epoch would see the same first records."""
+    is_once = any(source.is_once for source in plan.sources())
+    if _repeats_forever(plan) and not is_once and (why := why_whole(plan, shuffles=True)):
+        raise UsageError(f"the loader can't shuffle through {why} on endless data; put repeat() last")
 
 
 def why_streamed(plan: Plan, shuffles: bool) -> str | None:
