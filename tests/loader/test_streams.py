@@ -143,6 +143,19 @@ def test_ranks_that_evaluate_get_equal_numbers_of_batches(a, name, shuffle):
     assert steps(resumed) == expected[1:]
 
 
+@pytest.mark.parametrize("steps", [lambda data: data, lambda data: data.map(same)])
+def test_one_long_text_is_split_among_all_ranks(steps):
+    data = pack(steps(tfrtool.from_iterable([{"t": list(range(240 * LENGTH))}])), split=True)
+    batches = global_batches(ranks_of(data, PACKED, 2, shuffle=True, batches=10))
+    assert sorted(token for batch in batches for row in batch for token in row) == list(range(240 * LENGTH))
+    assert batches[0][-1][0] > 120 * LENGTH
+
+
+def test_one_text_that_is_repeated_before_it_is_split_is_refused(a):
+    with pytest.raises(UsageError, match=r"put repeat\(\) after pack"):
+        next(iter(Loader(pack(a.take(1).repeat(), split=True), 8, PACKED, shuffle=True)))
+
+
 def test_repeated_data_that_shuffling_cannot_reach_is_refused(a):
     for data in a.repeat().window(2), a.repeat().map(same).skip(1), tfrtool.zip([a.repeat(), a.select("id").repeat()]):
         with pytest.raises(UsageError, match=r"put repeat\(\) last"):

@@ -26,6 +26,8 @@ from tfrtool.stages.shuffle_buffer import ShuffleBuffer
 if TYPE_CHECKING:
     from tfrtool.storage.cache import Cache
 
+LEAST_RECORDS_IN_A_STREAM = 8  # For a pack that splits. The order depends on this number.
+
 
 def _hides_count(stage: Stage) -> bool:
     return isinstance(stage, Pack) or (isinstance(stage, Map) and stage.mode is Mode.RECORD)
@@ -97,7 +99,7 @@ def why_streamed(plan: Plan, shuffles: bool) -> str | None:
 
 
 class Cutter:
-    """Makes the parts of a plan for which `why_whole` is None. This reads nothing."""
+    """Makes the parts of a plan for which `why_whole` is None."""
 
     def __init__(self, cache: Cache, settings: Settings, wants_types: bool) -> None:
         self._cache, self._settings, self._wants_types = cache, settings, wants_types
@@ -140,12 +142,24 @@ class Cutter:
         later = [*plan.stages[start + 1 :], *after]
         wants_types = self._wants_types or any(s.asks_for_types and not isinstance(s, Pack) for s in later)
         if isinstance(stage, Pack):
+            if stage.split and self._is_too_few_for_streams(part):
+                return self._selected(plan)  # The rows are packed once, and dealt to the streams.
             return Packed(part, plan, start, wants_types or isinstance(part, Selected))
         if isinstance(stage, Map):
             users = later[: next((at for at, s in enumerate(later) if isinstance(s, Pack)), len(later))]
             users = users[: max((at + 1 for at, s in enumerate(users) if s.asks_for_types), default=0)]
             return Mapped(part, plan, start, self._settings, wants_types, users)
         return Segmented(part, plan, start)
+
+    def _is_too_few_for_streams(self, part: Part) -> bool:
+        """Whether the streams would have to read the same records, as they would if a whole text is one record."""
+        streams = self._settings.streams
+        if part.is_endless and 0 < part.size() < streams:
+            raise UsageError(
+                f"pack would split the same records in several of the loader's {streams} streams, because there are "
+                "fewer records than that; put repeat() after pack"
+            )
+        return streams > 1 and not part.is_endless and part.size() < LEAST_RECORDS_IN_A_STREAM * streams
 
 
 def _length_of_first_part(stages: Sequence[Stage]) -> int:
