@@ -13,6 +13,7 @@ from tfrtool.containers.tfrecord.damage import Damage
 from tfrtool.containers.tfrecord.scanner import Tally
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
+from tfrtool.job.threads import stop_if_abandoned
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.reader import Reader
@@ -67,7 +68,8 @@ class ForkSafeLock:
         return ForkSafeLock, ()
 
     def __enter__(self) -> None:
-        self._by_process[os.getpid()].acquire()
+        while not self._by_process[os.getpid()].acquire(True, 0.1):  # Its holder may be downloading a shard.
+            stop_if_abandoned()
 
     def __exit__(self, *failure: object) -> None:
         self._by_process[os.getpid()].release()

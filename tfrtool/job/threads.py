@@ -54,14 +54,14 @@ class Threads:
         self.count = count
         self.cap = min(count + 2 + count // 2, 96)  # The most tasks that one caller may have pending.
         self._pool: ThreadPoolExecutor | None = None
-        self._lock = threading.Lock()
+        self._lock, self._closed = threading.Lock(), threading.Event()
 
     def submit(self, work: Callable[..., R], *arguments: Any) -> Future[R]:
         with self._lock:
             if self._pool is None:
                 from concurrent.futures import ThreadPoolExecutor
 
-                self._pool = ThreadPoolExecutor(self.count)
+                self._pool = ThreadPoolExecutor(self.count, initializer=_start_pool_thread, initargs=(self._closed,))
             return self._pool.submit(work, *arguments)
 
     def map(
@@ -80,7 +80,9 @@ class Threads:
         return closing(items if self.count == 1 else PrefetchIterator(items, 1))
 
     def close(self) -> None:
+        """Cancel the waiting tasks, and wait for the running ones to end or to call `stop_if_abandoned`."""
         if self._pool:
+            self._closed.set()
             self._pool.shutdown(cancel_futures=True)
 
 
@@ -117,13 +119,17 @@ class _Abandoned(BaseException):
 _this_thread = threading.local()
 
 
-def stop_if_abandoned() -> None:
-    """Stop the calling generator, by raising, if it runs in a `PrefetchIterator` that has been closed.
+def _start_pool_thread(closed: threading.Event) -> None:
+    # Python waits for a pool's threads when the program ends, whether or not the pool was closed.
+    _this_thread.is_abandoned = lambda: closed.is_set() or not threading.main_thread().is_alive()
 
-    A generator that can work for a long time without yielding should call this regularly, or `close` has to wait for
-    its next item.
+
+def stop_if_abandoned() -> None:
+    """Stop the caller, by raising, if it runs in `Threads` or in a `PrefetchIterator` that has been closed.
+
+    Code that can work or wait for a long time should call this regularly, or `close` has to wait for it.
     """
-    if (iterator := getattr(_this_thread, "iterator", None)) and iterator.is_closed:
+    if (is_abandoned := getattr(_this_thread, "is_abandoned", None)) and is_abandoned():
         raise _Abandoned
 
 
@@ -145,7 +151,7 @@ class PrefetchIterator(Generic[T]):
         self._thread.start()
 
     def _produce(self, items: Generator[T], depth: int) -> None:
-        _this_thread.iterator = self
+        _this_thread.is_abandoned = lambda: self.is_closed
         try:
             with closing(items):
                 for item in items:
