@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tfrtool.engine.plan import Plan
 from tfrtool.errors import FileError
-from tfrtool.job import Job, salt_of
+from tfrtool.job import InputRule, Job, salt_of
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.reader import Reader
 
@@ -30,8 +30,10 @@ def fingerprint(plan: Plan, files: Sequence[Input], heads: Sequence[bytes]) -> s
     return f"{salt_of(*map(str, parts)):016x}"
 
 
-def _versions_of(inputs: Sequence[Input]) -> set[tuple[str, int, float]]:
-    return {(item.path, item.size, item.modified) for item in inputs if item.size is not None}
+def _versions_of(inputs: Sequence[Input]) -> set[tuple[str, int, float, object]]:
+    """A server's times are whole seconds, so they alone would miss a quick replacement."""
+    files = (item for item in inputs if item.size is not None)
+    return {(item.path, item.size or 0, item.modified, item.is_remote and item.info.version) for item in files}
 
 
 class InputFiles:
@@ -47,7 +49,10 @@ class InputFiles:
 
     def check_unchanged(self, plan: Plan) -> None:
         """Fail if a file is no longer the one that the loader's length and states are for."""
-        with Job(plan.options._replace(searches=None)) as job:
+        options = plan.options._replace(searches=None)
+        if options.input_rule is InputRule.ONE_SPLIT:  # That was checked when the loader was made.
+            options = options._replace(input_rule=InputRule.WHOLE)
+        with Job(options) as job:
             if changed := self._versions - _versions_of(plan.source.named_inputs(job)):
-                path = min(path for path, _, _ in changed)
+                path = min(path for path, *_ in changed)
                 raise FileError(f"{path} has changed since the loader was made; make a new loader to read it as it is")

@@ -119,6 +119,17 @@ def _within(part: range, events: Generator[Chunk | Damage], is_at_end: bool) -> 
                 return
 
 
+def _require_same_classes(inputs: Sequence[Input], options: Options) -> None:
+    """Compare the inputs' classes once in a run, since for remote files that takes requests for each."""
+    from tfrtool.types.sidecars import require_same_classes_beside
+
+    known = options.searching_once().searches
+    assert known is not None
+    if (key := "\0".join(["classes", *(item.name for item in inputs)])) not in known:
+        require_same_classes_beside(inputs)
+        known[key] = True
+
+
 class FileReader(SourceReader):
     """Reads record files into chunks, several files ahead, and stops at damage or skips it.
 
@@ -145,9 +156,7 @@ class FileReader(SourceReader):
         found = resolve(self.source.patterns, options, self.source.own_output)
         if options.input_rule is InputRule.ONE_SPLIT:
             if options.schema is None and len({types_path(item.name) for item in found.inputs}) > 1:
-                from tfrtool.types.sidecars import require_same_classes_beside
-
-                require_same_classes_beside(found.inputs)
+                _require_same_classes(found.inputs, options)
             if note := pooling_note(found):
                 self.job.note(note)
         return found
