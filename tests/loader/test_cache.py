@@ -4,12 +4,14 @@ import json
 import re
 import subprocess
 import sys
+import threading
 from collections import Counter
 
 import pytest
 
 import tfrtool
-from tfrtool.errors import UsageError
+from tfrtool.containers.shard_index import ShardIndex
+from tfrtool.errors import FileError, UsageError
 
 SHARDS, RECORDS = 120, 12_000
 RANK = """
@@ -68,3 +70,71 @@ def test_the_size_that_a_refusal_names_is_enough_to_download_each_shard_once_an_
     first, second = epochs_of_two_ranks(url, web, shuffle=True, cache=str(work / "cache"), cache_size=size)
     assert second and max(second.values()) == 1
     assert max(first.values()) == 1
+
+
+def is_download(request, shard):
+    return f"-{shard:05}-of-" in request.path and int(request.headers.get("Range", "0").rpartition("-")[2]) > 600
+
+
+def test_leaving_a_loop_does_not_wait_for_a_download(work, url, web):
+    asked, released, answered = threading.Event(), threading.Event(), threading.Event()
+
+    def stall(request):
+        if is_download(request, 1):
+            asked.set()
+            released.wait(20)
+            answered.set()
+
+    web.on_request = stall
+    batches = iter(tfrtool.Loader(tfrtool.read(url), 100, {"id": "int64"}, cache=work / "cache"))
+    assert next(batches)["id"].tolist() == list(range(0, RECORDS, SHARDS))
+    assert asked.wait(20)
+    batches.close()
+    assert not answered.is_set()
+    released.set()
+
+
+def test_a_counting_pass_fetches_a_later_shard_while_it_waits_for_one(work, url, web):
+    next_asked, overlapped = threading.Event(), []
+
+    def stall(request):
+        if is_download(request, 4):
+            next_asked.set()
+        elif is_download(request, 1):
+            overlapped.append(next_asked.wait(20))
+
+    web.on_request = stall
+    data = tfrtool.read(url).take(500).where("id < 6000")
+    assert len(tfrtool.Loader(data, 10, {"id": "int64"}, cache=work / "cache")) == 25
+    assert overlapped == [True]
+
+
+def test_a_counting_pass_does_not_load_an_index_for_each_chunk(work, monkeypatch):
+    tfrtool.range(30_000, name="id").write(work / "x.tfrecord.gz")
+    loads, load = [], ShardIndex.load
+    monkeypatch.setattr(ShardIndex, "load", lambda path: loads.append(path) or load(path))
+    data = tfrtool.read(work / "x.tfrecord.gz").where("id % 2 == 0")
+    assert len(tfrtool.Loader(data, 10, {"id": "int64"}, cache=work / "cache")) == 1500
+    assert len(loads) <= 3  # The pass has nine chunks.
+
+
+def test_the_files_beside_remote_shards_are_not_looked_up_for_each_epoch(work, web):
+    for part in range(3):
+        tfrtool.range(10, name="id").write(work / "x.tfrecord")
+        web.put(f"part-{part}.tfrecord", (work / "x.tfrecord").read_bytes())
+    loader = tfrtool.Loader(tfrtool.read(f"{web.url}/"), 10, {"id": "int64"}, cache=work / "cache")
+    assert [len(list(loader)) for _ in range(3)] == [3, 3, 3]
+    assert sum(request.method == "HEAD" and "_types-part-0" in request.path for request in web.requests) == 1
+
+
+def test_a_shard_that_is_replaced_stops_its_loader_and_reaches_a_new_one(work, web):
+    def publish(start):
+        tfrtool.range(start + 10, name="id").skip(start).write(work / "x.tfrecord")
+        return web.put("x.tfrecord", (work / "x.tfrecord").read_bytes())
+
+    old = tfrtool.Loader(tfrtool.read(publish(10)), 10, {"id": "int64"}, cache=work / "cache")
+    assert [batch["id"].tolist() for batch in old] == [list(range(10, 20))]
+    new = tfrtool.Loader(tfrtool.read(publish(20)), 10, {"id": "int64"}, cache=work / "cache")
+    assert [batch["id"].tolist() for batch in new] == [list(range(20, 30))]
+    with pytest.raises(FileError, match="has changed since the loader was made"):
+        list(old)

@@ -217,18 +217,26 @@ class _ProcessLeases:
         self.kept: dict[int, OpenShard] = {}
         self.sample: OpenShard | None = None
         self._waiting: deque[weakref.ref[OpenShard]] = deque()  # A shard that is released is no longer fetched.
+        self._fetching: weakref.WeakSet[OpenShard] = weakref.WeakSet()  # Those that wait, or that a thread has.
         self._threads = 0
 
     def fetch_ahead(self, shards: list[OpenShard]) -> None:
         with self.lock:
-            self._waiting.extend(weakref.ref(shard) for shard in shards if not shard.is_prepared)
-            while self._threads < min(FETCHING_THREADS, len(self._waiting)):
-                threading.Thread(target=self._fetch, daemon=True).start()
-                self._threads += 1
+            for shard in shards:
+                if shard.is_prepared or shard in self._fetching:
+                    continue
+                self._fetching.add(shard)
+                self._waiting.append(weakref.ref(shard))
+                if self._threads < FETCHING_THREADS:  # The others are busy, since a thread ends when nothing waits.
+                    threading.Thread(target=self._fetch, daemon=True).start()
+                    self._threads += 1
 
     def _fetch(self) -> None:
+        shard = None
         while True:
             with self.lock:
+                if shard:
+                    self._fetching.discard(shard)
                 if not self._waiting:
                     self._threads -= 1
                     return
@@ -239,6 +247,7 @@ class _ProcessLeases:
             except CacheTooSmall:
                 with self.lock:
                     self._waiting.clear()
+                    self._fetching.clear()
             except (Error, RuntimeError):
                 pass  # The reader meets the same error when it comes to the shard, unless Python is ending.
 

@@ -104,11 +104,17 @@ class Examples:
         """The first two numbers of those examples' origins: the random ID and the record ID. This reads no file."""
         raise NotImplementedError
 
-    def chunks(self) -> Iterator[Chunk]:
-        """All the examples of a finite sequence. The chunks start with one example, and grow to the usual size."""
+    def chunks(self, leases: Leases | None = None) -> Iterator[Chunk]:
+        """All the examples of a finite sequence. The chunks start with one example, and grow to the usual size.
+
+        With `leases`, a shard stays open while it is read, and the next one is fetched meanwhile.
+        """
         start, step = 0, 1
         while start < len(self):
-            yield (chunk := self.fetch(np.arange(start, min(start + step, len(self)))))
+            indices = np.arange(start, min(start + step, len(self)))
+            if leases is not None:
+                self.lease(indices, leases, ())
+            yield (chunk := self.fetch(indices))
             start += step
             step = max(1, min(4 * step, SCAN, step * CHUNK_BYTES // chunk.size))
 

@@ -37,8 +37,8 @@ class _Numbered(Source, SourceReader):
 
     is_cheap_to_replay = True
 
-    def __init__(self, examples: Examples, blank: bool, names: set[str]) -> None:
-        self._examples, self._blank, self._names = examples, blank, names
+    def __init__(self, examples: Examples, blank: bool, names: set[str], fetches_ahead: bool) -> None:
+        self._examples, self._blank, self._names, self._fetches_ahead = examples, blank, names, fetches_ahead
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         job.paths.extend(self._examples.backing.paths)
@@ -48,8 +48,8 @@ class _Numbered(Source, SourceReader):
         return self._names
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
-        start = 0
-        for chunk in blank_chunks(self._examples) if self._blank else self._examples.chunks():
+        start, examples = 0, self._examples
+        for chunk in blank_chunks(examples) if self._blank else examples.chunks({} if self._fetches_ahead else None):
             origins = chunk.element_origins().array(np.int64).reshape(-1, 3).copy()
             origins[:, 2] = NO_OFFSET + np.arange(start, start + len(chunk))
             start += len(chunk)
@@ -89,9 +89,9 @@ class Passes:
 
         def run() -> Any:
             if most is not None or not step.stage.is_by_record:
-                return joined(map(indices_in, _outputs(examples, step, options, names, most)))
+                return joined(map(indices_in, self._outputs(examples, step, options, names, most)))
             ordered, order = _for_reading(examples, step)
-            found = joined(map(indices_in, _outputs(ordered, step, options, names)))
+            found = joined(map(indices_in, self._outputs(ordered, step, options, names)))
             return found if order is None else np.sort(order[found])
 
         return self._once(f"kept {most}", examples, step, run)
@@ -102,7 +102,7 @@ class Passes:
         def run() -> Any:
             ordered, order = _for_reading(examples, step)
             totals = np.zeros((2, len(examples)), np.int64)
-            for chunk in _outputs(ordered, step, options, names):
+            for chunk in self._outputs(ordered, step, options, names):
                 indices = indices_in(chunk) if order is None else order[indices_in(chunk)]
                 np.add.at(totals[0], indices, 1)
                 np.add.at(totals[1], indices, np.diff(chunk.frames.offsets))
@@ -110,6 +110,14 @@ class Passes:
 
         totals = self._once("totals", examples, step, run)
         return totals.reshape(2, len(examples))
+
+    def _outputs(
+        self, examples: Examples, step: Step, options: Options, names: set[str], most: int | None = None
+    ) -> Iterator[Chunk]:
+        # With too little room, going on lets the loader name the size that the whole epoch needs.
+        fetches_ahead = examples.backing.is_cached and examples.room() <= self._cache.limit()
+        source = _Numbered(examples, _reads_no_record(step.stage), names, fetches_ahead)
+        return results(Plan(source, (step.stage, Take(-1 if most is None else most)), options))
 
     def _once(self, purpose: str, examples: Examples, step: Step, run: Callable[[], Any]) -> Any:
         stage, parts = step.stage, [purpose, __version__, examples.key, step.key]
@@ -134,10 +142,3 @@ def _for_reading(examples: Examples, step: Step) -> tuple[Examples, Any]:
     """As `in_stored_order`, where that order saves fetching a shard or exploding a record again."""
     is_costly = examples.backing.is_cached or examples.backing.held_bytes
     return in_stored_order(examples) if is_costly and not _reads_no_record(step.stage) else (examples, None)
-
-
-def _outputs(
-    examples: Examples, step: Step, options: Options, names: set[str], most: int | None = None
-) -> Iterator[Chunk]:
-    source = _Numbered(examples, _reads_no_record(step.stage), names)
-    return results(Plan(source, (step.stage, Take(-1 if most is None else most)), options))
