@@ -178,9 +178,18 @@ def test_each_round_of_a_repeat_is_shuffled_on_its_own(a, select):
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_an_endless_repeat_keeps_a_split(a, select, shuffle):
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        pytest.param(lambda data: data.repeat(), id="endless"),
+        pytest.param(lambda data: data.repeat(9), id="finite"),
+        pytest.param(lambda data: data.repeat(2).repeat(), id="nested"),
+        pytest.param(lambda data: data.repeat().take(500), id="cut"),
+    ],
+)
+def test_a_repeat_keeps_a_split(a, select, shuffle, repeated):
     training = a.shuffle(seed=0).skip(20)
-    ids = values(select(training.repeat(), shuffle).epoch(1), count=500)
+    ids = values(select(repeated(training), shuffle).epoch(1), count=500)
     assert set(ids) == {found["id"][0] for found in training}
 
 

@@ -49,7 +49,7 @@ class Setting(NamedTuple):
     needs_order: bool  # False if the loader's shuffle will undo any order that this part has.
     is_cut: bool = False  # True if a `take` follows, so that this part may be needed only up to some point.
     most: int | None = None  # How many examples that `take` needs from this part, if that is known.
-    split_epoch: int | None = None  # Under an endless repeat, the epoch that decides what a `take` or `skip` holds.
+    split_epoch: int | None = None  # Under a repeat, the epoch that decides what a `take` or `skip` holds.
     branch: tuple[int, ...] = ()  # Which input of each concat or mix this part is in.
 
 
@@ -206,7 +206,7 @@ class Builder:
         if first.count is None:
             return first
         is_uniform = not _has_random_step(before)
-        if stage.rounds is None and not setting.is_cut:  # Its rounds are like epochs, which must not change a split.
+        if setting.split_epoch is None:  # Rounds are like epochs, which must not change what a split holds.
             setting = setting._replace(split_epoch=before.options.epoch)
 
         def make(number: int) -> Examples:
