@@ -7,6 +7,8 @@ of these functions:
 - `output_format(path, stages)` returns an `OutputFormat`, whose encoder turns records into the bytes of `path`.
   `stages` are those that come before the encoder.
 
+The importer of a format with a `marker` gets that file as its one input for each folder, and opens the others itself.
+
 A container stores records as they are, and so needs neither. Its module has a `Container` class of the format's name.
 """
 
@@ -23,6 +25,7 @@ class Format(NamedTuple):
     is_text: bool = False
     is_container: bool = False
     advice: str = ""  # For someone who gives this format's suffix to an output of another format.
+    marker: str = ""  # If a data set is a whole folder: the path of the file inside by which that is known.
 
     def offered(self, name: str) -> Any:
         """The function or class of this name in the format's module, or None if there is none."""

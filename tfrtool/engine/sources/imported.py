@@ -11,9 +11,9 @@ from tfrtool.chunks.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.engine.sources.importer import Importer, remember_types, types_found_by
-from tfrtool.format_table import FORMATS
+from tfrtool.format_table import FORMATS, Format
 from tfrtool.job import Job, Options
-from tfrtool.storage import inputs, shard_sets
+from tfrtool.storage import inputs, shard_sets, urls
 from tfrtool.types.feature_type import Types
 from tfrtool.wording import listed
 
@@ -42,7 +42,8 @@ class Imported(Source):
         self.pipes = _Pipes()
         self.patterns, self.make, self.label = patterns, make, f"read {format_} {listed(patterns)}"
         # A folder gives only its files with these suffixes. Lines and binary records have none, and so get all files.
-        self.suffixes = next((known.suffixes for known in FORMATS if known.name.lower() == format_), ())
+        known = next((known for known in FORMATS if known.name.lower() == format_), Format(format_))
+        self.suffixes, self.marker = known.suffixes, known.marker
 
     def leaving_out(self, own_output: OwnOutput) -> Imported:
         source = copy(self)
@@ -70,7 +71,8 @@ class _ImportedReader(SourceReader):
     def __init__(self, source: Imported, job: Job, repeated: bool) -> None:
         self.importer, self.job, self.repeated = source.make(), job, repeated
         self._source = source
-        typed_as = {item: pattern for pattern in source.patterns for item in inputs.expand([pattern], source.suffixes)}
+        patterns = [urls.join(pattern, source.marker) if source.marker else pattern for pattern in source.patterns]
+        typed_as = {item: pattern for pattern in patterns for item in inputs.expand([pattern], source.suffixes)}
         listed_inputs = inputs.each_once(list(typed_as), typed_as)
         own = source.own_output(listed_inputs) if source.own_output else ()
         listed_inputs = [item for item in listed_inputs if item not in own]

@@ -9,12 +9,12 @@ from tfrtool.containers import format_of, head_of
 from tfrtool.engine.plan import Source
 from tfrtool.engine.sources.files import Files
 from tfrtool.errors import FileError, UsageError
-from tfrtool.format_table import JSON, TEXT, Format
+from tfrtool.format_table import FORMATS, JSON, TEXT, Format
 from tfrtool.kernel.values import Payload
 from tfrtool.redaction import redacted
-from tfrtool.storage import inputs, names
+from tfrtool.storage import inputs, names, urls
 from tfrtool.storage.inputs import Input
-from tfrtool.storage.stores import storage_for
+from tfrtool.storage.stores import file_info, storage_for
 
 
 def source_for(patterns: Sequence[str], payload: Payload | None = None) -> Source:
@@ -24,12 +24,20 @@ def source_for(patterns: Sequence[str], payload: Payload | None = None) -> Sourc
     content says otherwise. So a stray CSV file among record shards is never read as data.
     """
     patterns = names.without_types_files(patterns)
-    format_ = _format_to_import(patterns) if payload is None else None
+    format_ = (_format_of_folders(patterns) or _format_to_import(patterns)) if payload is None else None
     if importer := format_ and format_.offered("importer"):
         from tfrtool.engine.sources.imported import Imported
 
         return Imported(format_.name.lower(), patterns, importer)
     return Files(patterns, payload)
+
+
+def _format_of_folders(patterns: Sequence[str]) -> Format | None:
+    """The format whose marker is in every one of these folders."""
+    for format_ in FORMATS:
+        if format_.marker and patterns and all(file_info(urls.join(folder, format_.marker)) for folder in patterns):
+            return format_
+    return None
 
 
 def _format_to_import(patterns: Sequence[str]) -> Format | None:
