@@ -56,6 +56,7 @@ FORMATS = (
     ),
     PARQUET := Format("Parquet", (".parquet", ".pq"), rb"PAR1", "tfrtool.formats.parquet"),
     CSV := Format("CSV", (".csv", ".tsv"), module="tfrtool.formats.csv", is_text=True),
+    Format("LeRobot", module="tfrtool.formats.lerobot", marker="meta/info.json"),
     # Documents that are JSON too, and so must be tried before JSON Lines.
     MANIFEST := Format("a manifest", (), _OBJECT + rb'("records":\s*\d+,\s*)?"files":\s*\[\s*(\]|\{)', is_text=True),
     Format("statistics", (), _OBJECT + rb'(.*,\s*)?"records":\s*\d+,.*"(stored_bytes|value_bytes)":', is_text=True),

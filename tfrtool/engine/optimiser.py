@@ -1,6 +1,6 @@
 """Rules that rewrite a plan to do less work. None changes the result of a plan that succeeds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.stage import Mode, Placement, Stage
@@ -33,6 +33,20 @@ def _hoisted(plan: Plan, may_swap: Callable[[Stage, Stage, bool], bool]) -> list
 def _disturbs(writer: Stage, reader: Stage) -> bool:
     """Whether `writer` may change a feature that `reader` decodes, or the record's size if it reads `_bytes`."""
     return reader.reads is None or "_bytes" in reader.reads or any(map(writer.changes, reader.reads))
+
+
+def used_features(stages: Sequence[Stage], names: set[str]) -> set[str]:
+    """Those of a source's features whose values may matter: all but those that are removed before a stage uses them."""
+    used: set[str] = set()
+    for stage in stages:
+        leaves_others_alone = stage.only_picks or stage.mode is Mode.ONE_FOR_ONE
+        if not leaves_others_alone or stage.reads is None or "_bytes" in stage.reads:
+            break
+        if stage.is_projection:
+            names = stage.names_after(names)
+        else:
+            used |= {name for name in names if name in stage.reads or stage.changes(name)}
+    return used | names
 
 
 def drop_noops(plan: Plan) -> list[Stage]:

@@ -71,6 +71,10 @@ class Source:
         """The source, allowed to hold `share` bytes for each of its `memory_shares`."""
         return self
 
+    def followed_by(self, stages: Sequence[Stage]) -> "Source":
+        """The source for a job with these stages. It need not read the values of features that they never use."""
+        return self
+
     def changed(self, **attributes: object) -> Self:
         """A copy with other values for some attributes, such as `plans` or `seed`."""
         copy = object.__new__(type(self))

@@ -114,7 +114,7 @@ class Execution:
         shares = plan.source.memory_shares + sum(asked.memory_shares for asked in resources)
         self.memory = job.options.memory // max(1, shares)
         self._prefer_chunks(max((asked.preferred_chunk_bytes for asked in resources), default=0))
-        self._source = plan.source.with_memory(self.memory)
+        self._source = plan.source.with_memory(self.memory).followed_by(self.stages)
         self._repeated = repeated or any(stage.repeats for stage in self.stages)
         self._open_streams, self._is_finished = ExitStack(), False
 

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrtool.containers.streams import Stream
+from tfrtool.engine.optimiser import used_features
 from tfrtool.engine.sources.importer import Importer
 from tfrtool.errors import Error, Location
 from tfrtool.features.columns import frame_of
@@ -191,6 +192,7 @@ class LeRobotImporter(Importer):
     """Its inputs are the info files of folders, which must all have the same features."""
 
     studies_types = True
+    later_stages = ()
 
     def __init__(self) -> None:
         self._readers: dict[str, _FolderReader] = {}
@@ -215,4 +217,4 @@ class LeRobotImporter(Importer):
         return Folder(item).files()
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
-        return self._readers[stream.input.name].frames(self.used_of(set(self._types)), job)
+        return self._readers[stream.input.name].frames(used_features(self.later_stages, set(self._types)), job)

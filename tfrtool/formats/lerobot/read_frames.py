@@ -26,7 +26,9 @@ def episode_tables(episodes: Sequence[Episode], columns: Sequence[str], batch_ro
         require_columns(file, columns, item)
         stated = sum(episode.length for episode in episodes)
         if file.metadata.num_rows != stated:
-            raise Error(f"{item.path} has {counted(file.metadata.num_rows, 'frame')}, but the metadata states {stated:,}")
+            raise Error(
+                f"{item.path} has {counted(file.metadata.num_rows, 'frame')}, but the metadata states {stated:,}"
+            )
         batches = file.iter_batches(batch_rows, columns=columns, use_threads=False)
         held: list[Any] = []
         for episode in episodes:

@@ -188,6 +188,6 @@ class Folder:
             raise Error(f"{where} lists {counted(found, noun)}, but {self.info.path} states {stated:,}")
 
     def files(self) -> list[Input]:
-        """Every file that reading may open, apart from the info file."""
+        """The files that exist and that reading may open, apart from the info file."""
         _ = self.tasks, self.episodes
-        return [item for relative, item in self._files.items() if relative != _EPISODES_FOLDER]
+        return [item for relative, item in self._files.items() if item.exists and relative != _EPISODES_FOLDER]
