@@ -1,11 +1,13 @@
 """What an output file holds: TFRecord frames, or the records encoded as another format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Stage
 from tfrtool.errors import UsageError
 from tfrtool.format_table import BY_NAME, JSON, MARKDOWN, RAW, TEXT, YAML, Format
+from tfrtool.kernel.values import Payload, Rows
 from tfrtool.storage.names import format_named, is_array_record, split_compression
 
 
@@ -22,13 +24,26 @@ class OutputFormat(NamedTuple):
     is_binary: bool = False  # Binary output is never sent to a terminal.
     can_shard: bool = True  # False if a header or footer describes all the records, so they must be in one file.
     is_terminal_safe: bool = False  # True if the encoder escapes control characters itself, and may add colour.
-    # True if the encoder itself can divide the records among `--shards N`, even without `can_shard`. It then has the
-    # attribute `sharding`, and each of its chunks has a `FilePiece`.
+    # True if the encoder itself divides the records among `--shards N`. It then has the attribute `sharding`, and each
+    # of its chunks has a `FilePiece`. For any other division, `sharding` is None, and it must give an `EachFile`.
     makes_shards: bool = False
+    compresses_itself: bool = False  # True if other programs could not read the file with gzip around it.
+    footer: bytes = b""  # The end of every file.
+
+
+class EachFile(NamedTuple):
+    """The `result` of an encoder's first chunk, which holds no record, but says how the sink must make every file."""
+
+    header: bytes = b""
+    # If the encoder passes on frames: turns all those of one file into its bytes, in chunks that have a `FilePiece`.
+    encode: Callable[[Iterable[Chunk]], Iterable[Chunk]] | None = None
+
+    def chunk(self) -> Chunk:
+        return Chunk(Rows.of([b""]), None, (), Payload.RAW, result=self)
 
 
 class FilePiece(NamedTuple):
-    """The `result` of an encoder's chunk that holds a shard's next bytes, such as a header, in place of records."""
+    """The `result` of an encoder's chunk that holds a shard's next bytes in place of records."""
 
     shard: int
     records: int  # How many records those bytes encode.

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tfrtool import kernel
@@ -17,7 +18,7 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
 from tfrtool.kernel.values import HEADER, Rows
 from tfrtool.run.output import routing
-from tfrtool.run.output.format import Content, FilePiece, RestOfRecord
+from tfrtool.run.output.format import Content, EachFile, FilePiece, RestOfRecord
 from tfrtool.run.output.options import COMPRESSIONS, Output, part_path, shard_path
 from tfrtool.run.output.routing import Destination
 from tfrtool.storage.devices import has_room, is_terminal
@@ -29,6 +30,7 @@ from tfrtool.types.feature_type import Types
 from tfrtool.wording import printable
 
 if TYPE_CHECKING:
+    from tfrtool.chunks.spool import Spool
     from tfrtool.run.output.admitting import Admission
     from tfrtool.run.output.types_to_save import TypesToSave
     from tfrtool.stages.parts import Parts
@@ -51,9 +53,22 @@ class _File:
         self.writer = container_for(path).open_writer(
             self.target, compression, sink.output.level, sink.backlog, sink.job
         )
+        self._sink = sink
+        self._spooled: list[int] = []  # Where the records lie that are encoded when the file is closed.
         sink.files.append(self)
+        self.start()
+
+    def start(self) -> None:
+        if header := self._sink.each_file.header:
+            self._write_bytes(memoryview(header))
 
     def write(self, chunk: Chunk) -> None:
+        if self._sink.each_file.encode:
+            self._spooled.append(self._sink.spool.add(chunk.replace(keys=None)))
+        else:
+            self._write_chunk(chunk)
+
+    def _write_chunk(self, chunk: Chunk) -> None:
         self.records += chunk.result.records if isinstance(chunk.result, FilePiece) else len(chunk)
         self._write_bytes(chunk.frames.joined)
         if isinstance(chunk.result, RestOfRecord):
@@ -64,6 +79,12 @@ class _File:
         self.writer.write(printable(str(data, "utf-8", "backslashreplace")).encode() if self._is_escaped else data)
 
     def close(self) -> None:
+        if encode := self._sink.each_file.encode:
+            for chunk in encode(map(self._sink.spool.take, self._spooled)):
+                self._write_chunk(chunk)
+                self._sink.backlog.send()
+        if footer := self._sink.content.format.footer:
+            self._write_bytes(memoryview(footer))
         self.writer.close()
 
 
@@ -91,6 +112,7 @@ class Sink:
         self.output, self.content, self.parts, self.job = output, content, parts, job
         self.staging, self.backlog = staging or Staging(output.sync), OutputBacklog(job.threads, in_background)
         self.files: list[_File] = []
+        self.each_file = EachFile()
         self._awaiting_types: list[Target] = []
         self._types_to_save: TypesToSave | None = None
         self._originals: dict[str, Input] = {}  # For `-o DIR/`, the input of each output path.
@@ -98,6 +120,15 @@ class Sink:
         self._has_inputs = False  # Whether the job got as far as finding its inputs.
         self.on_file_done: Callable[[], None] = lambda: None  # Called between files, for `skip_existing`.
         self._uncounted: list[tuple[str, list[_File]]] = []  # Shards that are named once their total is known.
+
+    @cached_property
+    def spool(self) -> Spool[Chunk]:
+        """Holds the records of the files that are encoded one at a time, as each is closed."""
+        from tfrtool.chunks.spool import Spool
+
+        spool = Spool[Chunk](self.job)
+        self.job.cleanup.callback(spool.close)
+        return spool
 
     def __enter__(self) -> Sink:
         return self
@@ -207,6 +238,11 @@ class Sink:
         return routing.Series(shard, sharding)
 
     def write(self, chunk: Chunk) -> None:
+        if isinstance(chunk.result, EachFile):
+            self.each_file = chunk.result
+            for file in self.files:
+                file.start()
+            return
         if isinstance(chunk.result, RestOfRecord) and (self.parts or self.output.is_sharded):
             # Routing measures records, and may hold them in an external sort, so it needs the whole text.
             chunk = chunk.with_frames(Rows.of([b"".join([chunk.frames[0], *chunk.result.pieces])]), result=None)
