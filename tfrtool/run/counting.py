@@ -9,6 +9,8 @@ from tfrtool.chunks.chunk import RECORD_BITS, Chunk
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.files import FileReader
+from tfrtool.engine.stage import Mode, Stage
+from tfrtool.engine.stage_stats import StageStats
 from tfrtool.job import InputRule
 from tfrtool.run.reducing import in_parts
 
@@ -23,6 +25,18 @@ class FileCount(NamedTuple):
 class Counts(NamedTuple):
     records: int
     files: list[FileCount]
+
+
+class _OnlyCounted(Stage):
+    """Passes the records on, and so tells an importer that none of their features is used at the end."""
+
+    mode, label, is_projection = Mode.ONE_FOR_ONE, "count", True
+
+    def names_after(self, names: set[str]) -> set[str]:
+        return set()
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        return chunk
 
 
 def _by_file(chunk: Chunk) -> dict[int, int]:
@@ -60,6 +74,8 @@ def count(plan: Plan) -> Counts:
     totals: Counter[int] = Counter()
     if plan.options.input_rule is InputRule.ONE_SPLIT:
         plan = plan.reading(InputRule.WHOLE)
+    if plan.source.is_foreign:
+        plan = plan.then(_OnlyCounted())
     inputs = in_parts(plan, totals_of, totals.update)
     files = [
         FileCount(item.path, item.compression, totals[number], item.bytes_read if item.size is None else item.size)

@@ -11,6 +11,7 @@ from tfrtool.chunks.chunk import NO_OFFSET, RECORD_BITS, Chunk, ContiguousOrigin
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.plan import Source, SourceReader
 from tfrtool.engine.sources.importer import Importer, remember_types, types_found_by
+from tfrtool.engine.stage import Stage
 from tfrtool.format_table import FORMATS, Format
 from tfrtool.job import Job, Options
 from tfrtool.storage import inputs, shard_sets, urls
@@ -36,6 +37,7 @@ class Imported(Source):
 
     is_foreign = True
     own_output: OwnOutput | None = None  # As for `Files`.
+    later_stages: Sequence[Stage] = ()
 
     def __init__(self, format_: str, patterns: Sequence[str], make: Callable[[], Importer]) -> None:
         make()  # Wrong options are refused at once.
@@ -49,6 +51,13 @@ class Imported(Source):
         source = copy(self)
         source.own_output = own_output
         return source
+
+    def followed_by(self, stages: Sequence[Stage]) -> Imported:
+        return self.changed(later_stages=stages)
+
+    def named_inputs(self, job: Job) -> list[inputs.Input]:
+        importer = self.make()
+        return [file for item in super().named_inputs(job) for file in (item, *importer.other_files(item))]
 
     def types(self, options: Options) -> Types:
         importer = self.make()
@@ -70,7 +79,7 @@ class Imported(Source):
 class _ImportedReader(SourceReader):
     def __init__(self, source: Imported, job: Job, repeated: bool) -> None:
         self.importer, self.job, self.repeated = source.make(), job, repeated
-        self._source = source
+        self._source, self.importer.later_stages = source, source.later_stages
         patterns = [urls.join(pattern, source.marker) if source.marker else pattern for pattern in source.patterns]
         typed_as = {item: pattern for pattern in patterns for item in inputs.expand([pattern], source.suffixes)}
         listed_inputs = inputs.each_once(list(typed_as), typed_as)

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from tfrtool.containers.streams import Stream
+from tfrtool.engine.stage import Stage
 from tfrtool.job import Job, Options, Reporter
 from tfrtool.kernel.values import Payload, Rows
+from tfrtool.storage.inputs import Input
 from tfrtool.types.feature_type import Types
 
 
@@ -25,6 +27,12 @@ class Importer:
     rereads = False  # True if the importer reopens or seeks in its input. A pipe is then first copied to a file.
     payload = Payload.LIKELY_EXAMPLE  # The type of the records that it makes.
     studies_types = False  # True if `feature_types` needs a call of `study` first.
+    # Set by the engine. An importer may leave out the values of features that these stages never use.
+    later_stages: Sequence[Stage] = ()
+
+    def other_files(self, item: Input) -> Sequence[Input]:
+        """For a format with a marker: the other files of its folder. The loader notices when one of them changes."""
+        return ()
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         """Look at all the input files before any is converted, to decide things such as the kind of each feature."""
