@@ -1,0 +1,43 @@
+import click
+
+from tfrtool.cli.command import Takes, command
+from tfrtool.cli.request import Request
+from tfrtool.cli.terminal import report
+from tfrtool.wording import counted, one_line
+
+
+@command(Takes.STAGES, shared_in_help="--rename --drop --where --take --schema --force", topics="inputs stages")
+@click.option(
+    "-o", "--output", type=click.Path(readable=False), metavar="DIR", required=True, help="The folder to write."
+)
+@click.option("--fps", type=float, metavar="RATE", required=True, help="The number of steps in a second.")
+@click.option("--no-video", is_flag=True, help="Keep the cameras' image files as they are, instead of making videos.")
+def to_lerobot(request: Request, output: str, fps: float, no_video: bool) -> None:
+    """Write robot episodes as a LeRobot v3 data set.
+
+    Each record is an episode, as in RLDS. The folder gets their frames, videos, tasks and statistics. The state,
+    action, cameras and task are guessed from RLDS's usual names, and the choice is printed. To choose for yourself,
+    --rename a feature to observation.state, action, observation.images.NAME or task.
+
+    Video is lossy, and needs `pip install 'tfrtool[video]'`. Depth images and all numbers are kept exactly. Memory
+    use is that of a few episodes.
+
+    \b
+    Example:
+      tfrtool to-lerobot robot:train --fps 10 --no-video -o lerobot/robot
+    """
+    from tfrtool.formats.lerobot.choosing import Form
+    from tfrtool.formats.lerobot.layout import ACTION, STATE, TASK
+
+    with request.running():
+        written = request.data().to_lerobot(output, fps=fps, video=not no_video, force=request.force, sync=request.sync)
+    sources = dict.fromkeys((STATE, ACTION, TASK), "not found; name it with --rename")
+    for key, (form, names) in written.features.items():
+        sources[key] = " + ".join(names) + (f" ({form.value})" if form in (Form.VIDEO, Form.IMAGES) else "")
+    width = max(map(len, sources))
+    lines = [one_line(f"{key:{width}}  {source}") for key, source in sources.items()]
+    totals = counted(written.episodes, "episode"), counted(written.frames, "frame"), counted(written.tasks, "task")
+    lines += ["", "Wrote {}, {} and {}.".format(*totals)]
+    if any(choice.form is Form.VIDEO for choice in written.features.values()):
+        lines.append("Video is lossy; --no-video keeps the image files.")
+    report("\n".join(lines))

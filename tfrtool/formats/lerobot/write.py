@@ -1,0 +1,100 @@
+"""Runs a plan whose records are episodes, and writes them as a LeRobot folder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import closing
+from fractions import Fraction
+from typing import NamedTuple
+
+from tfrtool.engine.plan import Plan, require_finite
+from tfrtool.engine.runner import running
+from tfrtool.errors import Error, UsageError, file_errors
+from tfrtool.formats.lerobot.choosing import Choice
+from tfrtool.formats.lerobot.episodes import EncodingEpisodes
+from tfrtool.formats.lerobot.folder import Folder
+from tfrtool.formats.lerobot.layout import ACTION, INFO_PATH
+from tfrtool.redaction import redacted
+from tfrtool.run import cluster
+from tfrtool.run.output.neighbours import Scope
+from tfrtool.run.output.recognising import ANYTHING
+from tfrtool.run.output.replacing import Claim
+from tfrtool.storage import urls
+from tfrtool.storage.staging import Staging
+from tfrtool.storage.stores import file_info, storage_for
+from tfrtool.wording import counted
+
+_NUMBERED_FILE = re.compile(r"chunk-\d+[/\\]file-\d+\.(parquet|mp4)$")
+
+
+class Exported(NamedTuple):
+    """What was written. `features` has, for each of LeRobot's keys, the `form` and `sources` that were chosen."""
+
+    episodes: int
+    frames: int
+    tasks: int
+    features: Mapping[str, Choice]
+
+
+class _EarlierDataSet(Scope):
+    """The numbered files of a data set that is already in the folder. LeRobot would load any that were left."""
+
+    name, is_numbered = "a LeRobot data set", True
+    needs_mark = True  # A data set from elsewhere may be the only copy of a recording.
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def neighbours(self, paths: Collection[str]) -> Iterable[str]:
+        parts = [urls.join(self._folder, part) for part in ("data", "videos", "meta/episodes")]
+        found = [path for part in filter(file_info, parts) for path, _ in storage_for(part).walk(part)]
+        return list(filter(_NUMBERED_FILE.search, found))
+
+    def states(self, path: str) -> bool:
+        return True
+
+
+def write_lerobot(plan: Plan, path: str, fps: float, video: bool, force: bool, sync: bool) -> Exported:
+    """Write the plan's records in the folder `path`. No file appears before all are complete."""
+    if not path or path == "-":
+        raise UsageError("a LeRobot data set needs a folder, as in -o out/my_robot")
+    if (info := file_info(path)) and not info.is_folder:
+        raise UsageError(f"{redacted(path)} is a file; a LeRobot data set needs a folder")
+    if not 0.01 <= fps <= 1000:
+        raise UsageError(f"fps must be from 0.01 to 1000, not {fps:g}")
+    require_finite(plan.properties, "writing a file")
+    if cluster.is_asked(plan.options):
+        raise UsageError("a LeRobot data set is written on this machine, not on Ray")
+    rate, scope = Fraction(fps).limit_denominator(1001), _EarlierDataSet(path)
+    with (
+        Staging(sync) as staging,
+        closing(Folder(path, rate, staging, plan.options.tmp_dir)) as folder,
+        running(plan.then(EncodingEpisodes(rate, video))) as execution,
+    ):
+        inputs = plan.source.named_inputs(execution.job)
+        staging.protect({item.identity for item in inputs}, "a conversion")
+        claim = Claim(staging, ANYTHING, force, inputs, scope, f"{plan.label} {rate} {video}")
+        claim.check([urls.join(path, INFO_PATH), *scope.neighbours(())])
+        choices: Mapping[str, Choice] = {}
+        empty = 0
+        for chunk in execution.chunks():
+            for episode in chunk.result:
+                choices = episode.choices
+                if episode.length:
+                    with file_errors("write", "a temporary file"):
+                        folder.add(episode)
+                else:
+                    empty += 1
+        execution.finish()
+        if not folder.episodes:
+            raise Error("there is no episode with a step in it, and LeRobot can't load an empty data set")
+        if empty:
+            execution.job.note(f"left out {counted(empty, 'episode')} without steps, which LeRobot can't hold")
+        if ACTION not in choices:
+            execution.job.warn(f"found no action; name it with --rename FEATURE={ACTION}")
+        with file_errors("write", "a temporary file"):
+            last = folder.finish()
+        claim.stake([target.path for target in staging.targets])
+        staging.commit(last=last)
+    return Exported(folder.episodes, folder.frames, len(folder.tasks), choices)
