@@ -27,7 +27,7 @@ COMMANDS = {
     "Reorganise files": ("split", "shuffle", "compress", "zip", "join", "index"),
     "Group records": ("window", "batch", "group", "freq"),
     "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images"),
-    "Export": ("to-csv", "to-parquet", "to-tfds", "extract"),
+    "Export": ("to-csv", "to-parquet", "to-tfds", "to-lerobot", "extract"),
     "Help and setup": ("help", "completion"),
 }
 

@@ -12,6 +12,7 @@ from tfrtool.arguments import feature_name, is_number, optional_key, wrong_type
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
     from tfrtool.engine.plan import Plan
+    from tfrtool.formats.lerobot.write import Exported
     from tfrtool.run.output.format import OutputFormat
     from tfrtool.run.output.options import OutputOptions
     from tfrtool.stages.parts import Parts
@@ -123,3 +124,19 @@ class Writing(BaseDataset):
         plan = self.records("Parquet").plan
         options: OutputOptions = {"shards": shards, "manifest": manifest, "force": force, "sync": sync}
         return write_plan(plan, path, {**options, "stored": stored}, parquet_format(codec))
+
+    def to_lerobot(
+        self, folder: Path, *, fps: float, video: bool = True, force: bool = False, sync: bool = False
+    ) -> Exported:
+        """Write the records, each an episode, as a LeRobot v3 data set, as `to-lerobot` does.
+
+        `fps` is the number of steps in a second. Video is lossy, and `video=False` keeps the image files instead. The
+        result has the numbers of `episodes`, `frames` and `tasks`. Its `features` has LeRobot's keys, each with the
+        names of its `sources`. To choose those yourself, `rename` them first.
+        """
+        from tfrtool.formats.lerobot.write import write_lerobot
+
+        if not is_number(fps):
+            raise wrong_type("fps", "a number", fps)
+        plan = announced(self.records("to-lerobot").plan)
+        return write_lerobot(plan, os.fspath(folder), float(fps), video, force, sync)
