@@ -41,6 +41,14 @@ def write_voc(name, objects):
     (GARDEN / "voc" / name).with_suffix(".xml").write_text(ElementTree.tostring(root, "unicode") + "\n")
 
 
+def add_shapes(annotation):
+    """Give an object a diamond for a mask, with a visible keypoint at its left end and a hidden one at its right."""
+    left, top, width, height = annotation["bbox"]
+    x, y = left + width // 2, top + height // 2
+    annotation["segmentation"] = [[left, y, x, top, left + width, y, x, top + height]]
+    annotation["keypoints"] = [left, y, 2, left + width, y, 1]
+
+
 def write_coco():
     images, annotations = [], []
     for image_id, (name, objects) in enumerate(PICTURES.items(), 1):
@@ -52,6 +60,11 @@ def write_coco():
     categories = [{"id": id_, "name": name} for name, (id_, _) in CLASSES.items()]
     document = {"images": images, "annotations": annotations, "categories": categories}
     (GARDEN / "coco.json").write_text(json.dumps(document, indent=1) + "\n")
+    for annotation in annotations:
+        add_shapes(annotation)
+    for category in categories:
+        category["keypoints"] = ["head", "tail"]
+    (GARDEN / "shapes.json").write_text(json.dumps(document) + "\n")
 
 
 for folder in ("images", "voc"):

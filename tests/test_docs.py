@@ -27,7 +27,7 @@ INDENTED_CONSOLE_BLOCK = r"(?P<indented>^    \$ .*\n(?:    .*\n)*)"
 def work(work):
     for path in TESTDATA.glob("*.*"):
         shutil.copy(path, work.path)
-    for folder in ("garden", "robot"):
+    for folder in ("garden", "robot", "sounds"):
         shutil.copytree(TESTDATA / folder, work / folder)
     work.run("split train.tfrecord --shards 2 -o train")
     work.run("to-csv train.tfrecord -o reviews.csv")

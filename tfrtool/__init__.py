@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from tfrtool.api.dataset import Dataset
     from tfrtool.api.describing import diff, digest, report, schema
     from tfrtool.api.exporting import extract, to_tfds
-    from tfrtool.api.importing import from_binary, from_csv, from_images, from_json, from_lines, from_parquet
+    from tfrtool.api.importing import (
+        from_audio,
+        from_binary,
+        from_csv,
+        from_images,
+        from_json,
+        from_lines,
+        from_parquet,
+    )
     from tfrtool.api.record_source import RecordSource
     from tfrtool.api.record_source import open as open
     from tfrtool.api.sources import concat, from_arrays, from_iterable, ls, mix, range, read, zip
@@ -28,9 +36,9 @@ __version__ = "0.2.0"
 
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "NetworkError", "Ragged",
-    "RecordSource", "UsageError", "Writer", "concat", "diff", "digest", "extract", "from_arrays", "from_binary",
-    "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet", "index", "ls", "mix",
-    "range", "read", "repair", "report", "schema", "to_tfds", "verify", "zip",
+    "RecordSource", "UsageError", "Writer", "concat", "diff", "digest", "extract", "from_arrays", "from_audio",
+    "from_binary", "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet", "index", "ls",
+    "mix", "range", "read", "repair", "report", "schema", "to_tfds", "verify", "zip",
 ]  # fmt: skip
 
 _NAMES_BY_MODULE = {
@@ -38,7 +46,15 @@ _NAMES_BY_MODULE = {
     "api.dataset": ("Dataset",),
     "api.describing": ("diff", "digest", "report", "schema"),
     "api.exporting": ("extract", "to_tfds"),
-    "api.importing": ("from_binary", "from_csv", "from_images", "from_json", "from_lines", "from_parquet"),
+    "api.importing": (
+        "from_audio",
+        "from_binary",
+        "from_csv",
+        "from_images",
+        "from_json",
+        "from_lines",
+        "from_parquet",
+    ),
     "api.record_source": ("RecordSource", "open"),
     "api.sources": ("concat", "from_arrays", "from_iterable", "ls", "mix", "range", "read", "zip"),
     "api.writer": ("Writer",),

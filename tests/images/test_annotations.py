@@ -95,7 +95,7 @@ def test_a_label_map_numbers_the_classes_by_name_or_display_name(work):
     assert [list(found["image/object/class/label"]) for found in data] == [[5, 9], []]
     work.put("voc/a.xml", voc("a.jpg", (40, 20), thing("Dog")))
     assert "a.xml: the class 'Dog' is not in map.pbtxt" in work.fails(f"{CONVERT} voc --label-map map.pbtxt -o out")
-    assert "needs annotations" in work.fails("from-images photos --label-map map.pbtxt", code=2)
+    assert "needs classes" in work.fails("from-images photos --label-map map.pbtxt", code=2)
     work.put("map.pbtxt", "item { id: 1 name: 'dog' } item { id: 2 name: 'dog' }")
     assert "both the id 1 and the id 2" in work.fails(f"{CONVERT} coco.json --label-map map.pbtxt", code=2)
 

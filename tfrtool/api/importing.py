@@ -107,6 +107,7 @@ def from_images(
     label_map: Path | None = None,
     clip_boxes: bool = False,
     boxes_on: str | None = None,
+    boxes_only: bool = False,
     types: Mapping[str, str] | None = None,
 ) -> Dataset:
     """A dataset with an Example for each image in a folder. If it has subfolders, each holds the images of one class.
@@ -114,17 +115,29 @@ def from_images(
     With `annotations`, a COCO JSON file or a folder of Pascal VOC XML files, each image that they name gets its boxes,
     in the features of TensorFlow's Object Detection API. `label_map` numbers the classes: it is a `.pbtxt` file, or has
     a name on each line. `clip_boxes` cuts boxes to fit their images. `boxes_on` says how images with an EXIF
-    orientation were labelled: as "displayed" or as "stored".
+    orientation were labelled: as "displayed" or as "stored". `boxes_only` leaves out COCO's masks and keypoints.
     """
     map_path = None if label_map is None else os.fspath(label_map)
     if annotations is None:
-        from tfrtool.images.image_folder import ImageFolder
+        from tfrtool.images.image_files import Images
+        from tfrtool.images.media_folder import MediaFolder
 
-        if clip_boxes or boxes_on is not None:
-            raise UsageError("--clip-boxes and --boxes-on apply to boxes, so they need --annotations")
-        return Dataset(Plan(ImageFolder(os.fspath(folder), map_path, types or {})))
+        if clip_boxes or boxes_only or boxes_on is not None:
+            raise UsageError("--clip-boxes, --boxes-on and --boxes-only apply to boxes, so they need --annotations")
+        return Dataset(Plan(MediaFolder(Images(), os.fspath(folder), map_path, types or {})))
     from tfrtool.images.annotated_images import AnnotatedImages
 
-    return Dataset(
-        Plan(AnnotatedImages(os.fspath(folder), os.fspath(annotations), map_path, clip_boxes, boxes_on, types or {}))
-    )
+    paths = os.fspath(folder), os.fspath(annotations), map_path
+    return Dataset(Plan(AnnotatedImages(*paths, clip_boxes, boxes_on, boxes_only, types or {})))
+
+
+def from_audio(folder: Path, *, label_map: Path | None = None, types: Mapping[str, str] | None = None) -> Dataset:
+    """A dataset with an Example for each audio file in a folder. If it has subfolders, each holds one class.
+
+    `label_map` numbers the classes: it has a name on each line, or is a `.pbtxt` file.
+    """
+    from tfrtool.formats.audio_folder import AudioFiles
+    from tfrtool.images.media_folder import MediaFolder
+
+    map_path = None if label_map is None else os.fspath(label_map)
+    return Dataset(Plan(MediaFolder(AudioFiles(), os.fspath(folder), map_path, types or {})))

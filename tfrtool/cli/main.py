@@ -26,7 +26,7 @@ COMMANDS = {
     "Check and compare": ("verify", "repair", "digest", "diff"),
     "Reorganise files": ("split", "shuffle", "compress", "zip", "join", "index"),
     "Group records": ("window", "batch", "group", "freq"),
-    "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images"),
+    "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images", "from-audio"),
     "Export": ("to-csv", "to-parquet", "to-tfds", "to-lerobot", "extract"),
     "Help and setup": ("help", "completion"),
 }

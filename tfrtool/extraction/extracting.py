@@ -40,17 +40,29 @@ IMAGE = "image/encoded"  # The feature that boxes belong to, unless the user nam
 _NAME_THE_FEATURE = f"name the feature to extract, as in --feature {IMAGE}"
 
 _SIGNATURES = {
-    ".wav": rb"RIFF....WAVE",
+    ".wav": rb"(RIFF|RF64)....WAVE",
     ".flac": rb"fLaC",
+    ".opus": rb"OggS.{24}OpusHead",
     ".ogg": rb"OggS",
-    ".mp3": rb"ID3[\x02-\x04]",
+    # An MP3 file without a tag starts with a frame, and the next frames start with the same two bytes.
+    ".mp3": rb"ID3[\x02-\x04]|(\xff[\xe2\xe3\xf2\xf3\xfa\xfb])(.{22,1439}?\1){2}",
+    ".aiff": rb"FORM....AIF[FC]",
+    ".au": rb"\.snd\0",
+    ".caf": rb"caff\0\x01",
+    ".sph": rb"NIST_1A\n",
     ".mp4": rb"....ftyp",
     ".npy": rb"\x93NUMPY",
     ".pdf": rb"%PDF-",
     ".gz": rb"\x1f\x8b\x08",
     ".zip": rb"PK\x03\x04",
 }
-_OTHER_SPELLINGS = {".jpg": r"\.jpe?g", ".tiff": r"\.tiff?"}
+_OTHER_SPELLINGS = {
+    ".jpg": r"\.jpe?g",
+    ".tiff": r"\.tiff?",
+    ".aiff": r"\.aif[fc]?",
+    ".ogg": r"\.og[ga]",
+    ".opus": r"\.(opus|ogg)",
+}
 
 
 def extension_for(data: bytes) -> str:

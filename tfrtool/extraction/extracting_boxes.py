@@ -12,6 +12,7 @@ from tfrtool import kernel
 from tfrtool.checks.images import features_of
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage_stats import StageStats
+from tfrtool.extraction.extracting_shapes import MAX_DECIMALS, in_pixels, keypoints, segmentations
 from tfrtool.images.boxes import Size, box_sets
 from tfrtool.images.coco_writer import UNNAMED_CLASS, CocoBox, CocoImage
 from tfrtool.images.labelled_boxes import Box, find_boxes
@@ -20,26 +21,12 @@ from tfrtool.types.decoding import decode_features
 from tfrtool.types.feature_type import Types
 from tfrtool.wording import counted, nearest
 
-_MAX_DECIMALS = 8
 _CLASS_FEATURES = ("class/label", "class/text")
 
 
 def class_names(types: Types) -> tuple[str | None, ...]:
     """The names of the boxes' classes by label, if the types state them for one of the usual features."""
     return next((types[name].classes for name in ("image/object/class/label", "objects/label") if name in types), ())
-
-
-def _pixels(boxes: Sequence[Box], size: Size) -> Any:
-    """The boxes' corners in pixels, each with the fewest decimals that give the stored float32 fraction again.
-
-    So a corner that was 473.07 before it was stored comes back as that, and not as 473.070007.
-    """
-    fractions, scale = np.array([box.corners for box in boxes], np.float64).reshape(-1, 4), np.array([*size, *size])
-    exact = pixels = fractions * scale
-    for decimals in reversed(range(_MAX_DECIMALS + 1)):
-        rounded = exact.round(decimals)
-        pixels = np.where((rounded / scale).astype(np.float32) == fractions.astype(np.float32), rounded, pixels)
-    return pixels
 
 
 def _coco_boxes(boxes: Sequence[Box], features: dict[str, list[Any]], size: Size) -> Iterator[CocoBox]:
@@ -52,11 +39,16 @@ def _coco_boxes(boxes: Sequence[Box], features: dict[str, list[Any]], size: Size
     if not boxes:
         return
     areas, crowds = beside("area"), beside("is_crowd")
-    for at, (left, top, right, bottom) in enumerate(_pixels(boxes, size).tolist()):
-        width, height = round(right - left, _MAX_DECIMALS), round(bottom - top, _MAX_DECIMALS)
-        area = float(str(np.float32(areas[at]))) if areas else round(width * height, _MAX_DECIMALS)
+    masks = segmentations(features, boxes[0].parent, len(boxes), size)
+    points = keypoints(features, boxes[0].parent, len(boxes), size)
+    corners = in_pixels(np.array([box.corners for box in boxes], np.float64), np.array([*size, *size]))
+    for at, (left, top, right, bottom) in enumerate(corners.tolist()):
+        width, height = round(right - left, MAX_DECIMALS), round(bottom - top, MAX_DECIMALS)
+        area = float(str(np.float32(areas[at]))) if areas else round(width * height, MAX_DECIMALS)
         is_crowd = int(crowds[at]) if crowds else 0
-        yield CocoBox([left, top, width, height], boxes[at].label, boxes[at].name, area, is_crowd)
+        yield CocoBox(
+            [left, top, width, height], boxes[at].label, boxes[at].name, area, is_crowd, masks[at], points[at]
+        )
 
 
 class BoxedImages:
@@ -135,4 +127,8 @@ class BoxedImages:
             )
         ids = features.get("image/source_id") or features.get("image/id") or [None]
         source_id = ids[0].decode(errors="replace") if isinstance(ids[0], bytes) else str(ids[0])
-        return data, CocoImage(size, source_id, list(_coco_boxes(boxes, features, size)), self.chunk.location(row))
+        try:
+            coco_boxes = list(_coco_boxes(boxes, features, size))
+        except ValueError as error:
+            raise self.chunk.error(row, f"{error}; --drop leaves a feature out", skippable=True) from None
+        return data, CocoImage(size, source_id, coco_boxes, self.chunk.location(row))

@@ -18,7 +18,9 @@ from tfrtool.errors import Error, UsageError
 from tfrtool.images import coco, voc
 from tfrtool.images.annotations import AnnotatedImage, Annotations
 from tfrtool.images.class_numbers import matching, ordered_classes
-from tfrtool.images.image_folder import SUFFIXES, ImageFile, ImageReader, ImageSource, files_in
+from tfrtool.images.image_files import Images
+from tfrtool.images.media_folder import MediaReader, MediaSource, files_in
+from tfrtool.images.object_shapes import ObjectShapes
 from tfrtool.images.pixels import pillow
 from tfrtool.images.placing import BoxPlacer
 from tfrtool.images.record_types import class_names, label_type, name_type
@@ -35,7 +37,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _EXIF_ORIENTATION = 0x0112
 
 
-class AnnotatedImages(ImageSource):
+class AnnotatedImages(MediaSource):
     def __init__(
         self,
         folder: str,
@@ -43,20 +45,21 @@ class AnnotatedImages(ImageSource):
         label_map: str | None,
         clip_boxes: bool,
         boxes_on: str | None,
+        boxes_only: bool,
         types: Mapping[str, str],
     ) -> None:
         super().__init__(types, [annotations, label_map])
         self.folder, self.annotations, self.label_map = folder, annotations, label_map
-        self.placer = BoxPlacer(clip_boxes, boxes_on)
+        self.placer, self.boxes_only = BoxPlacer(clip_boxes, boxes_on), boxes_only
         self.label = redacted(f"read images {folder} with annotations {annotations}")
 
-    def reader(self, job: Job) -> ImageReader:
+    def reader(self, job: Job) -> MediaReader:
         return _AnnotatedReader(self, job)
 
 
 def _stem(path: str) -> str:
     """A path without its extension, if that is an image's or `.xml`."""
-    return os.path.splitext(path)[0] if extension(path) in (*SUFFIXES, ".xml") else path
+    return os.path.splitext(path)[0] if extension(path) in (*Images.suffixes, ".xml") else path
 
 
 class _Folder:
@@ -64,8 +67,8 @@ class _Folder:
 
     def __init__(self, path: str) -> None:
         self.path = redacted(path)
-        self.files = {item.relative.replace(os.sep, "/"): item for item in files_in(path)}
-        self.images = [item for item in self.files.values() if extension(item.path) in SUFFIXES]
+        self.files = {item.relative.replace(os.sep, "/"): item for item in files_in(Images(), path)}
+        self.images = [item for item in self.files.values() if extension(item.path) in Images.suffixes]
         self._by_stem: dict[str, list[Input]] = {}
         for item in self.images:
             self._by_stem.setdefault(_stem(item.relative).replace(os.sep, "/"), []).append(item)
@@ -105,16 +108,16 @@ class _Folder:
         return Error(f"{message}; --skip-errors leaves out missing images")
 
 
-def _orientation(file: ImageFile) -> int:
+def _orientation(file: Mapping[str, Any]) -> int:
     """An image's EXIF orientation, where 1 is upright. Like viewers, this ignores a tag that is damaged."""
     # Pillow would decode a whole PNG file to look for the tag.
-    if file.format in ("jpeg", "webp") or (file.format == "png" and b"eXIf" in file.data):
-        with suppress(Exception), pillow().open(io.BytesIO(file.data)) as image:  # Pillow raises all sorts.
+    if file["format"] in ("jpeg", "webp") or (file["format"] == "png" and b"eXIf" in file["encoded"]):
+        with suppress(Exception), pillow().open(io.BytesIO(file["encoded"])) as image:  # Pillow raises all sorts.
             return int(image.getexif().get(_EXIF_ORIENTATION, 1))
     return 1
 
 
-class _AnnotatedReader(ImageReader):
+class _AnnotatedReader(MediaReader):
     def __init__(self, source: AnnotatedImages, job: Job) -> None:
         self.job, self.source, folder = job, source, _Folder(source.folder)
         files = inputs.expand([source.annotations], suffixes=(".xml",), keeps_all=True)
@@ -123,7 +126,7 @@ class _AnnotatedReader(ImageReader):
         self._faults: dict[int, str] = {}  # Why an annotation can't be used, by its index.
         annotations, items = self._read(files, folder)
         self.labels, self.details = self._labels(annotations.images, files), annotations.details
-        self._stated_classes = annotations.classes
+        self._stated_classes, self._shapes = annotations.classes, ObjectShapes(annotations)
         if not any(image.objects for image in annotations.images):
             job.warn(f"no image has a box in {redacted(source.annotations)}")
 
@@ -139,9 +142,9 @@ class _AnnotatedReader(ImageReader):
             job.skip(fault)
         kept = [(image, item) for at, (image, item) in enumerate(pairs) if item and at not in self._faults]
         self.annotated = [image for image, _ in kept]
-        super().__init__([item for _, item in kept], job)
+        super().__init__(Images(), [item for _, item in kept], job)
         # No output may replace an annotation file either.
-        self.inputs = [*self.images, *files, *([Input(source.label_map)] if source.label_map else [])]
+        self.inputs = [*self.files, *files, *([Input(source.label_map)] if source.label_map else [])]
         named = set(items)
         if unused := [item.relative for item in folder.images if item not in named]:
             job.note(f"left out {counted(len(unused), 'image')} that no annotation names: {listed(unused)}")
@@ -164,7 +167,7 @@ class _AnnotatedReader(ImageReader):
             raise UsageError(
                 f"annotations are one COCO file or Pascal VOC .xml files, not {listed(s.path for s in streams)}"
             )
-        annotations = coco.read(streams[0], self.job.note)
+        annotations = coco.read(streams[0], self.source.boxes_only)
         return annotations, [folder.named(image.file_name) for image in annotations.images]
 
     def _find_repeated(self, pairs: Sequence[tuple[AnnotatedImage, Input | None]]) -> None:
@@ -225,13 +228,14 @@ class _AnnotatedReader(ImageReader):
             "image/source_id": name_type(image.source_id for image in self.annotated),
             "image/key/sha256": FeatureType("text"),
             **{
-                f"image/object/{name}": item._replace(shape=(None,), sequence_axes=1) for name, item in of_a_box.items()
+                f"image/object/{name}": item._replace(shape=(None, *item.shape), sequence_axes=1)
+                for name, item in (of_a_box | self._shapes.types()).items()
             },
         }
 
-    def features(self, index: int, file: ImageFile) -> dict[str, Any]:
-        image, size = self.annotated[index], (file.width, file.height)
-        kept, corners = self.source.placer.place(image, self.images[index].path, size, _orientation(file))
+    def features(self, index: int, file: Mapping[str, Any]) -> dict[str, Any]:
+        image, size = self.annotated[index], (file["width"], file["height"])
+        kept, corners, turn = self.source.placer.place(image, self.files[index].path, size, _orientation(file))
         objects = [image.objects[at] for at in kept]
         # Arrays give a feature its kind even in an image that has no boxes.
         lists = {f"bbox/{corner}": corners[:, at].copy() for at, corner in enumerate(_CORNERS)}
@@ -239,5 +243,12 @@ class _AnnotatedReader(ImageReader):
         lists["class/label"] = np.array([self.labels.get(found.name, found.label) for found in objects], np.int64)
         for at, (name, dtype) in enumerate(self.details.items()):
             lists[name] = np.array([found.details[at] for found in objects], dtype)
-        features = {"source_id": os.fsencode(image.source_id), "key/sha256": hashlib.sha256(file.data).hexdigest()}
+        try:
+            lists |= self._shapes.features(objects, size, turn)
+        except ValueError as error:
+            raise Error(f"{image.stated_in}: {error}; --skip-errors leaves out {self.files[index].path}") from None
+        features = {
+            "source_id": os.fsencode(image.source_id),
+            "key/sha256": hashlib.sha256(file["encoded"]).hexdigest(),
+        }
         return features | {f"object/{name}": values for name, values in lists.items()}

@@ -6,12 +6,25 @@ goes the other way. A reader raises an Error that names the file and the entry a
 
 from __future__ import annotations
 
+import marshal
 import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 MAX_NUMBER = 1e15  # No pixel count or id is larger, and a float holds every integer up to this exactly.
+
+
+class Packed:
+    """A JSON value that is held as bytes. Polygons then take less than a third of the memory of Python's lists."""
+
+    __slots__ = ("_data",)
+
+    def __init__(self, value: Any) -> None:
+        self._data = marshal.dumps(value)
+
+    def unpacked(self) -> Any:
+        return marshal.loads(self._data)
 
 
 class AnnotatedObject(NamedTuple):
@@ -21,6 +34,9 @@ class AnnotatedObject(NamedTuple):
     name: str
     label: int | None  # None if the format does not number its classes.
     details: tuple[Any, ...]  # A value for each of `Annotations.details`.
+    position: int = 0  # In a COCO file's list of annotations.
+    segmentation: Packed | None = None  # As the COCO file has it. It is checked when the image's size is known.
+    keypoints: Any = None  # An array with a row of x, y and visibility for each keypoint.
 
 
 class AnnotatedImage(NamedTuple):
@@ -38,6 +54,7 @@ class Annotations(NamedTuple):
     images: list[AnnotatedImage]
     details: Mapping[str, str]  # The format's own features under `image/object/`, each with its NumPy dtype.
     classes: Mapping[int, str] = {}  # The name for each number, if the format numbers its classes.
+    keypoint_names: Mapping[int | None, list[str]] = {}  # By class number. Empty if no object has keypoints.
 
 
 def number(what: str, value: Any) -> float:

@@ -1,4 +1,4 @@
-"""Reads the images, categories and boxes of a COCO JSON file."""
+"""Reads the images, categories, boxes, masks and keypoints of a COCO JSON file."""
 
 from __future__ import annotations
 
@@ -7,10 +7,22 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tfrtool.containers.streams import Stream
 from tfrtool.errors import Error
-from tfrtool.images.annotations import AnnotatedImage, AnnotatedObject, Annotations, number, stated_size, whole_number
+from tfrtool.images.annotations import (
+    MAX_NUMBER,
+    AnnotatedImage,
+    AnnotatedObject,
+    Annotations,
+    Packed,
+    number,
+    stated_size,
+    whole_number,
+)
 from tfrtool.storage.text import open_text
+from tfrtool.wording import counted
 
 DETAILS = {"is_crowd": "int64", "area": "float64"}
 
@@ -30,17 +42,20 @@ def _image_id(what: str, value: Any) -> str:
 
 
 class _CocoReader:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, boxes_only: bool) -> None:
+        self.path, self.boxes_only = path, boxes_only
         self.classes: dict[int, str] = {}
         self.images: dict[str, AnnotatedImage] = {}
-        self.unused: set[str] = set()
+        self.keypoint_names: dict[int | None, list[str]] = {}
+        self.annotation_count, self.has_keypoints = 0, False
 
-    def without_shapes(self, entry: dict[str, Any]) -> dict[str, Any]:
-        """Drop an entry's masks and keypoints as soon as it is parsed. They would take most of the memory."""
-        for key in ("segmentation", "keypoints"):
-            if entry.pop(key, None):
-                self.unused.add(key)
+    def packed(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """Pack or drop an entry's polygons as soon as it is parsed. They would take most of the memory."""
+        segmentation = entry.pop("segmentation", None)
+        if self.boxes_only:
+            entry.pop("keypoints", None)
+        elif segmentation and segmentation != [[]]:
+            entry["segmentation"] = Packed(segmentation)
         return entry
 
     def add_each(self, document: dict[str, Any], section: str, add: Callable[[dict[str, Any]], None]) -> None:
@@ -59,6 +74,24 @@ class _CocoReader:
         label, name = whole_number("id", entry.get("id")), _text("name", entry.get("name")).strip()
         if self.classes.setdefault(label, name) != name:
             raise ValueError(f"both {self.classes[label]!r} and {name!r} have the id {label}")
+        if names := entry.get("keypoints"):
+            if not isinstance(names, list):
+                raise ValueError(f"keypoints must be a list of names, not {reprlib.repr(names)}")
+            self.keypoint_names[label] = [_text("a keypoint's name", str(name)) for name in names]
+
+    def keypoints(self, values: Any, label: int) -> Any:
+        """An annotation's keypoints as rows. A category that does not name its keypoints gets numbers for names."""
+        if not isinstance(values, list) or len(values) % 3 or not set(map(type, values)) <= {int, float}:
+            raise ValueError(f"keypoints must be an x, y and visibility for each point, not {reprlib.repr(values)}")
+        rows = np.array(values).reshape(-1, 3)
+        if not (abs(rows) < MAX_NUMBER).all() or (rows[:, 2] % 1).any():
+            raise ValueError("keypoints must be finite numbers, and each visibility a whole number")
+        if label not in self.keypoint_names:
+            self.keypoint_names[label] = [str(number) for number in range(1, len(rows) + 1)]
+        if len(rows) != (count := len(self.keypoint_names[label])):
+            raise ValueError(f"it has {counted(len(rows), 'keypoint')}, but {self.classes[label]!r} has {count:,}")
+        self.has_keypoints = True
+        return rows
 
     def add_image(self, entry: dict[str, Any]) -> None:
         id_, name = _image_id("id", entry.get("id")), _text("file_name", entry.get("file_name"))
@@ -79,16 +112,20 @@ class _CocoReader:
         x, y, width, height = (number("a value of bbox", value) for value in box)
         area = width * height if entry.get("area") is None else number("area", entry["area"])
         details = (whole_number("iscrowd", entry.get("iscrowd") or 0), area)
-        found_object = AnnotatedObject((x, y, x + width, y + height), self.classes[label], label, details)
-        self.images[image_id].objects.append(found_object)
+        keypoints = self.keypoints(entry["keypoints"], label) if entry.get("keypoints") else None
+        corners, name = (x, y, x + width, y + height), self.classes[label]
+        self.images[image_id].objects.append(
+            AnnotatedObject(corners, name, label, details, self.annotation_count, entry.get("segmentation"), keypoints)
+        )
+        self.annotation_count += 1
 
 
-def read(stream: Stream, note: Callable[[str], None]) -> Annotations:
-    """Read a whole file. Images and boxes keep their order."""
-    reader = _CocoReader(stream.path)
+def read(stream: Stream, boxes_only: bool) -> Annotations:
+    """Read a whole file. Images and boxes keep their order. With `boxes_only`, masks and keypoints are ignored."""
+    reader = _CocoReader(stream.path, boxes_only)
     try:
         with stream.binary() as file:
-            document = json.load(open_text(file), object_hook=reader.without_shapes)
+            document = json.load(open_text(file), object_hook=reader.packed)
     except (ValueError, RecursionError) as error:
         raise Error(
             f"{stream.path} is not valid JSON: {error}; annotations are a COCO JSON file or Pascal VOC .xml files"
@@ -98,6 +135,5 @@ def read(stream: Stream, note: Callable[[str], None]) -> Annotations:
     reader.add_each(document, "categories", reader.add_category)
     reader.add_each(document, "images", reader.add_image)
     reader.add_each(document, "annotations", reader.add_annotation)
-    if reader.unused:
-        note(f"only boxes are converted, not the {' or '.join(sorted(reader.unused))} in {stream.path}")
-    return Annotations(list(reader.images.values()), DETAILS, reader.classes)
+    keypoint_names = reader.keypoint_names if reader.has_keypoints else {}
+    return Annotations(list(reader.images.values()), DETAILS, reader.classes, keypoint_names)

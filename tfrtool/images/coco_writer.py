@@ -1,4 +1,4 @@
-"""Writes images' boxes as a COCO JSON file."""
+"""Writes images' boxes, masks and keypoints as a COCO JSON file."""
 
 from __future__ import annotations
 
@@ -12,12 +12,19 @@ from tfrtool.errors import DataError, Location
 UNNAMED_CLASS = "object"
 
 
+class CocoKeypoints(NamedTuple):
+    values: list[float]  # The x and y in pixels, and the visibility, of each keypoint in turn.
+    names: list[str]
+
+
 class CocoBox(NamedTuple):
     bbox: list[float]  # The left, top, width and height, in pixels.
     label: int | None
     name: str | None
     area: float
     is_crowd: int
+    segmentation: dict[str, Any] | None
+    keypoints: CocoKeypoints | None
 
 
 class CocoImage(NamedTuple):
@@ -41,6 +48,7 @@ class CocoWriter:
         self._stated = {label: name for label, name in enumerate(classes) if name}
         self._names: dict[int, str | None] = {}  # Of the labels that boxes have had.
         self._labels = {name: label for label, name in self._stated.items()}
+        self._keypoint_names: dict[int, list[str]] = {}  # By label.
         self._images: dict[int, str] = {}
         self._last_image_id = self._last_label = self.box_count = 0
         write(b'{"info": {}, "licenses": [],\n"annotations": [')
@@ -75,7 +83,19 @@ class CocoWriter:
         self._names[label] = name or earlier
         if name:
             self._labels.setdefault(name, label)
+        if box.keypoints and self._keypoint_names.setdefault(label, box.keypoints.names) != box.keypoints.names:
+            raise DataError(
+                location,
+                f"label {label} has other keypoints here than in an earlier box, and a COCO category has one list of "
+                "them; to write only the boxes, --drop the features of keypoints",
+            )
         return label
+
+    def _category(self, label: int) -> str:
+        entry: dict[str, Any] = {"id": label, "name": self._names.get(label) or self._stated.get(label) or str(label)}
+        if label in self._keypoint_names:  # Records hold no skeleton, but pycocotools needs the key to draw keypoints.
+            entry |= {"keypoints": self._keypoint_names[label], "skeleton": []}
+        return json.dumps(entry)
 
     def add(self, file_name: str, image: CocoImage) -> None:
         image_id, (width, height) = self._image_id(image.source_id), image.size
@@ -91,14 +111,16 @@ class CocoWriter:
                 "area": box.area,
                 "iscrowd": box.is_crowd,
             }
+            if box.segmentation:
+                entry["segmentation"] = box.segmentation
+            if box.keypoints:
+                entry["keypoints"] = box.keypoints.values
+                entry["num_keypoints"] = sum(visibility > 0 for visibility in box.keypoints.values[2::3])
             lines.append(("\n" if self.box_count == 1 else ",\n") + json.dumps(entry))
         self._write("".join(lines).encode())
 
     def finish(self) -> None:
-        categories = [
-            json.dumps({"id": label, "name": self._names.get(label) or self._stated.get(label) or str(label)})
-            for label in sorted({*self._names, *self._stated})
-        ]
+        categories = map(self._category, sorted({*self._names, *self._stated}))
         for section, lines in (("images", self._images.values()), ("categories", categories)):
             self._write((f'\n],\n"{section}": [\n' + ",\n".join(lines)).encode())
         self._write(b"\n]}\n")

@@ -13,36 +13,40 @@ BOXES_ON = ("stored", "displayed")
 _SLACK = 1.0  # In pixels. Tools round, and disagree on whether the first pixel is 0 or 1.
 
 
-class _Turn(NamedTuple):
+class Turn(NamedTuple):
     """The way from the displayed image back to the stored one: first the flips, and then the swap of x and y."""
 
     flips_x: bool
     flips_y: bool
     swaps_axes: bool
 
+    def labelled_size(self, stored: tuple[int, int]) -> tuple[int, int]:
+        return stored[::-1] if self.swaps_axes else stored
 
-_NO_TURN = _Turn(False, False, False)
+    def points(self, fractions: Any) -> Any:
+        """Move points, whose last axis has x and y as fractions of the image's size."""
+        flipped = np.where([self.flips_x, self.flips_y], 1 - fractions, fractions)
+        return flipped[..., ::-1] if self.swaps_axes else flipped
+
+    def pixels(self, rows: Any) -> Any:
+        flipped = rows[:: -1 if self.flips_y else 1, :: -1 if self.flips_x else 1]
+        return flipped.T if self.swaps_axes else flipped
+
+
+_NO_TURN = Turn(False, False, False)
 _TURNS = {  # By EXIF orientation.
-    2: _Turn(True, False, False),
-    3: _Turn(True, True, False),
-    4: _Turn(False, True, False),
-    5: _Turn(False, False, True),
-    6: _Turn(True, False, True),
-    7: _Turn(True, True, True),
-    8: _Turn(False, True, True),
+    2: Turn(True, False, False),
+    3: Turn(True, True, False),
+    4: Turn(False, True, False),
+    5: Turn(False, False, True),
+    6: Turn(True, False, True),
+    7: Turn(True, True, True),
+    8: Turn(False, True, True),
 }
 
 
 def _has_size(image: AnnotatedImage, size: tuple[int, int]) -> bool:
     return image.width in (None, size[0]) and image.height in (None, size[1])
-
-
-def _turned_back(corners: Any, turn: _Turn) -> Any:
-    if turn.flips_x:
-        corners[:, [0, 2]] = 1 - corners[:, [2, 0]]
-    if turn.flips_y:
-        corners[:, [1, 3]] = 1 - corners[:, [3, 1]]
-    return corners[:, [1, 0, 3, 2]] if turn.swaps_axes else corners
 
 
 class BoxPlacer:
@@ -57,14 +61,14 @@ class BoxPlacer:
             raise UsageError(f"boxes_on must be 'stored' or 'displayed', not {boxes_on!r}")
         self._clips, self._boxes_on = clips, boxes_on
 
-    def _turn(self, image: AnnotatedImage, path: str, stored: tuple[int, int], orientation: int) -> _Turn:
+    def _turn(self, image: AnnotatedImage, path: str, stored: tuple[int, int], orientation: int) -> Turn:
         """How the image as it was labelled becomes the stored one. Raises an Error if nothing tells."""
         turn = _TURNS.get(orientation, _NO_TURN)
         if turn == _NO_TURN or self._boxes_on == "stored":
             return _NO_TURN
         if self._boxes_on == "displayed":
             return turn
-        if not _has_size(image, stored[::-1] if turn.swaps_axes else stored):
+        if not _has_size(image, turn.labelled_size(stored)):
             return _NO_TURN
         if not image.objects:
             return turn
@@ -73,13 +77,15 @@ class BoxPlacer:
             "say how it was labelled, with --boxes-on displayed or --boxes-on stored"
         )
 
-    def place(self, image: AnnotatedImage, path: str, stored: tuple[int, int], orientation: int) -> tuple[Any, Any]:
-        """The indexes of the objects that are kept, and a row of xmin, ymin, xmax and ymax for each.
+    def place(
+        self, image: AnnotatedImage, path: str, stored: tuple[int, int], orientation: int
+    ) -> tuple[Any, Any, Turn]:
+        """The indexes of the objects that are kept, a row of xmin, ymin, xmax and ymax for each, and the turn made.
 
         `stored` is the width and height of the image file at `path`. Raises an Error if the annotation does not fit it.
         """
         turn = self._turn(image, path, stored, orientation)
-        width, height = stored[::-1] if turn.swaps_axes else stored
+        width, height = turn.labelled_size(stored)
         if not _has_size(image, (width, height)):
             stated = (
                 f"{width if image.width is None else image.width}x{height if image.height is None else image.height}"
@@ -96,10 +102,10 @@ class BoxPlacer:
         refuse((pixels[:, :2] > pixels[:, 2:]).any(axis=1), "is inverted", "--skip-errors leaves the image out")
         limits = np.array([width, height, width, height])
         clipped = pixels.clip(0, limits)
-        corners = _turned_back(clipped / limits, turn)
+        corners = np.sort(turn.points((clipped / limits).reshape(-1, 2, 2)), axis=1).reshape(-1, 4)
         has_area = (corners[:, :2].astype(np.float32) < corners[:, 2:].astype(np.float32)).all(axis=1)
         if not self._clips:
             is_outside = (abs(pixels - clipped) > _SLACK).any(axis=1)
             refuse(is_outside, f"reaches outside the image of {width}x{height}", "--clip-boxes cuts such boxes to fit")
             refuse(~has_area, "has no area", "--clip-boxes leaves such boxes out")
-        return np.flatnonzero(has_area), corners[has_area]
+        return np.flatnonzero(has_area), corners[has_area], turn

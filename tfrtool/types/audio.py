@@ -18,6 +18,7 @@ from tfrtool.types.feature_type import FeatureType
 # As in TFDS and SciPy, a sample of 24 bits fills the upper three bytes of an int32.
 _SAMPLE_DTYPES = {"PCM_S8": "int8", "PCM_U8": "int8", "PCM_24": "int32", "PCM_32": "int32"}
 _LOSSY_FORMATS = ("OGG", "MP3")
+_BLOCK_SAMPLES = 1 << 20
 
 # libsndfile reads what is left of a file that is cut short, and says so only in its log.
 _LOGGED_SIZES = re.compile(r"^ *(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -25,6 +26,15 @@ _LOGGED_RF64_CUT = "does not match value from 'ds64'"
 _UNKNOWN_SIZE = 0x7F00_0000  # A program that writes to a pipe can't go back to the header, and states at least this.
 _MP3_LENGTH_HEADER = re.compile(rb"\0{4}(?:Xing|Info)\0{3}")  # Without it, an MP3 file's length is only an estimate.
 _OGG_HEADER, _OGG_END_FLAG = 27, 4
+
+
+def soundfile_module() -> Any:
+    """Import and return `soundfile`, or raise `UsageError` with the command that installs it."""
+    try:
+        import soundfile
+    except ModuleNotFoundError:
+        raise UsageError("decoding audio needs another package; run `pip install 'tfrtool[audio]'`") from None
+    return soundfile
 
 
 def _has_last_ogg_page(data: bytes) -> bool:
@@ -44,6 +54,23 @@ def _is_cut_short(file: Any, data: bytes, frames_read: int) -> bool:
     if frames_read < file.frames or _LOGGED_RF64_CUT in file.extra_info:
         return True
     return any(int(found) < int(stated) < _UNKNOWN_SIZE for stated, found in _LOGGED_SIZES.findall(file.extra_info))
+
+
+def checked_length(file: Any, data: bytes) -> int:
+    """The number of samples in each channel of an open file, whose bytes are `data`. One that is cut short is refused.
+
+    Only an MP3 file is decoded whole, since its header need not state its length.
+    """
+    length: int = file.frames
+    if file.format == "MP3":
+        length = 0
+        while count := len(file.read(_BLOCK_SAMPLES, "int16")):
+            length += count
+    elif file.format == "FLAC" and length:  # libsndfile raises an error here if the last sample is missing.
+        length = file.seek(length - 1) + len(file.read(1))
+    if _is_cut_short(file, data, length):
+        raise ValueError("is an audio file that is cut short")
+    return length
 
 
 def _integer_samples(file: Any) -> Any:
@@ -75,10 +102,7 @@ def decode_audio(data: bytes, type_: FeatureType, dtype: Any) -> Any:
 
     A file that is cut short, has another sample rate than its type, or has samples that don't fit is refused.
     """
-    try:
-        import soundfile
-    except ModuleNotFoundError:
-        raise UsageError("decoding audio needs another package; run `pip install 'tfrtool[audio]'`") from None
+    soundfile = soundfile_module()
     is_scaled = type_.dtype in ("float32", "float64") and not type_.is_tfds_audio
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as file:

@@ -46,8 +46,8 @@ from tfrtool.wording import counted
     "--write-annotations",
     type=click.Path(dir_okay=False, readable=False, allow_dash=True),
     metavar="FILE",
-    help="Also write the images' bounding boxes as a COCO JSON file. A plain name such as coco.json is put in DIR, "
-    "beside the images. A path such as ./coco.json is used as it is.",
+    help="Also write the images' bounding boxes, masks and keypoints as a COCO JSON file. A plain name such as "
+    "coco.json is put in DIR, beside the images. A path such as ./coco.json is used as it is.",
 )
 @click.option("--draw-boxes", is_flag=True, help="Draw each image's bounding boxes and their classes into it.")
 def extract(request: Request, output: str, **options: Any) -> None:

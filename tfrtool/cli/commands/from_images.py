@@ -31,6 +31,7 @@ from tfrtool.errors import UsageError
     type=click.Choice(["displayed", "stored"]),
     help="How images with an EXIF orientation were labelled: turned as a viewer displays them, or as they are stored.",
 )
+@click.option("--boxes-only", is_flag=True, help="Leave out the masks and keypoints of a COCO file.")
 @types_option("Convert these features.")
 def from_images(request: Request, **options: Any) -> None:
     """Convert images, with any labels or boxes, to records.
@@ -44,7 +45,8 @@ def from_images(request: Request, **options: Any) -> None:
 
     With --annotations, each image that they name gets the features of TensorFlow's Object Detection API instead, such
     as image/object/bbox/xmin and image/object/class/label. Corners are fractions of the image's size. A missing image,
-    one of another size than stated, or a box that does not fit its image, is an error.
+    one of another size than stated, or a box that does not fit its image, is an error. COCO's masks become
+    PNG files in image/object/mask, and its keypoints go in image/object/keypoint/x, y, visibility, text and num.
 
     The records are printed, or written to -o. Memory holds the list of files and the annotations, but only a few images
     at a time.
