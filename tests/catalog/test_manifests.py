@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -62,3 +63,10 @@ def test_paths_start_at_the_manifest_in_either_order_of_its_keys(work):
     assert written == {"records": 1, "files": [{"path": "../out/a", "records": 1}], "relative_to": "manifest"}
     work.put("lists/reversed.json", json.dumps(dict(reversed(written.items()))))
     assert work.run("count lists/m.json").out == work.run("count lists/reversed.json").out == "1\n"
+
+
+def test_a_manifest_may_have_its_keys_in_any_order(work):
+    work.write("a", numbered(2))
+    entries = [("records", 2), ("files", [{"records": 2, "path": "a"}]), ("relative_to", "manifest"), ("note", "x")]
+    for order in itertools.permutations(entries):
+        assert ids(tfrtool.read(work.put("m.json", json.dumps(dict(order), indent=1).encode("utf-16")))) == [0, 1]

@@ -1,6 +1,7 @@
 """Joins by key give what a Python dict gives, and the same bytes through the hash table and the external sort."""
 
 import csv
+import json
 import random
 import warnings
 
@@ -209,3 +210,24 @@ def test_the_output_may_replace_neither_side(work, side):
 )
 def test_wrong_arguments_are_refused(work, arguments, cause):
     assert cause in work.fails(f"join {arguments} --on id", code=2)
+
+
+@pytest.mark.parametrize("memory", MEMORIES)
+@pytest.mark.parametrize("key", ["u00 ", " u00", " u00\t", "u00\xa0"])
+def test_spaces_that_hide_a_match_in_an_imported_file_are_an_error(work, memory, key):
+    left = tfrtool.read(work.write("left", [{"n": 1, "user": user} for user in ("u01", "u00", "u02")]))
+
+    def kept(*users):
+        rows = "".join(json.dumps({"n": 1, "user": user}) + "\n" for user in users)
+        result = left.merge(tfrtool.from_json(work.put("right.jsonl", rows)), ["n", "user"], how="anti")
+        return [record["user"][0] for record in result.options(memory=memory)]
+
+    with pytest.raises(tfrtool.Error, match=r"record 1.*user = 'u00' only with spaces"):
+        kept("u01", key)
+    assert kept(key, "u00", "other ") == [b"u01", b"u02"]
+
+
+def test_a_key_column_in_another_case_is_named(work):
+    left = tfrtool.read(work.write("left", [{"user": "u00"}]))
+    with pytest.raises(tfrtool.Error, match="--right-rename 'USER=user'"):
+        left.merge(tfrtool.from_csv(work.put("right.csv", "USER\nu00\n")), "user").count()

@@ -24,11 +24,13 @@ from tfrtool.storage.stores import is_url, storage_for
 from tfrtool.storage.text import text_of
 
 MAX_CANDIDATES = 100  # A folder with more JSON files than this has one for each sample, and no manifests.
+MAX_PARSED = 1 << 24  # A larger file is a manifest only if it starts as one does.
 
-# The start of a manifest, even if a tool has reformatted it or sorted its keys.
+# The start of a manifest. Such a file counts as one even if the rest is damaged.
 _OPENING = (
     r'\s*\{\s*("relative_to"\s*:\s*"manifest"|"records"\s*:\s*\d+\s*,\s*"files"|"files"\s*:\s*\[\s*\{\s*"(path|part)")'
 )
+_KEYS = (b'"files"', b'"kept"', b'"relative_to"', b'"relative_paths"')
 
 
 class Written(NamedTuple):
@@ -82,8 +84,16 @@ def manifest_json(written: Sequence[Written], kept: Sequence[str] = (), manifest
     return json.dumps(listing, indent=2) + "\n"
 
 
+def _lists_files(document: Any) -> bool:
+    """Whether a JSON document has a manifest's keys, in any order."""
+    match document:
+        case {"files": [{"path": str(), "records": _}, *_]} | {"files": [], "records": 0}:
+            return "features" not in document  # Statistics have that key.
+    return False
+
+
 def is_manifest(path: str) -> bool:
-    """Whether a file starts as a manifest does. To save time, shards and most remote files are not opened to see."""
+    """Whether a file is a manifest. To save time, shards and most remote files are not opened to see."""
     if names.Shard.parse(path) or (is_url(path) and names.extension(redacted(path)) != ".json"):
         return False
     if (item := Input(path)).size == 0 and names.extension(item.path) == ".json":
@@ -95,8 +105,13 @@ def is_manifest(path: str) -> bool:
             head = reader.peek(400)
         if names.extension(item.path) in (".jsonl", ".ndjson") and not head.startswith((b"{\n", b"{\r\n")):
             return False  # It holds rows. Only what --manifest wrote under such a name has `{` alone on its first line.
-        # Decoding and matching would delay every job, so first look for the word. UTF-16 has zeros between its letters.
-        return b'"files"' in head.replace(b"\0", b"") and bool(re.match(_OPENING, text_of(head, "ignore")))
+        # Decoding and matching would delay every job, so first look for a key. UTF-16 has zeros between its letters.
+        if not any(key in head.replace(b"\0", b"") for key in _KEYS):
+            return False
+        text = text_of(head, "ignore")
+        if re.match(_OPENING, text):
+            return True
+        return text.lstrip().startswith("{") and item.size <= MAX_PARSED and _lists_files(read_json(path))
     except Error:  # Reading it as records will report the cause.
         return False
 
@@ -125,7 +140,7 @@ def read_manifest(path: str) -> list[StatedSet]:
     if document.get("relative_to", "manifest") != "manifest":
         raise MetadataError(path, 'relative_to must be "manifest"')
     parts: dict[str | None, dict[str, int | None]] = {}
-    if not isinstance(document["files"], list):
+    if not isinstance(document.get("files"), list):
         raise MetadataError(path, "files must be a list")
     for at, entry in enumerate(document["files"]):
         if not isinstance(entry, dict) or not isinstance(entry.get("part", ""), str):

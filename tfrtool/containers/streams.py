@@ -87,7 +87,8 @@ class Stream:
         """
         with closing(Reader(self.input, self._job.options.reporter.advance, self.stored())) as reader:
             self.input.compression = "gzip" if may_be_gzip and reader.peek(3) == b"\x1f\x8b\x08" else "none"
-            diagnosis = foreign.recognise(reader.peek(8), "") if may_be_gzip else None
+            head = reader.peek(128 if reader.peek(4) == b"PK\x03\x04" else 8)  # A zip file's first name tells its use.
+            diagnosis = foreign.recognise(head, "") if may_be_gzip else None
             if diagnosis and diagnosis.cause in ("other-compression", "archive"):
                 raise Error(f"{self.path}: {diagnosis.message}")
             yield io.BufferedReader(_SegmentFile(Segment(reader, self.input.compression)))

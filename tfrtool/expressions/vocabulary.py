@@ -1,4 +1,4 @@
-"""The `lookup` function of expressions, and the vocabulary files that it reads: one value on each line."""
+"""The `lookup` function of expressions, which gives each value its number in a vocabulary."""
 
 from __future__ import annotations
 
@@ -9,34 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.errors import FileError
 from tfrtool.expressions.functions import to_text
 from tfrtool.expressions.hashing import fingerprints
 from tfrtool.expressions.values import Value, fail_at, mask_of
+from tfrtool.expressions.vocabulary_file import bare_values, read_entries
 from tfrtool.redaction import redacted
-from tfrtool.storage.inputs import read_small_file
-from tfrtool.storage.names import format_named, split_compression
-from tfrtool.storage.text import text_of
-
-
-def _read_lines(path: str) -> Any:
-    """Return a file's lines as an Arrow array. It may have a byte order mark, be UTF-16, and have any line ends."""
-    if (named := format_named(redacted(path))) and named.module:
-        raise FileError(
-            f"can't read {redacted(path)}: its name says {named.name}, and lookup() needs a text file with one value "
-            "on each line, such as `freq -o vocab.txt` writes"
-        )
-    if split_compression(path)[1] != "none":
-        raise FileError(f"can't read {redacted(path)}: lookup() needs a text file that is not compressed")
-    try:  # With "surrogateescape", values that are not UTF-8 keep their bytes.
-        data = text_of(read_small_file(path), "surrogateescape").encode(errors="surrogateescape")
-    except UnicodeError:
-        raise FileError(
-            f"can't read {redacted(path)}: it has the byte order mark of UTF-16, but is not UTF-16"
-        ) from None
-    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    lines = pc.split_pattern(pa.array([data], pa.large_binary()), b"\n").flatten()
-    return lines[:-1] if not data or data.endswith(b"\n") else lines
 
 
 def _float_texts(array: Any) -> list[Any]:
@@ -46,7 +23,7 @@ def _float_texts(array: Any) -> list[Any]:
 
 
 class Vocabulary:
-    """The line number of each value in a file. The file is read at once, and a FileError says if it can't be.
+    """The number of each value in a file. The file is read at once, and a FileError says if it can't be.
 
     It holds 24 bytes for each line: a 128-bit hash of the value, and the number. The hashes are sorted, so the time
     for a chunk hardly grows with the size of the file. The object never changes, and can be pickled for Ray.
@@ -54,12 +31,11 @@ class Vocabulary:
 
     def __init__(self, path: str) -> None:
         self.path = redacted(path)
-        lines = _read_lines(path)
-        self._hashes, self._numbers = np.unique(fingerprints(lines), return_index=True)  # The first line wins.
-        if not len(lines):
-            raise FileError(f"{self.path} is empty, so lookup() could find no value in it")
-        # A line that ends in a space may be meant as it is, so that is an error only once it hides a value.
-        trimmed = pc.replace_substring_regex(lines, r"([^ \t])[ \t]+$", r"\1")
+        values, numbers, lines = read_entries(path)
+        self._hashes, firsts = np.unique(fingerprints(values), return_index=True)  # The first line wins.
+        self._numbers = numbers[firsts]
+        # A line that ends in a space or a count may be meant as it is, so that is an error only once it hides a value.
+        trimmed, self._fault = bare_values(lines)
         padded = np.flatnonzero(mask_of(pc.not_equal(lines, trimmed)))
         self._padded_lines, self._trimmed = padded + 1, trimmed.take(padded)
 
@@ -75,13 +51,13 @@ class Vocabulary:
         return pa.array(self._numbers[at], pa.int64(), mask=self._hashes[at] != hashes).take(encoded.indices)
 
     def _refuse_hidden_values(self, spellings: list[Any], unknown: Any) -> None:
-        """Fail at the first `unknown` value that the file lacks only because its line ends in a space or a tab."""
+        """Fail at the first `unknown` value that the file lacks only because its line has something more."""
         places = pc.coalesce(*(pc.index_in(to_text(array), self._trimmed) for array in spellings))
         fail_at(
             unknown & mask_of(places.is_valid()),
             lambda row: (
-                f"line {self._padded_lines[places[row].as_py()]:,} of {self.path} would match this value, but ends in "
-                "a space or tab; remove that, or give the value a line of its own"
+                f"line {self._padded_lines[places[row].as_py()]:,} of {self.path} would match this value, but "
+                f"{self._fault}; remove that, or give the value a line of its own"
             ),
         )
 

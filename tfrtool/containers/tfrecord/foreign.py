@@ -47,6 +47,11 @@ _SIGNATURES = [
     ("archive", rb".{257}ustar", "it is a tar archive; unpack it with `tar xf`"),
     (
         "archive",
+        rb"PK\x03\x04.{26}(\[Content_Types\]\.xml|_rels/|docProps/|xl/|mimetype.*spreadsheet)|\xd0\xcf\x11\xe0\xa1\xb1",
+        "it is a spreadsheet or another Office document; save the sheet as CSV, and give that file",
+    ),
+    (
+        "archive",
         rb"PK(\x03\x04|\x05\x06)",
         "it is a zip archive (as .npz and PyTorch files are); unpack it with `unzip`",
     ),

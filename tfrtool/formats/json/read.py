@@ -10,6 +10,7 @@ import binascii
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,10 +19,12 @@ from tfrtool.engine.sources.importer import Importer
 from tfrtool.errors import DataError, Error, Location
 from tfrtool.features.columns import frame_of
 from tfrtool.features.narrowing import NumberError, Rounding
+from tfrtool.formats.json.documents import doubt_about, rows_in
 from tfrtool.formats.json.proto_json import is_proto_json, payload_of
-from tfrtool.formats.json.values import EmptyList, JsonValues, WrittenFloat
+from tfrtool.formats.json.values import EmptyList, JsonValues, WrittenFloat, is_base64
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
+from tfrtool.storage.names import extension
 from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.given_types import DTYPES, given_type, given_values, parse_type, require_known, rounding_for
 
@@ -30,11 +33,6 @@ MAX_DEPTH = 100
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
 Section = dict[str, list[Any]]  # The values of each feature, or the steps of each feature list, by name.
-
-
-def _is_base64(value: Any) -> bool:
-    """Return whether the value has the form `{"base64": "..."}`, which stands for bytes."""
-    return isinstance(value, dict) and value.keys() == {"base64"} and isinstance(value["base64"], str)
 
 
 def _decode_base64(value: dict[str, str]) -> bytes:
@@ -53,7 +51,7 @@ def _feature_values(name: str, items: list[Any]) -> list[Any]:
     if not items:
         return items  # It may be an EmptyList.
     for item in items:
-        if item is None or (isinstance(item, list | dict) and not _is_base64(item)):
+        if item is None or (isinstance(item, list | dict) and not is_base64(item)):
             what = "a null" if item is None else "a nested list or object"
             raise ValueError(f"{name!r} has {what} among its values, which a feature can't hold")
     return [_decode_base64(item) if isinstance(item, dict) else item for item in items]
@@ -69,7 +67,7 @@ def _add_features(name: str, value: Any, features: Section, lists: Section, dept
     items = _as_list(value)
     if value is None:
         return
-    if items and all(isinstance(item, dict) and not _is_base64(item) for item in items):
+    if items and all(isinstance(item, dict) and not is_base64(item) for item in items):
         for key in dict.fromkeys(key for item in items for key in item):
             inner = [item.get(key) for item in items] if isinstance(value, list) else value[key]
             _add_features(f"{name}/{key}", inner, features, lists, depth + 1)
@@ -85,22 +83,31 @@ def _steps(name: str, steps: list[Any]) -> list[list[Any]]:
     return [_feature_values(name, [] if step is None else _as_list(step)) for step in steps]
 
 
+def _is_sequence(value: dict[str, Any]) -> bool:
+    """Whether an object has the form in which `cat` prints a SequenceExample."""
+    has_sections = isinstance(value.get("feature_lists"), dict) and isinstance(value.get("context", {}), dict)
+    return has_sections and value.keys() <= {"context", "feature_lists"}
+
+
 def _parse_record(value: Any, rounding: Rounding) -> bytes | tuple[Section, Section | None]:
     """Convert one JSON value to a record, or raise ValueError.
 
     A string, a base64 object or protobuf's JSON form gives a finished payload. Any other object gives a pair of its
     features and its feature lists, where the second is None for an Example.
     """
-    if isinstance(value, str) or _is_base64(value):
+    if isinstance(value, str) or is_base64(value):
         return value.encode() if isinstance(value, str) else _decode_base64(value)
+    if isinstance(value, list):
+        raise ValueError(
+            'a record must be an object, and a list has no names for its values; in pandas, use orient="records"'
+        )
     if not isinstance(value, dict):
         raise ValueError("a record must be an object, or a string for a raw one")
     if is_proto_json(value):
         return payload_of(value, rounding)
     features: Section = {}
     lists: Section = {}
-    is_sequence = isinstance(value.get("feature_lists"), dict) and value.keys() <= {"context", "feature_lists"}
-    is_sequence &= isinstance(value.get("context", {}), dict)
+    is_sequence = _is_sequence(value)
     for name, inner in (value.get("context", {}) if is_sequence else value).items():
         _add_features(name, inner, features, lists, 1)
     if is_sequence:
@@ -136,6 +143,24 @@ class JsonImporter(Importer):
         self._kinds: dict[tuple[str, bool], str | None] = {}  # By name, and whether it is a feature list.
         self._is_studied = False
 
+    def _rows_of(self, path: str, job: Job, document: dict[str, Any]) -> list[Any]:
+        """The objects that become records, for a file that is one object. The name .jsonl says that it is a record."""
+        if is_proto_json(document) or _is_sequence(document):
+            return [document]
+        try:
+            rows = rows_in(document)
+        except ValueError as error:
+            raise Error(f"{path}: {error}") from None
+        if extension(path) in (".jsonl", ".ndjson"):
+            doubt = "it looks like a table; to read its rows, name the file .json" if rows else None
+        elif rows is not None:
+            return rows
+        elif (doubt := doubt_about(document)) and extension(path) == ".json":
+            raise Error(f"{path} is one object, and {doubt}; to read it as one record, name the file .jsonl")
+        if doubt and not self._is_studied:
+            job.note(f"{path} is read as one record, but {doubt}")
+        return [document]
+
     def _records(self, stream: Stream, job: Job) -> Iterator[tuple[Location, Any]]:
         """Yield the location and parsed form of each record in the file.
 
@@ -150,7 +175,8 @@ class JsonImporter(Importer):
 
         rounding = rounding_for(self.types, job)
         with stream.text(self.encoding) as file:
-            for number, value in enumerate(JsonValues(file, stream.path, bool(self.types)).read(skip)):
+            values = JsonValues(file, stream.path, bool(self.types))
+            for number, value in enumerate(values.read(skip, partial(self._rows_of, stream.path, job))):
                 try:
                     yield Location(stream.path, number), _parse_record(value, rounding)
                 except ValueError as error:
@@ -163,10 +189,13 @@ class JsonImporter(Importer):
         # For each feature that is given a dtype, how many records have it at each depth of lists.
         depths = {name: Counter[int]() for name, given in self.types.items() if given in DTYPES}
         records = 0
+        spellings: dict[str, tuple[set[str], str]] = {}
         for stream in streams:
+            names: set[str] = set()
             for location, record in self._records(stream, job):
                 features, lists = (Section(), None) if isinstance(record, bytes) else record
                 records += 1
+                names.update(features, lists or ())
                 for name, counts in depths.items():
                     if name in features:
                         counts[0 if len(features[name]) == 1 else 1] += 1
@@ -176,6 +205,7 @@ class JsonImporter(Importer):
                     self._see(seen.setdefault((name, False), set()), name, values, location)
                 for name, steps in (lists or {}).items():
                     self._see(seen.setdefault((name, True), set()), name, chain.from_iterable(steps), location)
+            self._check_spellings(names, stream.path, spellings)
         self._is_studied = True
         require_known(self.types, {name for name, _ in seen}, "feature")
         self._kinds = {key: self.types.get(key[0]) or _kind_of(types) for key, types in seen.items()}
@@ -184,6 +214,22 @@ class JsonImporter(Importer):
                 raise Error(f"{name!r} is both a feature and a feature list, so it can't be {self.types[name]}")
             if counts:
                 self._dtype_features[name] = given_type(self.types[name], max(counts), counts.total() < records)
+
+    def _check_spellings(self, names: set[str], path: str, spellings: dict[str, tuple[set[str], str]]) -> None:
+        """Fail if a file has `ID` in place of an earlier file's `id`, unless `types` names one of them.
+
+        `spellings` has, for each name without case and spaces, its forms in the first file that had it, and that file.
+        """
+        own: dict[str, set[str]] = {}
+        for name in sorted(names):
+            own.setdefault(name.strip().casefold(), set()).add(name)
+        for folded, forms in own.items():
+            earlier, earlier_path = spellings.setdefault(folded, (forms, path))
+            if forms.isdisjoint(earlier) and self.types.keys().isdisjoint(forms | earlier):
+                raise Error(
+                    f"{path} has {min(forms)!r} where {earlier_path} has {min(earlier)!r}; spell them alike or, if "
+                    "they are two features, name one of them in `from-json --types`"
+                )
 
     def feature_types(self) -> Types:
         return self._dtype_features

@@ -37,6 +37,11 @@ class EmptyList(list[Any]):
         self.kind = kind
 
 
+def is_base64(value: Any) -> bool:
+    """Return whether the value has the form `{"base64": "..."}`, which stands for bytes."""
+    return isinstance(value, dict) and value.keys() == {"base64"} and isinstance(value["base64"], str)
+
+
 def _mark_as_object(match: re.Match[str]) -> str:
     token = match[0]
     if token.startswith("["):
@@ -106,18 +111,24 @@ class JsonValues:
                 self._at += 1
         self._at += 1
 
-    def read(self, on_bad_line: Callable[[Error], None] | None) -> Iterator[Any]:
+    def read(
+        self, on_bad_line: Callable[[Error], None] | None, rows_of: Callable[[dict[str, Any]], list[Any]]
+    ) -> Iterator[Any]:
         """Yield each top-level JSON value. For a top-level array, yield its items.
+
+        If the whole file is one object, yield what `rows_of` returns for it.
 
         If a line is not valid JSON, its error is passed to `on_bad_line` and reading goes on at the next line. The
         error is raised instead if `on_bad_line` is None, or if the bad text is inside a top-level array.
         """
+        count = 0
         while character := self._peek():
+            count += 1
             if character == "[":
                 yield from self._array_items()
                 continue
             try:
-                yield self._parse_value()
+                value = self._parse_value()
             except Error as error:
                 if not on_bad_line:
                     raise
@@ -125,3 +136,8 @@ class JsonValues:
                 while (end := self._text.find("\n", self._at)) < 0 and self._read_more():
                     pass
                 self._at = end if end >= 0 else len(self._text)
+                continue
+            if count == 1 and isinstance(value, dict) and not self._peek():
+                yield from rows_of(value)
+            else:
+                yield value

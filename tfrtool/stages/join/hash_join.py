@@ -11,11 +11,13 @@ from tfrtool import kernel
 from tfrtool.chunks.chunk import PART_SHIFT, Chunk
 from tfrtool.engine.stage import Resources, Stage
 from tfrtool.engine.stage_stats import StageStats
-from tfrtool.errors import DataError, UsageError
+from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.features.columns import columns_of, with_columns
 from tfrtool.job import Job
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, KIND_NAMES, Payload
+from tfrtool.stages.join.padded_keys import first_hidden
 from tfrtool.stages.join.table import NO_MATCH, JoinTable, RightSide, join_keys
+from tfrtool.stages.keys import key_text
 from tfrtool.wording import choices, counted
 
 # Each kind of join, and what it does with the records that have no match.
@@ -66,6 +68,12 @@ class KeyLeftSide(Stage):
 
         `matches` holds the right side's record for each of those rows. It is None if there is nothing to add.
         """
+        if len(self.right.trimmed) and (hidden := first_hidden(chunk, self.needs, rows, self.right.trimmed)):
+            row, key = hidden
+            raise Error(  # Not a DataError, since skipping the record would not give the join's result.
+                f"{chunk.location(row)}: the right side has the key {key_text(key, self.needs)} only with spaces "
+                "around it; remove them or, if they are meant, convert that side to records first with `tfrtool cat -o`"
+            )
         result = self._output(chunk.replace(keys=None), rows, matches)
         stats.count += len(rows)
         return result

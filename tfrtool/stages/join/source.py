@@ -23,6 +23,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.job import Job, Options
 from tfrtool.stages.join.hash_join import HashJoin, KeyLeftSide
+from tfrtool.stages.join.padded_keys import HASH
 from tfrtool.stages.join.sort_join import AddMatches, with_matches
 from tfrtool.stages.join.table import JoinTable, KeyRightSide, RightSide
 from tfrtool.types.feature_type import Types
@@ -92,7 +93,8 @@ class RightReader:
         own, default = join.right.options._asdict(), Options()._asdict()
         chosen = {name: own[name] for name in ("seed", "epoch", "verify", "skip_errors") if own[name] != default[name]}
         self._job.options = self._job.options._replace(**chosen)
-        plan = with_options(join.right, self._job.options).then(KeyRightSide(join.stage.needs, join.stage.only_filters))
+        keying = KeyRightSide(join.stage.needs, join.stage.only_filters, join.right.source.is_foreign)
+        plan = with_options(join.right, self._job.options).then(keying)
         self.execution = Execution(plan, self._job, lossy, repeated)
         self.inputs = self.execution.reader.inputs
         job.has_one_shot_input |= self._job.has_one_shot_input
@@ -101,14 +103,18 @@ class RightReader:
     def read(self) -> tuple[RightSide, JoinTable | ExternalSort[Chunk]]:
         """Read all the records. Return them as a hash table if they fit in memory, and otherwise in a sort."""
         sort, names, largest = ExternalSort[Chunk](self._job, self._memory), set[str](), 0
+        trimmed = [np.zeros(0, HASH)]
         with closing(self.execution):
             for chunk in self.execution.chunks():
-                names |= chunk.result
+                chunk_names, chunk_trimmed = chunk.result
+                names |= chunk_names
+                trimmed += chunk_trimmed
                 largest = max(largest, int(np.diff(chunk.frames.offsets).max()))
                 sort.add(chunk.replace(result=None))
         self.execution.conclude()
         keys = self._stage.needs
-        found = RightSide(self.execution.stage_stats[-1].kinds, frozenset(names.difference(keys)), largest)
+        kinds = self.execution.stage_stats[-1].kinds
+        found = RightSide(kinds, frozenset(names.difference(keys)), largest, np.sort(np.concatenate(trimmed)))
         if (parts := sort.take_unsorted()) is None:
             return found, sort
         return found, JoinTable(parts, () if self._stage.only_filters else keys)

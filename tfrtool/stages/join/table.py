@@ -17,7 +17,8 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError, Location
 from tfrtool.features.columns import rewritten
 from tfrtool.features.ragged import offsets_of
-from tfrtool.kernel.values import Payload, Rows, int64s
+from tfrtool.kernel.values import BYTES, Payload, Rows, int64s
+from tfrtool.stages.join.padded_keys import trimmed_hashes
 from tfrtool.stages.keys import is_complete, joined_keys, key_text, keys_of
 
 NO_MATCH = -1
@@ -29,6 +30,7 @@ class RightSide(NamedTuple):
     kinds: Mapping[str, tuple[int, Location]] = {}  # For each key feature: its kind, and the first record that has it.
     names: frozenset[str] = frozenset()  # The features that the join adds.
     largest: int = 0  # The bytes in the largest record.
+    trimmed: Any = ()  # For the keys that have spaces around them: the sorted join keys of the text alone.
 
 
 def join_keys(chunk: Chunk, names: Sequence[str], stats: StageStats) -> tuple[Rows, Any]:
@@ -45,20 +47,26 @@ def _words(keys: Rows) -> Any:
 class KeyRightSide(Stage):
     """Gives the right side's records their join keys, and drops those that lack a key feature, which match nothing.
 
-    A chunk's `result` is the set of its feature names. If the join only filters, one byte stands in for each record.
+    A chunk's `result` is the set of its feature names and, if the side `is_imported`, its `trimmed_hashes`. If the join
+    only filters, one byte stands in for each record.
     """
 
     reads = None
 
-    def __init__(self, names: Sequence[str], only_filters: bool) -> None:
+    def __init__(self, names: Sequence[str], only_filters: bool, is_imported: bool) -> None:
+        self.is_imported = is_imported
         self.needs, self.only_filters, self.label = tuple(names), only_filters, "the right side of join"
 
     def advice(self, missing: str, names: set[str]) -> str:
+        if alike := sorted(name for name in names if name.strip().casefold() == missing.casefold()):
+            return f", but there is {alike[0]!r}; if that is the key, give --right-rename '{alike[0]}={missing}'"
         return f"{super().advice(missing, names)}; if it has another name there, give --right-rename OLD={missing}"
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         keys, has_key = join_keys(chunk, self.needs, stats)
-        chunk = chunk.replace(keys=keys, result=set())
+        texts = [name for name in self.needs if name in stats.kinds and stats.kinds[name][0] == BYTES]
+        trimmed = [trimmed_hashes(chunk, self.needs, texts)] if self.is_imported and texts else []
+        chunk = chunk.replace(keys=keys, result=(set(), trimmed))
         if self.only_filters:
             chunk = chunk.replace(frames=Rows(bytes(len(chunk)), np.arange(len(chunk) + 1)), origins=None)
             return chunk.take(np.flatnonzero(has_key))
@@ -71,7 +79,7 @@ class KeyRightSide(Stage):
             error.element = int(rows[error.element])
             raise
         # Every Example is also a valid SequenceExample, so records of both types can then share a chunk.
-        return chunk.replace(payload=Payload.SEQUENCE, result=set(names))
+        return chunk.replace(payload=Payload.SEQUENCE, result=(set(names), trimmed))
 
 
 class JoinTable:
