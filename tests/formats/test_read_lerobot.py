@@ -128,6 +128,27 @@ def test_commands_and_the_loader_take_a_folder(work, videos):
     assert batches[0][TOP].shape == (8, 32, 48, 3)
 
 
+@pytest.mark.parametrize("video", [True, False])
+def test_episodes_come_back_from_to_lerobot(videos, tmp_path, video):
+    data = tfrtool.read(videos).skip(1)
+    data.to_lerobot(tmp_path / "again", fps=10, video=video)
+    again = tfrtool.read(tmp_path / "again")
+    assert np.array_equal(joined(again, "steps/action"), ACTIONS[7:])
+    assert np.array_equal(joined(again, "steps/observation/state"), STATES[7:])
+    assert joined(again, "steps/language_instruction").tolist() == [TASKS[1].encode()] * 12 + [TASKS[0].encode()] * 5
+    assert np.abs(joined(again, TOP).astype(int) - PIXELS[7:]).max() <= 9
+    numbers = [(episode[NUMBER], episode["episode_metadata/source/episode_index"]) for episode in again.numpy()]
+    assert numbers == [(0, 1), (1, 2)]
+
+
+def test_values_of_a_whole_episode_are_kept(images):
+    own = {"episode_metadata/score": [0.1, 0.2, 0.3], "episode_metadata/operator": ["a", None, "c"]}
+    write_table(images / EPISODES, pq.read_table(images / EPISODES).to_pydict() | own)
+    data = tfrtool.read(images)
+    assert [episode["episode_metadata/score"] for episode in data.numpy()] == [0.1, 0.2, 0.3]
+    assert [episode.get("episode_metadata/operator") for episode in data] == [[b"a"], None, [b"c"]]
+
+
 def test_the_loader_sees_a_changed_data_file(images, tmp_path):
     def rewards():
         steps = tfrtool.read(images).select("steps/reward").explode("steps")

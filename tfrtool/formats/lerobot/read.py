@@ -24,7 +24,7 @@ from tfrtool.features.columns import frame_of
 from tfrtool.formats.lerobot import layout
 from tfrtool.formats.lerobot.read_frames import episode_tables, image_files, stored_values
 from tfrtool.formats.lerobot.read_metadata import Declared, Episode, Folder, parquet_file, require_columns
-from tfrtool.formats.lerobot.read_names import EPISODE_INDEX, STEPS, rlds_names
+from tfrtool.formats.lerobot.read_names import EPISODE_INDEX, STEPS, episode_name, rlds_names
 from tfrtool.formats.lerobot.read_video import VideoError, png_frames
 from tfrtool.images.decodable import format_of
 from tfrtool.images.record_types import deep_image_type
@@ -32,11 +32,19 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import MAX_RECORD, Rows
 from tfrtool.storage import inputs
 from tfrtool.storage.inputs import Input
-from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.types.feature_type import NUMBER_DTYPES, FeatureType, Types
 
 _RUN_VALUES = 1 << 26  # A task decodes frames with about this many values in all. Each task opens its video anew.
 _BATCH_ROWS, _BATCH_IMAGES = 4096, 32  # How many rows of a data file are read at once, without and with images.
 _PLACES = ("episode_index", "frame_index", "task_index", "timestamp")
+_RAW_DTYPES = ("float64", "complex64", "complex128")  # No list in a record can hold these exactly.
+_ARROW_NAMES = {
+    "halffloat": "float16",
+    "float": "float32",
+    "double": "float64",
+    "string": "text",
+    "large_string": "text",
+}
 _MADE = {layout.TASK: Declared("string", ()), "is_first": Declared("bool", ()), "is_last": Declared("bool", ())}
 
 
@@ -63,7 +71,17 @@ def _type_of(folder: Folder, key: str, declared: Declared) -> FeatureType:
         return type_._replace(dtype=dtype, encoding="image", file_format=file_format.lower() if file_format else None)
     if declared.dtype == "string":
         return type_._replace(dtype="text")
-    return type_._replace(encoding="raw") if declared.dtype in ("float64", "complex64", "complex128") else type_
+    return type_._replace(encoding="raw") if declared.dtype in _RAW_DTYPES else type_
+
+
+def _own_type(folder: Folder, column: str) -> FeatureType:
+    """The type of a column with one value for each episode."""
+    stated = str(folder.own_columns[column])
+    dtype = _ARROW_NAMES.get(stated, stated)
+    if dtype not in (*NUMBER_DTYPES, "text"):
+        raise Error(f"{folder.info.path}: the episodes' column {column!r} is {stated}, and not a number or text")
+    is_optional = any(episode.own_values[column] is None for episode in folder.episodes)
+    return FeatureType(dtype, encoding="raw" if dtype in _RAW_DTYPES else None, is_optional=is_optional)
 
 
 class _Piece(NamedTuple):
@@ -86,6 +104,7 @@ class _FolderReader:
         self.types = {self._names[key]: _type_of(folder, key, declared) for key, declared in (_MADE | stored).items()}
         if len(self.types) < len(self._names):
             raise Error(f"{info.path} has two features whose names differ only in a dot and a slash")
+        self.types |= {episode_name(column): _own_type(folder, column) for column in folder.own_columns}
         self.types[EPISODE_INDEX] = FeatureType("int64")
 
     def _from_table(self, episode: Episode, table: Any, columns: Sequence[str]) -> tuple[dict[str, Any], Any]:
@@ -110,6 +129,14 @@ class _FolderReader:
         made = {layout.TASK: texts, "is_first": steps == steps[0], "is_last": steps == steps[-1]}
         values = made | {key: column(key, self.types[self._names[key]]) for key in columns}
         return {self._names[key]: value for key, value in values.items()}, times.astype(np.float64)
+
+    def _own_values(self, episode: Episode) -> dict[str, Any]:
+        values = {EPISODE_INDEX: episode.number}
+        for column, value in episode.own_values.items():
+            if value is not None:
+                name, array = episode_name(column), pa.array([value], self.folder.own_columns[column])
+                values[name] = stored_values(pa.chunked_array([array]), self.types[name])
+        return values
 
     def _decoded(self, episode: Episode, camera: str, times: Any) -> _Piece | VideoError:
         clip, fps = episode.clips[camera], self.folder.fps
@@ -138,7 +165,7 @@ class _FolderReader:
                         run = max(1, _RUN_VALUES // math.prod(self.folder.features[camera].shape))
                         for start in range(0, episode.length, run):
                             yield partial(self._decoded, episode, camera, times[start : start + run])
-                values |= {self._names[key]: [] for key in unused} | {EPISODE_INDEX: episode.number}
+                values |= {self._names[key]: [] for key in unused} | self._own_values(episode)
                 yield partial(_Piece, values, episode)
 
     def frames(self, used: set[str], job: Job) -> Iterator[Rows]:
@@ -192,7 +219,6 @@ class LeRobotImporter(Importer):
     """Its inputs are the info files of folders, which must all have the same features."""
 
     studies_types = True
-    later_stages = ()
 
     def __init__(self) -> None:
         self._readers: dict[str, _FolderReader] = {}

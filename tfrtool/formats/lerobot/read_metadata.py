@@ -23,6 +23,7 @@ from tfrtool.types.feature_type import NUMBER_DTYPES
 from tfrtool.wording import counted
 
 _EPISODES_FOLDER = "meta/episodes"
+_OWN_PREFIX = "episode_metadata/"  # It starts the columns in which `to-lerobot` keeps values of a whole episode.
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d?)d)?\}")  # As in `{file_index:03d}`.
 _HOW_TO_CONVERT = (
     "convert a copy of it with `python -m lerobot.datasets.v30.convert_dataset_v21_to_v30 --repo-id=NAME "
@@ -50,6 +51,7 @@ class Episode(NamedTuple):
     length: int
     data: Input
     clips: dict[str, Clip]  # By camera.
+    own_values: dict[str, Any]  # By column. None is a value that the episode lacks.
 
 
 @contextmanager
@@ -73,7 +75,7 @@ def _rows_of(item: Input, columns: dict[str, Any]) -> list[dict[str, Any]]:
     with parquet_file(item) as file:
         require_columns(file, list(columns), item)
         table = file.read(list(columns), use_threads=False).cast(pa.schema(columns))
-        if empty := [name for name in columns if table[name].null_count]:
+        if empty := [name for name in columns if table[name].null_count and not name.startswith(_OWN_PREFIX)]:
             raise Error(f"{item.path} has a row with no {empty[0]!r}")
         return list(table.to_pylist())
 
@@ -157,18 +159,31 @@ class Folder:
         return tasks
 
     @cached_property
+    def _episode_files(self) -> list[Input]:
+        folder = self._file(_EPISODES_FOLDER)
+        with file_errors("read", folder.path):
+            found = storage_for(folder.name).walk(folder.name) if folder.exists else ()
+            paths = sorted(urls.relative(path, self.root) for path, _ in found if path.endswith(".parquet"))
+        return list(map(self._file, paths))
+
+    @cached_property
+    def own_columns(self) -> dict[str, Any]:
+        """The Arrow type of each column that has a number or text for a whole episode."""
+        if not self._episode_files:
+            return {}
+        with parquet_file(self._episode_files[0]) as file:
+            return {field.name: field.type for field in file.schema_arrow if field.name.startswith(_OWN_PREFIX)}
+
+    @cached_property
     def episodes(self) -> list[Episode]:
         columns = dict.fromkeys(["episode_index", "length", "data/chunk_index", "data/file_index"], pa.int64())
         for camera in self.videos:
             columns |= {f"videos/{camera}/{name}_index": pa.int64() for name in ("chunk", "file")}
             columns |= {f"videos/{camera}/{name}_timestamp": pa.float64() for name in ("from", "to")}
-        folder = self._file(_EPISODES_FOLDER)
-        with file_errors("read", folder.path):
-            found = storage_for(folder.name).walk(folder.name) if folder.exists else ()
-            paths = sorted(urls.relative(path, self.root) for path, _ in found if path.endswith(".parquet"))
-        tables = map(self._file, paths)
+        columns |= self.own_columns
+        tables = self._episode_files
         episodes = [self._episode(row, table) for table in tables for row in _rows_of(table, columns)]
-        where = self._file(paths[0]).path if len(paths) == 1 else folder.path
+        where = (tables[0] if len(tables) == 1 else self._file(_EPISODES_FOLDER)).path
         self._require_total("total_episodes", len(episodes), "episode", where)
         self._require_total("total_frames", sum(episode.length for episode in episodes), "frame", where)
         return sorted(episodes, key=lambda episode: episode.number)
@@ -181,7 +196,8 @@ class Folder:
             prefix = f"videos/{camera}"
             video = self._stated_file("video_path", row, prefix, camera)
             clips[camera] = Clip(video, row[f"{prefix}/from_timestamp"], row[f"{prefix}/to_timestamp"])
-        return Episode(row["episode_index"], row["length"], self._stated_file("data_path", row, "data"), clips)
+        data, own_values = self._stated_file("data_path", row, "data"), {name: row[name] for name in self.own_columns}
+        return Episode(row["episode_index"], row["length"], data, clips, own_values)
 
     def _require_total(self, key: str, found: int, noun: str, where: str) -> None:
         if found != (stated := self._value(key, int)):

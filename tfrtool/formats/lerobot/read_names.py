@@ -15,6 +15,11 @@ def _usual_key(key: str) -> str:
     return _USUAL.get(key, key)
 
 
+def episode_name(column: str) -> str:
+    """The name in a record of a column of the episodes' table. An earlier folder's number gets another name."""
+    return "episode_metadata/source/episode_index" if column == EPISODE_INDEX else column
+
+
 def rlds_names(keys: Collection[str]) -> dict[str, str]:
     """The name in a record of each LeRobot key, as `steps/observation/top` for `observation.images.top`.
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfrtool.errors import Error, UsageError, file_errors
+from tfrtool.errors import Error, file_errors
+from tfrtool.formats.lerobot.pyav import pyav
 from tfrtool.job.threads import stop_if_abandoned
 from tfrtool.storage.inputs import Input
 from tfrtool.types.codecs import image_libraries
@@ -16,14 +17,6 @@ _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}  # By the number of channels
 
 class VideoError(Error):
     """A video does not hold the frames that the metadata says it does."""
-
-
-def pyav() -> Any:
-    try:
-        import av
-    except ImportError as error:
-        raise UsageError(f"LeRobot's videos need PyAV ({error}); run `pip install 'tfrtool[video]'`") from None
-    return av
 
 
 def _frames_at(container: Any, times: Sequence[float], fps: float) -> Iterator[Any]:
