@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-lowest test-installed lint bench bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed test-lerobot lint bench bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -27,6 +27,7 @@ LIBRARY_TESTS = \
 EXTRA_TESTS = \
     tests/images/test_image_verdicts.py::test_damage_to_a_png_fails_only_if_it_is_in_a_critical_chunk \
     tests/protos/test_compiling.py::test_imports_are_found_from_any_folder \
+    tests/formats/test_to_lerobot.py::test_each_frame_has_its_numbers_task_and_picture \
     tests/run/test_ray.py::test_without_an_address_it_starts_its_own \
     tests/containers/test_array_record.py::test_other_ways_to_write_it \
     tests/storage/test_s3.py::test_parts_are_equal_and_a_failed_one_is_sent_again \
@@ -44,7 +45,7 @@ test-lowest: .venv-lowest/installed .venv-test/installed
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check uv
 	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct -r pyproject.toml \
-	    $(addprefix --extra ,array-record audio gcs http images proto ray s3)
+	    $(addprefix --extra ,array-record audio gcs http images proto ray s3 video)
 	$(@D)/bin/uv pip install --quiet --python $(@D) gcp-storage-emulator hypothesis pytest pytest-timeout pytest-xdist 'setuptools>=77'
 	echo "$(CURDIR)" > $$(echo $(@D)/lib/*/site-packages)/tfrtool.pth
 	touch $@
@@ -62,6 +63,15 @@ $(INSTALLED)/ready: $(SOURCES)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check './$(@D)/source[test]'
 	touch $@
 
+# Has the real lerobot package load what `to-lerobot` writes. Its environment takes several GB, so CI leaves it out.
+test-lerobot: .venv-lerobot/installed .venv-bench/installed
+	.venv-bench/bin/python tests/peers/check_lerobot.py .venv-lerobot/bin/python $(wildcard ../shared/corpus/octo)
+
+.venv-lerobot/installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check lerobot==0.4.4 torch==2.9.1 torchvision==0.24.1 'torchcodec<0.9'
+	touch $@
+
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
@@ -76,6 +86,9 @@ bench-memory: .venv-bench/installed
 
 bench-cores bench-scaling bench-distributed: bench-%: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/$*.py build/workloads
+
+bench-lerobot: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/lerobot_export.py $(BENCH_ARGS)
 
 bench-corpus: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/corpus.py build/workloads ../shared/corpus
@@ -118,11 +131,11 @@ reference: .venv-test/installed
 	.venv-test/bin/python docs/make_picture.py
 
 clean:
-	rm -rf .venv .venv-test .venv-lowest .venv-bench build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
+	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-lerobot build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -c tests/constraints.txt -e '.[test,lint$(EXTRAS)]'
-.venv-bench/installed: INSTALL = -c tests/constraints.txt '.[images,peers,servers]'
+.venv-bench/installed: INSTALL = -c tests/constraints.txt '.[images,peers,servers,test]'
 .venv-test/installed .venv-bench/installed: tests/constraints.txt
 
 %/installed: $(SOURCES)

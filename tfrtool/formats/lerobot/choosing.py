@@ -7,7 +7,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from tfrtool.errors import Error
-from tfrtool.formats.lerobot.layout import ACTION, CAMERA_PREFIX, PLACE_COLUMNS, STATE, TASK
+from tfrtool.formats.lerobot.layout import ACTION, CAMERA_PREFIX, EPISODE_PREFIX, PLACE_COLUMNS, STATE, TASK
 from tfrtool.types.feature_type import NUMBER_DTYPES, FeatureType, Types, size_of
 
 # The usual names in RLDS, with dots for slashes and without `steps`. The first that the data has is taken.
@@ -24,7 +24,6 @@ _TASK_NAMES = (
 _OTHER_KEYS = {"reward": "next.reward", "is_terminal": "next.done"}
 _OTHER_KEYS |= {name: f"source.{name}" for name in (*PLACE_COLUMNS, TASK)}  # LeRobot fills in these names itself.
 
-_EPISODE_PREFIX = "episode_metadata/"
 _MEASURED_IMAGE = re.compile("depth|mask|segment", re.IGNORECASE)  # A video would blur what such pixels mean.
 _ARRAY_DTYPES = set(NUMBER_DTYPES) - {"bfloat16", "complex64", "complex128"}
 _MOST_AXES = 5
@@ -122,7 +121,7 @@ def choose(types: Types, video: bool) -> dict[str, Choice]:
         if form is None or name in guessed:
             continue
         if form is Form.EPISODE:
-            key = _EPISODE_PREFIX + name.removeprefix(_EPISODE_PREFIX)
+            key = EPISODE_PREFIX + name.removeprefix(EPISODE_PREFIX)
         elif form in (Form.VIDEO, Form.IMAGES):
             key = _camera_key(name)
         else:

@@ -17,6 +17,7 @@ VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.m
 STATE = "observation.state"
 ACTION = "action"
 CAMERA_PREFIX = "observation.images."
+EPISODE_PREFIX = "episode_metadata/"  # Of the columns that tfrtool adds to the episode files, for values without steps.
 TASK = "task"  # The text of a frame's task. It is stored once in the tasks file, and frames have its `task_index`.
 TASK_COLUMN = "__index_level_0__"  # The tasks file is a pandas table, whose unnamed index holds the texts.
 

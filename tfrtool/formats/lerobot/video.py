@@ -1,4 +1,4 @@
-"""Encodes each episode's frames as H.264 on its own, and joins episodes into an MP4 file without encoding them again."""
+"""Encodes each episode as H.264 on its own, and joins episodes into an MP4 file without encoding them again."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from tfrtool.formats.lerobot.pyav import pyav
 
 # Training reads frames in any order, so every second one is a key frame, as in LeRobot's own videos. Without B-frames,
 # packets are in the order of their frames. One thread for each encoder gives the same bytes on any number of cores.
+# The quality, `crf`, is higher than the encoder's default, which blurs away small movements between two frames.
 ENCODER = "libx264"
-OPTIONS = {"g": "2", "bf": "0", "crf": "23", "preset": "veryfast", "threads": "1", "flags": "+global_header"}
+OPTIONS = {"g": "2", "bf": "0", "crf": "18", "preset": "veryfast", "threads": "1", "flags": "+global_header"}
 LONGEST_SIDE = 16384  # The encoder's limit.
 
 Packet = tuple[bytes, bool]  # One encoded frame, and whether it is a key frame.
