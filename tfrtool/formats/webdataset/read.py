@@ -1,0 +1,168 @@
+"""Imports WebDataset tar files, with a record for each run of members that share a base name."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrtool.containers.streams import Stream
+from tfrtool.engine.sources.importer import Importer
+from tfrtool.expressions.values import RowError
+from tfrtool.features.arrow import from_scalars, lists
+from tfrtool.features.columns import frames_of
+from tfrtool.features.ragged import offsets_of
+from tfrtool.formats.stored_columns import stored_columns
+from tfrtool.formats.webdataset import contents as decoded
+from tfrtool.formats.webdataset.layout import INTEGER_SUFFIXES, KEY, Layout, Member, last_part
+from tfrtool.formats.webdataset.samples import Samples, samples_in
+from tfrtool.formats.webdataset.survey import Survey
+from tfrtool.formats.webdataset.tar import BINARY
+from tfrtool.job import Job
+from tfrtool.kernel.values import Column, Rows
+from tfrtool.types.feature_type import FeatureType, Types
+
+# A data set may have terabytes, so the survey ends at whichever of these limits it reaches first.
+SURVEYED_RECORDS, SURVEYED_BYTES, SURVEYED_REMOTE_BYTES = 100_000, 1 << 28, 1 << 24
+_NUMBER = re.compile(r"\.\d{6,}(?=\.[^.]*$)")  # In the suffix of one of a feature's several files.
+
+
+def _json_columns(contents: Any, member: Member, types: Types) -> Iterator[Column]:
+    """A column for each field, and one with the text of whatever else the documents have."""
+    documents = decoded.documents(contents)
+    has_fields = np.zeros(len(documents), bool)
+    for name, path in member.fields.items():
+        values = decoded.take_field(documents, path)
+        try:
+            array = decoded.field_array(values, types[name])
+        except ValueError:
+            at = next((at for at, value in enumerate(values) if not _fits(value, types[name])), 0)
+            problem = f"has {json.dumps(values[at])[:60]} in {name!r}, but the first records have {types[name]}"
+            raise RowError(at, f"{problem}; give a shard with such a value first") from None
+        has_fields |= array.is_valid().to_numpy(False)
+        yield from stored_columns(name, array, types[name])
+    if member.feature:
+        rests = [
+            None if has and not rest else json.dumps(rest) for has, rest in zip(has_fields, documents, strict=True)
+        ]
+        yield from_scalars(member.feature, pa.array(rests, BINARY))
+
+
+def _fits(value: Any, type_: FeatureType) -> bool:
+    try:
+        decoded.field_array([value], type_)
+    except ValueError:
+        return False
+    return True
+
+
+def _columns(contents: Any, member: Member, types: Types) -> list[Column]:
+    """The features in the members of one suffix, as if each member were a record."""
+    name = member.feature
+    if member.form == "json":
+        return list(_json_columns(contents, member, types))
+    if member.form == "npy":
+        return stored_columns(name, decoded.nested_lists(decoded.arrays(contents), types[name]), types[name])
+    return [from_scalars(name, decoded.integers(contents) if member.form == "integer" else contents)]
+
+
+def _sequence_columns(pieces: list[tuple[Any, Any]], count: int, name: str, type_: FeatureType) -> list[Column]:
+    """A feature that has several files in each record, given the rows and contents for each number in turn."""
+    rows = np.concatenate([np.zeros(0, np.int64), *(rows for rows, _ in pieces)])
+    files = pa.concat_arrays([pa.array([], BINARY), *(contents for _, contents in pieces)])
+    array = lists(offsets_of(np.bincount(rows, minlength=count)), files.take(rows.argsort(kind="stable")))
+    return stored_columns(name, array, type_)
+
+
+def _frames(samples: Samples, layout: Layout) -> Rows:
+    columns = [from_scalars(KEY, samples.keys)]
+    sequences: dict[str, list[Any]] = {suffix: [] for suffix, held in layout.members.items() if held.form == "files"}
+    for suffix in sorted(samples.by_suffix, key=lambda suffix: (len(suffix), suffix)):  # Numbered files go in order.
+        rows, contents = samples.by_suffix[suffix]
+        if suffix not in layout.members and (unnumbered := _NUMBER.sub("", suffix)) in sequences:
+            sequences[unnumbered].append((rows, contents))
+            continue
+        if suffix == KEY:
+            raise samples.error(int(rows[0]), suffix, "has the suffix that is kept for a record's key")
+        unforeseen = Member("integer" if last_part(suffix) in INTEGER_SUFFIXES else "file", suffix)
+        try:
+            found = _columns(contents, layout.members.get(suffix, unforeseen), layout.types)
+        except RowError as error:
+            raise samples.error(int(rows[error.row]), suffix, error.message) from None
+        columns += [column._replace(rows=rows[column.row_array]) for column in found]
+    for suffix, pieces in sequences.items():
+        name = layout.members[suffix].feature
+        try:
+            columns += _sequence_columns(pieces, len(samples), name, layout.types[name])
+        except RowError as error:
+            raise samples.error(error.row, suffix, f"lacks some of its files: {error.message}") from None
+    return frames_of(columns, len(samples))
+
+
+def _common_types(all_types: list[Types]) -> Types:
+    """The types that the records of all the files fit. A feature on which the files disagree gets none."""
+    common = {}
+    for name in dict.fromkeys(name for types in all_types for name in types):
+        found = [types[name] for types in all_types if name in types]
+        counts = [type_.class_count or 0 for type_ in found]
+        is_optional = len(found) < len(all_types) or any(type_.is_optional for type_ in found)
+        widened = {type_._replace(is_optional=is_optional, class_count=max(counts) if all(counts) else None) for type_ in found}
+        if len(widened) == 1:
+            common[name] = widened.pop()
+    return common
+
+
+class WebDatasetImporter(Importer):
+    rereads = studies_types = True
+
+    def __init__(self) -> None:
+        self._inferred = Layout({}, {})
+        self._stated: dict[bytes, Layout | None] = {}  # By a file's comment.
+        self._types: Types = {}
+
+    def _stated_layout(self, samples: Samples) -> Layout | None:
+        if samples.comment not in self._stated:
+            self._stated[samples.comment] = Layout.from_comment(samples.comment, samples.first.path)
+        return self._stated[samples.comment]
+
+    def _survey(self, streams: Sequence[Stream], survey: Survey) -> bool:
+        """Read each file's layout, or else survey its records. Return False if that ends at a limit."""
+        for stream in streams:
+            most_bytes = SURVEYED_REMOTE_BYTES if stream.input.is_remote else SURVEYED_BYTES
+            with closing(samples_in(stream)) as pieces:
+                for samples in pieces:
+                    if self._stated_layout(samples):
+                        break
+                    if survey.records >= SURVEYED_RECORDS or (survey.records and survey.size >= most_bytes):
+                        return False
+                    survey.add(samples)
+        return True
+
+    def study(self, streams: Sequence[Stream], job: Job) -> None:
+        survey = Survey()
+        self._inferred = survey.layout(is_complete=self._survey(streams, survey))
+        layouts = [*self._stated.values(), self._inferred if survey.records else None]
+        self._types = _common_types([layout.known_types for layout in layouts if layout])
+
+    def feature_types(self) -> Types:
+        return self._types
+
+    def _pieces(self, stream: Stream, job: Job) -> Iterator[tuple[Samples, Layout]]:
+        for samples in samples_in(stream):
+            if samples.members.has_links:
+                advice = "to keep them, pack it with `tar --dereference --hard-dereference`"
+                job.warn(f"{stream.path} has links, which are left out, as `webdataset` does; {advice}", "tar links")
+            if len(samples):
+                yield samples, self._stated_layout(samples) or self._inferred
+
+    def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
+        return job.threads.map(lambda piece: _frames(*piece), self._pieces(stream, job), _is_huge)
+
+
+def _is_huge(piece: tuple[Samples, Layout]) -> bool:
+    return piece[0].parsed > 1 << 25

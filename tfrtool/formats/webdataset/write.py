@@ -1,0 +1,212 @@
+"""The WebDataset encoder. It makes two passes: the first finds one layout for all records, and the second writes them."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrtool.chunks.chunk import Chunk
+from tfrtool.engine.stage import Mode, Stage, StageContext
+from tfrtool.engine.stage_stats import StageStats
+from tfrtool.errors import Error, Location
+from tfrtool.features.arrow import lengths_of, validity, values_of
+from tfrtool.features.columns import columns_of
+from tfrtool.features.ragged import offsets_of, ranks_in
+from tfrtool.formats.columns import TableEncoder, surveyed
+from tfrtool.formats.json.typed import json_of
+from tfrtool.formats.typed_columns import typed_columns
+from tfrtool.formats.webdataset import tar
+from tfrtool.formats.webdataset.layout import KEY, Layout, Member, Path
+from tfrtool.formats.webdataset.samples import METADATA, Samples, shown
+from tfrtool.formats.webdataset.suffixes import layout_for
+from tfrtool.formats.webdataset.tar import BINARY, joined
+from tfrtool.kernel.values import BYTES, INT64, Rows, int64s
+from tfrtool.run.output.format import OutputFormat
+from tfrtool.types.decoding import decode_features
+from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types
+from tfrtool.types.schema_stats import SchemaStats
+
+_MEMBERS_AT_ONCE = 8192  # Each takes at least 1 kB, however small its value.
+# Such a key would be unpacked outside the folder, or would be read back as another key or as none.
+_UNFIT_KEY = rf"^$|^[/\\]|^[A-Za-z]:[/\\]|(^|[/\\])\.\.[/\\]|\x00|/$|\.[^/]*$|{METADATA.replace('($|/)', '/')}"
+_NEW_KEYS = f"--drop {KEY} numbers the records instead"
+
+
+def _digits(numbers: Any, width: int = 0) -> Any:
+    return pc.ascii_lpad(pa.array(numbers).cast(pa.large_string()), width, "0").cast(BINARY)
+
+
+def _keys(chunk: Chunk, first: int) -> Any:
+    """Each record's own key, or else its position in the output."""
+    keys = _digits(np.arange(first, first + len(chunk)), 9)
+    for column in columns_of(chunk, [KEY]):
+        if column.kind not in (BYTES, INT64) or column.steps is not None or (column.lengths != 1).any():
+            row = column.row_array[(column.lengths != 1).argmax() if column.steps is None else 0]
+            raise chunk.error(int(row), f"{KEY} must be one text or integer; {_NEW_KEYS}")
+        given = values_of(column) if column.kind == BYTES else _digits(column.value_array)
+        keys = pc.replace_with_mask(keys, np.isin(np.arange(len(chunk)), column.row_array), given)
+    if (row := pc.index(pc.match_substring_regex(keys, _UNFIT_KEY), True).as_py()) >= 0:
+        rule = "a key must be a relative path with no `..`, and with no dot in its last part"
+        raise chunk.error(row, f"{KEY} is {shown(keys[row])!r}, but {rule}; {_NEW_KEYS}", skippable=True)
+    return keys
+
+
+@lru_cache(1024)
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
+def _npy_files(chunk: Chunk, name: str, type_: FeatureType) -> Any:
+    dtype = "float32" if type_.dtype == "bfloat16" else type_.dtype  # The format has no bfloat16.
+    arrays = map(decode_features(chunk, {name: type_})[name].value, range(len(chunk)))
+    files = [
+        None if array is None else _npy_header(dtype, array.shape) + np.asarray(array, dtype).tobytes()
+        for array in arrays
+    ]
+    return pa.array(files, BINARY)
+
+
+def _objects(texts: dict[Path, Any]) -> Any:
+    """Put the JSON of each field into nested objects. An object is null in a record that has none of its fields."""
+    by_key: dict[str, dict[Path, Any]] = {}
+    for path, text in texts.items():
+        by_key.setdefault(path[0], {})[path[1:]] = text
+    pairs = [
+        joined(b",%b:" % json.dumps(key).encode(), inner[()] if () in inner else _objects(inner)).fill_null(b"")
+        for key, inner in by_key.items()
+    ]
+    text = joined(*pairs)
+    objects = joined(pc.binary_replace_slice(text, 0, 1, b"{"), b"}")
+    return pc.if_else(pc.greater(pc.binary_length(text), 0), objects, None)
+
+
+def _merged(fields: Any, rest: Any) -> Any:
+    if not (isinstance(fields, dict) and isinstance(rest, dict)):
+        return fields
+    return rest | {key: _merged(value, rest.get(key)) for key, value in fields.items()}
+
+
+def _json_files(chunk: Chunk, member: Member, types: Types) -> Any:
+    texts = {}
+    for name, array in typed_columns(chunk, {name: types[name] for name in member.fields}).items():
+        text = json_of(array, types[name]._replace(classes=()))
+        is_float = "float" in types[name].dtype or "complex" in types[name].dtype
+        # Python's parser, which the package uses, takes NaN and Infinity as numbers if they have no quotes.
+        is_unquoted = is_float and types[name].encoding not in ("image", "audio")
+        texts[member.fields[name]] = pc.replace_substring(text, b'"', b"") if is_unquoted else text
+    files = _objects(texts) if texts else pa.nulls(len(chunk), BINARY)
+    if not member.feature:
+        return files
+    rests = typed_columns(chunk, {member.feature: types[member.feature]})[member.feature]
+    has_both, merged = validity(files) & validity(rests), []
+    for row in np.flatnonzero(has_both).tolist():
+        try:
+            merged.append(json.dumps(_merged(json.loads(files[row].as_py()), json.loads(rests[row].as_py()))))
+        except ValueError:
+            raise chunk.error(row, f"{member.feature!r} is not valid JSON", skippable=True) from None
+    return pc.replace_with_mask(pc.coalesce(files, rests), has_both, pa.array(merged, BINARY))
+
+
+def _members(chunk: Chunk, suffix: str, member: Member, types: Types) -> tuple[Any, Any, Any]:
+    """The row, the name after the key, and the content of each member that has this suffix."""
+    name = member.feature
+    if member.form == "json":
+        contents = _json_files(chunk, member, types)
+    elif member.form == "npy":
+        contents = _npy_files(chunk, name, types[name])
+    else:
+        contents = typed_columns(chunk, {name: types[name]})[name]
+    if member.form == "files":
+        counts, (start, _, ending) = lengths_of(contents), suffix.rpartition(".")
+        names = joined(f".{start}.".encode(), _digits(ranks_in(offsets_of(counts)), 6), f".{ending}".encode())
+        return np.arange(len(chunk)).repeat(counts), names, contents.flatten()
+    rows, contents = np.flatnonzero(validity(contents)), contents.drop_null()
+    names = pa.repeat(pa.scalar(f".{suffix}".encode(), BINARY), len(rows))
+    return rows, names, _digits(contents) if member.form == "integer" else contents
+
+
+class _Encode(Stage):
+    """Replaces each record with its members. A chunk's `result` is the position of its first record in the output."""
+
+    label, reads, mode = "write webdataset", None, Mode.ONE_FOR_ONE
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        keys = _keys(chunk, chunk.result)
+        found = [_members(chunk, suffix, member, self.layout.types) for suffix, member in self.layout.members.items()]
+        rows = np.concatenate([rows for rows, _, _ in found])
+        if len(empty := np.setdiff1d(np.arange(len(chunk)), rows)):
+            raise chunk.error(int(empty[0]), "it has no features, and a record needs a member", skippable=True)
+        order = rows.argsort(kind="stable")
+        names = joined(keys.take(rows[order]), pa.concat_arrays([names for _, names, _ in found]).take(order))
+        _, bounds, data = tar.build(names, pa.concat_arrays([files for _, _, files in found]).take(order)).buffers()
+        return chunk.with_frames(Rows(data, int64s(bounds)[offsets_of(np.bincount(rows))]), result=None)
+
+
+class TarFile:
+    """Puts the start and the end around the records of one output file."""
+
+    def __init__(self, path: str, encoder: ToWebDataset) -> None:
+        self._path, self._encoder = path, encoder
+        self._is_started, self._last_key = False, pa.scalar(b"", BINARY)
+
+    def _start(self) -> bytes:
+        was_started, self._is_started = self._is_started, True
+        return b"" if was_started else b"".join(self._encoder.start)
+
+    def before(self, records: Rows) -> bytes:
+        """Also refuses neighbours with one key, which would be read as one record. Only here are neighbours known."""
+        if len(records):
+            members = tar.parse(records.joined)
+            firsts = members.starts.searchsorted(int64s(records.offsets)[:-1] - records.offsets[0])
+            keys = Samples(members._replace(names=members.names.take(firsts)), True, Location(self._path)).keys
+            if len(keys) < len(records) or keys[0] == self._last_key:
+                problem = f"two records in a row would have the same {KEY}, and so would be read as one"
+                raise Error(f"{self._path}: {problem}; {_NEW_KEYS}")
+            self._last_key = keys[-1]
+        return self._start()
+
+    def end(self) -> bytes:
+        return self._start() + tar.END
+
+
+class ToWebDataset(TableEncoder):
+    """Turns each record into the bytes of its members. The sink can then divide the records among files in any way."""
+
+    mode, label, reads = Mode.EXCHANGE, "write webdataset", None
+
+    def __init__(self) -> None:
+        self.start: list[bytes] = []  # What each file starts with. The stage's copies share it, and a run fills it.
+
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        first, second = context.twice()
+        stats = SchemaStats()
+        for _ in surveyed(first, stats, context, quiet=True):
+            pass
+        layout = layout_for(stats, NO_TYPES if self.is_stored else self.settings.types)
+        self.start[:] = [tar.comment_header(layout.to_comment())]
+        yield from context.through(_Encode(layout), _numbered(second, max(1, _MEMBERS_AT_ONCE // len(layout.members))))
+
+
+def _numbered(chunks: Iterable[Chunk], most_records: int) -> Iterator[Chunk]:
+    position = 0
+    for chunk in chunks:
+        for start in range(0, len(chunk), most_records):
+            yield chunk.slice(start, min(start + most_records, len(chunk))).replace(result=position + start)
+        position += len(chunk)
+
+
+def webdataset_format() -> OutputFormat:
+    encoder = ToWebDataset()
+    return OutputFormat("WebDataset", ".tar", encoder, is_binary=True, envelope=lambda path: TarFile(path, encoder))
