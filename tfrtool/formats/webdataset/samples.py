@@ -17,13 +17,17 @@ from tfrtool.kernel.values import MAX_RECORD
 
 # The key ends at the first dot of the file's own name. A hidden file, or one with no dot, belongs to no record.
 _KEY_AND_SUFFIX = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<suffix>[^/]*)$"
-METADATA = r"^__[^/]*__($|/)"  # Such files and folders belong to no record either.
+_METADATA = r"^__[^/]*__($|/)"  # Such files and folders belong to no record either.
 _FIRST_READ, _USUAL_READ = 1 << 16, 1 << 22
 
 
 def shown(name: Any) -> str:
     """An Arrow scalar of bytes as text."""
     return str(name.as_py().decode(errors="backslashreplace"))
+
+
+def keys_of(names: Any) -> Any:
+    return pc.extract_regex(names, _KEY_AND_SUFFIX).field("key")
 
 
 class Samples:
@@ -35,7 +39,7 @@ class Samples:
     def __init__(self, members: tar.Members, is_whole: bool, first: Location, comment: bytes = b"") -> None:
         self.members, self.first, self.comment = members, first, comment
         parts = pc.extract_regex(members.names, _KEY_AND_SUFFIX)
-        is_used = pc.and_not(parts.is_valid(), pc.match_substring_regex(members.names, METADATA))
+        is_used = pc.and_not(parts.is_valid(), pc.match_substring_regex(members.names, _METADATA))
         used = np.flatnonzero(is_used.to_numpy(False))
         keys = parts.field("key").take(used)
         is_first = np.ones(len(used), bool)
@@ -53,7 +57,7 @@ class Samples:
 
     def error(self, row: int, suffix: str, problem: str) -> DataError:
         name = f"{shown(self.keys[row])}.{suffix}"
-        return DataError(Location(self.first.path, (self.first.record or 0) + row), f"the member {name!r} {problem}")
+        return DataError(Location(self.first.path, self.first.record + row), f"the member {name!r} {problem}")
 
     @cached_property
     def by_suffix(self) -> dict[str, tuple[Any, Any]]:

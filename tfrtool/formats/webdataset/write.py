@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Mode, Stage, StageContext
 from tfrtool.engine.stage_stats import StageStats
-from tfrtool.errors import Error, Location
+from tfrtool.errors import Error
 from tfrtool.features.arrow import lengths_of, validity, values_of
 from tfrtool.features.columns import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
@@ -24,18 +24,18 @@ from tfrtool.formats.json.typed import json_of
 from tfrtool.formats.typed_columns import typed_columns
 from tfrtool.formats.webdataset import tar
 from tfrtool.formats.webdataset.layout import KEY, Layout, Member, Path
-from tfrtool.formats.webdataset.samples import METADATA, Samples, shown
+from tfrtool.formats.webdataset.samples import keys_of, shown
 from tfrtool.formats.webdataset.suffixes import layout_for
 from tfrtool.formats.webdataset.tar import BINARY, joined
 from tfrtool.kernel.values import BYTES, INT64, Rows, int64s
-from tfrtool.run.output.format import OutputFormat
+from tfrtool.run.output.format import EachFile, OutputFormat
 from tfrtool.types.decoding import decode_features
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types
 from tfrtool.types.schema_stats import SchemaStats
 
 _MEMBERS_AT_ONCE = 8192  # Each takes at least 1 kB, however small its value.
 # Such a key would be unpacked outside the folder, or would be read back as another key or as none.
-_UNFIT_KEY = rf"^$|^[/\\]|^[A-Za-z]:[/\\]|(^|[/\\])\.\.[/\\]|\x00|/$|\.[^/]*$|{METADATA.replace('($|/)', '/')}"
+_UNFIT_KEY = r"^$|^[/\\]|^[A-Za-z]:[/\\]|(^|[/\\])\.\.[/\\]|\x00|/$|\.[^/]*$|^__[^/]*__/"
 _NEW_KEYS = f"--drop {KEY} numbers the records instead"
 
 
@@ -154,31 +154,22 @@ class _Encode(Stage):
         return chunk.with_frames(Rows(data, int64s(bounds)[offsets_of(np.bincount(rows))]), result=None)
 
 
-class TarFile:
-    """Puts the start and the end around the records of one output file."""
+class _Neighbours:
+    """Refuses two records in a row of one output file that have the same key, since they would be read as one."""
 
-    def __init__(self, path: str, encoder: ToWebDataset) -> None:
-        self._path, self._encoder = path, encoder
-        self._is_started, self._last_key = False, pa.scalar(b"", BINARY)
+    def __init__(self) -> None:
+        self._last_key = pa.scalar(b"", BINARY)
 
-    def _start(self) -> bytes:
-        was_started, self._is_started = self._is_started, True
-        return b"" if was_started else b"".join(self._encoder.start)
-
-    def before(self, records: Rows) -> bytes:
-        """Also refuses neighbours with one key, which would be read as one record. Only here are neighbours known."""
-        if len(records):
-            members = tar.parse(records.joined)
-            firsts = members.starts.searchsorted(int64s(records.offsets)[:-1] - records.offsets[0])
-            keys = Samples(members._replace(names=members.names.take(firsts)), True, Location(self._path)).keys
-            if len(keys) < len(records) or keys[0] == self._last_key:
-                problem = f"two records in a row would have the same {KEY}, and so would be read as one"
-                raise Error(f"{self._path}: {problem}; {_NEW_KEYS}")
-            self._last_key = keys[-1]
-        return self._start()
-
-    def end(self) -> bytes:
-        return self._start() + tar.END
+    def __call__(self, chunk: Chunk) -> None:
+        if not len(chunk):
+            return
+        members, offsets = tar.parse(chunk.frames.joined), int64s(chunk.frames.offsets)
+        keys = keys_of(members.names.take(members.starts.searchsorted(offsets[:-1] - offsets[0])))
+        before = pa.concat_arrays([pa.repeat(self._last_key, 1), keys[:-1]])
+        if (row := pc.index(pc.equal(keys, before), True).as_py()) >= 0:
+            problem = f"two records in a row have the {KEY} {shown(keys[row])!r}, so they would be read as one"
+            raise Error(f"{problem}; {_NEW_KEYS}")
+        self._last_key = keys[-1]
 
 
 class ToWebDataset(TableEncoder):
@@ -186,16 +177,13 @@ class ToWebDataset(TableEncoder):
 
     mode, label, reads = Mode.EXCHANGE, "write webdataset", None
 
-    def __init__(self) -> None:
-        self.start: list[bytes] = []  # What each file starts with. The stage's copies share it, and a run fills it.
-
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         first, second = context.twice()
         stats = SchemaStats()
         for _ in surveyed(first, stats, context, quiet=True):
             pass
         layout = layout_for(stats, NO_TYPES if self.is_stored else self.settings.types)
-        self.start[:] = [tar.comment_header(layout.to_comment())]
+        yield EachFile(tar.comment_header(layout.to_comment())).chunk()
         yield from context.through(_Encode(layout), _numbered(second, max(1, _MEMBERS_AT_ONCE // len(layout.members))))
 
 
@@ -208,5 +196,4 @@ def _numbered(chunks: Iterable[Chunk], most_records: int) -> Iterator[Chunk]:
 
 
 def webdataset_format() -> OutputFormat:
-    encoder = ToWebDataset()
-    return OutputFormat("WebDataset", ".tar", encoder, is_binary=True, envelope=lambda path: TarFile(path, encoder))
+    return OutputFormat("WebDataset", ".tar", ToWebDataset(), is_binary=True, footer=tar.END)
