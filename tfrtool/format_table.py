@@ -55,6 +55,7 @@ FORMATS = (
         "ArrayRecord", (".array_record", ".arrayrecord"), _RIEGELI, "tfrtool.containers.array_record", is_container=True
     ),
     PARQUET := Format("Parquet", (".parquet", ".pq"), rb"PAR1", "tfrtool.formats.parquet"),
+    Format("WebDataset", (".tar",), rb".{257}ustar", "tfrtool.formats.webdataset"),
     CSV := Format("CSV", (".csv", ".tsv"), module="tfrtool.formats.csv", is_text=True),
     Format("LeRobot", module="tfrtool.formats.lerobot", marker="meta/info.json"),
     # Documents that are JSON too, and so must be tried before JSON Lines.
@@ -86,7 +87,7 @@ FORMATS = (
     ),
     Format("NumPy", (".npy", ".npz"), advice="in Python, .numpy() gives arrays"),
     Format("compressed", (".bz2", ".xz", ".zst", ".zstd", ".lz4", ".br"), advice="the compressions are .gz and .zz"),
-    Format("an archive", (".tar", ".tgz", ".zip", ".7z", ".rar")),
+    Format("an archive", (".zip", ".7z", ".rar")),
     Format("arrays", (".pkl", ".pickle", ".pt", ".pth", ".safetensors", ".h5", ".hdf5", ".mat")),
     Format("a table", (".arrow", ".feather", ".avro", ".orc", ".xls", ".xlsx", ".ods")),
     Format("a database", (".lmdb", ".sqlite", ".sqlite3", ".duckdb")),

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain, product
 from typing import IO, BinaryIO
 
 from tfrtool.errors import FileError, NetworkError, UsageError, file_errors
@@ -27,7 +28,7 @@ class Input:
     def __init__(self, name: str, root: str | None = None, info: FileInfo | None = None, in_set: bool = False) -> None:
         """Look up the file, unless `info` is given.
 
-        If a pattern or folder gave the name, `root` is the folder searched. If `name@N` gave it, `in_set` is true.
+        If a pattern or folder gave the name, `root` is the folder searched. `in_set` is for `name@N` and braces.
         """
         self.is_named_alone = root is None and not in_set
         self.name, self.found, self.is_remote = name, root is not None, is_url(name)
@@ -124,7 +125,7 @@ def expand(
     left_out: list[str] | None = None,
     holds_data: Callable[[str], bool] = lambda path: False,
 ) -> list[Input]:
-    """Return the inputs that the given paths, folders, glob patterns and `name@N` shard sets refer to.
+    """Return the inputs that the given paths, folders, glob patterns, braces and `name@N` shard sets refer to.
 
     A folder is searched at every depth. By default it gives all files except those whose names show that they hold no
     records, such as `.json` files. With `suffixes`, it gives the files that have one of them, or all files if the tuple
@@ -148,8 +149,35 @@ def expand(
     return [item for pattern in patterns for item in _expand(pattern, is_wanted, left_out)]
 
 
+def without_braces(pattern: str) -> list[str]:
+    """Expand braces as a shell does: `{08..10}` stands for 08, 09 and 10, and `{a,b}` for a and b."""
+    choices: list[Sequence[str]] = []
+    count, pieces = 1, re.split(r"\{([0-9]{1,18}\.\.[0-9]{1,18}|[^{}]*,[^{}]*)\}", pattern)
+    for inside in pieces[1::2]:
+        first, _, last = inside.partition("..")
+        count *= inside.count(",") + 1 if "," in inside else abs(int(last) - int(first)) + 1
+        if count > 10 * names.MAX_FILES:
+            raise UsageError(f"{redacted(pattern)} stands for over the limit of {10 * names.MAX_FILES:,} files")
+        if "," in inside:
+            choices.append(inside.split(","))
+            continue
+        width = max(len(first), len(last)) if re.search(r"\b0[0-9]", inside) else 0
+        step = 1 if int(first) <= int(last) else -1
+        choices.append([str(number).zfill(width) for number in range(int(first), int(last) + step, step)])
+    return ["".join(chain(*zip(pieces[::2], (*chosen, ""), strict=True))) for chosen in product(*choices)]
+
+
 def _expand(pattern: str, is_wanted: Callable[[str, str], bool], all_left_out: list[str] | None) -> list[Input]:
-    storage, named = storage_for(pattern), Input(pattern)
+    storage = storage_for(pattern)
+    if (
+        "{" in pattern
+        and (paths := without_braces(pattern)) != [pattern]
+        and (is_url(pattern) or not file_info(pattern))
+    ):
+        if urls.first_wildcard(pattern) is None:
+            return list(storage.each(lambda path: Input(path, in_set=True), paths))
+        return [item for path in paths for item in _expand(path, is_wanted, all_left_out)]
+    named = Input(pattern)
     shards = re.fullmatch(r"(.*)@([0-9]+)(\.[^/]*)?", pattern) if "@" in pattern else None
     magic = urls.first_wildcard(pattern)
     search = _Search(storage, is_wanted)
@@ -161,7 +189,7 @@ def _expand(pattern: str, is_wanted: Callable[[str, str], bool], all_left_out: l
         elif shards:
             if not 0 < (total := int(shards[2])) <= 10 * names.MAX_FILES:
                 raise UsageError(f"{pattern}: the number of shards must be from 1 to {10 * names.MAX_FILES:,}")
-            paths = (str(Shard(shards[1] + "-", n, total, shards[3] or "")) for n in range(total))
+            paths = [str(Shard(shards[1] + "-", n, total, shards[3] or "")) for n in range(total)]
             return list(storage.each(lambda path: Input(path, in_set=True), paths))
         else:
             search.add_matches(pattern)

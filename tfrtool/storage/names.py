@@ -80,6 +80,8 @@ def natural_order(path: str) -> tuple[list[str | int], str]:
 def split_compression(path: str) -> tuple[str, str]:
     """Return the path without its compression suffix, and that suffix's compression: `gzip`, `zlib` or `none`."""
     rest, suffix = os.path.splitext(path)
+    if suffix.lower() == ".tgz":
+        return rest + ".tar", "gzip"
     return (rest, SUFFIXES[suffix.lower()]) if suffix.lower() in SUFFIXES else (path, "none")
 
 

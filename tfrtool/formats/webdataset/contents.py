@@ -10,6 +10,7 @@ import json
 import math
 from base64 import b64decode
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -109,15 +110,18 @@ def _with_bytes(value: Any) -> Any:
 
 def field_array(values: list[Any], type_: FeatureType) -> Any:
     """JSON values as an Arrow array of a type. Raises a ValueError if one has another type."""
-    wanted = value_type(type_)
-    is_float, is_bytes = pa.types.is_floating(wanted), pa.types.is_large_binary(wanted)
-    wanted = pa.float64() if is_float else wanted
-    for _ in range(list_depth(type_)):
-        wanted = pa.large_list(wanted)
+    wanted, leaves = value_type(type_), values
+    allowed: set[type] = {bool} if type_.dtype == "bool" else {int}
+    if pa.types.is_floating(wanted):
+        wanted, allowed = pa.float64(), {int, float}
+    elif pa.types.is_large_binary(wanted):
+        allowed = {str, dict}
     try:
-        if is_bytes:
-            return pa.array(_with_bytes(values) if {dict, list} & set(map(type, values)) else values, wanted)
-        # Arrow would cut 1.5 to 1 if it were told to make integers. A cast refuses to.
-        return pa.array(values, wanted) if is_float or type_.dtype == "uint64" else pa.array(values).cast(wanted)
+        for _ in range(list_depth(type_)):
+            wanted, leaves = pa.large_list(wanted), list(chain.from_iterable(filter(None, leaves)))
+        classes = set(map(type, leaves)) - {type(None)}
+        if not classes <= allowed:  # Arrow would turn 1.5 or true into 1.
+            raise ValueError("a value is of another kind")
+        return pa.array(_with_bytes(values) if dict in classes else values, wanted)
     except (pa.ArrowException, OverflowError, TypeError, KeyError) as error:
         raise ValueError(str(error)) from None

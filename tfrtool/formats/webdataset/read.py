@@ -111,7 +111,9 @@ def _common_types(all_types: list[Types]) -> Types:
         found = [types[name] for types in all_types if name in types]
         counts = [type_.class_count or 0 for type_ in found]
         is_optional = len(found) < len(all_types) or any(type_.is_optional for type_ in found)
-        widened = {type_._replace(is_optional=is_optional, class_count=max(counts) if all(counts) else None) for type_ in found}
+        widened = {
+            type_._replace(is_optional=is_optional, class_count=max(counts) if all(counts) else None) for type_ in found
+        }
         if len(widened) == 1:
             common[name] = widened.pop()
     return common

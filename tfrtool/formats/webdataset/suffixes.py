@@ -1,4 +1,4 @@
-"""Chooses the members in which to write each feature, so that the `webdataset` package decodes them by their suffixes."""
+"""Chooses the members for each feature, so that the `webdataset` package decodes them by their suffixes."""
 
 from __future__ import annotations
 

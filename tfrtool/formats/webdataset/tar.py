@@ -28,7 +28,7 @@ _FILES, _LINKS, _WITHOUT_CONTENT = list(b"0\x007"), list(b"12"), list(b"123456")
 _LONG_NAME, _LONG_LINK, _PAX, _GLOBAL_PAX, _SPARSE = b"LKxgS"
 _EXTRAS = [_LONG_NAME, _LONG_LINK, _PAX]
 # A header with the mode 644, the owner 0 and the time 0, so that the same members always give the same bytes.
-_BLANK = (bytes(100) + b"0000644\0" + b"0000000\0" * 2 + b"00000000000\0" * 2 + b" " * 8 + bytes(101) + b"ustar\x0000")
+_BLANK = bytes(100) + b"0000644\0" + b"0000000\0" * 2 + b"00000000000\0" * 2 + b" " * 8 + bytes(101) + b"ustar\x0000"
 
 
 class TarError(Exception):

@@ -1,4 +1,4 @@
-"""The WebDataset encoder. It makes two passes: the first finds one layout for all records, and the second writes them."""
+"""The WebDataset encoder. Its first pass finds one layout for all records, and its second writes them."""
 
 from __future__ import annotations
 
