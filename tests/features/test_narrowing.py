@@ -106,8 +106,9 @@ def test_a_writer_rounds_what_is_given_as_float32(work):
     assert work.payloads("spec") == work.payloads("out")[:1]
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS_IN if way not in ("proto-json", "csv", "set")])
+@pytest.mark.parametrize("way", [way for way in WAYS_IN if way not in ("proto-json", "csv", "set", "parquet")])
 def test_an_integer_past_int64_is_an_error(work, way):
+    """Parquet is left out because it says that the integer is a uint64, which is kept."""
     with pytest.raises(tfrtool.DataError, match=r"record 0.*'x' has an integer too large for int64"):
         list(WAYS_IN[way](work, 2**63))
 
