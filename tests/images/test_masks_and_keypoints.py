@@ -136,13 +136,13 @@ def test_they_turn_with_an_exif_tag(work, orientation):
         (RUNS | {"counts": [5, 5]}, "add up to 10 pixels"),
         (RUNS | {"counts": [900, -100]}, "damaged"),
         (RUNS | {"counts": [2**32, 800]}, "damaged"),
-        (RUNS | {"counts": [10**400]}, "too large"),
+        (RUNS | {"counts": [10**400]}, "finite numbers"),
         (RUNS | {"counts": "55"}, "add up to 10 pixels"),
         (RUNS | {"counts": "5o"}, "damaged"),
         (RUNS | {"counts": "o" * 50 + "0"}, "damaged"),
-        ({"size": [20, 40]}, "list of numbers"),
+        ({"size": [20, 40]}, "finite numbers"),
         ([[0, 0, 1e12, 0, 5, 5]], "far outside"),
-        ([[0, 0, float("nan"), 0, 5, 5]], "far outside"),
+        ([[0, 0, float("nan"), 0, 5, 5]], "finite numbers"),
         ([[0, 0, 9e5, 9e5] * 1000], "outline"),
         ([[0, 0, 5, 0, 5]], "odd count"),
         ("mask.png", "polygons or an RLE"),
@@ -158,6 +158,14 @@ def test_a_damaged_mask_is_an_error_that_names_its_annotation(work, segmentation
 def test_a_polygon_of_two_points_is_not_taken_for_a_box(work):
     annotate(work, {"segmentation": [[1, 1, 20, 10]]})
     assert not next(imported(work).numpy())["image/object/mask"].any()
+
+
+@with_pycocotools
+def test_numbers_may_be_text_and_one_polygon_needs_no_list_around_it(work):
+    annotate(work, {"segmentation": POLYGONS[:1], "category_id": 3, "keypoints": [4, 2, 2]})
+    expected = list(imported(work))
+    annotate(work, {"segmentation": list(map(str, POLYGONS[0])), "category_id": 3, "keypoints": ["4", "2", "2"]})
+    assert list(imported(work)) == expected
 
 
 @with_pycocotools

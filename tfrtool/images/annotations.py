@@ -10,7 +10,10 @@ import marshal
 import math
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import numpy as np
 
 MAX_NUMBER = 1e15  # No pixel count or id is larger, and a float holds every integer up to this exactly.
 
@@ -66,6 +69,14 @@ def number(what: str, value: Any) -> float:
     if not abs(found) < MAX_NUMBER:
         raise ValueError(f"{what} is missing" if value is None else f"{what} can't be {reprlib.repr(value)}")
     return found
+
+
+def number_array(what: str, values: Any) -> Any:
+    """A list of numbers as an array. Each is one that `number` takes."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if isinstance(values, list) and (abs(found := np.fromiter(values, np.float64)) < MAX_NUMBER).all():
+            return found
+    raise ValueError(f"{what} must be a list of finite numbers, not {reprlib.repr(values)}")
 
 
 def whole_number(what: str, value: Any) -> int:

@@ -7,17 +7,15 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tfrtool.containers.streams import Stream
 from tfrtool.errors import Error
 from tfrtool.images.annotations import (
-    MAX_NUMBER,
     AnnotatedImage,
     AnnotatedObject,
     Annotations,
     Packed,
     number,
+    number_array,
     stated_size,
     whole_number,
 )
@@ -77,15 +75,14 @@ class _CocoReader:
         if names := entry.get("keypoints"):
             if not isinstance(names, list):
                 raise ValueError(f"keypoints must be a list of names, not {reprlib.repr(names)}")
-            self.keypoint_names[label] = [_text("a keypoint's name", str(name)) for name in names]
+            self.keypoint_names[label] = [_text("a keypoint's name", str(name)).strip() for name in names]
 
     def keypoints(self, values: Any, label: int) -> Any:
         """An annotation's keypoints as rows. A category that does not name its keypoints gets numbers for names."""
-        if not isinstance(values, list) or len(values) % 3 or not set(map(type, values)) <= {int, float}:
-            raise ValueError(f"keypoints must be an x, y and visibility for each point, not {reprlib.repr(values)}")
-        rows = np.array(values).reshape(-1, 3)
-        if not (abs(rows) < MAX_NUMBER).all() or (rows[:, 2] % 1).any():
-            raise ValueError("keypoints must be finite numbers, and each visibility a whole number")
+        numbers = number_array("keypoints", values)
+        if len(numbers) % 3 or (numbers[2::3] % 1).any():
+            raise ValueError(f"keypoints must have an x, a y and a whole visibility each, not {reprlib.repr(values)}")
+        rows = numbers.reshape(-1, 3)
         if label not in self.keypoint_names:
             self.keypoint_names[label] = [str(number) for number in range(1, len(rows) + 1)]
         if len(rows) != (count := len(self.keypoint_names[label])):

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from tfrtool.errors import UsageError
+from tfrtool.images.annotations import number_array
 from tfrtool.images.boxes import Size
 from tfrtool.images.decodable import MAX_PIXELS
-from tfrtool.types.codecs import decode_item
+from tfrtool.types.codecs import decode_item, image_libraries
 from tfrtool.types.feature_type import FeatureType
 
 MASK = FeatureType("uint8", (None, None, 1), "image", file_format="png")
@@ -34,15 +35,6 @@ def coco_masks(otherwise: str = "") -> Any:
     except ModuleNotFoundError:
         raise UsageError(f"masks need pycocotools; run `pip install 'tfrtool[coco]'`{otherwise}") from None
     return mask
-
-
-def _numbers(values: Any) -> Any:
-    if not isinstance(values, list) or not set(map(type, values)) <= {int, float}:
-        raise ValueError(f"has {reprlib.repr(values)} where a list of numbers must be")
-    try:
-        return np.array(values, np.float64)
-    except OverflowError:
-        raise ValueError("has a number that is too large") from None
 
 
 def _decompressed(text: str) -> Any:
@@ -68,7 +60,7 @@ def _from_rle(rle: dict[str, Any], size: Size) -> Any:
     (width, height), counts = size, rle.get("counts")
     if (stated := rle.get("size")) != [height, width]:
         raise ValueError(f"has the size {reprlib.repr(stated)}, but the image's height and width are {[height, width]}")
-    runs = _decompressed(counts) if isinstance(counts, str) else _numbers(counts)
+    runs = _decompressed(counts) if isinstance(counts, str) else number_array("has counts that", counts)
     if not ((runs >= 0) & (runs <= MAX_PIXELS) & (runs == np.floor(runs))).all():
         raise ValueError("is an RLE whose counts are damaged")
     if (total := int(runs.sum())) != width * height:
@@ -78,7 +70,7 @@ def _from_rle(rle: dict[str, Any], size: Size) -> Any:
 
 
 def _checked_polygon(values: Any) -> Any:
-    numbers = _numbers(values)
+    numbers = number_array("has a polygon that", values)
     if len(numbers) % 2:
         raise ValueError(
             f"has a polygon with an odd count of numbers ({len(numbers):,}), not an x and y for each point"
@@ -109,6 +101,12 @@ def from_coco(segmentation: Any, size: Size) -> Any:
     library = coco_masks()
     rle = library.merge(library.frPyObjects(polygons, height, width))
     return _from_rle({"size": rle["size"], "counts": rle["counts"].decode()}, size)
+
+
+def to_file(mask: Any) -> bytes:
+    """A mask as a PNG file. Encoding plain runs is several times as fast as the default, and gives smaller files."""
+    codecs, _ = image_libraries()
+    return bytes(codecs.png_encode(mask.copy(), filter=codecs.PNG.FILTER.NONE, strategy=codecs.PNG.STRATEGY.RLE))
 
 
 def from_file(data: bytes, size: Size) -> Any:

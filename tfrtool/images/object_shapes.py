@@ -14,8 +14,8 @@ from tfrtool.images import masks
 from tfrtool.images.annotations import AnnotatedObject, Annotations
 from tfrtool.images.boxes import Size
 from tfrtool.images.placing import Turn
+from tfrtool.types.codecs import image_libraries
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.storing import encode_item
 
 
 def _mask_file(found: AnnotatedObject, size: Size, turn: Turn) -> bytes:
@@ -23,15 +23,18 @@ def _mask_file(found: AnnotatedObject, size: Size, turn: Turn) -> bytes:
         mask = masks.from_coco(found.segmentation and found.segmentation.unpacked(), size)
     except ValueError as error:
         raise ValueError(f"annotations[{found.position}]: the segmentation {error}") from None
-    return encode_item(np.ascontiguousarray(turn.pixels(mask)), masks.MASK)
+    return masks.to_file(turn.pixels(mask))
 
 
 class ObjectShapes:
+    """The features of masks and of keypoints. Each is left out if no object in the annotations has one."""
+
     def __init__(self, annotations: Annotations) -> None:
         self._has_masks = any(found.segmentation for image in annotations.images for found in image.objects)
         self._names = annotations.keypoint_names
         self._keypoint_count = max(map(len, self._names.values()), default=0)
-        if self._has_masks:
+        if self._has_masks:  # A missing package must stop the job, and not be skipped as each image's fault.
+            image_libraries()
             masks.coco_masks(", or leave them out with --boxes-only")
 
     def types(self) -> dict[str, FeatureType]:
