@@ -166,6 +166,28 @@ def test_an_action_in_parts_is_joined_and_rename_names_the_rest(work):
     assert document(work / "out", "info")["features"]["action"]["names"] == ["grip", "move_0", "move_1", "move_2"]
 
 
+def test_features_without_types_get_them_from_their_values(work):
+    made = episodes([0, 3, 2])
+    write(work, made)
+    flat = tfrtool.read(work / "episodes.tfrecord")
+    steps = [{"id": n, "action": [float(n), 2.0], "task": f"go {n}"} for n in (0, 0, 1)]
+    work.write("steps.tfrecord", map(example, steps))
+    with pytest.warns(UserWarning, match="1 episode without steps"):
+        flat.to_lerobot(work / "flat", fps=10, video=False)
+    for key, name in ("action", "action"), ("observation.depth", "observation/depth"):
+        assert column(work / "flat", key) == joined(made, name).tolist()
+    work.run("group steps.tfrecord --by id -o grouped.tfrecord")
+    assert "2 episodes, 3 frames and 2 tasks" in work.run("to-lerobot grouped.tfrecord --fps 10 -o lists").out
+    assert column(work / "lists", "action") == [step["action"] for step in steps]
+
+
+def test_a_functions_arrays_are_steps_though_all_episodes_are_equally_long(work):
+    state = np.arange(8, dtype=np.float32).reshape(2, 4)
+    data = data_of(work, episodes([2, 2])).map(lambda record: {**record, "steps/joints": state})
+    data.to_lerobot(work / "out", fps=10, video=False)
+    assert column(work / "out", "joints") == state.tolist() * 2
+
+
 def test_stages_come_first_and_an_episodes_own_values_are_kept(work):
     shutil.copytree(TESTDATA / "robot", work / "robot")
     work.run("to-lerobot robot:train --where outcome==1 --fps 10 --no-video -o out")
@@ -181,7 +203,7 @@ def test_stages_come_first_and_an_episodes_own_values_are_kept(work):
     [
         (lambda steps: record(steps | {"reward": steps["reward"][:1]}), "'steps/reward' has 1 step, but"),
         (lambda steps: record(steps).replace(b"IDAT", b"IDAX"), "is not an image that can be decoded"),
-        (lambda _: record(episodes([2], (8, 8))[0]), "(8, 8, 3), but (18, 24, 3) in the first episode"),
+        (lambda _: record(episodes([2], (8, 8))[0]), "is video (8, 8, 3), but video (18, 24, 3) in the first"),
         (lambda steps: record(steps).replace("â".encode(), b"\xff\xff"), "is not UTF-8 text"),
     ],
 )

@@ -47,10 +47,16 @@ class Choice(NamedTuple):
     sources: tuple[str, ...]
 
 
-def has_steps(type_: FeatureType) -> bool:
-    """Whether the type's first axis could count steps."""
-    is_list_of_rows = not type_.encoding and type_.shape[:1] == (None,) and None not in type_.shape[1:]
-    return bool(type_.sequence_axes) or is_list_of_rows
+def _has_steps(name: str, type_: FeatureType, types: Types) -> bool:
+    """Whether the feature's first axis counts steps."""
+    if not type_.shape or (type_.encoding in ("image", "audio") and not type_.sequence_axes):
+        return False
+    if type_.sequence_axes or type_.shape[0] is None:
+        is_outside_steps = not type_.dataset and "/" in name and not name.startswith("steps/")
+        return not (is_outside_steps and any(other.dataset for other in types.values()))
+    # A function's arrays get a fixed first size if all episodes are equally long. A single step's arrays have one too.
+    is_episode = any(other.sequence_axes for other in types.values())
+    return is_episode and name.startswith(("steps/", "observation.", ACTION))
 
 
 def _dotted(name: str) -> str:
@@ -90,20 +96,15 @@ def _parts_of(group: str, vectors: list[str]) -> list[str]:
 
 
 def choose(types: Types, video: bool) -> dict[str, Choice]:
-    """The output's features by their keys. A feature that LeRobot can't hold is in none of them."""
-    is_rlds = any(type_.dataset for type_ in types.values())
+    """The output's features by their keys. They leave out what LeRobot can't hold, and are empty without steps."""
     forms: dict[str, Form | None] = {}
     for name, type_ in sorted(types.items()):
-        is_beside_steps = is_rlds and not type_.dataset and "/" in name and not name.startswith("steps/")
-        if has_steps(type_) and not is_beside_steps:
+        if _has_steps(name, type_, types):
             forms[name] = _step_form(name, type_, video)
         elif not type_.shape and type_.dtype in (*_ARRAY_DTYPES, "text"):
             forms[name] = Form.EPISODE
     if set(forms.values()) <= {None, Form.EPISODE}:
-        raise Error(
-            "each record must be an episode, but no feature has a type with a value for each step; "
-            "give the types with --schema, or first make episodes of single steps with `tfrtool group`"
-        )
+        return {}
 
     numbers = [name for name, form in forms.items() if form is Form.NUMBERS]
     vectors = [name for name in numbers if len(types[name].shape) <= 2]

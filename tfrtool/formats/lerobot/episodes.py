@@ -16,14 +16,19 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Location
 from tfrtool.formats.lerobot.choosing import Choice, Form, choose
 from tfrtool.formats.lerobot.statistics import Figures, as_rows, camera_figures, number_figures, pixel_counts
+from tfrtool.formats.lerobot.untyped import has_empty_steps, with_guessed_types
 from tfrtool.formats.lerobot.video import LONGEST_SIDE, Encoder, Packet
 from tfrtool.types.codecs import decode_item, decode_jpegs, image_libraries
-from tfrtool.types.decoding import Decoded, decode_features
+from tfrtool.types.decoding import decode_features
 from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, shape_text
 from tfrtool.types.schema_stats import names_in
 from tfrtool.wording import counted, listed
 
 _BLOCK_BYTES = 1 << 20  # A camera is decoded this much at a time, since a whole episode's pixels can take gigabytes.
+_NOT_AN_EPISODE = (
+    "each record must be an episode, but this has no feature with a value for each step; "
+    "give the types with --schema, or first make episodes of single steps with `tfrtool group`"
+)
 
 
 class Episode(NamedTuple):
@@ -124,27 +129,30 @@ class EncodingEpisodes(Stage):
         self.fps, self.video = fps, video
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        choices = choose(self.settings.types, self.video)
-        types = {name: self.settings.types[name] for choice in choices.values() for name in choice.sources}
-        if left_out := sorted(set(names_in(chunk)) - names_to_decode(types)):
-            reason = "as LeRobot holds only images, texts and numbers of a known type and one shape"
-            stats.warn(f"left out, {reason}: {listed(map(repr, left_out), 20)}", f"left out {left_out}")
-        decoded, episodes = decode_features(chunk, types, decodes_media=False), []
+        episodes = []
         for row in range(len(chunk)):
-            try:
-                episodes.append(self._episode(chunk.location(row), choices, types, _items_of(decoded, row)))
-            except _Misfit as misfit:
-                name, problem = misfit.args
-                raise chunk.error(row, f"{name!r} {problem}", skippable=True) from None
+            with chunk.attributing_errors_to(row):
+                try:
+                    episodes.append(self._episode(chunk.slice(row, row + 1), stats))
+                except _Misfit as misfit:
+                    name, problem = misfit.args
+                    raise chunk.error(row, f"{name!r} {problem}", skippable=True) from None
         return chunk.replace(result=episodes)
 
-    def _episode(
-        self, location: Location, choices: Mapping[str, Choice], types: Types, items: Mapping[str, Any]
-    ) -> Episode:
-        length = _length(choices, types, items)
-        episode = Episode(location, length, choices, [""] * length, {}, {}, {}, {}, {}, {}, {})
+    def _episode(self, record: Chunk, stats: StageStats) -> Episode:
+        types = with_guessed_types(record, self.settings.types)
+        choices = choose(types, self.video)
+        if not (choices or has_empty_steps(record)):
+            raise record.error(0, _NOT_AN_EPISODE)
+        types = {name: types[name] for choice in choices.values() for name in choice.sources}
+        items = _items_of(record, types)
+        length = _length(choices, types, items) if choices else 0
+        episode = Episode(record.location(0), length, choices, [""] * length, {}, {}, {}, {}, {}, {}, {})
         if not length:
             return episode
+        if left_out := sorted(names_in(record) - names_to_decode(types)):
+            reason = "as LeRobot holds only texts, images and numbers of one shape (--schema gives a feature a type)"
+            stats.warn(f"left out {listed(map(repr, left_out), 20)}, {reason}", f"left out {left_out}")
         for key, (form, sources) in choices.items():
             name = sources[0]
             type_, values = types[name], items[name]
@@ -189,9 +197,13 @@ class EncodingEpisodes(Stage):
         episode.pixel_counts[key], episode.figures[key] = counts, camera_figures(counts)
 
 
-def _items_of(decoded: Mapping[str, Decoded], row: int) -> dict[str, Any]:
-    """Each feature's items in one record: one for each step, or else one for the episode, or none."""
-    return {name: found.items[found.levels[0][row] : found.levels[0][row + 1]] for name, found in decoded.items()}
+def _items_of(record: Chunk, types: Types) -> dict[str, Any]:
+    """Each feature's items in a record: one for each step, or else one for the episode, or none."""
+    items = {}
+    for name, found in decode_features(record, types, decodes_media=False).items():
+        is_one_array = types[name].shape and not found.has_axis and len(found.items)
+        items[name] = found.items[0] if is_one_array else found.items
+    return items
 
 
 def _length(choices: Mapping[str, Choice], types: Types, items: Mapping[str, Any]) -> int:

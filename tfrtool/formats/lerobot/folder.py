@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tfrtool.errors import DataError
 from tfrtool.formats.lerobot import layout
+from tfrtool.formats.lerobot.choosing import Choice
 from tfrtool.formats.lerobot.episodes import Episode
 from tfrtool.formats.lerobot.files import FILES_IN_FOLDER, Series, TableWriter, tasks_file
 from tfrtool.formats.lerobot.statistics import Figures, NumberTotals, camera_figures
@@ -32,6 +33,12 @@ def _listed_figures(figures: Figures, frames: int) -> dict[str, Any]:
     return {name: values.tolist() for name, values in figures.items()} | {"count": [frames]}
 
 
+def _descriptions(episode: Episode) -> dict[str, str]:
+    """The dtype and shape of each of the episode's features."""
+    steps = {key: f"{found['dtype']} {shape_text(tuple(found['shape']))}" for key, found in episode.features.items()}
+    return steps | {key: str(column.type) for key, column in episode.own_values.items()}
+
+
 class Folder:
     """A LeRobot folder that is being staged. Add the episodes in their order, then `finish`, and always `close`."""
 
@@ -39,6 +46,8 @@ class Folder:
         self._path, self._fps, self._staging, self._tmp_dir = path, fps, staging, tmp_dir
         self.episodes = self.frames = 0
         self.tasks: dict[str, int] = {}
+        self.choices: Mapping[str, Choice] = {}
+        self._descriptions: dict[str, str] = {}
         self._features: dict[str, dict[str, Any]] = {}
         self._totals: dict[str, NumberTotals] = defaultdict(NumberTotals)
         self._pixel_counts: dict[str, Any] = defaultdict(int)
@@ -56,7 +65,7 @@ class Folder:
         return series
 
     def _start(self, first: Episode) -> None:
-        self._features = first.features
+        self.choices, self._features, self._descriptions = first.choices, first.features, _descriptions(first)
         for key in first.videos:
             height, width, _ = first.features[key]["shape"]
             writer = partial(VideoWriter, height=height, width=width, fps=self._fps)
@@ -75,15 +84,20 @@ class Folder:
         for key, dtype in layout.PLACE_COLUMNS.items():
             episode.add_numbers(key, np.asarray(columns[key], dtype))
 
+    def _require_same_features(self, episode: Episode) -> None:
+        found = _descriptions(episode)
+        for key in sorted(found.keys() | self._descriptions.keys()):
+            here, first = found.get(key, "absent"), self._descriptions.get(key, "absent")
+            if here != first:
+                name = {**self.choices, **episode.choices}[key].sources[0]
+                problem = f"{name!r} is {here}, but {first} in the first episode; LeRobot needs all episodes alike"
+                raise DataError(episode.location, problem)
+
     def add(self, episode: Episode) -> None:
         self._add_place_columns(episode)
         if not self.episodes:
             self._start(episode)
-        for key, feature in episode.features.items():
-            if feature["shape"] != self._features[key]["shape"]:
-                found, first = (shape_text(tuple(each["shape"])) for each in (feature, self._features[key]))
-                problem = f"has the shape {found}, but {first} in the first episode; LeRobot needs one size"
-                raise DataError(episode.location, f"{episode.choices[key].sources[0]!r} {problem}")
+        self._require_same_features(episode)
         for key, rows in episode.numbers.items():
             self._totals[key].add(rows, episode.figures[key])
         for key, counts in episode.pixel_counts.items():

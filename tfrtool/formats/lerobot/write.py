@@ -76,11 +76,9 @@ def write_lerobot(plan: Plan, path: str, fps: float, video: bool, force: bool, s
         staging.protect({item.identity for item in inputs}, "a conversion")
         claim = Claim(staging, ANYTHING, force, inputs, scope, f"{plan.label} {rate} {video}")
         claim.check([urls.join(path, INFO_PATH), *scope.neighbours(())])
-        choices: Mapping[str, Choice] = {}
         empty = 0
         for chunk in execution.chunks():
             for episode in chunk.result:
-                choices = episode.choices
                 if episode.length:
                     with file_errors("write", "a temporary file"):
                         folder.add(episode)
@@ -91,10 +89,10 @@ def write_lerobot(plan: Plan, path: str, fps: float, video: bool, force: bool, s
             raise Error("there is no episode with a step in it, and LeRobot can't load an empty data set")
         if empty:
             execution.job.note(f"left out {counted(empty, 'episode')} without steps, which LeRobot can't hold")
-        if ACTION not in choices:
+        if ACTION not in folder.choices:
             execution.job.warn(f"found no action; name it with --rename FEATURE={ACTION}")
         with file_errors("write", "a temporary file"):
             last = folder.finish()
         claim.stake([target.path for target in staging.targets])
         staging.commit(last=last)
-    return Exported(folder.episodes, folder.frames, len(folder.tasks), choices)
+    return Exported(folder.episodes, folder.frames, len(folder.tasks), folder.choices)
