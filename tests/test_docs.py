@@ -124,6 +124,8 @@ def test_each_command_has_an_example_that_runs(work, name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(work, page):
     """Blocks marked `console`, `sh`, `python` and `make` run. One that starts with `# NAME.py` is saved instead."""
+    if page.name == "lerobot.md":
+        pytest.importorskip("av")
     for language, code in blocks(page.read_text()):
         if name := re.match(r"# (\w+\.py)\n", code):
             work.put(name[1], code)
