@@ -96,7 +96,7 @@ class _FolderReader:
 
     def __init__(self, info: Input) -> None:
         self.folder = folder = Folder(info)
-        # The numbers of frames and tasks only say what a step's position and text already do.
+        # The columns that number frames and tasks are left out, since a step has its position and its text.
         stored = {key: declared for key, declared in folder.features.items() if key not in layout.PLACE_COLUMNS}
         stored["timestamp"] = folder.features.get("timestamp", Declared("float32", ()))
         self._columns = [key for key in stored if key not in folder.videos]

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from tfrtool.errors import Error, file_errors
 from tfrtool.formats.lerobot import layout
+from tfrtool.formats.lerobot.layout import EPISODE_PREFIX
 from tfrtool.storage import urls
 from tfrtool.storage.inputs import Input, read_small_file
 from tfrtool.storage.stores import storage_for
@@ -23,7 +24,6 @@ from tfrtool.types.feature_type import NUMBER_DTYPES
 from tfrtool.wording import counted
 
 _EPISODES_FOLDER = "meta/episodes"
-_OWN_PREFIX = "episode_metadata/"  # It starts the columns in which `to-lerobot` keeps values of a whole episode.
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d?)d)?\}")  # As in `{file_index:03d}`.
 _HOW_TO_CONVERT = (
     "convert a copy of it with `python -m lerobot.datasets.v30.convert_dataset_v21_to_v30 --repo-id=NAME "
@@ -75,7 +75,7 @@ def _rows_of(item: Input, columns: dict[str, Any]) -> list[dict[str, Any]]:
     with parquet_file(item) as file:
         require_columns(file, list(columns), item)
         table = file.read(list(columns), use_threads=False).cast(pa.schema(columns))
-        if empty := [name for name in columns if table[name].null_count and not name.startswith(_OWN_PREFIX)]:
+        if empty := [name for name in columns if table[name].null_count and not name.startswith(EPISODE_PREFIX)]:
             raise Error(f"{item.path} has a row with no {empty[0]!r}")
         return list(table.to_pylist())
 
@@ -172,7 +172,7 @@ class Folder:
         if not self._episode_files:
             return {}
         with parquet_file(self._episode_files[0]) as file:
-            return {field.name: field.type for field in file.schema_arrow if field.name.startswith(_OWN_PREFIX)}
+            return {field.name: field.type for field in file.schema_arrow if field.name.startswith(EPISODE_PREFIX)}
 
     @cached_property
     def episodes(self) -> list[Episode]:

@@ -48,6 +48,8 @@ def png_frames(video: Input, times: Sequence[float], fps: float, shape: tuple[in
     """The frames at these times, as PNG files with the given height, width and channels. Safe on any thread."""
     av, (imagecodecs, _) = pyav(), image_libraries()
     reformatter, files = av.video.reformatter.VideoReformatter(), []
+    # Compressing a frame takes far longer than decoding it.
+    fastest = {"level": 1, "filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
     with file_errors("read", video.path), video.open(is_ahead=False) as file:
         try:
             # With the format stated, FFmpeg can't take the file for a playlist and open what that names.
@@ -59,8 +61,7 @@ def png_frames(video: Input, times: Sequence[float], fps: float, shape: tuple[in
                             f"metadata states the shape {shape_text(shape)}"
                         )
                     pixels = reformatter.reformat(frame, format=_PIXEL_FORMATS[shape[2]]).to_ndarray().copy()
-                    # Compressing takes far longer than decoding, so these are the settings for speed.
-                    files.append(bytes(imagecodecs.png_encode(pixels, level=1, filter=imagecodecs.PNG.FILTER.UP)))
+                    files.append(bytes(imagecodecs.png_encode(pixels, **fastest)))
         except (av.FFmpegError, ValueError, OverflowError) as cause:
             reason = getattr(cause, "strerror", cause)
             raise VideoError(f"{video.path} is cut short, damaged or not this folder's video: {reason}") from None
