@@ -199,6 +199,13 @@ def record_with(**features):
     return {"image/encoded": image("PNG", (3, 2))} | {f"image/object/{k}": v for k, v in (box | features).items()}
 
 
+def test_extract_skips_no_record_for_lack_of_pycocotools(work, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycocotools", None)
+    data = tfrtool.read(work.write("in", [record_with(mask=[image("PNG", (3, 2))])]), skip_errors=True)
+    with pytest.raises(tfrtool.UsageError, match=r"^masks need pycocotools.*--drop"):
+        tfrtool.extract(data, work / "copy", write_annotations="coco.json")
+
+
 @with_pycocotools
 def test_extract_takes_masks_of_numbers_and_keypoints_without_visibility(work):
     points = {"keypoint/x": [1.0, float("nan")], "keypoint/y": [0.5, float("nan")]}

@@ -12,6 +12,7 @@ from tfrtool import kernel
 from tfrtool.checks.images import features_of
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage_stats import StageStats
+from tfrtool.errors import UsageError
 from tfrtool.extraction.extracting_shapes import MAX_DECIMALS, in_pixels, keypoints, segmentations
 from tfrtool.images.boxes import Size, box_sets
 from tfrtool.images.coco_writer import UNNAMED_CLASS, CocoBox, CocoImage
@@ -129,6 +130,8 @@ class BoxedImages:
         source_id = ids[0].decode(errors="replace") if isinstance(ids[0], bytes) else str(ids[0])
         try:
             coco_boxes = list(_coco_boxes(boxes, features, size))
+        except UsageError:  # A missing package is no fault of this record, so it must not be skipped.
+            raise
         except ValueError as error:
             raise self.chunk.error(row, f"{error}; --drop leaves a feature out", skippable=True) from None
         return data, CocoImage(size, source_id, coco_boxes, self.chunk.location(row))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrtool.errors import UsageError
 from tfrtool.images import masks
 from tfrtool.images.boxes import Features, Size
 from tfrtool.images.coco_writer import CocoKeypoints
@@ -43,6 +44,8 @@ def segmentations(features: Features, parent: str, count: int, size: Size) -> li
         return list(map(masks.to_coco, np.reshape(values, (count, height, width))))
     try:
         return [masks.to_coco(masks.from_file(data, size)) for data in values]
+    except UsageError:  # A package is missing.
+        raise
     except ValueError as error:
         raise ValueError(f"a mask in {name!r} {error}") from None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,15 +19,14 @@ from tfrtool.wording import listed
 def _rate_and_channels(item: Input) -> tuple[int, int] | None:
     """What a file's header states, or None if it can't be read. That is reported when its record is made."""
     soundfile = soundfile_module()
-    source: Any = os.fsencode(item.path)
-    if is_url(item.path):  # An error in a read that libsndfile makes would not reach us.
-        with file_errors("read", item.path), item.open() as opened:
-            source = io.BytesIO(opened.read())
-    try:
-        with soundfile.SoundFile(source) as file:
-            return file.samplerate, file.channels
-    except soundfile.SoundFileError:
-        return None
+    with file_errors("read", item.path), item.open() as opened:
+        # A network error in a read that libsndfile makes would not reach us, so a remote file is fetched first.
+        source = io.BytesIO(opened.read()) if is_url(item.path) else opened
+        try:
+            with soundfile.SoundFile(source) as file:
+                return file.samplerate, file.channels
+        except soundfile.SoundFileError:
+            return None
 
 
 class AudioFiles(Medium):
