@@ -34,6 +34,7 @@ def from_csv(
     names: Sequence[str] | None = None,
     header: bool = True,
     exact: bool = False,
+    date_format: str | None = None,
 ) -> Dataset:
     """A dataset with an Example for each row of CSV files. Each column's kind is inferred from all of its cells."""
     from tfrtool.formats.csv.read import CsvImporter, CsvOptions
@@ -41,7 +42,7 @@ def from_csv(
 
     stated = None if schema is None else schema_or_types_in(os.fspath(schema), Reporter().note)
     options = CsvOptions(
-        types or {}, stated, split or {}, delimiter, decimal, encoding, skip_lines, names, header, exact
+        types or {}, stated, split or {}, delimiter, decimal, encoding, skip_lines, names, header, exact, date_format
     )
     return _imported("csv", inputs, lambda: CsvImporter(options))
 

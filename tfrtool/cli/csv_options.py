@@ -32,7 +32,7 @@ def types_option(help_: str) -> Callable[..., Any]:
 csv_options = with_options(
     [
         types_option(
-            "Set these columns' types instead of detecting them. timestamp[UNIT] stores an ISO 8601 or Unix time as an "
+            "Set these columns' types instead of detecting them. timestamp[UNIT] stores a date or a time as an "
             "int64 in the UNIT s, ms, us or ns."
         ),
         click.option(
@@ -46,13 +46,23 @@ csv_options = with_options(
             metavar="CHAR",
             help="The character between cells. By default, comma, semicolon, tab or | is detected from the first rows.",
         ),
-        click.option("--decimal", metavar="CHAR", help="The decimal mark. Give a comma to read 0,5 as one half."),
+        click.option(
+            "--decimal",
+            metavar="CHAR",
+            help="The decimal mark, where the file doesn't show it. With a comma, 0,5 is one half and 12.500 is 12500.",
+        ),
+        click.option(
+            "--date-format",
+            metavar="FORMAT",
+            help="How the timestamp columns spell a date that could be read in two ways, as in '%d/%m/%Y'. For bare "
+            "numbers, give excel (a spreadsheet's days) or unix (time since 1970).",
+        ),
         TEXT_ENCODING,
         click.option(
             "--skip-lines",
             type=COUNT,
             default=0,
-            help="Ignore the first N lines of each file, such as a title above the header.",
+            help="Ignore the first N lines of each file, where a title above the header is not detected.",
         ),
         click.option(
             "--names",
@@ -69,7 +79,7 @@ csv_options = with_options(
             "--exact",
             is_flag=True,
             help="Keep the apostrophe in a cell such as '=A1. By default it is removed, because to-csv adds it to stop "
-            "spreadsheets from running the text as a formula.",
+            "spreadsheets from running the text as a formula. Also keep a last row that holds totals.",
         ),
     ]
 )

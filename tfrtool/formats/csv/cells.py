@@ -21,6 +21,9 @@ from tfrtool import kernel
 from tfrtool.expressions.values import RowError, attempt, fail_at, mask_of, only, whole_numbers
 from tfrtool.features.arrow import lengths_of, lists, validity
 from tfrtool.features.ragged import offsets_of
+from tfrtool.formats.csv.forms import Forms, example, matches
+from tfrtool.formats.csv.numbers import FORMATTED, POINT_OR_THOUSANDS, formatted_forms, unformatted
+from tfrtool.formats.csv.times import parse_times
 from tfrtool.formats.stored_columns import cast_exactly
 from tfrtool.kernel.values import uint8s
 from tfrtool.types.given_types import DTYPES, UNITS
@@ -29,20 +32,17 @@ _DIGITS = r"(0|[1-9]\d*)"
 _INTEGER = rf"^[+-]?{_DIGITS}$"
 _WHOLE = r"^[+-]?\d+(\.0*)?$"
 _FLOAT = rf"^([+-]?(({_DIGITS}(\.\d*)?|\.\d+)([eE][+-]?\d+)?|inf|Inf|Infinity)|NaN|nan)$"
-# A number with a decimal comma or with thousands separators.
-_GROUPED = r"^[+-]?(\d+,\d+([eE][+-]?\d+)?|[1-9]\d{0,2}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?)$"
 # Most numeric columns match one of these patterns in every cell, which saves testing for each form in turn.
 _COMMON_NUMBERS = {"int64": r"^-?(0|[1-9]\d{0,17})$", "float": r"^-?(0|[1-9]\d{0,17})(\.\d+)?(e[+-]?\d+)?$"}
 # A cell that doesn't match the pattern for its type can't be parsed. One that matches may still fail.
 _PARSABLE = {"int64": _WHOLE, "float": r"(?i)^[+-]?([\d.]+(e[+-]?\d+)?$|inf|nan)"}
-_PARSABLE_TIME = r"^(-?\d+(\.\d*)?$|\d{4}-\d\d-\d\d)"
-_ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
+_PARSABLE_TIME = r"\d"
+_ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N", "?", "-", "--", "\u2013", "\u2014"]
+_ABSENT += ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]  # A spreadsheet's formula gave no value.
 # `to-csv` puts an apostrophe before text that a spreadsheet would run as a formula, but never before a plain number.
 _ESCAPED_FORMULA, _PLAIN_NUMBER = r"'+[-=+@\t\r]", r"'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_NUMBER_FORMS = {"int64", "float", "huge", "fraction", "wide"}
+_NUMBER_FORMS = {"int64", "float", "huge", "fraction", "wide", "point"}
 _PARSE_ERRORS = (ValueError, TypeError, RecursionError, OverflowError)  # ArrowInvalid is a ValueError.
-
-Forms = dict[str, str]  # Each form found in a column, such as `int64` or `text`, with a cell as an example.
 
 
 class ColumnFormat(NamedTuple):
@@ -51,12 +51,9 @@ class ColumnFormat(NamedTuple):
     type: str  # `int64`, `float`, `bytes`, a dtype, or the unit of a timestamp.
     is_array: bool = False  # True if the cells are JSON arrays.
     separator: str | None = None  # Splits each cell into a list of values.
-    decimal: str = "."
+    decimal: str | None = None  # The decimal mark, if the column has formatted numbers.
     unescape_formulas: bool = True  # True to remove the apostrophe that `to-csv` puts before text such as `=1+1`.
-
-
-def _matches(cells: Any, pattern: str) -> Any:
-    return mask_of(pc.match_substring_regex(cells, pattern))
+    date_formats: tuple[str, ...] = ()
 
 
 def _first(cells: Any) -> Any:
@@ -64,15 +61,9 @@ def _first(cells: Any) -> Any:
     return cells[int(validity(cells).argmax())].as_py()
 
 
-def _trimmed(cells: Any, decimal: str = ".") -> Any:
-    """Strip white space from the cells, make blank cells null, and turn a decimal comma into a point.
-
-    If the decimal mark is a comma, existing points first become apostrophes, so that they can be read only as thousands
-    separators.
-    """
+def _trimmed(cells: Any) -> Any:
+    """Strip white space from the cells, and make blank cells null."""
     cells = pc.utf8_trim_whitespace(cells)
-    if decimal != ".":
-        cells = pc.replace_substring(pc.replace_substring(cells, ".", "'"), decimal, ".")
     return only(cells, mask_of(pc.not_equal(cells, "")))
 
 
@@ -102,22 +93,30 @@ def _precision_forms(numbers: Any) -> Forms:
     return {"wide": first} if is_wide else {}
 
 
-def scalar_forms(cells: Any, decimal: str) -> Forms:
+def scalar_forms(cells: Any, doubts_points: bool = False) -> Forms:
     """Return the forms that occur among cells that hold one value each, with an example of each form.
 
-    The forms are `int64`, `float`, `absent` (NA, null and the like), `grouped` (a number such as 1,234 or 0,5) and
-    `text`. An integer too large for int64 adds the form `huge`, and numbers add their `_precision_forms`.
+    The forms are `int64`, `float`, `absent` (NA, null and the like), `formatted` (a number such as 1,234 or $5) and
+    `text`. An integer too large for int64 adds the form `huge`, and a float with a decimal point adds `point`. Numbers
+    add their `_precision_forms` or `formatted_forms`. With `doubts_points`, a number such as 12.500 is `formatted`.
     """
     forms, written = {}, cells.drop_null()
-    rest = _trimmed(written, decimal)
+    rest = _trimmed(written)
     rest, written = rest.drop_null(), written.filter(rest.is_valid())
-    for form, pattern in (("int64", _INTEGER), ("float", _FLOAT), ("absent", ""), ("grouped", _GROUPED), ("text", "^")):
-        found = _matches(rest, pattern) if pattern else mask_of(pc.is_in(rest, pa.array(_ABSENT, rest.type)))
+    patterns = {"int64": _INTEGER, "float": _FLOAT, "absent": "", "formatted": FORMATTED, "text": "^"}
+    for form, pattern in patterns.items():
+        found = matches(rest, pattern) if pattern else mask_of(pc.is_in(rest, pa.array(_ABSENT, rest.type)))
+        if form == "float" and doubts_points:
+            found = found & ~matches(rest, POINT_OR_THOUSANDS)
         if not found.any():
             continue
-        forms[form] = written[int(found.argmax())].as_py()
+        forms |= example(form, written, found)
         if form in ("int64", "float"):
             forms |= _precision_forms(rest.filter(found))
+        if form == "float":
+            forms |= example("point", written, found & mask_of(pc.match_substring(rest, ".")))
+        if form == "formatted":
+            forms |= formatted_forms(rest.filter(found), written.filter(found), scalar_forms)
         if form == "int64" and pc.max(pc.binary_length(whole := rest.filter(found))).as_py() > 18:
             try:
                 attempt(whole_numbers, [whole], np.ones(len(whole), bool), "")
@@ -174,7 +173,18 @@ def parsed_by(parse: Callable[[Any], Any], cells: Any, wanted: str) -> Any:
         raise RowError(row, f"{cells[row].as_py()[:60]!r} is not {wanted}") from None
 
 
-def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
+def _point_form(floats: Any, doubts_points: bool) -> Forms:
+    """Return the form `point` if one of these floats surely has a decimal point. One of the first usually does."""
+    for some in (floats[:64], floats):
+        has_point = mask_of(pc.match_substring(some, "."))
+        if doubts_points:
+            has_point = has_point & ~matches(some, POINT_OR_THOUSANDS)
+        if has_point.any():
+            return example("point", some, has_point)
+    return {}
+
+
+def forms_of(cells: Any, separator: str | None, doubts_points: bool = False) -> Forms:
     """Return the forms of the values in a column, as `scalar_forms` does, looking inside lists too.
 
     If every cell is a JSON array, the result also has the form `array`, and `strings` if the arrays hold text.
@@ -185,22 +195,24 @@ def forms_of(cells: Any, separator: str | None, decimal: str) -> Forms:
     if cells.null_count == len(cells):
         return {}
     first = _first(cells)
-    if separator is None and decimal == ".":
+    if separator is None:
         for form, pattern in _COMMON_NUMBERS.items():
             if re.match(pattern, first) and pc.all(pc.match_substring_regex(cells, pattern)).as_py():
-                return {form: first, "scalar": first} | _precision_forms(cells)
+                point = _point_form(cells, doubts_points) if form == "float" else {}
+                if point or form == "int64":
+                    return {form: first, "scalar": first} | point | _precision_forms(cells)
     cells = cells.drop_null()
     if separator is not None:
-        return scalar_forms(_split(cells, separator).flatten(), decimal)
-    if first.lstrip().startswith("[") and _matches(cells, r"(?s)^\s*\[.*\]\s*$").all():
-        if (forms := scalar_forms(_number_arrays(cells).flatten(), ".")).keys() <= _NUMBER_FORMS:
+        return scalar_forms(_split(cells, separator).flatten(), doubts_points)
+    if first.lstrip().startswith("[") and matches(cells, r"(?s)^\s*\[.*\]\s*$").all():
+        if (forms := scalar_forms(_number_arrays(cells).flatten())).keys() <= _NUMBER_FORMS:
             return forms | {"array": first}
         try:
             _text_arrays(cells)
         except _PARSE_ERRORS:
             return {"text": first, "scalar": first}
         return {"strings": first, "array": first}
-    forms = scalar_forms(cells, decimal)
+    forms = scalar_forms(cells, doubts_points)
     return forms | {"scalar": first} if forms else {}
 
 
@@ -212,44 +224,15 @@ def unescaped_name(name: str) -> str:
 def unescape_formulas(cells: Any) -> Any:
     if not _may_contain(cells, b"'"):
         return cells
-    is_escaped = _matches(cells, "^" + _ESCAPED_FORMULA) & ~_matches(cells, "^" + _PLAIN_NUMBER)
+    is_escaped = matches(cells, "^" + _ESCAPED_FORMULA) & ~matches(cells, "^" + _PLAIN_NUMBER)
     return pc.if_else(is_escaped, pc.utf8_slice_codeunits(cells, 1), cells)
-
-
-def _epoch_times(cells: Any, unit: int) -> Any:
-    """Convert Unix times to int64 counts of a unit that is `unit` nanoseconds long.
-
-    Each cell's own unit is guessed from its size: seconds below 1e11 (the year 5138), milliseconds below 1e14,
-    microseconds below 1e17, and otherwise nanoseconds.
-    """
-    parts = pc.extract_regex(cells.fill_null("0"), r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<part>\d{0,9})")
-    whole = parts.field("whole").cast(pa.int64()).to_numpy()
-    billionths = pc.utf8_rpad(parts.field("part"), 9, "0").cast(pa.int64()).to_numpy()
-    cell_unit = np.array([10**9, 10**6, 10**3, 1])[np.searchsorted([10**11, 10**14, 10**17], whole, "right")]
-    # One of these two is 1. Going through nanoseconds instead would overflow for times after the year 2262.
-    factor, divisor = np.maximum(cell_unit // unit, 1), np.maximum(unit // cell_unit, 1)
-    from_whole = pc.multiply_checked(whole, factor).to_numpy() // divisor
-    from_fraction = billionths * cell_unit // 10**9 // unit
-    signs = np.where(mask_of(pc.equal(parts.field("sign"), "-")), -1, 1)
-    return pa.array(signs * (from_whole + from_fraction), mask=~validity(cells))
-
-
-def _times(cells: Any, unit: str) -> Any:
-    """Convert ISO 8601 or Unix times to int64 counts of `unit` since 1970. A time with no zone is taken as UTC."""
-    is_epoch = _matches(cells, r"^-?\d+(\.\d*)?$")
-    iso = pc.replace_substring_regex(only(cells, ~is_epoch), r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
-    iso = pc.replace_substring_regex(iso, r"^(.{11}[\d:.]+)( UTC)?$", r"\1Z")
-    excess_digits = {"s": r"()\.\d+", "ms": r"(\.\d{3})\d+", "us": r"(\.\d{6})\d+", "ns": r"(\.\d{9})\d+"}[unit]
-    iso = pc.replace_substring_regex(iso, excess_digits, r"\1")
-    return pc.coalesce(
-        iso.cast(pa.timestamp(unit, "UTC")).cast(pa.int64()), _epoch_times(only(cells, is_epoch), UNITS[unit])
-    )
 
 
 def _cleaned(cells: Any, format_: ColumnFormat) -> Any:
     """Prepare cells of numbers or times for `parsed`: trim them, and make blank cells and NA and the like null."""
-    cells = _trimmed(cells, "." if format_.type in UNITS else format_.decimal)
-    return only(cells, ~mask_of(pc.is_in(cells, pa.array(_ABSENT, cells.type))))
+    cells = _trimmed(cells)
+    cells = only(cells, ~mask_of(pc.is_in(cells, pa.array(_ABSENT, cells.type))))
+    return unformatted(cells, format_.decimal) if format_.decimal else cells
 
 
 def has_gaps(cells: Any) -> bool:
@@ -257,10 +240,10 @@ def has_gaps(cells: Any) -> bool:
     return bool(_cleaned(cells, ColumnFormat("float")).null_count)
 
 
-def parsed(type_: str, texts: Any) -> Any:
+def parsed(type_: str, texts: Any, date_formats: tuple[str, ...] = ()) -> Any:
     """Parse cleaned cells as a `ColumnFormat`'s type. Raise ArrowInvalid if any of them is something else."""
     if type_ in UNITS:
-        return _times(texts, type_)
+        return parse_times(texts, type_, date_formats)
     if "float" in type_:
         return cast_exactly(texts, "float64" if type_ == "float" else type_)
     if type_ == "bool":
@@ -276,18 +259,23 @@ def _numbers(cells: Any, format_: ColumnFormat) -> Any:
 
     The result is int64, or float64 that the caller narrows to float32. A cell that can't be parsed raises `RowError`.
     """
-    if format_.decimal == "." and (
+    if format_.decimal is None and (
         format_.type == "float" or (format_.type == "int64" and not _may_contain(cells, b"xX"))
     ):
         with suppress(pa.ArrowInvalid):  # Most columns need no cleaning.
             return cells.cast(pa.int64() if format_.type == "int64" else pa.float64())
     try:
-        return attempt(partial(parsed, format_.type), [_cleaned(cells, format_)], np.ones(len(cells), bool), "")
+        return attempt(
+            partial(parsed, format_.type, date_formats=format_.date_formats),
+            [_cleaned(cells, format_)],
+            np.ones(len(cells), bool),
+            "",
+        )
     except RowError as error:
         wanted = f"{'an' if format_.type.startswith('i') else 'a'} {format_.type}"
-        wanted = "an ISO 8601 or epoch time" if format_.type in UNITS else wanted
+        wanted, option = ("a time", "--date-format") if format_.type in UNITS else (wanted, "--types")
         raise RowError(
-            error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}; see `from-csv --types`"
+            error.row, f"{cells[error.row].as_py()[:60]!r} is not {wanted}; see `from-csv {option}`"
         ) from None
 
 
@@ -303,15 +291,15 @@ def wrong_kind_cells(cells: Any, format_: ColumnFormat) -> Any:
     if format_.type == "bytes":  # Text can be wrong only if it must be an array.
         return _not_arrays(cells) | rejected(_text_arrays, cells)
     if format_.is_array:
-        pieces, format_ = _number_arrays(cells), format_._replace(decimal=".")
+        pieces, format_ = _number_arrays(cells), format_._replace(decimal=None)
     else:
         pieces = None if format_.separator is None else _split(cells, format_.separator)
     texts = _cleaned(cells if pieces is None else pieces.flatten(), format_)
     # The pattern finds nearly all wrong cells at once, which leaves few for the slow search.
-    is_wrong = validity(texts) & ~_matches(
+    is_wrong = validity(texts) & ~matches(
         texts, _PARSABLE.get(format_.type, "^" if format_.type in DTYPES else _PARSABLE_TIME)
     )
-    is_wrong |= rejected(partial(parsed, format_.type), only(texts, ~is_wrong))
+    is_wrong |= rejected(partial(parsed, format_.type, date_formats=format_.date_formats), only(texts, ~is_wrong))
     if pieces is None:
         return is_wrong
     rows = _not_arrays(cells) if format_.is_array else np.zeros(len(cells), bool)
@@ -355,7 +343,7 @@ def values_of(cells: Any, format_: ColumnFormat) -> Any:
         if is_text:
             values = items.cast(pa.large_binary())
         else:
-            values = _numbers(items, format_._replace(decimal=".") if format_.is_array else format_)
+            values = _numbers(items, format_._replace(decimal=None) if format_.is_array else format_)
         if values.null_count:
             raise RowError(
                 values.is_null().index(True).as_py(), "a list has a missing value, which a feature can't hold"

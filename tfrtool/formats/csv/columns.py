@@ -13,6 +13,9 @@ from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.schema_stats import MAX_NAMES, Key, SchemaStats
 
 BASE64_SUFFIX = ":base64"  # Ends the title of a column that holds binary values.
+# A first row with such a number may be data, and a last row that starts with such a word may be totals.
+NUMBER_CELL = r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?"
+TOTALS_LABEL = r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt):?"
 
 
 class Field(NamedTuple):

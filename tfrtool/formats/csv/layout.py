@@ -14,6 +14,7 @@ import numpy as np
 
 from tfrtool.containers.streams import ENCODING_ADVICE
 from tfrtool.errors import Error, file_errors
+from tfrtool.formats.csv.columns import NUMBER_CELL
 from tfrtool.kernel.values import uint8s
 from tfrtool.wording import counted
 
@@ -29,16 +30,27 @@ class Block(NamedTuple):
     line: int  # The number of its first line in the file, counted from 1.
 
 
-def _cells_pattern(delimiter: str) -> str:
+def _cells_pattern(delimiter: str, is_spaced: bool) -> str:
     """Return a regex that matches the cells of one row, and stops at the row's end or at a quote that is not closed.
 
     As in Arrow's reader, a quote starts a quoted cell only if it is the cell's first character. A quoted cell may have
     line breaks, but must then end at its closing quote. If it doesn't, that quote most likely opens a cell of a later
-    row, and the rows in between would be lost inside this cell.
+    row, and the rows in between would be lost inside this cell. With `is_spaced`, a space may come before the quote.
     """
     boundary = rf"{re.escape(delimiter)}\r\n"
     quoted = rf'"(?:[^"\r\n]++|"")*+(?:"|(?:[^"]++|"")*+"(?= *[{boundary}]))'
-    return rf'(?:[^"\r\n]++|(?<![^{boundary}]){quoted}|(?<=[^{boundary}])")*+'
+    after_space = rf"|(?<={re.escape(delimiter)} ){quoted}" if is_spaced else ""
+    return rf'(?:[^"\r\n]++|(?<![^{boundary}]){quoted}{after_space}|(?<=[^{boundary}])")*+'
+
+
+def unspaced(text: str, delimiter: str) -> str:
+    """Remove the spaces between a delimiter and a quoted cell, as in `1, "Smith"`, so that its quotes count."""
+    if ' "' not in text or delimiter == " ":
+        return text
+    boundary, quoted = rf"{re.escape(delimiter)}\r\n", '"(?:[^"]++|"")*+"'
+    return re.sub(
+        rf"(?<![^{boundary}])({quoted})|(?<={re.escape(delimiter)}) +({quoted})(?![^{boundary}])", r"\1\2", text
+    )
 
 
 def line_count(data: bytes) -> int:
@@ -49,13 +61,13 @@ def utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _long_row(start: str, file: IO[str], delimiter: str, size: int, tmp_dir: str | None) -> str | None:
+def _long_row(start: str, file: IO[str], row_pattern: str, size: int, tmp_dir: str | None) -> str | None:
     """Read on from the `start` of a row, `size` characters at a time, and return all the text once the row has ended.
 
     Return None if a quote is not closed, or if the row is over the limit. An unclosed quote can make the rest of the
     file look like one row, so the text waits in a temporary file until the row is known to end.
     """
-    cells, piece, context, at_end = re.compile(_cells_pattern(delimiter)), start, "", False
+    cells, piece, context, at_end = re.compile(row_pattern), start, "", False
     with file_errors("write", "a temporary file (see --tmp-dir)"), SpooledTemporaryFile(1 << 25, dir=tmp_dir) as saved:
         while saved.tell() <= LONGEST_ROW:
             saved.write(utf8(piece))
@@ -87,7 +99,8 @@ def blocks(file: IO[str], layout: Layout, size: int, path: str, tmp_dir: str | N
 
     A quote that is never closed raises `Error` here, because Arrow would read all that follows it as one long cell.
     """
-    rows = re.compile(rf"(?:{_cells_pattern(layout.delimiter)}[\r\n])*+")
+    row_pattern = _cells_pattern(layout.delimiter, layout.is_spaced)
+    rows = re.compile(rf"(?:{row_pattern}[\r\n])*+")
     text, line, at_end = layout.body, layout.body_line, False
     while not at_end:
         more = file.read(size)
@@ -99,7 +112,7 @@ def blocks(file: IO[str], layout: Layout, size: int, path: str, tmp_dir: str | N
             yield Block(whole, line)
         line += line_count(whole)
         if len(text) > size or (text and at_end):
-            text = _long_row(text, file, layout.delimiter, size, tmp_dir) or ""
+            text = _long_row(text, file, row_pattern, size, tmp_dir) or ""
             if not text:
                 raise Error(f"{path}: line {line}: a quote is never closed, or a row is over the limit of 1 GiB")
 
@@ -122,8 +135,19 @@ def _sample(file: IO[str]) -> list[str]:
 def _first_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """Parse the first non-blank rows of the text. Return each row's last line number and its cells."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    reader = csv.reader(io.StringIO(unspaced(text, delimiter), newline=""), delimiter=delimiter)
     return list(islice(((reader.line_num, row) for row in reader if "".join(row).strip()), _SAMPLE_ROWS))
+
+
+def line_of_cell(block: Block, delimiter: str, column: int, text: str) -> int | None:
+    """The line on which the block's first row with `text` in a column ends, or None if there is no such row."""
+    if utf8(text.strip()) not in block.data:
+        return None
+    rows = unspaced(block.data.decode(errors="surrogatepass"), delimiter)
+    csv.field_size_limit(max(csv.field_size_limit(), len(rows)))
+    reader = csv.reader(io.StringIO(rows, newline=""), delimiter=delimiter)
+    lines = (reader.line_num for row in reader if column < len(row) and row[column].strip() == text.strip())
+    return next((block.line + line - 1 for line in lines), None)
 
 
 def needlessly_quoted(text: str, delimiter: str) -> list[str]:
@@ -143,6 +167,62 @@ def _table_start(rows: list[tuple[int, list[str]]]) -> int | None:
     return widths.index(width) if width > 1 and (widths.count(width) > 1 or len(widths) == 1) else None
 
 
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(NUMBER_CELL, cell.strip()))
+
+
+def _filled(row: list[str]) -> list[str]:
+    return [cell.strip() for cell in row if cell.strip()]
+
+
+def _names_numbers(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether a word in `header` stands above a column that holds mostly numbers, which shows that it is a name."""
+    for column, name in enumerate(header):
+        cells = _filled([row[column] for row in rows if len(row) == len(header)])
+        is_word = any(map(str.isalpha, name)) and not _is_number(name) and name.strip() not in ("NA", "NaN", "nan")
+        if is_word and 2 * sum(map(_is_number, cells)) > len(cells):
+            return True
+    return False
+
+
+def _title_lines(rows: list[tuple[int, list[str]]]) -> int:
+    """Count the lines up to the last title or note above the header. Return 0 unless those surely are no data."""
+    start = _table_start(rows)
+    if start is None:
+        return 0
+    cells = [row for _, row in rows]
+    most = max(len(_filled(row)) for row in cells[start:])
+    # A spreadsheet pads a title with empty cells, to the width of the table.
+    first = next(index for index in range(start, len(cells)) if 2 * len(_filled(cells[index])) > most)
+    is_index_header = first == 1 and len(cells[0]) == 2 and not cells[0][0]  # As pandas writes `,name`.
+    if first == 0 or is_index_header or any(map(_is_number, cells[first])):
+        return 0
+    titles, last_line = cells[:first], rows[first - 1][0]
+    is_set_apart = rows[first][0] > last_line + 1 or start < first or titles[0][0].startswith("#")
+    is_plain_title = is_set_apart and all(len(_filled(title)) == 1 for title in titles)
+    return last_line if is_plain_title or _names_numbers(cells[first], cells[first + 1 :]) else 0
+
+
+def _lines_above_header(found: dict[str, list[tuple[int, list[str]]]]) -> int:
+    """Do `_title_lines` for the rows that each delimiter gives. One that fits from the first row on comes first."""
+    fitting = [rows for rows in found.values() if _table_start(rows) == 0 and _table_start(rows[:2]) == 0]
+    return max(map(_title_lines, fitting or found.values()))
+
+
+def header_is_data(layout: Layout) -> bool:
+    """Whether the first row has numbers, and nothing shows that they are the names of columns."""
+    cells = _filled(layout.first_row)
+    numbers = list(filter(_is_number, cells))
+    counts_columns = numbers == [str(number) for number in range(len(numbers))]  # As pandas names them.
+    if numbers == cells:
+        return not counts_columns
+    are_years = all(re.fullmatch(r"(19|20)\d\d", number) for number in numbers)
+    are_quoted = needlessly_quoted(layout.header, layout.delimiter) == numbers  # As `to-csv` writes such names.
+    if not numbers or are_quoted or (len(numbers) > 1 and (counts_columns or are_years)):
+        return False
+    return not _names_numbers(layout.first_row, [row for _, row in _first_rows(layout.body, layout.delimiter)])
+
+
 class Layout(NamedTuple):
     """What the start of a CSV file shows: its delimiter, its first row, and where the data begins."""
 
@@ -151,6 +231,8 @@ class Layout(NamedTuple):
     header: str  # The header line as it stands in the file, or "" if there is no header.
     body: str  # The text after the header that was already read from the file.
     body_line: int  # The number of the first line of `body`, counted from 1.
+    is_spaced: bool = False  # True if a space follows each delimiter, as in `a, b, c`.
+    title_lines: int = 0  # The number of the last line of a title that was found above the header, or 0.
 
 
 def lay_out(
@@ -159,7 +241,7 @@ def lay_out(
     """Read the start of a CSV file to find its delimiter and header. Return None if the file has no rows.
 
     `given` is the delimiter that the user chose, if any. Otherwise `default` is tried first, and then the other common
-    delimiters. Raise `Error` if the delimiter is ambiguous, or if a title seems to stand above the table.
+    delimiters. Raise `Error` if the delimiter is ambiguous, or if lines above the table could be a title or data.
     """
     for _ in islice(file, skip_lines):
         pass
@@ -168,7 +250,14 @@ def lay_out(
         skip_lines, lines = skip_lines + len(lines), _sample(file)
     if "\0" in text[:4]:
         raise Error(f"{path} has zero bytes, so it is binary or in another encoding; {ENCODING_ADVICE}")
+    if lines and (stated := re.fullmatch(r'"?sep=([!-~\t])"?\1*\s*', lines[0])):  # This tells Excel the delimiter.
+        given, skip_lines, lines = given or stated[1], skip_lines + 1, lines[1:]
+        text = "".join(lines)
     found = {d: _first_rows(text, d) for d in dict.fromkeys(given or default + DELIMITERS)}
+    if title_lines := _lines_above_header(found) if has_header else 0:
+        skip_lines, lines = skip_lines + title_lines, lines[title_lines:]
+        text = "".join(lines)
+        found = {d: _first_rows(text, d) for d in found}
     starts = {delimiter: _table_start(rows) for delimiter, rows in found.items()}
     fitting = [d for d, start in starts.items() if start == 0] or [
         d for d, rows in found.items() if rows and len(rows[0][1]) > 1
@@ -191,4 +280,8 @@ def lay_out(
             )
     past = rows[0][0] if has_header else 0
     header = lines[past - 1].strip("\r\n") if past else ""
-    return Layout(delimiter, rows[0][1], header, "".join(lines[past:]), skip_lines + past + 1)
+    first_row = rows[0][1]
+    is_spaced = len(first_row) > 1 and all(cell.startswith(" ") for cell in first_row[1:])
+    is_spaced = is_spaced or unspaced(text, delimiter) != text
+    body, body_line = "".join(lines[past:]), skip_lines + past + 1
+    return Layout(delimiter, first_row, header, body, body_line, is_spaced, skip_lines if title_lines else 0)

@@ -5,23 +5,28 @@ from collections.abc import Iterable
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.features.columns import columns_of
+from tfrtool.formats.csv.columns import TOTALS_LABEL
 from tfrtool.kernel.values import BYTES, Column, Content, Rows
 
 # The start of a word that can't be a number, an array or a word for a missing value. It settles most features at once.
 _ORDINARY = re.compile(rb"(?![iInN])[a-zA-Z]")
 _QUICK_LOOK = 32  # How many values are searched for such a word, before Arrow is imported to look at them all.
-_NUMBERS = {"int64", "float"}
+_NUMBERS = {"int64", "float", "formatted"}
 
 
 class Lookalikes:
     """Give `see` each chunk, with its `SchemaStats` as its result. The features in `ignored` are not looked at."""
 
     def __init__(self, ignored: Iterable[str]) -> None:
-        self._settled = set(ignored)  # Features that will be read as text, or written as JSON arrays or base64.
+        self._ignored = set(ignored)
+        self._settled = set(self._ignored)  # Features that will be read as text, or written as JSON arrays or base64.
         self._forms: dict[str, set[str]] = {}
+        self._last_chunk: Chunk | None = None
 
     def see(self, chunk: Chunk) -> None:
         names = set()
+        if len(chunk):
+            self._last_chunk = chunk
         for (name, _), kinds in chunk.result.features.items():
             if BYTES in kinds and name not in self._settled:
                 found, _ = kinds[BYTES]
@@ -47,7 +52,21 @@ class Lookalikes:
 
     def to_wrap(self) -> set[str]:
         """The features that only a JSON array can mark as text, because any CSV writer would quote `[1,2]` or `1,5`."""
-        return {name for name, forms in self._unsettled().items() if forms & {"array", "grouped"}}
+        names = {name for name, forms in self._unsettled().items() if forms & {"array", "separated"}}
+        return names | self._totals_labels()
+
+    def _totals_labels(self) -> set[str]:
+        """The features that would make the last row look like the totals of the others."""
+        if self._last_chunk is None:
+            return set()
+        names = {name for (name, _), kinds in self._last_chunk.result.features.items() if BYTES in kinds}
+        labels = set()
+        for column in columns_of(self._last_chunk, names - self._ignored):
+            if column.kind == BYTES and len(values := Rows(column.values, column.ends)):
+                last = bytes(values[len(values) - 1])
+                if re.fullmatch(TOTALS_LABEL.encode(), last.strip()):
+                    labels.add(column.name)
+        return labels
 
 
 def _forms_of(column: Column) -> set[str]:
@@ -59,4 +78,4 @@ def _forms_of(column: Column) -> set[str]:
 
     cells = values_of(column).view(pa.large_string())
     cells = cells.filter(pc.not_equal(cells, ""))
-    return set(csv_cells.forms_of(cells, None, ".") or ["scalar"]) if len(cells) else set()
+    return set(csv_cells.forms_of(cells, None) or ["scalar"]) if len(cells) else set()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -23,9 +24,22 @@ from tfrtool.features.arrow import from_scalars, to_column, to_float32
 from tfrtool.features.columns import frames_of
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.formats.csv import cells as csv_cells
-from tfrtool.formats.csv.cells import ColumnFormat, Forms
-from tfrtool.formats.csv.columns import BASE64_SUFFIX, differs_when_typed, has_class_names, parse_delimiter
-from tfrtool.formats.csv.layout import Block, Layout, blocks, lay_out, needlessly_quoted, utf8
+from tfrtool.formats.csv import numbers as csv_numbers
+from tfrtool.formats.csv import times, totals
+from tfrtool.formats.csv.cells import ColumnFormat
+from tfrtool.formats.csv.columns import BASE64_SUFFIX, NUMBER_CELL, differs_when_typed, has_class_names, parse_delimiter
+from tfrtool.formats.csv.forms import CellError, Forms
+from tfrtool.formats.csv.layout import (
+    Block,
+    Layout,
+    blocks,
+    header_is_data,
+    lay_out,
+    line_of_cell,
+    needlessly_quoted,
+    unspaced,
+    utf8,
+)
 from tfrtool.formats.csv.rows import Table, parse_block
 from tfrtool.formats.csv.typed import CellParser
 from tfrtool.formats.stored_columns import stored_columns
@@ -41,6 +55,7 @@ from tfrtool.wording import counted, listed
 
 _NO_COLUMNS: Container[str] = frozenset()
 _UNNAMED = "\0"  # A column with an empty header is named by this prefix and its number.
+_INDEX = "index"  # The name for a first column with an empty header, which is how pandas and R save an index.
 
 
 class CsvOptions(NamedTuple):
@@ -54,6 +69,7 @@ class CsvOptions(NamedTuple):
     names: Sequence[str] | None = None
     header: bool = True
     exact: bool = False
+    date_format: str | None = None
 
 
 class _Converted(NamedTuple):
@@ -75,11 +91,12 @@ def _quotes_mark_text(layout: Layout) -> bool:
     Other writers quote all cells, or all text. They show that by needless quotes in the header, or around a word in the
     first rows.
     """
-    if not layout.header or needlessly_quoted(layout.header, layout.delimiter):
+    names = needlessly_quoted(layout.header, layout.delimiter)
+    if not layout.header or layout.is_spaced or not all(re.fullmatch(NUMBER_CELL, name) for name in names):
         return False
     quoted = [csv_cells.unescaped_name(cell) for cell in needlessly_quoted(layout.body, layout.delimiter)]
     cells = pa.array(quoted, pa.large_string())
-    return "text" not in csv_cells.scalar_forms(cells, ".")
+    return "text" not in csv_cells.scalar_forms(cells)
 
 
 def _has_typed_cells(type_: FeatureType, forms: Forms) -> bool:
@@ -91,18 +108,31 @@ def _has_typed_cells(type_: FeatureType, forms: Forms) -> bool:
     return differs_when_typed(type_) and not is_stored
 
 
-def _is_data(first_row: list[str]) -> bool:
-    """Whether a header holds only numbers, other than the 0, 1, 2 and so on that pandas gives to unnamed columns."""
-    cells = [cell.strip() for cell in first_row if cell.strip()]
-    is_numbers = all(re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?", cell) for cell in cells)
-    return is_numbers and cells != [str(number) for number in range(len(cells))]
+def _parsed(
+    block: Block, layout: Layout, names: list[str], wanted: list[str], path: str, skip_errors: bool, reads_quotes: bool
+) -> Table:
+    """Do `parse_block`, and remove the spaces after the delimiters of a file that has them."""
+    if layout.is_spaced:
+        block = block._replace(data=utf8(unspaced(block.data.decode(errors="surrogatepass"), layout.delimiter)))
+    table = parse_block(names, wanted, layout.delimiter, path, block, skip_errors, reads_quotes)
+    if layout.is_spaced:
+        table.columns.update({name: pc.utf8_ltrim(table.columns[name], " ") for name in wanted if name != names[0]})
+    return table
+
+
+def _first_row_number(cells: Any) -> str | None:
+    """The first cell, if each of the others is the integer after the one before it."""
+    first = cells[0].as_py() or ""
+    if not re.fullmatch(r"[0-9]{1,18}", first):
+        return None
+    return first if cells.equals(pa.array(np.arange(len(cells)) + int(first)).cast(cells.type)) else None
 
 
 class CsvImporter(Importer):
     rereads = True
 
     def __init__(self, options: CsvOptions) -> None:
-        self.options, self.decimal = options, options.decimal or "."
+        self.options = options
         self.delimiter = options.delimiter and parse_delimiter(options.delimiter).decode()
         self._follow(options.schema)
         self.column_formats: dict[str, ColumnFormat] = {}
@@ -113,8 +143,12 @@ class CsvImporter(Importer):
         self._first_names: list[str] = []
         self._first_cells: dict[str, str] = {}  # Each column's first cell that is not empty.
         self._rows_read: dict[Stream, int] = {}  # So that a later pass over a file doesn't count skipped rows again.
-        if self.decimal not in (".", ","):
-            raise UsageError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
+        self._totals: dict[Stream, bool] = {}  # Whether a last row that starts with a word such as Total adds up.
+        self._has_index = self._has_semicolons = False
+        if options.decimal not in (None, ".", ","):
+            raise UsageError(f"the decimal mark is '.' or ',', not {options.decimal!r}")
+        if options.date_format not in (None, times.EXCEL, times.UNIX):
+            times.pattern_of(options.date_format or "")
 
     def _follow(self, stated: Schema | Types | None) -> None:
         """Take the columns' types and separators from the options, and else from the schema."""
@@ -150,6 +184,11 @@ class CsvImporter(Importer):
             )
         names = options.names or (first_row if options.header else [f"column_{n}" for n in range(len(first_row))])
         names = [name.strip() if options.exact else csv_cells.unescaped_name(name).strip() for name in names]
+        if len(names) > 1 and not names[0] and names[1] and _INDEX not in names:
+            names[0], self._has_index = _INDEX, True
+        # A column that the first file spells in another letter case is the same column.
+        lacking = {name.casefold(): name for name in self._first_names if name not in names}
+        names = [name if name in self._first_names else lacking.pop(name.casefold(), name) for name in names]
         names = [name or f"{_UNNAMED}{number}" for number, name in enumerate(names, 1)]
         if len(set(names)) < len(names):
             twice = next(name for name, other in pairwise(sorted(names)) if name == other)
@@ -161,17 +200,56 @@ class CsvImporter(Importer):
 
     def _check_header(self, names: list[str], layout: Layout, path: str) -> None:
         """Refuse a header that looks like data, or that differs from the first file's in a column of no given type."""
-        if self.options.header and not self.options.names and _is_data(layout.first_row):
+        if self.options.header and not self.options.names and header_is_data(layout):
+            number = next(cell.strip() for cell in layout.first_row if re.fullmatch(NUMBER_CELL, cell.strip()))
             raise Error(
-                f"{path}: the header holds only numbers; use `from-csv --no-header` if it is data, or else --names"
+                f"{path}: line {layout.body_line - 1}: the header has numbers such as {number!r}, so it looks like data; "
+                "use `from-csv --no-header` if it is, and --names to name the columns"
             )
         self._first_names = self._first_names or names
         differing = set(names).symmetric_difference(self._first_names).difference(self.types, self.rules)
+        if self._has_index:
+            differing.discard(_INDEX)
         if named := sorted(name for name in differing if not name.startswith(_UNNAMED)):
             raise Error(
                 f"{path} and the first file differ in the columns {listed(map(repr, named))}; "
                 "if some records are meant to lack them, name each in `from-csv --types`"
             )
+
+    @contextmanager
+    def _opened(self, stream: Stream, job: Job) -> Iterator[tuple[Layout | None, Iterator[Block]]]:
+        """Open a CSV file, and give its layout and its blocks of rows. A file with no rows has no layout."""
+        options = self.options
+        default = ";" if options.decimal == "," else ","
+        if extension(stream.path) in (".tsv", ".tab"):
+            default = "\t"
+        with stream.text(options.encoding) as file:
+            layout = lay_out(file, stream.path, self.delimiter, default, options.skip_lines, options.header)
+            yield (
+                layout,
+                blocks(file, layout, 2 * job.chunk_bytes, stream.path, job.options.tmp_dir) if layout else iter(()),
+            )
+
+    def _place(self, streams: Sequence[Stream], job: Job, name: str, cell: str) -> str:
+        """Read the input again to find the file and the line of a cell in the column `name`, for a message."""
+        for stream in streams:
+            with self._opened(stream, job) as (layout, rows):
+                if layout and name in (names := self._names(layout.first_row, stream.path)):
+                    for block in rows:
+                        if line := line_of_cell(block, layout.delimiter, names.index(name), cell):
+                            return f"{stream.path}: line {line}"
+        return listed([stream.path for stream in streams])
+
+    def _is_totals(self, stream: Stream, job: Job, names: list[str], cells: list[str], line: int) -> bool:
+        """Whether the last row of a file, which has these cells, holds a sum of the rows above it."""
+        if stream not in self._totals:
+            with self._opened(stream, job) as (layout, rows):
+                assert layout
+                tables = (_parsed(block, layout, names, names, stream.path, True, False).columns for block in rows)
+                self._totals[stream] = totals.adds_up(dict(zip(names, cells, strict=False)), tables)
+            if self._totals[stream]:
+                job.note(f"{stream.path}: left out line {line}, which holds totals; `from-csv --exact` keeps it")
+        return self._totals[stream]
 
     def _tables(
         self, stream: Stream, job: Job, work: Any, text_columns: Container[str] = _NO_COLUMNS
@@ -181,19 +259,17 @@ class CsvImporter(Importer):
         Yield, in file order, each table (without its cells, to save memory) and the result of `work`. The columns in
         `text_columns` are left out of the parsing.
         """
-        options = self.options
-        default = ";" if self.decimal == "," else ","
-        if extension(stream.path) in (".tsv", ".tab"):
-            default = "\t"
-        with stream.text(options.encoding) as file:
-            layout = lay_out(file, stream.path, self.delimiter, default, options.skip_lines, options.header)
+        with self._opened(stream, job) as (layout, rows):
             if not layout:
                 return
             names = self._names(layout.first_row, stream.path)
             self._check_header(names, layout, stream.path)
             reads_quotes = _quotes_mark_text(layout)
-
-            is_spaced = all(cell.startswith(" ") for cell in layout.first_row[1:])  # As in `a, b, c`.
+            self._has_semicolons |= layout.delimiter == ";"
+            if layout.title_lines:
+                job.note(f"{stream.path}: left out the title above the header, up to line {layout.title_lines}")
+            if not self.options.exact:
+                rows = totals.without_totals(rows, layout.delimiter, partial(self._is_totals, stream, job, names))
 
             # Only the first pass, which gives `text_columns`, looks for a header that is repeated among the rows.
             header = utf8(layout.header) if text_columns is not _NO_COLUMNS and len(names) > 1 else b""
@@ -205,25 +281,26 @@ class CsvImporter(Importer):
                         "if several files were concatenated, give them as separate inputs"
                     )
                 wanted = [name for name in names if name not in text_columns] or names[:1]
-                table = parse_block(
-                    names, wanted, layout.delimiter, stream.path, block, job.options.skip_errors, reads_quotes
-                )
-                if is_spaced:
-                    table.columns.update(
-                        {name: pc.utf8_ltrim(table.columns[name], " ") for name in wanted if name != names[0]}
-                    )
+                table = _parsed(block, layout, names, wanted, stream.path, job.options.skip_errors, reads_quotes)
                 return table._replace(columns=dict.fromkeys(names), is_quoted=None), work(table)
 
-            yield from job.threads.map(run, blocks(file, layout, 2 * job.chunk_bytes, stream.path, job.options.tmp_dir))
+            yield from job.threads.map(run, rows)
 
     def _forms(self, table: Table) -> dict[str, Forms]:
         """The forms of each column's cells. For a column that may be numbers, they include `quoted` or `bare`."""
         found = {}
+        doubts_points = self.options.decimal == "," or (table.delimiter == ";" and not self.options.decimal)
         self._with_gaps.update(
             name for name in self._dtypes if name not in table.columns or csv_cells.has_gaps(table.columns[name])
         )
         for name, cells in table.columns.items():
-            found[name] = forms = csv_cells.forms_of(cells, self.separators.get(name), self.decimal)
+            found[name] = forms = csv_cells.forms_of(cells, self.separators.get(name), doubts_points)
+            if self.types.get(name) in UNITS:
+                separator = self.separators.get(name)
+                values = cells if separator is None else pc.split_pattern(cells, separator).flatten()
+                forms |= times.time_forms(values, self.options.date_format)
+            if self._has_index and name == _INDEX and forms and (first := _first_row_number(cells)):
+                forms["row number"] = first
             if cells.null_count < len(cells) and "text" not in forms:
                 is_quoted = table.is_quoted and "array" not in forms and table.is_quoted(cells, name)
                 if is_quoted or forms:
@@ -233,29 +310,43 @@ class CsvImporter(Importer):
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         if job.options.schema and not self.options.schema:  # As when the files are read by name.
             self._follow(schema_or_types_in(job.options.schema, job.note))
+        if self.options.date_format and UNITS.keys().isdisjoint(self.types.values()):
+            raise UsageError("--date-format is for columns of times; name them, as in --types 'date=timestamp[s]'")
         forms: dict[str, Forms] = {}
+        counts_rows = True  # Whether the index holds only the numbers of the rows, from 0 or 1 in each file.
         text_columns: set[str] = set()  # Known to be text already, so this pass need not parse them again.
         for stream in streams:
+            next_numbers = [0, 1]
             for table, found in self._tables(stream, job, self._forms, text_columns):
                 job.skip(table.first_error, table.bad_rows)
+                if _INDEX in table.columns and table.rows:
+                    number = int(found.get(_INDEX, {}).get("row number", -1))
+                    counts_rows, next_numbers = counts_rows and number in next_numbers, [number + table.rows]
                 for name, seen in found.items():
                     if first := seen.get("array") or seen.get("scalar"):
                         self._first_cells.setdefault(name, first)
                     if name not in text_columns:
                         forms[name] = seen | forms.get(name, {})
-                        if "text" in seen and name not in self._dtypes:
+                        if "text" in seen and self._given_type(name) in (None, "bytes"):
                             text_columns.add(name)
                     if seen.keys() - {"quoted"} and name.startswith(_UNNAMED):
                         raise Error(
-                            f"{stream.path}: column {name[1:]} has values and no name; "
+                            f"{stream.path}: column {name[1:]} has values such as {next(iter(seen.values()))[:40]!r} "
+                            "and no name; "
                             "if a title stands above the header use `from-csv --skip-lines`, or else --names"
                         )
         require_known([*self.options.types, *self.options.split], forms, "column")
-        self.column_formats = {
-            name: self._choose_format(name, seen, job)
-            for name, seen in forms.items()
-            if seen and not name.startswith(_UNNAMED)
-        }
+        if self._has_index and counts_rows and not self._given_type(_INDEX) and forms.pop(_INDEX, None):
+            job.note(f"left out the unnamed first column, which numbers the rows; `--types {_INDEX}=int64` keeps it")
+        shown_mark = csv_numbers.shown_mark(forms.values(), self._has_semicolons)
+        self.column_formats = {}
+        for name, seen in forms.items():
+            if seen and not name.startswith(_UNNAMED):
+                try:
+                    self.column_formats[name] = self._choose_format(name, seen, shown_mark, job)
+                except CellError as error:
+                    place = self._place(streams, job, name, error.cell)
+                    raise Error(f"{place}: in the column {name!r}, {error.cell[:60]!r} {error.problem}") from None
         for name, format_ in self.column_formats.items():
             if format_.type in DTYPES:
                 depth = 1 if format_.is_array or format_.separator else 0
@@ -263,7 +354,7 @@ class CsvImporter(Importer):
             elif name in self.stated and _has_typed_cells(self.stated[name], forms[name]):
                 self._shaped[name], self._parsers[name] = self.stated[name], CellParser(self.stated[name], format_)
         if absent := [
-            repr(name)
+            f"{name!r} ({forms[name]['absent'].strip()})"
             for name, format_ in self.column_formats.items()
             if format_.type != "bytes" and name not in self._parsers and "absent" in forms[name]
         ]:
@@ -274,18 +365,42 @@ class CsvImporter(Importer):
         types = {name: type_ for name, type_ in self.stated.items() if names.issuperset(type_.stored_names(name))}
         return with_size_features(types | self._shaped, lambda name: name if name in names else None)
 
-    def _choose_format(self, name: str, forms: Forms, job: Job) -> ColumnFormat:
+    def _given_type(self, name: str) -> str | None:
+        """A column's type from --types or the schema, if they have one."""
+        rule, stated = self.rules.get(name), self.stated.get(name)
+        return self.types.get(name) or (rule.kind if rule else None) or (stated.kind if stated else None)
+
+    def _decimal_mark(self, name: str, forms: Forms, shown_mark: str | None, job: Job) -> str | None:
+        """The decimal mark of a column that is read as formatted numbers, or None for any other column."""
+        type_, given = self._given_type(name), self.options.decimal
+        is_text = "text" in forms or "array" in forms or ("quoted" in forms and "bare" not in forms)
+        if type_ in UNITS or type_ == "bytes" or name.endswith(BASE64_SUFFIX) or (type_ is None and is_text):
+            return None
+        if "formatted" not in forms:
+            return given if given == "," and "point" in forms else None
+        try:
+            return csv_numbers.choose_mark(name, forms, given, shown_mark, self._has_semicolons)
+        except CellError:
+            if type_ and job.options.skip_errors:  # The cells that are in doubt count as wrong.
+                return given
+            raise
+
+    def _choose_format(self, name: str, forms: Forms, shown_mark: str | None, job: Job) -> ColumnFormat:
         """Decide how to convert a column, given the forms (integer, float, text and so on) that its cells have.
 
         A type from --types or the schema comes first. Otherwise the column is bytes if quotes mark it as text, or if
         any cell is text or an integer too large for int64. It is float if any cell is a float, and else int64. Whole
         numbers that are written as floats are int64 too if float32 can't hold them, as when pandas saves IDs with a
-        gap. Numbers with ambiguous separators, such as 1,234, raise `Error`.
+        gap. `shown_mark` is the decimal mark that the whole input shows. An ambiguous cell raises `CellError`.
         """
-        rule = self.rules.get(name)
-        type_ = self.types.get(name) or (rule.kind if rule else None)
-        if type_ is None and name in self.stated:
-            type_ = self.stated[name].kind
+        rule, type_ = self.rules.get(name), self._given_type(name)
+        date_formats = times.choose_date_formats(forms, self.options.date_format) if type_ in UNITS else ()
+        if mark := self._decimal_mark(name, forms, shown_mark, job):
+            forms = csv_numbers.with_mark(forms, mark)
+            if mark == "," and "point" in forms:  # With --decimal , a cell such as 1.10 is no number.
+                forms["text"] = forms["point"]
+            if "%" in forms:
+                job.note(f"{name!r} has percentages such as {forms['%'].strip()!r}, which are divided by 100")
         numbers = forms.keys() & {"int64", "float"}
         is_array = "array" in forms and "scalar" not in forms and not ("strings" in forms and numbers)
         is_quoted = "quoted" in forms and "bare" not in forms and name not in self.separators
@@ -299,19 +414,15 @@ class CsvImporter(Importer):
             type_, is_array = "bytes", False
             job.note(f"{name!r} is text because {forms['huge'][:40]} is too large for int64; see `from-csv --types`")
         elif type_ is None:
-            if "grouped" in forms and "text" not in forms and self.options.decimal:
-                raise Error(f"{name!r} has numbers such as {forms['grouped']!r}; take out their thousands separators")
-            if "grouped" in forms and "text" not in forms:
-                raise Error(
-                    f"{name!r} has numbers such as {forms['grouped']!r}, which could be read in two ways; give "
-                    f"`from-csv` --decimal , for a decimal comma, --split for a list, or --types {name}=bytes to keep "
-                    "them as text"
-                )
             is_text = not numbers or "text" in forms or ("array" in forms and not is_array)
             is_float = "fraction" in forms or ("float" in forms and "wide" not in forms)
             number_type = "float" if is_float else "int64"
             type_ = "bytes" if is_text else number_type
-            if numbers and "text" in forms and not re.fullmatch(r"[\da-fA-F]{6,}", forms["text"]):
+            if (
+                (numbers or "formatted" in forms)
+                and "text" in forms
+                and not re.fullmatch(r"[\da-fA-F]{6,}", forms["text"])
+            ):
                 is_code = re.fullmatch(r"0\d+", forms["text"])
                 see = "; see `from-csv --types`"
                 why = f", with its leading zero{see}" if is_code else f"{see} and --skip-lines"
@@ -322,7 +433,7 @@ class CsvImporter(Importer):
             is_array &= not numbers and name not in self.types and not (rule and rule.length == (1, 1))
         elif "scalar" in forms:  # If arrays are mixed with other cells, those unlike the first are the wrong ones.
             is_array = self._first_cells[name].lstrip().startswith("[")
-        return ColumnFormat(type_, is_array, self.separators.get(name), self.decimal, not self.options.exact)
+        return ColumnFormat(type_, is_array, self.separators.get(name), mark, not self.options.exact, date_formats)
 
     def special_columns(self) -> dict[str, Rule]:
         """Return a rule for each column that is read as times or lists, which says how. Call this after `study`."""

@@ -29,6 +29,7 @@ class Table(NamedTuple):
     first_error: str  # The message for the first bad row, or "".
     # Tells whether a column's cells are marked as text by their quotes. None if the file's quotes mean nothing.
     is_quoted: Callable[[Any, str], bool] | None = None
+    delimiter: str = ","
 
 
 def _line_of(row: str, block: Block) -> int:
@@ -115,4 +116,4 @@ def parse_block(
     if has_nul:
         columns = {name: pc.replace_substring(cells, _NUL_STAND_IN, "\0") for name, cells in columns.items()}
     is_quoted = partial(_is_quoted, names, delimiter, block) if reads_quotes else None
-    return Table(columns, len(table), rows - len(table), bad_rows, first_error, is_quoted)
+    return Table(columns, len(table), rows - len(table), bad_rows, first_error, is_quoted, delimiter)

@@ -1,5 +1,6 @@
 """The CSV encoder. It makes two passes: the first finds the columns, and the second writes the rows."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tfrtool import kernel
@@ -10,7 +11,7 @@ from tfrtool.errors import Error
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.patterns import is_glob
 from tfrtool.formats.columns import TableEncoder, surveyed
-from tfrtool.formats.csv.columns import Layout, differs_when_typed, lay_out, parse_delimiter
+from tfrtool.formats.csv.columns import NUMBER_CELL, Layout, differs_when_typed, lay_out, parse_delimiter
 from tfrtool.formats.csv.lookalikes import Lookalikes
 from tfrtool.job import Job
 from tfrtool.kernel.values import Cell, Payload, Rows
@@ -45,6 +46,17 @@ class _Rows(Stage):
             blank = Rows.of([self.delimiter.join(self.layout.blank_row) + b"\n"])
             lines = kernel.gather([lines, blank], np.where(is_blank, 1 << 32, np.arange(len(lines))))
         return chunk.with_frames(lines, keys=None)
+
+
+def _header_line(titles: list[str], delimiter: bytes, guard: bool) -> tuple[bytes, int]:
+    """Do `kernel.csv_line`, and quote the titles that are numbers, so that the line isn't taken for data."""
+    cells, guarded = [], 0
+    has_words = not all(re.fullmatch(NUMBER_CELL, title) for title in titles)
+    for title in titles:
+        line, count = kernel.csv_line([title], delimiter, guard)
+        cell, guarded = bytes(line[:-1]), guarded + count
+        cells.append(b'"%s"' % cell if has_words and re.fullmatch(NUMBER_CELL.encode(), cell) else cell)
+    return delimiter.join(cells) + b"\n", guarded
 
 
 def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -104,11 +116,11 @@ class ToCsv(TableEncoder):
             return
         if arrays:
             context.job.note(
-                f"wrote {listed(map(repr, arrays))} as JSON arrays of one string, because the text looks like lists or "
-                "numbers; to-csv --exact turns this off"
+                f"wrote {listed(map(repr, arrays))} as JSON arrays of one string, because the text looks like lists, "
+                "numbers or a row of totals; to-csv --exact turns this off"
             )
         if self.header:
-            line, guarded = kernel.csv_line(layout.header, self.delimiter, self.guard)
+            line, guarded = _header_line(layout.header, self.delimiter, self.guard)
             context.stats.count += guarded
             yield Chunk(Rows(line, len(line)), None, (), Payload.RAW, result=FilePiece(shard=0, records=0))
         chunks = _numbered(second) if layout.numbered else (chunk.replace(keys=None) for chunk in second)
