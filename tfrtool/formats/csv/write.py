@@ -14,8 +14,8 @@ from tfrtool.formats.columns import TableEncoder, surveyed
 from tfrtool.formats.csv.columns import NUMBER_CELL, Layout, differs_when_typed, lay_out, parse_delimiter
 from tfrtool.formats.csv.lookalikes import Lookalikes
 from tfrtool.job import Job
-from tfrtool.kernel.values import Cell, Payload, Rows
-from tfrtool.run.output.format import FilePiece, OutputFormat
+from tfrtool.kernel.values import Cell, Rows
+from tfrtool.run.output.format import EachFile, OutputFormat
 from tfrtool.stages.select import Rename, Select
 from tfrtool.storage.names import extension
 from tfrtool.types.numerals import NUMERAL, exact_names
@@ -33,7 +33,7 @@ class _Rows(Stage):
         self.resources = Resources(max_elements=max(1, (1 << 22) // len(layout.header)))
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        number = int.from_bytes(chunk.keys[0], "little") if chunk.keys else -1
+        number, keys = _taken_apart(chunk.keys) if self.layout.numbered and chunk.keys else (-1, chunk.keys)
         with kernel_errors(chunk):
             lines, guarded = kernel.to_csv(
                 chunk.frames, chunk.payload, self.layout.fields, self.delimiter, self.guard, number
@@ -45,7 +45,7 @@ class _Rows(Stage):
             is_blank = np.diff(lines.offsets) == len(self.layout.header)  # Only delimiters and a newline.
             blank = Rows.of([self.delimiter.join(self.layout.blank_row) + b"\n"])
             lines = kernel.gather([lines, blank], np.where(is_blank, 1 << 32, np.arange(len(lines))))
-        return chunk.with_frames(lines, keys=None)
+        return chunk.with_frames(lines, keys=keys)
 
 
 def _header_line(titles: list[str], delimiter: bytes, guard: bool) -> tuple[bytes, int]:
@@ -60,12 +60,28 @@ def _header_line(titles: list[str], delimiter: bytes, guard: bool) -> tuple[byte
 
 
 def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Give each record its position in the stream as its key, for the `record` column of a SequenceExample's rows."""
+    """Put each record's position in the stream before its key, for the `record` column of a SequenceExample's rows.
+
+    The key that a record already has says to which part of a split it goes.
+    """
     import numpy as np
 
     start = 0
     for chunk in chunks:
-        yield chunk.replace(keys=Rows(np.arange(start, start := start + len(chunk)), 8))
+        numbers, keys = np.arange(start, start := start + len(chunk)), chunk.keys
+        offsets = np.asarray(keys.offsets) - keys.offsets[0] if keys else np.zeros(len(chunk) + 1, np.int64)
+        data = np.frombuffer(keys.joined if keys else b"", np.uint8)
+        data = np.insert(data, offsets[:-1].repeat(8), numbers.view(np.uint8))
+        yield chunk.replace(keys=Rows(data, offsets + 8 * np.arange(len(offsets))))
+
+
+def _taken_apart(keys: Rows) -> tuple[int, Rows]:
+    """The first record's position, and the keys as they were before `_numbered`."""
+    import numpy as np
+
+    offsets = np.asarray(keys.offsets) - keys.offsets[0]
+    data = np.delete(np.frombuffer(keys.joined, np.uint8), (offsets[:-1, None] + np.arange(8)).ravel())
+    return int.from_bytes(keys[0][:8], "little"), Rows(data, offsets - 8 * np.arange(len(offsets)))
 
 
 def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
@@ -122,8 +138,8 @@ class ToCsv(TableEncoder):
         if self.header:
             line, guarded = _header_line(layout.header, self.delimiter, self.guard)
             context.stats.count += guarded
-            yield Chunk(Rows(line, len(line)), None, (), Payload.RAW, result=FilePiece(shard=0, records=0))
-        chunks = _numbered(second) if layout.numbered else (chunk.replace(keys=None) for chunk in second)
+            yield EachFile(header=bytes(line)).chunk()
+        chunks = _numbered(second) if layout.numbered else second
         yield from context.through(_Rows(layout, self.delimiter, self.guard), chunks, quiet=True)
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
@@ -152,4 +168,4 @@ def csv_format(
         delimiter = "\t" if extension(path) == ".tsv" else ","
     order, expected = _selected(earlier)
     encoder = ToCsv(([*first_columns, *order], expected), delimiter, header, spread, exact)
-    return OutputFormat("CSV", ".csv", encoder, can_shard=False)
+    return OutputFormat("CSV", ".csv", encoder)
