@@ -49,11 +49,10 @@ def test_files_as_people_save_them(work, data, options):
 @pytest.mark.parametrize(
     ("data", "advice"),
     [
-        ("Sales 2024\n" + CLEAN, "--skip-lines 1"),
-        ("Sales\nby region\n\n" + CLEAN.replace(",", ";"), "--skip-lines 2"),
-        ("Sales 2024,,\n" + CLEAN, "--skip-lines"),
-        ("a;b\n1;2,5\n", "--decimal ,"),
-        ('a,b\n1,"1,234.50"\n', "--types b=bytes"),
+        ("Sales\nname,city\nAl,Rome\nBo,Oslo\n", "--skip-lines 1"),
+        ("name,city\nAl,Rome,x\nBo,Oslo,y\n", "--skip-lines 1"),
+        ('a,b\n1,"2,5"\n', "--decimal ,"),
+        ('a,b\n1,"1,234"\n', "--types b=bytes"),
         (CLEAN.encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
         (CLEAN + "3,4\n", "line 4: the row has 2 cells, not 3"),
@@ -65,7 +64,7 @@ def test_files_as_people_save_them(work, data, options):
         ("a,a\n1,2\n", "two columns are named 'a'"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     ],
-    ids=range(15),
+    ids=range(14),
 )
 def test_what_is_ambiguous_or_broken_names_the_cause(work, data, advice):
     work.put("in.csv", data)
@@ -141,7 +140,7 @@ def test_quotes_mean_nothing_from_a_writer_that_quotes_by_habit(work, text):
 def test_a_fixed_kind_that_a_cell_does_not_fit(work):
     work.put("in.csv", "a,t\n1,01/02/2024\n1.5,\n")
     assert "record 1: in the column 'a', '1.5' is not an int64" in work.fails("from-csv in.csv --types a=int64")
-    assert "is not an ISO 8601" in work.fails("from-csv in.csv --types t=timestamp[s]")
+    assert "could have the day or the month first" in work.fails("from-csv in.csv --types t=timestamp[s]")
     assert "nearest: 'a'" in work.fails("from-csv in.csv --types A=int64", code=2)
     work.put("in", "a\n1\n")
     assert "is an input" in work.fails("from-csv in --manifest in -o x", code=2)

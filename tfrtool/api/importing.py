@@ -37,7 +37,8 @@ def from_csv(
     date_format: str | None = None,
 ) -> Dataset:
     """A dataset with an Example for each row of CSV files. Each column's kind is inferred from all of its cells."""
-    from tfrtool.formats.csv.read import CsvImporter, CsvOptions
+    from tfrtool.formats.csv.files import CsvOptions
+    from tfrtool.formats.csv.read import CsvImporter
     from tfrtool.types.sidecars import schema_or_types_in
 
     stated = None if schema is None else schema_or_types_in(os.fspath(schema), Reporter().note)

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 
 def importer() -> Importer:
-    from tfrtool.formats.csv.read import CsvImporter, CsvOptions
+    from tfrtool.formats.csv.files import CsvOptions
+    from tfrtool.formats.csv.read import CsvImporter
 
     return CsvImporter(CsvOptions())
 

@@ -61,11 +61,11 @@ class Lookalikes:
             return set()
         names = {name for (name, _), kinds in self._last_chunk.result.features.items() if BYTES in kinds}
         labels = set()
-        for column in columns_of(self._last_chunk, names - self._ignored):
-            if column.kind == BYTES and len(values := Rows(column.values, column.ends)):
-                last = bytes(values[len(values) - 1])
-                if re.fullmatch(TOTALS_LABEL.encode(), last.strip()):
-                    labels.add(column.name)
+        last_record = self._last_chunk.slice(len(self._last_chunk) - 1, len(self._last_chunk))
+        for column in columns_of(last_record, names - self._ignored):
+            values = Rows(column.values, column.ends) if column.kind == BYTES else ()
+            if any(re.fullmatch(TOTALS_LABEL.encode(), bytes(value).strip()) for value in values):
+                labels.add(column.name)
         return labels
 
 

@@ -157,12 +157,8 @@ def time_forms(cells: Any, date_format: str | None) -> Forms:
     unsettled = matches(texts, r"^(\d\d?[-/.]\d\d?[-/.]\d{4}|\d{5}(\.|$))")
     if date_format and date_format not in (EXCEL, UNIX):
         unsettled = unsettled & ~matches(texts, pattern_of(date_format))
-    cells, texts, small, large = (
-        cells.filter(unsettled),
-        texts.filter(unsettled),
-        "(0?[1-9]|1[012])",
-        r"(1[3-9]|[23]\d)",
-    )
+    cells, texts = cells.filter(unsettled), texts.filter(unsettled)
+    small, large = "(0?[1-9]|1[012])", r"(1[3-9]|[23]\d)"
     patterns = {
         "day first": f"^{large}[-/.]{small}[-/.]",
         "month first": f"^{small}[-/.]{large}[-/.]",
@@ -183,7 +179,8 @@ def choose_date_formats(forms: Forms, date_format: str | None) -> tuple[str, ...
     if "serial" in forms:
         raise CellError(
             forms["serial"],
-            f"could be a spreadsheet's day number or seconds since 1970; give `from-csv --date-format {EXCEL}` or {UNIX}",
+            "could be a spreadsheet's day number or seconds since 1970; "
+            f"give `from-csv --date-format {EXCEL}` or {UNIX}",
         )
     if "day first" in forms and "month first" in forms:
         raise CellError(
