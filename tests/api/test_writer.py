@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from support import example
 
@@ -101,3 +102,32 @@ def test_a_writer_that_a_forked_process_never_closes_is_written_unless_the_proce
     subprocess.run([sys.executable, "-c", FORKED], cwd=work.path, check=True, stderr=subprocess.DEVNULL)
     assert work.files() == ["kept"]
     assert list(tfrtool.read(work / "kept")) == [{"id": [7]}]
+
+
+def test_anything_with_an_array_method_is_a_value(tmp_path):
+    class Square:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([[1, 2], [3, 4]])
+
+    with tfrtool.Writer(tmp_path / "x") as writer:
+        writer.write({"context": {"flat": Square()}, "feature_lists": {"steps": Square()}})
+    expected = {"context": {"flat": [1, 2, 3, 4]}, "feature_lists": {"steps": [[1, 2], [3, 4]]}}
+    assert list(tfrtool.read(tmp_path / "x")) == [expected]
+
+
+def test_flush_sends_records_down_a_pipe():
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    with tfrtool.Writer(f"/dev/fd/{writing}") as writer:
+        writer.write(b"hello")
+        writer.flush()
+        assert os.read(reading, 100)[12:-4] == b"hello"
+    os.close(reading)
+    os.close(writing)
+
+
+def test_a_wrong_or_doubled_compression_is_refused(tmp_path):
+    with pytest.raises(tfrtool.UsageError, match="none, gzip or zlib, not 'SNAPPY'"):
+        tfrtool.Writer(tmp_path / "x", "SNAPPY")
+    with pytest.raises(tfrtool.UsageError, match="only once"):
+        tfrtool.Writer(tmp_path / "x", "GZIP", compression="zlib")

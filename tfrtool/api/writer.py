@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -27,6 +28,10 @@ from tfrtool.types.feature_type import Types
 
 if TYPE_CHECKING:
     from tfrtool.types.spec import Spec
+
+# The numbers are those of `tf.compat.v1.io.TFRecordCompressionType`.
+_TENSORFLOW_COMPRESSIONS = {"": "none", "ZLIB": "zlib", "GZIP": "gzip", 0: "none", 1: "zlib", 2: "gzip"}
+_BUFFERS = (bytearray, memoryview)
 
 
 class _OpenFiles:
@@ -51,9 +56,9 @@ class _OpenFiles:
         self._frames.append(frame)
         self.count, self._size = self.count + 1, self._size + len(frame)
         if self._size >= self._job.chunk_bytes:
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         frames, self._frames, self._size = self._frames, [], 0
         if frames:
             origin = ContiguousOrigin(self.count - len(frames), NO_OFFSET)
@@ -63,7 +68,7 @@ class _OpenFiles:
 
     def commit(self) -> list[Written]:
         with self._resources:
-            self._flush()
+            self.flush()
             written = self._sink.close()
             self._sink.state_types(lambda: self._types)
             return self._sink.commit(written)
@@ -107,6 +112,23 @@ def _at_end_of_process(reference: weakref.ref[Writer]) -> None:
         writer.__exit__(None, failure if has_failed else None, None)
 
 
+def _with_tensorflow_options(given: Any, options: OutputOptions) -> OutputOptions:
+    """Add the second argument of `tf.io.TFRecordWriter` to the output options, and accept its names in `compression`.
+
+    Of a `TFRecordOptions`, only the compression and its level count. The rest tune zlib, and no reader needs them.
+    """
+    if given is not None and options.get("compression") is not None:
+        raise UsageError("give the compression only once, as the second argument or as compression=")
+    compression = options.get("compression") if given is None else given
+    if hasattr(given, "compression_type"):
+        compression = given.compression_type or ""
+        if compression and given.compression_level not in (None, -1):  # -1 is zlib's name for its default.
+            options = {"level": given.compression_level, **options}
+    if isinstance(compression, str | int):
+        compression = _TENSORFLOW_COMPRESSIONS.get(compression, compression)
+    return {**options, "compression": compression}
+
+
 class Writer:
     """Writes records to a file, or to shards, with the options of `Dataset.write`.
 
@@ -114,13 +136,19 @@ class Writer:
     closed writes its files when it is dropped or the program ends, unless that is by an exception. Several threads may
     share a Writer, but several processes may not.
 
+    It can stand in for `tf.io.TFRecordWriter`: `options` is "GZIP", "ZLIB", "" or a `tf.io.TFRecordOptions`, and
+    `compression` takes those names too.
+
     With a `spec`, as for `Dataset.numpy`, each record is a dict of arrays. They are checked against the spec, and
     stored with its dtypes and encodings, so that the same spec reads them back. Their types are saved beside the
     files, unless `stored` is true, so they can also be read with no spec.
     """
 
-    def __init__(self, path: Path, *, spec: Spec | None = None, **options: Unpack[OutputOptions]) -> None:
-        output = output_of(path, options)
+    def __init__(
+        self, path: Path, options: Any = None, *, spec: Spec | None = None, **output_options: Unpack[OutputOptions]
+    ) -> None:
+        path = os.fsdecode(path)
+        output = output_of(path, _with_tensorflow_options(options, output_options))
         if output.is_per_input:
             raise UsageError("a Writer needs a file's name, not a folder's")
         self._encoder, self._spec_encoder = RecordEncoder(), None
@@ -133,27 +161,45 @@ class Writer:
             self._spec_encoder = SpecEncoder(features_of(spec), types)
         self.written: list[Written] = []
         self._was_closed_by_caller, self._lock = False, threading.RLock()
-        self._files = _OpenFiles(os.fspath(path), output, types)
+        self._files = _OpenFiles(path, output, types)
         self._if_unclosed = weakref.finalize(self, self._files.close_unclosed)
         if processes := sys.modules.get("multiprocessing.util"):  # A forked process ends with no other clean-up.
             processes.Finalize(None, _at_end_of_process, [weakref.ref(self)], exitpriority=0)
 
-    def write(self, record: dict[str, Any] | bytes) -> None:
-        """Add one record: a dict that maps feature names to values, or the bytes of a raw record."""
+    def write(self, record: Any) -> None:
+        """Add one record: a dict of features, a protobuf message such as a `tf.train.Example`, or a record's bytes.
+
+        A feature's value is a number, text, bytes, a list of those, or anything that NumPy can make an array of.
+        """
         self._require_own_process()
         with self._lock:
-            if not self._if_unclosed.alive:
-                raise UsageError("the Writer is closed")
+            self._require_open()
             location = Location(self._files.path, self._files.count)
             if self._spec_encoder:
                 record = self._spec_encoder.stored(record, location)
-            frame = self._encoder.frame(record, location)
-            try:
-                self._files.add(frame)
-            except BaseException as error:
-                self._if_unclosed.detach()
-                self._files.discard(error)
-                raise
+            elif isinstance(record, _BUFFERS):
+                record = bytes(record)
+            self._change_files(self._files.add, self._encoder.frame(record, location))
+
+    def flush(self) -> None:
+        """Pass on the records that wait in memory, as to a pipe. A file still gets its name only from `close`."""
+        self._require_own_process()
+        with self._lock:
+            self._require_open()
+            self._change_files(self._files.flush)
+
+    def _change_files(self, change: Callable[..., None], *arguments: Any) -> None:
+        """Call `change`. If it fails, the files may lack records, so they are discarded."""
+        try:
+            change(*arguments)
+        except BaseException as error:
+            self._if_unclosed.detach()
+            self._files.discard(error)
+            raise
+
+    def _require_open(self) -> None:
+        if not self._if_unclosed.alive:
+            raise UsageError("the Writer is closed")
 
     def _require_own_process(self) -> None:
         if os.getpid() != self._files.process_id:

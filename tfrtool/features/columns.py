@@ -56,13 +56,25 @@ def frames_of(columns: Iterable[Column], count: int) -> Rows:
 
 
 def frame_of(record: Any, location: Location, rounding: Rounding = _NO_ROUNDING) -> bytes:
-    """Encode one record, given as a dict of features or as payload bytes, and return its frame."""
+    """Encode one record, given as a dict of features, a protobuf message or payload bytes, and return its frame."""
     return _frame(record, location, rounding)
+
+
+def _encoded(record: Any, *kinds: dict[tuple[str, bool], int]) -> tuple[Rows, dict[str, float]]:
+    """Encode a record. Messages and tensors are looked for only if the kernel refuses it, so others cost no more."""
+    try:
+        return kernel.from_dicts([record], _EMPTY_FRAME, Payload.LIKELY_EXAMPLE, *kinds)
+    except KernelError:
+        from tfrtool.features.tensors import with_numpy
+
+        is_message = hasattr(record, "SerializeToString")
+        record = record.SerializeToString(deterministic=True) if is_message else with_numpy(record)
+        return kernel.from_dicts([record], _EMPTY_FRAME, Payload.LIKELY_EXAMPLE, *kinds)
 
 
 def _frame(record: Any, location: Location, rounding: Rounding, *kinds: dict[tuple[str, bool], int]) -> bytes:
     try:
-        frames, losses = kernel.from_dicts([record], _EMPTY_FRAME, Payload.LIKELY_EXAMPLE, *kinds)
+        frames, losses = _encoded(record, *kinds)
         if losses:
             rounding.check(losses)
     except KernelError as kernel_error:

@@ -59,6 +59,8 @@ class FeatureType(NamedTuple):
     # For the last axes of an item, the int64 feature that holds each one's size, or None. `shape` has None for such a
     # size. That feature has one value for the whole record, or one for each item. `with_shape` sets this.
     size_features: tuple[str | None, ...] = ()
+    # Where the feature lay in a column of Hugging Face `datasets`, as JSON text. See `formats/parquet/hugging_face.py`.
+    hugging_face: str | None = None
 
     @property
     def named_shape(self) -> tuple[int | str | None, ...]:

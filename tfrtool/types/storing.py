@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tfrtool.errors import DataError, Location, UsageError
+from tfrtool.features.tensors import with_numpy
 from tfrtool.types.codecs import Shape, decode_item, fits, image_libraries, numpy_dtype, reshaped
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import NO_TYPES, PLAIN_DTYPES, FeatureType, Types, shape_text
@@ -179,6 +180,8 @@ def _stored_item(value: Any, type_: FeatureType, sizes: _Sizes, step: int = 0) -
         array = converted(value, type_.dtype)
         if array.ndim <= 1 and shape.count(None) <= 1:
             array = reshaped(array.reshape(-1), shape)
+        if type_.encoding == "image" and array.ndim == 2 and shape[2:] == (1,):  # PIL gives grey with no channel axis.
+            array = array[..., None]
         if not fits(array.shape, shape):
             raise ValueError(f"has the shape {shape_text(array.shape)}, not {shape_text(shape)}")
         if type_.encoding:
@@ -188,6 +191,12 @@ def _stored_item(value: Any, type_: FeatureType, sizes: _Sizes, step: int = 0) -
     if type_.size_features:
         sizes.learn(type_, step, array.shape)
     return stored
+
+
+def _arrays_in(value: Any) -> Any:
+    """Convert a tensor, or a list of them, to NumPy. A list of plain values is not searched, since it may be long."""
+    is_plain = isinstance(value, list | tuple) and value and isinstance(value[0], int | float | bytes | str)
+    return value if is_plain else with_numpy(value, 1)
 
 
 class SpecEncoder:
@@ -234,7 +243,7 @@ class SpecEncoder:
         for name in record:
             if name not in self.features:
                 raise DataError(location, f"{name!r} is not in the spec{nearest(str(name), self.features)}")
-        sizes = _Sizes(record, self._per_step)
+        sizes = _Sizes({name: _arrays_in(value) for name, value in record.items()}, self._per_step)
         context: dict[str, Any] = {}
         feature_lists: dict[str, Any] = {}
         for name, feature in self.features.items():

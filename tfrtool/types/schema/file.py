@@ -56,6 +56,12 @@ def _is_classes(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(name, str | None) for name in value)
 
 
+def _is_route(value: Any) -> bool:
+    if not (isinstance(value, list) and value and isinstance(value[0], str) and isinstance(value[-1], dict)):
+        return False
+    return all(isinstance(step, str) or (isinstance(step, dict) and isinstance(step.get("_type"), str)) for step in value)
+
+
 # For each key of a feature's entry: a test of its value, and what an error says the value must be.
 _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "kind": (lambda value: isinstance(value, str), "int64, float or bytes"),
@@ -78,6 +84,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "box_format": (lambda value: isinstance(value, str), 'the name of a format, such as "REL_YXYX"'),
     "tfds_audio": (lambda value: isinstance(value, bool), "true or false"),
     "dataset": (lambda value: isinstance(value, str), 'the name of an RLDS Dataset, such as "steps"'),
+    "hugging_face": (_is_route, "a list of a column's name, its lists and fields, and an object for its values"),
     "min_fraction": (lambda value: _is_number(value) and 0 <= value <= 1, "a number from 0 to 1, such as 0.9"),
     "same_length_as": (lambda value: isinstance(value, str), "the name of another feature"),
     "pattern": (lambda value: isinstance(value, str), "a regular expression, as a string"),

@@ -6,6 +6,7 @@ whether it is a feature list, and `required` that it is not optional.
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from tfrtool.errors import UsageError
@@ -14,7 +15,7 @@ from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType
 from tfrtool.types.schema import Rule
 
 _FIELD_KEYS = ("encoding", "file_format", "sample_rate", "box_format", "dataset")  # Each is the field of its name.
-KEYS = ("dtype", "classes", "class_count", "repeated", "tfds_audio", *_FIELD_KEYS)
+KEYS = ("dtype", "classes", "class_count", "repeated", "tfds_audio", "hugging_face", *_FIELD_KEYS)
 
 
 def kind_for(keys: dict[str, Any]) -> str:
@@ -85,6 +86,7 @@ def to_type(name: str, keys: dict[str, Any], rule: Rule, is_list: bool) -> Featu
         is_optional=not rule.required,
         class_count=keys.get("class_count", len(classes) or None),
         is_tfds_audio=keys.get("tfds_audio", False),
+        hugging_face=json.dumps(keys["hugging_face"]) if "hugging_face" in keys else None,
         **{key: keys[key] for key in _FIELD_KEYS if key in keys},
     ).with_shape([*sequence, *_item_shape(name, keys, rule, is_list)])
     _check(name, type_, rule.kind)
@@ -100,6 +102,8 @@ def from_type(type_: FeatureType) -> dict[str, Any]:
     keys |= {key: getattr(type_, key) for key in _FIELD_KEYS if getattr(type_, key) is not None}
     if type_.is_tfds_audio:
         keys["tfds_audio"] = True
+    if type_.hugging_face:
+        keys["hugging_face"] = json.loads(type_.hugging_face)
     if type_.class_count != (len(type_.classes) or None):
         keys["class_count"] = type_.class_count
     if type_.classes:
