@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     )
     from tfrtool.api.record_source import RecordSource
     from tfrtool.api.record_source import open as open
-    from tfrtool.api.sources import concat, from_arrays, from_iterable, ls, mix, range, read, zip
+    from tfrtool.api.sources import concat, from_arrays, from_arrow, from_iterable, ls, mix, range, read, zip
     from tfrtool.api.writer import Writer
     from tfrtool.loader import Loader
     from tfrtool.types.arrays import Ragged
@@ -36,9 +36,9 @@ __version__ = "0.2.0"
 
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "NetworkError", "Ragged",
-    "RecordSource", "UsageError", "Writer", "concat", "diff", "digest", "extract", "from_arrays", "from_audio",
-    "from_binary", "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet", "index", "ls",
-    "mix", "range", "read", "repair", "report", "schema", "to_tfds", "verify", "zip",
+    "RecordSource", "UsageError", "Writer", "concat", "diff", "digest", "extract", "from_arrays", "from_arrow",
+    "from_audio", "from_binary", "from_csv", "from_images", "from_iterable", "from_json", "from_lines", "from_parquet",
+    "index", "ls", "mix", "range", "read", "repair", "report", "schema", "to_tfds", "verify", "zip",
 ]  # fmt: skip
 
 _NAMES_BY_MODULE = {
@@ -56,7 +56,7 @@ _NAMES_BY_MODULE = {
         "from_parquet",
     ),
     "api.record_source": ("RecordSource", "open"),
-    "api.sources": ("concat", "from_arrays", "from_iterable", "ls", "mix", "range", "read", "zip"),
+    "api.sources": ("concat", "from_arrays", "from_arrow", "from_iterable", "ls", "mix", "range", "read", "zip"),
     "api.writer": ("Writer",),
     "loader": ("Loader",),
     "types.arrays": ("Ragged",),

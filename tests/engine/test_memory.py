@@ -57,12 +57,12 @@ def test_row_groups_are_limited_by_their_size_in_memory(work):
 
 def test_sparse_parquet_is_read_in_batches_of_few_cells(work, monkeypatch):
     pq.write_table(pa.table({f"f{n}": pa.nulls(8000, pa.int64()) for n in range(500)}), work / "in.parquet")
-    cells, convert = [], read._to_frames
+    cells, convert = [], read.to_frames
 
     def counting(path, types, rounding, numbered):
         cells.append(numbered[1].num_rows * numbered[1].num_columns)
         return convert(path, types, rounding, numbered)
 
-    monkeypatch.setattr(read, "_to_frames", counting)
+    monkeypatch.setattr(read, "to_frames", counting)
     assert tfrtool.from_parquet(work / "in.parquet").count() == 8000
     assert max(cells) < 2_500_000

@@ -90,6 +90,21 @@ def from_arrays(arrays: Mapping[str, Any]) -> Dataset:
     return Dataset(Plan(objects.from_arrays(arrays)))
 
 
+def from_arrow(table: Any, *, columns: Sequence[str] | None = None, types: Mapping[str, str] | None = None) -> Dataset:
+    """A dataset with a record for each row of an Arrow table, a pandas or Polars DataFrame, or a DuckDB relation.
+
+    `table` may be anything that has Arrow's stream interface, `__arrow_c_stream__`. Its columns become typed features
+    as in `from_parquet`, which has the same options. A source that has no length, such as a
+    `pyarrow.RecordBatchReader`, can be read only once.
+    """
+    from tfrtool.formats.parquet.from_arrow import ArrowSource
+
+    if not hasattr(table, "__arrow_c_stream__"):
+        expected = "something with an Arrow stream, such as a pyarrow Table, a DataFrame or a result of duckdb.sql"
+        raise wrong_type("the table", expected, table)
+    return Dataset(Plan(ArrowSource(table, columns, types or {})))
+
+
 def range(start: int, stop: int | None = None, step: int = 1, *, name: str = "value") -> Dataset:
     """A dataset with a record for each number of Python's `range`, stored in the feature `name`."""
     from tfrtool.engine.sources import objects

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def as_numpy(value: Any) -> Any:
-    """A NumPy array for anything that offers one, and `bytes` for a tensor of one string. Other values stay the same."""
+    """A NumPy array for anything that offers one, and `bytes` for a string tensor. Other values stay the same."""
     if not (hasattr(value, "__array__") or hasattr(value, "__array_interface__")):
         return value
     import numpy as np

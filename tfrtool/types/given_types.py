@@ -93,6 +93,6 @@ def require_known(given: Iterable[str], known: Collection[str], what: str) -> No
             raise UsageError(f"there is no {what} {name!r}{nearest(name, known)}")
 
 
-def rounding_for(types: Mapping[str, str | None], job: Job) -> Rounding:
+def rounding_for(types: Mapping[str, str | None], job: Job, advice: str = BY_TYPES) -> Rounding:
     """Giving a feature the type float asks for float32."""
-    return Rounding([*(name for name, type_ in types.items() if type_ == "float"), *job.options.float32], BY_TYPES)
+    return Rounding([*(name for name, type_ in types.items() if type_ == "float"), *job.options.float32], advice)

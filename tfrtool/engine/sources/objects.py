@@ -26,6 +26,8 @@ class Generated(Source):
     `is_once` says that `make` reads an iterator, and so can be called only once.
     """
 
+    second_run_error = "the iterator has been read; for several passes, give a list or a generator function"
+
     def __init__(
         self, label: str, make: Callable[[Job], Iterator[Rows]], is_once: bool = False, types: Types = NO_TYPES
     ) -> None:
@@ -44,7 +46,7 @@ class Generated(Source):
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         if self.is_once and self.is_used:
-            raise UsageError("the iterator has been read; for several passes, give a list or a generator function")
+            raise UsageError(self.second_run_error)
         self.is_used = True
         job.has_one_shot_input |= self.is_once
         return _GeneratedReader(self, job, repeated)

@@ -7,17 +7,18 @@ the features that Hugging Face `datasets` lists in the metadata.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tfrtool.errors import Error
-from tfrtool.formats.parquet.typed import HUGGING_FACE_KEY, TYPES_KEY, column_type
+from tfrtool.formats.parquet.hugging_face import ARRAYS
+from tfrtool.formats.parquet.typed import HUGGING_FACE_KEY, TYPES_KEY, column_type, path_name
 from tfrtool.images.record_types import RGB_IMAGE, deep_image_type
 from tfrtool.kernel.values import Rows
-from tfrtool.types.feature_type import FeatureType
+from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.recognising import Recognised
 from tfrtool.types.schema.file import types_from_json
 
@@ -55,14 +56,26 @@ def meaning(type_: Any) -> str:
     return "" if _types.is_null(type_) else "bytes"
 
 
+def _name_of(route: Sequence[Any]) -> str:
+    return "/".join(step for step in route if isinstance(step, str))
+
+
 class Leaf(NamedTuple):
     """The scalars at the end of one path through a column's lists and structs. Parquet stores each as a column."""
 
-    name: str
-    sizes: tuple[int | None, ...]  # The length of the lists on each level, or None where it varies.
+    route: tuple[Any, ...]  # That path: a name for the column and each field, and a dict for each list.
     scalar_type: Any
     described: dict[str, Any]  # What `datasets` says that it is.
     file: str | None = None  # If it is the `bytes` or `path` of a file, the name of that struct.
+
+    @property
+    def name(self) -> str:
+        return _name_of(self.route)
+
+    @property
+    def sizes(self) -> tuple[int | None, ...]:
+        """The length of the lists on each level, or None where it varies."""
+        return tuple(step.get("length") for step in self.route if isinstance(step, dict))
 
 
 def _size(value: Any) -> int | None:
@@ -90,26 +103,42 @@ def _inside_struct(described: Any, field: str) -> Any:
     return None
 
 
-def _leaves(name: str, type_: Any, sizes: tuple[int | None, ...], described: Any) -> Iterator[Leaf]:
+def _leaves(type_: Any, route: tuple[Any, ...], described: Any) -> Iterator[Leaf]:
     if is_tensor(type_):
-        yield Leaf(name, (*sizes, *type_.shape), type_.value_type, {})
+        yield Leaf((*route, *({"_type": "List", "length": size} for size in type_.shape)), type_.value_type, {})
     elif isinstance(type_, pa.BaseExtensionType):
-        yield from _leaves(name, type_.storage_type, sizes, described)
+        yield from _leaves(type_.storage_type, route, described)
     elif _types.is_dictionary(type_):
-        yield from _leaves(name, type_.value_type, sizes, described)
+        yield from _leaves(type_.value_type, route, described)
     elif _types.is_map(type_):
-        yield from _leaves(name, pa.struct([type_.key_field, type_.item_field]), (*sizes, None), None)
+        yield from _leaves(pa.struct([type_.key_field, type_.item_field]), (*route, {"_type": "List"}), None)
     elif is_file(type_):
         of_file = described if isinstance(described, dict) else {}
-        yield from (Leaf(f"{name}/{field.name}", sizes, field.type, of_file, name) for field in type_)
+        yield from (Leaf((*route, field.name), field.type, of_file, _name_of(route)) for field in type_)
     elif _types.is_struct(type_):
         for field in type_:
-            yield from _leaves(f"{name}/{field.name}", field.type, sizes, _inside_struct(described, field.name))
+            yield from _leaves(field.type, (*route, field.name), _inside_struct(described, field.name))
     elif is_list(type_):
         item, size = _inside_list(described)
-        yield from _leaves(name, type_.value_type, (*sizes, _size(getattr(type_, "list_size", size))), item)
+        step: dict[str, Any] = {"_type": "LargeList" if _types.is_large_list(type_) else "List"}
+        if length := _size(getattr(type_, "list_size", size)):
+            step["length"] = length
+        yield from _leaves(type_.value_type, (*route, step), item)
     else:
-        yield Leaf(name, sizes, type_, described if isinstance(described, dict) else {})
+        yield Leaf(route, type_, described if isinstance(described, dict) else {})
+
+
+def _route(leaf: Leaf, is_media: bool) -> str | None:
+    """The route to keep in a feature's type, as `hugging_face.py` describes. None if its own column would do."""
+    kind = str(leaf.described.get("_type"))
+    if is_media:
+        return json.dumps([*leaf.route[:-1], leaf.described])
+    dtype = "float64" if _types.is_float64(leaf.scalar_type) else str(leaf.scalar_type)
+    is_changed = dtype in ("float64", "large_string", "large_binary")
+    if not (is_changed or kind in ARRAYS or any(step != {"_type": "List"} for step in leaf.route[1:])):
+        return None
+    end = {"_type": kind if kind in ARRAYS else "Value"}
+    return json.dumps([*leaf.route, end | {"dtype": dtype} if is_changed else end])
 
 
 def _dtype(scalar_type: Any) -> str:
@@ -122,15 +151,15 @@ def _dtype(scalar_type: Any) -> str:
     return {"float": "float32", "bytes": "bytes"}.get(meaning(scalar_type), "int64")
 
 
-def _in_lists(item: FeatureType, sizes: tuple[int | None, ...]) -> FeatureType | None:
-    """The type of such items in lists of these sizes, or None if a record can't hold that."""
+def _in_lists(item: FeatureType, sizes: tuple[int | None, ...]) -> FeatureType:
+    """The type of such items in lists of these sizes."""
     shape = (*sizes, *item.shape)
     if item.encoding:
         return item._replace(shape=shape, sequence_axes=len(sizes))
     if len(sizes) == 2 and None in sizes:
         return item._replace(shape=shape, sequence_axes=1, is_feature_list=True)
-    if None in sizes[1:]:
-        return None
+    if None in sizes[1:]:  # A feature list has only two levels, so these are stored as ragged lists.
+        return item._replace(shape=shape, sequence_axes=len(sizes) - sizes[::-1].index(None))
     is_sequence = bool(sizes) and (sizes[0] is None or bool(item.classes))
     return item._replace(shape=shape, sequence_axes=1 if is_sequence else 0)
 
@@ -169,34 +198,45 @@ def _audio_layout(files: Iterable[bytes]) -> tuple[bool, int]:
     return is_mono, rates.pop() if len(rates) == 1 else 0
 
 
-def as_files_show(type_: FeatureType, files: Iterable[bytes]) -> FeatureType:
-    """Correct an image or audio type by all its files. `datasets` states no bit depth or channels, and resamples."""
+def as_files_show(type_: FeatureType, files: Iterable[bytes] | None) -> FeatureType:
+    """Correct an image or audio type by all its files. `datasets` states no bit depth or channels, and resamples.
+
+    `files` is None if they can't be read in advance. Audio may then have any channels and rate, and images stay RGB.
+    """
     item = type_.item_shape
     if type_.encoding == "audio":
-        is_mono, rate = _audio_layout(files)
+        is_mono, rate = (False, 0) if files is None else _audio_layout(files)
         type_, item = type_._replace(sample_rate=rate), (None,) if is_mono else (None, None)
-    elif deep := deep_image_type(files):
+    elif deep := deep_image_type(files or ()):
         type_, item = type_._replace(dtype=deep.dtype), deep.shape
     return type_._replace(shape=(*type_.shape[: type_.sequence_axes], *item))
 
 
-def _layout(type_: Any) -> list[Any]:
-    """What a column holds, whatever the width of its offsets."""
+def _holds(leaves: Sequence[Leaf], type_: FeatureType) -> bool:
+    """Whether these leaves are as tfrtool writes a feature of the type, whatever the width of their offsets."""
     same = dict.fromkeys(_TEXT_TYPES, "text") | dict.fromkeys(_BINARY_TYPES, "bytes")
-    leaves = _leaves("", type_, (), None)
-    return [(leaf.name, len(leaf.sizes), same.get(leaf.scalar_type, leaf.scalar_type)) for leaf in leaves]
+    if type_.hugging_face and type_.dtype == "float32":  # Its column is widened again.
+        same[pa.float64()] = pa.float32()
+    found, expected = (
+        [(len(leaf.sizes), same.get(leaf.scalar_type, leaf.scalar_type)) for leaf in some]
+        for some in (leaves, _leaves(column_type(type_), ("",), None))
+    )
+    return found == expected
 
 
 class FileTypes:
-    """The types of the features that a Parquet file's `columns` become. None stands for all its columns."""
+    """The types of the features that the `columns` of a table become. None stands for all its columns.
 
-    def __init__(self, file: Any, path: str, columns: Any) -> None:
+    `footer` is the metadata of a Parquet file. An Arrow stream has none, so any of its values may be null.
+    """
+
+    def __init__(self, schema: Any, footer: Any, path: str, columns: Any) -> None:
         self.types: dict[str, FeatureType] = {}
         self.inferred: dict[str, FeatureType] = {}  # From the Arrow schema, even where the file states no type.
         self.stated: set[str] = set()  # The features whose types tfrtool wrote.
         self.files: dict[str, bool] = {}  # The structs of images and audio, and whether any file in each has a path.
-        metadata = file.metadata.metadata or {}
-        self._groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        metadata = (footer or schema).metadata or {}
+        self._groups = [footer.row_group(number) for number in range(footer.num_row_groups)] if footer else None
         described, stated = None, None
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             described = json.loads(metadata[HUGGING_FACE_KEY.encode()])["info"]["features"]
@@ -206,20 +246,12 @@ class FileTypes:
             except (Error, ValueError, RecursionError) as error:
                 raise Error(f"{path}: the types in its metadata can't be used: {error}") from None
         first = 0
-        for field in file.schema_arrow:
-            leaves = dict(enumerate(_leaves(field.name, field.type, (), _inside_struct(described, field.name)), first))
+        for field in schema:
+            leaves = dict(enumerate(_leaves(field.type, (field.name,), _inside_struct(described, field.name)), first))
             first += len(leaves)
-            if field.name not in (columns or [field.name]):
-                continue
-            self._infer(leaves)
-            type_ = (stated or {}).get(field.name)
-            # Other tools keep the metadata when they change a column, so the type may be out of date.
-            if type_ and _layout(field.type) == _layout(column_type(type_)):
-                self.stated.add(field.name)
-                has_nulls = not leaves[first - 1].sizes and self._nulls(first - len(leaves))
-                self.types[field.name] = type_._replace(is_optional=True) if has_nulls else type_
-                if len(leaves) > 1:
-                    self.files.setdefault(field.name, False)
+            if field.name in (columns or [field.name]):
+                self._infer(leaves, keeps_routes=described is not None)
+                self._take_stated(leaves, stated or {})
         if stated is None:
             # `context/NAME` beside a feature list NAME becomes a second feature of that name, and types go by name.
             doubled = {
@@ -231,8 +263,31 @@ class FileTypes:
                 del self.inferred[name], self.inferred[f"context/{name}"]
             self.types = self.inferred
 
+    def _take_stated(self, leaves: dict[int, Leaf], stated: Types) -> None:
+        """Use the stated types of one column's features."""
+        by_feature: dict[str, list[int]] = {}
+        for at, leaf in leaves.items():
+            by_feature.setdefault(leaf.file if leaf.file and leaf.file in stated else leaf.name, []).append(at)
+        for name, positions in by_feature.items():
+            type_, own = stated.get(name), [leaves[at] for at in positions]
+            # Other tools keep the metadata when they change a column, so the type may be out of date.
+            if not (type_ and _holds(own, type_)):
+                continue
+            self.stated.add(name)
+            has_nulls = not own[0].sizes and self._nulls(positions[0])
+            self.types[name] = type_._replace(is_optional=True) if has_nulls else type_
+            if own[0].file == name:
+                paths = stated.get(path_name(name))
+                has_paths = bool(paths and type_.hugging_face and paths.hugging_face == type_.hugging_face)
+                self.files[name] = has_paths or (self._groups is not None and self.files.get(name, False))
+                if paths and has_paths:
+                    self.types[path_name(name)] = paths
+
     def _statistics(self, column: int) -> Iterator[Any]:
-        for group in self._groups:
+        """What each row group says of a leaf, or None where that is unknown."""
+        if self._groups is None:
+            yield None
+        for group in self._groups or ():
             if group.num_rows:
                 found = group.column(column).statistics
                 yield found if found is not None and found.has_null_count else None
@@ -245,7 +300,7 @@ class FileTypes:
     def _may_have_values(self, column: int) -> bool:
         return any(found is None or found.num_values for found in self._statistics(column))
 
-    def _infer(self, leaves: dict[int, Leaf]) -> None:
+    def _infer(self, leaves: dict[int, Leaf], keeps_routes: bool) -> None:
         # A struct that has only paths refers to files outside the table, so it stays an ordinary struct.
         with_paths = {
             leaf.file for at, leaf in leaves.items() if leaf.name.endswith("/path") and self._may_have_values(at)
@@ -267,9 +322,5 @@ class FileTypes:
                 else:
                     continue
             if found:
-                self.inferred[name] = found._replace(is_optional=self._nulls(at) is not False)
-
-
-def path_name(file: str) -> str:
-    """The feature for the paths of a column of files. TFDS could not hold both `image` and `image/path`."""
-    return f"{file}_path"
+                route = _route(leaf, leaf.file in media) if keeps_routes else None
+                self.inferred[name] = found._replace(is_optional=self._nulls(at) is not False, hugging_face=route)

@@ -17,8 +17,9 @@ from tfrtool.chunks.rechunk import rechunk
 from tfrtool.engine.convert import Convert
 from tfrtool.engine.stage import StageContext
 from tfrtool.errors import Error
+from tfrtool.expressions.values import RowError
+from tfrtool.formats.parquet.hugging_face import Layout
 from tfrtool.formats.parquet.table import PIECE_BYTES, batch_rows, record_batch, table_fields
-from tfrtool.formats.parquet.typed import file_metadata
 from tfrtool.job.threads import Threads, in_order
 from tfrtool.kernel.values import Payload, Rows, int64s
 from tfrtool.run.output.format import FilePiece
@@ -52,6 +53,11 @@ def _row_group_bytes(schema_stats: SchemaStats, files: int) -> int:
     """
     balanced = len(schema_stats.features) * math.isqrt(files * schema_stats.records * _CELL_BYTES * _FOOTER_BYTES)
     return max(min(files * ROW_GROUP_BYTES, SHARED_BYTES), balanced)
+
+
+def _in_every_record(schema_stats: SchemaStats) -> set[str]:
+    found = (stats for kinds in schema_stats.features.values() for stats, _ in kinds.values())
+    return {stats.name for stats in found if stats.records == schema_stats.records and stats.least}
 
 
 def _dealt(batch: Any, hands: int) -> list[Any]:
@@ -103,13 +109,18 @@ class _Pending(io.RawIOBase):
 class _File:
     """One Parquet file that is being encoded. Its methods return its next bytes. One thread may use it at a time."""
 
-    def __init__(self, shard: int, schema: Any, codec: str, types: Types) -> None:
+    def __init__(self, shard: int, layout: Layout, codec: str) -> None:
         self._shard, self._pending = shard, _Pending()
         # Without Arrow's own schema in the file, readers see plain strings and lists, not the large types.
         self.writer = pq.ParquetWriter(
-            self._pending, schema, compression=codec, store_schema=False, use_dictionary=_dictionary_columns(schema)
+            self._pending,
+            layout.schema,
+            compression=codec,
+            store_schema=False,
+            use_dictionary=_dictionary_columns(layout.schema),
+            write_page_checksum=True,
         )
-        self.writer.add_key_value_metadata(file_metadata(types))
+        self.writer.add_key_value_metadata(layout.metadata())
 
     def row_group(self, batches: list[Any]) -> Chunk:
         """Encode the record batches as a row group, and empty the list to free them."""
@@ -147,22 +158,29 @@ class ParquetEncoder:
         if not fields:
             context.job.warn("there are no records, so the file has no columns, and some readers refuse that")
         self._keys, self._schema = list(fields), pa.schema(fields.values())
+        self._layout = Layout(self._schema, types, _in_every_record(schema_stats))
         # A very wide table is converted one batch at a time (which marking its chunks as stalled asks for), and its
         # next row group is not collected while one is written.
         self._is_wide = len(fields) > WIDE_FEATURES
         self._most_rows = batch_rows(schema_stats, types)
 
+    def _batch(self, chunk: Chunk) -> Any:
+        try:
+            return self._layout.batch(record_batch(self._keys, self._schema, self._types, chunk))
+        except RowError as error:
+            raise chunk.error(error.row, error.message, skippable=True) from None
+
     def _deals(self, chunks: Iterable[Chunk], hands: int) -> Iterator[list[Any]]:
         pieces = rechunk(chunks, PIECE_BYTES, self._most_rows, self._context.job.threads)
         paced = (piece.replace(stalled=self._is_wide) for piece in pieces)
-        convert = Convert(lambda chunk: _dealt(record_batch(self._keys, self._schema, self._types, chunk), hands))
+        convert = Convert(lambda chunk: _dealt(self._batch(chunk), hands))
         return (chunk.result for chunk in self._context.through(convert, paced, quiet=not self._types))
 
     def encode(self, chunks: Iterable[Chunk], shards: range) -> Iterator[Chunk]:
         """Deal the records in turn to these shards, and yield the files' bytes, with a `FilePiece` as each `result`."""
         threads, count = self._context.job.threads, len(shards)
         rounds = _row_groups(self._deals(chunks, count), count, _row_group_bytes(self._schema_stats, count))
-        files = [_File(shard, self._schema, self._codec, self._types) for shard in shards]
+        files = [_File(shard, self._layout, self._codec) for shard in shards]
         # A file must be closed even after a failure, but not while a thread is still writing to it.
         self._context.job.cleanup.callback(_abandon, files)
         with closing(rounds) if self._is_wide else threads.ahead(rounds) as ready:

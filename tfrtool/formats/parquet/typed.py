@@ -1,4 +1,4 @@
-"""The Parquet columns of typed features, and the metadata that tells tfrtool and Hugging Face what they are."""
+"""The Parquet columns of typed features, and the metadata that tells tfrtool what they are."""
 
 from __future__ import annotations
 
@@ -9,37 +9,30 @@ from typing import Any
 import pyarrow as pa
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.formats.typed_columns import (
-    distinct_class_names,
-    is_media,
-    list_depth,
-    map_values,
-    typed_columns,
-    value_type,
-)
+from tfrtool.formats.typed_columns import is_media, list_depth, map_values, typed_columns, value_type
 from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.schema.file import types_to_json
 
 TYPES_KEY, HUGGING_FACE_KEY = "tfrtool", "huggingface"  # In the file's key-value metadata.
-# How `datasets` stores an image or audio file. The path is for a file outside the table, so ours is always null.
+# How `datasets` stores an image or audio file. The path is null, unless `hugging_face.py` puts one back.
 _FILE = pa.struct([("bytes", pa.large_binary()), ("path", pa.large_string())])
 _MOST_CLASSES = 1_000_000  # The metadata names every class, so a label with more classes stays a plain number.
 
 
-def _is_media_file(type_: FeatureType) -> bool:
+def is_media_file(type_: FeatureType) -> bool:
     """Whether the values are ordinary image or audio files. A float image is not: its pixels hold the floats' bytes."""
     return is_media(type_) and not (type_.encoding == "image" and "float" in type_.dtype)
 
 
-def _is_class_label(type_: FeatureType) -> bool:
+def is_class_label(type_: FeatureType) -> bool:
     count = max(len(type_.classes), type_.class_count or 0)
     return 0 < count <= _MOST_CLASSES and pa.types.is_integer(value_type(type_))
 
 
 def _stored_type(type_: FeatureType) -> Any:
-    if _is_media_file(type_):
+    if is_media_file(type_):
         return _FILE
-    if _is_class_label(type_):
+    if is_class_label(type_):
         return pa.int64()  # `datasets` takes no other type for a class label.
     return pa.large_string() if type_.dtype == "text" else value_type(type_)
 
@@ -83,24 +76,11 @@ def parquet_columns(chunk: Chunk, types: Types) -> dict[str, Any]:
     return columns
 
 
-def _hugging_face_metadata(types: Types) -> dict[str, str]:
-    """List the images, audio and class labels; `datasets` infers the other columns."""
-    features = {}
-    for name, type_ in sorted(types.items()):
-        feature: dict[str, Any]
-        if _is_media_file(type_):
-            is_image = type_.encoding == "image"
-            feature = {"_type": "Image"} if is_image else {"_type": "Audio", "sampling_rate": type_.sample_rate or None}
-        elif _is_class_label(type_):
-            feature = {"_type": "ClassLabel", "names": distinct_class_names(type_)}
-        else:
-            continue
-        for _ in range(list_depth(type_)):
-            feature = {"_type": "Sequence", "feature": feature}  # Version 4 calls it List, but still reads this name.
-        features[name] = feature
-    return {HUGGING_FACE_KEY: json.dumps({"info": {"features": features}})} if features else {}
+def path_name(file: str) -> str:
+    """The feature for the paths of a column of files. TFDS could not hold both `image` and `image/path`."""
+    return f"{file}_path"
 
 
 def file_metadata(types: Types) -> dict[str, str]:
-    """The file's key-value metadata. It lists the types even if there are none, so that none are inferred."""
-    return {TYPES_KEY: json.dumps(types_to_json(types)), **_hugging_face_metadata(types)}
+    """Our part of the file's key-value metadata. It lists the types even if there are none, so none are inferred."""
+    return {TYPES_KEY: json.dumps(types_to_json(types))}

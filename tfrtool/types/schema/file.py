@@ -59,7 +59,9 @@ def _is_classes(value: Any) -> bool:
 def _is_route(value: Any) -> bool:
     if not (isinstance(value, list) and value and isinstance(value[0], str) and isinstance(value[-1], dict)):
         return False
-    return all(isinstance(step, str) or (isinstance(step, dict) and isinstance(step.get("_type"), str)) for step in value)
+    return all(
+        isinstance(step, str) or (isinstance(step, dict) and isinstance(step.get("_type"), str)) for step in value
+    )
 
 
 # For each key of a feature's entry: a test of its value, and what an error says the value must be.
