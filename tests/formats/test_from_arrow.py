@@ -54,7 +54,7 @@ def test_duckdb():
 def test_columns_and_types():
     data = tfrtool.from_arrow(pa.table({"t": [1700000001.25], "x": [1]}), columns=["t"], types={"t": "float64"})
     assert list(data.numpy()) == [{"t": 1700000001.25}]
-    with pytest.raises(tfrtool.DataError, match='to keep it, give types={"t": "float64"}'):
+    with pytest.raises(tfrtool.DataError, match=r'to keep it, give types={"t": "float64"}'):
         tfrtool.from_arrow(pa.table({"t": [1700000001.25]})).count()
     with pytest.raises(tfrtool.Error, match="'nam'"):
         tfrtool.from_arrow(TABLE, columns=["nam"]).count()

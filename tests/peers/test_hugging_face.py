@@ -94,8 +94,14 @@ def cases(datasets):
         "no_objects": (List({"bbox": box, "category": label}), [[], [], []]),
         "null_list": (List({"bbox": box, "category": label}), [None, *by_object[1:]]),
         "null_struct": ({"bbox": List(box), "category": List(label)}, [None, *by_field[1:]]),
-        "polygons": (List({"points": List(List(Value("float32")))}), [[{"points": [[1, 2], []]}], [], [{"points": []}]]),
-        "deep": ({"a": {"b": Value("bool"), "c": List({"d": Value("string")})}}, [{"a": {"b": True, "c": [{"d": "é"}]}}] * 3),
+        "polygons": (
+            List({"points": List(List(Value("float32")))}),
+            [[{"points": [[1, 2], []]}], [], [{"points": []}]],
+        ),
+        "deep": (
+            {"a": {"b": Value("bool"), "c": List({"d": Value("string")})}},
+            [{"a": {"b": True, "c": [{"d": "é"}]}}] * 3,
+        ),
         "crops": (List({"crop": datasets.Image(), "label": label}), [[{"crop": named, "label": 1}], [], None]),
         "images": (List(datasets.Image()), [[png, named], [], [png]]),
         "pair": (List(datasets.Image(), length=2), [[png, png]] * 3),
@@ -111,7 +117,7 @@ def cases(datasets):
         "rows": (datasets.Array2D((None, 4), "float64"), [boxes, boxes[:1], boxes]),
         "text": (Value("large_string"), ["a", "", None]),
         "small": (Value("uint8"), [1, 2, None]),
-    }  # fmt: skip
+    }
 
 
 def test_a_round_trip_gives_equal_features_and_values(datasets, tmp_path):
