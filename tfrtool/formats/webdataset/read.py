@@ -6,13 +6,16 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tfrtool import kernel
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.sources.importer import Importer
+from tfrtool.errors import DataError
 from tfrtool.expressions.values import RowError
 from tfrtool.features.arrow import from_scalars, lists
 from tfrtool.features.columns import frames_of
@@ -43,7 +46,9 @@ def _json_columns(contents: Any, member: Member, types: Types) -> Iterator[Colum
         except ValueError:
             at = next((at for at, value in enumerate(values) if not _fits(value, types[name])), 0)
             problem = f"has {json.dumps(values[at])[:60]} in {name!r}, but the first records have {types[name]}"
-            raise RowError(at, f"{problem}; give a shard with such a value first") from None
+            raise RowError(
+                at, f"{problem}; give a shard that starts with such a value first, or --skip-errors"
+            ) from None
         has_fields |= array.is_valid().to_numpy(False)
         yield from stored_columns(name, array, types[name])
     if member.feature:
@@ -79,7 +84,7 @@ def _sequence_columns(pieces: list[tuple[Any, Any]], count: int, name: str, type
     return stored_columns(name, array, type_)
 
 
-def _frames(samples: Samples, layout: Layout) -> Rows:
+def _frames(samples: Samples, layout: Layout, skips_errors: bool) -> Rows:
     columns = [from_scalars(KEY, samples.keys)]
     sequences: dict[str, list[Any]] = {suffix: [] for suffix, held in layout.members.items() if held.form == "files"}
     for suffix in sorted(samples.by_suffix, key=lambda suffix: (len(suffix), suffix)):  # Numbered files go in order.
@@ -90,18 +95,19 @@ def _frames(samples: Samples, layout: Layout) -> Rows:
         if suffix == KEY:
             raise samples.error(int(rows[0]), suffix, "has the suffix that is kept for a record's key")
         unforeseen = Member("integer" if last_part(suffix) in INTEGER_SUFFIXES else "file", suffix)
-        try:
-            found = _columns(contents, layout.members.get(suffix, unforeseen), layout.types)
-        except RowError as error:
-            raise samples.error(int(rows[error.row]), suffix, error.message) from None
-        columns += [column._replace(rows=rows[column.row_array]) for column in found]
+        decode = partial(_columns, member=layout.members.get(suffix, unforeseen), types=layout.types)
+        rows, found = samples.decoded(suffix, decode, skips_errors)
+        columns += [column._replace(rows=rows[column.row_array]) for column in found or ()]
     for suffix, pieces in sequences.items():
         name = layout.members[suffix].feature
         try:
             columns += _sequence_columns(pieces, len(samples), name, layout.types[name])
         except RowError as error:
             raise samples.error(error.row, suffix, f"lacks some of its files: {error.message}") from None
-    return frames_of(columns, len(samples))
+    frames = frames_of(columns, len(samples))
+    if samples.skipped:
+        return kernel.gather([frames], np.delete(np.arange(len(samples)), list(samples.skipped)))
+    return frames
 
 
 def _common_types(all_types: list[Types]) -> Types:
@@ -132,7 +138,7 @@ class WebDatasetImporter(Importer):
             self._stated[samples.comment] = Layout.from_comment(samples.comment, samples.first.path)
         return self._stated[samples.comment]
 
-    def _survey(self, streams: Sequence[Stream], survey: Survey) -> bool:
+    def _survey(self, streams: Sequence[Stream], survey: Survey, job: Job) -> bool:
         """Read each file's layout, or else survey its records. Return False if that ends at a limit."""
         for stream in streams:
             most_bytes = SURVEYED_REMOTE_BYTES if stream.input.is_remote else SURVEYED_BYTES
@@ -142,12 +148,12 @@ class WebDatasetImporter(Importer):
                         break
                     if survey.records >= SURVEYED_RECORDS or (survey.records and survey.size >= most_bytes):
                         return False
-                    survey.add(samples)
+                    survey.add(samples, job.options.skip_errors)
         return True
 
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         survey = Survey()
-        self._inferred = survey.layout(is_complete=self._survey(streams, survey))
+        self._inferred = survey.layout(is_complete=self._survey(streams, survey, job))
         layouts = [*self._stated.values(), self._inferred if survey.records else None]
         self._types = _common_types([layout.known_types for layout in layouts if layout])
 
@@ -163,7 +169,13 @@ class WebDatasetImporter(Importer):
                 yield samples, self._stated_layout(samples) or self._inferred
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
-        return job.threads.map(lambda piece: _frames(*piece), self._pieces(stream, job), _is_huge)
+        def convert(piece: tuple[Samples, Layout]) -> tuple[Rows, dict[int, DataError]]:
+            return _frames(*piece, job.options.skip_errors), piece[0].skipped
+
+        for frames, skipped in job.threads.map(convert, self._pieces(stream, job), _is_huge):
+            for row in sorted(skipped):
+                job.skip(str(skipped[row]))
+            yield frames
 
 
 def _is_huge(piece: tuple[Samples, Layout]) -> bool:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
 
 from tfrtool.containers.streams import Stream
 from tfrtool.errors import DataError, Error, Location
+from tfrtool.expressions.values import RowError
 from tfrtool.formats.webdataset import tar
 from tfrtool.job.threads import stop_if_abandoned
 from tfrtool.kernel.values import MAX_RECORD
+
+T = TypeVar("T")
 
 # The key ends at the first dot of the file's own name. A hidden file, or one with no dot, belongs to no record.
 _KEY_AND_SUFFIX = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<suffix>[^/]*)$"
@@ -49,6 +52,7 @@ class Samples:
             self.parsed = int(members.starts[used[firsts[-1]]])
             used, firsts = used[: firsts[-1]], firsts[:-1]
         self.keys = keys.take(firsts)
+        self.skipped: dict[int, DataError] = {}  # By row.
         self._used, self._rows = used, is_first[: len(used)].cumsum() - 1
         self._suffixes = parts.field("suffix").take(used)
 
@@ -58,6 +62,23 @@ class Samples:
     def error(self, row: int, suffix: str, problem: str) -> DataError:
         name = f"{shown(self.keys[row])}.{suffix}"
         return DataError(Location(self.first.path, self.first.record + row), f"the member {name!r} {problem}")
+
+    def decoded(self, suffix: str, decode: Callable[[Any], T], skips_errors: bool) -> tuple[Any, T | None]:
+        """The rows that have a suffix, and what `decode` makes of their contents. It raises a RowError for a bad one.
+
+        With `skips_errors`, the bad rows go to `skipped`. If none is left, the result is None.
+        """
+        rows, contents = self.by_suffix[suffix]
+        while len(rows):
+            try:
+                return rows, decode(contents)
+            except RowError as cause:
+                error = self.error(int(rows[cause.row]), suffix, cause.message)
+                if not skips_errors:
+                    raise error from None
+                self.skipped[int(rows[cause.row])] = error
+                rows, contents = np.delete(rows, cause.row), contents.filter(np.arange(len(rows)) != cause.row)
+        return rows, None
 
     @cached_property
     def by_suffix(self) -> dict[str, tuple[Any, Any]]:

@@ -88,7 +88,6 @@ class _Suffix:
         self.has_rest = False  # True if a JSON document has something that no field can hold.
 
     def add(self, contents: Any) -> None:
-        self.count += len(contents)
         # A JPEG file is read as RGB in any case, so there is no need to look at it.
         if self.ending in ("png", *layout.AUDIO_SUFFIXES):
             found = Recognised(Rows.of(contents.to_pylist()))
@@ -104,6 +103,7 @@ class _Suffix:
             self.arrays |= {None if array is None else (array.dtype, array.shape) for array in decoded.arrays(contents)}
         elif self.ending in layout.JSON_SUFFIXES:
             self._add_values(decoded.documents(contents), ())
+        self.count += len(contents)
 
     def _add_values(self, values: list[Any], path: Path) -> None:
         objects = [value for value in values if type(value) is dict and value]
@@ -170,14 +170,11 @@ class Survey:
         self.records = self.size = 0
         self._suffixes: dict[str, _Suffix] = {}
 
-    def add(self, samples: Samples) -> None:
+    def add(self, samples: Samples, skips_errors: bool) -> None:
         self.records += len(samples)
         self.size += samples.parsed
-        for suffix, (rows, contents) in samples.by_suffix.items():
-            try:
-                self._suffixes.setdefault(suffix, _Suffix(suffix)).add(contents)
-            except RowError as error:
-                raise samples.error(int(rows[error.row]), suffix, error.message) from None
+        for suffix in samples.by_suffix:
+            samples.decoded(suffix, self._suffixes.setdefault(suffix, _Suffix(suffix)).add, skips_errors)
 
     def layout(self, is_complete: bool) -> Layout:
         """Unless the survey `is_complete`, the types leave room for what later records may have."""
