@@ -34,9 +34,12 @@ def make(path: str, records: str, image_bytes: str) -> None:
 
 def ours(path: str) -> None:
     """Read every record into a Python dict, with the classes and the JSON decoded."""
+    import pyarrow
+
     import tfrtool
     import tfrtool.formats.webdataset.read
 
+    pyarrow.array([])  # Arrow imports pandas on its first use, if that is installed.
     started = time.perf_counter()
     print(sum(1 for _ in tfrtool.read(path)), time.perf_counter() - started)
 

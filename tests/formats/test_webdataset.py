@@ -121,7 +121,7 @@ def test_shards_are_whole_archives_with_the_same_bytes_every_time(tmp_path):
     assert [path.name for path in one] == [f"x-0000{n}-of-00003.tgz" for n in range(3)]
     assert [path.read_bytes() for path in one] == [path.read_bytes() for path in two]
     assert all(gzip.decompress(path.read_bytes()).endswith(bytes(1024)) for path in one)
-    assert list(unpack(one[1]))[:3] == ["000000001.id", "000000001.json", "000000001.text.txt"]
+    assert list(unpack(one[1]))[:3] == ["000000001.id", "000000001.json", "000000001.text"]
     assert sorted(keys(f"{tmp_path}/1/x-{{00000..00002}}-of-00003.tgz")) == [f"{n:09}" for n in range(100)]
 
 
@@ -170,8 +170,8 @@ def test_a_bad_member_is_named(tmp_path, members, problem):
 
 
 def test_skip_errors_leaves_out_the_record_of_a_bad_member(tmp_path):
-    path = pack(tmp_path / "x.tar", {"a.json": b"{", "a.txt": b"", "b.json": b'{"x": 1}', "c.npy": b"?"})
-    with pytest.warns(Warning, match="2 records"):
+    path = pack(tmp_path / "x.tar", {"a.json": b"{", "a.txt": b"", "b.json": b'{"x": 1}', "c.json": b"?"})
+    with pytest.warns(Warning, match="2 bad records"):
         assert [record["json/x"][0] for record in tfrtool.read(path).options(skip_errors=True)] == [1]
 
 

@@ -9,6 +9,7 @@ import io
 import json
 import math
 from base64 import b64decode
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -79,6 +80,12 @@ def nested_lists(found: list[Any], type_: FeatureType) -> Any:
 
 
 def documents(contents: Any) -> list[Any]:
+    # `json.loads` takes three times as long as its own parser, so it only gets the rare cases, and words the errors.
+    with suppress(ValueError, RecursionError):
+        texts = pc.ascii_trim(contents.cast(pa.large_string()), " \t\r\n").to_numpy(False)
+        parsed, ends = zip(*map(json.JSONDecoder().raw_decode, texts), strict=True)
+        if list(ends) == list(map(len, texts)):
+            return list(parsed)
     found = []
     for at, data in enumerate(contents.to_pylist()):
         try:

@@ -31,7 +31,7 @@ from tfrtool.kernel.values import Column, Rows
 from tfrtool.types.feature_type import FeatureType, Types
 
 # A data set may have terabytes, so the survey ends at whichever of these limits it reaches first.
-SURVEYED_RECORDS, SURVEYED_BYTES, SURVEYED_REMOTE_BYTES = 100_000, 1 << 28, 1 << 24
+SURVEYED_RECORDS, SURVEYED_BYTES, SURVEYED_REMOTE_BYTES = 100_000, 1 << 27, 1 << 24
 _NUMBER = re.compile(r"\.\d{6,}(?=\.[^.]*$)")  # In the suffix of one of a feature's several files.
 
 
@@ -88,9 +88,9 @@ def _frames(samples: Samples, layout: Layout, skips_errors: bool) -> Rows:
     columns = [from_scalars(KEY, samples.keys)]
     sequences: dict[str, list[Any]] = {suffix: [] for suffix, held in layout.members.items() if held.form == "files"}
     for suffix in sorted(samples.by_suffix, key=lambda suffix: (len(suffix), suffix)):  # Numbered files go in order.
-        rows, contents = samples.by_suffix[suffix]
+        rows = samples.by_suffix[suffix][0]
         if suffix not in layout.members and (unnumbered := _NUMBER.sub("", suffix)) in sequences:
-            sequences[unnumbered].append((rows, contents))
+            sequences[unnumbered].append((rows, samples.contents(suffix)))
             continue
         if suffix == KEY:
             raise samples.error(int(rows[0]), suffix, "has the suffix that is kept for a record's key")

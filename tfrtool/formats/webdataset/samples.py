@@ -21,7 +21,8 @@ T = TypeVar("T")
 # The key ends at the first dot of the file's own name. A hidden file, or one with no dot, belongs to no record.
 _KEY_AND_SUFFIX = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<suffix>[^/]*)$"
 _METADATA = r"^__[^/]*__($|/)"  # Such files and folders belong to no record either.
-_FIRST_READ, _USUAL_READ = 1 << 16, 1 << 22
+# Parsing a piece has a fixed cost, so pieces are larger where they would otherwise have few members.
+_FIRST_READ, _USUAL_READ, _LARGEST_READ, _FEW_MEMBERS = 1 << 16, 1 << 22, 1 << 24, 2000
 
 
 def shown(name: Any) -> str:
@@ -63,12 +64,15 @@ class Samples:
         name = f"{shown(self.keys[row])}.{suffix}"
         return DataError(Location(self.first.path, self.first.record + row), f"the member {name!r} {problem}")
 
+    def contents(self, suffix: str) -> Any:
+        return tar.gathered(self.members.pieces, self.by_suffix[suffix][1])
+
     def decoded(self, suffix: str, decode: Callable[[Any], T], skips_errors: bool) -> tuple[Any, T | None]:
         """The rows that have a suffix, and what `decode` makes of their contents. It raises a RowError for a bad one.
 
         With `skips_errors`, the bad rows go to `skipped`. If none is left, the result is None.
         """
-        rows, contents = self.by_suffix[suffix]
+        rows, contents = self.by_suffix[suffix][0], self.contents(suffix)
         while len(rows):
             try:
                 return rows, decode(contents)
@@ -82,7 +86,7 @@ class Samples:
 
     @cached_property
     def by_suffix(self) -> dict[str, tuple[Any, Any]]:
-        """For each suffix, in lower case, the rows of the records that have it, and an Arrow array of the contents."""
+        """For each suffix, in lower case, the rows of the records that have it, and the places of their contents."""
         encoded = self._suffixes.dictionary_encode()
         numbers: dict[str, int] = {}
         folded = [numbers.setdefault(shown(suffix).lower(), len(numbers)) for suffix in encoded.dictionary]
@@ -93,7 +97,7 @@ class Samples:
             rows = self._rows[group]
             if len(repeated := rows[1:][rows[1:] == rows[:-1]]):
                 raise self.error(int(repeated[0]), suffix, "occurs twice in one record")
-            found[suffix] = rows, self.members.pieces.take(self.members.places[self._used[group]])
+            found[suffix] = rows, self.members.places[self._used[group]]
         return found
 
 
@@ -122,7 +126,7 @@ def samples_in(stream: Stream) -> Generator[Samples]:
             if members.is_last:
                 return
             rest, offset, records = data[samples.parsed :], offset + samples.parsed, records + len(samples)
-            size = min(8 * size, _USUAL_READ)
+            size = min(8 * size, _USUAL_READ if len(members.names) > _FEW_MEMBERS else _LARGEST_READ)
             if len(rest) > MAX_RECORD:
                 raise Error(f"{stream.path}: record {records:,} is over the limit of 2 GiB")
 

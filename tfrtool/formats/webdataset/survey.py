@@ -21,6 +21,7 @@ _BYTES, _TEXT = FeatureType("bytes"), FeatureType("text")
 _RGB_IMAGE = FeatureType("uint8", (None, None, 3), "image")
 _DTYPES = {(str,): "text", (bool,): "bool", (int,): "int64", (float,): "float64", (float, int): "float64"}
 _PLAIN_DTYPES = ("float32", "int64", "int32", "bool")  # Arrays of others are smaller, or exact, only as raw bytes.
+_RECOGNISED = ("png", *layout.AUDIO_SUFFIXES)  # Their headers give their types. Other images are read as RGB.
 _MOST_FIELDS, _MOST_DEPTH = 1000, 20  # For each JSON member. Past these, the values stay in its text.
 _ENOUGH_ARRAYS = 1000  # If this many have the same size on an axis, those that follow are expected to have it too.
 
@@ -88,8 +89,7 @@ class _Suffix:
         self.has_rest = False  # True if a JSON document has something that no field can hold.
 
     def add(self, contents: Any) -> None:
-        # A JPEG file is read as RGB in any case, so there is no need to look at it.
-        if self.ending in ("png", *layout.AUDIO_SUFFIXES):
+        if self.ending in _RECOGNISED:
             found = Recognised(Rows.of(contents.to_pylist()))
             if self.media:
                 found.merge(self.media)
@@ -103,7 +103,6 @@ class _Suffix:
             self.arrays |= {None if array is None else (array.dtype, array.shape) for array in decoded.arrays(contents)}
         elif self.ending in layout.JSON_SUFFIXES:
             self._add_values(decoded.documents(contents), ())
-        self.count += len(contents)
 
     def _add_values(self, values: list[Any], path: Path) -> None:
         objects = [value for value in values if type(value) is dict and value]
@@ -173,8 +172,11 @@ class Survey:
     def add(self, samples: Samples, skips_errors: bool) -> None:
         self.records += len(samples)
         self.size += samples.parsed
-        for suffix in samples.by_suffix:
-            samples.decoded(suffix, self._suffixes.setdefault(suffix, _Suffix(suffix)).add, skips_errors)
+        for suffix, (rows, _) in samples.by_suffix.items():
+            seen = self._suffixes.setdefault(suffix, _Suffix(suffix))
+            seen.count += len(rows)
+            if seen.ending in (*_RECOGNISED, *layout.INTEGER_SUFFIXES, *layout.JSON_SUFFIXES, "npy"):
+                samples.decoded(suffix, seen.add, skips_errors)
 
     def layout(self, is_complete: bool) -> Layout:
         """Unless the survey `is_complete`, the types leave room for what later records may have."""

@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrtool.kernel.values import MAX_RECORD
+from tfrtool import kernel
+from tfrtool.kernel.values import MAX_RECORD, Rows
 
 BLOCK = 512
 END = bytes(2 * BLOCK)
@@ -24,9 +25,11 @@ _NAME, _SIZE, _CHECKSUM, _PREFIX = slice(0, 100), slice(124, 136), slice(148, 15
 _TYPE, _MAGIC = 156, slice(257, 263)
 _USTAR = np.frombuffer(b"ustar\0", np.uint8)
 # The values of the type field.
-_FILES, _LINKS, _WITHOUT_CONTENT = list(b"0\x007"), list(b"12"), list(b"123456")
-_LONG_NAME, _LONG_LINK, _PAX, _GLOBAL_PAX, _SPARSE = b"LKxgS"
-_EXTRAS = [_LONG_NAME, _LONG_LINK, _PAX]
+_FILE, _LONG_NAME, _PAX, _GLOBAL_PAX, _SPARSE = b"0LxgS"
+# For each value: whether it is a regular file, a link, has no content, or is an extra member that describes the next.
+_IS_FILE, _IS_LINK, _IS_EMPTY, _IS_EXTRA = (
+    np.isin(np.arange(256), list(types)) for types in (b"07\0", b"12", b"123456", b"LKx")
+)
 # A header with the mode 644, the owner 0 and the time 0, so that the same members always give the same bytes.
 _BLANK = bytes(100) + b"0000644\0" + b"0000000\0" * 2 + b"00000000000\0" * 2 + b" " * 8 + bytes(101) + b"ustar\x0000"
 
@@ -44,7 +47,7 @@ class Members(NamedTuple):
 
     names: Any  # An Arrow array of bytes.
     starts: Any  # The offset of each one's first header, which may be that of its long name.
-    pieces: Any  # An Arrow array over the piece's own memory, in which each content is an entry.
+    pieces: Rows  # The bytes that were parsed, cut so that each content is a row.
     places: Any  # The index of each one's content in `pieces`.
     parsed: int  # The offset of the first member that is not whole, or of the archive's end.
     is_last: bool  # True if a block of zeros is at `parsed`.
@@ -57,12 +60,18 @@ def joined(*parts: Any) -> Any:
     return pc.binary_join_element_wise(*given)
 
 
+def gathered(pieces: Rows, places: Any) -> Any:
+    """Copy some rows into an Arrow array."""
+    rows = kernel.gather([pieces], places)
+    return pa.Array.from_buffers(BINARY, len(rows), [None, pa.py_buffer(rows.offsets), pa.py_buffer(rows.data)])
+
+
 def _octal(fields: Any) -> Any:
     """The number in each row of a matrix of characters. Spaces and NULs around the digits don't count."""
-    numbers = np.zeros(len(fields), np.int64)
-    for digits in fields.T - np.uint8(ord("0")):
-        numbers = np.where(digits < 8, numbers * 8 + digits, numbers)
-    return numbers
+    digits = fields - np.uint8(ord("0"))
+    is_digit = digits < 8
+    digits_after = is_digit.sum(axis=1, keepdims=True) - is_digit.cumsum(axis=1)
+    return ((digits * is_digit).astype(np.int64) << 3 * digits_after).sum(axis=1)
 
 
 def _octal_digits(numbers: Any, width: int) -> Any:
@@ -99,7 +108,7 @@ def _chain(starts: Any, stops: Any) -> Any:
     return is_real
 
 
-def _names(headers: Any, pieces: Any, owners: Any) -> Any:
+def _names(headers: Any, pieces: Rows, owners: Any) -> Any:
     """Each member's full name. `owners` has the index of the member that each extra member describes."""
     names, types = _texts(headers[:, _NAME]), headers[:, _TYPE]
     has_prefix = (headers[:, _PREFIX.start] != 0) & (headers[:, _MAGIC] == _USTAR).all(axis=1)
@@ -107,7 +116,7 @@ def _names(headers: Any, pieces: Any, owners: Any) -> Any:
         names = pc.if_else(has_prefix, joined(_texts(headers[:, _PREFIX]), b"/", names), names)
     for type_, pattern in ((_LONG_NAME, r"^(?P<name>[^\x00]*)"), (_PAX, r"(?:^|\n)\d+ path=(?P<name>[^\n]*)\n")):
         if len(extras := np.flatnonzero(types == type_)):
-            long_names = pc.struct_field(pc.extract_regex(pieces.take(2 * extras), pattern), "name")
+            long_names = pc.struct_field(pc.extract_regex(gathered(pieces, 2 * extras), pattern), "name")
             picks = np.full(len(headers), -1)
             picks[owners[extras]] = np.arange(len(extras))
             names = pc.coalesce(long_names.take(pa.array(picks, mask=picks < 0)), names)
@@ -120,7 +129,7 @@ def parse(data: Any) -> Members:
     starts = _possible_headers(blocks)
     size_fields = blocks[starts, _SIZE]
     sizes = np.where(size_fields[:, 0] < 0x80, _octal(size_fields), MAX_RECORD)  # From 8 GiB up, a size is binary.
-    sizes[np.isin(blocks[starts, _TYPE], _WITHOUT_CONTENT)] = 0
+    sizes[_IS_EMPTY[blocks[starts, _TYPE]]] = 0
     stops = starts + 1 + (sizes + BLOCK - 1) // BLOCK
     is_real = _chain(starts, stops)
     starts, sizes, stops = starts[is_real], sizes[is_real], stops[is_real]
@@ -131,21 +140,21 @@ def parse(data: Any) -> Members:
         raise TarError(following * BLOCK, "is damaged, or is not a tar file: there is no valid header")
 
     # The piece may end inside a member, or between a member and its long name.
-    mains = np.flatnonzero(~np.isin(blocks[starts, _TYPE], _EXTRAS) & (stops <= len(blocks)))
+    mains = np.flatnonzero(~_IS_EXTRA[blocks[starts, _TYPE]] & (stops <= len(blocks)))
     count = mains[-1] + 1 if len(mains) else 0
     headers, contents = blocks[starts[:count]], (starts[:count] + 1) * BLOCK
     bounds = np.append(np.column_stack([contents, contents + sizes[:count]]), len(data))
-    pieces = pa.Array.from_buffers(BINARY, 2 * count, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
+    pieces = Rows(data, bounds)
     types = headers[:, _TYPE]
     is_sparse = types == _SPARSE
-    pax = np.flatnonzero(types == _PAX)
-    is_sparse[pax] = pc.match_substring(pieces.take(2 * pax), " GNU.sparse.").to_numpy(False)
+    if len(pax := np.flatnonzero(types == _PAX)):
+        is_sparse[pax] = pc.match_substring(gathered(pieces, 2 * pax), " GNU.sparse.").to_numpy(False)
     if is_sparse.any():
         raise TarError(int(starts[is_sparse.argmax()]) * BLOCK, "has a sparse member, which needs packing without -S,")
     names = _names(headers, pieces, mains[mains.searchsorted(np.arange(count))])
-    is_file = np.isin(types[mains], _FILES)
+    is_file = _IS_FILE[types[mains]]
     firsts, files = np.append(0, stops[mains]) * BLOCK, mains[is_file]
-    is_last, has_links = following < len(blocks), bool(np.isin(types, _LINKS).any())
+    is_last, has_links = following < len(blocks), bool(_IS_LINK[types].any())
     return Members(names.take(files), firsts[:-1][is_file], pieces, 2 * files, int(firsts[-1]), is_last, has_links)
 
 
@@ -166,7 +175,7 @@ def _blocks(names: Any, contents: Any, type_: int) -> Any:
 
 def build(names: Any, contents: Any) -> Any:
     """The bytes of each member in an archive, given Arrow arrays of at least one name and content."""
-    members = _blocks(names, contents, _FILES[0])
+    members = _blocks(names, contents, _FILE)
     is_long = pc.greater(pc.binary_length(names), _NAME.stop)
     if not is_long.true_count:
         return members
