@@ -22,7 +22,7 @@ T = TypeVar("T")
 _KEY_AND_SUFFIX = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<suffix>[^/]*)$"
 _METADATA = r"^__[^/]*__($|/)"  # Such files and folders belong to no record either.
 # Parsing a piece has a fixed cost, so pieces are larger where they would otherwise have few members.
-_FIRST_READ, _USUAL_READ, _LARGEST_READ, _FEW_MEMBERS = 1 << 16, 1 << 22, 1 << 24, 2000
+_FIRST_READ, _USUAL_READ, _LARGEST_READ, _FEW_MEMBERS = 1 << 16, 1 << 22, 1 << 23, 2000
 
 
 def shown(name: Any) -> str:

@@ -12,7 +12,9 @@ from tfrtool.kernel.values import BYTES, KIND_NAMES, Content, FeatureStats
 from tfrtool.types.feature_type import FeatureType, Types, stored_form, stored_names_of
 from tfrtool.types.schema_stats import SchemaStats
 
-_UNFIT = re.compile(r"[^\w.+=,@ -]|^_(?=_)")  # The package takes a suffix that starts with `__` for metadata.
+_UNFIT = re.compile(r"[\0-\x1f\\]|^_(?=_)")  # The package takes a suffix that starts with `__` for metadata.
+# Endings that the package decodes, but that a feature of other bytes may well have as its name.
+_AMBIGUOUS = (*layout.TEXT_SUFFIXES, *layout.INTEGER_SUFFIXES, "msg", "mp", "ten", "tb", "rgb", "rgba", "im", "bw")
 
 
 def _stored_type(stats: FeatureStats, records: int) -> FeatureType:
@@ -79,7 +81,7 @@ def layout_for(stats: SchemaStats, known: Types) -> Layout:
     for name, type_ in types.items():
         suffix, path = field_place(name)
         is_text = type_._replace(is_optional=False) == FeatureType("text")
-        is_in_document = (path and name not in parents) or (is_text and not path and KEY in known)
+        is_in_document = (path and name not in parents) or (is_text and not path and (KEY in known or name in parents))
         if last_part(suffix) in layout.JSON_SUFFIXES and is_in_document and suffix == _free_suffix(suffix, {}):
             member = members.setdefault(suffix, Member("json", "" if path else name, {}))
             if path:
@@ -94,7 +96,8 @@ def layout_for(stats: SchemaStats, known: Types) -> Layout:
         if form == "json":
             loose[name] = (name,)
             continue
-        was_member = KEY in known and name in known and type_.dtype == "bytes"
+        is_unmistakable = endings == ("bin",) and last_part(name) not in _AMBIGUOUS
+        was_member = name in known and type_.dtype == "bytes" and (KEY in known or is_unmistakable)
         has_ending = form != "files" and (was_member or last_part(name) in endings)
         members[_free_suffix(name if has_ending else f"{name}.{endings[0]}", members)] = Member(form, name)
     if loose or not members:
