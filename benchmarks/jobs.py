@@ -107,6 +107,16 @@ def training(name: str, function: str, peer_name: str, target: float, **more: An
     return Job(name, ours, peer_name, theirs, target, needs=make, ours_times_itself=True, **more)
 
 
+def webdataset(name: str, records: int, image_bytes: int) -> Job:
+    """Make a job that reads a tar file into dicts, here and with the `webdataset` package. Imports are not timed."""
+    script, path = "{self_timed} tars", f"{{data}}/{name}.tar"
+    make = {f"{name}.tar": f"{script} make {path} {records} {image_bytes}"}
+    ours, theirs = f"{script} ours {path}", f"{script} package {path}"
+    return Job(
+        f"WebDataset, {name}", ours, "webdataset", theirs, 3, megabytes=WITH_ARROW, needs=make, ours_times_itself=True
+    )
+
+
 def on_large(ours: str, peer_name: str, peer: str, times_as_long: float, name: str = "", **more: Any) -> Job:
     """Make a job on the large file, whose peer does only the unavoidable part of the work."""
     name = name or ours.removesuffix(" -o out")
@@ -184,6 +194,8 @@ JOBS = [
     training("shuffled token batches", "token_batches", "tf.data", 5, megabytes=WITH_ARROW),
     training("RLDS steps, images decoded", "steps", "TFDS", 2, megabytes=WITH_ARROW),
     training("photos decoded", "photos", "tf.data", 1.3, megabytes=WITH_ARROW),
+    webdataset("thumbnails", 100_000, 3000),
+    webdataset("photos", 10_000, 100_000),
     start_up("count"),
     start_up("head"),
     own("schema", "schema {tabular}", "`verify`", "verify {tabular}", 1 / 5),

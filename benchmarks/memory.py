@@ -79,6 +79,15 @@ tfrtool.from_arrays({"id": np.arange(5_000_000), "x": rng.random(5_000_000, "f4"
     "ids-shuffled": """
 tfrtool.from_arrays({"id": rng.permutation(5_000_000), "y": rng.random(5_000_000, "f4")}).write(path)
 """,
+    # A WebDataset of 150 MB, and one of ten times that size.
+    "samples.tar": """
+import tars
+tars.make(path, 15_000, 6000)
+""",
+    "samples-10x.tar": """
+import tars
+tars.make(path, 150_000, 6000)
+""",
     "tiny": """
 tfrtool.from_arrays({"label": np.arange(300_000) % 1000}).write(path)
 """,
@@ -86,8 +95,8 @@ tfrtool.from_arrays({"label": np.arange(300_000) % 1000}).write(path)
 PRELUDE = """
 import random, sys
 import numpy as np, tfrtool
-bench, path = sys.argv[1:]
-sys.path.insert(0, bench)
+bench, here, path = sys.argv[1:]
+sys.path[:0] = [bench, here]
 rng = np.random.default_rng(0)
 """
 
@@ -98,12 +107,14 @@ class Case(NamedTuple):
     `command` is the arguments of `tfrtool` or, if it starts with "tfrtool.", a Python expression. In it, `{NAME}`
     stands for the path of an input. `largest` is the size of the largest record or group, and `memory` is the
     `--memory` of a job that spills, both in megabytes. `status` is the exit status that the job must have.
+    `level_with` is the command of an earlier case on a smaller input, whose peak this one may pass by only a quarter.
     """
 
     command: str
     largest: float = 0
     memory: float = 0
     status: int = 0
+    level_with: str = ""
 
     @property
     def bound(self) -> float:
@@ -130,6 +141,10 @@ CASES = [
     Case("to-csv {sparse} -o out"),
     Case("to-parquet {sparse} -o out"),
     Case("to-parquet {sparser} -o out"),
+    Case("cat {samples.tar} -o out"),
+    Case("cat {samples-10x.tar} -o out", level_with="cat {samples.tar} -o out"),
+    Case("cat {samples.tar} -o out.tar"),
+    Case("cat {samples-10x.tar} -o out.tar", level_with="cat {samples.tar} -o out.tar"),
     Case("from-parquet {sparse.parquet} -o out"),
     # The table that is returned has 8 bytes for each of its 200 million cells, so that much is added to the bound.
     Case("tfrtool.read('{sparse}').arrow()", memory=1600),
@@ -153,7 +168,7 @@ def input_path(name: str, data: Path, bench: Path) -> Path:
         if "workloads." in INPUTS[name]:
             code += "import make_workloads as workloads\n"
         # -P keeps the current folder off the path, since the source tree there may have no compiled kernel.
-        subprocess.run([sys.executable, "-P", "-c", code + INPUTS[name], bench, path], check=True)
+        subprocess.run([sys.executable, "-P", "-c", code + INPUTS[name], bench, HERE, path], check=True)
     return path
 
 
@@ -178,6 +193,7 @@ def arguments() -> argparse.Namespace:
 
 def main() -> None:
     given, is_met = arguments(), True
+    peaks: dict[str, float] = {}
     given.data.mkdir(parents=True, exist_ok=True)
     print("| Job | Largest record or group | Peak | Bound |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory(dir=given.data) as scratch:
@@ -185,11 +201,13 @@ def main() -> None:
             if not re.search(given.pattern, case.command):
                 continue
             peak = once(shell_command(case, given), Path(scratch) / "run", case.status).megabytes
+            peaks[case.command] = peak
+            bound = min(case.bound, 1.25 * peaks.get(case.level_with, case.bound))
             job = re.sub(r"\{([\w.-]+)\}", r"\1", case.command).replace(str(THOUSAND_VALUES), "[0, ..., 999]")
             largest = f"{case.largest:,.0f} MB" if case.largest else "small"
-            verdict = "" if peak <= case.bound else " **missed**"
-            print(f"| `{job}` | {largest} | {peak:,.0f} MB | {case.bound:,.0f} MB{verdict} |", flush=True)
-            is_met &= peak <= case.bound
+            verdict = "" if peak <= bound else " **missed**"
+            print(f"| `{job}` | {largest} | {peak:,.0f} MB | {bound:,.0f} MB{verdict} |", flush=True)
+            is_met &= peak <= bound
     sys.exit(not is_met)
 
 

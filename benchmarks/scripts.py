@@ -151,6 +151,11 @@ def training_peer(job: str, folder: str) -> None:
     runpy.run_path(os.path.join(os.environ["PEERS_FOLDER"], "training.py"), run_name="__main__")
 
 
+def tars(function: str, *arguments: str) -> None:
+    """Run a function of tars.py, which has the WebDataset workloads."""
+    getattr(import_module("tars"), function)(*arguments)
+
+
 def _figures(feature: Any) -> dict[str, float]:
     """Return the exact statistics that TensorFlow Data Validation found for a feature, under tfrtool's key names."""
     if feature.HasField("string_stats"):

@@ -1,4 +1,4 @@
-"""Makes and reads the WebDataset workloads, as `python tars.py FUNCTION ARGUMENTS`.
+"""Makes and reads the WebDataset workloads, as `python scripts.py tars FUNCTION ARGUMENTS`.
 
 A function that reads prints its number of records, and then the seconds that its work took, not counting imports.
 """
@@ -7,7 +7,6 @@ import io
 import json
 import os
 import random
-import sys
 import tarfile
 import time
 
@@ -49,7 +48,3 @@ def package(path: str) -> None:
 
     started = time.perf_counter()
     print(sum(1 for _ in webdataset.WebDataset(path, shardshuffle=False).decode()), time.perf_counter() - started)
-
-
-if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
