@@ -111,13 +111,6 @@ def test_a_writer_refuses_a_format_that_needs_all_records(work, name):
         tfrtool.Writer(work / name)
 
 
-@pytest.mark.parametrize("command", ["verify x.csv", "repair x.csv -o y", "index x.csv", "compress x.csv"])
-def test_commands_on_record_files_do_not_import(work, command):
-    work.put("x.csv", "id,name\n1,a\n2,b\n")
-    done = work.run(command, code=1)
-    assert "perhaps CSV" in done.out + done.err
-
-
 def test_the_header_of_a_csv_file_is_not_counted_as_a_record(work):
     assert tfrtool.read(work / "in").write(work / "x.csv")[0].records == 3
 
@@ -129,10 +122,9 @@ def test_a_schema_says_how_to_read_a_csv_file_that_is_read_by_name(work):
     assert work.payloads("found") == work.payloads("wanted")
 
 
-@pytest.mark.parametrize("name", ["x.csv", "x.txt"])
-def test_report_refuses_a_file_that_holds_no_records(work, name):
+def test_report_refuses_a_file_that_holds_no_records(work):
     with pytest.raises(tfrtool.UsageError, match="report needs files of records"):
-        tfrtool.report(work.put(name, "id,name\n1,a\n2,b\n"), work / "r.html")
+        tfrtool.report(work.put("x.txt", "id,name\n1,a\n2,b\n"), work / "r.html")
     assert not (work / "r.html").exists()
 
 

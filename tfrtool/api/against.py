@@ -28,8 +28,8 @@ def older_data(
     if baseline := baseline_among(against):
         return _narrowed(baseline, plan) if same_steps else baseline
     if not same_steps:
-        return Plan(source_for(against), options=plan.options)
-    source = source_for(against, plan.source.payload if isinstance(plan.source, Files) else None)
+        return Plan(source_for(against, None, plan.options), options=plan.options)
+    source = source_for(against, plan.source.payload if isinstance(plan.source, Files) else None, plan.options)
     if isinstance(source, Files) and isinstance(plan.source, Files):
         source = plan.source.replace(patterns=against)  # To keep `interleave` and `shuffle_files`.
     return plan._replace(source=source)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tfrtool.api.dataset import Dataset, Inputs, Path, patterns_of, plan_of
 from tfrtool.arguments import FeatureKey, feature_names, integer, is_number, items_of, optional_key, wrong_type
@@ -14,22 +14,26 @@ from tfrtool.checks.report import FileReport, Report
 from tfrtool.checks.table import Form, RecordOptions, VerifyOptions, options_in
 from tfrtool.containers.tfrecord.damage import Damage
 from tfrtool.engine.sources.files import Files
+from tfrtool.engine.sources.named import file_source, not_record_files
 from tfrtool.errors import UsageError
 from tfrtool.job import Options
 from tfrtool.run import indexing
 from tfrtool.run.output.options import COMPRESSIONS, OutputOptions, output_of
+
+if TYPE_CHECKING:
+    from tfrtool.engine.sources.imported import Imported
 
 
 class RepairOptions(RecordOptions, OutputOptions, total=False):
     """The checks on single records, and the options of `Dataset.write`."""
 
 
-def _files_of(data: Dataset | Inputs, function: str) -> tuple[Files, Options]:
+def _files_of(data: Dataset | Inputs, function: str) -> tuple[Files | Imported, Options]:
     plan = plan_of(data)
     source = plan.source
-    if plan.stages or not isinstance(source, Files) or source.shuffled or source.interleave:
+    if plan.stages or not source.patterns or not (source.is_foreign or source.is_separable):
         raise UsageError(f"{function} works on files as they are, so it takes paths or a `read` with no further steps")
-    return source, plan.options._replace(verify=True, skip_errors=False)
+    return file_source(source, function), plan.options._replace(verify=True, skip_errors=False)
 
 
 def _keys(value: Any) -> tuple[FeatureKey | None, ...]:
@@ -142,4 +146,6 @@ def index(data: Dataset | Inputs, path: Path | None = None, *, force: bool = Fal
     `force` allows a file that is no index to be replaced. `data` is as for `verify`.
     """
     source, options = _files_of(data, "index")
+    if not isinstance(source, Files):
+        raise not_record_files(source, "index works only on TFRecord files")
     indexing.write_indexes(source, None if path is None else os.fspath(path), force, sync, options)

@@ -14,11 +14,13 @@ from tfrtool.arguments import wrong_type
 from tfrtool.containers.shard_set import ShardSet
 from tfrtool.containers.shards import FilePool, LastingJob
 from tfrtool.engine.plan import Plan
+from tfrtool.engine.runner import running
 from tfrtool.engine.sources.files import FileReader, Files
+from tfrtool.engine.sources.named import source_for
 from tfrtool.errors import UsageError
 from tfrtool.job import Job, Options, salt_of
 from tfrtool.stages.spec_names import CheckSpecNames
-from tfrtool.storage.cache import Cache
+from tfrtool.storage.cache import Cache, CacheWriter, Lease
 from tfrtool.types.arrays import Parser
 from tfrtool.types.single_record import SingleRecordParser, is_simple
 from tfrtool.types.spec import Readings, Spec, defaults_in, features_among, readings_of, with_defaults
@@ -35,29 +37,40 @@ def open(
     cache: Path | None = None,
     cache_size: int | str | None = None,
 ) -> RecordSource:
-    """Open TFRecord or ArrayRecord files for random access, and return a `RecordSource`.
+    """Open files of records for random access, and return a `RecordSource`.
 
     The inputs and `partial` are those of `read`. Records are converted by `spec`, as in `Dataset.numpy`. Without one,
     they are converted by their types, which come from the file `schema` or from a file beside the data. A feature that
     has no type is an array of its stored values, or the array that a serialized tensor holds.
 
-    Compressed files and remote ArrayRecord files are read from plain copies in a cache. That is a temporary folder, or
-    else the folder `cache`, and holds up to `cache_size` bytes, as for a `Loader`.
+    Compressed files and remote ArrayRecord files are read from plain copies in a cache. So are other formats, such as
+    Parquet, which are converted at once. The cache is a temporary folder, or else the folder `cache`, and holds up to
+    `cache_size` bytes, as for a `Loader`.
     """
-    files = Files(patterns_of(inputs))
     options = Options(jobs=1, partial=partial, schema=None if schema is None else os.fspath(schema))
-    plan = Plan(files, options=options.searching_once())
+    searching, copies = options.searching_once(), Cache(cache, cache_size)
+    plan = Plan(source_for(patterns_of(inputs), None, searching), options=searching)
+    copy = None if isinstance(plan.source, Files) else copies.file(None, lambda file: _write_frames(plan, file))
+    files = Files([copy.path]) if copy else plan.source
+    assert isinstance(files, Files)
     readings = {} if spec is None else readings_of(spec)
     with Job(plan.options) as job:
         reader = FileReader(files, job, repeated=False)
         lasting, pool = LastingJob(options, job.paths), FilePool(MAX_OPEN_FILES)
-        shards = ShardSet(reader.inputs, lasting, Cache(cache, cache_size), pool, is_direct=True)
+        shards = ShardSet(reader.inputs, lasting, copies, pool, is_direct=True)
         name_check = CheckSpecNames(features_among(readings), readings)
         if name_check.may_lack and (names := reader.names(enough=name_check.may_lack)):
             name_check.check_start(names)
     if spec is None:
         readings = with_defaults(plan.types(), defaults_in(options.schema))
-    return RecordSource(listed(files.patterns), shards, readings, has_spec=spec is not None)
+    return RecordSource(listed(plan.source.patterns), shards, readings, spec is not None, copy)
+
+
+def _write_frames(plan: Plan, file: CacheWriter) -> None:
+    """Write a plan's records as an uncompressed TFRecord file."""
+    with running(plan) as execution:
+        for chunk in execution.chunks():
+            file.write(chunk.frames.joined)
 
 
 class RecordSource:
@@ -70,8 +83,9 @@ class RecordSource:
     when it is no longer referenced.
     """
 
-    def __init__(self, label: str, shards: ShardSet, readings: Readings, has_spec: bool) -> None:
+    def __init__(self, label: str, shards: ShardSet, readings: Readings, has_spec: bool, copy: Lease | None) -> None:
         self._label, self._shards = label, shards
+        self._copy = copy  # If the inputs are of another format, this keeps their records in the cache.
         self._length = len(shards)
         self._parser = Parser(readings if has_spec else None, readings)
         is_simple_spec = has_spec and all(map(is_simple, readings.values()))
@@ -84,7 +98,7 @@ class RecordSource:
         """The same in every process for the same files. Grain compares it before it restores a checkpoint."""
         inputs = self._shards.inputs
         part_starts = [item.part.start for item in inputs if item.part]
-        names = [os.path.basename(item.path) for item in inputs]
+        names = [] if self._copy else [os.path.basename(item.path) for item in inputs]
         fingerprint = salt_of(*names, *self._shards.firsts.tolist(), *part_starts)
         return f"<RecordSource: {counted(len(self), 'record')} in {self._label}, fingerprint {fingerprint:016x}>"
 

@@ -18,9 +18,13 @@ from tfrtool.storage import inputs, names, urls
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.shard_sets import Neighbours
 from tfrtool.storage.stores import file_info, storage_for
-from tfrtool.wording import choices
+from tfrtool.wording import choices, listed
 
 ALL = "all"  # In `DIR:all`. TFDS reserves this name, so no split has it.
+
+# Those of the files that a folder gives, or an empty tuple for all its files. None stands for its record files or, if
+# it holds only files of one other format, for those.
+Suffixes = tuple[str, ...] | None
 
 
 def _holder_and_split(pattern: str) -> tuple[str, str | None]:
@@ -38,7 +42,7 @@ def to_search(pattern: str) -> str:
     return holder if split == ALL else pattern
 
 
-def stated_by(pattern: str) -> list[StatedSet] | None:
+def stated_by(pattern: str, suffixes: Suffixes = None) -> list[StatedSet] | None:
     """The sets that a manifest, `DIR:SPLIT` or `MANIFEST:PART` stands for. None for any other kind of input.
 
     As in TFDS, the split may have a slice, and several may be added up: `DIR:train[:10%]+test`.
@@ -57,11 +61,11 @@ def stated_by(pattern: str) -> list[StatedSet] | None:
     # A web server may have a folder's files but no page for the folder itself.
     if (is_folder and split == ALL) or not (is_folder or file_info(urls.join(holder, tfds.INFO_NAME))):
         return None
-    if sets := _sets_in(holder, f":{split}"):
+    if sets := _sets_in(holder, f":{split}", suffixes):
         return _parts(sets, holder, split)
     raise Error(
-        f"{redacted(holder)} has no splits, as it holds no {tfds.INFO_NAME} of TensorFlow Datasets and no manifest of "
-        "a split; `tfrtool ls` lists it"
+        f"{redacted(holder)} has no splits, as it holds no {tfds.INFO_NAME} of TensorFlow Datasets, no manifest of a "
+        "split, and no files such as train.parquet; `tfrtool ls` lists it"
     )
 
 
@@ -84,18 +88,34 @@ def _parts(sets: list[StatedSet], holder: str, split: str | None) -> list[Stated
     raise UsageError(f"{redacted(holder)} has no split {split!r}{choices(split, by_name) if by_name else ''}")
 
 
-def _sets_in(folder: str, typed_after: str = "") -> list[StatedSet]:
-    """The splits of the one TFDS data set in or below a folder, or else those of the one manifest that has any."""
+def _sets_in(folder: str, typed_after: str = "", suffixes: Suffixes = None) -> list[StatedSet]:
+    """The splits of the one TFDS data set in or below a folder, or else those of the one manifest that has any.
+
+    Failing both, files of another format may have their splits in their names.
+    """
     if found := tfds.find_folder(folder, typed_after):
         return list(found.splits.values())
     sidecars: list[str] = []
+    files: list[Input] = []
     with suppress(FileError):
-        inputs.expand([folder], left_out=sidecars)
+        files = _data_in(folder, sidecars, suffixes)
     manifests = [sets for sets in manifests_among(sidecars) if any(stated.split for stated in sets)]
     if len(manifests) > 1:
         named = ", ".join(redacted(sets[0].source + typed_after) for sets in manifests)
         raise UsageError(f"{redacted(folder)} holds several manifests; name one: {named}")
-    return manifests[0] if manifests else []
+    sets = manifests[0] if manifests else _splits_by_name(files)
+    if len({stated.split for stated in sets}) < len(sets):
+        named = listed(dict.fromkeys(redacted(f"{stated.root}{typed_after}") for stated in sets), 6)
+        raise UsageError(f"{redacted(folder)} holds several data sets; name one: {named}")
+    return sets
+
+
+def _splits_by_name(files: Sequence[Input]) -> list[StatedSet]:
+    if not (files and all(names.format_to_import(item.path) for item in files)):
+        return []
+    from tfrtool.catalog.other_formats import splits_by_name
+
+    return splits_by_name(files)
 
 
 def by_split(patterns: Iterable[str]) -> dict[str, list[str]]:
@@ -125,7 +145,7 @@ def inputs_of(stated: StatedSet) -> list[Input]:
     """An Input for each stated file, whether or not it exists. A slice has only those that it takes records from."""
     parts = dict.fromkeys(stated.files) if stated.parts is None else stated.parts
     paths = list(parts)
-    found = list(storage_for(paths[0]).each(lambda path: Input(path, in_set=True), paths)) if paths else []
+    found = list(storage_for(paths[0]).each(lambda path: Input(path, stated.root, in_set=True), paths)) if paths else []
     for item, part in zip(found, parts.values(), strict=True):
         item.part = part
     return found
@@ -136,6 +156,31 @@ def files_of(pattern: str, left_out: list[str]) -> list[Input]:
     return inputs.expand([pattern], left_out=left_out, holds_data=_holds_records)
 
 
+def _data_in(pattern: str, left_out: list[str], suffixes: Suffixes) -> list[Input]:
+    """Like `files_of`, but a folder may give files of another format."""
+    if suffixes is not None:
+        return inputs.expand([pattern], suffixes, left_out=left_out)
+    try:
+        files = files_of(pattern, left_out)
+    except FileError:
+        if not (suffixes := _suffixes_to_read([], left_out)):
+            raise
+    else:
+        is_searched = any(item.found for item in files) and urls.first_wildcard(pattern) is None
+        if not (is_searched and (suffixes := _suffixes_to_read(files, left_out))):
+            return files
+    left_out.clear()
+    return inputs.expand([pattern], suffixes, left_out=left_out)
+
+
+def _suffixes_to_read(files: Sequence[Input], left_out: Sequence[str]) -> Suffixes:
+    if not all(names.format_to_import(item.path) for item in files):
+        return None
+    from tfrtool.catalog.other_formats import suffixes_to_read
+
+    return suffixes_to_read([item.path for item in files], left_out)
+
+
 def _holds_records(path: str) -> bool:
     """Whether a file's name or first bytes show it to hold records. By its name, a damaged one is noticed too."""
     if names.extension(path) == ".pb":  # TFDV saves its statistics as a TFRecord file, such as `_stats.pb`.
@@ -144,26 +189,29 @@ def _holds_records(path: str) -> bool:
     return is_named_so or _containers(path, [Input(path)]) != [None]
 
 
-class _Search:
+class Search:
     """What one pattern gives. This is the part that lists folders and buckets, so a job does it once for each."""
 
-    def __init__(self, pattern: str) -> None:
-        sets = stated_by(pattern)
+    def __init__(self, pattern: str, suffixes: Suffixes) -> None:
+        is_literal = suffixes is not None and (not suffixes or names.extension(pattern) in suffixes)
+        sets = None if is_literal else stated_by(pattern, suffixes)
         self.stated: list[StatedSet] = sets or []
         self.folders: list[tfds.Folder] = []
         self.bad_metadata: list[Error] = []
         self.nothing_found: FileError | None = None
-        if sets is None:
-            self.inputs = self._search(to_search(pattern))
+        if suffixes == ():  # Any file is data, so none is metadata.
+            self.inputs = inputs.expand([pattern], suffixes)
+        elif sets is None:
+            self.inputs = self._search(to_search(pattern), suffixes)
         else:
             self.inputs = [item for stated in sets for item in inputs_of(stated)]
         names_split = _holder_and_split(pattern)[1] is not None
         self.is_chosen = names_split and (sets is not None or to_search(pattern) != pattern)
 
-    def _search(self, pattern: str) -> list[Input]:
+    def _search(self, pattern: str, suffixes: Suffixes) -> list[Input]:
         sidecars: list[str] = []
         try:
-            found = files_of(pattern, sidecars)
+            found = _data_in(pattern, sidecars, suffixes)
         except FileError as error:
             if tfds.INFO_NAME not in map(os.path.basename, sidecars):
                 raise
@@ -187,6 +235,9 @@ class _Search:
             )
         for sets in manifests_among(sidecars):
             self.stated += sets if _any_lists(sets, found) else []
+        if urls.first_wildcard(pattern) is None and not any(stated.split for stated in self.stated):
+            splits = _splits_by_name([item for item in found if item.found])
+            self.stated += splits if len(splits) > 1 else []
         return [item for item in found if item not in excluded]
 
     def _meet_folder(self, info_path: str, files: list[Input]) -> list[Input]:
@@ -209,6 +260,16 @@ class _Search:
         ]
 
 
+def search(pattern: str, options: Options | None, suffixes: Suffixes = None) -> Search:
+    """Search for one pattern's files, unless the `options` remember that search."""
+    searches = (options or Options()).searching_once().searches
+    assert searches is not None
+    if (key := pattern if suffixes is None else "\0".join([pattern, "suffixes", *suffixes])) not in searches:
+        searches[key] = Search(pattern, suffixes)
+    found: Search = searches[key]
+    return found
+
+
 class Found:
     """The record files that some patterns stand for, and what their metadata says about them.
 
@@ -218,7 +279,7 @@ class Found:
     Each has Inputs of its own, in which a reader notes what it sees.
     """
 
-    def __init__(self, patterns: Iterable[str], options: Options | None = None) -> None:
+    def __init__(self, patterns: Iterable[str], options: Options | None = None, suffixes: Suffixes = None) -> None:
         self.inputs: list[Input] = []  # In order. Files that are named but don't exist are included.
         self.stated: list[StatedSet] = []  # What metadata says about the inputs, and about their folders.
         self.folders: list[tfds.Folder] = []  # The TFDS folders that were met in a search.
@@ -227,19 +288,17 @@ class Found:
         self.typed_as: dict[Input, str] = {}  # The pattern that gave each input.
         self.chosen: set[Input] = set()  # The inputs of patterns that name a split, or end in `:all`.
         self._sliced: set[Input] = set()  # Two slices may take records from one file, so these are never doubles.
-        searches = (options or Options()).searching_once().searches
-        assert searches is not None
+        options = (options or Options()).searching_once()
         for pattern in names.without_types_files(list(patterns)):
-            if pattern not in searches:
-                searches[pattern] = _Search(pattern)
-            self._add(pattern, searches[pattern])
+            self._add(pattern, search(pattern, options, suffixes))
         once = set(inputs.each_once([item for item in self.inputs if item not in self._sliced], self.typed_as))
         self.inputs = [item for item in self.inputs if item in once or item in self._sliced]
-        self._look_beside_files()
+        if suffixes is None:
+            self._look_beside_files()
         self.stated = list({(stated.source, stated.split): stated for stated in self.stated}.values())
         self._give_statements()
 
-    def _add(self, pattern: str, search: _Search) -> None:
+    def _add(self, pattern: str, search: Search) -> None:
         files = [item.copy() for item in search.inputs]
         self.inputs += files
         self.stated += search.stated
@@ -258,10 +317,10 @@ class Found:
 
     def _give_statements(self) -> None:
         """Tell each input which set lists it, and with how many records."""
-        listed = {names.normal(path): (stated, path) for stated in self.stated for path in stated.files}
+        by_path = {names.normal(path): (stated, path) for stated in self.stated for path in stated.files}
         self.set_of: dict[Input, StatedSet] = {}
         for item in self.inputs:
-            if found := listed.get(names.normal(item.name)):
+            if found := by_path.get(names.normal(item.name)):
                 stated, path = found
                 self.set_of[item], item.stated_in = stated, stated.source
                 item.stated_records = stated.records if len(stated.files) == 1 else stated.files[path]
@@ -302,8 +361,8 @@ def _each_folder(info_paths: Sequence[str]) -> Iterable[tfds.Folder | None]:
 
 def _any_lists(sets: Iterable[StatedSet], files: Iterable[Input]) -> bool:
     """Whether one of the sets lists one of the files."""
-    listed = {names.normal(path) for stated in sets for path in stated.files}
-    return any(names.normal(item.name) in listed for item in files)
+    paths = {names.normal(path) for stated in sets for path in stated.files}
+    return any(names.normal(item.name) in paths for item in files)
 
 
 def _containers(near: str, files: list[Input]) -> list[str | None]:

@@ -31,6 +31,7 @@ class StatedSet(NamedTuple):
     data_set: str | None = None  # The name that all versions of a TFDS data set share.
     # For a slice, the files that it takes records from, with those records' numbers, or None for all of a file's.
     parts: dict[str, range | None] | None = None
+    root: str | None = None  # If only the files' names state the split: the folder that it was found in.
 
     @property
     def subject(self) -> str:

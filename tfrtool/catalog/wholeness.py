@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tfrtool.catalog import tfds
-from tfrtool.catalog.finding import ALL, Found
+from tfrtool.catalog.finding import ALL, Found, Suffixes
 from tfrtool.catalog.stated import StatedSet
 from tfrtool.errors import Error, FileError, UsageError
 from tfrtool.job import InputRule, Options
@@ -26,12 +26,14 @@ from tfrtool.wording import counted, listed
 OwnOutput = Callable[[Sequence[Input]], Collection[Input]]
 
 
-def resolve(patterns: Sequence[str], options: Options, own_output: OwnOutput | None = None) -> Found:
+def resolve(
+    patterns: Sequence[str], options: Options, own_output: OwnOutput | None = None, suffixes: Suffixes = None
+) -> Found:
     """Find the files to read, and refuse them unless they are what `options.input_rule` and `options.partial` ask for.
 
     Every one of the result's `inputs` exists. Their counts are checked later, as they are read.
     """
-    found = Found(patterns, options)
+    found = Found(patterns, options, suffixes)
     own = set(own_output(found.inputs)) if own_output else set()
     listed_inputs = [item for item in found.inputs if item not in own]
     found.inputs = shard_sets.without_missing(listed_inputs)

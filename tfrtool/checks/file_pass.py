@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from tfrtool.checks.advice import further_check
 from tfrtool.checks.check import Check
@@ -25,6 +26,9 @@ from tfrtool.kernel.values import Payload
 from tfrtool.storage.inputs import Input
 from tfrtool.types.feature_type import NO_TYPES, Types
 
+if TYPE_CHECKING:
+    from tfrtool.checks.imported_files import ImportedFiles
+
 _SEVERAL_MEMBERS = {
     "gzip": "it has {} gzip members, and TensorFlow can lose the tail of such a file",
     "zlib": "it consists of {} zlib streams, of which TensorFlow reads only the first",
@@ -35,13 +39,14 @@ _FILES_SEEN = 8  # The closing note describes the first records, which are looke
 class Pass(NamedTuple):
     """What to do with each file. `payload` is the type of record to expect, and `skipped` names checks to leave out.
 
-    `types` has the types of each file, if any check wants them.
+    `types` has the types of each file, if any check wants them. `imported` reads files of another format.
     """
 
     checks: Sequence[Check] = ()
     payload: Payload | None = None
     skipped: Sequence[str] = ()
     types: Sequence[Types] = ()
+    imported: ImportedFiles | None = None
 
 
 def _must_drain(event: Chunk | Damage) -> bool:
@@ -87,6 +92,9 @@ class _FilePass:
     def _events(self) -> Iterator[Chunk | Damage]:
         """An error in reading is the file's problem. One in checking, such as a full temporary folder, is not."""
         try:
+            if self._pass.imported:
+                yield from self._pass.imported.scan(self._item, self._number)
+                return
             if "stale-index" not in self._pass.skipped:
                 self._indexes = index_checks(self._item)
             tally = None if self._readers or self._indexes else self._tally
@@ -107,7 +115,7 @@ class _FilePass:
     def _examine(self, event: Chunk | Damage) -> ChunkReport | Damage:
         if isinstance(event, Damage):
             return event
-        if not (self._readers or self._report.further_check) and self._number < _FILES_SEEN:
+        if not (self._readers or self._report.further_check or self._pass.imported) and self._number < _FILES_SEEN:
             self._report.further_check = further_check(event)
         examined = examine(event, self._readers, removes_failed=False)
         report = ChunkReport(len(event), examined.kinds, examined.summaries())
@@ -125,7 +133,7 @@ class _FilePass:
         report.compression, report.container, report.has_bytes = item.compression, item.container, item.bytes_read > 0
         for check in report.checks:
             check.close(report)
-        if report.failures[INTACT, None]:
+        if report.failures[INTACT, None] or self._pass.imported:
             return
         if item.members > 1 and "tensorflow" not in self._pass.skipped:
             message = _SEVERAL_MEMBERS[item.compression or ""].format(item.members)
@@ -146,6 +154,11 @@ def check_files(found: Mapping[int, Input], job: Job, pass_: Pass) -> Generator[
     def read(at: int) -> Generator[None]:
         return _FilePass(found[numbers[at]], numbers[at], job, pass_, files[at]).steps()
 
+    if pass_.imported:  # An importer reads one file at a time.
+        for at, file in enumerate(files):
+            deque(read(at), maxlen=0)
+            yield file
+        return
     with closing(prefetch_files(list(found.values()), read, job, 1 << 20)) as passes:
         for file, (_, steps) in zip(files, passes, strict=True):
             for _ in steps:

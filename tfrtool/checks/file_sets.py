@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from tfrtool.catalog.finding import Found
 from tfrtool.catalog.wholeness import metadata_faults, wrong_totals
@@ -15,6 +16,10 @@ from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import Shard
 from tfrtool.types.feature_type import Types
 from tfrtool.wording import counted
+
+if TYPE_CHECKING:
+    from tfrtool.engine.sources.files import Files
+    from tfrtool.engine.sources.imported import Imported
 
 
 def _mixed_compression(files: Iterable[FileReport]) -> str | None:
@@ -42,13 +47,14 @@ def _compression_results(report: Report) -> Iterator[Result]:
 
 
 class FileSet:
-    """The files that some patterns match. What other commands refuse about them is reported here, and not raised.
+    """The files that a source reads. What other commands refuse about them is reported here, and not raised.
 
     Call `check_file` on each of `inputs` once it has been read, and then `results`. `partial` allows missing shards.
     """
 
-    def __init__(self, patterns: Sequence[str], options: Options, partial: bool) -> None:
-        found = self._found = Found(patterns, options)
+    def __init__(self, source: Files | Imported, options: Options, partial: bool) -> None:
+        found = self._found = Found(source.paths, options, source.suffixes)
+        self._is_foreign = source.is_foreign
         if found.nothing_found and not (found.stated or found.bad_metadata):
             raise found.nothing_found
         # A file that metadata or a pattern such as `train@8` lists, and that doesn't exist, is missing, not unreadable.
@@ -121,4 +127,5 @@ class FileSet:
             yield report.count("stale-index")
         if report.failures["tensorflow", None]:
             yield report.count("tensorflow")
-        yield from _compression_results(report)
+        if not self._is_foreign:
+            yield from _compression_results(report)

@@ -12,19 +12,18 @@ from typing import Any, NamedTuple
 
 from tfrtool.catalog.wholeness import require_whole_files
 from tfrtool.checks.examining import examine
+from tfrtool.checks.repair_output import sink_for
 from tfrtool.checks.report import Report
 from tfrtool.checks.table import checks_for
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.containers.tfrecord import newlines
 from tfrtool.containers.tfrecord.damage import Damage
 from tfrtool.containers.tfrecord.diagnosis import without_repair_advice
-from tfrtool.engine.plan import Plan
-from tfrtool.engine.sources.files import FileReader, Files
+from tfrtool.engine.plan import Plan, Source
+from tfrtool.engine.sources.files import FileReader
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.job import InputRule, Job, Options
-from tfrtool.run.output.format import Content, check_name
 from tfrtool.run.output.options import Output
-from tfrtool.run.output.sink import Sink
 from tfrtool.storage.devices import is_null
 
 
@@ -52,7 +51,7 @@ class _Sieve:
     can't blame a record, so the records that pass must meet them, or there is an error.
     """
 
-    def __init__(self, chosen: Mapping[str, Any], source: Files, job: Job) -> None:
+    def __init__(self, chosen: Mapping[str, Any], source: Source, job: Job) -> None:
         asked, checks = checks_for(chosen, job, is_repair=True)
         if not checks:
             raise UsageError("--rejects needs a check, such as --parse, --schema, --images or --assert")
@@ -85,20 +84,25 @@ class _Sieve:
 
 def _require_rejects(checks: Mapping[str, Any], output: Output, rejects: Output | None) -> None:
     """Refuse checks with no place for the records that fail them."""
-    check_name(output.path, "TFRecord")
     if rejects is None:
         if checks:
             raise UsageError(
                 f"say where the records that fail go, as in --rejects bad.tfrecord; {os.devnull} drops them"
             )
         return
-    check_name(rejects.path, "TFRecord")
     if os.path.normpath(rejects.path or "") == os.path.normpath(output.path or "") and not is_null(output.path or ""):
         raise UsageError("-o and --rejects need different names")
 
 
+def _restore_newlines(reader: FileReader) -> None:
+    for index, item in enumerate(reader.inputs):
+        if restored := newlines.restored(item):
+            reader.inputs[index] = reader.by_number[index] = restored
+            reader.job.note(f"{item.path} was copied as text; turned its CRLFs back into LF, which the CRCs confirm")
+
+
 def repair(
-    source: Files,
+    source: Source,
     output: Output,
     options: Options,
     on_loss: Callable[[Damage], None],
@@ -109,7 +113,7 @@ def repair(
 
     Records that fail the `checks`, which are options of the table, go to `rejects` instead, and both outputs are
     committed together. A file whose LFs were turned into CRLF is read with that undone. If a damaged input has no
-    intact record at all, this fails and writes nothing.
+    intact record at all, this fails and writes nothing. So it does for any damage in a file of another format.
     """
     _require_rejects(checks, output, rejects)
     first_damage: dict[int, Damage] = {}
@@ -128,24 +132,20 @@ def repair(
 
     if output.is_per_input:
         options = options._replace(input_rule=InputRule.WHOLE)
-    with Job(options._replace(skip_errors=True)) as job, ExitStack() as exits:
-        sinks, sieve = [exits.enter_context(Sink(output, Content(), None, job))], None
+    with Job(options._replace(skip_errors=not source.is_foreign).searching_once()) as job, ExitStack() as exits:
+        sinks, sieve = [exits.enter_context(sink_for(output, source, job))], None
         if rejects:
             sieve = _Sieve(checks, source, job)
             sinks.append(
-                exits.enter_context(
-                    Sink(rejects._replace(stored=output.stored), Content(), None, job, sinks[0].staging)
-                )
+                exits.enter_context(sink_for(rejects._replace(stored=output.stored), source, job, sinks[0].staging))
             )
-        reader = FileReader(source, job, repeated=False)
+        reader = source.open(job, repeated=False, lossy=False)
         require_whole_files(reader.inputs, "repair")
-        reader.on_damage = account
         for sink in sinks:
             sink.open(reader.inputs)
-        for index, item in enumerate(reader.inputs):
-            if restored := newlines.restored(item):
-                reader.inputs[index] = reader.by_number[index] = restored
-                job.note(f"{item.path} was copied as text; turned its CRLFs back into LF, which the CRCs confirm")
+        if isinstance(reader, FileReader):
+            reader.on_damage = account
+            _restore_newlines(reader)
         with closing(reader.chunks(0)) as chunks:
             for parts in sieve.sift(map(noted, chunks)) if sieve else zip(map(noted, chunks)):
                 for sink, part in zip(sinks, parts, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfrtool.catalog.finding import Found
 from tfrtool.catalog.wholeness import require_whole_files, resolve, wrong_totals
@@ -15,12 +15,18 @@ from tfrtool.checks.file_sets import FileSet
 from tfrtool.checks.parsing import Parsing
 from tfrtool.checks.report import FileReport, Report, Result
 from tfrtool.checks.table import checks_for
-from tfrtool.engine.sources.files import Files
+from tfrtool.engine.plan import Plan, Source
+from tfrtool.engine.sources.files import Files, require_separable
+from tfrtool.engine.sources.named import file_source, source_for
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job, Options
 from tfrtool.kernel.values import Payload
 from tfrtool.run import cluster
 from tfrtool.storage.inputs import Input, total_size
+
+if TYPE_CHECKING:
+    from tfrtool.checks.imported_files import ImportedFiles
+    from tfrtool.engine.sources.imported import Imported
 
 CheckFiles = Callable[[Mapping[int, Input], Job, Pass], Generator[FileReport]]
 OnFile = Callable[[FileReport], None]
@@ -30,6 +36,17 @@ def _checked(inputs: Sequence[Input], job: Job, pass_: Pass, check_files: CheckF
     numbered = dict(enumerate(inputs, len(job.paths)))
     job.paths.extend(item.path for item in inputs)
     return closing(check_files(numbered, job, pass_))
+
+
+def _imported(source: Source, inputs: Sequence[Input], job: Job) -> ImportedFiles | None:
+    """What reads a source's files, unless they are record files."""
+    if isinstance(source, Files):
+        return None
+    from tfrtool.checks.imported_files import ImportedFiles
+    from tfrtool.engine.sources.imported import Imported
+
+    assert isinstance(source, Imported)
+    return ImportedFiles(source, inputs, job)
 
 
 def _add_file(report: Report, file: FileReport, checks: Sequence[Check]) -> None:
@@ -93,9 +110,11 @@ def _without_records(results: Iterable[Result], report: Report) -> Iterator[Resu
     return iter(dict.fromkeys(changed))
 
 
-def _file_checker(options: Options, checks: Sequence[Check]) -> CheckFiles:
+def _file_checker(options: Options, checks: Sequence[Check], sources: Iterable[Source]) -> CheckFiles:
     if not cluster.is_asked(options):
         return file_pass.check_files
+    for source in sources:
+        require_separable(Plan(source), (), "--engine ray")
     for check in checks:
         if not check.runs_on_ray:
             raise UsageError(f"--engine ray can't run the check {check.name}, which compares all the files")
@@ -104,7 +123,9 @@ def _file_checker(options: Options, checks: Sequence[Check]) -> CheckFiles:
     return on_ray.check_files
 
 
-def verify(source: Files, options: Options, chosen: Mapping[str, Any], strict: bool, on_file: OnFile) -> Report:
+def verify(
+    source: Files | Imported, options: Options, chosen: Mapping[str, Any], strict: bool, on_file: OnFile
+) -> Report:
     """Make the checks that are always made, and those `chosen` by options of the table. `strict` fails on a warning.
 
     Damaged and unreadable files are reported, not raised. `on_file` gets each file's report, in order.
@@ -113,24 +134,29 @@ def verify(source: Files, options: Options, chosen: Mapping[str, Any], strict: b
         chosen = {**chosen, "parse": True}
     with Job(options._replace(engine="local")) as job:
         asked, checks = checks_for(chosen, job)
-        check_files = _file_checker(options, checks)
         # The other data sets are found first, so that a wrong name fails before the long work.
         other_inputs = dict.fromkeys(check.other_inputs for check in checks if check.other_inputs)
-        others = {inputs: resolve(inputs, job.options) for inputs in other_inputs}
+        sources = {
+            inputs: file_source(source_for(inputs, source.payload, job.options), "verify") for inputs in other_inputs
+        }
+        check_files = _file_checker(options, checks, [source, *sources.values()])
+        others = {inputs: resolve(own.paths, job.options, suffixes=own.suffixes) for inputs, own in sources.items()}
         for found in others.values():
             require_whole_files(found.inputs, "verify")
             job.options.reporter.expect(total_size(found.inputs))
-        files = FileSet(source.patterns, job.options, options.partial)
+        files = FileSet(source, job.options, options.partial)
         require_whole_files(files.inputs, "verify")
+        imported = _imported(source, files.inputs, job)
         types = [asked.types] * len(files.inputs) if asked.types else []
         if not types and source.payload != Payload.RAW and any(check.wants_types for check in checks):
-            types = files.types(job)
-        pass_ = Pass(checks, source.payload, chosen.get("skip_check", ()), types)
+            types = [imported.types] * len(files.inputs) if imported else files.types(job)
+        pass_ = Pass(checks, source.payload, chosen.get("skip_check", ()), types, imported)
         report = _read_own(files, job, pass_, check_files, on_file)
         if types and ("parse" in chosen or "images" in chosen):
             report.add(files.class_list_results(types))
         for inputs, found in others.items():
             other_pass = _other_pass(checks, inputs, job, source.payload)
+            other_pass = other_pass._replace(imported=_imported(sources[inputs], found.inputs, job))
             report.others[inputs] = _read_other(found, job, other_pass, check_files)
         _conclude(report, checks, expects_records=chosen.get("expect_records") != 0, strict=strict)
         for warning in report.warnings:
@@ -149,8 +175,10 @@ def _conclude(report: Report, checks: Sequence[Check], expects_records: bool, st
         report.add([Result.of_count("warnings", None, len(report.warnings), "; ".join(report.warnings))])
 
 
-def health_of(patterns: Sequence[str], job: Job) -> Report:
+def health_of(source: Files | Imported, job: Job) -> Report:
     """Make only the checks that are always made, and allow shards to be missing."""
-    files = FileSet(patterns, job.options, partial=True)
+    files = FileSet(source, job.options, partial=True)
     require_whole_files(files.inputs, "report")
-    return _read_own(files, job, Pass(), file_pass.check_files, lambda file: None)
+    return _read_own(
+        files, job, Pass(imported=_imported(source, files.inputs, job)), file_pass.check_files, lambda file: None
+    )

@@ -32,7 +32,6 @@ class Takes(Flag):
     FOREIGN = auto()  # The command reads no records, or other formats, so --type and --no-verify are left out.
     CLUSTER = auto()  # --engine and --address.
     MEMORY = auto()  # --memory and --tmp-dir, for a command that sorts but takes no stages.
-    RECORD_FILES = auto()  # It takes stages, but works on record files, so it imports no input by its name.
     STORED = auto()  # --stored, which OUTPUT and SHARD_COUNT bring too.
     WRITING = STAGES | OUTPUT | SHARDS
     PRINTING = WRITING | FORMATS
@@ -195,7 +194,7 @@ class Command(click.Command):
         for modifier in self.params:
             if isinstance(modifier, Modifier) and modifier in unused and modifier not in self.own_options:
                 raise modifier.without_target()
-        request = Request(ctx.params, uses, imports=Takes.STAGES in self.takes and Takes.RECORD_FILES not in self.takes)
+        request = Request(ctx.params, uses)
         if ctx.params.get("engine") != "ray" and not ctx.params.get("address"):
             sys.meta_path.insert(0, _PandasBlocker())
         elif sys.stdout:

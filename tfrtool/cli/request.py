@@ -15,6 +15,7 @@ from tfrtool.cli.stage_options import StageUse, lookup_files
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import Files
+from tfrtool.engine.sources.named import source_for
 from tfrtool.errors import UsageError
 from tfrtool.format_table import JSON
 from tfrtool.job import Options
@@ -37,13 +38,11 @@ class Request:
     A command's function gets a Request as its first argument. It calls `data` to get a Dataset. Then it either gives
     that to `show`, which outputs records, or calls a function of the Python API inside `running`, and prints or saves
     the result. `values` has every parsed option by name, and `format` is the value of --format, or "json" for --json.
-    With `imports`, an input that is named as another format, such as CSV, is read as that.
     """
 
-    def __init__(self, values: dict[str, Any], stage_uses: Sequence[StageUse], imports: bool) -> None:
+    def __init__(self, values: dict[str, Any], stage_uses: Sequence[StageUse]) -> None:
         self.values = values
         self.reporter = TerminalReporter(values["quiet"], values.get("explain", False))
-        self._imports = imports
         self.stage_uses = stage_uses
         if values.get("json") and values["format"] not in (None, "json", "jsonl"):
             raise UsageError("give either --json or --format")
@@ -83,12 +82,11 @@ class Request:
 
     def read(self, *inputs: str) -> Dataset:
         """Return a Dataset that reads the given files, or by default the command's inputs, with no stages yet."""
-        type_: Any = "raw" if self.values.get("proto") else self.values.get("type")
         patterns = inputs or self.inputs
-        if self._imports or self.values.get("proto"):
-            data = sources.read(patterns, type=type_, proto=self.values.get("proto"))
+        if proto := self.values.get("proto"):
+            data = sources.read(patterns, proto=proto)
         else:
-            data = Dataset(Plan(Files(list(patterns), sources.PAYLOADS.get(type_))))
+            data = Dataset(Plan(source_for(patterns, sources.PAYLOADS.get(self.values.get("type", "")), self._options)))
         if self._earlier_report and isinstance(source := data.plan.source, Files):
             return Dataset(data.plan._replace(source=source.replace(own_output=self._earlier_report)))
         return data

@@ -62,12 +62,8 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         raise UsageError(f"{output.path} is read by one of the stages, so it can't be an output too")
     if not (output.path and is_direct(output.path)):
         require_finite(plan.properties, "writing a file")
-    is_sharded_by_sink = output.is_sharded and not (format_.makes_shards and output.shards)
-    if not format_.can_shard and (output.is_per_input or is_sharded_by_sink or parts):
-        files = "one file or one set of --shards" if format_.makes_shards else "one file"
-        in_two_steps = "write .tfrecord or .jsonl files, and then convert each with `tfrtool cat -o`"
-        advice = in_two_steps if parts or output.is_sharded else "use -o FILE"
-        raise UsageError(f"{format_.name} is written as {files}, since all rows share their columns; {advice}")
+    is_divided = bool(output.is_per_input or output.is_sharded or parts)
+    _require_fitting(format_, output, is_divided, plan)
     if output.is_per_input:
         _require_by_file(plan)
         if plan.options.input_rule is InputRule.ONE_SPLIT:
@@ -82,10 +78,10 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
     is_shuffled = not parts and bool(plan.stages) and plan.stages[-1].shuffle_key() is not None
     if is_shuffled and not (encoder or plan.properties.depth):
         plan = plan._replace(stages=(*plan.stages[:-1], plan.stages[-1].replace(keeps_origins=False)))
-    if encoder and format_.makes_shards and output.shards:
-        if plan.options.engine == "ray":
-            raise UsageError(f"{format_.name} can't be written as shards on Ray; leave out --shards or --engine")
-        encoder = encoder.replace(sharding=output.sharding(is_shuffled))
+    if encoder and format_.makes_shards and is_divided:
+        is_one_set = bool(output.shards) and not (parts or output.is_per_input)
+        encoder = encoder.replace(sharding=output.sharding(is_shuffled) if is_one_set else None)
+        format_ = format_._replace(makes_shards=is_one_set)
     encoder_takes_groups = encoder and encoder.is_parallel and not parts
     if plan.properties.depth and not encoder_takes_groups:
         plan = plan.then(Stack())
@@ -96,6 +92,19 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
     patterns, is_random = plan.source.patterns, any(stage.random_name for stage in plan.stages)
     content = Content(format_, plan.source.is_foreign, is_shuffled, patterns, _recipe(plan, output), is_random)
     return WritePlan(plan, output, content, parts)
+
+
+def _require_fitting(format_: OutputFormat, output: Output, is_divided: bool, plan: Plan) -> None:
+    """Refuse a compression, or a division into several files, that the format can't have."""
+    if format_.compresses_itself and output.compression_for(output.path or "") != "none":
+        raise UsageError(
+            f"{format_.name} is compressed inside, and no program could read it with gzip or zlib around it; "
+            f"name the output NAME{format_.suffix}, and give no --compression"
+        )
+    if is_divided and not format_.can_shard:
+        raise UsageError(f"{format_.name} is written as one file, since all rows share their columns; use -o FILE")
+    if is_divided and format_.encoder and format_.encoder.is_exchange and plan.options.engine == "ray":
+        raise UsageError(f"{format_.name} can't be written as several files on Ray; leave out --engine")
 
 
 def _recipe(plan: Plan, output: Output) -> str:

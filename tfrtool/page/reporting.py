@@ -9,7 +9,7 @@ from tfrtool.checks.verifying import health_of
 from tfrtool.engine.limits import Take
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import results
-from tfrtool.engine.sources.files import Files
+from tfrtool.engine.sources.named import file_source
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.page import Against, Side, page
@@ -24,20 +24,18 @@ from tfrtool.wording import listed
 
 
 def patterns_read(plan: Plan) -> Sequence[str]:
-    """The inputs of a plan, which must read record files, since the page shows the damage in each."""
-    if not isinstance(plan.source, Files):
-        raise UsageError(f"report needs a dataset that reads files directly, and can't follow `{plan.source.label}`")
-    return plan.source.patterns
+    """The inputs of a plan, which must read files directly, since the page shows the damage in each."""
+    return file_source(plan.source, "report").patterns
 
 
 def _side(plan: Plan, samples: int) -> Side:
     """Gather what the page shows about one data set: the damage in its files, its statistics and its first records."""
-    plan, patterns = plan._replace(options=plan.options._replace(skip_errors=True)), patterns_read(plan)
-    catalog = wholeness.resolve(patterns, plan.options)
+    plan, source = plan._replace(options=plan.options._replace(skip_errors=True)), file_source(plan.source, "report")
+    catalog = wholeness.resolve(source.paths, plan.options, suffixes=source.suffixes)
     if inputs.total_size(catalog.inputs) is None:
         raise UsageError("report reads its inputs more than once, so it needs files and not a pipe")
     with Job(plan.options) as job:
-        health = health_of(patterns, job)
+        health = health_of(source, job)
     for file in health.files:
         foreign = [problem for problem in file.problems if problem.kind == "not-tfrecord"]
         if foreign and not file.records and not Shard.parse(file.path):  # In a shard, that is damage to show.
@@ -47,7 +45,7 @@ def _side(plan: Plan, samples: int) -> Side:
     if statistics.schema_stats.raw.records:
         caveat = f"There are no statistics of values, because {RAW_NOTE}."
     first = [chunk.slice(row, row + 1) for chunk in results(plan.then(Take(samples))) for row in range(len(chunk))]
-    return Side(listed(patterns, 2), health, statistics, first, caveat, statistics.types)
+    return Side(listed(source.patterns, 2), health, statistics, first, caveat, statistics.types)
 
 
 def report_page(

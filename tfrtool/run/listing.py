@@ -12,22 +12,25 @@ from tfrtool import containers
 from tfrtool.catalog import tfds
 from tfrtool.catalog.finding import files_of, inputs_of, stated_by, to_search
 from tfrtool.catalog.manifest import manifests_among
+from tfrtool.catalog.other_formats import splits_by_name, tables_apart
 from tfrtool.catalog.stated import StatedSet
 from tfrtool.containers.array_record import ArrayRecord
 from tfrtool.containers.shards import FilePool, Shard
 from tfrtool.containers.tfrecord.damage import Damage
 from tfrtool.containers.tfrecord.index import indexed_count
 from tfrtool.engine.plan import Plan
-from tfrtool.engine.sources.files import Files
+from tfrtool.engine.sources.named import format_of_inputs, source_for
 from tfrtool.errors import Error, FileError, NetworkError
+from tfrtool.format_table import FORMATS, Format
 from tfrtool.job import InputRule, Job, Options, Reporter
 from tfrtool.kernel.values import Payload
 from tfrtool.redaction import redacted
 from tfrtool.run.counting import count
-from tfrtool.storage import inputs, names
+from tfrtool.storage import inputs, names, urls
 from tfrtool.storage.inputs import Input
 
 _TYPES = {Payload.LIKELY_EXAMPLE: "example", Payload.LIKELY_SEQUENCE: "sequence", Payload.LIKELY_RAW: "raw"}
+_MARKED = {format_.name.lower(): f"/{format_.marker}" for format_ in FORMATS if format_.marker}
 
 
 class Listing(NamedTuple):
@@ -96,6 +99,31 @@ def _existing(found: list[Input]) -> list[Input]:
     return [item for item in found if item.exists]
 
 
+def _marked_folders(paths: Sequence[str]) -> list[tuple[str, str]]:
+    """The folders that one of these files marks as a data set, each with its format's name."""
+    return [
+        (path[: -len(end)], name)
+        for path in paths
+        for name, end in _MARKED.items()
+        if names.with_slashes(path).endswith(end)
+    ]
+
+
+def _several_splits(files: Sequence[Input]) -> Iterator[StatedSet]:
+    """The splits that the names of files of other formats show, in each folder that has several, all of one format."""
+    by_root: dict[str | None, list[StatedSet]] = {}
+    for stated in splits_by_name([item for item in files if names.format_to_import(item.path)]):
+        by_root.setdefault(stated.root, []).append(stated)
+    for sets in by_root.values():
+        with suppress(Error):  # A row's input must be one that commands take.
+            if len(sets) > 1 and all(_paths(stated_by(stated.input)) == _paths([stated]) for stated in sets):
+                yield from sets
+
+
+def _paths(sets: Sequence[StatedSet] | None) -> set[str]:
+    return {os.path.abspath(path) for stated in sets or () for path in stated.files}
+
+
 def _find_sets(pattern: str, on_error: Callable[[Error], None]) -> Iterator[_Set]:
     if (asked_for := stated_by(pattern)) is not None:
         yield from (_stated_set(stated, _existing(inputs_of(stated))) for stated in asked_for)
@@ -119,16 +147,42 @@ def _find_sets(pattern: str, on_error: Callable[[Error], None]) -> Iterator[_Set
             continue
         for stated in folder.splits.values() if folder else []:
             yield _stated_set(stated, [files.pop(name) for name in stated.files if name in files])
+    for folder, container in _marked_folders(sidecars):
+        own = [files.pop(name) for name in list(files) if name.startswith(urls.join(folder, ""))]
+        own += [Input(path) for path in sidecars if path.startswith(urls.join(folder, ""))]
+        sidecars = [path for path in sidecars if not path.startswith(urls.join(folder, ""))]
+        yield Listing(folder, None, 1, 1, container), own
+    files |= {path: Input(path, pattern) for path in tables_apart(list(files), sidecars, pattern)}
+    in_manifests = _counts_in_manifests(sidecars)
+    if urls.first_wildcard(pattern) is None:
+        for stated in _several_splits([item for item in files.values() if item.found]):
+            group = [files.pop(name) for name in stated.files]
+            yield _stated_set(stated._replace(records=_known_count(group, in_manifests)), group)
     groups: dict[names.Shard | str, list[Input]] = {}
     for name, item in files.items():
         shard = names.Shard.parse(name)
         groups.setdefault(shard._replace(number=0) if shard else name, []).append(item)
-    in_manifests = _counts_in_manifests(sidecars)
     for key, group in groups.items():
         listing = Listing(key, None, 1, 1) if isinstance(key, str) else _shard_set(key, group)[0]
         with suppress(FileError):
             listing = listing._replace(records=_known_count(group, in_manifests))
         yield listing, group
+
+
+def _of_format(listing: Listing, files: list[Input], format_: Format, reporter: Reporter) -> Listing:
+    """Add what a set of another format tells without being read. A first file that is not valid gives a warning."""
+    is_marked = bool(format_.marker)
+    compression = None if is_marked else names.split_compression(files[0].path)[1]
+    payload = format_.offered("importer")().payload
+    listing = listing._replace(container=format_.name.lower(), compression=compression, type=_TYPES.get(payload))
+    if stated_records := format_.offered("stated_records"):
+        try:
+            records = stated_records(files[0])
+        except Error as error:
+            reporter.warn(str(error))
+        else:
+            listing = listing._replace(records=records) if len(files) == 1 else listing
+    return listing
 
 
 def _examined(listing: Listing, files: list[Input], job: Job, reporter: Reporter) -> Listing:
@@ -168,10 +222,16 @@ def list_datasets(
                 on_error(error)
                 continue
             for listing, files in sets:
-                typed = [listing.input] if any(item.part for item in files) else [item.name for item in files]
+                is_whole = listing.container in _MARKED
+                is_sliced = any(item.part for item in files)
+                typed = [listing.input] if is_whole or is_sliced else [item.name for item in files]
+                is_named = is_whole or (files and names.format_to_import(files[0].path))
+                format_ = format_of_inputs(typed[:1]) if is_named else None
                 is_pipe = inputs.total_size(files) is None
                 listing = listing._replace(input=redacted(listing.input), bytes=inputs.total_size(files))
-                if not (counts and is_pipe):  # A pipe can be read only once.
+                if format_:
+                    listing = _of_format(listing, files, format_, options.reporter)
+                elif not (counts and is_pipe):  # A pipe can be read only once.
                     listing = _examined(listing, files, job, options.reporter)
                 listings.append(listing._replace(records=_counted(typed, options, on_error)) if counts else listing)
     return listings
@@ -181,7 +241,7 @@ def _counted(patterns: list[str], options: Options, on_error: Callable[[Error], 
     if not patterns:
         return 0
     try:
-        return count(Plan(Files(patterns), options=options).reading(InputRule.ANY)).records
+        return count(Plan(source_for(patterns), options=options).reading(InputRule.ANY)).records
     except Error as error:
         on_error(error)
         return None

@@ -9,7 +9,7 @@ from typing import Any, Self
 from tfrtool.arguments import feature_names, items_of, optional_seed, wrong_type
 from tfrtool.engine.optimiser import parse_rules
 from tfrtool.engine.plan import Plan
-from tfrtool.engine.sources.files import Files
+from tfrtool.engine.sources.named import source_for
 from tfrtool.engine.stage import Stage, at_least
 from tfrtool.errors import UsageError
 from tfrtool.wording import parse_size
@@ -110,8 +110,8 @@ def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
 
 
 def plan_of(data: BaseDataset | Inputs) -> Plan:
-    """The plan of an argument that is a dataset, or the paths of record files."""
-    return data.plan if isinstance(data, BaseDataset) else Plan(Files(patterns_of([data])))
+    """The plan of an argument that is a dataset, or the paths of files."""
+    return data.plan if isinstance(data, BaseDataset) else Plan(source_for(patterns_of([data])))
 
 
 def plan_or_paths(against: BaseDataset | Inputs | None) -> Plan | list[str]:

@@ -2,12 +2,13 @@ import click
 
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
+from tfrtool.engine.sources.named import not_record_files
 from tfrtool.errors import UsageError
 from tfrtool.storage.names import split_compression
 
 
 @command(
-    Takes.WRITING | Takes.RECORD_FILES | Takes.CLUSTER,
+    Takes.WRITING | Takes.CLUSTER,
     shared_in_help="--output --compression --level --skip-existing",
     topics="inputs outputs",
 )
@@ -35,5 +36,7 @@ def compress(request: Request, decompress: bool) -> None:
     path = "-" if request.output is None and request.inputs == ["-"] else request.output
     options = request.output_options
     options["compression"] = compression
+    if (data := request.data()).plan.source.is_foreign:
+        raise not_record_files(data.plan.source, "compress works only on record files")
     with request.running(path):
-        request.data().write(path, **options)
+        data.write(path, **options)

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from tfrtool.api import sources
+from tfrtool.api.dataset import Dataset
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import format_options
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json, say, screen_width
+from tfrtool.engine.plan import Plan
+from tfrtool.engine.sources.files import Files
 from tfrtool.errors import Error
 from tfrtool.storage.devices import is_terminal
 from tfrtool.wording import one_line, size_text
@@ -45,6 +48,7 @@ def ls(request: Request, count: bool) -> int:
 
     It searches each INPUT at any depth, by default the current folder, and prints a row for each split of a TensorFlow
     Datasets folder, each set of shards, and each other file. The first column can be given to any command as its input.
+    Files such as Parquet and CSV are listed too, unless they only lie beside record files or images.
 
     Only one file of each set is opened. Record counts come from dataset_info.json, manifests and index files, and are
     shown as ? where there are none. A file that is not valid gets a warning. A missing path or bad metadata is an
@@ -55,7 +59,7 @@ def ls(request: Request, count: bool) -> int:
       tfrtool ls 'train-*' train.tfrecord --count
     """
     errors: list[Error] = []
-    folders = request.data(request.read(*request.values["inputs"] or ["."]))
+    folders = request.data(Dataset(Plan(Files(request.values["inputs"] or ["."]))))
     with request.running():
         rows = sources.ls(folders, count=count, on_error=errors.append)
     if not request.values["inputs"]:  # `./` is needed only where a name would look like an option.

@@ -40,7 +40,7 @@ def repair(request: Request, fix_bits: bool, rejects: str | None, **checks: Any)
     that each LF became CRLF, it undoes that.
 
     With the checks of `verify`, such as --schema or --assert, it keeps only the records that pass, and writes the
-    others to --rejects.
+    others to --rejects. That also works on other formats, such as Parquet, but damage in those is an error.
 
     -o is required, and the inputs are never changed. Memory use grows with the largest record, not with the size of the
     input.

@@ -8,7 +8,7 @@ from tfrtool.cli.options import COUNT, DRIFT_FEATURES, REPORT_PATH
 from tfrtool.cli.request import Request
 
 
-@command(Takes.STAGES | Takes.RECORD_FILES, shared_in_help="--select --drop --where", topics="inputs expressions")
+@command(Takes.STAGES, shared_in_help="--select --drop --where", topics="inputs expressions")
 @click.option("-o", "--output", type=REPORT_PATH, required=True, help="The HTML file to write.")
 @click.option(
     "--against",

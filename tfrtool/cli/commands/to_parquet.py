@@ -1,7 +1,7 @@
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import REPORT_PATH, choice
+from tfrtool.cli.options import choice
 from tfrtool.cli.request import Request
 
 
@@ -10,7 +10,13 @@ from tfrtool.cli.request import Request
     shared_in_help="--shards --select --where --take",
     topics="inputs stages expressions",
 )
-@click.option("-o", "--output", type=REPORT_PATH, default="-", help="Write to this file instead of standard output.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    default="-",
+    help="Write to this file instead of standard output, or with DIR/ to one file for each input.",
+)
 @click.option(
     "--codec",
     type=choice("snappy", "zstd", "gzip", "none"),

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfrtool.catalog.finding import Found
+from tfrtool.catalog.finding import Found, Suffixes
 from tfrtool.catalog.wholeness import OwnOutput, pooling_note, resolve, wrong_totals
 from tfrtool.chunks.chunk import RECORD_BITS, Chunk
 from tfrtool.chunks.read_ahead import prefetch_files
@@ -41,6 +41,8 @@ class Files(Source):
     job that reads them also writes them.
     """
 
+    suffixes: Suffixes = None
+
     def __init__(
         self,
         patterns: Sequence[str],
@@ -50,7 +52,7 @@ class Files(Source):
         interleave: tuple[int, int] | None = None,
         own_output: OwnOutput | None = None,
     ) -> None:
-        self.patterns, self.payload = patterns, payload
+        self.patterns, self.paths, self.payload = patterns, patterns, payload  # `paths` is as for `Imported`.
         self.own_output = own_output
         self.shuffled, self.seed, self.interleave = shuffled, seed, interleave
         self.label = f"read {listed(patterns)}" + (", shuffle-files" if shuffled else "")
@@ -102,7 +104,7 @@ def require_separable(plan: Plan, stages: Iterable[Stage], what: str) -> None:
             raise UsageError(f"{what} can't run `{stage.label}`, which carries state from file to file")
 
 
-def _within(part: range, events: Generator[Chunk | Damage], is_at_end: bool) -> Generator[Chunk | Damage]:
+def within(part: range, events: Generator[Chunk | Damage], is_at_end: bool) -> Generator[Chunk | Damage]:
     """A file's records with the numbers in `part`, and any damage up to the last of them.
 
     Reading stops there, unless that `is_at_end` of the file, where the file's count is checked.
@@ -226,7 +228,7 @@ class FileReader(SourceReader):
         """One input's chunks and damage. A pipe that will be read again is copied to a temporary file on the way."""
         number, item = self.first_number + index, self.by_number[index]
         if item.part and not is_whole:
-            return _within(item.part, self._counted(item, number, None), item.part.stop == item.stated_records)
+            return within(item.part, self._counted(item, number, None), item.part.stop == item.stated_records)
         events = self._counted(item, number, tally and partial(tally, number))
         if not self.repeated or item.size is not None:
             return events

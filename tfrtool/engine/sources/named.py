@@ -1,68 +1,105 @@
 """Chooses the source for the inputs that a user named: record files, or files of another format such as CSV."""
 
-import os
-from collections.abc import Sequence
+from __future__ import annotations
 
-from tfrtool.catalog.manifest import is_manifest
-from tfrtool.catalog.tfds import INFO_NAME
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tfrtool.catalog.finding import search
 from tfrtool.containers import format_of, head_of
 from tfrtool.engine.plan import Source
 from tfrtool.engine.sources.files import Files
-from tfrtool.errors import FileError, UsageError
+from tfrtool.errors import Error, NetworkError, UsageError
 from tfrtool.format_table import FORMATS, JSON, TEXT, Format
+from tfrtool.job import Options
 from tfrtool.kernel.values import Payload
 from tfrtool.redaction import redacted
 from tfrtool.storage import inputs, names, urls
 from tfrtool.storage.inputs import Input
-from tfrtool.storage.stores import file_info, storage_for
+from tfrtool.storage.stores import storage_for
+
+if TYPE_CHECKING:
+    from tfrtool.engine.sources.imported import Imported
 
 
-def source_for(patterns: Sequence[str], payload: Payload | None = None) -> Source:
-    """The source that reads these paths, globs or folders. With a `payload`, they are always record files.
+def source_for(patterns: Sequence[str], payload: Payload | None = None, options: Options | None = None) -> Source:
+    """The source that reads these inputs. With a `payload`, they are always record files.
 
-    They are imported, with default options, only if the suffix of every pattern names the same format and no file's
-    content says otherwise. So a stray CSV file among record shards is never read as data.
+    They are imported, with default options, only if the suffix of every file names the same format and no file's
+    content says otherwise. So a stray CSV file among record shards is never read as data. The `options` of a run that
+    has begun remember the search for the files.
     """
     patterns = names.without_types_files(patterns)
-    format_ = (_format_of_folders(patterns) or _format_to_import(patterns)) if payload is None else None
-    if importer := format_ and format_.offered("importer"):
+    if payload is None and (format_ := format_of_inputs(patterns, options)):
         from tfrtool.engine.sources.imported import Imported
 
-        return Imported(format_.name.lower(), patterns, importer)
+        return Imported(format_.name.lower(), patterns, format_.offered("importer"), is_by_name=True)
     return Files(patterns, payload)
 
 
-def _format_of_folders(patterns: Sequence[str]) -> Format | None:
-    """The format whose marker is in every one of these folders."""
-    for format_ in FORMATS:
-        if format_.marker and patterns and all(file_info(urls.join(folder, format_.marker)) for folder in patterns):
-            return format_
-    return None
+def file_source(source: Source, command: str) -> Files | Imported:
+    """The source, which must read files of some format directly, for a command that looks at each file."""
+    if isinstance(source, Files):
+        return source
+    from tfrtool.engine.sources.imported import Imported
+
+    if not isinstance(source, Imported):
+        raise UsageError(f"{command} needs a dataset that reads files directly, and can't follow `{source.label}`")
+    return source
 
 
-def _format_to_import(patterns: Sequence[str]) -> Format | None:
-    named = {names.format_named(redacted(pattern)) for pattern in patterns}
-    importable = [format_ for format_ in named if format_ and format_.module and not format_.is_container]
-    if not named or len(importable) < len(named):
+def not_record_files(source: Source, need: str) -> UsageError:
+    """The error for a source of another format. `need` says what works only on record files."""
+    return UsageError(f"{need}, and can't {redacted(source.label)}; `tfrtool cat -o NAME.tfrecord` converts the input")
+
+
+def format_of_inputs(patterns: Sequence[str], options: Options | None = None) -> Format | None:
+    """The one format that all the inputs are to be imported from, or None if they must be read as record files."""
+    if any((named := names.format_named(redacted(pattern))) and named.is_container for pattern in patterns):
         return None
+    formats: set[Format] = set()
+    for pattern in patterns:
+        if not (found := _formats_in(pattern, options)):
+            return None
+        formats |= found
+    if len(formats) > 1:
+        shown = " and ".join(sorted(format_.name for format_ in formats))
+        raise UsageError(f"the inputs are of different formats, {shown}; convert each with `tfrtool cat -o` first")
+    return next(iter(formats), None)
+
+
+def _formats_in(pattern: str, options: Options | None) -> set[Format]:
+    """The formats of the files that one input gives. There are none if any file is not to be imported."""
     try:
-        files = inputs.expand(patterns, suffixes=())
-    except FileError:  # Reading them as records will report the cause.
-        return None
-    if not all(storage_for(patterns[0]).each(_may_be_imported, files)):
-        return None
-    if len(importable) > 1:
-        formats = " and ".join(sorted(format_.name for format_ in importable))
-        raise UsageError(f"the inputs are of different formats, {formats}; convert each with `tfrtool cat -o` first")
-    return importable[0]
+        files = search(pattern, options).inputs
+    except Error as error:
+        if options and isinstance(error, NetworkError):  # Searching again would only double the wait.
+            raise
+        files = []  # Reading the input as records will report the cause.
+    # To save requests to a store, no marker is looked for where all the files are named as records are.
+    if not files or any(item.is_missing or (item.found and names.format_named(item.path)) for item in files):
+        for format_ in FORMATS:
+            if format_.marker and _is_marked(pattern, format_.marker, files):
+                return {format_}
+    formats = [format_ for item in files if (format_ := names.format_to_import(item.path))]
+    is_imported = len(formats) == len(files) and all(storage_for(pattern).each(_may_be_imported, files))
+    return set(formats) if is_imported else set()
+
+
+def _is_marked(pattern: str, marker: str, files: Sequence[Input]) -> bool:
+    """Whether an input is a folder that holds the marker, or a glob whose `files` all lie in such folders."""
+    try:
+        markers = inputs.expand([urls.join(pattern, marker)])
+    except Error:
+        return False
+    folders = tuple(item.name[: -len(marker)] for item in markers if item.exists)
+    return bool(folders) and all(item.name.startswith(folders) for item in files if item.exists)
 
 
 def _may_be_imported(item: Input) -> bool:
-    """False for a file that holds records, or describes them as a manifest or a schema does, whatever its name."""
-    if item.size is None:  # It is missing, or is a pipe, whose first bytes can't be looked at.
-        return bool(names.Shard.parse(item.name))  # The importer reports a missing shard.
-    if os.path.basename(item.name) == INFO_NAME or is_manifest(item.name):
-        return False
+    """False for a file that holds records, or describes them as a schema does, whatever its name."""
+    if item.size is None:  # A pipe's first bytes can't be looked at.
+        return item.is_missing
     found = format_of(head_of(item) or b"")
     if names.extension(item.path) == ".json":  # Most such files are one document, and not a row on each line.
         return found in (JSON, TEXT, None)

@@ -95,7 +95,7 @@ class Admission:
         self._staging.protect([item.identity for item in inputs], self._why_not_in_place())
         if output.manifest and identity_of(output.manifest) in {item.identity for item in inputs} - {None}:
             raise UsageError(f"{output.manifest} is an input, which the manifest may not replace")
-        metadata = {identity_of(path) for path in {item.stated_in for item in inputs} if path}
+        metadata = {identity_of(path) for path in {item.stated_in for item in inputs} if path} - {None}
         if metadata and output.path and identity_of(output.path) in metadata:
             raise UsageError(f"{output.path} is an input, which lists the files to read; write to another name")
         if output.manifest and os.path.basename(output.manifest) == INFO_NAME:
