@@ -38,7 +38,9 @@ JOBS = {
 
 @pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
 def test_a_job_searches_once(searches, job):
-    job(tfrtool.read(TRAIN))
+    data = tfrtool.read(TRAIN)
+    searches.clear()  # That looked for the files' format, which is no part of a job.
+    job(data)
     assert searches == [TRAIN]
 
 

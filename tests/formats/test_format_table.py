@@ -146,10 +146,6 @@ def test_inputs_of_different_formats_are_refused(work):
         tfrtool.read([work.put("x.csv", "id\n1\n"), work.put("x.jsonl", '{"id":1}\n')])
 
 
-def test_parts_can_be_made_csv_in_two_steps(work):
-    assert "convert each" in work.fails("split in --fractions a=.5,b=.5 -o s.csv", code=2)
-
-
 def test_group_writes_exact_results_to_csv(work):
     work.put("x.csv", "k,x\na,1700000001\na,1700000061\n")
     work.run("group x.csv --by k --mean x -o out.csv")

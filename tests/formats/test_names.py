@@ -71,7 +71,7 @@ COMMANDS = [
     ("to-tfds hub --name words -o o", "", "o:all"),
     ("shuffle x.X --shards 4 -o o.X", "", "o@4.X"),
     ("cat hub:all --shard-records 4 -o o.X --manifest m.json", "", "m.json"),
-    ("cat hub -o o/", "", "o"),
+    ("cat hub -o o/", "", "o:all"),
     ("to-csv hub -o o/", "", "o:all"),
     ("to-parquet hub -o o/", "", "o:all"),
 ]

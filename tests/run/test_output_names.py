@@ -15,9 +15,9 @@ def work(work):
 @pytest.mark.parametrize(
     "command",
     [
-        "cat in -o x.tar", "cat in -o x.NPZ", "cat in -o x.tar.gz", "cat in -o x.txt", "cat in -o x.tfrecord.zst",
+        "cat in -o x.zip", "cat in -o x.NPZ", "cat in -o x.npy.gz", "cat in -o x.txt", "cat in -o x.tfrecord.zst",
         "cat in --json -o x.tfrecord", "cat in --format table -o x.csv", "cat in -o x --manifest m.csv",
-        "shuffle in --seed 1 -o x.h5", "split in --shards 2 -o x.npy", "repair in -o x.jsonl",
+        "shuffle in --seed 1 -o x.h5", "split in --shards 2 -o x.npy", "repair in -o x.npz",
         "to-csv in -o y.parquet", "to-csv in -o y.xlsx", "to-parquet in -o y.csv", "report in -o r.json",
         "report in -o r.html.gz", "stats in -o s.html", "stats in --json -o s.csv", "schema in -o s.tfrecord",
         "schema in --format table -o s.json", "verify in --junit r.json", "index in -o x.tfrecord",

@@ -104,7 +104,9 @@ def _require_fitting(format_: OutputFormat, output: Output, is_divided: bool, pl
     if is_divided and not format_.can_shard:
         raise UsageError(f"{format_.name} is written as one file, since all rows share their columns; use -o FILE")
     if is_divided and format_.encoder and format_.encoder.is_exchange and plan.options.engine == "ray":
-        raise UsageError(f"{format_.name} can't be written as several files on Ray; leave out --engine")
+        raise UsageError(
+            f"{format_.name} can't be written as shards on Ray, nor as parts or with -o DIR/; leave out --engine"
+        )
 
 
 def _recipe(plan: Plan, output: Output) -> str:

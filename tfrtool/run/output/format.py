@@ -37,6 +37,8 @@ class EachFile(NamedTuple):
     header: bytes = b""
     # If the encoder passes on frames: turns all those of one file into its bytes, in chunks that have a `FilePiece`.
     encode: Callable[[Iterable[Chunk]], Iterable[Chunk]] | None = None
+    # Makes a check for one file. That is given each of the file's chunks, and raises an Error to refuse it.
+    watch: Callable[[], Callable[[Chunk], None]] | None = None
 
     def chunk(self) -> Chunk:
         return Chunk(Rows.of([b""]), None, (), Payload.RAW, result=self)

@@ -59,10 +59,13 @@ class _File:
         self.start()
 
     def start(self) -> None:
+        self._check = self._sink.each_file.watch() if self._sink.each_file.watch else None
         if header := self._sink.each_file.header:
             self._write_bytes(memoryview(header))
 
     def write(self, chunk: Chunk) -> None:
+        if self._check:
+            self._check(chunk)
         if self._sink.each_file.encode:
             self._spooled.append(self._sink.spool.add(chunk.replace(keys=None)))
         else:
