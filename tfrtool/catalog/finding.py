@@ -10,7 +10,7 @@ from contextlib import suppress
 from tfrtool.catalog import tfds
 from tfrtool.catalog.manifest import is_manifest, manifests_among, read_manifest
 from tfrtool.catalog.stated import StatedSet
-from tfrtool.containers import recognised_container
+from tfrtool.containers import format_to_import, recognised_container
 from tfrtool.errors import Error, FileError, UsageError
 from tfrtool.job import Options
 from tfrtool.redaction import redacted
@@ -111,7 +111,7 @@ def _sets_in(folder: str, typed_after: str = "", suffixes: Suffixes = None) -> l
 
 
 def _splits_by_name(files: Sequence[Input]) -> list[StatedSet]:
-    if not (files and all(names.format_to_import(item.path) for item in files)):
+    if not (files and all(format_to_import(item.path) for item in files)):
         return []
     from tfrtool.catalog.other_formats import splits_by_name
 
@@ -174,7 +174,7 @@ def _data_in(pattern: str, left_out: list[str], suffixes: Suffixes) -> list[Inpu
 
 
 def _suffixes_to_read(files: Sequence[Input], left_out: Sequence[str]) -> Suffixes:
-    if not all(names.format_to_import(item.path) for item in files):
+    if not all(format_to_import(item.path) for item in files):
         return None
     from tfrtool.catalog.other_formats import suffixes_to_read
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from tfrtool.catalog.stated import StatedSet
+from tfrtool.containers import format_to_import
 from tfrtool.format_table import BY_NAME
 from tfrtool.storage import names
 from tfrtool.storage.inputs import Input
-from tfrtool.storage.names import format_to_import
 
 _SPLIT_WORD = r"(?i)(?<![a-z])(train|training|validation|valid|val|dev|eval|test|testing)(?![a-z])"
 

@@ -7,6 +7,7 @@ from collections.abc import Generator
 from tfrtool.catalog.manifest import Written
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.spool import Spool
+from tfrtool.containers import format_to_import
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.runner import running
 from tfrtool.formats.preparing import prepare
@@ -15,7 +16,6 @@ from tfrtool.run.output.format import Content, check_name
 from tfrtool.run.output.options import Output
 from tfrtool.run.output.sink import Sink
 from tfrtool.run.output.unknown_fields import may_drop_unknown_fields
-from tfrtool.storage.names import format_to_import, without_shard_place
 from tfrtool.storage.staging import Staging
 from tfrtool.types.feature_type import Types
 
@@ -65,7 +65,7 @@ class _EncodingSink(Sink):
 
 def sink_for(output: Output, source: Source, job: Job, staging: Staging | None = None) -> Sink:
     """The sink that writes some of a source's records to this output."""
-    if format_to_import(without_shard_place(output.path or "")):
+    if format_to_import(output.path or ""):
         return _EncodingSink(output, source, job, staging)
     check_name(output.path, "TFRecord")
     return Sink(output, Content(is_imported=source.is_foreign), None, job, staging)

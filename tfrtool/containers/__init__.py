@@ -22,7 +22,7 @@ from tfrtool.format_table import ARRAY_RECORD, FORMATS, Format
 from tfrtool.job import Job
 from tfrtool.kernel.values import HEADER, Payload
 from tfrtool.storage.inputs import Input
-from tfrtool.storage.names import is_array_record
+from tfrtool.storage.names import format_named, is_array_record, template_of, without_shard_place
 from tfrtool.storage.reader import Reader
 
 TFRECORD = TFRecord()
@@ -34,6 +34,12 @@ def format_of(head: bytes, among: Iterable[Format] = FORMATS) -> Format | None:
     if claimed_length(head) is not None:
         return format_table.TFRECORD
     return next((format_ for format_ in among if format_.starts(head[:HEAD_BYTES])), None)
+
+
+def format_to_import(path: str) -> Format | None:
+    """The format that a file is named as, if that is read by name and is no container. A shard's numbers may follow."""
+    named = format_named(without_shard_place(template_of(path) or path))
+    return named if named and named.module and not named.is_container else None
 
 
 def head_of(item: Input) -> bytes | None:

@@ -14,6 +14,7 @@ from tfrtool.catalog.finding import files_of, inputs_of, stated_by, to_search
 from tfrtool.catalog.manifest import manifests_among
 from tfrtool.catalog.other_formats import splits_by_name, tables_apart
 from tfrtool.catalog.stated import StatedSet
+from tfrtool.containers import format_to_import
 from tfrtool.containers.array_record import ArrayRecord
 from tfrtool.containers.shards import FilePool, Shard
 from tfrtool.containers.tfrecord.damage import Damage
@@ -112,7 +113,7 @@ def _marked_folders(paths: Sequence[str]) -> list[tuple[str, str]]:
 def _several_splits(files: Sequence[Input]) -> Iterator[StatedSet]:
     """The splits that the names of files of other formats show, in each folder that has several, all of one format."""
     by_root: dict[str | None, list[StatedSet]] = {}
-    for stated in splits_by_name([item for item in files if names.format_to_import(item.path)]):
+    for stated in splits_by_name([item for item in files if format_to_import(item.path)]):
         by_root.setdefault(stated.root, []).append(stated)
     for sets in by_root.values():
         with suppress(Error):  # A row's input must be one that commands take.
@@ -225,7 +226,7 @@ def list_datasets(
                 is_whole = listing.container in _MARKED
                 is_sliced = any(item.part for item in files)
                 typed = [listing.input] if is_whole or is_sliced else [item.name for item in files]
-                is_named = is_whole or (files and names.format_to_import(files[0].path))
+                is_named = is_whole or (files and format_to_import(files[0].path))
                 format_ = format_of_inputs(typed[:1]) if is_named else None
                 is_pipe = inputs.total_size(files) is None
                 listing = listing._replace(input=redacted(listing.input), bytes=inputs.total_size(files))

@@ -71,12 +71,6 @@ def format_named(path: str) -> Format | None:
     return BY_SUFFIX.get(extension(path))
 
 
-def format_to_import(path: str) -> Format | None:
-    """The format that a file is named as, if that is read by name and is no container. A shard's numbers may follow."""
-    named = format_named(without_shard_place(template_of(path) or path))
-    return named if named and named.module and not named.is_container else None
-
-
 def natural_order(path: str) -> tuple[list[str | int], str]:
     """A sort key under which `part-2` comes before `part-10`. The order is the same on every system."""
     path = with_slashes(path)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfrtool.catalog.finding import search
-from tfrtool.containers import format_of, head_of
+from tfrtool.containers import format_of, format_to_import, head_of
 from tfrtool.engine.plan import Source
 from tfrtool.engine.sources.files import Files
 from tfrtool.errors import Error, NetworkError, UsageError
@@ -81,7 +81,7 @@ def _formats_in(pattern: str, options: Options | None) -> set[Format]:
         for format_ in FORMATS:
             if format_.marker and _is_marked(pattern, format_.marker, files):
                 return {format_}
-    formats = [format_ for item in files if (format_ := names.format_to_import(item.path))]
+    formats = [format_ for item in files if (format_ := format_to_import(item.path))]
     is_imported = len(formats) == len(files) and all(storage_for(pattern).each(_may_be_imported, files))
     return set(formats) if is_imported else set()
 
