@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ _ANY_TIME_OF_DAY = (
     r" ?(?:UTC|GMT|(?P<z>Z|[+-]\d\d:?\d\d))?)?"
 )
 _NUMBER = r"^-?\d+(\.\d*)?$"
-_USUAL = r"^(-?\d+(\.\d*)?|\d{4}-\d\d-\d\d([T ]\d\d[\d:.]*(Z| UTC|[+-][\d:]+)?)?)$"  # A number, or ISO 8601.
+_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d[\d:.]*(Z| UTC|[+-][\d:]+)?)?$"
 _DIGITS_OF_A_DATE = r"^(?P<Y>(?:19|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)(?:T?(?P<H>\d\d)(?P<M>\d\d)(?P<S>\d\d)(?P<z>Z)?|\.0)?$"
 _CERTAIN_FORMATS = ("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
 _SERIAL = r"^[1-6]\d{4}(\.\d*)?$"  # As days, these are the years 1927 to 2091. As seconds, they are all on one day.
@@ -98,6 +99,8 @@ def _unix_times(cells: Any, unit: int) -> Any:
     Each cell's own unit is guessed from its size: seconds below 1e11 (the year 5138), milliseconds below 1e14,
     microseconds below 1e17, and otherwise nanoseconds.
     """
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), pa.int64())
     parts = pc.extract_regex(cells.fill_null("0"), r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<part>\d{0,9})")
     whole = parts.field("whole").cast(pa.int64()).to_numpy()
     billionths = pc.utf8_rpad(parts.field("part"), 9, "0").cast(pa.int64()).to_numpy()
@@ -125,26 +128,28 @@ def parse_times(cells: Any, unit: str, date_formats: Sequence[str] = ()) -> Any:
     `date_formats` are tried first, and then those that can be read in only one way. A time with no zone is UTC.
     """
     patterns = [pattern_of(format_) for format_ in date_formats if format_ not in (EXCEL, UNIX)]
-    if UNIX not in date_formats and mask_of(pc.not_equal(pc.find_substring(cells, "-"), 4)).any():
+    if not patterns:
+        with suppress(pa.ArrowInvalid):  # Most columns are ISO 8601 with no zone, and need no rewriting.
+            return cells.cast(pa.timestamp(unit)).cast(pa.int64())
+    if UNIX not in date_formats and matches(cells, r"^(19|20)\d{6}").any():
         patterns.append(_DIGITS_OF_A_DATE)
     for pattern in patterns:
         cells = pc.coalesce(_as_iso(cells, pattern), cells)
+    is_number = matches(cells, _NUMBER)
+    numbers, cells = only(cells, is_number), only(cells, ~is_number)
+    counted = _excel_times(numbers, unit) if EXCEL in date_formats else _unix_times(numbers, UNITS[unit])
+    if cells.null_count == len(cells):
+        return counted
     for format_ in _CERTAIN_FORMATS:
-        is_unusual = validity(cells) & ~matches(cells, _USUAL)
+        is_unusual = validity(cells) & ~matches(cells, _ISO)
         if not is_unusual.any():
             break
         cells = pc.coalesce(_as_iso(only(cells, is_unusual), pattern_of(format_)), cells)
-    is_number = matches(cells, _NUMBER)
-    iso = pc.replace_substring_regex(only(cells, ~is_number), r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
+    iso = pc.replace_substring_regex(cells, r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
     iso = pc.replace_substring_regex(iso, r"^(.{11}[\d:.]+)( UTC)?$", r"\1Z")
     excess_digits = {"s": r"()\.\d+", "ms": r"(\.\d{3})\d+", "us": r"(\.\d{6})\d+", "ns": r"(\.\d{9})\d+"}[unit]
     times = pc.replace_substring_regex(iso, excess_digits, r"\1").cast(pa.timestamp(unit, "UTC")).cast(pa.int64())
-    if not is_number.any():
-        return times
-    numbers = only(cells, is_number)
-    return pc.coalesce(
-        times, _excel_times(numbers, unit) if EXCEL in date_formats else _unix_times(numbers, UNITS[unit])
-    )
+    return pc.coalesce(times, counted)
 
 
 def time_forms(cells: Any, date_format: str | None) -> Forms:
@@ -155,6 +160,8 @@ def time_forms(cells: Any, date_format: str | None) -> Forms:
     """
     texts = pc.utf8_trim_whitespace(cells)
     unsettled = matches(texts, r"^(\d\d?[-/.]\d\d?[-/.]\d{4}|\d{5}(\.|$))")
+    if not unsettled.any():
+        return {}
     if date_format and date_format not in (EXCEL, UNIX):
         unsettled = unsettled & ~matches(texts, pattern_of(date_format))
     cells, texts = cells.filter(unsettled), texts.filter(unsettled)
