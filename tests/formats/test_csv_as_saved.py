@@ -115,6 +115,7 @@ def test_dates(work, cells, date_format, last):
         (["999", "12.500"], {}, "line 3: in the column 'x', '12.500' could be read in two ways.*--decimal"),
         (["0.5", "", "2,5"], {}, "line 4: .*'2,5' and '0.5' need different decimal marks"),
         (["10.100.100.200"], {"delimiter": ","}, "line 2: .*--types x=bytes"),
+        (['"100,200"', '"3,4"'], {"delimiter": ","}, "line 3: .*'3,4' could be read in two ways"),
         (["$5", "€5"], {}, "line 3: .*'€5' is not in the unit of"),
         (["5%", "7"], {}, "line 3: .*'7' is not in the unit of '5%'"),
         (["2024-01-01", "03/04/2024"], TIMES, "line 3: .*'03/04/2024' could have the day or the month.*--date-format"),
@@ -132,6 +133,11 @@ def test_a_cell_in_doubt_is_named(work, cells, options, message):
         column(work, cells, **options)
 
 
+def test_a_header_above_longer_rows_is_not_taken_for_a_title(work):
+    with pytest.raises(tfrtool.Error, match="not those up to line 1"):
+        read(work, "a,b,c\nx,y,z,\nx,1,2,\nx,1,3,\n")
+
+
 def test_a_word_among_numbers_is_named(work):
     with pytest.warns(tfrtool.DataWarning, match="line 3: 'x' has numbers, but is text because of 'about 2'"):
         column(work, ["1", "about 2"])
@@ -140,6 +146,9 @@ def test_a_word_among_numbers_is_named(work):
 def test_a_first_row_of_data_is_not_taken_for_the_header(work):
     with pytest.raises(tfrtool.Error, match=r"line 1: .*'5\.1'.*--no-header"):
         read(work, "5.1,3.5,setosa\n4.9,3.0,setosa\n")
+    with pytest.raises(tfrtool.Error, match=r"line 1: .*'2024-03-25'.*--no-header"):
+        read(work, "2024-03-25,Al\n2024-03-26,Bo\n")
+    assert read(work, "who,2024-03-25\nAl,1\n") == [{"2024-03-25": [1], "who": [b"Al"]}]
     assert read(work, "country,2020,2021\nPeru,1,2\n") == [{"2020": [1], "2021": [2], "country": [b"Peru"]}]
     assert read(work, "id,0.5\n1,2\n") == [{"0.5": [2], "id": [1]}]
 

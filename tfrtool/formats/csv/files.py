@@ -21,7 +21,7 @@ from tfrtool.formats.csv.layout import (
     Block,
     Layout,
     blocks,
-    header_is_data,
+    data_in_header,
     lay_out,
     line_of_cell,
     needlessly_quoted,
@@ -125,10 +125,9 @@ class CsvFiles:
 
     def _check_header(self, names: list[str], layout: Layout, path: str) -> None:
         """Refuse a header that looks like data, or that differs from the first file's in a column of no given type."""
-        if self.options.header and not self.options.names and header_is_data(layout):
-            number = next(cell.strip() for cell in layout.first_row if re.fullmatch(NUMBER_CELL, cell.strip()))
+        if self.options.header and not self.options.names and (cell := data_in_header(layout)):
             raise Error(
-                f"{path}: line {layout.body_line - 1}: the header has numbers such as {number!r}, "
+                f"{path}: line {layout.body_line - 1}: the header has cells such as {cell!r}, "
                 "so it looks like data; use `from-csv --no-header` if it is, and --names to name the columns"
             )
         self.first_names = self.first_names or names

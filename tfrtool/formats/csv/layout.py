@@ -22,6 +22,7 @@ DELIMITERS = ",;\t|"
 LONGEST_ROW = 1 << 30
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 50, 1 << 22
+_DATE = re.compile(r" *\d{1,4}([-/.])\d\d?\1\d\d")
 _CLOSED_QUOTES = re.compile(r'"(?:[^"]++|"")*+"')
 
 
@@ -198,7 +199,11 @@ def _title_lines(rows: list[tuple[int, list[str]]]) -> int:
     if first == 0 or is_index_header or any(map(_is_number, cells[first])):
         return 0
     titles, last_line = cells[:first], rows[first - 1][0]
-    is_set_apart = rows[first][0] > last_line + 1 or start < first or titles[0][0].startswith("#")
+    has_gap = rows[first][0] > last_line + 1
+    above = _filled(titles[-1])
+    if not has_gap and len(above) >= max(2, len(_filled(cells[first])) - 1) and not above[-1][0].isdigit():
+        return 0  # That may be the header, above rows that have one more cell.
+    is_set_apart = has_gap or start < first or titles[0][0].startswith("#")
     is_plain_title = is_set_apart and all(len(_filled(title)) == 1 for title in titles)
     return last_line if is_plain_title or _names_numbers(cells[first], cells[first + 1 :]) else 0
 
@@ -209,18 +214,23 @@ def _lines_above_header(found: dict[str, list[tuple[int, list[str]]]]) -> int:
     return max(map(_title_lines, fitting or found.values()))
 
 
-def header_is_data(layout: Layout) -> bool:
-    """Whether the first row has numbers, and nothing shows that they are the names of columns."""
+def data_in_header(layout: Layout) -> str | None:
+    """A number or a date in the first row, if nothing shows that it is the name of a column."""
     cells = _filled(layout.first_row)
     numbers = list(filter(_is_number, cells))
     counts_columns = numbers == [str(number) for number in range(len(numbers))]  # As pandas names them.
     if numbers == cells:
-        return not counts_columns
+        return None if counts_columns else numbers[0]
     are_years = all(re.fullmatch(r"(19|20)\d\d", number) for number in numbers)
     are_quoted = needlessly_quoted(layout.header, layout.delimiter) == numbers  # As `to-csv` writes such names.
-    if not numbers or are_quoted or (len(numbers) > 1 and (counts_columns or are_years)):
-        return False
-    return not _names_numbers(layout.first_row, [row for _, row in _first_rows(layout.body, layout.delimiter)])
+    if are_quoted or (len(numbers) > 1 and (counts_columns or are_years)):
+        numbers = []
+    if not numbers and not any(map(_DATE.match, cells)):
+        return None
+    rows = [row for _, row in _first_rows(layout.body, layout.delimiter)]
+    pairs = zip(layout.first_row, rows[0] if rows else [], strict=False)
+    data = numbers + [name for name, below in pairs if _DATE.match(name) and _DATE.match(below)]
+    return data[0] if data and not _names_numbers(layout.first_row, rows) else None
 
 
 class Layout(NamedTuple):
@@ -277,6 +287,7 @@ def lay_out(
                 f"{path}: rows have {cells} separated by {other!r}, but not those up to line {above}; "
                 f"if that is a title, use `from-csv --skip-lines {above}`"
                 + (", or else --delimiter" if other != default else "")
+                + (", or --decimal , for one column of numbers" if other == "," and _is_number(lines[-1]) else "")
             )
     past = rows[0][0] if has_header else 0
     header = lines[past - 1].strip("\r\n") if past else ""

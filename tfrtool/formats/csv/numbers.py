@@ -102,10 +102,10 @@ def choose_mark(name: str, forms: Forms, given: str | None, elsewhere: str | Non
         )
     mark = shown_mark([{form: "" for form in forms if "comma" in form or form == "point"}], has_semicolons)
     doubtful = None if has_semicolons else forms.get("unsure")
-    if mark is None and "either" in forms:
+    if mark is None and not doubtful and "either" in forms:
         mark, cell = elsewhere, forms["either"]
         is_plain_float = "separated" not in forms and (not has_semicolons or not forms.keys() & {"int64", "padded"})
-        doubtful = doubtful or (None if is_plain_float else cell)
+        doubtful = None if is_plain_float else cell
     if mark is None and doubtful:
         raise CellError(
             doubtful,

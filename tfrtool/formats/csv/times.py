@@ -130,6 +130,7 @@ def parse_times(cells: Any, unit: str, date_formats: Sequence[str] = ()) -> Any:
     patterns = [pattern_of(format_) for format_ in date_formats if format_ not in (EXCEL, UNIX)]
     if not patterns:
         with suppress(pa.ArrowInvalid):  # Most columns are ISO 8601 with no zone, and need no rewriting.
+            cells.drop_null()[:4].cast(pa.timestamp(unit))  # Arrow is slow to refuse a whole column.
             return cells.cast(pa.timestamp(unit)).cast(pa.int64())
     if UNIX not in date_formats and matches(cells, r"^(19|20)\d{6}").any():
         patterns.append(_DIGITS_OF_A_DATE)
