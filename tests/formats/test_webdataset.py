@@ -189,3 +189,12 @@ def test_a_key_that_is_no_plain_relative_path_is_refused(tmp_path, key):
     with pytest.raises(tfrtool.Error, match="__key__ is"):
         tfrtool.from_iterable([{"__key__": key, "x": 1}]).write(tmp_path / "x.tar")
     assert not list(tmp_path.iterdir())
+
+
+def test_neighbours_in_a_file_may_not_share_a_key(tmp_path):
+    data = tfrtool.from_iterable([{"__key__": key, "x": 1} for key in "abab"])
+    data.write(tmp_path / "x.tar")
+    assert keys(tmp_path / "x.tar") == list("abab")
+    with pytest.raises(tfrtool.Error, match="two records in a row have the __key__ 'a'"):
+        data.write(tmp_path / "y.tar", shards=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["x.tar"]

@@ -183,7 +183,7 @@ class ToWebDataset(TableEncoder):
         for _ in surveyed(first, stats, context, quiet=True):
             pass
         layout = layout_for(stats, NO_TYPES if self.is_stored else self.settings.types)
-        yield EachFile(tar.comment_header(layout.to_comment())).chunk()
+        yield EachFile(tar.comment_header(layout.to_comment()), watch=_Neighbours).chunk()
         yield from context.through(_Encode(layout), _numbered(second, max(1, _MEMBERS_AT_ONCE // len(layout.members))))
 
 
