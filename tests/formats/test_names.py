@@ -72,6 +72,8 @@ COMMANDS = [
     ("shuffle x.X --shards 4 -o o.X", "", "o@4.X"),
     ("cat hub:all --shard-records 4 -o o.X --manifest m.json", "", "m.json"),
     ("cat hub -o o/", "", "o:all"),
+    ("cat hub:all --records=-1,0-4 -o o.X", "", "o.X"),
+    ("to-csv x.X --shards 2 -o o.csv", "", "o@2.csv"),
     ("to-csv hub -o o/", "", "o:all"),
     ("to-parquet hub -o o/", "", "o:all"),
 ]
@@ -110,6 +112,13 @@ def test_records_by_number_and_the_loader(suffix):
     assert [record["word"] for record in pickle.loads(pickle.dumps(source))] == [b"w0", b"w1", b"w2", b"w3"]
     batches = tfrtool.Loader(tfrtool.read("hub:test"), spec={"word": "bytes"}, batch_size=2, shuffle=False)
     assert [list(batch["word"]) for batch in batches] == [[b"w4", b"w5"]]
+
+
+def test_records_are_picked_in_the_order_asked(suffix):
+    picked = tfrtool.read("hub:train").pick(-1, (1, 2), 0)
+    assert [record["word"][0] for record in picked] == [b"w3", b"w1", b"w2", b"w0"]
+    with pytest.raises(tfrtool.Error, match="there are 4 records"):
+        tfrtool.read("hub:train").pick(4).count()
 
 
 @pytest.mark.parametrize("command", ["index", "compress"])

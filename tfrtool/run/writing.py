@@ -5,12 +5,16 @@ from __future__ import annotations
 from functools import partial
 
 from tfrtool.catalog.manifest import Written
+from tfrtool.engine.plan import Plan
 from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.sources.files import FileReader
+from tfrtool.errors import UsageError
+from tfrtool.job import Job
 from tfrtool.run import cluster
 from tfrtool.run.output.sink import Sink
 from tfrtool.run.output.unknown_fields import may_drop_unknown_fields
 from tfrtool.run.output.write_plan import WritePlan
+from tfrtool.storage.staging import identity_of
 
 COPY_CHUNK_BYTES = 1 << 21  # A plain copy does so little to each byte that the cost of each chunk shows.
 
@@ -22,6 +26,8 @@ def write(write_plan: WritePlan) -> list[Written]:
         from tfrtool.run.cluster.writing import write as write_on_ray
 
         return write_on_ray(write_plan)
+    if plan.source.is_foreign and output.path and not output.is_per_input:
+        _protect_folder(plan, output.path)
     lossy = may_drop_unknown_fields(plan.stages, content.format, output.path)
     with running(plan, lossy) as execution, Sink(output, content, parts, execution.job) as sink:
         if not execution.stages:
@@ -38,6 +44,14 @@ def write(write_plan: WritePlan) -> list[Written]:
         written = sink.close()
         sink.state_types(execution.types, plan.is_copy)
         return sink.commit(written)
+
+
+def _protect_folder(plan: Plan, path: str) -> None:
+    """Refuse to replace any file of a data set that is a whole folder. The sink knows only the file that marks it."""
+    if any(getattr(source, "marker", "") for source in plan.sources()) and (identity := identity_of(path)):
+        with Job(plan.options) as job:
+            if any(item.identity == identity for item in plan.source.named_inputs(job)):
+                raise UsageError(f"{path} is an input, which a conversion may not replace")
 
 
 def _commit_so_far(execution: Execution, sink: Sink, is_copy: bool) -> None:

@@ -46,16 +46,16 @@ class Choosing(BaseDataset):
         """Fetch records by their numbers, which count from 0, or from the end if negative.
 
         Give numbers, or lists, ranges or arrays of them. A tuple `(first, last)` is a range that includes both.
-        Uncompressed files are not read through. Call this directly on the result of `read`.
+        Uncompressed record files are not read through. Call this directly on the result of `read`.
         """
-        from tfrtool.engine.sources.picked import Picked, spans_of
+        from tfrtool.engine.sources.picked import Picked, PickedFromImport, spans_of
 
-        if self.plan.source.is_foreign:
-            raise UsageError("records can be fetched by number only from TFRecord or ArrayRecord files")
-        if not isinstance(self.plan.source, Files) or self.plan.stages:
+        source = self.plan.source
+        if not (isinstance(source, Files) or source.is_foreign) or self.plan.stages:
             raise UsageError("pick must come straight after read")
         spans = [span for given in records for span in spans_of(given)]
-        return type(self)(self.plan._replace(source=Picked(self.plan.source, spans)))
+        picked = Picked(source, spans) if isinstance(source, Files) else PickedFromImport(source, spans)
+        return type(self)(self.plan._replace(source=picked))
 
     def where(self, expression: str) -> Self:
         """Keep the elements for which an expression is true, as in `where("label == 1")`."""

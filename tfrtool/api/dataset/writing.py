@@ -82,14 +82,16 @@ class Writing(BaseDataset):
         exact: bool = False,
         compression: str | None = None,
         level: int | None = None,
+        shards: int | None = None,
+        manifest: Path | None = None,
         force: bool = False,
         sync: bool = False,
         stored: bool = False,
     ) -> list[Written]:
-        """Write the records as one CSV file, as `to-csv` does, and return it in a list.
+        """Write the records as CSV, as `to-csv` does, and return the list of files.
 
         A feature that has a known type is written in it, with class names and nested arrays, unless `stored` is true.
-        `compression`, `level`, `force` and `sync` are as for `write`.
+        `compression`, `level`, `shards`, `manifest`, `force` and `sync` are as for `write`.
         """
         from tfrtool.formats.csv.write import csv_format
 
@@ -98,7 +100,7 @@ class Writing(BaseDataset):
         plan = self.records("CSV").plan
         format_ = csv_format(plan.stages, os.fspath(path), delimiter, header, lists == "columns", exact)
         options: OutputOptions = {"compression": compression, "level": level, "force": force, "sync": sync}
-        return write_plan(plan, path, {**options, "stored": stored}, format_)
+        return write_plan(plan, path, {**options, "shards": shards, "manifest": manifest, "stored": stored}, format_)
 
     def to_parquet(
         self,

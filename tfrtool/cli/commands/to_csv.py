@@ -6,7 +6,7 @@ from tfrtool.cli.request import Request
 
 
 @command(
-    Takes.STAGES | Takes.OUTPUT | Takes.CLUSTER,
+    Takes.STAGES | Takes.OUTPUT | Takes.SHARD_COUNT | Takes.CLUSTER,
     shared_in_help="--output --select --where --take",
     topics="inputs stages expressions",
     output_help="Write to this file instead of standard output. A name that ends in .gz compresses the file.",

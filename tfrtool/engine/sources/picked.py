@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_right
 from collections.abc import Generator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tfrtool.arguments import integer, items_of, wrong_type
@@ -36,6 +39,15 @@ def _span(item: Any) -> Span:
     return integer("a record's number", ends[0]), integer("a record's number", ends[1])
 
 
+def _label(source: Source, spans: Sequence[Span]) -> str:
+    return f"{source.label}, records " + ",".join(str(a) if a == b else f"{a}-{b}" for a, b in spans)
+
+
+def _out_of_range(span: Span, total: int) -> Error:
+    asked = f"record {span[0]}" if span[0] == span[1] else f"records {span[0]} to {span[1]}"
+    return Error(f"can't fetch {asked}: there are {counted(total, 'record')}, numbered from 0")
+
+
 class Picked(Source):
     properties = StreamProperties(by_file=False)
 
@@ -43,7 +55,7 @@ class Picked(Source):
         if files.shuffled or files.interleave:
             raise UsageError("record numbers need the files in their order")
         self.files, self.spans = files, spans
-        self.label = f"{files.label}, records " + ",".join(str(a) if a == b else f"{a}-{b}" for a, b in spans)
+        self.label = _label(files, spans)
 
     def describe(self) -> list[object]:
         return ["pick", list(self.spans)]
@@ -77,7 +89,7 @@ class _PickedReader(SourceReader):
         for span in self.spans:
             first, last = (number + self._total() if number < 0 else number for number in span)
             if not 0 <= first <= last:
-                raise self._out_of_range(span)
+                raise _out_of_range(span, self._total())
             start, stop = first, last + 1
             for shard in self._shards:
                 if part := shard.input.part:
@@ -90,8 +102,51 @@ class _PickedReader(SourceReader):
                 if not stop:
                     break
             else:
-                raise self._out_of_range(span)
+                raise _out_of_range(span, self._total())
 
-    def _out_of_range(self, span: Span) -> Error:
-        asked = f"record {span[0]}" if span[0] == span[1] else f"records {span[0]} to {span[1]}"
-        return Error(f"can't fetch {asked}: there are {counted(self._total(), 'record')}, numbered from 0")
+
+class PickedFromImport(Source):
+    """The same for another format. Its records are copied to a temporary file, as far as the last one that is wanted."""
+
+    properties, is_foreign = StreamProperties(by_file=False), True
+
+    def __init__(self, source: Source, spans: Sequence[Span]) -> None:
+        self.source, self.spans, self.label = source, spans, _label(source, spans)
+
+    def named_inputs(self, job: Job) -> list[Input]:
+        return self.source.named_inputs(job)
+
+    def types(self, options: Options) -> Types:
+        return self.source.types(options)
+
+    def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
+        return _SpoolingReader(self.source.open(job, repeated, lossy), self.spans, job)
+
+
+class _SpoolingReader(SourceReader):
+    def __init__(self, reader: SourceReader, spans: Sequence[Span], job: Job) -> None:
+        from tfrtool.chunks.spool import Spool
+
+        self.inputs, self._spans, self._unread = reader.inputs, spans, reader.chunks(0)
+        self._spool = Spool[Chunk](job)
+        self._positions: list[int] = []
+        self._firsts = [0]  # The number of each spooled chunk's first record, followed by the total so far.
+        job.cleanup.callback(self._spool.close)
+        job.cleanup.callback(self._unread.close)
+
+    def _count(self, enough: float = math.inf) -> int:
+        """Read on until there are `enough` records or no more, and return how many there are."""
+        while self._firsts[-1] < enough and (chunk := next(self._unread, None)) is not None:
+            self._positions.append(self._spool.add(chunk))
+            self._firsts.append(self._firsts[-1] + len(chunk))
+        return self._firsts[-1]
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        load = lru_cache(1)(self._spool.load)
+        for span in self._spans:
+            first, last = (number + self._count() if number < 0 else number for number in span)
+            if not 0 <= first <= last < self._count(last + 1):
+                raise _out_of_range(span, self._count())
+            for at in range(bisect_right(self._firsts, first) - 1, bisect_right(self._firsts, last)):
+                chunk, start = load(self._positions[at]), self._firsts[at]
+                yield chunk.slice(max(first - start, 0), min(last + 1 - start, len(chunk)))
