@@ -51,6 +51,14 @@ def test_duckdb():
         assert connection.sql("select 1").fetchall() == [(1,)]  # The unfinished stream has let go of the connection.
 
 
+def test_deep_lists_are_stored_as_values_and_lengths():
+    table = pa.table({"x": [[[[1, 2], []], [[3]]], []]})
+    data = tfrtool.from_arrow(table)
+    stored = {"x/ragged_flat_values": [1, 2, 3], "x/ragged_row_lengths_0": [2, 1], "x/ragged_row_lengths_1": [2, 0, 1]}
+    assert next(iter(data)) == stored
+    assert data.arrow().to_pylist() == table.to_pylist()
+
+
 def test_columns_and_types():
     data = tfrtool.from_arrow(pa.table({"t": [1700000001.25], "x": [1]}), columns=["t"], types={"t": "float64"})
     assert list(data.numpy()) == [{"t": 1700000001.25}]

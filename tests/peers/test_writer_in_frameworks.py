@@ -14,6 +14,7 @@ for number in range(3):
     writer.flush()
 writer.write(tf.io.serialize_tensor(tf.zeros(2)).numpy())
 writer.write(bytearray(b"last"))
+writer.write("café")
 writer.close()
 writer.close()
 """
@@ -34,7 +35,7 @@ def test_a_script_with_one_changed_line_writes_what_tensorflow_does(tmp_path):
             names = {"tf": tf, "tfrtool": tfrtool, "path": path, "options": options}
             exec(SCRIPT.replace("tf.io.TFRecordWriter", writer), names)
             found.append(list(tf.data.TFRecordDataset(path, compression).as_numpy_iterator()))
-        assert len(found[0]) == 5 and found[1] == found[0]
+        assert len(found[0]) == 6 and found[1] == found[0]
 
 
 @needs_module("tensorflow")

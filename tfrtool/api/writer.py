@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 # The numbers are those of `tf.compat.v1.io.TFRecordCompressionType`.
 _TENSORFLOW_COMPRESSIONS = {"": "none", "ZLIB": "zlib", "GZIP": "gzip", 0: "none", 1: "zlib", 2: "gzip"}
-_BUFFERS = (bytearray, memoryview)
+_LIKE_BYTES = (bytearray, memoryview, str)  # TensorFlow's writer takes text too.
 
 
 class _OpenFiles:
@@ -177,8 +177,8 @@ class Writer:
             location = Location(self._files.path, self._files.count)
             if self._spec_encoder:
                 record = self._spec_encoder.stored(record, location)
-            elif isinstance(record, _BUFFERS):
-                record = bytes(record)
+            elif isinstance(record, _LIKE_BYTES):
+                record = record.encode() if isinstance(record, str) else bytes(record)
             self._change_files(self._files.add, self._encoder.frame(record, location))
 
     def flush(self) -> None:

@@ -134,7 +134,9 @@ class _List(_Node):
             # Version 4 of `datasets` calls it List, but still reads the older name.
             name = "List" if isinstance(self.item, _Struct) else "Sequence"
             shown = pa.list_(item, length)
-            self.described = {"_type": name, "feature": self.item.described, "length": length}
+            self.described = {"_type": name, "feature": self.item.described} | (
+                {"length": length} if length > 0 else {}
+            )
         self.shown = pa.field("", shown)
         self._show_as_array()
 
