@@ -173,6 +173,12 @@ def test_verify_goes_on_after_a_damaged_file(work, name, damage):
     assert [(bool(file.problems), file.records) for file in report.files] == [(True, 0), (False, 6)]
 
 
+def test_verify_reads_csv_by_the_schema_that_it_checks(work):
+    work.run("schema -o s.json", work.put("old.csv", "price\n1.5\n"))
+    assert tfrtool.verify(work.put("whole.csv", "price\n2\n"), schema=work / "s.json")
+    assert not tfrtool.verify(work.put("text.csv", "price\nmuch\n"), schema=work / "s.json")
+
+
 def test_the_parts_of_sequences_keep_their_numbers_in_csv(work):
     tfrtool.from_iterable(ROWS).window(2).split(work / "o.csv", {"a": 0.5, "b": 0.5})
     texts = [(work / f"o-{part}.csv").read_text().splitlines() for part in "ab"]

@@ -90,6 +90,11 @@ def _chosen(function: str, table: type, given: Mapping[str, Any], schema_of_read
     return chosen
 
 
+def _reading_by_schema(source: Files | Imported, options: Options, chosen: Mapping[str, Any]) -> Options:
+    """The schema to check also says how to read a format such as CSV, whose cells have no types of their own."""
+    return options._replace(schema=chosen.get("schema")) if source.is_foreign else options
+
+
 def verify(
     data: Dataset | Inputs,
     *,
@@ -111,7 +116,7 @@ def verify(
     """
     source, options = _files_of(data, "verify")
     chosen = _chosen("verify", VerifyOptions, checks, options.schema)
-    options = options._replace(partial=partial or options.partial)
+    options = _reading_by_schema(source, options, chosen)._replace(partial=partial or options.partial)
     return verifying.verify(source, options, chosen, strict, on_file or (lambda file: None))
 
 
@@ -136,7 +141,7 @@ def repair(
     chosen = _chosen("repair", RecordOptions, checks, running.schema)
     output = output_of(path, writing)
     aside = None if rejects is None else output_of(rejects, {"sync": output.sync, "force": output.force})
-    running = running._replace(fix_bits=fix_bits)
+    running = _reading_by_schema(source, running, chosen)._replace(fix_bits=fix_bits)
     return repairing.repair(source, output, running, on_loss or (lambda damage: None), chosen, aside)
 
 

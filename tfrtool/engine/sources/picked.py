@@ -106,7 +106,7 @@ class _PickedReader(SourceReader):
 
 
 class PickedFromImport(Source):
-    """The same for another format. Its records are copied to a temporary file, as far as the last one that is wanted."""
+    """The same for another format. Its records are copied to a temporary file, up to the last that is wanted."""
 
     properties, is_foreign = StreamProperties(by_file=False), True
 
