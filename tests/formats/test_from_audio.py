@@ -17,6 +17,8 @@ FORMATS = {
     "opus": ("OGG", "OPUS"),
     "aiff": ("AIFF", None),
     "au": ("AU", None),
+    "caf": ("CAF", None),
+    "sph": ("NIST", None),
 }
 
 

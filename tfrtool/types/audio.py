@@ -25,6 +25,7 @@ _LOGGED_SIZES = re.compile(r"^ *(?:data|SSND|Data Size|riff) *: (\d+) \(should b
 _LOGGED_RF64_CUT = "does not match value from 'ds64'"
 _UNKNOWN_SIZE = 0x7F00_0000  # A program that writes to a pipe can't go back to the header, and states at least this.
 _MP3_LENGTH_HEADER = re.compile(rb"\0{4}(?:Xing|Info)\0{3}")  # Without it, an MP3 file's length is only an estimate.
+_SPHERE_LENGTH = re.compile(rb"\nsample_count -i (\d{1,18})\s")  # libsndfile goes by the file's size instead.
 _OGG_HEADER, _OGG_END_FLAG = 27, 4
 
 
@@ -51,6 +52,8 @@ def _is_cut_short(file: Any, data: bytes, frames_read: int) -> bool:
         return not _has_last_ogg_page(data)
     if file.format == "MP3":
         return frames_read < file.frames and bool(_MP3_LENGTH_HEADER.search(data))
+    if file.format == "NIST" and (count := _SPHERE_LENGTH.search(data)):
+        return frames_read < int(count[1])
     if frames_read < file.frames or _LOGGED_RF64_CUT in file.extra_info:
         return True
     return any(int(found) < int(stated) < _UNKNOWN_SIZE for stated, found in _LOGGED_SIZES.findall(file.extra_info))
