@@ -113,6 +113,11 @@ def test_records_keep_their_values_and_types(tmp_path, source):
     assert back.types() == data.types()
 
 
+def test_a_record_with_no_features_is_kept(tmp_path):
+    tfrtool.from_iterable([{"x": 1}, {}]).write(tmp_path / "x.tar")
+    assert stored(tmp_path / "x.tar") == [{"__key__": [b"000000000"], "x": [1]}, {"__key__": [b"000000001"]}]
+
+
 def test_shards_are_whole_archives_with_the_same_bytes_every_time(tmp_path):
     data = tfrtool.read(TESTDATA / "train.tfrecord")
     for threads in (1, 2):
@@ -131,6 +136,12 @@ def test_braces_name_shards_and_a_missing_one_is_an_error(tmp_path):
     assert keys(f"{tmp_path}/{{b,a}}-{{09..10}}.tar") == ["b-09", "b-10", "a-09", "a-10"]
     with pytest.raises(tfrtool.Error, match=r"a-11\.tar"):
         keys(f"{tmp_path}/a-{{09..11}}.tar")
+
+
+def test_braces_name_shards_on_a_web_server(tmp_path, web):
+    for n in range(2):
+        web.put(f"x-{n}.tar.gz", pack(tmp_path / "x.tgz", {f"{n}.txt": b""}).read_bytes())
+    assert keys(f"{web.url}/x-{{0..1}}.tar.gz") == ["0", "1"]
 
 
 def flipped(data, at):

@@ -137,7 +137,7 @@ def without_missing(inputs: Sequence[Input]) -> list[Input]:
     def set_of(item: Input) -> object:
         return item.stated_in or Shard.set_of(item.path)
 
-    present = {set_of(item) for item in inputs if not item.is_missing}
+    present = {set_of(item) for item in inputs if not item.is_missing} - {None}
     return [item for item in inputs if not item.is_missing or item.is_named_alone or set_of(item) not in present]
 
 

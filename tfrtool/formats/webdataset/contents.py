@@ -19,12 +19,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.expressions.values import RowError
-from tfrtool.features.arrow import lists
+from tfrtool.features.arrow import from_scalars, lists
 from tfrtool.features.ragged import offsets_of
+from tfrtool.formats.stored_columns import stored_columns
 from tfrtool.formats.typed_columns import list_depth, value_dtype, value_type
 from tfrtool.formats.webdataset.layout import Path
-from tfrtool.types.codecs import fits
+from tfrtool.kernel.values import Column
+from tfrtool.types.codecs import fits, numpy_dtype
 from tfrtool.types.feature_type import NUMBER_DTYPES, FeatureType, shape_text
+from tfrtool.types.storing import encode_item
 
 _NPY_HEADERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
 
@@ -61,14 +64,18 @@ def arrays(contents: Any) -> list[Any]:
     return found
 
 
-def nested_lists(found: list[Any], type_: FeatureType) -> Any:
-    """NumPy arrays as one Arrow array, with a level of lists for each axis."""
+def array_columns(contents: Any, name: str, type_: FeatureType) -> list[Column]:
+    """The columns that store the arrays of .npy files in a type."""
+    found = arrays(contents)
     dtype = "float32" if type_.dtype == "bfloat16" else type_.dtype
     for form in dict.fromkeys(None if array is None else (array.dtype, array.shape) for array in found):
         if form is None or form[0].name != dtype or not fits(form[1], type_.shape):
             at = next(at for at, array in enumerate(found) if array is None or (array.dtype, array.shape) == form)
             held = "no numbers" if found[at] is None else f"{found[at].dtype.name} {shape_text(found[at].shape)}"
             raise RowError(at, f"holds {held}, but the first records have {type_}")
+    if type_.encoding == "tensor" and not type_.sequence_axes:  # Lists would lose a shape such as (0, 4).
+        tensors = [encode_item(array.astype(numpy_dtype(type_.dtype)), type_) for array in found]
+        return [from_scalars(name, pa.array(tensors, pa.large_binary()))]
     values = np.concatenate(found, axis=None, dtype=dtype)
     shapes = np.array([array.shape for array in found], np.int64).reshape(len(found), len(type_.shape))
     if "complex" in dtype:
@@ -76,7 +83,7 @@ def nested_lists(found: list[Any], type_: FeatureType) -> Any:
     nested = pa.array(values)
     for axis in reversed(range(shapes.shape[1])):
         nested = lists(offsets_of(np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))), nested)
-    return nested
+    return stored_columns(name, nested, type_)
 
 
 def documents(contents: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.schema.file import types_from_json, types_to_json
 
 KEY = "__key__"
+PLACEHOLDER = "no-features.json"  # The suffix of the one member, `{}`, of a record that would otherwise have none.
 
 # What the last part of a suffix means to the `webdataset` package.
 TEXT_SUFFIXES = ("txt", "text", "transcript")

@@ -72,7 +72,7 @@ def _columns(contents: Any, member: Member, types: Types) -> list[Column]:
     if member.form == "json":
         return list(_json_columns(contents, member, types))
     if member.form == "npy":
-        return stored_columns(name, decoded.nested_lists(decoded.arrays(contents), types[name]), types[name])
+        return decoded.array_columns(contents, name, types[name])
     return [from_scalars(name, decoded.integers(contents) if member.form == "integer" else contents)]
 
 

@@ -14,7 +14,7 @@ from tfrtool.types.schema_stats import SchemaStats
 
 _UNFIT = re.compile(r"[\0-\x1f\\]|^_(?=_)")  # The package takes a suffix that starts with `__` for metadata.
 # Endings that the package decodes, but that a feature of other bytes may well have as its name.
-_AMBIGUOUS = (*layout.TEXT_SUFFIXES, *layout.INTEGER_SUFFIXES, "msg", "mp", "ten", "tb", "rgb", "rgba", "im", "bw")
+_AMBIGUOUS = (*layout.TEXT_SUFFIXES, *layout.INTEGER_SUFFIXES, *layout.JSON_SUFFIXES, "msg", "rgb", "rgba", "im", "bw")
 
 
 def _stored_type(stats: FeatureStats, records: int) -> FeatureType:
@@ -75,7 +75,7 @@ def _all_types(stats: SchemaStats, known: Types) -> dict[str, FeatureType]:
 def layout_for(stats: SchemaStats, known: Types) -> Layout:
     """The layout for the records that `stats` describes. Features that came from a tar file get their members back."""
     types = _all_types(stats, known)
-    members: dict[str, Member] = {}
+    members = {layout.PLACEHOLDER: Member("json", "")}
     loose: dict[str, Path] = {}  # The features that share one JSON member, such as single numbers.
     parents = {name[: slash.start()] for name in types for slash in re.finditer("/", name)}
     for name, type_ in types.items():
@@ -87,7 +87,9 @@ def layout_for(stats: SchemaStats, known: Types) -> Layout:
             if path:
                 member.fields[name] = path
     in_documents = {name for member in members.values() for name in (member.feature or KEY, *member.fields)}
-    members = {suffix: held if held.fields else Member("file", held.feature) for suffix, held in members.items()}
+    for suffix, member in members.items():
+        if member.feature and not member.fields:  # The text is the whole document.
+            members[suffix] = member._replace(form="file")
     for name, type_ in types.items():
         if name == KEY or name in in_documents:
             continue
@@ -100,7 +102,7 @@ def layout_for(stats: SchemaStats, known: Types) -> Layout:
         was_member = name in known and type_.dtype == "bytes" and (KEY in known or is_unmistakable)
         has_ending = form != "files" and (was_member or last_part(name) in endings)
         members[_free_suffix(name if has_ending else f"{name}.{endings[0]}", members)] = Member(form, name)
-    if loose or not members:
+    if loose:
         members[_free_suffix("features.json" if "json" in members else "json", members)] = Member("json", "", loose)
     untyped = tuple(name for name in types if name not in known and name != KEY)
     return Layout(dict(sorted(members.items())), {**types, KEY: FeatureType("text")}, untyped)

@@ -23,7 +23,7 @@ from tfrtool.formats.columns import TableEncoder, surveyed
 from tfrtool.formats.json.typed import json_of
 from tfrtool.formats.typed_columns import typed_columns
 from tfrtool.formats.webdataset import tar
-from tfrtool.formats.webdataset.layout import KEY, Layout, Member, Path
+from tfrtool.formats.webdataset.layout import KEY, PLACEHOLDER, Layout, Member, Path
 from tfrtool.formats.webdataset.samples import keys_of, shown
 from tfrtool.formats.webdataset.suffixes import layout_for
 from tfrtool.formats.webdataset.tar import BINARY, joined
@@ -41,6 +41,10 @@ _NEW_KEYS = f"--drop {KEY} numbers the records instead"
 
 def _digits(numbers: Any, width: int = 0) -> Any:
     return pc.ascii_lpad(pa.array(numbers).cast(pa.large_string()), width, "0").cast(BINARY)
+
+
+def _repeated(text: str, count: int) -> Any:
+    return pa.repeat(pa.scalar(text, BINARY), count)
 
 
 def _keys(chunk: Chunk, first: int) -> Any:
@@ -130,8 +134,7 @@ def _members(chunk: Chunk, suffix: str, member: Member, types: Types) -> tuple[A
         names = joined(f".{start}.".encode(), _digits(ranks_in(offsets_of(counts)), 6), f".{ending}".encode())
         return np.arange(len(chunk)).repeat(counts), names, contents.flatten()
     rows, contents = np.flatnonzero(validity(contents)), contents.drop_null()
-    names = pa.repeat(pa.scalar(f".{suffix}".encode(), BINARY), len(rows))
-    return rows, names, _digits(contents) if member.form == "integer" else contents
+    return rows, _repeated(f".{suffix}", len(rows)), _digits(contents) if member.form == "integer" else contents
 
 
 class _Encode(Stage):
@@ -145,9 +148,9 @@ class _Encode(Stage):
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         keys = _keys(chunk, chunk.result)
         found = [_members(chunk, suffix, member, self.layout.types) for suffix, member in self.layout.members.items()]
+        empty = np.setdiff1d(np.arange(len(chunk)), np.concatenate([rows for rows, _, _ in found]))
+        found.append((empty, _repeated(f".{PLACEHOLDER}", len(empty)), _repeated("{}", len(empty))))
         rows = np.concatenate([rows for rows, _, _ in found])
-        if len(empty := np.setdiff1d(np.arange(len(chunk)), rows)):
-            raise chunk.error(int(empty[0]), "it has no features, and a record needs a member", skippable=True)
         order = rows.argsort(kind="stable")
         names = joined(keys.take(rows[order]), pa.concat_arrays([names for _, names, _ in found]).take(order))
         _, bounds, data = tar.build(names, pa.concat_arrays([files for _, _, files in found]).take(order)).buffers()
