@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from tfrtool.api import sources
-from tfrtool.api.dataset import Dataset
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import format_options
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report, report_json, say, screen_width
-from tfrtool.engine.plan import Plan
-from tfrtool.engine.sources.files import Files
 from tfrtool.errors import Error
 from tfrtool.storage.devices import is_terminal
 from tfrtool.wording import one_line, size_text
@@ -59,7 +56,7 @@ def ls(request: Request, count: bool) -> int:
       tfrtool ls 'train-*' train.tfrecord --count
     """
     errors: list[Error] = []
-    folders = request.data(Dataset(Plan(Files(request.values["inputs"] or ["."]))))
+    folders = request.data(sources.read(request.values["inputs"] or ["."], type="raw"))  # They may be of any formats.
     with request.running():
         rows = sources.ls(folders, count=count, on_error=errors.append)
     if not request.values["inputs"]:  # `./` is needed only where a name would look like an option.
