@@ -49,7 +49,9 @@ def test_members_with_one_base_name_are_a_record(tmp_path):
         "v1.0/": None, "v1.0/a.cls": b"3\n", "v1.0/._a.cls": b"x", "README": b"x", "v1.0/a.Left.TXT": b"hi",
         "__meta__/a.txt": b"x", "b.cls": b"0", "b.mp4": b"\0\1", "v1.0/a.cls.gz": b"",
     }  # fmt: skip
-    assert stored(pack(tmp_path / "x.tar", members)) == [
+    with pytest.warns(Warning, match="are not neighbours"):
+        records = stored(pack(tmp_path / "x.tar", members))
+    assert records == [
         {"__key__": [b"v1.0/a"], "cls": [3], "left.txt": [b"hi"]},
         {"__key__": [b"b"], "cls": [0], "mp4": [b"\0\1"]},
         {"__key__": [b"v1.0/a"], "cls.gz": [b""]},
@@ -178,6 +180,12 @@ def test_a_cut_or_damaged_file_is_named_and_nothing_is_written(tmp_path, damage)
 def test_a_bad_member_is_named(tmp_path, members, problem):
     with pytest.raises(tfrtool.Error, match=problem):
         stored(pack(tmp_path / "x.tar", members))
+
+
+def test_a_git_lfs_pointer_is_diagnosed(tmp_path):
+    (tmp_path / "x.tar").write_text("version https://git-lfs.github.com/spec/v1\nsize 10240\n")
+    with pytest.raises(tfrtool.Error, match="git lfs pull"):
+        stored(tmp_path / "x.tar")
 
 
 def test_skip_errors_leaves_out_the_record_of_a_bad_member(tmp_path):

@@ -165,6 +165,9 @@ class WebDatasetImporter(Importer):
             if samples.members.has_links:
                 advice = "to keep them, pack it with `tar --dereference --hard-dereference`"
                 job.warn(f"{stream.path} has links, which are left out, as `webdataset` does; {advice}", "tar links")
+            if samples.is_scattered():
+                problem = "has members with one base name that are not neighbours, so they are separate records"
+                job.warn(f"{stream.path} {problem}; to join them, pack it with `tar --sort=name`", "tar order")
             if len(samples):
                 yield samples, self._stated_layout(samples) or self._inferred
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfrtool.containers.streams import Stream
+from tfrtool.containers.tfrecord import foreign
 from tfrtool.errors import DataError, Error, Location
 from tfrtool.expressions.values import RowError
 from tfrtool.formats.webdataset import tar
@@ -64,6 +65,12 @@ class Samples:
         name = f"{shown(self.keys[row])}.{suffix}"
         return DataError(Location(self.first.path, self.first.record + row), f"the member {name!r} {problem}")
 
+    def is_scattered(self) -> bool:
+        """Whether members with one key lie apart, as in a folder packed in no order. Repeated records don't count."""
+        if len(pc.unique(self.keys)) == len(self):
+            return False
+        return len(pc.unique(self.members.names)) == len(self.members.names)
+
     def contents(self, suffix: str) -> Any:
         return tar.gathered(self.members.pieces, self.by_suffix[suffix][1])
 
@@ -111,6 +118,8 @@ def samples_in(stream: Stream) -> Generator[Samples]:
             data[: len(rest)] = rest
             filled = len(rest) + file.readinto(data[len(rest) :].data)
             is_at_end, data = filled < len(data), data[:filled]
+            if not offset:
+                _refuse_other_file(stream.path, data)
             try:
                 members = tar.parse(data)
             except tar.TarError as error:
@@ -129,6 +138,13 @@ def samples_in(stream: Stream) -> Generator[Samples]:
             size = min(8 * size, _USUAL_READ if len(members.names) > _FEW_MEMBERS else _LARGEST_READ)
             if len(rest) > MAX_RECORD:
                 raise Error(f"{stream.path}: record {records:,} is over the limit of 2 GiB")
+
+
+def _refuse_other_file(path: str, data: Any) -> None:
+    """Say what a file is if it is text, such as a Git LFS pointer or an error page. Every tar header has a NUL."""
+    head = data[: tar.BLOCK].tobytes()
+    if b"\0" not in head and (diagnosis := foreign.recognise(head, "")):
+        raise Error(f"{path} is not a tar file: {diagnosis.message}")
 
 
 def _cut_short(path: str, size: int) -> Error:
