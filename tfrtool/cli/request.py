@@ -15,7 +15,7 @@ from tfrtool.cli.stage_options import StageUse, lookup_files
 from tfrtool.cli.terminal import TerminalReporter, has_colour, report, screen_width
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.files import Files
-from tfrtool.engine.sources.named import source_for
+from tfrtool.engine.sources.named import not_record_files, source_for
 from tfrtool.errors import UsageError
 from tfrtool.format_table import JSON
 from tfrtool.job import Options
@@ -89,6 +89,12 @@ class Request:
             data = Dataset(Plan(source_for(patterns, sources.PAYLOADS.get(self.values.get("type", "")), self._options)))
         if self._earlier_report and isinstance(source := data.plan.source, Files):
             return Dataset(data.plan._replace(source=source.replace(own_output=self._earlier_report)))
+        return data
+
+    def read_record_files(self, command: str) -> Dataset:
+        """Like `read`, for a command that makes no sense for other formats."""
+        if (data := self.read()).plan.source.is_foreign:
+            raise not_record_files(data.plan.source, f"{command} works only on record files")
         return data
 
     def data(self, source: Dataset | None = None) -> Dataset:

@@ -2,7 +2,6 @@ import click
 
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
-from tfrtool.engine.sources.named import not_record_files
 from tfrtool.errors import UsageError
 from tfrtool.storage.names import split_compression
 
@@ -36,7 +35,6 @@ def compress(request: Request, decompress: bool) -> None:
     path = "-" if request.output is None and request.inputs == ["-"] else request.output
     options = request.output_options
     options["compression"] = compression
-    if (data := request.data()).plan.source.is_foreign:
-        raise not_record_files(data.plan.source, "compress works only on record files")
+    data = request.data(request.read_record_files("compress"))
     with request.running(path):
         data.write(path, **options)
