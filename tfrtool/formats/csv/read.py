@@ -203,6 +203,8 @@ class CsvImporter(Importer):
         is_text = "text" in forms or "array" in forms or ("quoted" in forms and "bare" not in forms)
         if self._first_cells.get(name, "").lstrip().startswith("["):  # The numbers in JSON arrays are plain.
             return None
+        if name in self.stated and has_class_names(self.stated[name]):
+            return None
         if type_ in UNITS or type_ == "bytes" or name.endswith(BASE64_SUFFIX) or (type_ is None and is_text):
             return None
         if "formatted" not in forms:
