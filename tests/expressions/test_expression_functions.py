@@ -272,6 +272,7 @@ def test_backticks_name_a_stored_feature_and_raw_records_have_a_size(work, jobs)
         ("vocab.txt", "the\t90\ncafé\t7\nend\t7\n", [1, 0, -1]),
         ("vocab.tsv", "the\t3\r\ncafé\t2\r\nend\t1\r\n\r\n", [1, 0, -1]),
         ("pieces.vocab", "<s>\t0\nthe\t-2.5\ncafé\t-3.25\n", [2, 1, -1]),
+        ("vocab.txt", "the\t9E2\t\n\n \ncafé\t7\t\n", [1, 0, -1]),
         ("ids.txt", "the\t2\ncafé\t0\nend\t1\n", [0, 2, -1]),
         ("vocab.json", '["the", "caf\\u00e9"]', [1, 0, -1]),
         ("vocab.json", '{"the": 5, "end": 0, "café": 9}', [9, 5, -1]),
@@ -291,9 +292,12 @@ def test_lookup_reads_counts_ids_and_json(work, name, content, numbers):
         ("vocab.txt", '"the"\n"cat"\n', "line 2 .* quotes around it"),
         ("vocab.txt", '{"the": 0, "cat": 1}', "name it .json"),
         ("vocab.json", '{"the": 90, "cat": 7}', "may be counts"),
+        ("vocab.txt", "the\t9\n\n cat \t7\n", "line 3 .* ends in a space"),
+        ("vocab.txt", '"the"\t"9"\n"cat"\t"7"\n', "line 2 .* quotes around it"),
+        ("vocab.txt", "the\ncafe\u0301\n", "line 2 .* accents as separate characters"),
         ("vocab.xlsx", "PK", "its name says a table"),
     ],
 )
 def test_lookup_says_what_keeps_a_line_from_matching(work, name, content, cause):
     with pytest.raises(tfrtool.Error, match=cause):
-        computed(f"lookup(w, '{work.put(name, content)}', -1)", {"w": ["cat"]})
+        computed(f"lookup(w, '{work.put(name, content)}', -1)", {"w": ["cat", "café"]})

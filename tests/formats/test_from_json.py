@@ -44,6 +44,7 @@ def test_what_cat_prints_comes_back(work, records):
     ("text", "cause"),
     [
         ('{"a": 1}\n{"a": }\n', "line 2: not valid JSON"),
+        ('// exported\n{"a": 1}\n', "at '// exported'"),
         ('[{"a": 1} {"a": 2}]', "expected ','"),
         ('[{"a": 1},', "not valid JSON"),
         ('{"a": 1, "a": 2}', "'a' twice"),

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,20 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.errors import FileError
-from tfrtool.expressions.values import mask_of
 from tfrtool.redaction import redacted
 from tfrtool.storage.inputs import read_small_file
 from tfrtool.storage.names import extension, format_named, split_compression
 from tfrtool.storage.text import text_of
 
-_NUMBER = r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?"
+_NUMBER = r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?"
 _NEEDS_LINES = "lookup() needs a text file with one value on each line, such as `freq -o vocab.txt` writes"
 
 
 class Entries(NamedTuple):
     values: Any  # An Arrow array of bytes.
     numbers: Any  # A NumPy array, with the number of each value.
-    lines: Any  # An Arrow array of the file's lines, if each was taken whole as a value. Otherwise it is empty.
+    lines: Any  # An Arrow array of what was taken as a value from each line of the file. It is empty for JSON.
 
 
 _NO_LINES = pa.array([], pa.large_binary())
@@ -75,19 +75,22 @@ def _lines_of(text: str) -> Any:
 
 
 def _tab_entries(lines: Any) -> Entries | None:
-    """The entries of lines that each have a count, a score or an id after a tab. None if they don't plainly have."""
-    numbers = np.flatnonzero(mask_of(pc.not_equal(lines, b"")))
-    lines = lines.take(numbers)
-    if not pc.all(pc.match_substring_regex(lines, rf"^[^\t]*\t{_NUMBER} *$")).as_py():
+    """The entries of lines that each have a count, a score or an id after a tab. None if they don't plainly have.
+
+    Blank lines are not entries, and get no number.
+    """
+    filled = lines.filter(pc.match_substring_regex(lines, r"[^ \t]"))
+    if not pc.all(pc.match_substring_regex(filled, rf"^[^\t]*\t{_NUMBER} *\t*$")).as_py():
         return None
-    cells = pc.split_pattern(lines, b"\t")
+    cells, numbers = pc.split_pattern(filled, b"\t"), np.arange(len(filled))
     stated = pc.utf8_rtrim(pc.list_element(cells, 1).cast(pa.large_string()), " ").cast(pa.float64()).to_numpy()
     if _are_ids(stated) and stated.max() < 2**53:
         numbers = stated.astype(np.int64)
     elif (np.diff(stated) > 0).any() and len(np.unique(stated)) == len(stated):
         return None  # They may be counts in no order, or ids with gaps.
     # The whole lines still match, since `freq` writes values that hold a tab as they are.
-    return Entries(pa.concat_arrays([lines, pc.list_element(cells, 0)]), np.tile(numbers, 2), _NO_LINES)
+    values = pa.concat_arrays([filled, pc.list_element(cells, 0)])
+    return Entries(values, np.tile(numbers, 2), pc.replace_substring_regex(lines, r"\t.*", ""))
 
 
 def read_entries(path: str) -> Entries:
@@ -127,6 +130,7 @@ def bare_values(lines: Any) -> tuple[Any, str]:
 
     Spaces at the end are removed from any line. Anything else is removed only if most lines have it.
     """
+    faults = []
     for pattern, fault in (
         (r"^([^\t]+)\t.*[^ \t].*$", "has more after a tab"),
         (rf"^(.*[^ ,;:])[ ,;:]+{_NUMBER} *$", "has a number after it"),
@@ -134,9 +138,20 @@ def bare_values(lines: Any) -> tuple[Any, str]:
         (r'^[ \t]*"([^"]*)",?$', "has quotes around it"),
     ):
         if 2 * pc.sum(pc.match_substring_regex(lines, pattern), min_count=0).as_py() > len(lines):
-            return _without_end_spaces(pc.replace_substring_regex(lines, pattern, r"\1")), fault
-    return _without_end_spaces(lines), "ends in a space or tab"
+            lines = pc.replace_substring_regex(lines, pattern, r"\1")
+            faults.append(fault)
+    text = b"\n".join([*lines.to_pylist(), b""]).decode(errors="surrogateescape") if _has_accents(lines) else ""
+    if unicodedata.is_normalized("NFD", text) and (composed := unicodedata.normalize("NFC", text)) != text:
+        lines = _lines_of(composed)
+        faults.append("has its accents as separate characters (Unicode's form NFD)")
+    return _without_end_spaces(lines), " and ".join(faults) or "ends in a space or tab"
+
+
+def _has_accents(lines: Any) -> bool:
+    """Whether a line has a combining accent, from U+0300 to U+036F."""
+    return bool(pc.any(pc.match_substring_regex(lines, r"\xcc[\x80-\xbf]|\xcd[\x80-\xaf]")).as_py())
 
 
 def _without_end_spaces(lines: Any) -> Any:
-    return pc.replace_substring_regex(lines, r"([^ \t])(?:[ \t]|\xc2\xa0)+$", r"\1")
+    """Trim the lines that end in spaces. A space only at the start is kept, as some tokenizers' values have one."""
+    return pc.replace_substring_regex(lines, r"^ *(.*?[^ \t])(?:[ \t]|\xc2\xa0)+$", r"\1")

@@ -15,6 +15,9 @@ def from_json(request: Request, types: dict[str, str], encoding: str | None) -> 
     as jsonl or proto-json. Each key becomes a feature. true and false become 1 and 0, null leaves the feature out, and
     a key b inside an object a becomes the feature a/b. The records are printed, or written to -o.
 
+    A file that is one object with rows in it, such as {"data": [...]} or what pandas' to_json() writes, gives a record
+    for each row.
+
     The input is read twice: first to choose each feature's kind (int64, float or bytes), then to convert it. Input from
     a pipe is saved in a temporary file for the second pass.
 

@@ -44,7 +44,7 @@ _SIGNATURES = [
         "renames that finish it",
     ),
     ("git-lfs-pointer", rb"version https://git-lfs", "it is a Git LFS pointer; fetch the data with `git lfs pull`"),
-    ("archive", rb".{257}ustar", "it is a tar archive; unpack it with `tar xf`"),
+    ("archive", rb".{257}ustar", "it is a tar archive; unpack it with `tar xf`, or name it *.tar if it is WebDataset"),
     (
         "archive",
         rb"PK\x03\x04.{26}(\[Content_Types\]\.xml|_rels/|docProps/|xl/|mimetype.*spreadsheet)|\xd0\xcf\x11\xe0\xa1\xb1",
@@ -90,6 +90,11 @@ _SIGNATURES = [
         if other.module and other.first_bytes and not (other.is_text or other.is_container)
     ),
     *(("other-format", magic, f"it is a {name} image; see `tfrtool from-images`") for name, magic in IMAGES.items()),
+    (
+        "other-format",
+        rb"RIFF....WAVE|fLaC[\x00\x80]|OggS\x00|ID3[\x02-\x04]\x00",
+        "it is an audio file; see `tfrtool from-audio`",
+    ),
     (
         "other-format",
         rb"[\n\x12]%s\n%s\n.{1,200}?\x12%s[\n\x12\x1a]" % (_VARINT, _VARINT, _VARINT),

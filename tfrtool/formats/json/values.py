@@ -92,7 +92,9 @@ class JsonValues:
                     return self._decode_marked(_STRING_OR_EMPTY_LIST.sub(_mark_as_object, self._text[start : self._at]))
                 return value
             except json.JSONDecodeError as error:
-                failure = self._error(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos)
+                cause = error.msg.removesuffix(" at").removesuffix(" starting")
+                found = self._text[error.pos : error.pos + _LONGEST_TOKEN].partition("\n")[0].rstrip()
+                failure = self._error(f"{cause}, at {found!r}" if found else cause, error.pos)
                 may_be_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
                 if not (may_be_cut and self._read_more()):
                     raise failure from None

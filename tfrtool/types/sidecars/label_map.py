@@ -78,6 +78,8 @@ def labels_in(path: str, has_background: bool) -> dict[str, int]:
         else:
             lines = filter(None, map(str.strip, text.splitlines()))
             items = [(id_, [name]) for id_, name in enumerate(lines, 1 if has_background else 0)]
+        if not items:
+            raise ValueError("it names no classes")
         if has_background:
             _check_background(items)
         for id_, (*_, name) in items:
