@@ -15,7 +15,6 @@ import pyarrow as pa
 from tfrtool import kernel
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.sources.importer import Importer
-from tfrtool.errors import DataError
 from tfrtool.expressions.values import RowError
 from tfrtool.features.arrow import from_scalars, lists
 from tfrtool.features.columns import frames_of
@@ -84,7 +83,7 @@ def _sequence_columns(pieces: list[tuple[Any, Any]], count: int, name: str, type
     return stored_columns(name, array, type_)
 
 
-def _frames(samples: Samples, layout: Layout, skips_errors: bool) -> Rows:
+def _frames(samples: Samples, layout: Layout, job: Job) -> Rows:
     columns = [from_scalars(KEY, samples.keys)]
     sequences: dict[str, list[Any]] = {suffix: [] for suffix, held in layout.members.items() if held.form == "files"}
     for suffix in sorted(samples.by_suffix, key=lambda suffix: (len(suffix), suffix)):  # Numbered files go in order.
@@ -96,7 +95,7 @@ def _frames(samples: Samples, layout: Layout, skips_errors: bool) -> Rows:
             raise samples.error(int(rows[0]), suffix, "has the suffix that is kept for a record's key")
         unforeseen = Member("integer" if last_part(suffix) in INTEGER_SUFFIXES else "file", suffix)
         decode = partial(_columns, member=layout.members.get(suffix, unforeseen), types=layout.types)
-        rows, found = samples.decoded(suffix, decode, skips_errors)
+        rows, found = samples.decoded(suffix, decode, job.options.skip_errors)
         columns += [column._replace(rows=rows[column.row_array]) for column in found or ()]
     for suffix, pieces in sequences.items():
         name = layout.members[suffix].feature
@@ -105,6 +104,8 @@ def _frames(samples: Samples, layout: Layout, skips_errors: bool) -> Rows:
         except RowError as error:
             raise samples.error(error.row, suffix, f"lacks some of its files: {error.message}") from None
     frames = frames_of(columns, len(samples))
+    for row in sorted(samples.skipped):
+        job.skip(str(samples.skipped[row]))
     if samples.skipped:
         return kernel.gather([frames], np.delete(np.arange(len(samples)), list(samples.skipped)))
     return frames
@@ -123,6 +124,16 @@ def _common_types(all_types: list[Types]) -> Types:
         if len(widened) == 1:
             common[name] = widened.pop()
     return common
+
+
+def _warn_of_surprises(samples: Samples, job: Job) -> None:
+    path = samples.first.path
+    if samples.members.has_links:
+        advice = "to keep them, pack it with `tar --dereference --hard-dereference`"
+        job.warn(f"{path} has links, which are left out, as `webdataset` does; {advice}", "tar links")
+    if samples.is_scattered():
+        problem = "has members with one base name that are not neighbours, so they are separate records"
+        job.warn(f"{path} {problem}; to join them, pack it with `tar --sort=name`", "tar order")
 
 
 class WebDatasetImporter(Importer):
@@ -160,26 +171,9 @@ class WebDatasetImporter(Importer):
     def feature_types(self) -> Types:
         return self._types
 
-    def _pieces(self, stream: Stream, job: Job) -> Iterator[tuple[Samples, Layout]]:
-        for samples in samples_in(stream):
-            if samples.members.has_links:
-                advice = "to keep them, pack it with `tar --dereference --hard-dereference`"
-                job.warn(f"{stream.path} has links, which are left out, as `webdataset` does; {advice}", "tar links")
-            if samples.is_scattered():
-                problem = "has members with one base name that are not neighbours, so they are separate records"
-                job.warn(f"{stream.path} {problem}; to join them, pack it with `tar --sort=name`", "tar order")
-            if len(samples):
-                yield samples, self._stated_layout(samples) or self._inferred
-
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
-        def convert(piece: tuple[Samples, Layout]) -> tuple[Rows, dict[int, DataError]]:
-            return _frames(*piece, job.options.skip_errors), piece[0].skipped
-
-        for frames, skipped in job.threads.map(convert, self._pieces(stream, job), _is_huge):
-            for row in sorted(skipped):
-                job.skip(str(skipped[row]))
-            yield frames
-
-
-def _is_huge(piece: tuple[Samples, Layout]) -> bool:
-    return piece[0].parsed > 1 << 25
+        with job.threads.ahead(samples_in(stream)) as pieces:
+            for samples in pieces:
+                _warn_of_surprises(samples, job)
+                if len(samples):
+                    yield _frames(samples, self._stated_layout(samples) or self._inferred, job)
