@@ -43,11 +43,14 @@ def write_cases(scratch, bridge):
         }
 
     names = {"action": "action", "task": "language_instruction", "next.reward": "reward"}
-    names |= {f"observation.{name}": f"observation/{name}" for name in ("state", "depth")}
+    names |= {f"observation.{name}": f"observation/{name}" for name in ("state", "depth", "pose", "note")}
     names |= {f"observation.images.{name}": f"observation/{name}" for name in ("wrist", "mask")}
     # At 0.05 frames in a second, the episodes fill several video files.
     for size, fps in ((48, 64), 30), ((37, 51), 12.5), ((32, 32), 0.05):
         made = robot_episodes.episodes([20, 0, 1, 33, 18], size)
+        for steps in made:
+            steps["observation/pose"] = steps["action"][:, None, :] * np.float32([[1], [2]])
+            steps["observation/note"] = steps["language_instruction"]
         expected = {key: robot_episodes.joined(made, name) for key, name in names.items()}
         add([*robot_episodes.write(work, made).split(), "--fps", fps], expected)
     robot = f"{TESTDATA / 'robot'}:train"
@@ -93,7 +96,7 @@ def check(folder, expected, backend):
     frames, errors = [data[index] for index in range(len(data))], []
     for key, (dtype, listed) in expected.items():
         found, values = [frame[key] for frame in frames], np.array(listed, dtype)
-        if key == "task":
+        if values.dtype.kind in "USO":
             assert found == [text.decode() if isinstance(text, bytes) else text for text in listed]
             continue
         found = np.stack(found)

@@ -3,7 +3,6 @@ import click
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report
-from tfrtool.wording import counted, one_line
 
 
 @command(Takes.STAGES, shared_in_help="--rename --drop --where --take --schema --force", topics="inputs stages")
@@ -26,18 +25,6 @@ def to_lerobot(request: Request, output: str, fps: float, no_video: bool) -> Non
     Example:
       tfrtool to-lerobot robot:train --fps 10 --no-video -o lerobot/robot
     """
-    from tfrtool.formats.lerobot.choosing import Form
-    from tfrtool.formats.lerobot.layout import ACTION, STATE, TASK
-
     with request.running():
         written = request.data().to_lerobot(output, fps=fps, video=not no_video, force=request.force, sync=request.sync)
-    sources = dict.fromkeys((STATE, ACTION, TASK), "not found; name it with --rename")
-    for key, (form, names) in written.features.items():
-        sources[key] = " + ".join(names) + (f" ({form.value})" if form in (Form.VIDEO, Form.IMAGES) else "")
-    width = max(map(len, sources))
-    lines = [one_line(f"{key:{width}}  {source}") for key, source in sources.items()]
-    totals = counted(written.episodes, "episode"), counted(written.frames, "frame"), counted(written.tasks, "task")
-    lines += ["", "Wrote {}, {} and {}.".format(*totals)]
-    if any(choice.form is Form.VIDEO for choice in written.features.values()):
-        lines.append("Video is lossy; --no-video keeps the image files.")
-    report("\n".join(lines))
+    report(written.summary())

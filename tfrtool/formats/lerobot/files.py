@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -95,7 +94,8 @@ class Series:
         self._writer.close()
         self._file.seek(0)
         target = self._staging.create(self._path_of(**self.place))
-        shutil.copyfileobj(self._file, target)
+        while block := self._file.read(1 << 20):
+            target.write(block)
         target.close()
         self.close()
 

@@ -96,7 +96,7 @@ class NumberTotals:
     def _sample(self, keys: Any, rows: Any) -> None:
         is_kept = keys <= self._key_limit
         self._samples.append((keys[is_kept], rows[is_kept]))
-        self._rows_kept += np.count_nonzero(is_kept)
+        self._rows_kept += int(is_kept.sum())
 
     def _resample(self) -> None:
         keys, rows = map(np.concatenate, zip(*self._samples, strict=True))

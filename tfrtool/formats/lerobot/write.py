@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.runner import running
 from tfrtool.errors import Error, UsageError, file_errors
-from tfrtool.formats.lerobot.choosing import Choice
+from tfrtool.formats.lerobot.choosing import Choice, Form
 from tfrtool.formats.lerobot.episodes import EncodingEpisodes
 from tfrtool.formats.lerobot.folder import Folder
-from tfrtool.formats.lerobot.layout import ACTION, INFO_PATH
+from tfrtool.formats.lerobot.layout import ACTION, INFO_PATH, STATE, TASK
 from tfrtool.redaction import redacted
 from tfrtool.run import cluster
 from tfrtool.run.output.neighbours import Scope
@@ -23,7 +23,7 @@ from tfrtool.run.output.replacing import Claim
 from tfrtool.storage import urls
 from tfrtool.storage.staging import Staging
 from tfrtool.storage.stores import file_info, storage_for
-from tfrtool.wording import counted
+from tfrtool.wording import counted, one_line
 
 _NUMBERED_FILE = re.compile(r"chunk-\d+[/\\]file-\d+\.(parquet|mp4)$")
 
@@ -35,6 +35,19 @@ class Exported(NamedTuple):
     frames: int
     tasks: int
     features: Mapping[str, Choice]
+
+    def summary(self) -> str:
+        """The choices and the totals, as the command prints them."""
+        sources = dict.fromkeys((STATE, ACTION, TASK), "not found; name it with --rename")
+        for key, (form, names) in self.features.items():
+            sources[key] = " + ".join(names) + (f" ({form.value})" if form in (Form.VIDEO, Form.IMAGES) else "")
+        width = max(map(len, sources))
+        lines = [one_line(f"{key:{width}}  {source}") for key, source in sources.items()]
+        totals = counted(self.episodes, "episode"), counted(self.frames, "frame"), counted(self.tasks, "task")
+        lines += ["", "Wrote {}, {} and {}.".format(*totals)]
+        if any(choice.form is Form.VIDEO for choice in self.features.values()):
+            lines.append("Video is lossy; --no-video keeps the image files.")
+        return "\n".join(lines)
 
 
 class _EarlierDataSet(Scope):
