@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tfrtool.types.spec import Spec
 
 # The numbers are those of `tf.compat.v1.io.TFRecordCompressionType`.
-_TENSORFLOW_COMPRESSIONS = {"": "none", "ZLIB": "zlib", "GZIP": "gzip", 0: "none", 1: "zlib", 2: "gzip"}
+_TENSORFLOW_COMPRESSIONS: dict[Any, Any] = {"": "none", "ZLIB": "zlib", "GZIP": "gzip", 0: "none", 1: "zlib", 2: "gzip"}
 _LIKE_BYTES = (bytearray, memoryview, str)  # TensorFlow's writer takes text too.
 
 
@@ -119,7 +119,7 @@ def _with_tensorflow_options(given: Any, options: OutputOptions) -> OutputOption
     """
     if given is not None and options.get("compression") is not None:
         raise UsageError("give the compression only once, as the second argument or as compression=")
-    compression = options.get("compression") if given is None else given
+    compression: Any = options.get("compression") if given is None else given
     if hasattr(given, "compression_type"):
         compression = given.compression_type or ""
         if compression and given.compression_level not in (None, -1):  # -1 is zlib's name for its default.

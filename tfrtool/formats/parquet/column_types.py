@@ -236,6 +236,7 @@ class FileTypes:
         self.stated: set[str] = set()  # The features whose types tfrtool wrote.
         self.files: dict[str, bool] = {}  # The structs of images and audio, and whether any file in each has a path.
         metadata = (footer or schema).metadata or {}
+        self._footer = footer
         self._groups = [footer.row_group(number) for number in range(footer.num_row_groups)] if footer else None
         described, stated = None, None
         with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -289,7 +290,10 @@ class FileTypes:
             yield None
         for group in self._groups or ():
             if group.num_rows:
-                found = group.column(column).statistics
+                chunk = group.column(column)
+                # Arrow aborts the process if it is asked for the statistics of a chunk whose type is damaged.
+                is_sound = chunk.physical_type == self._footer.schema.column(column).physical_type
+                found = chunk.statistics if is_sound else None
                 yield found if found is not None and found.has_null_count else None
 
     def _nulls(self, column: int) -> bool | None:

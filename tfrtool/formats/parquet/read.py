@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,6 +56,39 @@ def _partitions(stream: Stream) -> dict[str, str]:
     return {name: text for name, text in dataset.get_partition_keys(condition).items() if text is not None}
 
 
+class _PageWanted(Exception):
+    pass
+
+
+class _NoPages(io.RawIOBase):
+    """A file without end, which raises `_PageWanted` at the first read."""
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self.tell()
+
+    def tell(self) -> int:
+        return 1 << 62
+
+    def read(self, size: int = -1) -> bytes:
+        raise _PageWanted
+
+
+def _checked(footer: Any, columns: Sequence[str] | None) -> Any:
+    """Return a file's metadata, or raise OSError if it describes one of the columns wrongly.
+
+    Asked for such a column's statistics, Arrow would abort the process. Its reader makes the same check, with an
+    ordinary error, before it reads a page. So start a reader on each row group, and stop it there.
+    """
+    file = pq.ParquetFile(_NoPages(), metadata=footer, buffer_size=1 << 10, pre_buffer=False)
+    for number in range(footer.num_row_groups):
+        with suppress(_PageWanted):
+            next(file.iter_batches(1, row_groups=[number], columns=columns, use_threads=False), None)
+    return footer
+
+
 def _read_columns(stream: Stream, job: Job, titles: list[str]) -> Iterator[Any]:
     with stream.stored(is_ahead=False) as stored:
         yield from _open(stored, job).iter_batches(_SAMPLE_ROWS, columns=titles, use_threads=False)
@@ -73,7 +107,7 @@ class ParquetImporter(Importer):
             # A file that can't be read is passed over here, because `frames` reports it.
             with suppress(pa.ArrowException, OSError), stream.stored(is_ahead=False) as stored:
                 file, read = _open(stored, job), partial(_read_columns, stream, job)
-                table = Table(stream.path, file.schema_arrow, file.metadata, self.columns, read)
+                table = Table(stream.path, file.schema_arrow, _checked(file.metadata, self.columns), self.columns, read)
                 for name in _partitions(stream).keys() - table.scalar_types.keys():
                     if name in (self.columns or [name]):
                         table.found.inferred[name] = FeatureType("text" if name in self._text_partitions else "int64")
@@ -120,6 +154,8 @@ class ParquetImporter(Importer):
             for batch in self._row_group(file, number, rows):
                 yield start, self._with_partitions(batch, partitions)
                 start += len(batch)
+        if start != file.metadata.num_rows:
+            raise pa.ArrowInvalid(f"its footer states {file.metadata.num_rows:,} rows, but {start:,} were found")
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
         convert = partial(to_frames, stream.path, self._conversion, rounding_for(self.given, job))
