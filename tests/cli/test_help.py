@@ -94,7 +94,6 @@ def test_help_all_describes_the_shared_options_that_help_leaves_out(work):
 @pytest.mark.parametrize(
     "command",
     [
-        "to-csv in",
         "shuffle in",
         "zip in in",
         "join in in --on id",

@@ -12,6 +12,7 @@ from tfrtool.engine.plan import Plan
 from tfrtool.engine.sources.named import source_for
 from tfrtool.engine.stage import Stage, at_least
 from tfrtool.errors import UsageError
+from tfrtool.job import Options
 from tfrtool.wording import parse_size
 
 Path = str | os.PathLike[str]
@@ -110,8 +111,11 @@ def patterns_of(inputs: Iterable[Inputs]) -> list[str]:
 
 
 def plan_of(data: BaseDataset | Inputs) -> Plan:
-    """The plan of an argument that is a dataset, or the paths of files."""
-    return data.plan if isinstance(data, BaseDataset) else Plan(source_for(patterns_of([data])))
+    """The plan of an argument that is a dataset, or the paths of files, for a job that runs at once."""
+    if isinstance(data, BaseDataset):
+        return data.plan
+    options = Options().searching_once()
+    return Plan(source_for(patterns_of([data]), None, options), options=options)
 
 
 def plan_or_paths(against: BaseDataset | Inputs | None) -> Plan | list[str]:

@@ -9,7 +9,8 @@ from tfrtool.cli.request import Request
     Takes.STAGES | Takes.OUTPUT | Takes.SHARD_COUNT | Takes.CLUSTER,
     shared_in_help="--output --select --where --take",
     topics="inputs stages expressions",
-    output_help="Write to this file instead of standard output. A name that ends in .gz compresses the file.",
+    output_help="Write to this file instead of standard output, or with DIR/ to one file for each input. "
+    "A name that ends in .gz compresses the file.",
 )
 @click.option(
     "--lists",

@@ -72,10 +72,12 @@ def _formats_in(pattern: str, options: Options | None) -> set[Format]:
     """The formats of the files that one input gives. There are none if any file is not to be imported."""
     try:
         files = search(pattern, options).inputs
-    except Error as error:
-        if options and isinstance(error, NetworkError):  # Searching again would only double the wait.
-            raise
+    except NetworkError:  # Searching again would only double the wait.
+        raise
+    except Error:
         files = []  # Reading the input as records will report the cause.
+    if not options:  # A run that remembers the search reports an unreachable file itself.
+        inputs.require_all([item for item in files if item.network_error])
     # To save requests to a store, no marker is looked for where all the files are named as records are.
     if not files or any(item.is_missing or (item.found and names.format_named(item.path)) for item in files):
         for format_ in FORMATS:
