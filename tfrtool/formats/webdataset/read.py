@@ -27,6 +27,7 @@ from tfrtool.formats.webdataset.survey import Survey
 from tfrtool.formats.webdataset.tar import BINARY
 from tfrtool.job import Job
 from tfrtool.kernel.values import Column, Rows
+from tfrtool.storage.names import Shard
 from tfrtool.types.feature_type import FeatureType, Types
 
 # A data set may have terabytes, so the survey ends at whichever of these limits it reaches first.
@@ -151,11 +152,15 @@ class WebDatasetImporter(Importer):
 
     def _survey(self, streams: Sequence[Stream], survey: Survey, job: Job) -> bool:
         """Read each file's layout, or else survey its records. Return False if that ends at a limit."""
+        stated_sets: set[object] = set()  # One job wrote all the shards of a set, so they state the same layout.
         for stream in streams:
+            if (shard_set := Shard.set_of(stream.path) or stream.path) in stated_sets:
+                continue
             most_bytes = SURVEYED_REMOTE_BYTES if stream.input.is_remote else SURVEYED_BYTES
             with closing(samples_in(stream)) as pieces:
                 for samples in pieces:
                     if self._stated_layout(samples):
+                        stated_sets.add(shard_set)
                         break
                     if survey.records >= SURVEYED_RECORDS or (survey.records and survey.size >= most_bytes):
                         return False

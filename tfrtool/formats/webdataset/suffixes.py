@@ -81,7 +81,7 @@ def layout_for(stats: SchemaStats, known: Types) -> Layout:
     for name, type_ in types.items():
         suffix, path = field_place(name)
         is_text = type_._replace(is_optional=False) == FeatureType("text")
-        is_in_document = (path and name not in parents) or (is_text and not path and (KEY in known or name in parents))
+        is_in_document = (path and name not in parents) or (is_text and not path and (KEY in types or name in parents))
         if last_part(suffix) in layout.JSON_SUFFIXES and is_in_document and suffix == _free_suffix(suffix, {}):
             member = members.setdefault(suffix, Member("json", "" if path else name, {}))
             if path:
@@ -98,9 +98,9 @@ def layout_for(stats: SchemaStats, known: Types) -> Layout:
         if form == "json":
             loose[name] = (name,)
             continue
-        is_unmistakable = endings == ("bin",) and last_part(name) not in _AMBIGUOUS
-        was_member = name in known and type_.dtype == "bytes" and (KEY in known or is_unmistakable)
-        has_ending = form != "files" and (was_member or last_part(name) in endings)
+        is_unmistakable = endings == ("bin",) and last_part(name.lower().replace("/", ".")) not in _AMBIGUOUS
+        keeps_name = type_.dtype == "bytes" and (is_unmistakable or (KEY in known and name in known))
+        has_ending = form != "files" and (keeps_name or last_part(name) in endings)
         members[_free_suffix(name if has_ending else f"{name}.{endings[0]}", members)] = Member(form, name)
     if loose:
         members[_free_suffix("features.json" if "json" in members else "json", members)] = Member("json", "", loose)
