@@ -49,7 +49,7 @@ def _npy_header(header: bytes) -> Any:
 
 def arrays(contents: Any) -> list[Any]:
     """The array in each .npy file. None stands for one that does not hold numbers, such as a pickle."""
-    found = []
+    found: list[Any] = []
     for at, data in enumerate(contents.to_pylist()):
         try:
             start = data.index(b"\n", 10) + 1

@@ -31,6 +31,7 @@ def _image_suffix(contents: int) -> str | None:
 
 def _form(name: str, type_: FeatureType, contents: int) -> tuple[Form, tuple[str, ...]]:
     """A feature's form, and the endings that suit it, of which the first is the usual one. JSON needs no ending."""
+    endings: tuple[str, ...]
     if is_media(type_):
         stated = {"jpeg": "jpg"}.get(type_.file_format or "", type_.file_format)
         if type_.encoding == "image":
