@@ -100,7 +100,8 @@ def scalar_forms(cells: Any, doubts_points: bool = False) -> Forms:
     `text`. An integer too large for int64 adds the form `huge`, and a float with a decimal point adds `point`. Numbers
     add their `_precision_forms` or `formatted_forms`. With `doubts_points`, a number such as 12.500 is `formatted`.
     """
-    forms, written = {}, cells.drop_null()
+    forms: Forms = {}
+    written = cells.drop_null()
     rest = _trimmed(written)
     rest, written = rest.drop_null(), written.filter(rest.is_valid())
     patterns = {"int64": _INTEGER, "float": _FLOAT, "absent": "", "formatted": FORMATTED, "text": "^"}

@@ -160,7 +160,8 @@ class CsvImporter(Importer):
                             "if a title stands above the header use `from-csv --skip-lines`, or else --names"
                         )
         require_known([*self.options.types, *self.options.split], forms, "column")
-        if self.files.has_index and counts_rows and not self._given_type(INDEX) and forms.pop(INDEX, None):
+        if self.files.has_index and counts_rows and not self._given_type(INDEX) and forms.get(INDEX):
+            del forms[INDEX]
             job.note(f"left out the unnamed first column, which numbers the rows; `--types {INDEX}=int64` keeps it")
         shown_mark = csv_numbers.shown_mark(forms.values(), self.files.has_semicolons)
         self.column_formats = {}
