@@ -173,6 +173,7 @@ def test_a_cut_or_damaged_file_is_named_and_nothing_is_written(tmp_path, damage)
     ("members", "problem"),
     [
         ([("a.txt", b""), ("a.TXT", b"")], "'a.txt' occurs twice"),
+        ([("train.tfrecord-00000-of-00001", b"")], "is a TFRecord file; unpack"),
         ([("a.json", b"{}"), ("b.json", b"{")], "record 1: the member 'b.json' is not valid JSON"),
         ([("a.npy", npy(np.ones(3))[:-1])], "'a.npy' is not a valid .npy file"),
     ],

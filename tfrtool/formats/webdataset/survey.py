@@ -173,6 +173,8 @@ class Survey:
         self.records += len(samples)
         self.size += samples.parsed
         for suffix, (rows, _) in samples.by_suffix.items():
+            if ".tfrecord" in f".{suffix}":
+                raise samples.error(int(rows[0]), suffix, "is a TFRecord file; unpack the tar archive with `tar xf`")
             seen = self._suffixes.setdefault(suffix, _Suffix(suffix))
             seen.count += len(rows)
             if seen.ending in (*_RECOGNISED, *layout.INTEGER_SUFFIXES, *layout.JSON_SUFFIXES, "npy"):
