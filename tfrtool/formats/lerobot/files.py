@@ -107,7 +107,7 @@ class Series:
 
 def tasks_file(tasks: list[str], text_column: str) -> bytes:
     """The Parquet file of the tasks. Its metadata has pandas read the texts as the index, where LeRobot seeks them."""
-    columns = [
+    columns: list[dict[str, Any]] = [
         {"name": "task_index", "field_name": "task_index", "pandas_type": "int64", "numpy_type": "int64"},
         {"name": None, "field_name": text_column, "pandas_type": "unicode", "numpy_type": "object"},
     ]
