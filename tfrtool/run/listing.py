@@ -148,11 +148,12 @@ def _find_sets(pattern: str, on_error: Callable[[Error], None]) -> Iterator[_Set
             continue
         for stated in folder.splits.values() if folder else []:
             yield _stated_set(stated, [files.pop(name) for name in stated.files if name in files])
-    for folder, container in _marked_folders(sidecars):
-        own = [files.pop(name) for name in list(files) if name.startswith(urls.join(folder, ""))]
-        own += [Input(path) for path in sidecars if path.startswith(urls.join(folder, ""))]
-        sidecars = [path for path in sidecars if not path.startswith(urls.join(folder, ""))]
-        yield Listing(folder, None, 1, 1, container), own
+    for marked, container in _marked_folders(sidecars):
+        prefix = urls.join(marked, "")
+        own = [files.pop(name) for name in list(files) if name.startswith(prefix)]
+        own += [Input(path) for path in sidecars if path.startswith(prefix)]
+        sidecars = [path for path in sidecars if not path.startswith(prefix)]
+        yield Listing(marked, None, 1, 1, container), own
     files |= {path: Input(path, pattern) for path in tables_apart(list(files), sidecars, pattern)}
     in_manifests = _counts_in_manifests(sidecars)
     if urls.first_wildcard(pattern) is None:

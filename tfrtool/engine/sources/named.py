@@ -83,7 +83,7 @@ def _formats_in(pattern: str, options: Options | None) -> set[Format]:
         for format_ in FORMATS:
             if format_.marker and _is_marked(pattern, format_.marker, files):
                 return {format_}
-    formats = [format_ for item in files if (format_ := format_to_import(item.path))]
+    formats = [named for item in files if (named := format_to_import(item.path))]
     is_imported = len(formats) == len(files) and all(storage_for(pattern).each(_may_be_imported, files))
     return set(formats) if is_imported else set()
 
