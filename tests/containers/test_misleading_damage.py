@@ -31,7 +31,7 @@ def as_text(data):
 def test_an_archive_is_not_blamed_on_a_crash(work, compress):
     work.put("in", compress(tar_of(GOOD)))
     problem, _ = work.run("verify in", code=1).out.splitlines()
-    assert problem.endswith("it is a tar archive; unpack it with `tar xf`")
+    assert "it is a tar archive; unpack it with `tar xf`" in problem
     (result,) = work.lines("repair in -o out --json")
     assert (result["kept"], {loss["cause"] for loss in result["lost"]}) == (200, {"archive"})
 

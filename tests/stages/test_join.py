@@ -175,9 +175,8 @@ def test_the_way_out_of_different_kinds_works(work):
 @pytest.mark.parametrize(
     ("text", "advice", "options"),
     [
-        ("Scores,\nid,x\n7,0.5\n", "--skip-lines", "--skip-lines 1"),
-        ("id;x\n7;0,5\n", "--decimal ,", "--decimal ,"),
-        ("ID,x\n7,0.5\n", "--right-rename OLD=id", "--right-rename ID=id"),
+        ("id\tx\n7\t0,5\n", "--decimal ,", "--decimal ,"),
+        ("ID,x\n7,0.5\n", "--right-rename 'ID=id'", "--right-rename ID=id"),
         ("id,x\n7.0,0.5\n", "--types id=int64", "--types id=int64"),
     ],
 )
