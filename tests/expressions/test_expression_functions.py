@@ -295,6 +295,7 @@ def test_lookup_reads_counts_ids_and_json(work, name, content, numbers):
         ("vocab.txt", "the\t9\n\n cat \t7\n", "line 3 .* ends in a space"),
         ("vocab.txt", '"the"\t"9"\n"cat"\t"7"\n', "line 2 .* quotes around it"),
         ("vocab.txt", "the\ncafe\u0301\n", "line 2 .* accents as separate characters"),
+        ("vocab.txt", "the\ncafé\n".encode("cp1252"), "line 2 .* not saved as UTF-8"),
         ("vocab.xlsx", "PK", "its name says a table"),
     ],
 )

@@ -57,7 +57,7 @@ class Vocabulary:
             unknown & mask_of(places.is_valid()),
             lambda row: (
                 f"line {self._padded_lines[places[row].as_py()]:,} of {self.path} would match this value, but "
-                f"{self._fault}; remove that, or give the value a line of its own"
+                f"{self._fault}; correct that, or give the value a line of its own"
             ),
         )
 

@@ -140,6 +140,11 @@ def bare_values(lines: Any) -> tuple[Any, str]:
         if 2 * pc.sum(pc.match_substring_regex(lines, pattern), min_count=0).as_py() > len(lines):
             lines = pc.replace_substring_regex(lines, pattern, r"\1")
             faults.append(fault)
+    try:
+        lines.cast(pa.large_string())
+    except pa.ArrowInvalid:  # Such lines may be binary values, but are more often text that Windows saved.
+        lines = _lines_of(b"\n".join([*lines.to_pylist(), b""]).decode("cp1252", errors="replace"))
+        faults.append("is not saved as UTF-8")
     text = b"\n".join([*lines.to_pylist(), b""]).decode(errors="surrogateescape") if _has_accents(lines) else ""
     if unicodedata.is_normalized("NFD", text) and (composed := unicodedata.normalize("NFC", text)) != text:
         lines = _lines_of(composed)
