@@ -173,6 +173,13 @@ def test_verify_goes_on_after_a_damaged_file(work, name, damage):
     assert [(bool(file.problems), file.records) for file in report.files] == [(True, 0), (False, 6)]
 
 
+def test_ls_counts_parquet_by_its_footer_and_warns_of_a_cut_file(work):
+    save(work, "x.parquet", ROWS)
+    assert tfrtool.ls(tfrtool.read(work / "x.parquet"))[0].records == 6
+    with pytest.warns(tfrtool.DataWarning, match=r"cut\.parquet"):
+        tfrtool.ls(work.put("cut.parquet", (work / "x.parquet").read_bytes()[:-20]))
+
+
 def test_verify_reads_csv_by_the_schema_that_it_checks(work):
     work.run("schema -o s.json", work.put("old.csv", "price\n1.5\n"))
     assert tfrtool.verify(work.put("whole.csv", "price\n2\n"), schema=work / "s.json")

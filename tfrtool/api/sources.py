@@ -33,8 +33,8 @@ def read(
     that only choose or order records, such as `where` and `sort_by`, then see its fields and leave the records as they
     are. TensorBoard events and TF-Ranking lists need no `proto` for that.
 
-    If all inputs are named as one other format, such as `.csv`, `.jsonl` or `.parquet`, they are imported as by
-    `from_csv` and its like, with the default options.
+    Files of one other format, such as `.parquet`, `.csv`, `.jsonl` or `.tar`, may be named in the same ways. They are
+    imported as by `from_csv` and its like, with the default options. To tell the format, this call looks for the files.
     """
     from tfrtool.engine.sources.named import source_for
 
@@ -64,8 +64,8 @@ def ls(
         raise error
 
     plan = inputs[0].plan if len(inputs) == 1 and isinstance(inputs[0], Dataset) else Plan(Files(patterns_of(inputs)))
-    if plan.stages or not isinstance(plan.source, Files):
-        raise UsageError("ls lists record files, so it takes paths or a `read` with no further steps")
+    if plan.stages or not plan.source.patterns:
+        raise UsageError("ls lists files, so it takes paths or a `read` with no further steps")
     return list_datasets(plan.source.patterns, count, plan.options, on_error or fail)
 
 
