@@ -143,8 +143,9 @@ def bare_values(lines: Any) -> tuple[Any, str]:
     try:
         lines.cast(pa.large_string())
     except pa.ArrowInvalid:  # Such lines may be binary values, but are more often text that Windows saved.
+        spaces = "" if lines.equals(_without_end_spaces(lines)) else "ends in a space or "
+        faults.append(f"{spaces}is not saved as UTF-8")
         lines = _lines_of(b"\n".join([*lines.to_pylist(), b""]).decode("cp1252", errors="replace"))
-        faults.append("is not saved as UTF-8")
     text = b"\n".join([*lines.to_pylist(), b""]).decode(errors="surrogateescape") if _has_accents(lines) else ""
     if unicodedata.is_normalized("NFD", text) and (composed := unicodedata.normalize("NFC", text)) != text:
         lines = _lines_of(composed)
