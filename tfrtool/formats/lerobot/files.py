@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 from tfrtool.storage.staging import Staging
 
 FILES_IN_FOLDER = 1000  # LeRobot calls such a folder a chunk.
-_ROW_GROUP_BYTES, _ROW_GROUP_EPISODES = 4 << 20, 256
+# Each table that is held makes the process about 1 MB larger, however small it is, so a row group has few episodes.
+_ROW_GROUP_BYTES, _ROW_GROUP_EPISODES = 4 << 20, 16
 
 
 class FileWriter(Protocol):
