@@ -25,7 +25,7 @@ from tfrtool.formats.webdataset.layout import INTEGER_SUFFIXES, KEY, Layout, Mem
 from tfrtool.formats.webdataset.samples import Samples, samples_in
 from tfrtool.formats.webdataset.survey import Survey
 from tfrtool.formats.webdataset.tar import BINARY
-from tfrtool.job import Job
+from tfrtool.job import BYTES_IN_FLIGHT, Job
 from tfrtool.kernel.values import Column, Rows
 from tfrtool.storage.names import Shard
 from tfrtool.types.feature_type import FeatureType, Types
@@ -105,8 +105,6 @@ def _frames(samples: Samples, layout: Layout, job: Job) -> Rows:
         except RowError as error:
             raise samples.error(error.row, suffix, f"lacks some of its files: {error.message}") from None
     frames = frames_of(columns, len(samples))
-    for row in sorted(samples.skipped):
-        job.skip(str(samples.skipped[row]))
     if samples.skipped:
         return kernel.gather([frames], np.delete(np.arange(len(samples)), list(samples.skipped)))
     return frames
@@ -177,8 +175,17 @@ class WebDatasetImporter(Importer):
         return self._types
 
     def frames(self, stream: Stream, job: Job) -> Iterator[Rows]:
-        with job.threads.ahead(samples_in(stream)) as pieces:
-            for samples in pieces:
+        def converted(samples: Samples) -> tuple[Samples, Rows | None]:
+            layout = self._stated_layout(samples) or self._inferred
+            return samples, _frames(samples, layout, job) if len(samples) else None
+
+        def is_huge(samples: Samples) -> bool:
+            return samples.parsed * job.threads.cap > BYTES_IN_FLIGHT
+
+        with closing(samples_in(stream)) as pieces, closing(job.threads.map(converted, pieces, is_huge)) as results:
+            for samples, frames in results:
                 _warn_of_surprises(samples, job)
-                if len(samples):
-                    yield _frames(samples, self._stated_layout(samples) or self._inferred, job)
+                for row in sorted(samples.skipped):
+                    job.skip(str(samples.skipped[row]))
+                if frames is not None:
+                    yield frames
