@@ -28,6 +28,7 @@ EXTRA_TESTS = \
     tests/images/test_image_verdicts.py::test_damage_to_a_png_fails_only_if_it_is_in_a_critical_chunk \
     tests/protos/test_compiling.py::test_imports_are_found_from_any_folder \
     tests/formats/test_to_lerobot.py::test_each_frame_has_its_numbers_task_and_picture \
+    tests/images/test_masks_and_keypoints.py::test_extract_gives_them_back \
     tests/run/test_ray.py::test_without_an_address_it_starts_its_own \
     tests/containers/test_array_record.py::test_other_ways_to_write_it \
     tests/storage/test_s3.py::test_parts_are_equal_and_a_failed_one_is_sent_again \
@@ -45,7 +46,7 @@ test-lowest: .venv-lowest/installed .venv-test/installed
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check uv
 	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct -r pyproject.toml \
-	    $(addprefix --extra ,array-record audio gcs http images proto ray s3 video)
+	    $(addprefix --extra ,array-record audio coco gcs http images proto ray s3 video)
 	$(@D)/bin/uv pip install --quiet --python $(@D) gcp-storage-emulator hypothesis pytest pytest-timeout pytest-xdist 'setuptools>=77'
 	echo "$(CURDIR)" > $$(echo $(@D)/lib/*/site-packages)/tfrtool.pth
 	touch $@
