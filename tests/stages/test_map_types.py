@@ -213,3 +213,11 @@ def test_workers_give_the_same_types(data, work):
         "cat", "data.tfrecord", "--schema", "types.json", "--map-typed", "f.py:half", "-o", "x.tfrecord", "-j", "2"
     )
     assert tfrtool.read(work.path / "x.tfrecord").types() == {"x": FeatureType("float32", (None, 2))}
+
+
+def test_an_array_of_another_shape_is_not_read_in_the_old_one(data):
+    array = np.arange(6, dtype=np.float32).reshape(3, 2)
+    assert changes(data.map(in_last({"steps/action": array}))) == {"steps/action": None}
+    assert changes(data.map_feature("steps/action", lambda values: np.reshape(values, (-1, 3)))) == {}
+    turned = data.select("steps/action").map(lambda record: {"steps/action": array}, typed=True)
+    assert next(turned.numpy())["steps/action"].tolist() == array.tolist()

@@ -135,7 +135,10 @@ class Map(LearningStage):
         result_numbers: list[int] = []  # For each output record, its position among that input record's results.
         rounding = Rounding(self.settings.float32)
         from_dicts: list[int] = []  # The output records that were returned as dicts, and so have features.
-        of_arrays: list[Evidence] = []  # With `typed`, for each output record.
+        of_arrays: list[Evidence] = []  # With `typed` or `shaped`, for each output record.
+        shaped = {} if self.typed else {n: t for n, t in self._own_types.items() if len(t.shape) > 1 and not t.encoding}
+        if shaped:
+            from tfrtool.stages.result_types import evidence_of_shapes
         for row, record in enumerate(self._records(chunk)):
             try:
                 results = self.results(function, record.arrays if self.typed else record, stats)
@@ -162,6 +165,8 @@ class Map(LearningStage):
                 parents += [row] * len(encoded)
                 result_numbers += range(len(encoded))
                 of_arrays += [evidence for _, evidence in stored]
+                if shaped:
+                    of_arrays += [evidence_of_shapes(result, shaped) for result in results]
         self._see_kinds(Rows.of(frames[at] for at in from_dicts), [parents[at] for at in from_dicts], chunk, stats)
         payload = Payload.LIKELY_RAW if chunk.payload in (Payload.RAW, Payload.LIKELY_RAW) else Payload.LIKELY_EXAMPLE
         origins = kernel.gather([chunk.element_origins()], ints(parents))
@@ -179,7 +184,8 @@ class Map(LearningStage):
         def evidence(start: int, stop: int) -> Evidence:
             if self.typed:
                 return Evidence.total(of_arrays[start:stop])
-            return evidence_of(results.slice(start, stop), parents.slice(start, stop), self._own_types)
+            of_values = evidence_of(results.slice(start, stop), parents.slice(start, stop), self._own_types)
+            return Evidence.total([of_values, *of_arrays[start:stop]])
 
         found = evidence(0, len(results))
         if self.evidence is not None and self._contradicted(found):

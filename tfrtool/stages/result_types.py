@@ -18,7 +18,7 @@ from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError
 from tfrtool.kernel.values import Column
-from tfrtool.types.codecs import decode_item
+from tfrtool.types.codecs import decode_item, fits
 from tfrtool.types.decoding import Decoder, column_values, columns_by_name
 from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, stored_names_of
 from tfrtool.types.merging import are_stored_alike, common_type
@@ -165,6 +165,16 @@ def _types_of_values(type_: FeatureType, values: set[bytes], given: set[bytes]) 
         is_stated_image = type_.encoding == "image" and type_.file_format
         types.add(type_._replace(file_format=(image_format(value) or "").lower()) if is_stated_image else type_)
     return types
+
+
+def evidence_of_shapes(result: Any, types: Types) -> Evidence:
+    """Find the arrays in one result whose shapes contradict their types, which their flat values would hide."""
+    features = result if isinstance(result, dict) else {}
+    if isinstance(features.get("context"), dict):
+        features = features["context"]
+    shapes = {name: getattr(features.get(name), "shape", ()) for name in types}
+    misfits = [name for name, shape in shapes.items() if len(shape) > 1 and not fits(shape, types[name].shape)]
+    return Evidence({Fits(name, None) for name in misfits}, Counter(), 0)
 
 
 def evidence_of(results: Chunk, parents: Chunk, types: Types) -> Evidence:
