@@ -97,3 +97,12 @@ def test_errors_name_the_cause(tmp_path):
         tfrtool.from_arrow(pa.table([[1], [2]], names=["x", "x"])).count()
     with pytest.raises(tfrtool.Error, match="an Arrow stream"):
         tfrtool.from_arrow({"x": [1]})
+
+
+def test_a_column_that_no_record_can_hold_is_named():
+    union = pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1])])
+    for column in (pa.array([(0, 3, 0)], pa.month_day_nano_interval()), union):
+        table = pa.table({"id": [1], "gap": column})
+        with pytest.raises(tfrtool.Error, match=r"'gap' has the type .* which a record can't hold"):
+            list(tfrtool.from_arrow(table))
+        assert list(tfrtool.from_arrow(table, columns=["id"])) == [{"id": [1]}]

@@ -68,6 +68,9 @@ class Table:
                 list(features_in(field.name, pa.nulls(0, field.type), 0, self.found.files, self._see))
 
     def _see(self, name: str, array: Any) -> Any:
+        if pa.types.is_interval(array.type) or pa.types.is_union(array.type):
+            problem = f"{name!r} has the type {array.type}, which a record can't hold"
+            raise Error(f"{self.path}: {problem}; cast it to numbers or text, or leave it out")
         self.scalar_types[name] = array.type
         return pa.nulls(0)
 
