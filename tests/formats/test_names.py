@@ -197,3 +197,17 @@ def test_the_parts_of_sequences_keep_their_numbers_in_csv(work):
 def test_parquet_gets_no_compression_around_it(work, name, options):
     with pytest.raises(tfrtool.UsageError, match="compressed inside"):
         tfrtool.from_iterable(ROWS).write(work / name, **options)
+
+
+def test_a_manifest_counts_the_rows_of_sequences_in_csv(work):
+    steps = [[b'a "b"\nc'], [b"d"], [b'"']]
+    sequences = tfrtool.from_iterable([{"context": {"id": [1]}, "feature_lists": {"word": steps}}] * 3)
+    written = sequences.write(work / "o.csv", shards=2, manifest=work / "m.json")
+    assert [file.records for file in written] == [2, 1]
+    assert [record["word"] for record in tfrtool.read(work / "m.json")] == steps * 3
+
+
+def test_an_indented_json_document_is_read_by_name_if_it_has_rows(work):
+    assert words(work.put("rows.json", json.dumps({"total": 6, "data": ROWS}, indent=2))) == wanted(ROWS)
+    with pytest.raises(tfrtool.Error, match="it is JSON text"):
+        words(work.put("settings.json", json.dumps(ROWS[0], indent=2)))

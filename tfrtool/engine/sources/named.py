@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from tfrtool.containers import format_of, format_to_import, head_of
 from tfrtool.engine.plan import Source
 from tfrtool.engine.sources.files import Files
 from tfrtool.errors import Error, NetworkError, UsageError
-from tfrtool.format_table import FORMATS, JSON, TEXT, Format
+from tfrtool.format_table import FORMATS, JSON, JSON_DOCUMENT, TEXT, Format
 from tfrtool.job import Options
 from tfrtool.kernel.values import Payload
 from tfrtool.redaction import redacted
@@ -20,6 +21,8 @@ from tfrtool.storage.stores import storage_for
 
 if TYPE_CHECKING:
     from tfrtool.engine.sources.imported import Imported
+
+_LIST_OF_ROWS = rb'"(data|rows|records|results|items|columns)"\s*:\s*\['
 
 
 def source_for(patterns: Sequence[str], payload: Payload | None = None, options: Options | None = None) -> Source:
@@ -102,7 +105,8 @@ def _may_be_imported(item: Input) -> bool:
     """False for a file that holds records, or describes them as a schema does, whatever its name."""
     if item.size is None:  # A pipe's first bytes can't be looked at.
         return item.is_missing
-    found = format_of(head_of(item) or b"")
+    head = head_of(item) or b""
+    found = format_of(head)
     if names.extension(item.path) == ".json":  # Most such files are one document, and not a row on each line.
-        return found in (JSON, TEXT, None)
+        return found in (JSON, TEXT, None) or (found is JSON_DOCUMENT and bool(re.search(_LIST_OF_ROWS, head)))
     return not (found and found.is_container)

@@ -84,6 +84,15 @@ def _taken_apart(keys: Rows) -> tuple[int, Rows]:
     return int.from_bytes(keys[0][:8], "little"), Rows(data, offsets - 8 * np.arange(len(offsets)))
 
 
+def _count_rows(lines: Chunk) -> int:
+    """Count the line ends that are outside quotes. A SequenceExample has a row for each step."""
+    import numpy as np
+
+    data = np.frombuffer(lines.frames.joined, np.uint8)
+    is_quoted = np.logical_xor.accumulate(data == ord('"'))
+    return int(np.count_nonzero(data[~is_quoted] == ord("\n")))
+
+
 def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
     """The patterns of the last `select`, which order the columns, and the plain names among them that must be columns.
 
@@ -138,7 +147,7 @@ class ToCsv(TableEncoder):
         if self.header:
             line, guarded = _header_line(layout.header, self.delimiter, self.guard)
             context.stats.count += guarded
-            yield EachFile(header=bytes(line)).chunk()
+            yield EachFile(header=bytes(line), count_rows=_count_rows if layout.numbered else len).chunk()
         chunks = _numbered(second) if layout.numbered else second
         yield from context.through(_Rows(layout, self.delimiter, self.guard), chunks, quiet=True)
 

@@ -39,6 +39,8 @@ class EachFile(NamedTuple):
     encode: Callable[[Iterable[Chunk]], Iterable[Chunk]] | None = None
     # Makes a check for one file. That is given each of the file's chunks, and raises an Error to refuse it.
     watch: Callable[[], Callable[[Chunk], None]] | None = None
+    # Says how many records an encoded chunk is read back as, which is what a manifest must state.
+    count_rows: Callable[[Chunk], int] = len
 
     def chunk(self) -> Chunk:
         return Chunk(Rows.of([b""]), None, (), Payload.RAW, result=self)

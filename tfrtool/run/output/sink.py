@@ -45,6 +45,7 @@ class _File:
         self.target = sink.staging.create(path, provisional)
         sink.expect_types(self.target)
         self.part, self.records = part, 0
+        self.extra_rows = 0  # How many more records the file is read back as. Only a manifest needs that.
         file = self.target.file
         is_screen = bool(file and file.isatty() and is_terminal(file.fileno()))
         if is_screen and (compression != "none" or sink.content.format.is_binary):
@@ -66,6 +67,8 @@ class _File:
     def write(self, chunk: Chunk) -> None:
         if self._check:
             self._check(chunk)
+        if self._sink.output.manifest:
+            self.extra_rows += self._sink.each_file.count_rows(chunk) - len(chunk)
         if self._sink.each_file.encode:
             self._spooled.append(self._sink.spool.add(chunk.replace(keys=None)))
         else:
@@ -280,7 +283,9 @@ class Sink:
             kept = resumption.kept
         manifest = self.staging.create(self.output.manifest) if self.output.manifest else None
         if manifest:
-            manifest.write(manifest_json(written, kept, manifest.path, self.output.anchor).encode())
+            extra_rows = {file.target.path: file.extra_rows for file in self.files}
+            stated = [file._replace(records=file.records + extra_rows.get(file.path, 0)) for file in written]
+            manifest.write(manifest_json(stated, kept, manifest.path, self.output.anchor).encode())
             manifest.close()
         self.staging.commit(last=manifest)
         return [file._replace(path=file.path.removeprefix(self.output.anchor)) for file in written]
