@@ -1,6 +1,7 @@
 """`from_arrow` makes typed records of anything that has an Arrow stream."""
 
 import pickle
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -106,3 +107,13 @@ def test_a_column_that_no_record_can_hold_is_named():
         with pytest.raises(tfrtool.Error, match=r"'gap' has the type .* which a record can't hold"):
             list(tfrtool.from_arrow(table))
         assert list(tfrtool.from_arrow(table, columns=["id"])) == [{"id": [1]}]
+
+
+def test_our_own_table_comes_back_with_its_types():
+    robot = tfrtool.read(f"{Path(__file__).parents[2]}/testdata/robot:train")
+    back = tfrtool.from_arrow(robot.arrow())
+    assert list(back) == list(robot)
+    wanted = {name: str(type_) for name, type_ in robot.types().items()}
+    longer = tfrtool.from_arrow(robot.arrow().append_column("is_new", [[True] * 9])).types()
+    assert {name: str(type_) for name, type_ in longer.items()} == wanted | {"is_new": "bool"}
+    assert longer["outcome"].classes == ("failure", "success")

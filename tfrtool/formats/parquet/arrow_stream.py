@@ -25,6 +25,7 @@ from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamPro
 from tfrtool.errors import Error
 from tfrtool.features.columns import columns_of
 from tfrtool.formats.parquet.table import PIECE_BYTES, batch_rows, record_batch, table_fields
+from tfrtool.formats.parquet.typed import file_metadata
 from tfrtool.job import Job, Options
 from tfrtool.job.forking import only_in_this_process
 from tfrtool.kernel.values import Payload, Rows
@@ -117,6 +118,8 @@ class _ToArrow(Stage):
         if not fields:
             context.check_names()  # A misspelt name in a filter is the likely cause, and DuckDB would read no further.
         keys, schema = list(fields), pa.schema((field.name, _without_float16(field.type)) for field in fields.values())
+        if types:  # `from_arrow` reads them back. Each feature has its own column here, whatever it had in `datasets`.
+            schema = schema.with_metadata(file_metadata({n: t._replace(hugging_face=None) for n, t in types.items()}))
         yield Chunk(Rows.of([b""]), None, (), Payload.RAW, result=schema)
         if is_complete:
             convert = Convert(partial(record_batch, keys, schema, types))

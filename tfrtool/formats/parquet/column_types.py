@@ -253,7 +253,7 @@ class FileTypes:
             if field.name in (columns or [field.name]):
                 self._infer(leaves, keeps_routes=described is not None)
                 self._take_stated(leaves, stated or {})
-        if stated is None:
+        if stated is None or footer is None:  # A table in memory may have gained columns since its types were stated.
             # `context/NAME` beside a feature list NAME becomes a second feature of that name, and types go by name.
             doubled = {
                 name
@@ -262,7 +262,9 @@ class FileTypes:
             }
             for name in doubled:
                 del self.inferred[name], self.inferred[f"context/{name}"]
-            self.types = self.inferred
+            files = self.stated & self.files.keys()
+            parts = {part for file in files for part in (f"{file}/bytes", f"{file}/path", path_name(file))}
+            self.types = {name: type_ for name, type_ in self.inferred.items() if name not in parts} | self.types
 
     def _take_stated(self, leaves: dict[int, Leaf], stated: Types) -> None:
         """Use the stated types of one column's features."""
@@ -275,7 +277,7 @@ class FileTypes:
             if not (type_ and _holds(own, type_)):
                 continue
             self.stated.add(name)
-            has_nulls = not own[0].sizes and self._nulls(positions[0])
+            has_nulls = not own[0].sizes and (self._groups is None or self._nulls(positions[0]))
             self.types[name] = type_._replace(is_optional=True) if has_nulls else type_
             if own[0].file == name:
                 paths = stated.get(path_name(name))
