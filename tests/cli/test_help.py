@@ -93,14 +93,7 @@ def test_help_all_describes_the_shared_options_that_help_leaves_out(work):
 
 @pytest.mark.parametrize(
     "command",
-    [
-        "shuffle in",
-        "zip in in",
-        "join in in --on id",
-        "batch in --size 2",
-        "group in --by id",
-        "freq in --by id",
-    ],
+    ["shuffle in", "zip in in", "join in in --on id", "batch in --size 2", "group in --by id", "freq in --by id"],
 )
 def test_a_command_that_refuses_a_file_for_each_input_does_not_offer_it(work, command):
     work.write("in", numbered(2))
