@@ -269,7 +269,7 @@ def test_repair_can_keep_each_file_apart(work):
     ("options", "code"),
     [
         ("--assert id>0 -o good", 2), ("-o good --rejects bad", 2), ("--parse -o good --rejects ./good", 2),
-        ("--parse -o good --rejects in", 2), ("--parse -o good --rejects bad.csv", 2),
+        ("--parse -o good --rejects in", 2), ("--parse -o good --rejects bad.png", 2),
         ("--assert di>0 -o good --rejects bad", 1), ("--assert 1//id>0 -o good --rejects bad", 1),
     ],
 )  # fmt: skip

@@ -52,7 +52,8 @@ def test_each_input_of_a_concat_or_mix_counts_for_the_form():
 @pytest.mark.parametrize("transform", [None, lambda example, rng: {"id": example["id"]}])
 def test_a_record_unlike_the_first_ones_changes_only_its_own_batch(tmp_path, odd, values, transform):
     data = stored(tmp_path, (odd if n in (2001, 2500) else {"id": n} for n in range(3000)))
-    with pytest.warns(tfrtool.DataWarning, match=r"record 2001.*'id' has no type") as caught:
+    # Batches are made on several threads, so either record may be found first.
+    with pytest.warns(tfrtool.DataWarning, match=r"record (2001|2500).*'id' has no type") as caught:
         batches = [batch["id"] for batch in tfrtool.Loader(data.options(skip_errors=True), 4, transform=transform)]
     assert len(caught) == 1 and len(batches) == 750
     assert [number for number, batch in enumerate(batches) if isinstance(batch, Ragged)] == [500, 625]

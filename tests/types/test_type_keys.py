@@ -40,6 +40,7 @@ def random_type(rng):
         box_format=rng.choice([None, None, "REL_YXYX"]),
         is_tfds_audio=encoding == "audio" and rng.random() < 0.5,
         dataset=rng.choice([None, "steps", ""]) if sequence else None,
+        hugging_face=rng.choice([None, None, json.dumps(["objects", {"dtype": "int64", "_type": "Value"}])]),
     ).with_shape([*sequence, *item])
 
 
