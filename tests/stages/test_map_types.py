@@ -170,7 +170,7 @@ def test_combined_datasets_keep_the_types_of_their_maps(data, tmp_path, combine)
     combined.write(tmp_path / "out.tfrecord")
     assert changes(tfrtool.read(tmp_path / "out.tfrecord")) == {"x": FeatureType("float64", (2, 2), "raw")}
     seen.clear()
-    steps = list(combined.explode("steps").numpy())
+    steps = list(combined.options(jobs=1).explode("steps").numpy())  # Threads would read a varying amount ahead.
     assert {(step["x"][1, 1], step["steps/action"].shape) for step in steps} == {(0.1, (3,))}
     assert len(seen) <= 4 * COUNT
 
