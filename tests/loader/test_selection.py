@@ -185,6 +185,9 @@ def test_each_round_of_a_repeat_is_shuffled_on_its_own(a, select):
         pytest.param(lambda data: data.repeat(9), id="finite"),
         pytest.param(lambda data: data.repeat(2).repeat(), id="nested"),
         pytest.param(lambda data: data.repeat().take(500), id="cut"),
+        pytest.param(lambda data: data.repeat(9).window(1).unbatch(), id="inside a copy"),
+        pytest.param(lambda data: data.window(1).unbatch().repeat(9), id="of a copy"),
+        pytest.param(lambda data: tfrtool.concat(data.repeat(9), data).window(1).unbatch(), id="in a copied concat"),
     ],
 )
 def test_a_repeat_keeps_a_split(a, select, shuffle, repeated):

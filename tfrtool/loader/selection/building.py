@@ -80,6 +80,27 @@ def _has_random_step(plan: Plan) -> bool:
     return any(part.source.is_random or any(map(is_random, part.stages)) for part in _parts_of(plan))
 
 
+def _has_random_split(plan: Plan) -> bool:
+    """Whether a random step decides what a `take`, `skip` or `take_shard` holds."""
+    return any(
+        stage.mode is Mode.COUNTING and _has_random_step(part._replace(stages=part.stages[:at]))
+        for part in _parts_of(plan)
+        for at, stage in enumerate(part.stages)
+    )
+
+
+def _keeping_splits(plan: Plan) -> Plan:
+    """The plan for the engine to run, in which a repeat of a random split gives the same examples in every round."""
+    stages = list(plan.stages)
+    for at, stage in enumerate(stages):
+        if stage.repeats and _has_random_split(plan._replace(stages=plan.stages[:at])):
+            stages[at] = stage.replace(reshuffle=False)
+    source = plan.source
+    if any(map(_has_random_split, source.plans)):
+        source = source.changed(plans=[_keeping_splits(inner) for inner in source.plans])
+    return plan._replace(source=source, stages=tuple(stages))
+
+
 def _in_epoch(plan: Plan, epoch: int) -> Plan:
     return plan._replace(options=plan.options._replace(epoch=epoch))
 
@@ -263,6 +284,9 @@ class Builder:
         return mixed_as_drawn(parts, partial(source.choices, source.salt(options.seed, options.epoch)))
 
     def _copy(self, plan: Plan, setting: Setting) -> Examples:
+        if setting.split_epoch is not None and _has_random_split(plan):
+            plan = _in_epoch(plan, setting.split_epoch)
+        plan = _keeping_splits(plan)
         parts, options = _parts_of(plan), plan.options
         leaves = [part.source for part in parts if not part.source.plans]
         of_records = all(isinstance(source, Files | PickedRecords) for source in leaves)
