@@ -81,6 +81,15 @@ def rows(data):
     agree("csv_line", [text.decode(errors="ignore") for text in strings], b",", True)
 
 
+def ngrams(data):
+    texts, code_points = Rows.of(data.split(SEPARATOR)), reference.characters(Rows.of([data]))[::2].tolist()
+    replacements = Rows.of([b"", b" ", b"A'", " é ".encode()][code % 4] for code in code_points)
+    arguments = (texts, len(data) % 5 + 1, ints(code_points), replacements)
+    agree("characters", texts)
+    agree("word_ngrams", *arguments)
+    agree("minhash", reference.word_ngrams(*arguments), len(data) % 128 + 1)
+
+
 def untrusted_offsets(data):
     """Give the C++ kernel arbitrary offsets, so that the sanitizers can catch any access outside a buffer.
 
@@ -138,6 +147,7 @@ TARGETS = {
     "explode": on_records(lambda n, frames: [("explode", NAMES[n % 2], LAYOUTS[: n % 3], n % 5, n % 7 * 99, True)]),
     "objects": objects,
     "rows": rows,
+    "ngrams": ngrams,
     "offsets": untrusted_offsets,
     "expression": expression,
 }
@@ -160,6 +170,8 @@ def seeds(target):
         example(a=[1, -1] * 9, b=[0.1, 1e9], c=["=é", b"\xff"]),
         sequence({"c": 1}, {"a": [[1], None], "b": ["x"]}),
     ]
+    if target is ngrams:
+        return ["It's ONE, two: été 中文 😀 and 3 more".encode() + SEPARATOR + b"\xed\xa0\x80 \xc0\x80 \xe4\xb8"]
     if target is framing:
         return [frame(payloads[0]) + frame(frame(b"")) + b"junk" + frame(b"a")]
     return [

@@ -227,6 +227,16 @@ def test_on_counting_in_lists(agree, records):
     agree("count_in_lists", codes, 5, held, lengths, bytes(begins for _, _, begins in records))
 
 
+near_utf8 = st.sampled_from([b"\xc1\xbf", b"\xe0\x9f\xbf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe4\xb8", b"\x80"])
+
+
+@given(st.lists(texts | near_utf8 | st.sampled_from([b" ", b"'", b"a B c d e f", b"\xfe\xfd"])).map(b"".join))
+def test_on_ngrams(native, data):
+    from fuzz_targets import ngrams
+
+    ngrams(data)
+
+
 def test_on_sorting_many_rows(agree):
     rng = np.random.default_rng(0)
     for width, top in ((8, 256), (8, 2), (11, 3), (3, 256)):

@@ -29,6 +29,8 @@ MAX_RECORD = 1 << 31  # The largest payload allowed, in bytes.
 # billion records still fit an int64.
 RECORD_WEIGHT = 720_720 * 256
 
+MINHASHES = 128  # The number of values in a MinHash signature.
+
 # A feature's kind is the type of its values. NONE is the kind of a Feature message that holds no list at all.
 NONE, BYTES, FLOAT, INT64 = range(4)
 KIND_NAMES = ("none", "bytes", "float", "int64")

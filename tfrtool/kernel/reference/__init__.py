@@ -7,6 +7,7 @@ more slowly, where that could not be compiled.
 `decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`,
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
 `pack` fits sequences into rows by length, `counting` counts values for statistics, and `compare` filters records.
+`ngrams` hashes the words of texts.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
@@ -37,6 +38,7 @@ from tfrtool.kernel.reference.frames import (
     unframe,
 )
 from tfrtool.kernel.reference.json import to_json
+from tfrtool.kernel.reference.ngrams import characters, minhash, word_ngrams
 from tfrtool.kernel.reference.pack import first_fit
 from tfrtool.kernel.reference.rows import (
     all_indexes,
@@ -61,6 +63,7 @@ __all__ = [
     "allocate",
     "bucket",
     "canonical",
+    "characters",
     "classify",
     "compare",
     "count_in_lists",
@@ -85,6 +88,7 @@ __all__ = [
     "keys",
     "longest_row",
     "masked_crc",
+    "minhash",
     "origins",
     "partition",
     "rebase",
@@ -100,4 +104,5 @@ __all__ = [
     "to_json",
     "unframe",
     "unstack",
+    "word_ngrams",
 ]  # fmt: skip

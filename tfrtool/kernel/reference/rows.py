@@ -87,7 +87,7 @@ def origins(offsets: Buffer, first_record_id: int, shift: int) -> Rows:
     )
 
 
-def _mix(x: int) -> int:
+def mix_bits(x: int) -> int:
     """Hash a uint64 to another uint64, with the finalizer of the SplitMix64 generator."""
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 & _UINT64_MASK
     x = (x ^ x >> 27) * 0x94D049BB133111EB & _UINT64_MASK
@@ -97,7 +97,9 @@ def _mix(x: int) -> int:
 def scramble(rows: Rows, salt: int) -> Rows:
     """Hash the first eight bytes of each row with `salt`, to give a repeatable pseudo-random uint64 for each row."""
     firsts = (int.from_bytes(row[:8], "little") for row in rows)
-    return Rows(b"".join(struct.pack("<Q", _mix(_mix(first ^ salt) + salt & _UINT64_MASK)) for first in firsts), 8)
+    return Rows(
+        b"".join(struct.pack("<Q", mix_bits(mix_bits(first ^ salt) + salt & _UINT64_MASK)) for first in firsts), 8
+    )
 
 
 def fingerprint(rows: Rows) -> Rows:
@@ -116,6 +118,6 @@ def identify(rows: Rows) -> Rows:
         if len(row) >= 16:
             return blake2b(row, digest_size=16).digest()
         first, second = struct.unpack("<2Q", row.ljust(15, b"\0") + bytes([len(row)]))
-        return struct.pack("<2Q", _mix(first ^ _mix(second)), second)
+        return struct.pack("<2Q", mix_bits(first ^ mix_bits(second)), second)
 
     return Rows(b"".join(map(identity, rows)), 16)
