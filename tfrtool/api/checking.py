@@ -68,7 +68,12 @@ def _plain_value(keyword: str, form: Form, value: Any) -> Any:
             return float(value[:-1]) / 100
         case "share" if is_number(value) and value > 1:
             raise UsageError(f'write a change of {value:g} percent as "{value:g}%"')
-        case "score" | "share" if not is_number(value):
+        case "limits":
+            limits = dict(value) if isinstance(value, Mapping) else {"*": value}
+            if not all(isinstance(name, str) and is_number(limit) for name, limit in limits.items()):
+                raise wrong_type(keyword, 'a number, such as 0.2, or a dict such as {"label": 0.05, "*": 0.2}', value)
+            return limits or ()
+        case "share" if not is_number(value):
             raise wrong_type(keyword, "a number, such as 0.2", value)
         case "compression" if value not in COMPRESSIONS:
             raise wrong_type(keyword, '"none", "gzip" or "zlib"', value)
@@ -108,6 +113,7 @@ def verify(
     The `checks` are the command's options, with underscores: `min_records=100` for `--min-records 100`. `--assert` is
     `assertions`. An option that may be repeated takes a list. `expect_unique=["user", "day"]` is one key of two
     features, and `expect_unique=[["id"], ["user", "day"]]` is two keys. `max_count_change` takes 0.2 or `"20%"`.
+    `max_drift` takes 0.2, or `{"label": 0.05, "*": 0.2}`, where `"*"` stands for all other features.
 
     A failed check raises nothing: test the report, or its `ok`. Its `checks` each have a `name`, `feature`, `value`,
     `limit`, `ok` and `details`, and `as_json()` gives all that `--json` does. `on_file` is called with each of the

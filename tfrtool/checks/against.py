@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 from typing import Self
 
 from tfrtool.checks.check import Asked, Check, Findings
 from tfrtool.checks.parsed import Parsed
 from tfrtool.checks.report import FileReport, Report, Result
+from tfrtool.checks.thresholds import count_result, threshold_results
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.job.threads import Backlog
 from tfrtool.statistics import features
 from tfrtool.statistics.baseline import Profile, baseline_among, profile_of
-from tfrtool.statistics.drift import Drift, compare
+from tfrtool.statistics.drift import FALSE_ALARM_RATE, Comparison, Drift, compare
 from tfrtool.types.feature_type import Types
+from tfrtool.types.schema import Threshold
 from tfrtool.types.schema_stats import SchemaStats
-from tfrtool.wording import counted, listed
+from tfrtool.wording import counted, listed, nearest
 
 
 class _Profiler(Check):
@@ -83,31 +85,63 @@ def drift_result(drift: Drift, limit: float) -> Result:
     return Result("drift", drift.feature, drift.score, limit, not failure, details)
 
 
+def _thresholds(asked: Asked, of_features: bool) -> list[Threshold]:
+    """The schema's thresholds that are not skipped: those of features, or else those on the number of records."""
+    stated, skipped = asked.schema.thresholds if asked.schema else (), asked.options.get("skip_check", ())
+    return [found for found in stated if (found.feature is not None) == of_features and found.comparator not in skipped]
+
+
+def _only(profile: Profile, names: Container[str]) -> Profile:
+    return profile._replace(features=[feature for feature in profile.features if feature.name in names])
+
+
 class _Drifting(_Profiler):
-    """No feature may drift from the `baseline` or, without one, from the older data."""
+    """No feature may drift from the `baseline` or, without one, from the older data.
+
+    The limits are those of `--max-drift` and the schema's thresholds. A feature's own limit replaces its thresholds.
+    """
 
     def __init__(self, asked: Asked, baseline: Profile | None) -> None:
         super().__init__(asked)
-        self._baseline, self._limit = baseline, asked.options["max_drift"]
-        if not 0 <= self._limit < 1:
-            raise UsageError(f"drift is scored from 0 to 1, so --max-drift must be under 1, not {self._limit:g}")
+        self._baseline, self._own_limits = baseline, dict(asked.options.get("max_drift", {}))
+        for limit in self._own_limits.values():
+            if not 0 <= limit < 1:
+                raise UsageError(f"drift is scored from 0 to 1, so --max-drift must be under 1, not {limit:g}")
+        self._limit: float | None = self._own_limits.pop("*", None)  # For all other features.
+        if self._limit is None and "drift_features" in asked.options:
+            raise UsageError("--drift-features needs a limit for those features, such as --max-drift 0.2")
+        self._thresholds = [found for found in _thresholds(asked, True) if found.feature not in self._own_limits]
+        self._in_other_environments = asked.schema.in_other_environments if asked.schema else frozenset()
         self.other = self._older = _Profiler(asked)
         self.other_inputs = () if baseline else asked.options["against"]
 
     def results(self, report: Report) -> Iterator[Result]:
-        limit = self._limit
         old, new = self._baseline or self._older.profile(), self.profile()
         if not (old.records and new.records):
             empty = "the data set" if old.records else listed(self.options["against"])
-            yield Result.not_made(self.name, None, f"{empty} has no records to compare", limit)
+            yield Result.not_made(self.name, None, f"{empty} has no records to compare", self._limit or 0)
             return
-        comparison = compare(old, new, self.options.get("drift_features", ())).at_limit(limit)
-        yield from (drift_result(drift, limit) for drift in comparison.drifts)
+        names = {feature.name for feature in (*old.features, *new.features)}
+        for name in self._own_limits:
+            if name not in names:
+                raise UsageError(f"--max-drift names {name!r}, which neither data set has{nearest(name, names)}")
+        rows, comparison = self._rows(old, new)
+        yield from rows
         if comparison.left_out:
             report.notes.append(comparison.left_out_note())
-        if not comparison.drifts:
+        if "max_drift" in self.options and not comparison.drifts:
             why = "no feature was compared; --drift-features names the features to compare"
-            yield Result.not_made(self.name, None, why, limit)
+            yield Result.not_made(self.name, None, why, self._limit or 0)
+
+    def _rows(self, old: Profile, new: Profile, rate: float = FALSE_ALARM_RATE) -> tuple[list[Result], Comparison]:
+        """Judge the drift between two profiles that have records. `rate` is the risk of a false alarm."""
+        own, limit = self._own_limits, self._limit or 0
+        rows = list(threshold_results(self._thresholds, old, new))
+        names = {feature.name for feature in (*old.features, *new.features)}
+        names = set(own) if self._limit is None else (names - self._in_other_environments).union(own)
+        features = self.options.get("drift_features", ())
+        comparison = compare(_only(old, names), _only(new, names), features, rate, also=own).at_limit(limit)
+        return [drift_result(drift, own.get(drift.feature, limit)) for drift in comparison.drifts] + rows, comparison
 
 
 class _CountChange(Check):
@@ -115,8 +149,9 @@ class _CountChange(Check):
 
     def __init__(self, asked: Asked, baseline: Profile | None) -> None:
         super().__init__(asked)
-        self._limit, self._baseline_records = asked.options["max_count_change"], baseline.records if baseline else 0
-        if not 0 <= self._limit < float("inf"):
+        self._limit, self._baseline_records = asked.options.get("max_count_change"), baseline.records if baseline else 0
+        self._thresholds = _thresholds(asked, False)  # They apply only if there is no limit.
+        if not 0 <= (self._limit or 0) < float("inf"):
             raise UsageError("--max-count-change must be a share of 0 or more, such as 20%")
         self.other_inputs = () if baseline else asked.options["against"]
 
@@ -125,16 +160,22 @@ class _CountChange(Check):
         new = report.records
         change = abs(new - old) / max(old, 1) if old or not new else None
         details = f"there are {counted(new, 'sound record')}, and {listed(self.options['against'])} has {old:,}"
-        yield Result(self.name, None, change, self._limit, change is not None and change <= self._limit, details)
+        if self._limit is None:
+            yield from (count_result(threshold, old, new, details) for threshold in self._thresholds)
+        else:
+            yield Result(self.name, None, change, self._limit, change is not None and change <= self._limit, details)
 
 
 class Against(Check):
-    """Stands for a check for each limit that is given with `--against`."""
+    """Stands for a check for each limit that is given with `--against`, by an option or by the schema."""
 
     @classmethod
     def all_for(cls, asked: Asked) -> list[Check]:
-        limits = {"max_count_change": _CountChange, "max_drift": _Drifting}
-        if asked.options.keys().isdisjoint(limits):
-            raise UsageError("--against needs a limit: --max-drift, --max-count-change, or both")
+        is_limited = {
+            _CountChange: "max_count_change" in asked.options or _thresholds(asked, False),
+            _Drifting: "max_drift" in asked.options or _thresholds(asked, True),
+        }
+        if not any(is_limited.values()):
+            raise UsageError("--against needs a limit: --max-drift, --max-count-change, or a --schema with thresholds")
         baseline = baseline_among(asked.options["against"])
-        return [make(asked, baseline) for keyword, make in limits.items() if keyword in asked.options]
+        return [make(asked, baseline) for make in is_limited if is_limited[make]]

@@ -15,7 +15,7 @@ from tfrtool.wording import choices
 SKIPPABLE = ("tensorflow", "stale-index", "boxes", "class-names", "min-fraction")
 
 Form = Literal[
-    "flag", "path", "name", "names", "patterns", "count", "score", "share", "expressions", "inputs", "key", "keys",
+    "flag", "path", "name", "names", "patterns", "count", "limits", "share", "expressions", "inputs", "key", "keys",
     "compression",
 ]  # fmt: skip
 _Path = str | os.PathLike[str]
@@ -43,7 +43,7 @@ class RecordOptions(TypedDict, total=False):
         "stated beside the data, if any.", check="typed_values.TypedValues")]
     schema: Annotated[_Path | None, Option(
         "path", "Check every record's features against this schema: a JSON file from `tfrtool schema`, a TensorFlow "
-        "Metadata schema.pbtxt, or any other file that states types.", check="schema.SchemaRules")]
+        "Metadata schema.pbtxt or .pb, or any other file that states types.", check="schema.SchemaRules")]
     allow_extra: Annotated[bool, Option(
         "flag", "With --schema, accept features that the schema does not list.", needs="schema")]
     environment: Annotated[str | None, Option(
@@ -59,7 +59,7 @@ class RecordOptions(TypedDict, total=False):
         check="assertions.Assertion")]
     skip_check: Annotated[_Names, Option(
         "names", "Leave out these checks: tensorflow (that TensorFlow reads the data correctly), stale-index, boxes, "
-        "class-names, min-fraction, or a constraint of the schema that can't be checked, such as drift_comparator.")]
+        "class-names, min-fraction, or a schema's comparator or unchecked constraint, such as skew_comparator.")]
 
 
 class VerifyOptions(RecordOptions, total=False):
@@ -83,9 +83,10 @@ class VerifyOptions(RecordOptions, total=False):
     against: Annotated[_Path | Iterable[_Path] | None, Option(
         "inputs", "Compare with an earlier data set, or with the file that `tfrtool stats -o NAME.json` saved of it.",
         check="against.Against")]
-    max_drift: Annotated[float | None, Option(
-        "score", "With --against, fail if a feature's drift, from 0 to 1, is over this and is more than sampling "
-        "noise.", needs="against")]
+    max_drift: Annotated[float | Mapping[str, float] | None, Option(
+        "limits", "With --against, fail if a feature's drift, from 0 to 1, is over this and is more than sampling "
+        "noise. NAME=SCORE sets one feature's limit, in place of a schema's thresholds. It may be repeated.",
+        needs="against")]
     drift_features: Annotated[_Names, Option(
         "patterns", "Measure the drift of only these features: names or globs, separated by commas. Default: all "
         "except ids and timestamps.", needs="max_drift")]

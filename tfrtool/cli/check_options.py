@@ -16,6 +16,12 @@ def _share(text: str) -> float | str:
     return text if text.endswith("%") else number
 
 
+def _limit(text: str) -> tuple[str, float]:
+    """Parse `label=0.05`, or `0.2`, which is for all other features and has the name `*`."""
+    name, equals, score = text.rpartition("=")
+    return name if equals else "*", fraction(score)
+
+
 _CLICK_SETTINGS: dict[Form, dict[str, Any]] = {
     "flag": {"is_flag": True},
     "path": {"type": click.Path()},
@@ -23,7 +29,7 @@ _CLICK_SETTINGS: dict[Form, dict[str, Any]] = {
     "names": {"type": NAMES, "multiple": True, "callback": joined},
     "patterns": {"type": PATTERNS, "multiple": True, "callback": joined},
     "count": {"type": COUNT},
-    "score": {"type": Parsed("SCORE", fraction)},
+    "limits": {"type": Parsed("[NAME=]SCORE", _limit), "multiple": True, "callback": lambda _, __, pairs: dict(pairs)},
     "share": {"type": Parsed("SHARE", _share)},
     "expressions": {"type": Parsed("EXPR", str), "multiple": True},
     "inputs": {"type": click.Path(), "multiple": True, "metavar": "INPUT"},

@@ -190,12 +190,15 @@ def _chosen(features: Sequence[str], names: Collection[str]) -> set[str]:
     return patterns.all_matches(names)
 
 
-def compare(old: Profile, new: Profile, features: Sequence[str] = ()) -> Comparison:
+def compare(
+    old: Profile, new: Profile, features: Sequence[str] = (), rate: float = FALSE_ALARM_RATE, also: Collection[str] = ()
+) -> Comparison:
     """Measure the drift of each feature from the `old` data set to the `new` one.
 
     `features` are the names or globs of the features to compare, and one that matches nothing raises UsageError.
     Without them, all features are compared except ids, timestamps and the like. Those are still listed if they changed
-    in kind, or in presence or length by more than noise. Raw records raise Error.
+    in kind, or in presence or length by more than noise. The features named in `also` are compared in any case, if
+    either data set has them. `rate` is the risk of a false alarm. Raw records raise Error.
     """
     for side, profile in (("older", old), ("newer", new)):
         if profile.raw_records:
@@ -205,18 +208,19 @@ def compare(old: Profile, new: Profile, features: Sequence[str] = ()) -> Compari
             )
     before, after = _by_name(old), _by_name(new)
     names = before.keys() | after.keys()
-    names = _chosen(features, names) if features else names
-    risk = FALSE_ALARM_RATE / (MEASURES * max(1, len(names)))
+    names = _chosen(features, names) | names.intersection(also) if features else names
+    risk = rate / (MEASURES * max(1, len(names)))
     drifts, left_out = [], {}
     for name in sorted(names):
         old_kinds, new_kinds, reason = before[name], after[name], None
-        if not features and len(old_kinds) == 1 and old_kinds.keys() == new_kinds.keys():
+        if not features and name not in also and len(old_kinds) == 1 and old_kinds.keys() == new_kinds.keys():
             reason = reason_to_leave_out(*old_kinds.values(), *new_kinds.values())
         found = list(_changes(old_kinds, new_kinds, (old.records, new.records), risk, with_values=not reason))
         changes = [change.rounded() for change in found if isinstance(change, Change)]
         changes.sort(key=lambda change: (change.score, not change.is_vanished_value, change.measure), reverse=True)
         doubt = next((doubt for doubt in found if isinstance(doubt, Doubt)), None)
-        drift = Drift(name, changes, doubt, is_required=name in features or (bool(features) and len(names) == 1))
+        is_required = name in features or name in also or (bool(features) and len(names) == 1)
+        drift = Drift(name, changes, doubt, is_required)
         if reason and not drift.real_change:
             left_out[name] = reason
         else:

@@ -128,8 +128,19 @@ class Rule(NamedTuple):
 class Unchecked(NamedTuple):
     """A constraint in a schema.pbtxt that tfrtool can't check."""
 
-    field: str  # Such as "drift_comparator" or "int_domain.min".
+    field: str  # Such as "image_domain" or "int_domain.min".
     feature: str | None  # None for a constraint on the whole data set.
+
+
+class Threshold(NamedTuple):
+    """A limit in a schema.pbtxt on how much a data set may differ from another one."""
+
+    comparator: str  # Such as "drift_comparator" or "num_examples_drift_comparator".
+    measure: str  # Such as "infinity_norm" or "min_fraction_threshold".
+    limit: float
+    feature: str | None = None  # None for a limit on the number of records.
+    is_list: bool = False
+    is_categorical: bool = False  # Whether the feature's numbers stand for categories.
 
 
 class Schema(NamedTuple):
@@ -141,6 +152,8 @@ class Schema(NamedTuple):
     unchecked: tuple[Unchecked, ...] = ()
     records: Range | None = None  # How many records the data set may have.
     environments: frozenset[str] = frozenset()  # The names of all its environments, such as TRAINING and SERVING.
+    in_other_environments: frozenset[str] = frozenset()  # The features that `in_environment` has removed.
+    thresholds: tuple[Threshold, ...] = ()
 
     def in_environment(self, name: str) -> Schema:
         """The schema without the features that this environment lacks."""
@@ -149,7 +162,13 @@ class Schema(NamedTuple):
         rules = {
             key: rule for key, rule in self.rules.items() if rule.environments is None or name in rule.environments
         }
-        return self._replace(rules=rules)
+        removed = frozenset(name for name, _ in self.rules).difference(name for name, _ in rules)
+        return self._replace(
+            rules=rules,
+            in_other_environments=removed,
+            unchecked=tuple(found for found in self.unchecked if found.feature not in removed),
+            thresholds=tuple(found for found in self.thresholds if found.feature not in removed),
+        )
 
     def features(self) -> Iterator[tuple[str, Feature]]:
         """Yield each feature's name with the `Feature` that reads it as an array. Rules without a kind are skipped."""
