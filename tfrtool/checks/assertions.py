@@ -1,10 +1,10 @@
-"""The check that an expression is true for every record."""
+"""The check that an expression is true for every record, and the base of the checks that take an expression."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from tfrtool.kernel.values import int64s
 from tfrtool.redaction import redacted
 from tfrtool.stages.computed import ExpressionStage
 from tfrtool.wording import counted
+
+Summary = TypeVar("Summary")
 
 
 class _FindFalse(ExpressionStage):
@@ -56,7 +58,7 @@ def _tests(tree: ast.expr) -> Iterator[ast.expr]:
                 yield node
 
 
-def _require_no_constant_test(text: str, tree: ast.expr) -> None:
+def require_no_constant_test(option: str, tree: ast.expr) -> None:
     """Refuse a test that gives the same answer for any record, as in `"x > 5"` or `label == 1 or 2`."""
     for test in _tests(tree):
         if not names_read(test):
@@ -64,10 +66,10 @@ def _require_no_constant_test(text: str, tree: ast.expr) -> None:
                 advice = "quotes make a text, so write names without them"
             else:
                 advice = "to allow several values, write x in [1, 2]"
-            raise UsageError(f"--assert {text}: {source_text(test)} reads no feature, so it checks nothing; {advice}")
+            raise UsageError(f"{option}: {source_text(test)} reads no feature, so it checks nothing; {advice}")
 
 
-def _names_with_tested_values(tree: ast.expr) -> set[str]:
+def names_with_tested_values(tree: ast.expr) -> set[str]:
     """The features whose values an expression looks at. `has(x)` and `len(x)` look at none."""
     match tree:
         case ast.Name(name):
@@ -78,84 +80,84 @@ def _names_with_tested_values(tree: ast.expr) -> set[str]:
             parts = arguments
         case _:
             parts = [child for child in ast.iter_child_nodes(tree) if isinstance(child, ast.expr)]
-    return set().union(*map(_names_with_tested_values, parts))
+    return set().union(*map(names_with_tested_values, parts))
 
 
-class _Tally(NamedTuple):
-    """For how many consecutive records an expression was false."""
+class Tally(NamedTuple, Generic[Summary]):
+    """What a stage saw in consecutive records, and the summary of its results, if it has given any."""
 
     run: StageRun
-    false_records: int = 0
-    first: Location | None = None  # Of the first of those records.
-
-    def merged(self, later: _Tally) -> _Tally:
-        self.run.merge(later.run)
-        return _Tally(self.run, self.false_records + later.false_records, self.first or later.first)
+    summary: Summary | None = None
 
 
-class _Outcome(NamedTuple):
-    """What an assertion found in consecutive records.
+class _Outcome(NamedTuple, Generic[Summary]):
+    """What a check found in consecutive records.
 
     A chunk can't tell a single text from a list that has several values only in other chunks. So `as_lists` has the
     result of taking all such features as lists, and the whole data set decides which counts.
     """
 
-    tally: _Tally
-    as_lists: _Tally
+    tally: Tally[Summary]
+    as_lists: Tally[Summary]
     sightings: set[Hashable]
     with_values: set[str]  # The features that it reads, and of which some record has a value.
 
 
-def _false_rows(stage: ExpressionStage, chunk: Chunk) -> tuple[Any, _Tally]:
-    run = StageRun(stage)
-    result = run.apply(chunk).result
-    rows = [] if run.error else result
-    return rows, _Tally(run, len(rows), chunk.location(int(rows[0])) if len(rows) else None)
+class ExpressionCheck(Check, Generic[Summary]):
+    """Runs a stage that evaluates an expression, and merges a summary of each chunk's `result`.
 
-
-class Assertion(Check):
-    """Finds the records for which an expression is not true.
-
-    `verify` gives only their number and the first, at the end, because they mean nothing if the expression turns out
-    not to fit a later record.
+    Its row comes at the end, because a summary means nothing if the expression turns out not to fit a later record.
     """
 
-    name = "assert"
+    limit: float | None = 0  # For its row.
 
-    def __init__(self, asked: Asked, text: str) -> None:
-        self.text, self._is_repair = redacted(text), asked.is_repair
-        self.stage = _FindFalse(text, f"assert {text}")
-        _require_no_constant_test(text, self.stage.tree)
-        self.wants_types = self.stage.wants_types
-        self.needs_features = self.stage.names != self.stage.record_names
+    def __init__(self, asked: Asked, text: str, stage: ExpressionStage) -> None:
+        self.text, self.stage, self._is_repair = redacted(text), stage, asked.is_repair
+        self.wants_types = stage.wants_types
+        self.needs_features = stage.names != stage.record_names
         super().__init__(asked)
 
-    @classmethod
-    def all_for(cls, asked: Asked) -> list[Check]:
-        return [cls(asked, text) for text in asked.options["assertions"]]
+    def summary_of(self, chunk: Chunk, result: Any) -> Summary:
+        raise NotImplementedError
 
-    @property
-    def label(self) -> str:
-        return f"assert {self.text}"
+    def merged(self, earlier: Summary, later: Summary) -> Summary:
+        raise NotImplementedError
+
+    def result(self, tally: Tally[Summary], report: Report) -> Result:
+        """The row for the whole data set. Raise an `Error` if the check can't be made."""
+        raise NotImplementedError
 
     def start(self) -> None:
         self.stage = self.stage.replace(settings=RunSettings(lossy=True, types=self.types if self.wants_types else {}))
-        self.found = _Outcome(_Tally(StageRun(self.stage)), _Tally(StageRun(self.stage)), set(), set())
+        self.found: _Outcome[Summary] = _Outcome(Tally(StageRun(self.stage)), Tally(StageRun(self.stage)), set(), set())
+
+    def _applied(self, stage: ExpressionStage, chunk: Chunk) -> tuple[Any, Tally[Summary]]:
+        run = StageRun(stage)
+        result = run.apply(chunk).result
+        return ([], Tally(run)) if run.error else (result, Tally(run, self.summary_of(chunk, result)))
 
     def examine(self, records: Parsed) -> Findings:
         # A name such as `_bytes` needs the record as it is stored.
-        chunk = records.chunk if self.stage.record_names else records.narrowed(self.stage.reads or self.stage.names)
-        rows, tally = _false_rows(self.stage, chunk)
+        is_narrowed = self.needs_features and not self.stage.record_names
+        chunk = records.narrowed(self.stage.reads or self.stage.names) if is_narrowed else records.chunk
+        result, tally = self._applied(self.stage, chunk)
         as_lists, sightings = tally, tally.run.stats.sightings
         if not self._is_repair and (tally.run.error or features_that_met(Met.ONE_TEXT, sightings)):
-            _, as_lists = _false_rows(self.stage.replace(known_lists=self.stage.texts_or_lists), chunk)
+            _, as_lists = self._applied(self.stage.replace(known_lists=self.stage.texts_or_lists), chunk)
         with_values = {stats.name for stats in records.feature_stats if stats.values} if self.needs_features else set()
-        return Findings([Failure(rows)], _Outcome(tally, as_lists, sightings, with_values & self.stage.names))
+        failures = [Failure(result)] if self.blames_records else []
+        return Findings(failures, _Outcome(tally, as_lists, sightings, with_values & self.stage.names))
 
-    def add(self, summary: _Outcome) -> None:
+    def _merged_tallies(self, earlier: Tally[Summary], later: Tally[Summary]) -> Tally[Summary]:
+        earlier.run.merge(later.run)
+        if earlier.summary is None or later.summary is None:
+            return Tally(earlier.run, earlier.summary or later.summary)
+        return Tally(earlier.run, self.merged(earlier.summary, later.summary))
+
+    def add(self, summary: _Outcome[Summary]) -> None:
         self.found = _Outcome(
-            self.found.tally.merged(summary.tally),
-            self.found.as_lists.merged(summary.as_lists),
+            self._merged_tallies(self.found.tally, summary.tally),
+            self._merged_tallies(self.found.as_lists, summary.as_lists),
             self.found.sightings | summary.sightings,
             self.found.with_values | summary.with_values,
         )
@@ -165,29 +167,58 @@ class Assertion(Check):
     def absorb(self, later: Self) -> None:
         self.add(later.found)
 
-    def _final_tally(self) -> _Tally:
-        texts, lists = (features_that_met(met, self.found.sightings) for met in (Met.ONE_TEXT, Met.LIST))
-        return self.found.as_lists if lists and texts <= lists else self.found.tally
-
-    def _require_made(self, tally: _Tally, names: set[str]) -> None:
-        """Raise an error if the expression could not be evaluated, or was true only for lack of values to test.
-
-        `names` are features that the data set is known to have. One that `has()` guards need not have a value.
-        """
-        tally.run.require_success(names)
-        untested = _names_with_tested_values(self.stage.tree).intersection(self.stage.needs) - self.found.with_values
-        if untested and tally.run.stats.elements and not tally.false_records:
-            name = min(untested)
+    def require_values(self, tally: Tally[Summary], report: Report) -> None:
+        """Raise an error if no record has a value of a tested feature. One that `has()` guards need not have any."""
+        untested = names_with_tested_values(self.stage.tree).intersection(self.stage.needs) - self.found.with_values
+        if untested and tally.run.stats.elements:
+            name, names = min(untested), report.kinds.names
             advice = "" if name in names else self.stage.advice(name, names | tally.run.stats.names)
             raise Error(f"{self.stage.label}: no record has a value of {name!r} to test{advice}")
 
     def results(self, report: Report) -> Iterator[Result]:
-        tally = self._final_tally()
+        texts, lists = (features_that_met(met, self.found.sightings) for met in (Met.ONE_TEXT, Met.LIST))
+        tally = self.found.as_lists if lists and texts <= lists else self.found.tally
         try:
-            self._require_made(tally, report.kinds.names)
+            tally.run.require_success(report.kinds.names)
+            row = self.result(tally, report)
         except Error as error:
-            yield Result.not_made(self.name, None, f"it can't be checked: {error}")._replace(expression=self.text)
-            return
-        count = 0 if self._is_repair else tally.false_records  # `repair` has removed them.
-        details = f"{self.text} is false for {counted(count, 'record')}, starting with {tally.first}" if count else ""
-        yield Result.of_count(self.name, None, count, details)._replace(expression=self.text)
+            row = Result.not_made(self.name, None, f"it can't be checked: {error}", self.limit)
+        yield row._replace(expression=self.text)
+
+
+class _FalseRecords(NamedTuple):
+    number: int = 0
+    first: Location | None = None
+
+
+class Assertion(ExpressionCheck[_FalseRecords]):
+    """Finds the records for which an expression is not true. `verify` gives only their number and the first."""
+
+    name = "assert"
+
+    def __init__(self, asked: Asked, text: str) -> None:
+        super().__init__(asked, text, _FindFalse(text, f"assert {text}"))
+        require_no_constant_test(f"--assert {text}", self.stage.tree)
+
+    @classmethod
+    def all_for(cls, asked: Asked) -> list[Check]:
+        return [cls(asked, text) for text in asked.options["assertions"]]
+
+    @property
+    def label(self) -> str:
+        return f"assert {self.text}"
+
+    def summary_of(self, chunk: Chunk, result: Any) -> _FalseRecords:
+        return _FalseRecords(len(result), chunk.location(int(result[0])) if len(result) else None)
+
+    def merged(self, earlier: _FalseRecords, later: _FalseRecords) -> _FalseRecords:
+        return _FalseRecords(earlier.number + later.number, earlier.first or later.first)
+
+    def result(self, tally: Tally[_FalseRecords], report: Report) -> Result:
+        count, first = tally.summary or _FalseRecords()
+        if not count:
+            self.require_values(tally, report)
+        if self._is_repair or not count:  # `repair` has removed them.
+            return Result.of_count(self.name, None, 0)
+        details = f"{self.text} is false for {counted(count, 'record')}, starting with {first}"
+        return Result.of_count(self.name, None, count, details)

@@ -32,10 +32,11 @@ class Result(NamedTuple):
     name: str
     feature: str | None
     value: float | None
-    limit: float
+    limit: float | None  # None if the expression states it.
     ok: bool
     details: str = ""
-    expression: str | None = None  # For an assertion.
+    expression: str | None = None  # For `--assert` and `--expect`.
+    values: tuple[tuple[str, float], ...] = ()  # All that `--expect` compared, by source text. `value` is the first.
 
     @classmethod
     def of_count(cls, name: str, feature: str | None, failures: int, details: str = "") -> Result:
@@ -43,7 +44,7 @@ class Result(NamedTuple):
         return cls(name, feature, failures, 0, not failures, details)
 
     @classmethod
-    def not_made(cls, name: str, feature: str | None, why: str, limit: float = 0) -> Result:
+    def not_made(cls, name: str, feature: str | None, why: str, limit: float | None = 0) -> Result:
         """A check that was asked for and could not be made. It fails, and has no value."""
         return cls(name, feature, None, limit, False, why)
 
@@ -51,7 +52,8 @@ class Result(NamedTuple):
         return self.details if self.feature is None else f"{self.feature!r}: {self.details}"
 
     def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if name != "expression" or value}
+        facts = self._asdict() | {"values": dict(self.values)}
+        return {name: value for name, value in facts.items() if value or name not in ("expression", "values")}
 
 
 class Problem(NamedTuple):
@@ -184,8 +186,8 @@ class Report:
         return self.ok
 
     def failure_lines(self) -> list[str]:
-        """Return a line for each failed check that the files' problems don't explain."""
-        failed = [check for check in self.checks if not check.ok and check.details]
+        """Return a line for each failed check that the files' problems don't explain, and for each `--expect`."""
+        failed = [check for check in self.checks if (check.values or not check.ok) and check.details]
         return [one_line(_line(check.name, check.feature, check.details)) for check in failed]
 
     def note_lines(self) -> list[str]:

@@ -20,6 +20,8 @@ _LOWER_LIMITS = ("min-records", "min-fraction", "min-count", "min-distinct", "do
 def _number(check: Result, number: float | None) -> str:
     if number is None:
         return "-"
+    if check.values:
+        return "; ".join(f"{value:,}" if isinstance(value, int) else f"{value:,.7g}" for _, value in check.values)
     if check.name in _SHARES:
         return f"{100 * number:,.2f}".rstrip("0").rstrip(".") + "%"
     return f"{number:,}" if isinstance(number, int) else f"{number:.3f}"
@@ -29,10 +31,12 @@ def _cells(check: Result) -> list[str]:
     """A check's name, subject, value, limit and result, as text."""
     relation = ">= " if check.name in _LOWER_LIMITS else "= " if check.name == "expect-records" else "<= "
     limit = (relation if check.limit or relation != "<= " else "") + _number(check, check.limit)
-    if check.limit == ANY_RECORD:
+    if check.limit is None:
+        limit = ""
+    elif check.limit == ANY_RECORD:
         limit = "1 record"
     result = "ok" if check.ok else "FAILED"
-    if check.ok and check.name == "drift" and (check.value or 0) > check.limit:
+    if check.ok and check.name == "drift" and (check.value or 0) > (check.limit or 0):
         result = "ok, within noise"
     return [check.name, check.expression or check.feature or "", _number(check, check.value), limit, result]
 
@@ -88,7 +92,7 @@ def _xml_safe(text: str) -> str:
 
 def _check_case(check: Result) -> tuple[str, str, list[str]]:
     name, subject, value, limit, result = _cells(check)
-    outcome = f"value {value}, limit {limit}: {result}"
+    outcome = f"value {value}, limit {limit}: {result}" if limit else f"value {value}: {result}"
     return f"{name} {subject}".rstrip(), outcome, [] if check.ok else list(filter(None, [check.details, outcome]))
 
 

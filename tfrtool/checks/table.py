@@ -72,6 +72,10 @@ class VerifyOptions(RecordOptions, total=False):
         "count", "Fail unless the inputs have at least N records in total.", check="expected.MinRecords")]
     expect_records: Annotated[int | None, Option(
         "count", "Fail unless the inputs have exactly N records in total.", check="expected.ExactRecords")]
+    expect: Annotated[_Names, Option(
+        "expressions", "Check an expression about the whole data set, such as 'mean(label) > 0.02', and show its "
+        "value. It may use count(), sum, mean, std, min and max, and may be repeated.",
+        check="expectations.Expectation")]
     expect_unique: Annotated[str | Iterable[_Names] | None, Option(
         "keys", "Fail if two records have the same value of this feature, or of all these features. It may be "
         "repeated.", check="repeated_keys.Unique")]

@@ -106,6 +106,8 @@ class Expression:
     `record_names` has the names in `reads`, such as `_file`, that describe the record and are not features.
     """
 
+    functions: tuple[str, ...] = FUNCTIONS
+
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
             raise UsageError(
@@ -259,8 +261,8 @@ class Expression:
 
     def _call(self, name: str, arguments: list[ast.expr]) -> ast.expr:
         """Check a function's name and arguments, and return the node for the call."""
-        if name not in FUNCTIONS:
-            raise self._error(f"there is no function {name!r}{choices(name, FUNCTIONS)}")
+        if name not in self.functions:
+            raise self._error(f"there is no function {name!r}{choices(name, self.functions)}")
         if not _accepts(name, arguments):
             raise self._error(f"{name}() takes {_ARGUMENTS.get(name, 'one value')}")
         if name == "has":

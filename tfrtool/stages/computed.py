@@ -86,8 +86,8 @@ class ExpressionStage(Stage):
 
     missing_fails = False  # If true, `!=` and `not in` are false for a missing value, as all other comparisons are.
 
-    def __init__(self, text: str, label: str) -> None:
-        expression = Expression(text)
+    def __init__(self, text: str | Expression, label: str) -> None:
+        expression = text if isinstance(text, Expression) else Expression(text)
         self.tree, self.reads, self.needs = (expression.tree, frozenset(expression.reads), tuple(expression.needs))
         self.names, self.record_names = frozenset(expression.reads), expression.record_names
         self.label = label if len(label) < 100 else label[:97] + "..."
