@@ -11,7 +11,7 @@ from tfrtool.statistics.baseline import Profile, baseline_among
 
 
 def older_data(
-    plan: Plan, against: Plan | Sequence[str], drift_features: Sequence[str], same_steps: bool
+    plan: Plan, against: Plan | Sequence[str], drift_features: Sequence[str], same_steps: bool, slice_by: str | None
 ) -> Plan | Profile | None:
     """Return the data or baseline to compare `plan` with. `against` is a plan, or paths, of which there may be none.
 
@@ -25,7 +25,7 @@ def older_data(
                 "--drift-features needs --against (in Python, `against`), to name the data or baseline to compare with"
             )
         return None
-    if baseline := baseline_among(against):
+    if baseline := baseline_among(against, slice_by):
         return _narrowed(baseline, plan) if same_steps else baseline
     if not same_steps:
         return Plan(source_for(against, None, plan.options), options=plan.options)
@@ -45,4 +45,9 @@ def _narrowed(baseline: Profile, plan: Plan) -> Profile:
         else:
             made |= set(filter(stage.changes, names))
     kept |= made
-    return baseline._replace(features=[feature for feature in baseline.features if feature.name in kept])
+
+    def narrowed(profile: Profile) -> Profile:
+        features = [feature for feature in profile.features if feature.name in kept]
+        return profile._replace(features=features, slices={key: narrowed(part) for key, part in profile.slices.items()})
+
+    return narrowed(baseline)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 from tfrtool.api.dataset import Dataset, Inputs, Path, plan_of
 from tfrtool.api.dataset.base import announced, plan_or_paths
 from tfrtool.api.sources import read
-from tfrtool.arguments import feature_names, is_number, wrong_type
+from tfrtool.arguments import feature_names, is_number, key_name, wrong_type
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.stage import at_least
 from tfrtool.run.output.format import check_name
@@ -113,6 +113,7 @@ def report(
     *,
     against: Dataset | Inputs | None = None,
     drift_features: str | Iterable[str] = (),
+    slice_by: str | None = None,
     same_steps: bool = False,
     samples: int = 6,
     force: bool = False,
@@ -120,8 +121,8 @@ def report(
 ) -> None:
     """Write an HTML page that describes a data set, as `tfrtool report` does. A dataset must start with `read`.
 
-    `against`, `drift_features` and `same_steps` are as in `Dataset.stats`. The page shows the first `samples` records.
-    With 0, it also leaves out rare text and the values of ids.
+    `against`, `drift_features`, `slice_by` and `same_steps` are as in `Dataset.stats`. The page shows the first
+    `samples` records. With 0, it also leaves out rare text and the values of ids.
     """
     from tfrtool.api.against import older_data
     from tfrtool.page.reporting import patterns_read, report_page
@@ -131,7 +132,8 @@ def report(
     plan = Dataset(plan_of(data)).options(skip_errors=True).records("report").plan  # The page lists the damage.
     plan = plan.searching_once()
     other, features = plan_or_paths(against), feature_names(drift_features)
-    old = older_data(plan, other, features, same_steps)
+    slice_by = None if slice_by is None else key_name("slice_by", slice_by)
+    old = older_data(plan, other, features, same_steps, slice_by)
     old_inputs = other if isinstance(other, list) else patterns_read(other)
-    text = report_page(announced(plan), at_least(0, "samples", samples), old, old_inputs, features)
+    text = report_page(announced(plan), at_least(0, "samples", samples), old, old_inputs, features, slice_by)
     save_text(os.fspath(path), text, [*patterns_read(plan), *old_inputs], sync, force, plan.options)

@@ -377,6 +377,12 @@ DRIFT_FEATURES = click.option(
     "Default: all except ids and timestamps.",
 )
 
+SLICE_BY = click.option(
+    "--slice-by",
+    metavar="FEATURE",
+    help="Also give the figures, and any drift, for the records with each value of this feature: up to 300 slices.",
+)
+
 TEXT_ENCODING = click.option(
     "--encoding", metavar="NAME", help="The input's text encoding, such as cp1252 or utf-16. Default: UTF-8."
 )

@@ -21,12 +21,14 @@ from tfrtool.page.markup import Markup, table, tag
 from tfrtool.statistics.baseline import profile_of
 from tfrtool.statistics.drift import Comparison
 from tfrtool.statistics.features import Statistics
+from tfrtool.statistics.slice_drift import Slice
+from tfrtool.statistics.slice_view import FIGURES_NOTE, drift_table, figures_table
 from tfrtool.statistics.view import NOISE_NOTE, bytes_summary, drift_notes, drift_verdict, private_features
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.views.schema_view import contents_of, headline, length_of
 from tfrtool.views.tables import share
 from tfrtool.views.type_text import StoredType, StoredTypes
-from tfrtool.wording import size_text
+from tfrtool.wording import counted, size_text
 
 MAX_FILES, MAX_FEATURES, MAX_DRIFTS = 200, 500, 30
 
@@ -79,6 +81,19 @@ def _drift_section(against: Against) -> Iterator[Markup]:
     if len(drifts) > MAX_DRIFTS:
         yield tag("p.dim", f"and {len(drifts) - MAX_DRIFTS:,} more with lower scores; stats --against lists them all")
     yield from (tag("p.dim", note) for note in drift_notes(against.comparison))
+
+
+def _slices_section(statistics: Statistics, slices: Sequence[Slice], is_private: bool) -> Iterator[Markup]:
+    shown = [slice_ for slice_ in slices if not (is_private and slice_.is_rare_text)]
+    whole = profile_of(statistics)
+    if slices[0].status:
+        yield tag("h2", "Drift within each slice")
+        yield tag("div.slices", table(*drift_table(statistics, shown)))
+    yield tag("h2", f"Slices by {whole.slice_by}")
+    yield tag("p.dim", FIGURES_NOTE)
+    yield tag("div.slices", table(*figures_table(statistics, whole, shown, is_private)))
+    if hidden := len(slices) - len(shown):
+        yield tag("p.dim", f"and {counted(hidden, 'slice')} of rare text")
 
 
 def _legend_key(sides: Sequence[Side], at: int) -> Markup | None:
@@ -143,7 +158,9 @@ def _cards(pairs: list[Pair], types: list[StoredType], sides: Sequence[Side], is
         yield charts.card(pair, len(sides) > 1, stored, is_private=is_private, is_id=is_id)
 
 
-def _sections(sides: Sequence[Side], against: Against | None, is_private: bool) -> Iterator[object]:
+def _sections(
+    sides: Sequence[Side], against: Against | None, is_private: bool, slices: Sequence[Slice]
+) -> Iterator[object]:
     yield tag("h1", f"{sides[0].name} against {against.name}" if against else sides[0].name)
     for at, side in enumerate(sides):
         summary = f"{headline(side.statistics.schema_stats)}, {size_text(side.statistics.size)}. "
@@ -162,6 +179,8 @@ def _sections(sides: Sequence[Side], against: Against | None, is_private: bool) 
         yield _drift_section(against)
         ranks = {drift.feature: rank for rank, drift in enumerate(against.comparison.drifts)}
         pairs.sort(key=lambda pair: ranks.get(charts.either(pair).feature_stats.name, len(ranks)))
+    if slices:
+        yield _slices_section(sides[0].statistics, slices, is_private)
     yield tag("h2", "Files"), map(_files_table, sides)
     if pairs:
         left_out = len(pairs) - MAX_FEATURES
@@ -179,12 +198,13 @@ def _sections(sides: Sequence[Side], against: Against | None, is_private: bool) 
             yield tag("div.cards", (samples.card(chunk, side.types) for chunk in side.samples))
 
 
-def page(sides: Sequence[Side], against: Against | None, is_private: bool) -> str:
+def page(sides: Sequence[Side], against: Against | None, is_private: bool, slices: Sequence[Slice] = ()) -> str:
     """Return the complete HTML report for one data set or two. A comparison with a baseline has only one side.
 
     With `is_private`, the charts show no more than a baseline does: no rare text, no images, and no values of an id.
+    `slices` are those of the first side.
     """
-    body = tag("body", _sections(sides, against, is_private))
+    body = tag("body", _sections(sides, against, is_private, slices))
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
     if "<audio " in body:  # Text from the data is escaped, so only a player can match.
         policy += "; media-src data:"

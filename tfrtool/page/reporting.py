@@ -17,6 +17,7 @@ from tfrtool.page.image_survey import images_in
 from tfrtool.run.reducing import statistics_of
 from tfrtool.statistics.baseline import Profile, profile_of
 from tfrtool.statistics.drift import compare
+from tfrtool.statistics.slice_drift import slices_of
 from tfrtool.storage import inputs, shard_sets
 from tfrtool.storage.names import Shard
 from tfrtool.views.schema_view import RAW_NOTE
@@ -28,7 +29,7 @@ def patterns_read(plan: Plan) -> Sequence[str]:
     return file_source(plan.source, "report").patterns
 
 
-def _side(plan: Plan, samples: int) -> Side:
+def _side(plan: Plan, samples: int, slice_by: str | None) -> Side:
     """Gather what the page shows about one data set: the damage in its files, its statistics and its first records."""
     plan, source = plan._replace(options=plan.options._replace(skip_errors=True)), file_source(plan.source, "report")
     catalog = wholeness.resolve(source.paths, plan.options, suffixes=source.suffixes)
@@ -41,7 +42,7 @@ def _side(plan: Plan, samples: int) -> Side:
         if foreign and not file.records and not Shard.parse(file.path):  # In a shard, that is damage to show.
             raise UsageError(f"report needs files of records; {file.path}: {foreign[0].message}")
     health.warnings += map(str, shard_sets.gaps(catalog.inputs))
-    statistics, caveat = statistics_of(plan, typed=True, summarisers=[images_in]), ""
+    statistics, caveat = statistics_of(plan, typed=True, summarisers=[images_in], slice_by=slice_by), ""
     if statistics.schema_stats.raw.records:
         caveat = f"There are no statistics of values, because {RAW_NOTE}."
     first = [chunk.slice(row, row + 1) for chunk in results(plan.then(Take(samples))) for row in range(len(chunk))]
@@ -49,14 +50,21 @@ def _side(plan: Plan, samples: int) -> Side:
 
 
 def report_page(
-    plan: Plan, samples: int, old: Plan | Profile | None, old_inputs: Sequence[str], drift_features: Sequence[str]
+    plan: Plan,
+    samples: int,
+    old: Plan | Profile | None,
+    old_inputs: Sequence[str],
+    drift_features: Sequence[str],
+    slice_by: str | None,
 ) -> str:
     """Return the page's HTML. `old` is the data or baseline to compare with, which the page calls `old_inputs`."""
-    sides = [_side(plan, samples)]
-    if old is None:
+    sides = [_side(plan, samples, slice_by)]
+    if old is None and slice_by is None:
         return page(sides, None, is_private=not samples)
     if isinstance(old, Plan):
-        sides.append(_side(old, samples))
+        sides.append(_side(old, samples, slice_by))
         old = profile_of(sides[1].statistics)
-    comparison = compare(old, profile_of(sides[0].statistics), drift_features)
-    return page(sides, Against(listed(old_inputs, 2), comparison), is_private=not samples)
+    new = profile_of(sides[0].statistics)
+    against = Against(listed(old_inputs, 2), compare(old, new, drift_features)) if old else None
+    slices = [] if slice_by is None else slices_of(new, old, drift_features)
+    return page(sides, against, is_private=not samples, slices=slices)

@@ -23,41 +23,52 @@ if TYPE_CHECKING:
 
 
 def statistics_document(
-    plan: Plan, old: Plan | Profile | None, drift_features: Sequence[str], with_baseline: bool
+    plan: Plan, old: Plan | Profile | None, drift_features: Sequence[str], with_baseline: bool, slice_by: str | None
 ) -> dict[str, Any]:
     """Return the JSON of `stats`, with the drift from the data or baseline `old` if that is given."""
     from tfrtool.statistics.view import statistics_json
 
-    profile = _older_profile(old)
-    statistics = statistics_of(plan, typed=True)
+    profile = _older_profile(old, slice_by)
+    statistics = statistics_of(plan, typed=True, slice_by=slice_by)
     return statistics_json(statistics, profile, drift_features, with_baseline, plan.options.jobs)
 
 
 def statistics_tables(
-    plan: Plan, old: Plan | Profile | None, old_inputs: Sequence[str], drift_features: Sequence[str], width: int | None
+    plan: Plan,
+    old: Plan | Profile | None,
+    old_inputs: Sequence[str],
+    drift_features: Sequence[str],
+    width: int | None,
+    slice_by: str | None,
 ) -> str:
     """Return the text of `stats`. The table of drift from `old`, if that is given, calls it `old_inputs`."""
     from tfrtool.statistics.baseline import profile_of
     from tfrtool.statistics.drift import compare
+    from tfrtool.statistics.slice_drift import slices_of
+    from tfrtool.statistics.slice_view import figures_text, slice_drift_text
     from tfrtool.statistics.view import drift_text, statistics_text
     from tfrtool.views.schema_view import RAW_NOTE
 
-    profile = _older_profile(old)
-    statistics = statistics_of(plan, typed=True)
+    profile = _older_profile(old, slice_by)
+    statistics = statistics_of(plan, typed=True, slice_by=slice_by)
     if statistics.schema_stats.raw.records:
         plan.options.reporter.note(RAW_NOTE)
     tables = [statistics_text(statistics, width, statistics.types)]
-    if profile:
-        comparison = compare(profile, profile_of(statistics), drift_features)
-        tables.append(drift_text(comparison, listed(old_inputs, 2), width))
+    if profile or statistics.slices:
+        new = profile_of(statistics)
+        drift = [drift_text(compare(profile, new, drift_features), listed(old_inputs, 2), width)] if profile else []
+        if statistics.slices and (slices := slices_of(new, profile, drift_features)):
+            tables.append(figures_text(statistics, new, slices, width))
+            drift += [slice_drift_text(statistics, slices, width)] if profile else []
+        tables += drift
     return "\n\n".join(tables) + "\n"
 
 
-def _older_profile(old: Plan | Profile | None) -> Profile | None:
+def _older_profile(old: Plan | Profile | None, slice_by: str | None) -> Profile | None:
     """Return the profile to measure drift from. If `old` is data and not a baseline, this reads it."""
     from tfrtool.statistics.baseline import profile_of
 
-    return profile_of(statistics_of(old)) if isinstance(old, Plan) else old
+    return profile_of(statistics_of(old, slice_by=slice_by)) if isinstance(old, Plan) else old
 
 
 def check_schema_format(format_: str, bounds: bool) -> None:

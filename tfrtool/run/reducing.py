@@ -85,36 +85,47 @@ def with_type_warnings(plan: Plan, *later: Stage) -> tuple[Plan, Types]:
     return checked, warning.settings.types
 
 
-def _measured(execution: Execution) -> Statistics:
+def _measured(execution: Execution, slice_by: str | None = None) -> Statistics:
     """Merge the chunks' partial statistics. Features are independent, so the job's threads share the slow part."""
     from tfrtool.statistics.features import Statistics
+    from tfrtool.statistics.slices import Slices
 
-    statistics, backlog = Statistics(), Backlog(execution.job.threads)
+    threads = execution.job.threads
+    statistics, backlog = Statistics(), Backlog(threads)
+    slices = statistics.slices = None if slice_by is None else Slices(slice_by)
     for chunk in execution.chunks():
-        counts, summaries, statistics.types = chunk.result
-        statistics.merge_summaries(summaries, execution.job.threads)
+        counts, summaries, divided, statistics.types = chunk.result
+        statistics.merge_summaries(summaries, threads)
         if counts:
             statistics.merge(counts, backlog)
+        if slices and divided:
+            slices.add(divided, threads, statistics.types)
     backlog.finish()
+    if slices:
+        slices.measure(threads, statistics.types)
     return statistics
 
 
 def statistics_of(
-    plan: Plan, typed: bool = False, summarisers: Sequence[Summariser] = (), as_stored: bool = False
+    plan: Plan,
+    typed: bool = False,
+    summarisers: Sequence[Summariser] = (),
+    as_stored: bool = False,
+    slice_by: str | None = None,
 ) -> Statistics:
     """Measure the plan's records. With `typed`, apply their types, and warn of values that contradict those.
 
-    `summarisers` and `as_stored` are as for `Measuring`.
+    `summarisers`, `as_stored` and `slice_by` are as for `Measuring`.
     """
     from tfrtool.statistics.features import Statistics
     from tfrtool.statistics.measuring import Measuring
 
     require_finite(plan.properties, Measuring.label)
-    measuring = Measuring(typed, summarisers, as_stored)
+    measuring = Measuring(typed, summarisers, as_stored, slice_by)
     plan = with_type_warnings(plan, measuring)[0] if typed else plan.then(measuring)
     if cluster.is_asked(plan.options):
         total = Statistics()
-        in_parts(plan, _measured, total.absorb)
+        in_parts(plan, partial(_measured, slice_by=slice_by), total.absorb)
         return total.finish()
     with running(plan) as execution:
-        return _measured(execution).finish(execution.job.threads)
+        return _measured(execution, slice_by).finish(execution.job.threads)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -55,6 +56,8 @@ class Profile(NamedTuple):
     records: int
     features: list[FeatureProfile]
     raw_records: int = 0  # How many of the records are neither Examples nor SequenceExamples.
+    slice_by: str | None = None
+    slices: dict[str, Profile] = {}  # noqa: RUF012  By the keys that slices.py defines. It is never changed.
 
 
 def _keys(values: Values) -> Any:
@@ -133,11 +136,28 @@ def _feature_profile(found: FeatureStats, distribution: Distribution) -> Feature
     return classified(feature, _has_dates(distribution))
 
 
+def _slice_profile(statistics: Statistics, whole: Sequence[FeatureProfile]) -> Profile:
+    """A slice may be too small to show that a feature is an id or a time, so the `whole` data set decides that."""
+    profile = profile_of(statistics)
+    roles = {
+        (found.name, found.is_list, found.kind): (found.time_unit, found.is_id, found.is_private) for found in whole
+    }
+    features = []
+    for found in profile.features:
+        time_unit, is_id, is_private = roles[found.name, found.is_list, found.kind]
+        features.append(found._replace(time_unit=time_unit, is_id=is_id, is_private=is_private))
+    return profile._replace(features=features)
+
+
 def profile_of(statistics: Statistics, threads: Threads | None = None) -> Profile:
     """Return the profile of finished statistics. A feature that never has a kind counts as missing."""
     pairs = [(found, values) for _, found, values, _ in statistics.features() if values]
     features = list((threads or Threads(1)).map(lambda pair: _feature_profile(*pair), pairs))
-    return Profile(statistics.schema_stats.records, features, statistics.schema_stats.raw.records)
+    profile = Profile(statistics.schema_stats.records, features, statistics.schema_stats.raw.records)
+    if not statistics.slices:
+        return profile
+    slices = {key: _slice_profile(part, features) for key, part in statistics.slices.statistics.items()}
+    return profile._replace(slice_by=statistics.slices.feature, slices=slices)
 
 
 def _shareable(feature: FeatureProfile) -> FeatureProfile:
@@ -177,11 +197,26 @@ def is_baseline(path: str) -> bool:
         return False
 
 
-def read_baseline(path: str) -> Profile:
-    """Read a file that `stats -o NAME.json` saved. Any other file raises a FileError that says what is wrong."""
+def _saved_profile(document: Any) -> Profile:
+    """Read the profile in the JSON of a data set or of one slice. If it is damaged, this raises as `READERS` do."""
+    records, features = document["records"], []
+    if "baseline" in document or document["features"]:
+        features = document["baseline"]["features"]
+    if not (is_count(records) and isinstance(features, list)):
+        raise ValueError
+    features = [READERS[document["baseline"]["version"]](saved, records) for saved in features]
+    return Profile(records, features, document.get("raw_records", 0))
+
+
+def read_baseline(path: str, slice_by: str | None = None) -> Profile:
+    """Read a file that `stats -o NAME.json` saved. Any other file raises a FileError that says what is wrong.
+
+    With `slice_by`, it must have been saved with the slices by that feature, and those are read too.
+    """
 
     def refusal(cause: str) -> FileError:
-        advice = "save one with `tfrtool stats DATA -o NAME.json`, or compare with the data itself"
+        option = "" if slice_by is None else f" --slice-by {shlex.quote(slice_by)}"
+        advice = f"save one with `tfrtool stats DATA{option} -o NAME.json`, or compare with the data itself"
         return FileError(f"can't use {redacted(path)} as a baseline: {cause}; {advice}")
 
     data = read_small_file(path)
@@ -191,25 +226,25 @@ def read_baseline(path: str) -> Profile:
         raise refusal(f"it is not valid JSON ({error})" if data.strip() else "it is empty") from None
     if not (isinstance(document, dict) and document.keys() >= {"records", "record_bytes", "features"}):
         raise refusal("it is JSON, but not the statistics that `stats` writes")
-    records, raw_records = document["records"], document.get("raw_records", 0)
-    if "baseline" not in document:
-        if document["features"] == {} and not document.get("feature_lists") and is_count(records):
-            return Profile(records, [], raw_records)
+    if "baseline" not in document and (document["features"] != {} or document.get("feature_lists")):
         raise refusal("it lacks the key `baseline` with the counts for drift, which older releases did not save")
+    if slice_by is not None and (saved_by := document.get("slice_by")) != slice_by:
+        raise refusal("it has no slices" if saved_by is None else f"its slices are by {saved_by!r}")
     try:
-        version, features = document["baseline"]["version"], document["baseline"]["features"]
-        if version not in READERS:
+        if "baseline" in document and (version := document["baseline"]["version"]) not in READERS:
             raise refusal(f"it has version {version!r}, and this release of tfrtool reads up to version {VERSION}")
-        if not (is_count(records) and isinstance(features, list)):
-            raise ValueError
-        return Profile(records, [READERS[version](saved, records) for saved in features], raw_records)
+        profile, slices = _saved_profile(document), {}
+        for saved in () if slice_by is None else document["slices"]:
+            if saved["records"]:
+                slices[json.dumps(saved["value"], ensure_ascii=False)] = _saved_profile(saved)
+        return profile._replace(slice_by=slice_by, slices=slices)
     except (LookupError, TypeError, ValueError, zlib.error):
         raise refusal("the counts under its key `baseline` are damaged or were edited") from None
 
 
-def baseline_among(paths: Sequence[str]) -> Profile | None:
+def baseline_among(paths: Sequence[str], slice_by: str | None = None) -> Profile | None:
     """Read the baseline that the arguments of --against name, or return None if they all name data."""
     baselines = [path for path in paths if is_baseline(path)]
     if baselines and len(paths) > 1:
         raise UsageError(f"{redacted(baselines[0])} is a baseline, so it must be the only input to compare with")
-    return read_baseline(baselines[0]) if baselines else None
+    return read_baseline(baselines[0], slice_by) if baselines else None

@@ -11,7 +11,7 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from tfrtool.statistics.value_arrays import MAX_VALUE_BYTES, Values, part_of, si
 from tfrtool.statistics.value_tables import Lists
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.schema_stats import Key, SchemaStats, without_raw
+
+if TYPE_CHECKING:
+    from tfrtool.statistics.slices import Slices
 
 # How many distinct values are counted exactly: for one feature, and for all features together.
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
@@ -158,10 +161,12 @@ class Statistics:
 
     Call `merge` with each result of `counted`, in record order, and then `finish` before reading any result. On a
     cluster, each task fills its own `Statistics`, and the driver adds them up with `absorb`. Memory is bounded,
-    because a feature with too many distinct values switches to approximate statistics.
+    because a feature with too many distinct values, or over `exact_values`, switches to approximate statistics.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, exact_values: int | None = None) -> None:
+        self._exact_values = exact_values or EXACT_VALUES
+        self.slices: Slices | None = None  # Those of the same records, if they were asked for.
         self.schema_stats = SchemaStats()
         self.types: Types = NO_TYPES  # Those that the records were measured with.
         self._distributions: dict[ColumnKey, Distribution] = {}
@@ -179,12 +184,15 @@ class Statistics:
     def absorb(self, part: Statistics) -> None:
         self._add(part.schema_stats, part._distributions, None)
         self.types = self.types or part.types
+        if self.slices and part.slices:
+            self.slices.absorb(part.slices)
+        self.slices = self.slices or part.slices
         for key, summaries in part._summaries.items():
             self.merge_summaries([(key, summary) for summary in summaries.values()], Threads(1))
 
     def _add(self, schema_stats: SchemaStats, later: dict[ColumnKey, Distribution], backlog: Backlog | None) -> None:
         self.schema_stats.merge(schema_stats)
-        max_exact = max(16, min(EXACT_VALUES, EXACT_VALUES_IN_ALL // (len(self.schema_stats.features) + 1)))
+        max_exact = max(16, min(self._exact_values, EXACT_VALUES_IN_ALL // (len(self.schema_stats.features) + 1)))
         if backlog:
             backlog.finish()  # No thread may still be working on a distribution that is added to.
         for key, addition in later.items():
@@ -203,6 +211,8 @@ class Statistics:
         for summaries in self._summaries.values():
             for summary in summaries.values():
                 summary.finish(threads)
+        for _ in threads.map(Statistics.finish, self.slices.statistics.values() if self.slices else ()):
+            pass
         return self
 
     @property

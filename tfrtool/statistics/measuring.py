@@ -18,6 +18,7 @@ from tfrtool.job.threads import Threads
 from tfrtool.stages.type_warnings import contradiction_warning
 from tfrtool.statistics import features
 from tfrtool.statistics.dimensions import dimensions_in
+from tfrtool.statistics.slices import Divided, divided
 from tfrtool.statistics.summaries import Summaries, Summariser
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.schema_stats import WIDE_FEATURES, is_from_raw_file
@@ -30,36 +31,37 @@ def _pieces(chunks: Iterable[Chunk], threads: Threads) -> Iterator[Chunk]:
 
 
 class Measured(NamedTuple):
-    """The `result` of each chunk that `Measuring` gives: the counts of a batch, or else the summaries of a piece."""
+    """The `result` of each chunk that `Measuring` gives: the counts of a batch, or else what is known of a piece."""
 
     counts: Any  # What `features.counted` returns, or None.
     summaries: Summaries
+    divided: Divided | None  # The piece itself, if it is to be sliced.
     types: Types  # After a `map`, they are known only once the job runs.
 
 
 def _batched(pieces: Iterable[Chunk]) -> Iterator[Chunk]:
     """Collect decoded pieces into batches, and yield a chunk for each batch, with that and no summaries as `result`.
 
-    A piece's summaries may be large, so they go on at once, in a chunk with an empty batch.
+    A piece's summaries and slices may be large, so they go on at once, in a chunk with an empty batch.
     """
     batcher = features.Batcher()
     for piece in pieces:
-        decoded, summaries = piece.result
-        if summaries:
-            yield piece.replace(result=([], summaries))
+        decoded, summaries, slices = piece.result
+        if summaries or slices:
+            yield piece.replace(result=([], summaries, slices))
         for batch in batcher.add(decoded, piece.frames.size):
-            yield piece.replace(result=(batch, []))
+            yield piece.replace(result=(batch, [], None))
     if batcher.rest:
-        yield piece.replace(result=(batcher.rest, []))
+        yield piece.replace(result=(batcher.rest, [], None))
 
 
 class _Decoding(Stage):
-    """Gives each piece its decoded values and its summaries as `result`."""
+    """Gives each piece its decoded values, its summaries and its slices as `result`."""
 
     placement, reads = Placement.THREADS, None
 
-    def __init__(self, summarisers: Sequence[Summariser], as_stored: bool) -> None:
-        self.summarisers, self.as_stored = summarisers, as_stored
+    def __init__(self, summarisers: Sequence[Summariser], as_stored: bool, slice_by: str | None) -> None:
+        self.summarisers, self.as_stored, self.slice_by = summarisers, as_stored, slice_by
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         def warn(error: DataError) -> None:
@@ -70,7 +72,8 @@ class _Decoding(Stage):
         if not is_from_raw_file(chunk):
             for summarise in self.summarisers:
                 summaries += summarise(chunk, self.settings.types, decoded.schema_stats, warn)
-        return chunk.replace(result=(decoded, summaries))
+        slices = None if self.slice_by is None else divided(chunk, self.slice_by)
+        return chunk.replace(result=(decoded, summaries, slices))
 
 
 class Measuring(Stage):
@@ -79,14 +82,21 @@ class Measuring(Stage):
     Records are decoded in pieces small enough for a processor's cache. Their values are counted in larger batches,
     which is cheaper because more values repeat. The stage holds only the batches in progress, each of about 16 MB at
     most. `summarisers` add further summaries to those of the features' dimensions. With `as_stored`, the types
-    are only reported and given to the `summarisers`, and the stored values are measured.
+    are only reported and given to the `summarisers`, and the stored values are measured. With `slice_by`, each piece
+    is also passed on, divided by the values of that feature.
     """
 
     mode, label, reads = Mode.PER_FILE, "stats", None
     resources = Resources(preferred_chunk_bytes=features.PIECE_BYTES)
 
-    def __init__(self, typed: bool = False, summarisers: Sequence[Summariser] = (), as_stored: bool = False) -> None:
-        self.wants_types, self.as_stored = typed, as_stored
+    def __init__(
+        self,
+        typed: bool = False,
+        summarisers: Sequence[Summariser] = (),
+        as_stored: bool = False,
+        slice_by: str | None = None,
+    ) -> None:
+        self.wants_types, self.as_stored, self.slice_by = typed, as_stored, slice_by
         self.summarisers = summarisers if as_stored else (dimensions_in, *summarisers)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
@@ -103,9 +113,9 @@ class Measuring(Stage):
             return (chunk.replace(stalled=is_wide) for chunk in chunks)
 
         def counted(chunk: Chunk) -> Measured:
-            batch, summaries = chunk.result
-            return Measured(features.counted(batch) if batch else None, summaries, self.settings.types)
+            batch, summaries, slices = chunk.result
+            return Measured(features.counted(batch) if batch else None, summaries, slices, self.settings.types)
 
-        decoding = _Decoding(self.summarisers, self.as_stored)
+        decoding = _Decoding(self.summarisers, self.as_stored, self.slice_by)
         pieces = context.through(decoding, paced(_pieces(context.upstream, context.job.threads)))
         return context.through(Convert(counted), paced(_batched(watched(pieces))))

@@ -1,5 +1,6 @@
 """Formats statistics and drift as the text tables and the JSON that `tfrtool stats` prints."""
 
+import json
 import math
 from collections.abc import Sequence
 from contextlib import closing
@@ -14,6 +15,7 @@ from tfrtool.statistics.dimensions import Dimensions, has_fixed_last_axis
 from tfrtool.statistics.distribution import Distribution, edges_for
 from tfrtool.statistics.drift import Comparison, Drift, compare
 from tfrtool.statistics.features import ColumnKey, Statistics, plain
+from tfrtool.statistics.slice_drift import slices_of
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types
 from tfrtool.types.tensor_headers import tensor_type
 from tfrtool.views.schema_view import headline, length_of
@@ -236,10 +238,23 @@ def statistics_json(
     `jobs` is the number of threads, or None for one on each core.
     """
     with closing(Threads(jobs or usable_cores())) as threads:
+
+        def as_json(statistics: Statistics, profile: Profile, comparison: Comparison | None) -> dict[str, Any]:
+            document = statistics.as_json(private_features(profile))
+            if comparison:
+                document |= comparison.as_json()
+            if with_baseline and profile.features:
+                document["baseline"] = baseline_json(profile, threads)
+            return document
+
         profile = profile_of(statistics, threads)
-        document = statistics.as_json(private_features(profile))
-        if old:
-            document |= compare(old, profile, drift_features).as_json()
-        if with_baseline and profile.features:
-            document["baseline"] = baseline_json(profile, threads)
+        document = as_json(statistics, profile, compare(old, profile, drift_features) if old else None)
+        if statistics.slices:
+            slices = slices_of(profile, old, drift_features)
+            shared = [slice_ for slice_ in slices if not slice_.is_rare_text]
+            document |= {"slice_by": profile.slice_by, "rare_slices": len(slices) - len(shared), "slices": []}
+            for key, own_profile, status, old_records, comparison in shared:
+                facts = {"value": json.loads(key)} | ({"status": status, "old_records": old_records} if old else {})
+                own = statistics.slices.statistics.get(key, Statistics())
+                document["slices"].append(facts | as_json(own, own_profile, comparison if old else None))
     return document

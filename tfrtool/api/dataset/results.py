@@ -97,6 +97,7 @@ class Results(BaseDataset):
         *,
         against: BaseDataset | Inputs | None = ...,
         drift_features: str | Iterable[str] = ...,
+        slice_by: str | None = ...,
         same_steps: bool = ...,
         format: None = None,
         baseline: bool = ...,
@@ -107,6 +108,7 @@ class Results(BaseDataset):
         *,
         against: BaseDataset | Inputs | None = ...,
         drift_features: str | Iterable[str] = ...,
+        slice_by: str | None = ...,
         same_steps: bool = ...,
         format: Literal["text"],
         width: int | None = ...,
@@ -116,6 +118,7 @@ class Results(BaseDataset):
         *,
         against: BaseDataset | Inputs | None = None,
         drift_features: str | Iterable[str] = (),
+        slice_by: str | None = None,
         same_steps: bool = False,
         format: str | None = None,
         baseline: bool = True,
@@ -126,7 +129,8 @@ class Results(BaseDataset):
         `against` is an older dataset, its files, or the path of a baseline: this dict saved as JSON. The key `drift`
         then maps each feature to a score from 0 to 1. `drift_features` are the names or globs of the features to
         compare, by default all except ids and timestamps. This dataset's steps apply to the files of `against` only
-        with `same_steps`, which is what the command does.
+        with `same_steps`, which is what the command does. `slice_by` names a feature, and adds the key `slices`: a list
+        with such a dict for the records that have each `value` of that feature.
 
         The dict holds no text that fewer than 5 records have, and no values of an id. `baseline=False` leaves out the
         long counts that only a baseline needs. With `format="text"`, return the command's tables instead, fitted to
@@ -138,11 +142,12 @@ class Results(BaseDataset):
         if format not in (None, "text"):
             raise wrong_type("format", '"text" or None', format)
         plan, other, features = self.records("stats").plan, plan_or_paths(against), feature_names(drift_features)
-        old = older_data(plan, other, features, same_steps)
+        slice_by = None if slice_by is None else key_name("slice_by", slice_by)
+        old = older_data(plan, other, features, same_steps, slice_by)
         if format is None:
-            return statistics_document(announced(plan), old, features, baseline)
+            return statistics_document(announced(plan), old, features, baseline, slice_by)
         old_inputs = other if isinstance(other, list) else other.source.patterns
-        return statistics_tables(announced(plan), old, old_inputs, features, width)
+        return statistics_tables(announced(plan), old, old_inputs, features, width, slice_by)
 
     def reduce(
         self,

@@ -4,7 +4,7 @@ import click
 
 from tfrtool.api import describing
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import COUNT, DRIFT_FEATURES, REPORT_PATH
+from tfrtool.cli.options import COUNT, DRIFT_FEATURES, REPORT_PATH, SLICE_BY
 from tfrtool.cli.request import Request
 
 
@@ -19,6 +19,7 @@ from tfrtool.cli.request import Request
     "A baseline saved by `stats -o NAME.json` gives the ranking alone.",
 )
 @DRIFT_FEATURES
+@SLICE_BY
 @click.option(
     "--samples",
     type=COUNT,

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from tfrtool.cli.command import Takes, command
-from tfrtool.cli.options import DRIFT_FEATURES, REPORT_PATH, format_options
+from tfrtool.cli.options import DRIFT_FEATURES, REPORT_PATH, SLICE_BY, format_options
 from tfrtool.cli.request import Request
 from tfrtool.storage.names import extension
 
@@ -26,7 +26,8 @@ from tfrtool.storage.names import extension
     help="Also show each feature's drift from older data, or from a baseline saved by -o NAME.json.",
 )
 @DRIFT_FEATURES
-def stats(request: Request, output: str | None, against: tuple[str, ...], drift_features: list[str]) -> None:
+@SLICE_BY
+def stats(request: Request, output: str | None, against: tuple[str, ...], **options: Any) -> None:
     """Show statistics of each feature's values.
 
     They include the number of distinct values, the commonest values and, for numbers, the range, median, mean and a
@@ -46,7 +47,7 @@ def stats(request: Request, output: str | None, against: tuple[str, ...], drift_
     """
     as_json = request.format == "json" if request.format else extension(output or "") == ".json"
     request.check_name(output, "JSON" if as_json else "text")
-    comparing: dict[str, Any] = {"against": against or None, "drift_features": drift_features, "same_steps": True}
+    comparing: dict[str, Any] = {"against": against or None, "same_steps": True, **options}
     if not as_json:
         with request.running():
             text = request.data().stats(format="text", width=request.width, **comparing)
