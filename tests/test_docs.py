@@ -123,11 +123,14 @@ def test_each_command_has_an_example_that_runs(work, name):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(work, page):
-    """Blocks marked `console`, `sh`, `python` and `make` run. One that starts with `# NAME.py` is saved instead."""
+    """Blocks marked `console`, `sh`, `python` and `make` run.
+
+    One that starts with `# NAME.py` or `# NAME.mk` is saved instead. peers/test_recipes.py runs those Makefiles.
+    """
     if page.name == "lerobot.md":
         pytest.importorskip("av")
     for language, code in blocks(page.read_text()):
-        if name := re.match(r"# (\w+\.py)\n", code):
+        if name := re.match(r"# (\w+\.(?:py|mk))\n", code):
             work.put(name[1], code)
         elif frameworks_in(language, code):
             continue  # The next test runs it.
