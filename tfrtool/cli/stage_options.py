@@ -265,6 +265,13 @@ STAGES: Sequence[click.Option] = (
         "FILE.proto:Message, the fields of that protobuf message become features named NAME/a/b.",
     ),
     StageOption(
+        "--resize",
+        Parsed("NAME=SIZE", _named),
+        Dataset.resize,
+        "Shrink a feature's images to a longest side, as in image=512, or give them an exact WIDTHxHEIGHT, as in "
+        "image=224x224. The stated size, masks, and boxes and keypoints in pixels follow.",
+    ),
+    StageOption(
         "--flatten-proto",
         None,
         Dataset.flatten_proto,

@@ -20,6 +20,8 @@ _JPEG_MARKER = re.compile(rb"\xff[^\0\x01\xd0-\xd8\xff]")  # Those left out are 
 _JPEG_LOSSLESS, _JPEG_END, _JPEG_SCAN = 0xC3, 0xD9, 0xDA
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # The markers of a frame header, one for each coding.
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type. Type 3 has a palette of colours.
+_PNG_COLOUR_CHUNKS = ("cHRM", "cICP", "gAMA", "iCCP", "sRGB", "tRNS", "eXIf")  # The last has the orientation.
+_PNG_HEADER_END = 33  # After the signature and the IHDR chunk.
 
 
 def _unpack(layout: str, data: bytes, at: int) -> tuple[int, ...]:
@@ -65,6 +67,12 @@ def bare_png(data: bytes) -> bytes:
     head = [chunk for name, chunk in chunks[:first] if name[0].isupper()]
     pixels = [chunk for _, chunk in takewhile(lambda named: named[0] == "IDAT", chunks[first:])]
     return b"".join([data[:8], *head, *pixels, chunks[-1][1]])
+
+
+def with_colours_of(original: bytes, data: bytes) -> bytes:
+    """Give a new PNG file those chunks of another that say how to show its pixels. Both have the same colour type."""
+    kept = [chunk for name, chunk in _png_chunks(original) if name in _PNG_COLOUR_CHUNKS]
+    return b"".join([data[:_PNG_HEADER_END], *kept, data[_PNG_HEADER_END:]])
 
 
 def png_layout(data: bytes) -> Layout:

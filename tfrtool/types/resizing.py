@@ -29,7 +29,7 @@ def decode_resized(data: bytes, type_: FeatureType, region_of: Callable[[Size], 
         if pixels is not None:
             return pixels.reshape(shape)
     whole = decode_item(data, FeatureType(type_.dtype, (None, None, channels), "image"))
-    return _resized(whole, (width, height), region_of((whole.shape[1], whole.shape[0]))).reshape(shape)
+    return resized_region(whole, (width, height), region_of((whole.shape[1], whole.shape[0]))).reshape(shape)
 
 
 def _from_jpeg(data: bytes, mode: str, size: Size, region_of: Callable[[Size], Region]) -> Any:
@@ -53,7 +53,7 @@ def _from_jpeg(data: bytes, mode: str, size: Size, region_of: Callable[[Size], R
         return None
 
 
-def _resized(pixels: Any, size: Size, region: Region) -> Any:
+def resized_region(pixels: Any, size: Size, region: Region) -> Any:
     """Resize a region of an array that has an axis for the channels."""
     _, pillow = image_libraries()
 

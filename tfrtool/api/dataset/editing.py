@@ -82,6 +82,17 @@ class Editing(BaseDataset):
             return self.then(DecodeMessage(feature_name("decode", name), type))
         return self.then(Decode(feature_name("decode", name), type))
 
+    def resize(self, name: str, size: int | tuple[int, int] | str) -> Self:
+        """Shrink a feature's images to a longest side, such as 512, or give them an exact `(width, height)`.
+
+        The size may also be text, as in "224x112". The name "image" also finds `image/encoded`. Files keep their
+        format, and those that need no change are copied. The stated size and hash, masks, and boxes, keypoints and
+        areas that are in pixels follow.
+        """
+        from tfrtool.images.resize.stage import Resize
+
+        return self.records("resize").then(Resize(feature_name("resize", name), size))
+
     def flatten_proto(self, proto: Any = None) -> Self:
         """Turn records that hold another protobuf message into records with its fields as features, named `a/b`.
 
