@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-lowest test-installed test-lerobot lint bench bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed test-lerobot lint bench bench-dedup bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -88,6 +88,14 @@ bench-memory: .venv-bench/installed
 bench-cores bench-scaling bench-distributed: bench-%: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/$*.py build/workloads
 
+bench-dedup: .venv-bench/installed .venv-datatrove/installed
+	.venv-bench/bin/python benchmarks/near_duplicates.py .venv-datatrove/bin/python $(BENCH_ARGS)
+
+.venv-datatrove/installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check datatrove==0.10.1 nltk orjson regex tokenizers 'xxhash<4'
+	touch $@
+
 bench-lerobot: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/lerobot_export.py $(BENCH_ARGS)
 
@@ -114,7 +122,7 @@ arm:
 	qemu-aarch64 build/crc-arm ARMv8
 	TFRTOOL_CRC=table qemu-aarch64 build/crc-arm table
 
-FUZZ_TARGETS := framing classify decode json csv encode stack explode objects rows offsets expression
+FUZZ_TARGETS := framing classify decode json csv encode stack explode objects rows ngrams offsets expression
 FUZZ_ARGS ?= -max_total_time=600
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
 
@@ -132,7 +140,7 @@ reference: .venv-test/installed
 	.venv-test/bin/python docs/make_picture.py
 
 clean:
-	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-lerobot build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
+	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-datatrove .venv-lerobot build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -c tests/constraints.txt -e '.[test,lint$(EXTRAS)]'
