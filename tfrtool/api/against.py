@@ -44,10 +44,4 @@ def _narrowed(baseline: Profile, plan: Plan) -> Profile:
             kept = stage.names_after(kept)
         else:
             made |= set(filter(stage.changes, names))
-    kept |= made
-
-    def narrowed(profile: Profile) -> Profile:
-        features = [feature for feature in profile.features if feature.name in kept]
-        return profile._replace(features=features, slices={key: narrowed(part) for key, part in profile.slices.items()})
-
-    return narrowed(baseline)
+    return baseline.only(kept | made)

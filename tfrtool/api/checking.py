@@ -8,7 +8,16 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from tfrtool.api.dataset import Dataset, Inputs, Path, patterns_of, plan_of
-from tfrtool.arguments import FeatureKey, feature_names, integer, is_number, items_of, optional_key, wrong_type
+from tfrtool.arguments import (
+    FeatureKey,
+    feature_names,
+    integer,
+    is_number,
+    items_of,
+    key_name,
+    optional_key,
+    wrong_type,
+)
 from tfrtool.checks import repairing, verifying
 from tfrtool.checks.report import FileReport, Report
 from tfrtool.checks.table import Form, RecordOptions, VerifyOptions, options_in
@@ -50,6 +59,8 @@ def _plain_value(keyword: str, form: Form, value: Any) -> Any:
             return bool(value)
         case "path":
             return os.fspath(value)
+        case "feature":
+            return key_name(keyword, value)
         case "names" | "patterns":
             return tuple(feature_names(value))
         case "count":

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Self
 
 from tfrtool.checks.check import Asked, Check, Findings
 from tfrtool.checks.parsed import Parsed
 from tfrtool.checks.report import FileReport, Report, Result
+from tfrtool.checks.slice_results import slice_results
 from tfrtool.checks.thresholds import count_result, threshold_results
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.job.threads import Backlog
 from tfrtool.statistics import features
 from tfrtool.statistics.baseline import Profile, baseline_among, profile_of
-from tfrtool.statistics.drift import FALSE_ALARM_RATE, Comparison, Drift, compare
+from tfrtool.statistics.drift import Drift, compare
+from tfrtool.statistics.slice_drift import slices_of
+from tfrtool.statistics.slices import Divided, Slices, divided
 from tfrtool.types.feature_type import Types
 from tfrtool.types.schema import Threshold
 from tfrtool.types.schema_stats import SchemaStats
@@ -28,18 +31,21 @@ class _Profiler(Check):
     name, decodes_all, blames_records = "drift", True, False
 
     def __init__(self, asked: Asked) -> None:
+        self._threads, self._slice_by = asked.job.threads, asked.options.get("slice_by")
+        self.wants_types = self._slice_by is not None  # For the names of classes.
         super().__init__(asked)
-        self._threads = asked.job.threads
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_threads": None}  # Only the original makes the profile, and it stays in this process.
+        return {**vars(self), "_threads": None}  # A file's copy gets them anew, and the original stays here.
 
     def start(self) -> None:
         self.statistics, self._batcher = features.Statistics(), features.Batcher()
+        self.statistics.slices = None if self._slice_by is None else Slices(self._slice_by)
         self._backlogs: tuple[Backlog, Backlog] | None = None  # For counting batches, and for merging the counts.
 
     def for_file(self, job: Job, types: Types) -> Self:
         part = super().for_file(job, types)
+        part._threads, part.statistics.types = job.threads, types
         part._backlogs = Backlog(job.threads), Backlog(job.threads)
         return part
 
@@ -47,12 +53,18 @@ class _Profiler(Check):
         chunk, columns = records.chunk, records.all_columns
         assert columns is not None
         schema_stats = SchemaStats(chunk, (records.feature_stats, records.sequences))
-        return Findings(summary=(features.with_values(chunk, schema_stats, columns), chunk.frames.size))
+        slices = None
+        if self._slice_by is not None:
+            slices = divided(chunk, self._slice_by, records.columns([self._slice_by]))
+        return Findings(summary=(features.with_values(chunk, schema_stats, columns), chunk.frames.size, slices))
 
-    def add(self, summary: tuple[features.Decoded, int]) -> None:
+    def add(self, summary: tuple[features.Decoded, int, Divided | None]) -> None:
         assert self._backlogs
         counting, merging = self._backlogs
-        for batch in self._batcher.add(*summary):
+        decoded, size, slices = summary
+        if slices and self.statistics.slices:
+            self.statistics.slices.add(slices, self._threads)
+        for batch in self._batcher.add(decoded, size):
             counting.add(partial(features.counted, batch), partial(self.statistics.merge, backlog=merging))
 
     def close(self, file: FileReport) -> None:
@@ -62,6 +74,8 @@ class _Profiler(Check):
         counting.finish()
         self.statistics.merge(last, merging)
         merging.finish()
+        if self.statistics.slices:
+            self.statistics.slices.measure(self._threads)
         self._backlogs, self._batcher = None, features.Batcher()
 
     def absorb(self, later: Self) -> None:
@@ -91,14 +105,11 @@ def _thresholds(asked: Asked, of_features: bool) -> list[Threshold]:
     return [found for found in stated if (found.feature is not None) == of_features and found.comparator not in skipped]
 
 
-def _only(profile: Profile, names: Container[str]) -> Profile:
-    return profile._replace(features=[feature for feature in profile.features if feature.name in names])
-
-
 class _Drifting(_Profiler):
     """No feature may drift from the `baseline` or, without one, from the older data.
 
     The limits are those of `--max-drift` and the schema's thresholds. A feature's own limit replaces its thresholds.
+    With `--slice-by`, no slice may vanish, and the limits of `--max-drift` apply within each slice too.
     """
 
     def __init__(self, asked: Asked, baseline: Profile | None) -> None:
@@ -125,23 +136,24 @@ class _Drifting(_Profiler):
         for name in self._own_limits:
             if name not in names:
                 raise UsageError(f"--max-drift names {name!r}, which neither data set has{nearest(name, names)}")
-        rows, comparison = self._rows(old, new)
-        yield from rows
+        own, features = self._own_limits, self.options.get("drift_features", ())
+        names = set(own) if self._limit is None else (names - self._in_other_environments).union(own)
+        comparison = compare(old.only(names), new.only(names), features, also=own).at_limit(self._limit or 0)
+        yield from map(self._judged, comparison.drifts)
+        yield from threshold_results(self._thresholds, old, new)
         if comparison.left_out:
             report.notes.append(comparison.left_out_note())
         if "max_drift" in self.options and not comparison.drifts:
             why = "no feature was compared; --drift-features names the features to compare"
             yield Result.not_made(self.name, None, why, self._limit or 0)
+        if self._slice_by is not None:
+            old, new = (side._replace(slices=side.only(names).slices) for side in (old, new))
+            slices = slices_of(new, old, features, also=own)
+            types = self.statistics.types
+            yield from slice_results(slices, self._slice_by, types, self._judged, comparison.left_out, report)
 
-    def _rows(self, old: Profile, new: Profile, rate: float = FALSE_ALARM_RATE) -> tuple[list[Result], Comparison]:
-        """Judge the drift between two profiles that have records. `rate` is the risk of a false alarm."""
-        own, limit = self._own_limits, self._limit or 0
-        rows = list(threshold_results(self._thresholds, old, new))
-        names = {feature.name for feature in (*old.features, *new.features)}
-        names = set(own) if self._limit is None else (names - self._in_other_environments).union(own)
-        features = self.options.get("drift_features", ())
-        comparison = compare(_only(old, names), _only(new, names), features, rate, also=own).at_limit(limit)
-        return [drift_result(drift, own.get(drift.feature, limit)) for drift in comparison.drifts] + rows, comparison
+    def _judged(self, drift: Drift) -> Result:
+        return drift_result(drift, self._own_limits.get(drift.feature, self._limit or 0))
 
 
 class _CountChange(Check):
@@ -173,9 +185,9 @@ class Against(Check):
     def all_for(cls, asked: Asked) -> list[Check]:
         is_limited = {
             _CountChange: "max_count_change" in asked.options or _thresholds(asked, False),
-            _Drifting: "max_drift" in asked.options or _thresholds(asked, True),
+            _Drifting: "max_drift" in asked.options or "slice_by" in asked.options or _thresholds(asked, True),
         }
         if not any(is_limited.values()):
             raise UsageError("--against needs a limit: --max-drift, --max-count-change, or a --schema with thresholds")
-        baseline = baseline_among(asked.options["against"])
+        baseline = baseline_among(asked.options["against"], asked.options.get("slice_by"))
         return [make(asked, baseline) for make in is_limited if is_limited[make]]

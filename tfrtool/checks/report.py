@@ -12,6 +12,7 @@ from tfrtool.redaction import redacted
 from tfrtool.wording import counted, one_line
 
 MAX_PROBLEMS = 100
+MAX_SLICE_LINES = 20  # A change in all the data would otherwise give a line for every slice and feature.
 INTACT = "intact"  # The check for damage.
 
 # How many records, or else files or damaged ranges, failed each check: in all under None, and for each feature.
@@ -37,6 +38,7 @@ class Result(NamedTuple):
     details: str = ""
     expression: str | None = None  # For `--assert` and `--expect`.
     values: tuple[tuple[str, float], ...] = ()  # All that `--expect` compared, by source text. `value` is the first.
+    slice: str | None = None  # If it is about one slice: that, such as `country="FR"`.
 
     @classmethod
     def of_count(cls, name: str, feature: str | None, failures: int, details: str = "") -> Result:
@@ -53,7 +55,7 @@ class Result(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         facts = self._asdict() | {"values": dict(self.values)}
-        return {name: value for name, value in facts.items() if value or name not in ("expression", "values")}
+        return {name: value for name, value in facts.items() if value or name not in ("expression", "values", "slice")}
 
 
 class Problem(NamedTuple):
@@ -188,7 +190,14 @@ class Report:
     def failure_lines(self) -> list[str]:
         """Return a line for each failed check that the files' problems don't explain, and for each `--expect`."""
         failed = [check for check in self.checks if (check.values or not check.ok) and check.details]
-        return [one_line(_line(check.name, check.feature, check.details)) for check in failed]
+        lines = [_line(check.name, check.feature, check.details) for check in failed if not check.slice]
+        in_slices = [check for check in failed if check.slice]
+        for check in in_slices[:MAX_SLICE_LINES]:
+            title = f"{check.name} in {check.slice}" if check.feature else f"{check.name} {check.slice}"
+            lines.append(_line(title, check.feature, check.details))
+        if (more := len(in_slices) - MAX_SLICE_LINES) > 0:
+            lines.append(f"and {counted(more, 'more failure')} in slices, which --format table lists")
+        return list(map(one_line, lines))
 
     def note_lines(self) -> list[str]:
         return [f"note: {one_line(note)}" for note in self.notes]

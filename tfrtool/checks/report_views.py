@@ -14,7 +14,7 @@ MAX_MARKDOWN_LINES = 30  # Of problems and warnings. GitHub refuses a comment of
 MAX_MARKDOWN_ROWS = 200
 
 _SHARES = ("count-change", "min-fraction", "domain-mass")
-_LOWER_LIMITS = ("min-records", "min-fraction", "min-count", "min-distinct", "domain-mass")
+_LOWER_LIMITS = ("min-records", "min-fraction", "min-count", "min-distinct", "domain-mass", "slice")
 
 
 def _number(check: Result, number: float | None) -> str:
@@ -38,14 +38,22 @@ def _cells(check: Result) -> list[str]:
     result = "ok" if check.ok else "FAILED"
     if check.ok and check.name == "drift" and (check.value or 0) > (check.limit or 0):
         result = "ok, within noise"
-    return [check.name, check.expression or check.feature or "", _number(check, check.value), limit, result]
+    if check.ok and check.name == "slice" and not check.value:
+        result = "ok, within noise"
+    subject = " in ".join(filter(None, [check.expression or check.feature, check.slice]))
+    return [check.name, subject, _number(check, check.value), limit, result]
+
+
+def _for_people(checks: Sequence[Result]) -> list[Result]:
+    """Leave out the features that pass within a slice, of which there may be thousands."""
+    return [check for check in checks if not (check.ok and check.slice and check.feature)]
 
 
 def check_table(checks: Sequence[Result], width: int | None) -> str:
     """A row for each check. To fit a terminal of this `width`, long features and expressions are shortened."""
     from tfrtool.views.tables import clipped, table
 
-    rows = [_cells(check) for check in checks]
+    rows = [_cells(check) for check in _for_people(checks)]
     if width:
         room = width - 8 - sum(max(5, *(len(row[column]) for row in rows)) for column in (0, 2, 3, 4)) - 1
         rows = [[name, clipped(subject, max(room, 16)), *rest] for name, subject, *rest in rows]
@@ -67,11 +75,12 @@ def markdown(report: Report) -> str:
     """The summary, a table with the failed checks first, and then the problems, warnings and notes."""
     lines = [f"**tfrtool verify** {report.summary()}", "", "| Check | Feature | Value | Limit | Result |"]
     lines.append("|---|---|--:|--:|---|")
-    for check in sorted(report.checks, key=lambda check: check.ok)[:MAX_MARKDOWN_ROWS]:
+    checks = _for_people(report.checks)
+    for check in sorted(checks, key=lambda check: check.ok)[:MAX_MARKDOWN_ROWS]:
         name, subject, value, limit, result = _cells(check)
         cells = [name, subject and _code(subject), value, limit.replace("<=", "≤").replace(">=", "≥")]
         lines.append(f"| {' | '.join(cells)} | {result if check.ok else f'**{result}**'} |")
-    if (more := len(report.checks) - MAX_MARKDOWN_ROWS) > 0:
+    if (more := len(checks) - MAX_MARKDOWN_ROWS) > 0:
         lines += ["", f"And {more:,} more checks, which `--json` gives."]
     messages = chain(
         report.failure_lines(),

@@ -16,7 +16,7 @@ SKIPPABLE = ("tensorflow", "stale-index", "boxes", "class-names", "min-fraction"
 
 Form = Literal[
     "flag", "path", "name", "names", "patterns", "count", "limits", "share", "expressions", "inputs", "key", "keys",
-    "compression",
+    "compression", "feature",
 ]  # fmt: skip
 _Path = str | os.PathLike[str]
 _Names = str | Iterable[str]
@@ -94,6 +94,9 @@ class VerifyOptions(RecordOptions, total=False):
     drift_features: Annotated[_Names, Option(
         "patterns", "Measure the drift of only these features: names or globs, separated by commas. Default: all "
         "except ids and timestamps.", needs="max_drift")]
+    slice_by: Annotated[str | None, Option(
+        "feature", "With --against, fail if the records with some value of this feature have vanished, and apply "
+        "--max-drift within each such slice too. There may be up to 300 slices.", needs="against")]
     max_count_change: Annotated[float | str | None, Option(
         "share", "With --against, fail if the number of records has grown or shrunk by more than this, such as 20%.",
         needs="against")]

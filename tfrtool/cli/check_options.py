@@ -26,6 +26,7 @@ _CLICK_SETTINGS: dict[Form, dict[str, Any]] = {
     "flag": {"is_flag": True},
     "path": {"type": click.Path()},
     "name": {"metavar": "NAME"},
+    "feature": {"metavar": "FEATURE"},
     "names": {"type": NAMES, "multiple": True, "callback": joined},
     "patterns": {"type": PATTERNS, "multiple": True, "callback": joined},
     "count": {"type": COUNT},

@@ -11,7 +11,7 @@ import re
 import shlex
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,11 @@ class Profile(NamedTuple):
     raw_records: int = 0  # How many of the records are neither Examples nor SequenceExamples.
     slice_by: str | None = None
     slices: dict[str, Profile] = {}  # noqa: RUF012  By the keys that slices.py defines. It is never changed.
+
+    def only(self, names: Container[str]) -> Profile:
+        """Return the profile, and those of its slices, with only the named features."""
+        features = [feature for feature in self.features if feature.name in names]
+        return self._replace(features=features, slices={key: part.only(names) for key, part in self.slices.items()})
 
 
 def _keys(values: Values) -> Any:

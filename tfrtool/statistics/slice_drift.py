@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tfrtool.errors import UsageError
@@ -44,19 +44,22 @@ class Slice(NamedTuple):
         return "(missing)" if self.key == MISSING else self.key
 
 
-def _compared(old: Profile, new: Profile, features: Sequence[str], rate: float) -> Comparison:
-    """Like `compare`, but a slice need not have the `features`, nor enough records to judge them."""
+def _compared(old: Profile, new: Profile, features: Sequence[str], rate: float, also: Collection[str]) -> Comparison:
+    """Like `compare`, but a slice need not have the `features`."""
     names = {feature.name for feature in old.features + new.features}
     present = [pattern for pattern in features if Patterns([pattern]).matches(pattern, names)]
-    drifts, left_out = compare(old, new, present, rate=rate) if present or not features else Comparison([], {})
-    return Comparison([drift._replace(is_required=False) for drift in drifts], left_out)
+    if features and not present:
+        old, new = old.only(also), new.only(also)
+    return compare(old, new, present, rate, also)
 
 
-def slices_of(new: Profile, old: Profile | None = None, features: Sequence[str] = ()) -> list[Slice]:
+def slices_of(
+    new: Profile, old: Profile | None = None, features: Sequence[str] = (), also: Collection[str] = ()
+) -> list[Slice]:
     """List the slices of a sliced profile, and those that only the `old` one has, with the largest first.
 
-    `features` are as for `compare`. The slices share one `FALSE_ALARM_RATE`: half for drift and half for vanishing.
-    If no record of either has the feature that they are sliced by, this raises UsageError.
+    `features` and `also` are as for `compare`. The slices share one `FALSE_ALARM_RATE`: half for drift and half for
+    vanishing. If no record of either has the feature that they are sliced by, this raises UsageError.
     """
     assert new.slice_by is not None
     before, after = old.slices if old else {}, new.slices
@@ -75,6 +78,8 @@ def slices_of(new: Profile, old: Profile | None = None, features: Sequence[str] 
         elif old and min(earlier.records, later.records) < MIN_RECORDS:
             status = TOO_SMALL
         elif old:
-            status, comparison = COMPARED, _compared(earlier, later, features, rate)
+            status, comparison = COMPARED, _compared(earlier, later, features, rate, also)
+            drifts = [drift for drift in comparison.drifts if drift.score or drift.feature != new.slice_by]
+            comparison = comparison._replace(drifts=drifts)  # That the slice still has its own value is no news.
         found.append(Slice(key, later, status, earlier.records, comparison))
     return sorted(found, key=lambda slice_: (-slice_.profile.records, -slice_.old_records, slice_.key))
