@@ -173,7 +173,7 @@ def test_a_stratified_split_gives_each_value_exact_shares(work, events):
         assert not found or 600 < statistics.mean(found) < 900
         everything += found
     assert sorted(everything) == list(range(1500))
-    assert "either --by" in work.fails(f"split events.tfrecord {command} --by user -o x.tfrecord", code=2)
+    assert "can't divide it" in work.fails(f"split events.tfrecord {command} --by label -o x.tfrecord", code=2)
 
 
 def test_every_printing_command_gives_csv(work, events):

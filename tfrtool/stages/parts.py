@@ -80,13 +80,15 @@ class Fractions(Parts):
 
 
 class StratifiedFractions(Fractions):
-    """Divides the elements of each value of `key` among named parts, at random but in exact shares."""
+    """Divides each class of `key` among named parts in their shares. Equal values of `by` stay in one part."""
 
-    def __init__(self, fractions: Mapping[str, float], key: FeatureKey) -> None:
+    def __init__(self, fractions: Mapping[str, float], by: FeatureKey | None, key: FeatureKey, seed: int) -> None:
         from tfrtool.stages.stratify import Stratify
+        from tfrtool.stages.stratify_keys import StratifyKeys
 
-        super().__init__(fractions, None, 0)
-        self.stage = Stratify(key, list(fractions.values()))
+        super().__init__(fractions, by, seed)
+        by_keys = StratifyKeys(self.stage, key, dict(fractions), self._bounds)
+        self.stage = Stratify(key, list(fractions.values()), by_keys) if by is None else by_keys
 
     def codes(self, chunk: Chunk) -> Buffer:
         assert chunk.keys is not None
@@ -180,10 +182,8 @@ def parts_of(
         raise UsageError("--by needs --fractions; for a file for each value, use --partition-by")
     if stratify is not None and not fractions:
         raise UsageError("--stratify needs --fractions")
-    if by is not None and stratify is not None:
-        raise UsageError(
-            "give either --by, which keeps each value in one part, or --stratify, which divides each value"
-        )
+    if by is not None and stratify is not None and set(by.names) <= set(stratify.names):
+        raise UsageError(f"--by keeps each value of {by} in one part, so --stratify can't divide it")
     if not fractions:
         return None if partition_by is None else ByValue(partition_by)
-    return Fractions(fractions, by, seed) if stratify is None else StratifiedFractions(fractions, stratify)
+    return Fractions(fractions, by, seed) if stratify is None else StratifiedFractions(fractions, by, stratify, seed)
