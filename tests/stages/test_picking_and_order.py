@@ -5,7 +5,7 @@ import pytest
 from support import example, framed, ids, numbered, sequence
 
 import tfrtool
-from tfrtool.stages import sampling
+from tfrtool.stages.duplicates import unique
 
 
 def numbers(count, **options):
@@ -54,13 +54,13 @@ def test_unique_by_keeps_the_right_records_when_bad_ones_are_skipped(work, sourc
 
 
 def test_unique_fails_if_its_second_pass_finds_fewer_records(work, monkeypatch):
-    path, first_of_each_hash = work.write("in", numbered(1000)), sampling._first_of_each_hash
+    path, matches_in = work.write("in", numbered(1000)), unique.matches_in
 
     def then_shorten(*arguments):
-        yield from first_of_each_hash(*arguments)
+        yield from matches_in(*arguments)
         work.write("in", numbered(500))
 
-    monkeypatch.setattr(sampling, "_first_of_each_hash", then_shorten)
+    monkeypatch.setattr(unique, "matches_in", then_shorten)
     with pytest.raises(tfrtool.Error, match=r"shrank|changed"):
         tfrtool.read(path, memory="10kB").unique("id").count()
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from tfrtool.catalog.wholeness import require_whole_files
 from tfrtool.checks.examining import examine
-from tfrtool.checks.repair_output import sink_for
 from tfrtool.checks.report import Report
 from tfrtool.checks.table import checks_for
 from tfrtool.chunks.chunk import Chunk
@@ -22,9 +21,9 @@ from tfrtool.containers.tfrecord.diagnosis import without_repair_advice
 from tfrtool.engine.plan import Plan, Source
 from tfrtool.engine.sources.files import FileReader
 from tfrtool.errors import DataError, Error, UsageError
+from tfrtool.formats.any_sink import require_other_name, sink_for
 from tfrtool.job import InputRule, Job, Options
 from tfrtool.run.output.options import Output
-from tfrtool.storage.devices import is_null
 
 
 class Repair(NamedTuple):
@@ -90,8 +89,7 @@ def _require_rejects(checks: Mapping[str, Any], output: Output, rejects: Output 
                 f"say where the records that fail go, as in --rejects bad.tfrecord; {os.devnull} drops them"
             )
         return
-    if os.path.normpath(rejects.path or "") == os.path.normpath(output.path or "") and not is_null(output.path or ""):
-        raise UsageError("-o and --rejects need different names")
+    require_other_name(output, rejects)
 
 
 def _restore_newlines(reader: FileReader) -> None:
@@ -133,11 +131,12 @@ def repair(
     if output.is_per_input:
         options = options._replace(input_rule=InputRule.WHOLE)
     with Job(options._replace(skip_errors=not source.is_foreign).searching_once()) as job, ExitStack() as exits:
-        sinks, sieve = [exits.enter_context(sink_for(output, source, job))], None
+        plan = Plan(source, options=job.options)
+        sinks, sieve = [exits.enter_context(sink_for(output, plan, job))], None
         if rejects:
             sieve = _Sieve(checks, source, job)
             sinks.append(
-                exits.enter_context(sink_for(rejects._replace(stored=output.stored), source, job, sinks[0].staging))
+                exits.enter_context(sink_for(rejects._replace(stored=output.stored), plan, job, sinks[0].staging))
             )
         reader = source.open(job, repeated=False, lossy=False)
         require_whole_files(reader.inputs, "repair")
@@ -155,7 +154,6 @@ def repair(
             if index not in with_records:
                 raise DataError(damage.location, f"no record can be saved: {without_repair_advice(damage.message)}")
         written = [sink.close() for sink in sinks]
-        plan = Plan(source, options=job.options)
         for sink in sinks:
             sink.state_types(plan.types, plan.is_copy)
         for sink, files in zip(sinks, written, strict=True):

@@ -24,7 +24,7 @@ from tfrtool.wording import choices
 COMMANDS = {
     "Look at records": ("ls", "head", "cat", "count", "schema", "stats", "report"),
     "Check and compare": ("verify", "repair", "digest", "diff"),
-    "Reorganise files": ("split", "shuffle", "compress", "zip", "join", "index"),
+    "Reorganise files": ("split", "shuffle", "dedup", "compress", "zip", "join", "index"),
     "Group records": ("window", "batch", "group", "freq"),
     "Import": ("from-csv", "from-json", "from-parquet", "from-lines", "from-binary", "from-images", "from-audio"),
     "Export": ("to-csv", "to-parquet", "to-tfds", "to-lerobot", "extract"),
@@ -41,7 +41,7 @@ _GUESSES = {
     "select --columns --features --fields": "--select A,B",
     "sort": "tfrtool cat --sort-by FEATURE",
     "sample": "tfrtool cat --sample-n N",
-    "uniq unique dedup": "tfrtool cat --unique",
+    "uniq unique dedupe deduplicate": "tfrtool dedup",
     "frequency frequencies value-counts vocab": "tfrtool freq --by FEATURE",
     "tail": "tfrtool cat --records=-10-",
     "check validate": "tfrtool verify",

@@ -186,6 +186,12 @@ class Plan(NamedTuple):
         """The plan's source, and those of all the plans inside it."""
         return [self.source, *(source for plan in self.source.plans for source in plan.sources())]
 
+    def rejects(self) -> list[tuple[str, "Plan"]]:
+        """The `rejects` of each stage, here or in a plan inside, together with the plan of that stage's input."""
+        inner = [found for plan in self.source.plans for found in plan.rejects()]
+        own = [(stage.rejects, self.stages[:index]) for index, stage in enumerate(self.stages) if stage.rejects]
+        return inner + [(path, self._replace(stages=before)) for path, before in own]
+
     def searching_once(self) -> "Plan":
         """The plan for one run, which searches for its files once, however often their types or names are asked for."""
         return self._replace(options=self.options.searching_once())

@@ -119,6 +119,7 @@ class Stage:
     needs: tuple[str, ...] = ()  # Features that some record must have. Otherwise the name is reported as a mistake.
     may_lack: tuple[str, ...] = ()  # Features that no record need have. One is a mistake only beside a near name.
     side_files: tuple[str, ...] = ()  # Paths that the stage reads, such as a vocabulary. No output may replace one.
+    rejects: str | None = None  # The path for the records that the stage removes. It gives them to `job.rejects`.
     flattens_messages = False  # True if the stage turns other protobuf messages into Examples.
 
     # Set by a stage of one of the first three modes that has to read ahead, such as to learn a feature's kind. It then

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from tfrtool.catalog.manifest import Written
@@ -16,11 +18,15 @@ from tfrtool.run.output.unknown_fields import may_drop_unknown_fields
 from tfrtool.run.output.write_plan import WritePlan
 from tfrtool.storage.staging import identity_of
 
+Beside = Callable[[Execution, Sink], AbstractContextManager[None]]
 COPY_CHUNK_BYTES = 1 << 21  # A plain copy does so little to each byte that the cost of each chunk shows.
 
 
-def write(write_plan: WritePlan) -> list[Written]:
-    """Run the job, here or on Ray, and list the files that it wrote. They appear only if the whole job succeeds."""
+def write(write_plan: WritePlan, beside: Beside = lambda execution, sink: nullcontext()) -> list[Written]:
+    """Run the job, here or on Ray, and list the files that it wrote. They appear only if the whole job succeeds.
+
+    `beside` gives a context in which the records are written, and which may add other files to the sink's commit.
+    """
     plan, output, content, parts = write_plan
     if cluster.is_asked(plan.options):
         from tfrtool.run.cluster.writing import write as write_on_ray
@@ -32,15 +38,16 @@ def write(write_plan: WritePlan) -> list[Written]:
     with running(plan, lossy) as execution, Sink(output, content, parts, execution.job) as sink:
         if not execution.stages:
             execution.job.prefer_chunks(COPY_CHUNK_BYTES)
-        paths = sink.admit(execution.reader.inputs)
-        if output.skip_existing and isinstance(execution.reader, FileReader):
-            execution.reader.numbers = list(paths)
-            sink.on_file_done = partial(_commit_so_far, execution, sink, plan.is_copy)
-        sink.route(paths, execution.reader.inputs)
-        for chunk in execution.chunks():
-            sink.write(chunk)
-            del chunk  # It may be huge, so it must not stay alive while the next one is made.
-        execution.finish()
+        with beside(execution, sink):
+            paths = sink.admit(execution.reader.inputs)
+            if output.skip_existing and isinstance(execution.reader, FileReader):
+                execution.reader.numbers = list(paths)
+                sink.on_file_done = partial(_commit_so_far, execution, sink, plan.is_copy)
+            sink.route(paths, execution.reader.inputs)
+            for chunk in execution.chunks():
+                sink.write(chunk)
+                del chunk  # It may be huge, so it must not stay alive while the next one is made.
+            execution.finish()
         written = sink.close()
         sink.state_types(execution.types, plan.is_copy)
         return sink.commit(written)

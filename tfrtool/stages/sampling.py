@@ -1,25 +1,21 @@
-"""Stages that keep a random sample of the elements or remove duplicates. The kept elements stay in their order."""
+"""Stages that keep a random sample of the elements. The kept elements stay in their order."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from operator import attrgetter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
-from tfrtool.chunks.chunk import PART_SHIFT, Chunk, Part
-from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES, ordered, weight_of
-from tfrtool.chunks.keyed_rows import KeyedRows
+from tfrtool.chunks.chunk import Chunk
+from tfrtool.chunks.external_sort import ordered
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.engine.version_event import filtered
-from tfrtool.errors import Error, UsageError
+from tfrtool.errors import UsageError
 from tfrtool.features.ragged import ranks_in
 from tfrtool.kernel.values import Rows
-from tfrtool.stages.keys import HashAndDraw, KeyAtRandom, KeyByContent, KeyToMatch, has_value
+from tfrtool.stages.keys import HashAndDraw, KeyAtRandom
 
 
 class Sample(Stage):
@@ -43,7 +39,7 @@ class Sample(Stage):
         return filtered(chunk, draws >> np.uint64(11) < self.fraction * 2**53, self)
 
 
-def _key_words(chunk: Part) -> Any:
+def _key_words(chunk: Chunk) -> Any:
     """View the chunk's keys, which must be equally long, as a matrix with a row of big-endian uint64 for each key."""
     assert chunk.keys is not None
     return chunk.keys.array(">u8").reshape(len(chunk), -1)
@@ -161,110 +157,7 @@ def _starts_of_values(sorted_keys: Any, keys: Any) -> Any:
     return sorted_keys.searchsorted(keys.astype("S16"))
 
 
-class _HashesAndPositions(Stage):
-    """Stores `KeyedRows` in a chunk's `result`: each element's position in the stream, by a 16-byte hash of its key.
-
-    The positions arrive as the elements' keys, so they stay right if a bad record is skipped. An element without a key
-    gets a hash of its position instead, so that it equals no other.
-    """
-
-    def __init__(self, key: Stage) -> None:
-        self.key, self.reads = key, key.reads
-
-    def for_fields(self) -> Self | None:
-        return self if self.key.for_fields() else None
-
-    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
-        assert chunk.keys is not None
-        positions, keys = chunk.keys, self.key.apply(chunk, stats).keys
-        assert keys is not None
-        if isinstance(self.key, KeyToMatch):
-            if (lacks_key := ~has_value(keys)).any():
-                # A position starts with a zero byte, which no key does.
-                picks = lacks_key.astype(np.int64) << PART_SHIFT | np.arange(len(chunk))
-                keys = kernel.gather([keys, positions], picks)
-            keys = kernel.identify(keys)
-        return chunk.replace(result=KeyedRows(keys, positions))
-
-
-class Unique(Stage):
-    """Removes duplicates, and keeps the first of each in its original order.
-
-    Elements are duplicates if they have the same content or, given `key`, the same values of its features. One that
-    lacks a part of the key is always kept.
-
-    Elements are compared by a 128-bit hash. A first pass sorts only the hashes and positions, to find the positions to
-    keep, and a second pass picks those elements. The input is held for the second pass if it fits in one memory share.
-    """
-
-    mode, picks_elements = Mode.EXCHANGE, True
-    # The shares are for the input, the sort by hash and the sort by position. Large chunks are cheaper to hold.
-    resources = Resources(memory_shares=3, preferred_chunk_bytes=HELD_CHUNK_BYTES)
-
-    def __init__(self, key: FeatureKey | None) -> None:
-        self.key = KeyByContent() if key is None else KeyToMatch(key)
-        self.label = "unique" if key is None else f"unique-by {key}"
-        self.reads, self.needs = self.key.reads, self.key.needs
-
-    def properties_after(self, before: StreamProperties) -> StreamProperties:
-        return self.key.properties_after(before)
-
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        first_pass, second_pass = _two_passes(context)
-        hashed = context.through(_HashesAndPositions(self.key), _keyed_by_position(first_pass))
-        firsts = _first_of_each_hash(ordered(map(attrgetter("result"), hashed), context.job, context.memory), 1)
-        kept = ordered((KeyedRows(rows.values, rows.values) for rows in firsts), context.job, context.memory)
-        picks = _rows_at(second_pass, (rows.keys.array(">u8").astype(np.int64) for rows in kept))
-        yield from context.job.threads.map(_picked, picks, lambda pick: pick[0].must_drain())
-
-
-def _two_passes(context: StageContext) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
-    """Return the stage's input for two passes: from memory if it fits in one share, or else by `context.twice`."""
-    held: deque[Chunk] = deque()
-
-    def released() -> Iterator[Chunk]:
-        while held:
-            yield held.popleft()
-
-    room = context.memory
-    for chunk in context.upstream:
-        held.append(chunk.replace(stalled=False))
-        if (room := room - weight_of(chunk)) < 0:
-            return context.twice(chain(released(), context.upstream))
-    return held, released()
-
-
-def _keyed_by_position(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    start = 0
-    for chunk in chunks:
-        yield _with_key_words(chunk, np.arange(start, start + len(chunk)))
-        start += len(chunk)
-
-
-def _rows_at(chunks: Iterable[Chunk], positions: Iterable[Any]) -> Iterator[tuple[Chunk, Any]]:
-    """Yield the chunks that hold these positions of the stream, each with the numbers of its elements at them.
-
-    The positions come in arrays, and must ascend. A chunk is yielded once for each array that has some of its elements.
-    """
-    unread, start, stop = iter(chunks), 0, 0
-    for wanted in positions:
-        while len(wanted):
-            while wanted[0] >= stop:
-                if (chunk := next(unread, None)) is None:
-                    raise Error("an input changed while it was being read: it had fewer records the second time")
-                start, stop = stop, stop + len(chunk)
-            assert chunk is not None
-            cut = wanted.searchsorted(stop)
-            yield chunk, wanted[:cut] - start
-            wanted = wanted[cut:]
-
-
-def _picked(pick: tuple[Chunk, Any]) -> Chunk:
-    chunk, rows = pick
-    return (chunk if len(rows) == len(chunk) else chunk.take(rows)).replace(keys=None, total=None)
-
-
-def _first_of_each_hash(chunks: Iterable[Part], count: int) -> Iterator[Part]:
+def _first_of_each_hash(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
     """Keep the first `count` elements with each hash, from chunks sorted by keys that start with a 16-byte hash."""
     last, seen = None, 0  # The latest hash, and how many elements have had it.
     for chunk in chunks:

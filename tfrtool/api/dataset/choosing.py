@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
-from tfrtool.api.dataset.base import BaseDataset, Key
+from tfrtool.api.dataset.base import BaseDataset, Inputs, Key, Path, plan_of
 from tfrtool.arguments import (
     feature_names,
     integer,
@@ -125,9 +126,42 @@ class Choosing(BaseDataset):
 
         An element that lacks one of them is always kept.
         """
-        from tfrtool.stages.sampling import Unique
+        from tfrtool.stages.duplicates.unique import Unique
 
         return self.then(Unique(optional_key(by)))
+
+    def dedup(
+        self,
+        by: Key | None = None,
+        *,
+        near: float | None = None,
+        disjoint_from: BaseDataset | Inputs | None = None,
+        ngram: int | None = None,
+        rejects: Path | None = None,
+    ) -> Self:
+        """Remove each record that matches an earlier one in the features `by`, as the `dedup` command does.
+
+        With `near`, texts also match if their word 5-grams have at least that Jaccard similarity. `disjoint_from`
+        removes instead the records that match one in those files or that dataset. With it, `ngram` says that texts
+        match if they share so many words in a row. `rejects` is a file for the removed records, which a later `write`
+        writes together with its own.
+        """
+        from tfrtool.stages.duplicates.dedup import Dedup
+        from tfrtool.stages.duplicates.matching import Equal, SharedWords, Similar
+        from tfrtool.stages.duplicates.other_set import after_other
+
+        if (key := optional_key(by)) is None and not (near is None and disjoint_from is None):
+            raise UsageError("say which feature to compare, as in --by text")
+        if ngram is not None and near is not None:
+            raise UsageError("give only one of --near and --ngram; --near always compares n-grams of 5 words")
+        if ngram is not None and disjoint_from is None:
+            raise UsageError("--ngram needs --disjoint-from; to remove similar texts within one set, use --near 0.8")
+        rule = Similar(near) if near is not None else Equal() if ngram is None else SharedWords(ngram)
+        plan = self.records("dedup").plan
+        if disjoint_from is not None:
+            plan = after_other(plan, BaseDataset(plan_of(disjoint_from)).records("dedup").plan)
+        path = None if rejects is None else os.fspath(rejects)
+        return type(self)(plan).then(Dedup(key, rule, disjoint_from is not None, path))
 
     def sort_by(self, name: str | Iterable[str], *, descending: bool = False) -> Self:
         """Sort by a feature's values. Equal elements keep their order, and those with no value come last.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from tfrtool.api.dataset.base import BaseDataset, Key, Path, announced
@@ -32,6 +33,10 @@ def write_plan(
 
     job = prepare(plan, output_of(path, options), format_, parts)
     announced(job.plan)
+    if plan.rejects():
+        from tfrtool.formats.rejects import writing_rejects
+
+        return writing.write(job, partial(writing_rejects, job.plan))
     return writing.write(job)
 
 

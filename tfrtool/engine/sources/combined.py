@@ -129,6 +129,8 @@ def side_of(job: Job, plan: Plan) -> InnerJob:
 
 
 class CombinedReader(SourceReader):
+    gives_all_plans = True  # False if only the first plan's records reach the job's output.
+
     def __init__(self, plans: Sequence[Plan], job: Job, repeated: bool, lossy: bool) -> None:
         self.job = job
         holding = sum(plan.holds_memory for plan in plans)
@@ -137,7 +139,8 @@ class CombinedReader(SourceReader):
             Execution(with_options(plan, job.options), InnerJob(job, memory, plan), lossy, repeated) for plan in plans
         ]
         self.inputs = [item for execution in self._executions for item in execution.reader.inputs]
-        require_same_classes_in(plans, job.options)
+        if self.gives_all_plans:
+            require_same_classes_in(plans, job.options)
         self._first_files = []  # For each plan, the number that its first file has in the whole job.
         for execution in self._executions:
             self._first_files.append(len(job.paths))

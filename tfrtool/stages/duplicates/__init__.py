@@ -1,0 +1,1 @@
+"""Finds and removes duplicates: equal or similar records, within one data set or between two."""
