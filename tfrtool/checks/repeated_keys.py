@@ -1,14 +1,13 @@
 """The checks that no key occurs twice in a data set, and that none of its keys is in another data set.
 
-Every record's key goes through an external sort together with the record's ID, so the checks are exact for any number
-of records. Sorting brings equal keys together, and puts the earliest record with each key first.
+They find matches as `dedup` does, with each record's ID as its position, so they work for any number of records.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,32 +18,26 @@ from tfrtool.checks.kinds import FeatureKinds
 from tfrtool.checks.parsed import Parsed
 from tfrtool.checks.report import Report, Result
 from tfrtool.checks.stage_runs import StageRun
-from tfrtool.chunks.chunk import concat, location_of
-from tfrtool.chunks.external_sort import ExternalSort
+from tfrtool.chunks.chunk import PART_SHIFT, location_of
+from tfrtool.chunks.external_sort import ExternalSort, ordered
 from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.errors import Error, Location
-from tfrtool.kernel.values import KernelError, Rows, int64s, uint8s
-from tfrtool.stages.keys import KeyByContent, KeyToMatch, has_value, joined_keys, key_text
+from tfrtool.errors import Error, Location, UsageError
+from tfrtool.kernel.values import KernelError, Rows
+from tfrtool.stages.duplicates.matching import Equal, Similar, first_of_each, matches_in, numbers_in
+from tfrtool.stages.keys import KeyByContent, has_value, key_text
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.wording import counted
 
 SHOWN = 3  # How many offending keys a result names.
-MAX_KEY_BYTES = 128  # Of a longer key, only this much is kept, followed by a 128-bit hash of the whole.
+MAX_KEY_BYTES = 128  # A longer key is not kept to be shown.
 # This bit is set in the IDs of the data set being checked, so that its records sort after those of the other data set.
 _IS_CHECKED = 1 << 63
-_OF_SECOND_SOURCE = 1 << 32  # `kernel.gather` takes the number of the source from the upper half of each pick.
 
 
-def _shortened(keys: Rows) -> Rows:
-    """Replace each key of over `MAX_KEY_BYTES` with its start and a hash, so that the sort holds less."""
-    offsets = np.asarray(keys.offsets)
-    if not len(long := np.flatnonzero(np.diff(offsets) > MAX_KEY_BYTES)):
-        return keys
-    starts = uint8s(keys.data)[offsets[long, None] + np.arange(MAX_KEY_BYTES)]
-    short = joined_keys([Rows(starts, MAX_KEY_BYTES), kernel.fingerprint(kernel.gather([keys], long))])
-    picked = np.arange(len(keys))
-    picked[long] = _OF_SECOND_SOURCE | np.arange(len(long))
-    return kernel.gather([keys, short], picked)
+def _to_show(keys: Rows) -> Rows:
+    """Replace each key of over `MAX_KEY_BYTES` with an empty one, so that the sort holds less."""
+    is_long = np.diff(keys.offsets) > MAX_KEY_BYTES
+    return kernel.gather([keys, Rows.of([b""])], np.where(is_long, 1 << PART_SHIFT, np.arange(len(keys))))
 
 
 class KeySort:
@@ -52,8 +45,9 @@ class KeySort:
 
     def __init__(self, asked: Asked) -> None:
         sorts = len(asked.options.get("expect_unique", ())) + ("disjoint_from" in asked.options)
-        self.sort = ExternalSort[KeyedRows](asked.job, asked.job.options.memory // sorts)
-        self.paths, self._lock = asked.job.paths, threading.Lock()
+        sorts += "near" in asked.options  # The matches are sorted too, for one check at a time.
+        self.job, self.memory, self._lock = asked.job, asked.job.options.memory // sorts, threading.Lock()
+        self.sort = ExternalSort[KeyedRows](self.job, self.memory)
 
     def add(self, entries: KeyedRows) -> None:
         with self._lock:
@@ -67,7 +61,7 @@ class _Keyed(NamedTuple):
     with_key: int  # How many records have the key, and how many lack it.
     missing: int
     kinds: FeatureKinds  # Filled in only if whole records are compared.
-    entries: KeyedRows | None = None  # The values are the records' keys, and are sorted by key and then by ID.
+    entries: KeyedRows | None = None  # Unless the rule needs their values, those are the records' keys.
     types: Types = NO_TYPES  # They decide only how a key is shown.
 
 
@@ -93,7 +87,11 @@ class Keys(Check):
 
     def __init__(self, asked: Asked, key: FeatureKey | None, sort: KeySort, is_checked: bool = True) -> None:
         self.key, self.sort, self.is_checked = key, sort, is_checked
-        self.stage = KeyByContent() if key is None else KeyToMatch(key)
+        self.is_near = "near" in asked.options
+        if self.is_near and key is None:
+            raise UsageError("--near needs the text to compare, as in --disjoint-by text")
+        self.rule = Similar(asked.options["near"]) if self.is_near else Equal()
+        self.stage = KeyByContent() if key is None else self.rule.key_stage(key)
         self.needs_features = self.wants_types = key is not None
         super().__init__(asked)
 
@@ -106,15 +104,14 @@ class Keys(Check):
         keyed = run.apply(records.narrowed(self.key.names) if self.key else chunk)
         if run.error or keyed.keys is None:
             return Findings(summary=_Keyed(run, 0, 0, FeatureKinds()))
-        keys = _shortened(keyed.keys)
-        entries, has_key = KeyedRows(keys, keys, keyed.explicit_origins()), has_value(keys)
-        if not has_key.all():
-            entries = entries.take(np.flatnonzero(has_key))
-        ids = (_ids_and_offsets(entries)[:, 0] | np.uint64(_IS_CHECKED if self.is_checked else 0)).astype(">u8")
-        sort_keys = joined_keys([entries.values, Rows(ids.view(np.uint8), 8)])
-        entries = KeyedRows(sort_keys, entries.values, entries.origins)
+        rows = np.flatnonzero(has_value(keyed.keys))
+        keys, origins = kernel.gather([keyed.keys], rows), keyed.element_origins()
+        ids = origins.array(np.uint64)[1::3] | np.uint64(_IS_CHECKED if self.is_checked else 0)
+        entries, of_entries = self.rule.entries(keys, ids[rows])
+        values = entries.values if self.is_near else _to_show(keys)
+        entries = KeyedRows(entries.keys, values, kernel.gather([origins], rows[of_entries]))
         kinds = FeatureKinds() if self.key else _kinds_of(records)
-        return Findings(summary=_Keyed(run, len(entries), len(chunk) - len(entries), kinds, entries, self.types))
+        return Findings(summary=_Keyed(run, len(rows), len(chunk) - len(rows), kinds, entries, self.types))
 
     def add(self, summary: _Keyed) -> None:
         self.run.merge(summary.run)
@@ -155,18 +152,6 @@ class Disjoint(Keys):
         self.other_inputs, self.other = asked.options["disjoint_from"], Keys(asked, key, sort, is_checked=False)
 
 
-def _ids_and_offsets(entries: KeyedRows) -> Any:
-    """Each record's ID and its offset in its file, which are the last two of the three numbers of an origin."""
-    assert entries.origins is not None
-    return entries.origins.array(np.uint64).reshape(-1, 3)[:, 1:]
-
-
-def _is_of_checked_set(sort_keys: Rows) -> Any:
-    """Whether each sort key has `_IS_CHECKED`, the top bit of the big-endian ID in its last eight bytes."""
-    id_starts = np.asarray(sort_keys.offsets)[1:] - 8
-    return uint8s(sort_keys.data)[id_starts] >= 0x80
-
-
 class _Offence(NamedTuple):
     """A record that repeats a key, and the location of the `earlier` record that has the same key."""
 
@@ -176,40 +161,29 @@ class _Offence(NamedTuple):
     earlier: Location
 
 
-def _offences(batches: Iterable[KeyedRows], across_sets: bool, paths: Sequence[str]) -> tuple[int, int, list[_Offence]]:
-    """Find the records that repeat an earlier record's key or, if `across_sets`, a key of the other data set.
-
-    Return how many there are, how many different keys they have, and the first record of each of the first few keys.
-    """
-    records = keys = 0
+def _offences(matches: Iterable[KeyedRows], paths: Sequence[str]) -> tuple[int, int, list[_Offence]]:
+    """Count the matches, and their runs with the same earlier record. Also return the first of the first few runs."""
+    records = runs = 0
     firsts: list[_Offence] = []
-    carried: list[KeyedRows] = []  # The first and last entry so far of the last key, which may go on in the next batch.
-    for new in batches:
-        entries, start = concat([*carried, new]), sum(map(len, carried))
-        codes, heads = map(int64s, kernel.distinct(entries.values))
-        own_heads = heads[codes]  # For each entry, the first with its key.
-        offends = own_heads != np.arange(len(entries))
-        if across_sets:
-            is_checked = _is_of_checked_set(entries.keys)
-            offends = is_checked & ~is_checked[own_heads]
-        rows = np.flatnonzero(offends[1:] & ~offends[:-1]) + 1  # The first offender of each key.
-        rows = rows[rows >= start]
-        records, keys = records + int(offends[start:].sum()), keys + len(rows)
-        places = _ids_and_offsets(entries)
-        for row in rows[np.argsort(places[rows, 0])[:SHOWN]].tolist():
-            (record_id, offset), (earlier_id, earlier_offset) = places[[row, own_heads[row]]].tolist()
-            location, earlier = location_of(record_id, offset, paths), location_of(earlier_id, earlier_offset, paths)
-            firsts.append(_Offence(record_id, entries.values[row], location, earlier))
+    last = None
+    for batch in matches:
+        own, earlier = numbers_in(batch).T
+        rows = np.flatnonzero(np.concatenate([[earlier[0] != last], earlier[1:] != earlier[:-1]]))
+        records, runs, last = records + len(batch), runs + len(rows), earlier[-1]
+        assert batch.origins is not None
+        origins = batch.origins.array(np.uint64).reshape(-1, 2, 3)
+        for row in rows[np.argsort(own[rows])[:SHOWN]].tolist():
+            locations = (location_of(record_id, offset, paths) for _, record_id, offset in origins[row].tolist())
+            firsts.append(_Offence(int(own[row]), batch.values[row], *locations))
         firsts = sorted(firsts)[:SHOWN]
-        carried = [entries.take(np.unique([heads[-1], len(entries) - 1]))]
-    return records, keys, firsts
+    return records, runs, firsts
 
 
-def _described(offence: _Offence, key: FeatureKey | None, types: Types) -> str:
+def _described(offence: _Offence, own: Keys) -> str:
     places = f"{offence.location} and {offence.earlier}"
-    if key is None:
+    if own.key is None or own.is_near:
         return places
-    shown = key_text(offence.key, key.names, types) if len(offence.key) <= MAX_KEY_BYTES else f"a long {key}"
+    shown = key_text(offence.key, own.key.names, own.key_types) if offence.key else f"a long {own.key}"
     return f"{shown} in {places}"
 
 
@@ -242,11 +216,16 @@ def _key_result(own: Keys, other: Keys | None, report: Report) -> Result:
         _require_comparable(own, other)
     except Error as error:
         return Result.not_made(name, feature, f"it can't be checked: {error}")
-    records, keys, firsts = _offences(own.sort.sort.drain(), other is not None, own.sort.paths)
+    matches = matches_in(own.sort.sort.drain(), own.rule, _IS_CHECKED if other else None)
+    if own.is_near:  # A record has several entries, each of which may have found a match.
+        matches = first_of_each(ordered(matches, own.sort.job, own.sort.memory))
+    records, keys, firsts = _offences(matches, own.sort.job.paths)
     if not records:
         return Result.of_count(name, feature, 0)
-    examples = "; ".join(_described(offence, own.key, own.key_types) for offence in firsts)
-    what = "key" if own.key else "content"
-    problem = f"with the {what} of {'a record in the other data set' if other else 'an earlier one'}"
-    details = f"{counted(records, 'record')} {problem} ({keys:,} distinct): {examples}"
-    return Result.of_count(name, feature, records, details)
+    whose = "a record in the other data set" if other else "an earlier one"
+    if own.is_near:
+        problem = f"with a similarity of {own.options['near']:g} or more to {whose}"
+    else:
+        problem = f"with the {'key' if own.key else 'content'} of {whose} ({keys:,} distinct)"
+    examples = "; ".join(_described(offence, own) for offence in firsts)
+    return Result.of_count(name, feature, records, f"{counted(records, 'record')} {problem}: {examples}")

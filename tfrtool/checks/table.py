@@ -16,7 +16,7 @@ SKIPPABLE = ("tensorflow", "stale-index", "boxes", "class-names", "min-fraction"
 
 Form = Literal[
     "flag", "path", "name", "names", "patterns", "count", "limits", "share", "expressions", "inputs", "key", "keys",
-    "compression", "feature",
+    "compression", "feature", "similarity",
 ]  # fmt: skip
 _Path = str | os.PathLike[str]
 _Names = str | Iterable[str]
@@ -25,7 +25,8 @@ _Names = str | Iterable[str]
 class Option(NamedTuple):
     """An option: the `form` of its value, its help, and the `check` that it turns on, as `module.Class`.
 
-    An option without a check adjusts the one that it `needs`. A check's module is imported only if it is asked for.
+    An option without a check adjusts the one that it `needs`, or any of several with spaces between them. A check's
+    module is imported only if it is asked for.
     """
 
     form: Form
@@ -84,6 +85,9 @@ class VerifyOptions(RecordOptions, total=False):
         check="repeated_keys.Disjoint")]
     disjoint_by: Annotated[_Names | None, Option(
         "key", "With --disjoint-from, compare only this feature, or these features.", needs="disjoint_from")]
+    near: Annotated[float | None, Option(
+        "similarity", "With --expect-unique or --disjoint-from, texts also match if they have at least this "
+        "similarity, such as 0.8, as in `tfrtool dedup`.", needs="expect_unique disjoint_from")]
     against: Annotated[_Path | Iterable[_Path] | None, Option(
         "inputs", "Compare with an earlier data set, or with the file that `tfrtool stats -o NAME.json` saved of it.",
         check="against.Against")]
@@ -117,8 +121,8 @@ def checks_for(options: Mapping[str, Any], job: Job, is_repair: bool = False) ->
     """Make the checks that the given options ask for, in the order in which they run. This reads no record."""
     given = {keyword: option for keyword, option in options_in(VerifyOptions).items() if keyword in options}
     for keyword, option in given.items():
-        if option.needs and option.needs not in given:
-            raise UsageError(f"{flag_of(keyword)} needs {flag_of(option.needs)}")
+        if option.needs and given.keys().isdisjoint(option.needs.split()):
+            raise UsageError(f"{flag_of(keyword)} needs {' or '.join(map(flag_of, option.needs.split()))}")
     asked = Asked(dict(options), job, is_repair)
     checks: list[Check] = []
     if "schema" in options:

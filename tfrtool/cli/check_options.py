@@ -31,6 +31,7 @@ _CLICK_SETTINGS: dict[Form, dict[str, Any]] = {
     "patterns": {"type": PATTERNS, "multiple": True, "callback": joined},
     "count": {"type": COUNT},
     "limits": {"type": Parsed("[NAME=]SCORE", _limit), "multiple": True, "callback": lambda _, __, pairs: dict(pairs)},
+    "similarity": {"type": Parsed("SIMILARITY", fraction)},
     "share": {"type": Parsed("SHARE", _share)},
     "expressions": {"type": Parsed("EXPR", str), "multiple": True},
     "inputs": {"type": click.Path(), "multiple": True, "metavar": "INPUT"},

@@ -17,9 +17,8 @@ from tfrtool.chunks.chunk import Chunk, Part, concat
 from tfrtool.chunks.keyed_rows import KeyedRows
 from tfrtool.engine.stage import at_least
 from tfrtool.engine.stage_stats import StageStats
-from tfrtool.errors import DataError
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Rows
-from tfrtool.stages.keys import KeyToMatch, joined_keys
+from tfrtool.stages.keys import KeyToMatch, has_value, joined_keys
 
 
 def keys_from(*columns: Any) -> Rows:
@@ -45,9 +44,9 @@ class TextToMatch(KeyToMatch):
 
     def _keys(self, name: str, records: Chunk, stats: StageStats) -> Rows:
         keys = super()._keys(name, records, stats)
-        kind, location = stats.kinds.get(name, (BYTES, records.location(0)))
-        if kind != BYTES:
-            raise DataError(location, f"only texts can be compared by their words, and {name!r} is {KIND_NAMES[kind]}")
+        if name in stats.kinds and (kind := stats.kinds[name][0]) != BYTES:
+            problem = f"--near and --ngram compare texts, and {name!r} is {KIND_NAMES[kind]}"
+            raise records.error(int(has_value(keys).argmax()), problem)
         return keys
 
 
