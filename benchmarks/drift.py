@@ -1,7 +1,7 @@
 """Measures by simulation how often `verify --max-drift` fails on data that has not changed, and on data that has.
 
-Usage: python drift.py [alarms | changes] [--scale FACTOR]. It runs the tfrtool that this Python imports, for a few
-minutes. Every trial draws two new data sets, and compares the second with the first, both as data and as a saved
+Usage: python drift.py [alarms | changes | slices] [--scale FACTOR]. It runs the tfrtool that this Python imports, for
+a few minutes. Every trial draws two new data sets, and compares the second with the first, both as data and as a saved
 baseline. The draws are seeded. `--scale` multiplies the numbers of trials. docs/drift.md has the results.
 """
 
@@ -19,6 +19,7 @@ import tfrtool
 from tfrtool.run.reducing import statistics_of
 from tfrtool.statistics.baseline import profile_of, read_baseline
 from tfrtool.statistics.drift import compare
+from tfrtool.statistics.slice_drift import VANISHED, slices_of
 from tfrtool.statistics.view import statistics_json
 
 
@@ -127,20 +128,29 @@ CHANGES = {
 }
 
 
-def drawn(random, records, sources):
+# The numbers of older records, newer records, slices and trials. The kth slice has about 1/k of the first's records.
+SLICED_SIZES = [(300, 300, 10, 100), (3000, 3000, 50, 40), (20_000, 500, 50, 40), (30_000, 30_000, 250, 5)]
+
+
+def skewed(count):
+    weights = 1 / np.arange(1, count + 1)
+    return lambda r, n: words(r.choice(count, n, p=weights / weights.sum()))
+
+
+def drawn(random, records, sources, slice_by=None):
     """Draw a data set, and return its statistics."""
     table = pa.table({name: source(random, records) for name, source in sources.items()})
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(table, path := Path(folder, "drawn.parquet"), compression="none", use_dictionary=False)
-        return statistics_of(tfrtool.from_parquet(path).options(jobs=1).plan)
+        return statistics_of(tfrtool.from_parquet(path).options(jobs=1).plan, slice_by=slice_by)
 
 
-def saved(statistics):
+def saved(statistics, slice_by=None):
     """Save statistics as a baseline, and read it back."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "baseline.json")
         path.write_text(json.dumps(statistics_json(statistics, None, ())))
-        return read_baseline(str(path))
+        return read_baseline(str(path), slice_by)
 
 
 def failures(old_sources, new_sources, sizes, trials, limit):
@@ -153,26 +163,45 @@ def failures(old_sources, new_sources, sizes, trials, limit):
     return failed["data"], failed["baseline"]
 
 
+def slice_failures(sizes, slices, trials):
+    """Like `failures` for one source and a limit of 0, but count the trials in which a slice vanishes or drifts."""
+    random, failed, sources = np.random.default_rng(sizes), Counter(), SOURCES | {"country": skewed(slices)}
+    for _ in range(trials):
+        old, new = (drawn(random, records, sources, "country") for records in sizes)
+        new = profile_of(new)
+        for way, profile in (("data", profile_of(old)), ("baseline", saved(old, "country"))):
+            failed[way] += any(
+                found.status == VANISHED or any(drift.exceeds(0) for drift in found.comparison.drifts)
+                for found in slices_of(new, profile)
+            )
+    return failed["data"], failed["baseline"]
+
+
 def print_row(*cells):
     print("|", " | ".join(f"{cell:,}" if isinstance(cell, int) else cell for cell in cells), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["alarms", "changes"])
+    parser.add_argument("part", nargs="?", choices=["alarms", "changes", "slices"])
     parser.add_argument("--scale", type=float, default=1)
     arguments = parser.parse_args()
     titles = "Older records", "Newer records", "Trials", "Failed against data", "Failed against a baseline"
-    if arguments.part != "changes":
+    if arguments.part in (None, "alarms"):
         print_row(*titles)
         for *sizes, trials in SIZES:
             trials = max(1, round(trials * arguments.scale))
             print_row(*sizes, trials, *failures(SOURCES, SOURCES, sizes, trials, limit=0))
-    if arguments.part != "alarms":
+    if arguments.part in (None, "changes"):
         print_row("Change", *titles)
         for title, (old, new, *sizes, trials) in CHANGES.items():
             trials = max(1, round(trials * arguments.scale))
             print_row(title, *sizes, trials, *failures({"x": old}, {"x": new}, sizes, trials, limit=0.2))
+    if arguments.part in (None, "slices"):
+        print_row("Slices", *titles)
+        for *sizes, slices, trials in SLICED_SIZES:
+            trials = max(1, round(trials * arguments.scale))
+            print_row(slices, *sizes, trials, *slice_failures(sizes, slices, trials))
 
 
 if __name__ == "__main__":

@@ -204,9 +204,8 @@ def is_baseline(path: str) -> bool:
 
 def _saved_profile(document: Any) -> Profile:
     """Read the profile in the JSON of a data set or of one slice. If it is damaged, this raises as `READERS` do."""
-    records, features = document["records"], []
-    if "baseline" in document or document["features"]:
-        features = document["baseline"]["features"]
+    records = document["records"]
+    features = document["baseline"]["features"] if "baseline" in document else []
     if not (is_count(records) and isinstance(features, list)):
         raise ValueError
     features = [READERS[document["baseline"]["version"]](saved, records) for saved in features]

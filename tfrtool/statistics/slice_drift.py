@@ -34,8 +34,9 @@ class Slice(NamedTuple):
     @property
     def is_rare_text(self) -> bool:
         """Whether its value may identify someone, so that nothing that is shared shows it."""
-        records = max(self.profile.records, self.old_records)
-        return isinstance(json.loads(self.key), str | dict) and records < MIN_TEXT_RECORDS
+        value = json.loads(self.key)
+        is_text = isinstance(value, str | dict) and value not in ("NaN", "Infinity", "-Infinity")
+        return is_text and max(self.profile.records, self.old_records) < MIN_TEXT_RECORDS
 
     def name(self, feature: str, types: Types) -> str:
         """The slice's value as people read it, such as `"FR"`, `"dog" (1)` or `(missing)`."""

@@ -14,7 +14,8 @@ from tfrtool.views.type_text import StoredTypes
 from tfrtool.wording import counted, listed, one_line
 
 FIGURES_NOTE = "A feature shows its mean, or else its commonest value."
-NAME_WIDTH = 36  # A terminal shows this much of a slice's value.
+NO_DRIFT = "none"
+NAME_WIDTH = 28  # A terminal shows this much of a slice's value.
 
 
 class Table(NamedTuple):
@@ -72,7 +73,7 @@ def drift_table(statistics: Statistics, slices: Sequence[Slice]) -> Table:
         verdict = slice_.status or ""
         if slice_.status == COMPARED:
             verdict = listed((f"{feature} {score:.3f}" for score, feature in real), 3)
-            verdict = verdict or ("can't tell" if all(drift.obstacle(0) for drift in drifts) else "none")
+            verdict = verdict or ("can't tell" if all(drift.obstacle(0) for drift in drifts) else NO_DRIFT)
         name = slice_.name(statistics.slices.feature, statistics.types)
         rank = slice_.status == VANISHED, real[0][0] if real else 0
         ranked.append((rank, [name, f"{slice_.old_records:,}", f"{slice_.profile.records:,}", verdict]))
@@ -80,24 +81,34 @@ def drift_table(statistics: Statistics, slices: Sequence[Slice]) -> Table:
     return Table(["slice", ">before", ">now", "drift beyond noise"], [row for _, row in ranked])
 
 
-def _text(found: Table, columns: int, width: int | None = None) -> str:
-    rows = [[clipped(name, NAME_WIDTH), *cells[: columns - 1]] for name, *cells in found.rows]
-    return table(found.titles[:columns], rows, width)
+def _text(found: Table, columns: int, width: int | None) -> str:
+    """Format a table's first columns. Long values are shortened if there is a `width` to fit."""
+    rows = [[clipped(name, NAME_WIDTH) if width else name, *cells[: columns - 1]] for name, *cells in found.rows]
+    return table(found.titles[:columns], rows)
 
 
 def figures_text(statistics: Statistics, whole: Profile, slices: Sequence[Slice], width: int | None) -> str:
     """Format `figures_table`, with as many features as fit in `width`."""
     found = figures_table(statistics, whole, slices)
-    columns = 3 if width else len(found.titles)
-    while width and columns < len(found.titles) and max(map(len, _text(found, columns + 1).split("\n"))) <= width:
-        columns += 1
+    columns = len(found.titles)
+    if width:
+        columns = 3
+        while columns < len(found.titles) and max(map(len, _text(found, columns + 1, width).split("\n"))) <= width:
+            columns += 1
     parts = [f"{counted(len(found.rows), 'slice')} by {one_line(whole.slice_by or '')}. {FIGURES_NOTE}"]
-    parts.append(_text(found, columns))
+    parts.append(_text(found, columns, width))
     if more := len(found.titles) - columns:
-        parts.append(f"and {counted(more, 'more feature')}; --select picks others, and --json has them all")
+        parts.append(f"and {counted(more, 'more feature')}; --drop makes room for them, and --json has them all")
     return "\n\n".join(parts)
 
 
 def slice_drift_text(statistics: Statistics, slices: Sequence[Slice], width: int | None) -> str:
-    found = drift_table(statistics, slices)
-    return f"Drift within each slice:\n\n{_text(found, len(found.titles), width)}"
+    """Format `drift_table`, with one line for all the slices that have no drift."""
+    titles, rows = drift_table(statistics, slices)
+    shown = [row for row in rows if row[-1] != NO_DRIFT]
+    parts = ["Drift within each slice:"]
+    if shown:
+        parts.append(_text(Table(titles, shown), len(titles), width))
+    if steady := len(rows) - len(shown):
+        parts.append(f"There is no drift beyond noise in {counted(steady, 'other slice' if shown else 'slice')}.")
+    return "\n\n".join(parts)
