@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import os
 import posixpath
 from collections import Counter
@@ -21,7 +20,7 @@ from tfrtool.images.class_numbers import matching, ordered_classes
 from tfrtool.images.image_files import Images
 from tfrtool.images.media_folder import MediaReader, MediaSource, files_in
 from tfrtool.images.object_shapes import ObjectShapes
-from tfrtool.images.pixels import pillow
+from tfrtool.images.pixels import orientation
 from tfrtool.images.placing import BoxPlacer
 from tfrtool.images.record_types import class_names, label_type, name_type
 from tfrtool.job import Job
@@ -34,7 +33,6 @@ from tfrtool.types.sidecars import label_map
 from tfrtool.wording import counted, listed
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_EXIF_ORIENTATION = 0x0112
 
 
 class AnnotatedImages(MediaSource):
@@ -106,15 +104,6 @@ class _Folder:
         if namesakes := [item.path for item in self.images if _stem(os.path.basename(item.path)) == own_name]:
             return Error(f"{message}; if it has been renamed to {namesakes[0]}, correct the name in the annotations")
         return Error(f"{message}; --skip-errors leaves out missing images")
-
-
-def _orientation(file: Mapping[str, Any]) -> int:
-    """An image's EXIF orientation, where 1 is upright. Like viewers, this ignores a tag that is damaged."""
-    # Pillow would decode a whole PNG file to look for the tag.
-    if file["format"] in ("jpeg", "webp") or (file["format"] == "png" and b"eXIf" in file["encoded"]):
-        with suppress(Exception), pillow().open(io.BytesIO(file["encoded"])) as image:  # Pillow raises all sorts.
-            return int(image.getexif().get(_EXIF_ORIENTATION, 1))
-    return 1
 
 
 class _AnnotatedReader(MediaReader):
@@ -235,7 +224,9 @@ class _AnnotatedReader(MediaReader):
 
     def features(self, index: int, file: Mapping[str, Any]) -> dict[str, Any]:
         image, size = self.annotated[index], (file["width"], file["height"])
-        kept, corners, turn = self.source.placer.place(image, self.files[index].path, size, _orientation(file))
+        kept, corners, turn = self.source.placer.place(
+            image, self.files[index].path, size, orientation(file["encoded"])
+        )
         objects = [image.objects[at] for at in kept]
         # Arrays give a feature its kind even in an image that has no boxes.
         lists = {f"bbox/{corner}": corners[:, at].copy() for at, corner in enumerate(_CORNERS)}

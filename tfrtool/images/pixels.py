@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import io
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.errors import UsageError
 from tfrtool.types.codecs import decode_item
 from tfrtool.types.feature_type import FeatureType
+
+EXIF_ORIENTATION = 0x0112  # The number of the tag.
 
 
 def pillow() -> Any:
@@ -21,6 +25,15 @@ def pillow() -> Any:
         raise UsageError("images need Pillow; install it with `pip install 'tfrtool[images]'`") from None
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Pillow still rejects twice the warning size.
     return Image
+
+
+def orientation(data: bytes) -> int:
+    """An image file's EXIF orientation, where 1 is upright. Like viewers, this ignores a tag that is damaged."""
+    # Pillow would decode a whole PNG file to look for the tag.
+    if (format_ := image_format(data)) in ("JPEG", "WebP") or (format_ == "PNG" and b"eXIf" in data):
+        with suppress(Exception), pillow().open(io.BytesIO(data)) as image:  # Pillow raises all sorts.
+            return int(image.getexif().get(EXIF_ORIENTATION, 1))
+    return 1
 
 
 def _stretched(pixels: Any) -> Any:

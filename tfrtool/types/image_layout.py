@@ -69,7 +69,7 @@ def bare_png(data: bytes) -> bytes:
     return b"".join([data[:8], *head, *pixels, chunks[-1][1]])
 
 
-def with_colours_of(original: bytes, data: bytes) -> bytes:
+def png_with_colours_of(original: bytes, data: bytes) -> bytes:
     """Give a new PNG file those chunks of another that say how to show its pixels. Both have the same colour type."""
     kept = [chunk for name, chunk in _png_chunks(original) if name in _PNG_COLOUR_CHUNKS]
     return b"".join([data[:_PNG_HEADER_END], *kept, data[_PNG_HEADER_END:]])
@@ -103,6 +103,21 @@ def jpeg_layout(data: bytes) -> Layout:
                 raise ValueError("it has no size, or its samples are not of 8 bits")
             return (height, width, 1 if components == 1 else 3), bits
     raise ValueError("it has no frame header")
+
+
+def jpeg_with_colours_of(original: bytes, data: bytes, exif: bytes) -> bytes:
+    """Give a new JPEG file an `exif` block, unless that is empty, and another file's grey or RGB profile."""
+    segments = [
+        original[at - 2 : at + int.from_bytes(original[at : at + 2], "big")]
+        for code, at in takewhile(lambda segment: segment[0] != _JPEG_SCAN, _jpeg_segments(original))
+        if original.startswith(b"ICC_PROFILE\0", at + 2)
+    ]
+    if any(segment[16] == 1 and segment[34:38] == b"CMYK" for segment in segments if len(segment) > 38):
+        segments = []  # The first segment has the profile's header, which names its colours.
+    if exif:
+        segments.insert(0, b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif)
+    start = 4 + int.from_bytes(data[4:6], "big")  # The JFIF segment must stay first.
+    return b"".join([data[:start], *segments, data[start:]])
 
 
 def jpeg_has_end(data: bytes) -> bool:

@@ -64,4 +64,4 @@ def resized_region(pixels: Any, size: Size, region: Region) -> Any:
         return resize(pixels)
     # Pillow has wider values only for one channel, and it would weigh the colours by an alpha channel.
     resized = np.dstack([resize(channel.astype(np.float32)) for channel in pixels.transpose(2, 0, 1)])
-    return resized if pixels.dtype.kind == "f" else np.rint(resized).astype(pixels.dtype)
+    return (np.rint(resized) if pixels.dtype.kind in "iu" else resized).astype(pixels.dtype, copy=False)

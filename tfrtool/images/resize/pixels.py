@@ -17,16 +17,16 @@ from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.errors import UsageError
 from tfrtool.images.boxes import Size
 from tfrtool.images.decodable import MAX_PIXELS, size_of
-from tfrtool.images.pixels import pillow
-from tfrtool.types.codecs import decode_item
+from tfrtool.images.pixels import EXIF_ORIENTATION, orientation, pillow
+from tfrtool.types.codecs import decode_item, image_libraries
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.image_layout import jpeg_layout, png_layout, with_colours_of
+from tfrtool.types.image_layout import jpeg_layout, jpeg_with_colours_of, png_layout, png_with_colours_of
 from tfrtool.types.resizing import decode_resized, resized_region
 from tfrtool.types.storing import encode_item
 
 QUALITY = 95  # Of lossy files. It is the default of `tf.io.encode_jpeg`.
 _MAX_SIDE = 65_500  # The most that libjpeg writes.
-_ORIENTATION, _BITS_PER_SAMPLE = 274, 258  # Tags of EXIF and TIFF.
+_BITS_PER_SAMPLE = 258  # A tag of TIFF.
 _PNG_PALETTE = 3  # The colour type of a file whose pixels index a palette.
 
 
@@ -66,8 +66,8 @@ class Target(NamedTuple):
 def resized_array(pixels: Any, size: Size, is_nearest: bool) -> Any:
     """Resize an array of shape (height, width, channels). `is_nearest` picks pixels, so that no new values arise."""
     height, width, _ = pixels.shape
-    if not is_nearest and pixels.dtype != bool:
-        return resized_region(pixels, size, (0, 0, width, height)).astype(pixels.dtype, copy=False)
+    if not is_nearest and pixels.dtype.kind not in "bc":
+        return resized_region(pixels, size, (0, 0, width, height))
     columns, rows = (
         (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip((width, height), size, strict=True)
     )
@@ -91,40 +91,42 @@ def file_size(data: bytes) -> Size:
     return size
 
 
-def _saved(image: Any, original: Any, format_: str, **options: Any) -> bytes:
-    """Encode an image with the original's colour profile and orientation. Other metadata may state the old size."""
-    exif, saved = pillow().Exif(), io.BytesIO()
-    if (orientation := original.getexif().get(_ORIENTATION)) in range(2, 9):
-        exif[_ORIENTATION] = int(orientation)
-        options["exif"] = exif
-    profile = original.info.get("icc_profile") if image.mode == original.mode else None
-    image.save(saved, format_, icc_profile=profile, **options)
-    return saved.getvalue()
+def _exif(data: bytes) -> bytes:
+    """An EXIF block with only a file's orientation, or nothing if it is upright. Other tags may state the old size."""
+    if (turn := orientation(data)) not in range(2, 9):
+        return b""
+    exif = pillow().Exif()
+    exif[EXIF_ORIENTATION] = turn
+    return bytes(exif.tobytes())
 
 
 def _by_pillow(data: bytes, format_: str, size: Size, is_nearest: bool) -> bytes:
     """Pillow resizes a palette's indexes by nearest neighbour, whichever filter it is given."""
-    library = pillow()
+    library, saved = pillow(), io.BytesIO()
+    options: dict[str, Any] = {"exif": _exif(data), "optimize": False}  # Optimising would renumber a GIF's palette.
+    if format_ == "JPEG":
+        options["quality"] = 100
+    elif format_ == "WebP":
+        options |= {"quality": QUALITY, "lossless": is_nearest or b"VP8L" in data, "exact": True}
     try:
         with library.open(io.BytesIO(data), formats=[format_.upper()]) as original:
             if format_ != "JPEG" and getattr(original, "n_frames", 1) > 1:
                 raise ValueError("it has several frames")
-            if (
-                format_ == "TIFF"
-                and original.mode[0] not in "IF"
-                and max(original.tag_v2.get(_BITS_PER_SAMPLE, [1])) > 8
-            ):
+            is_colour_tiff = format_ == "TIFF" and not original.mode.startswith(("I", "F"))
+            if is_colour_tiff and max(original.tag_v2.get(_BITS_PER_SAMPLE, [1])) > 8:
                 raise ValueError("it is a colour TIFF file of more than 8 bits")
             image = original.resize(size, library.Resampling.NEAREST if is_nearest else library.Resampling.BILINEAR)
-            is_lossless = is_nearest or b"VP8L" in data[:64]
-            options = {"JPEG": {"quality": 100}, "WebP": {"quality": QUALITY, "lossless": is_lossless, "exact": True}}
-            return _saved(image, original, format_, optimize=False, **options.get(format_, {}))
+            image.save(saved, format_, icc_profile=original.info.get("icc_profile"), **options)
     except Exception as error:  # Decoders raise all sorts.
         raise ValueError(f"is an image that can't be resized ({error})") from None
+    return saved.getvalue()
 
 
 def resized_file(data: bytes, size: Size, is_nearest: bool) -> bytes:
-    """An image file, which has passed `file_size`, at a new size. A JPEG file in CMYK becomes RGB."""
+    """An image file, which has passed `file_size`, at a new size. A JPEG file in CMYK becomes RGB.
+
+    The usual JPEG and PNG files are encoded by imagecodecs, which has colours of 16 bits and releases the GIL.
+    """
     format_ = image_format(data) or ""
     if format_ not in ("JPEG", "PNG") or (format_ == "JPEG" and is_nearest):
         return _by_pillow(data, format_, size, is_nearest)
@@ -135,11 +137,13 @@ def resized_file(data: bytes, size: Size, is_nearest: bool) -> bytes:
     if format_ == "JPEG":
         type_ = FeatureType("uint8", (size[1], size[0], channels), "image")
         pixels = decode_resized(data, type_, lambda whole: (0, 0, *whole))
-        with pillow().open(io.BytesIO(data), formats=["JPEG"]) as original:
-            image = pillow().fromarray(pixels[:, :, 0] if channels == 1 else pixels)
-            return _saved(image, original, format_, quality=QUALITY)
+        encoded = image_libraries()[0].jpeg8_encode(pixels.copy(), level=QUALITY)
+        return jpeg_with_colours_of(data, bytes(encoded), _exif(data))
     if bits < 8 or data[25] == _PNG_PALETTE:
         return _by_pillow(data, format_, size, is_nearest)
     type_ = FeatureType(f"uint{bits}", (height, width, channels), "image")
     pixels = resized_array(decode_item(data, type_), size, is_nearest)
-    return with_colours_of(data, encode_item(pixels, type_))
+    try:
+        return png_with_colours_of(data, encode_item(pixels, type_))
+    except ValueError as error:
+        raise ValueError(f"is a damaged image ({error})") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tfrtool.images.resize.pixels import Target, file_size, resized_array, resiz
 from tfrtool.types.codecs import decode_item, reshaped
 from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.storing import encode_item
+from tfrtool.types.tensor_headers import tensor_type
 
 Values = dict[str, Any]  # A record's features that are not empty. Each is a list of bytes, or an array of numbers.
 
@@ -73,7 +75,7 @@ class ResizedRecord:
             return
         files = [name for name in values if isinstance(values[name], list) and image_format(values[name][0])]
         arrays = [name for name in values if is_array(self._types.get(name)) and len(self._types[name].item_shape) == 3]
-        self._images = [name for name in dict.fromkeys([image, *files, *arrays]) if not names.is_mask(name)] or [image]
+        self._images = [name for name in dict.fromkeys([image, *files, *arrays]) if names.is_picture(name)] or [image]
         owned = [name for name in values if name != image and image in names.owners(name, self._images)]
         masks = [name for name in owned if names.is_mask(name) and name not in typed_images]
         for name in masks:
@@ -83,30 +85,41 @@ class ResizedRecord:
             return
         self._restate_size(image, sizes, owned)
         for name in masks:
-            if name not in files and not names.is_packed(name) and len(set(sizes)) == 1:
+            if name not in files and len(set(sizes)) == 1:
                 with _about(name):
                     self._resize_flat_mask(name, sizes[0])
-        self._move_coordinates([name for name in owned if name not in self.changes], sizes)
+        self._move_coordinates([name for name in owned if name not in self.changes and name not in typed_images], sizes)
 
     def _resize_images(self, name: str) -> list[Size]:
         """Resize a feature's files or arrays, and return their old sizes."""
-        stored, type_ = self._values[name], self._types.get(name)
+        type_ = self._types.get(name)
         holds_floats = type_ is not None and (type_.encoding, type_.dtype) == ("image", "float32")  # As four bytes.
-        is_nearest = names.is_mask(name) or names.is_depth(name) or holds_floats or bool(type_ and type_.class_count)
+        is_labels = type_ is not None and (type_.dtype == "bool" or bool(type_.class_count))
+        is_nearest = names.is_mask(name) or names.is_depth(name) or holds_floats or is_labels
         with _about(name):
             if type_ and is_array(type_):
-                return self._resize_arrays(name, type_, is_nearest)
-            if not isinstance(stored, list):
-                raise ValueError("holds numbers, not image files; if they are pixels, give their shape with --schema")
-            sizes = [file_size(data) for data in stored]
-            new_sizes = [self._target.size_for(size) for size in sizes]
-            if new_sizes != sizes:
-                self.changes[name] = [
-                    data if new == old else resized_file(data, new, is_nearest)
-                    for data, old, new in zip(stored, sizes, new_sizes, strict=True)
-                ]
-                self._rehash(name)
-                self._restate_size(name, sizes, [other for other in self._values if other.startswith(names.stem(name))])
+                sizes = self._resize_arrays(name, type_, is_nearest)
+            else:
+                sizes = self._resize_files(name, is_nearest)
+        if name in self.changes:
+            self._rehash(name)
+            self._restate_size(name, sizes, [other for other in self._values if other.startswith(names.stem(name))])
+            new_sides = np.transpose([self._target.size_for(size) for size in sizes])
+            for side, new in zip(stated_sides(type_) if type_ else (), new_sides, strict=False):
+                if side in self._values:
+                    self.changes[side] = np.resize(new, len(self._values[side]))
+        return sizes
+
+    def _resize_files(self, name: str, is_nearest: bool) -> list[Size]:
+        if not isinstance(stored := self._values[name], list):
+            raise ValueError("holds numbers, not image files; if they are pixels, give their shape with --schema")
+        sizes = [file_size(data) for data in stored]
+        new_sizes = [self._target.size_for(size) for size in sizes]
+        if new_sizes != sizes:
+            self.changes[name] = [
+                data if new == old else resized_file(data, new, is_nearest)
+                for data, old, new in zip(stored, sizes, new_sizes, strict=True)
+            ]
         return sizes
 
     def _item_shape(self, type_: FeatureType, item: int) -> tuple[int | None, ...]:
@@ -136,16 +149,11 @@ class ResizedRecord:
         new_sizes = [self._target.size_for(size) for size in sizes]
         if new_sizes == sizes:
             return sizes
-        is_nearest |= type_.dtype == "bool"
         resized = [
             resized_array(np.atleast_3d(array), size, is_nearest).reshape(*size[::-1], *array.shape[2:])
             for array, size in zip(arrays, new_sizes, strict=True)
         ]
         self.changes[name] = [encode_item(array, type_) for array in resized] if type_.encoding else np.ravel(resized)
-        self._rehash(name)
-        for side, new in zip(stated_sides(type_), np.transpose(new_sizes), strict=True):
-            if isinstance(side, str):
-                self.changes[side] = new[: len(self._values[side])]
         return sizes
 
     def _resize_flat_mask(self, name: str, old: Size) -> None:
@@ -153,14 +161,17 @@ class ResizedRecord:
         stored, type_, area = self._values[name], self._types.get(name), old[0] * old[1]
         is_bytes = isinstance(stored, list)
         pixels = np.frombuffer(b"".join(stored), np.uint8) if is_bytes else stored
-        if not len(pixels) or len(pixels) % area:
+        if is_bytes and type_ is None:
+            type_ = tensor_type(stored[0])
+        has_shape = type_ is not None and (type_.encoding is not None or type_.shape not in ((), (None,)))
+        has_same_sides = type_ is not None and old[::-1] in pairwise(type_.shape)
+        if not has_same_sides and (not len(pixels) or len(pixels) % area):
             return
         is_one_each = {len(data) for data in stored} == {area} if is_bytes else len(pixels) == area
-        has_shape = type_ is not None and (type_.encoding or type_.shape not in ((), (None,)))
         if has_shape or not (is_one_each or (name.endswith("object/mask") and not is_bytes)):
             raise ValueError(
-                "looks like a mask, but its shape is not known to be the image's; give both their shapes with "
-                "--schema, or --drop it"
+                "looks like a mask of the image, but its type doesn't say so; give both their shapes with --schema, "
+                "or --resize it by itself first"
             )
         planes = pixels.reshape(-1, old[1], old[0]).transpose(1, 2, 0)
         planes = resized_array(planes, self._target.size_for(old), is_nearest=True).transpose(2, 0, 1)
@@ -186,10 +197,9 @@ class ResizedRecord:
         numbers = {name: self._values[name] for name in candidates if not isinstance(self._values[name], list)}
         for prefix in names.size_prefixes(image):
             sides = {name: axis for axis, side in enumerate(("width", "height")) if (name := prefix + side) in numbers}
-            if all(
-                len(numbers[name]) in (1, len(old)) and (numbers[name] == old[:, axis]).all()
-                for name, axis in sides.items()
-            ) and all(len(numbers[name]) > 1 or len(set(new[:, axis])) == 1 for name, axis in sides.items()):
+            is_for_each = all(len(numbers[name]) == len(old) for name in sides)
+            is_for_all = all(len(numbers[name]) == 1 for name in sides) and len(set(sizes)) == 1
+            if (is_for_each or is_for_all) and all((numbers[name] == old[:, at]).all() for name, at in sides.items()):
                 self.changes |= {name: new[: len(numbers[name]), axis] for name, axis in sides.items()}
             shape = numbers.get(prefix + "shape", ())
             if len(shape) in (2, 3) and (shape[1::-1] == old).all():
@@ -206,10 +216,7 @@ class ResizedRecord:
                     raise ValueError(f"{name!r} has boxes that are stored as bytes; --decode it first, or --drop it")
             elif role := names.coordinate(name):
                 groups.setdefault(role[0] + "*", {})[name] = values
-            elif names.is_mask(name) and len(values) % (old[0] * old[1]) == 0:
-                with _about(name):
-                    self._resize_flat_mask(name, old)
-            elif names.is_packed(name) or (type_ and type_.box_format):
+            elif (names.is_packed(name) and len(values) > 1) or (type_ and type_.box_format):
                 groups[name] = {name: values}
         for group, lists in groups.items():
             type_ = self._types.get(group)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -98,17 +99,17 @@ class Resize(Stage):
                 "or (height, width, channels), where height and width are both numbers or both names of features"
             )
         image, sides = image if own else self.name, stated_sides(own) if own else (None, None)
-        others = [name for name, type_ in types.items() if type_.encoding == "image" and not names.is_mask(name)]
+        others = [name for name, type_ in types.items() if type_.encoding == "image" and names.is_picture(name)]
         images = {image, *others}
         stated = [(f"{prefix}width", f"{prefix}height") for prefix in names.size_prefixes(image)]
 
         def follows(name: str, type_: FeatureType) -> bool:
             if is_array(type_) and isinstance(stated_sides(type_)[0], str) and stated_sides(type_) == sides:
                 return True
-            is_own = image in names.owners(name, images) and not (names.is_mask(image) and others)
+            is_own = image in names.owners(name, images) and (names.is_picture(image) or not others)
             if is_array(type_) and stated_sides(type_) in stated:
                 return is_own
-            is_image = type_.encoding == "image" or (is_array(type_) and stated_sides(type_) == sides)
+            is_image = type_.encoding == "image" or (is_array(type_) and stated_sides(type_) in (sides, (None, None)))
             return is_own and is_image and names.is_mask(name)
 
         return [name for name, type_ in types.items() if name == image or follows(name, type_)]
@@ -118,8 +119,6 @@ class Resize(Stage):
         for name in self.typed_images(types):
             type_ = types[name]
             if (axis := height_axis(type_)) is None:
-                if type_.kind != "bytes":  # A flat list of pixels has another length.
-                    after[name] = type_.with_shape([None])
                 continue
             width, height = sides = stated_sides(type_)
             if isinstance(width, str) and isinstance(height, str):
@@ -163,7 +162,12 @@ class Resize(Stage):
         rows, new_values = np.array(list(changes)), list(changes.values())
         changed, changed_names = chunk.take(rows), {name for values in new_values for name in values}
         try:
-            columns = [_with_values(c, new_values) if c.kind else c for c in columns_of(changed, changed_names)]
+            columns = columns_of(changed, changed_names)
+            for first, second in combinations(columns, 2):
+                if first.name == second.name and len(both := np.intersect1d(first.row_array, second.row_array)):
+                    problem = f"{first.name!r} names both a feature and a feature list"
+                    raise changed.error(int(both[0]), f"{self.label}: {problem}")
+            columns = [_with_values(column, new_values) if column.kind else column for column in columns]
             changed = with_columns(changed, columns, changed_names, self.settings.lossy)
         except DataError as error:
             error.element = None if error.element is None else int(rows[error.element])
