@@ -129,7 +129,7 @@ CHANGES = {
 
 
 # The numbers of older records, newer records, slices and trials. The kth slice has about 1/k of the first's records.
-SLICED_SIZES = [(300, 300, 10, 100), (3000, 3000, 50, 40), (20_000, 500, 50, 40), (30_000, 30_000, 250, 5)]
+SLICED_SIZES = [(300, 300, 10, 100), (3000, 3000, 50, 20), (20_000, 500, 50, 20), (30_000, 30_000, 250, 2)]
 
 
 def skewed(count):

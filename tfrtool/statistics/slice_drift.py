@@ -18,7 +18,13 @@ from tfrtool.views.type_text import number_label
 from tfrtool.wording import nearest
 
 MIN_RECORDS = 10  # With fewer, even a feature that all records have on one side and none on the other may be chance.
-COMPARED, NEW, VANISHED, ABSENT, TOO_SMALL = "compared", "new", "vanished", "absent by chance", "too small to compare"
+COMPARED, NEW, VANISHED, ABSENT, TOO_SMALL = (
+    "compared",
+    "new",
+    "vanished",
+    "absent, maybe by chance",
+    "too small to compare",
+)
 NO_RECORDS = Profile(0, [])
 
 
