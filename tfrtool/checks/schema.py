@@ -45,6 +45,10 @@ def with_schema(asked: Asked) -> tuple[Asked, list[Check]]:
         _Unchecked(asked, field, feature, f"tfrtool can't check the schema's {field}")
         for field, feature in schema.unchecked
     ]
+    comparators = dict.fromkeys((threshold.comparator, threshold.feature) for threshold in schema.thresholds)
+    if "against" not in asked.options and not asked.is_repair:  # No single record can break a threshold.
+        why = "its thresholds need other data to compare with, which --against gives"
+        unchecked += [_Unchecked(asked, comparator, feature, why) for comparator, feature in comparators]
     return asked._replace(schema=schema, types=schema.stated_types()), unchecked
 
 

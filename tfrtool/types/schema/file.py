@@ -221,14 +221,19 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read(path: str) -> Schema:
-    """Read a schema file, in either tfrtool's JSON format or TensorFlow Metadata's text format (schema.pbtxt)."""
+    """Read a schema file, in either tfrtool's JSON format or TensorFlow Metadata's, as text (.pbtxt) or binary (.pb)."""
     return parse(read_small_file(path), path)
 
 
 def parse(data: bytes, path: str) -> Schema:
     """Like `read`, for a file whose content has been read already."""
     try:
-        text = text_of(data)
+        if re.search(r"[\0-\x08]", text_of(data, "replace")):  # Text has none of these, and a binary schema always has.
+            from tfrtool.types.schema.metadata import from_pb
+
+            return from_pb(data)
+        if not (text := text_of(data)).strip():
+            raise UsageError("it is empty")
         if path.lower().endswith(".json") or text.lstrip().startswith("{"):
             return from_json(json.loads(text, object_pairs_hook=without_repeats))
         from tfrtool.types.schema.metadata import from_pbtxt

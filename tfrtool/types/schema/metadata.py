@@ -1,6 +1,6 @@
-"""Reads and writes schemas in TensorFlow Metadata's text format (schema.pbtxt).
+"""Reads and writes schemas in TensorFlow Metadata's text format (schema.pbtxt), and reads its binary one (.pb).
 
-Protobuf parses the text into the message that `message` defines. The functions that convert it to rules add the dotted
+Protobuf parses a file into the message that `message` defines. The functions that convert it to rules add the dotted
 name of each field that they take account of, such as "int_domain.min", to a set called `checked`. A name that ends in a
 dot stands for a message without the fields inside it. Any other field that the schema sets is reported by name, as a
 constraint that tfrtool doesn't check.
@@ -14,16 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf import text_encoding
+from google.protobuf.message import DecodeError
 
 from tfrtool.errors import UsageError
 from tfrtool.kernel.messages import parse_text
 from tfrtool.kernel.values import NONE
-from tfrtool.types.schema import ANY_RECORD, Range, Rule, Schema, Unchecked
+from tfrtool.types.schema import ANY_RECORD, Range, Rule, Schema, Threshold, Unchecked
 from tfrtool.types.schema.message import SchemaMessage
 from tfrtool.types.schema_stats import Key, SchemaStats
 
 _KINDS = {"BYTES": "bytes", "INT": "int64", "FLOAT": "float"}
 _SHARED_DOMAINS = ("int_domain", "float_domain", "string_domain")  # A schema can state these once, under a name.
+_COMPARATORS = ("drift_comparator", "skew_comparator")
+_COUNT_COMPARATORS = ("num_examples_drift_comparator", "num_examples_version_comparator")
 _SEQUENCE = "##SEQUENCE##"  # The name of the struct feature that holds a SequenceExample's feature lists.
 # TensorFlow Data Validation (TFDV) writes these in a domain, in place of long values and of those that aren't UTF-8.
 _LONG_VALUES, _BINARY_VALUES = b"__LARGE_BYTES__", b"__BYTES_VALUE__"
@@ -48,10 +51,11 @@ _NUMBER_PATTERNS = {
 
 
 class _Shared(NamedTuple):
-    """What a schema states once for all its features."""
+    """What a schema states once for all its features, and what is gathered from all of them."""
 
     domains: dict[str, tuple[str, Any]]  # For each domain's name: its field's name, and its message.
     default_environments: frozenset[str]
+    thresholds: list[Threshold]
 
 
 def _optional(message: Any, field: str) -> Any:
@@ -175,11 +179,26 @@ def _shape(feature: Any, is_list: bool, checked: set[str]) -> dict[str, Any]:
 def _environments(feature: Any, shared: _Shared) -> frozenset[str] | None:
     """The environments that have a feature, or None if it doesn't name any."""
     included, excluded = frozenset(feature.in_environment), frozenset(feature.not_in_environment)
-    return (shared.default_environments | included) - excluded if included or excluded else None
+    return (shared.default_environments - excluded) | included if included or excluded else None
+
+
+def _thresholds(feature: Any, is_list: bool, checked: set[str]) -> Iterator[Threshold]:
+    """Yield the thresholds of a feature's comparators."""
+    is_categorical = feature.int_domain.is_categorical or feature.float_domain.is_categorical
+    is_categorical |= feature.HasField("bool_domain")
+    for comparator in _COMPARATORS:
+        checked.add(f"{comparator}.")
+        for field, measure in getattr(feature, comparator).ListFields():
+            if field.name == "jensen_shannon_divergence" and _enum_name(measure.source, "type") == "QUANTILES":
+                checked.add(f"{comparator}.{field.name}.threshold")  # That leaves its `source` to be reported.
+                continue
+            checked.add(f"{comparator}.{field.name}")
+            if measure.HasField("threshold"):
+                yield Threshold(comparator, field.name, measure.threshold, feature.name, is_list, is_categorical)
 
 
 def _rule(feature: Any, is_list: bool, shared: _Shared) -> tuple[Rule, set[str]]:
-    """Convert a `feature` message to a `Rule`. Also return the fields that the rule checks."""
+    """Convert a `feature` message to a `Rule`, and add its thresholds to `shared`. Also return the checked fields."""
     if feature.deprecated or _enum_name(feature, "lifecycle_stage") in _NOT_IN_USE:
         return Rule(None), set(feature.DESCRIPTOR.fields_by_name)
     checked = {"deprecated", "type", "in_environment", "not_in_environment"}
@@ -188,6 +207,7 @@ def _rule(feature: Any, is_list: bool, shared: _Shared) -> tuple[Rule, set[str]]
         return Rule(None, environments=environments), checked
     _copy_shared_domain(feature, shared)
     checked |= {"presence", "unique_constraints"}
+    shared.thresholds.extend(_thresholds(feature, is_list, checked))
     constraints = _presence(feature.presence) | _counts(feature, is_list, checked) | _domain(feature, kind, checked)
     if feature.HasField("shape"):
         constraints |= _shape(feature, is_list, checked)
@@ -222,10 +242,10 @@ def _feature_lists(sequence: Any, shared: _Shared) -> tuple[dict[Key, Rule], lis
 
 def from_message(root: Any) -> Schema:
     """Convert a `SchemaMessage`. The result lists, in `unchecked`, the constraints that no rule has."""
-    if not root.feature and root.ListFields():
+    if not root.feature:
         raise UsageError("it describes no feature, so it is not a TensorFlow Metadata schema")
     domains = {domain.name: (field, domain) for field in _SHARED_DOMAINS for domain in getattr(root, field)}
-    shared = _Shared(domains, frozenset(root.default_environment))
+    shared = _Shared(domains, frozenset(root.default_environment), [])
     rules: dict[Key, Rule] = {}
     unchecked: list[Unchecked] = []
     for feature in root.feature:
@@ -239,12 +259,17 @@ def from_message(root: Any) -> Schema:
     records = None
     if (counts := _optional(root, "dataset_constraints")) is not None:
         records = counts.min_examples_count, _optional(counts, "max_examples_count")
+    shared.thresholds.extend(
+        Threshold(comparator, field.name, limit)
+        for comparator in _COUNT_COMPARATORS
+        for field, limit in getattr(root.dataset_constraints, comparator).ListFields()
+    )
     # What a shared domain leaves unchecked is reported for the features that use it.
-    checked = {"feature", "default_environment", *_SHARED_DOMAINS}
-    checked |= {"dataset_constraints.min_examples_count", "dataset_constraints.max_examples_count"}
+    checked = {"feature", "default_environment", "dataset_constraints", *_SHARED_DOMAINS}
     environments = shared.default_environments.union(*(rule.environments or () for rule in rules.values()))
     is_sequence = any(feature.name == _SEQUENCE for feature in root.feature)
-    return Schema(is_sequence, rules, (*unchecked, *_unchecked(root, checked, None)), records, environments)
+    unchecked += _unchecked(root, checked, None)
+    return Schema(is_sequence, rules, tuple(unchecked), records, environments, thresholds=tuple(shared.thresholds))
 
 
 def from_pbtxt(text: str) -> Schema:
@@ -253,6 +278,21 @@ def from_pbtxt(text: str) -> Schema:
         root = parse_text(text, SchemaMessage)
     except ValueError as error:
         raise UsageError(f"it is not JSON, and not a TensorFlow Metadata schema: {error}") from None
+    return from_message(root)
+
+
+def from_pb(data: bytes) -> Schema:
+    """Parse a schema in protobuf's binary form. As in the text form, a field that is not known is an error."""
+    try:
+        root = SchemaMessage.FromString(data)
+        size = root.ByteSize()
+        root.DiscardUnknownFields()
+        # The binary form doesn't name its message, so many others parse too. Their fields are unknown, or have no type.
+        is_schema = root.ByteSize() == size and any(feature.HasField("type") for feature in root.feature)
+    except (DecodeError, UnicodeError):
+        raise UsageError("it is neither text nor a whole TensorFlow Metadata schema; it may be cut short") from None
+    if not is_schema:
+        raise UsageError("it holds some other protobuf message than a TensorFlow Metadata schema")
     return from_message(root)
 
 
