@@ -183,7 +183,7 @@ def test_repair_blames_no_image_for_a_decoder_that_does_not_load(work, monkeypat
 
 def test_every_format_shows_a_check_that_was_not_made(work):
     job = "verify in --schema drifting.pbtxt --allow-extra"
-    assert "drift_comparator: 'id': tfrtool can't check" in work.run(job, "--junit", "v.xml", code=1).out
+    assert "drift_comparator: 'id': its thresholds need" in work.run(job, "--junit", "v.xml", code=1).out
     case = ElementTree.parse(work / "v.xml").find("testsuite/testcase[@name='drift_comparator id']")
     assert case.find("failure") is not None
     assert "| drift_comparator | `id` | - | 0 | **FAILED** |" in work.run(job, "--format", "markdown", code=1).out

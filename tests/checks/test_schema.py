@@ -119,13 +119,14 @@ lists = st.fixed_dictionaries({}, optional={name: st.lists(steps, max_size=3) fo
 def test_an_inferred_schema_passes_on_its_data_in_either_format(payloads):
     chunk = Chunk(Rows.of(map(frame, payloads)), ContiguousOrigin(0, 0), ["in"], Payload.LIKELY_EXAMPLE)
     schema = infer(SchemaStats(chunk))
-    for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(metadata.to_pbtxt(schema))):
+    text = metadata.to_pbtxt(schema)  # Without any feature it is empty, and no schema.
+    for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(text) if text else schema):
         assert not again.unchecked
         assert [found for piece in [chunk, *chunk.pieces(1)] for found in violations(Parsed(piece), again, False)] == []
 
 
 PBTXT = """
-feature { name: "n" type: INT presence { min_fraction: 1 } int_domain { min: 0 max: 5 } drift_comparator {} }
+feature { name: "n" type: INT presence { min_fraction: 1 } int_domain { min: 0 max: 5 } group_presence {} }
 feature { name: "c" type: BYTES domain: "colours" value_count { min: 1 max: 1 } presence { min_fraction: 0.5 } }
 feature { name: "old" deprecated: true type: FLOAT presence { min_fraction: 1 } }
 string_domain { name: "colours" value: ["red", "blue"] }  # A comment.
@@ -136,7 +137,7 @@ def test_tensorflow_metadata(work):
     work.put("schema.pbtxt", PBTXT)
     work.write("in", [{"n": 5, "c": "red", "old": 1}, {"n": 6}, {"c": "green"}])
     done = work.run("verify in --schema schema.pbtxt --json", code=1)
-    assert "can't check the schema's drift_comparator" in done.out
+    assert "can't check the schema's group_presence" in done.out
     assert [(p["feature"], p["record"]) for p in json.loads(done.out)["files"][0]["problems"]] == [
         ("n", 1),
         ("c", 2),

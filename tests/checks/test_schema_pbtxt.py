@@ -46,7 +46,8 @@ def test_a_domain_of_numbers_on_bytes_becomes_a_pattern(domain, count):
 
 def test_the_constraints_that_no_rule_has_are_named():
     schema = from_pbtxt("""
-        feature { name: "price" type: FLOAT skew_comparator {} drift_comparator {} }
+        feature { name: "price" type: FLOAT skew_comparator {}
+                  drift_comparator { jensen_shannon_divergence { threshold: 0.1 source { type: QUANTILES } } } }
         feature { name: "fine" type: BYTES presence { min_fraction: 1 min_count: 1 } natural_language_domain {} }
         feature { name: "planned" type: INT lifecycle_stage: 1 drift_comparator {} }
         feature { name: "code" type: BYTES int_domain { min: 0 } }
@@ -58,13 +59,11 @@ def test_the_constraints_that_no_rule_has_are_named():
         generate_legacy_feature_spec: false
     """)
     assert schema.unchecked == (
-        ("drift_comparator", "price"),
-        ("skew_comparator", "price"),
+        ("drift_comparator.jensen_shannon_divergence.source", "price"),
         ("int_domain.min", "code"),
         ("domain", "lost"),
         ("presence", "untyped"),
         ("url_domain", "step"),
-        ("dataset_constraints.num_examples_drift_comparator", None),
     )
 
 

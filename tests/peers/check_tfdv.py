@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-TOLERANCE = 0.002  # TFDV estimates its histograms from 1,000 quantiles.
+TOLERANCE = 0.002  # TFDV's quantiles are estimates.
 # Each is a schema in the corpus, and data to check against it.
 FOUND = [
     ("tfx/taxi/schema.pbtxt", "tfx/taxi/data_tfrecord-00000-of-00012.gz"),
@@ -20,6 +20,8 @@ FOUND = [
     ("tensorflow-recorder/schema.pbtxt", "tensorflow-recorder/validation-00000-of-00001.tfrecord.gz"),
     ("spotify-tensorflow/_inferred_schema.pb", "spotify-tensorflow/part-00000-of-00003.tfrecords"),
 ]
+# This schema has a single `value_count` on a feature list, as older releases of TFDV wrote it. tfrtool accepts that.
+OUTDATED = "tfx/sequence/schema.pbtxt"
 
 
 def tfdv_verdict(schema_path, data, environment, against):
@@ -82,23 +84,24 @@ def main(tfdv_python, corpus=None):
         command = [tfdv_python, __file__, "--in-tfdv"]
         done = subprocess.run(command, input=json.dumps(jobs), stdout=subprocess.PIPE, text=True, check=True)
         theirs, ours = json.loads(done.stdout), [cases.verdict(*job) for job in jobs]
-    faults = []
+    faults, on_purpose = [], 0
     for number, (job, (failing, distances), (own_failing, own_distances)) in enumerate(
         zip(jobs, theirs, ours, strict=True)
     ):
         case = table[number] if number < len(table) else None
         if case and set(failing) != case.failing:
             faults.append(f"{case}: TFDV fails {failing}, which is not what the table says")
-        if (set(failing) != own_failing) != bool(case and case.differs):
+        differs = bool(case.differs) if case else job[0].endswith(OUTDATED)
+        on_purpose += differs
+        if (set(failing) != own_failing) != differs:
             faults.append(f"{case or job}: TFDV fails {failing}, and tfrtool {sorted(own_failing)}")
-        if not (case and case.differs):
+        if not differs:
             pairs = zip(sorted(distances), sorted(own for own in own_distances if own is not None), strict=False)
             if any(abs(own - distance) > TOLERANCE for distance, own in pairs):
                 faults.append(f"{case or job}: TFDV measures {distances}, and tfrtool {own_distances}")
     for row, (_, distances) in zip(cases.DISTANCES, theirs[len(cases.CASES) :], strict=False):
         if [round(distance, 6) for distance in distances] != [row[-1]]:
             faults.append(f"{row}: TFDV measures {distances}, which is not what the table says")
-    on_purpose = sum(bool(case.differs) for case in table)
     print(*faults, f"{len(jobs)} cases: {on_purpose} differ on purpose, and {len(faults)} faults were found", sep="\n")
     return bool(faults)
 

@@ -291,7 +291,8 @@ def from_pb(data: bytes) -> Schema:
         is_schema = root.ByteSize() == size and any(feature.HasField("type") for feature in root.feature)
     except (DecodeError, UnicodeError):
         raise UsageError("it is neither text nor a whole TensorFlow Metadata schema; it may be cut short") from None
-    if not is_schema:
+    # A name that is not UTF-8 comes as bytes.
+    if not is_schema or not all(isinstance(feature.name, str) for feature in root.feature):
         raise UsageError("it holds some other protobuf message than a TensorFlow Metadata schema")
     return from_message(root)
 
