@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-lowest test-installed test-lerobot lint bench bench-dedup bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed test-lerobot test-tfdv lint bench bench-dedup bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -73,6 +73,16 @@ test-lerobot: .venv-lerobot/installed .venv-bench/installed
 	$(@D)/bin/pip install --quiet --disable-pip-version-check lerobot==0.4.4 torch==2.9.1 torchvision==0.24.1 'torchcodec<0.9'
 	touch $@
 
+# Compares the verdicts of `verify` with those of TensorFlow Data Validation, which needs Python 3.11 or older.
+test-tfdv: .venv-tfdv/installed .venv-test/installed
+	.venv-test/bin/python tests/peers/check_tfdv.py .venv-tfdv/bin/python $(wildcard ../shared/corpus)
+
+.venv-tfdv/installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check tensorflow-data-validation==1.16.1 dill \
+	    apache-beam==2.72.0
+	touch $@
+
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
@@ -140,7 +150,7 @@ reference: .venv-test/installed
 	.venv-test/bin/python docs/make_picture.py
 
 clean:
-	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-datatrove .venv-lerobot build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
+	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-datatrove .venv-lerobot .venv-tfdv build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -c tests/constraints.txt -e '.[test,lint$(EXTRAS)]'

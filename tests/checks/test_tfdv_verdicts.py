@@ -99,7 +99,8 @@ def test_a_feature_of_another_environment_has_not_drifted(data, schema):
 
 def test_repair_follows_the_environment_and_needs_no_older_data(data, schema, tmp_path):
     path = schema(NOT_SERVED.replace("INT", "INT skew_comparator { infinity_norm { threshold: 0 } }"))
-    done = tfrtool.repair([data / "training", data / "serving"], tmp_path / "out", schema=path, environment="SERVING")
+    inputs = [data / "training", data / "serving"]
+    done = tfrtool.repair(inputs, tmp_path / "out", rejects=tmp_path / "bad", schema=path, environment="SERVING")
     assert (done.kept, tfrtool.read(tmp_path / "out").count()) == (2, 2)
     assert not any("label" in record for record in tfrtool.read(tmp_path / "out"))
 

@@ -94,7 +94,8 @@ def test_the_schema_passes_its_own_data_in_either_format(records, copies, as_lis
     payloads = [sequence({}, record) if as_lists else example(record) for record in records]
     chunk = chunk_of(Rows.of(list(map(frame, payloads)) * copies))
     schema = bounded(chunk)
-    for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(metadata.to_pbtxt(schema))):
+    text = metadata.to_pbtxt(schema)  # Without any feature it is empty, and no schema.
+    for again in (file.from_json(json.loads(file.to_json(schema))), metadata.from_pbtxt(text) if text else schema):
         assert not again.unchecked
         assert violations(Parsed(chunk), again, False) == []
 

@@ -129,7 +129,8 @@ def checks_for(options: Mapping[str, Any], job: Job, is_repair: bool = False) ->
         from tfrtool.checks.schema import with_schema
 
         asked, checks = with_schema(asked)
-    skippable = list(dict.fromkeys([*SKIPPABLE, *(check.name for check in checks)]))
+    comparators = [threshold.comparator for threshold in asked.schema.thresholds] if asked.schema else []
+    skippable = list(dict.fromkeys([*SKIPPABLE, *comparators, *(check.name for check in checks)]))
     for name in options.get("skip_check", ()):
         if name not in skippable:
             raise UsageError(f"--skip-check can't leave out {name!r}{choices(name, skippable)}")

@@ -221,7 +221,7 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read(path: str) -> Schema:
-    """Read a schema file, in either tfrtool's JSON format or TensorFlow Metadata's, as text (.pbtxt) or binary (.pb)."""
+    """Read a schema file, in tfrtool's JSON format or TensorFlow Metadata's, as text (.pbtxt) or binary (.pb)."""
     return parse(read_small_file(path), path)
 
 
