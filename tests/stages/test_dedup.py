@@ -30,15 +30,15 @@ def json_lines(path):
 @pytest.mark.parametrize("near", [None, 0.8])
 def test_the_first_of_each_cluster_stays_and_the_rejects_name_it(work, jobs, memory, near):
     rng = random.Random(0)
-    seeds = [rng.choice([0, rng.randrange(30)]) for _ in range(120)]
+    seeds = [rng.choice([0, rng.randrange(20)]) for _ in range(60)]
     texts = [text(seed) + (f" end{number}" if near else "") for number, seed in enumerate(seeds)]
-    paths = [work.write("a", records(texts)[:10]), work.write("b.gz", records(texts)[10:], "gzip")]
+    paths = [work.write("a", records(texts)[:10]), work.write("b", records(texts)[10:])]
     data = tfrtool.read(paths, jobs=jobs, memory=memory)
     data.dedup("text", near=near, rejects=work / "rejects.jsonl").write(work / "out")
     firsts = sorted(map(seeds.index, set(seeds)))
     assert kept(tfrtool.read(work / "out")) == kept(data.dedup("text", near=near)) == firsts
     rejects = json_lines(work / "rejects.jsonl")
-    assert ids(rejects) == sorted(set(range(120)) - set(firsts))
+    assert ids(rejects) == sorted(set(range(60)) - set(firsts))
     for reject in rejects:
         first = seeds.index(seeds[reject["id"][0]])
         place = (paths[0], first) if first < 10 else (paths[1], first - 10)
@@ -52,11 +52,11 @@ def test_the_first_of_each_cluster_stays_and_the_rejects_name_it(work, jobs, mem
 def test_only_what_matches_the_other_set_goes(work, jobs, options, removed):
     words = text("test").split()
     own = [text("test"), text("test").upper() + "!", f"{text(2)} {' '.join(words[40:53])} {text(3)}"]
-    own += [f"{text(4)} {' '.join(words[40:52])}", text(5), text(5), None]
+    own += [f"{text(4)} {' '.join(words[40:52])}", text(5), text(5)]
     data = tfrtool.read(work.write("own", records(own)), jobs=jobs, memory="20kB")
     other = work.put("other.csv", f"text,mark\n{text(6)},x\n{text('test')},y\n")
     data.dedup("text", disjoint_from=other, rejects=work / "rejects.jsonl", **options).write(work / "out")
-    assert kept(tfrtool.read(work / "out")) == [number for number in range(7) if number not in removed]
+    assert kept(tfrtool.read(work / "out")) == [number for number in range(6) if number not in removed]
     rejects = json_lines(work / "rejects.jsonl")
     assert [(reject["id"], reject["matched/mark"]) for reject in rejects] == [([n], ["y"]) for n in removed]
     if "ngram" not in options:

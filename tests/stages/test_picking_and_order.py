@@ -54,13 +54,13 @@ def test_unique_by_keeps_the_right_records_when_bad_ones_are_skipped(work, sourc
 
 
 def test_unique_fails_if_its_second_pass_finds_fewer_records(work, monkeypatch):
-    path, matches_in = work.write("in", numbered(1000)), unique.matches_in
+    path, first_of_each = work.write("in", numbered(1000)), unique.first_of_each
 
     def then_shorten(*arguments):
-        yield from matches_in(*arguments)
+        yield from first_of_each(*arguments)
         work.write("in", numbered(500))
 
-    monkeypatch.setattr(unique, "matches_in", then_shorten)
+    monkeypatch.setattr(unique, "first_of_each", then_shorten)
     with pytest.raises(tfrtool.Error, match=r"shrank|changed"):
         tfrtool.read(path, memory="10kB").unique("id").count()
 

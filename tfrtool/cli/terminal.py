@@ -119,6 +119,9 @@ class TerminalReporter(Reporter):
         if not self.quiet:
             self.aside(say, "note", message)
 
+    def summarise(self, message: str) -> None:
+        self.note(message)
+
     def before_run(self, plan: Plan) -> None:
         if self.explains:
             report(explain(plan).rstrip())

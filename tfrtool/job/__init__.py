@@ -40,6 +40,9 @@ class Reporter:
     def note(self, message: str) -> None:
         self.warn(message)
 
+    def summarise(self, message: str) -> None:
+        """Say what a job did, as a command does. Nothing is amiss, so a Python program is not warned."""
+
     def before_run(self, plan: Any) -> None:
         """Receive the plan that a function of the API is about to run. For --explain, the command line stops here."""
 

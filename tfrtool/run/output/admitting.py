@@ -88,7 +88,7 @@ class Admission:
             return "a conversion"
         if self._job.options.skip_errors:
             return "a job that skips damage"
-        return "--skip-existing" if self._output.skip_existing else ""
+        return "--skip-existing" if self._output.skip_existing else self._job.why_not_in_place
 
     def _protect_inputs(self) -> None:
         output, inputs = self._output, self._inputs

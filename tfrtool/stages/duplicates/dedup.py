@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,10 @@ from tfrtool.engine.stage import StageContext
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
-from tfrtool.stages.duplicates.matching import Equal, first_of_each, matches_in, numbers_in
+from tfrtool.stages.duplicates.matching import Equal, first_of_each, matches_in, numbers_in, rows_from
 from tfrtool.stages.duplicates.other_set import OTHER
 from tfrtool.stages.duplicates.rejects import rejected
-from tfrtool.stages.duplicates.unique import Hashed, Pass, Unique, two_passes, without
+from tfrtool.stages.duplicates.unique import Hashed, Pass, Unique, input_changed, picked, two_passes
 from tfrtool.wording import counted
 
 _MAX_FILTER_BYTES = 1 << 26
@@ -42,7 +43,8 @@ class Dedup(Unique):
     """
 
     def __init__(self, key: FeatureKey | None, rule: Equal, is_disjoint: bool, rejects: str | None) -> None:
-        super().__init__(key, rule)
+        self.rule = rule
+        super().__init__(key)
         self.by, self.is_disjoint, self.rejects = key, is_disjoint, rejects
         self.label = "dedup" if key is None else f"dedup by {key}{rule.label}"
         self.picks_elements = not (is_disjoint or rejects)
@@ -54,7 +56,7 @@ class Dedup(Unique):
         replay = Replay(context.upstream, job)
         passes = (replay.read(), replay.read()) if self.rejects else two_passes(context)
         first, removed = _FirstPass(passes[0]), ExternalSort[KeyedRows](job, context.memory)
-        hashed = self._counted(self.hashed(context, first, removed), first, counts, context)
+        hashed = self._counted(_noting_gaps(self.hashed(context, first), first, removed), first, counts, context)
         entries = _possible_matches(hashed, first, context.memory) if self.is_disjoint else (h.entries for h in hashed)
         by_hash = ExternalSort[KeyedRows](job, context.memory)
         for batch in filter(len, entries):
@@ -64,7 +66,7 @@ class Dedup(Unique):
         matches = first_of_each(removed.drain())
         if self.rejects:
             matches = _write_rejects(job.rejects.pop(self.rejects), replay, matches, context)
-        for chunk in without(Pass(passes[1]), matches, first.total, context):
+        for chunk in _without(Pass(passes[1]), matches, first.total, context):
             if chunk.result != OTHER:
                 counts["kept"] += len(chunk)
                 yield chunk
@@ -78,7 +80,8 @@ class Dedup(Unique):
             side = OTHER if batch.start < first.others else "own"
             if side != OTHER and self.is_disjoint and not counts[f"{OTHER} with key"]:
                 self._require_keys(counts, context)
-            counts.update({side: batch.stop - batch.start, f"{side} with key": batch.with_key})
+            counts[side] += batch.stop - batch.start
+            counts[f"{side} with key"] += batch.stop - batch.start - len(batch.without_key)
             yield batch
         self._require_keys(counts, context)
 
@@ -98,7 +101,39 @@ class Dedup(Unique):
             if lacking := counts[side] - counts[f"{side} with key"]:
                 job.warn(f"{counted(lacking, 'record')}{title} without a value for {str(self.by)!r} matched no other")
         removed = f"{counts['own'] - counts['kept']:,} of {counted(counts['own'], 'record')}"
-        job.note(f"{self.label} removed {removed}, and kept {counts['kept']:,}")
+        job.options.reporter.summarise(f"{self.label} removed {removed}, and kept {counts['kept']:,}")
+
+
+def _noting_gaps(hashed: Iterable[Hashed], first: Pass, removed: ExternalSort[KeyedRows]) -> Iterator[Hashed]:
+    """Pass the batches on. A bad record that was skipped between them is added to `removed`, as a match with itself."""
+
+    def skip(start: int, stop: int) -> None:
+        if start < stop:
+            removed.add(rows_from(np.arange(start, stop), np.arange(start, stop)))
+
+    expected = 0
+    for batch in hashed:
+        skip(expected, batch.start)
+        expected = batch.stop
+        yield batch
+    skip(expected, first.total)
+
+
+def _without(chunks: Pass, matches: Iterator[KeyedRows], total: int, context: StageContext) -> Iterator[Chunk]:
+    """Leave out the elements that have these matches, which are in order. The first pass had `total` elements."""
+
+    def picks() -> Iterator[tuple[Chunk, Any]]:
+        positions = np.zeros(0, np.int64)
+        for chunk in chunks:
+            while (not len(positions) or positions[-1] < chunks.total) and (batch := next(matches, None)):
+                positions = np.concatenate([positions, numbers_in(batch)[:, 0].astype(np.int64)])
+            cut = positions.searchsorted(chunks.total)
+            yield chunk, np.delete(np.arange(len(chunk)), positions[:cut] - (chunks.total - len(chunk)))
+            positions = positions[cut:]
+        if chunks.total != total:
+            raise input_changed("fewer" if chunks.total < total else "more")
+
+    return context.job.threads.map(picked, picks(), lambda pick: pick[0].must_drain())
 
 
 def _possible_matches(hashed: Iterable[Hashed], first: _FirstPass, memory: int) -> Iterator[KeyedRows]:

@@ -23,7 +23,9 @@ from tfrtool.stages.keys import KeyToMatch, has_value, joined_keys
 
 def keys_from(*columns: Any) -> Rows:
     """Join columns of uint64 into keys that sort as the numbers do."""
-    numbers = np.column_stack([np.asarray(column, ">u8") for column in columns]).astype(">u8", copy=False)
+    numbers = np.empty((len(columns[0]), len(columns)), ">u8")
+    for index, column in enumerate(columns):
+        numbers[:, index] = column
     return Rows(numbers.view(np.uint8).ravel(), 8 * numbers.shape[1])
 
 
@@ -62,7 +64,7 @@ class Equal:
     def entries(self, keys: Rows, positions: Any) -> tuple[KeyedRows, Any]:
         """The entries of records with these keys and positions, and for each entry the row of its record."""
         hashes = kernel.identify(keys).array(">u8").reshape(-1, 2)
-        return rows_from(hashes, positions), np.arange(len(keys))
+        return rows_from(*hashes.T, positions), np.arange(len(keys))
 
     def confirms(self, entries: KeyedRows, rows: Any, earlier: Any) -> Any:
         """A mask of the pairs of entries that match, among some that share a bucket."""
@@ -122,7 +124,8 @@ def matches_in(batches: Iterable[KeyedRows], rule: Equal, own_from: int | None =
     for batch in batches:
         entries = concat([*carried, batch])
         numbers = numbers_in(entries)
-        positions, heads = numbers[:, -1], _bucket_heads(numbers[:, :-1])
+        positions, is_head = numbers[:, -1], _differs_from_previous(numbers[:, :-1])
+        heads = np.maximum.accumulate(np.where(is_head, np.arange(len(entries)), 0))  # Each entry's bucket starts here.
         rows = np.flatnonzero(heads != np.arange(len(entries)))
         rows = rows[rows >= len(entries) - len(batch)]
         if own_from is not None:
@@ -135,17 +138,18 @@ def matches_in(batches: Iterable[KeyedRows], rule: Equal, own_from: int | None =
                 is_match &= positions[earlier] < own_from
             if is_match.any():
                 yield _matches(entries, rows[is_match], earlier[is_match])
-            rows = rows[~is_match & (earlier < rows - 1)]
+            if not len(rows := rows[~is_match & (earlier < rows - 1)]):
+                break
         last_bucket = np.arange(heads[-1], len(entries))
         carried = [entries.take(np.union1d(last_bucket[: rule.compared], last_bucket[-1:]))]
 
 
-def _bucket_heads(hashes: Any) -> Any:
-    """For each row of sorted hashes, the first row that has the same hash."""
-    is_head = np.zeros(len(hashes), bool)
-    for column in hashes.T:
-        is_head[1:] |= column[1:] != column[:-1]
-    return np.maximum.accumulate(np.where(is_head, np.arange(len(hashes)), 0))
+def _differs_from_previous(numbers: Any) -> Any:
+    """A mask of the rows of a matrix that differ from the row before. It is false for the first."""
+    differs = np.zeros(len(numbers), bool)
+    for column in numbers.view(np.uint64).T:  # The byte order doesn't matter, and the native one is faster.
+        differs[1:] |= column[1:] != column[:-1]
+    return differs
 
 
 def _matches(entries: KeyedRows, rows: Any, earlier: Any) -> KeyedRows:
@@ -158,11 +162,14 @@ def _matches(entries: KeyedRows, rows: Any, earlier: Any) -> KeyedRows:
 
 
 def first_of_each(batches: Iterable[KeyedRows]) -> Iterator[KeyedRows]:
-    """Keep only the first of the rows whose keys start with the same number, such as each record's earliest match."""
+    """Keep only the first of the rows whose keys differ only in their last number.
+
+    Of sorted entries, that is the first of each bucket. Of sorted matches, it is each record's earliest.
+    """
     last = None
     for batch in batches:
-        numbers = numbers_in(batch)[:, 0]
-        is_first = np.concatenate([[numbers[0] != last], numbers[1:] != numbers[:-1]])
-        last = numbers[-1]
+        numbers = numbers_in(batch)[:, :-1]
+        is_first = _differs_from_previous(numbers)
+        is_first[0], last = numbers[0].tolist() != last, numbers[-1].tolist()
         if is_first.any():
             yield batch if is_first.all() else batch.take(np.flatnonzero(is_first))

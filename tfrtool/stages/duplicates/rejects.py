@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.chunks.chunk import RECORD_BITS, Chunk, Part
+from tfrtool.chunks.chunk import RECORD_BITS, Chunk
 from tfrtool.chunks.external_sort import ordered
 from tfrtool.chunks.keyed_rows import KeyedRows
 from tfrtool.chunks.spool import Replay
@@ -15,6 +15,7 @@ from tfrtool.features.columns import columns_of, with_columns
 from tfrtool.kernel.values import BYTES, INT64, Column, Rows
 from tfrtool.redaction import redacted
 from tfrtool.stages.duplicates.matching import keys_from, numbers_in, rows_from
+from tfrtool.stages.duplicates.unique import found_in
 
 PREFIX = "matched/"
 
@@ -28,9 +29,9 @@ def rejected(records: Replay, matches: Iterable[KeyedRows], context: StageContex
     requests = ordered(map(_by_matched, matches), job, context.memory)
     matched = (
         chunk.take(rows).replace(keys=keys_from(numbers_in(batch)[:, 1]))
-        for chunk, rows, batch in _found_in(records.read(), requests, job.chunk_bytes)
+        for chunk, rows, batch in found_in(records.read(), requests)
     )
-    pairs = _found_in(records.read(), ordered(matched, job, context.memory), job.chunk_bytes)
+    pairs = found_in(records.read(), ordered(matched, job, context.memory))
     return job.threads.map(_with_matched, pairs)
 
 
@@ -38,25 +39,6 @@ def _by_matched(matches: KeyedRows) -> KeyedRows:
     own, matched = numbers_in(matches).T
     is_duplicate = own != matched  # The others are bad records that were skipped.
     return rows_from(matched[is_duplicate], own[is_duplicate])
-
-
-def _found_in(chunks: Iterator[Chunk], batches: Iterable[Part], size: int) -> Iterator[tuple[Chunk, Any, Part]]:
-    """Find the positions that the keys of the batches start with, which must ascend, in the stream of chunks.
-
-    Yield a chunk, some rows of it, and the slice of a batch that names them. The rows take about `size` bytes at most,
-    since one record may be asked for very often.
-    """
-    stop = 0
-    for batch in batches:
-        positions, at = numbers_in(batch)[:, 0].astype(np.int64), 0
-        while at < len(batch):
-            while positions[at] >= stop:
-                chunk = next(chunks)
-                start, stop, sizes = stop, stop + len(chunk), np.diff(chunk.frames.offsets)
-            rows = positions[at : positions.searchsorted(stop)] - start
-            rows = rows[: sizes[rows].cumsum().searchsorted(size) + 1]
-            yield chunk, rows, batch.slice(at, at + len(rows))
-            at += len(rows)
 
 
 def _with_matched(found: tuple[Chunk, Any, Chunk]) -> Chunk:

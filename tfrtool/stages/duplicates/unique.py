@@ -9,22 +9,22 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
-from tfrtool.chunks.chunk import Chunk
+from tfrtool.chunks.chunk import Chunk, Part
 from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES, ExternalSort, ordered, weight_of
 from tfrtool.chunks.keyed_rows import KeyedRows
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
-from tfrtool.stages.duplicates.matching import Equal, first_of_each, keys_from, matches_in, numbers_in, rows_from
+from tfrtool.stages.duplicates.matching import Equal, first_of_each, keys_from, numbers_in, rows_from
 from tfrtool.stages.keys import KeyByContent, has_value
 
 
 class Hashed(NamedTuple):
-    """The entries of the elements from position `start` up to `stop`, of which `with_key` have the key."""
+    """The entries of the elements from position `start` up to `stop`, and the positions of those that have none."""
 
     start: int
     stop: int
-    with_key: int
+    without_key: Any
     entries: KeyedRows
 
 
@@ -40,10 +40,11 @@ class _Hash(Stage):
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         positions, keys = numbers_in(chunk)[:, 0], self.key.apply(chunk, stats).keys
         assert keys is not None
-        start = int(positions[0])
-        if len(rows := np.flatnonzero(has_value(keys))) < len(chunk):
-            keys, positions = kernel.gather([keys], rows), positions[rows]
-        return chunk.replace(result=Hashed(start, start + len(chunk), len(rows), self.rule.entries(keys, positions)[0]))
+        start, has_key = int(positions[0]), has_value(keys)
+        if len(without_key := positions[~has_key]):
+            keys, positions = kernel.gather([keys], np.flatnonzero(has_key)), positions[has_key]
+        entries, _ = self.rule.entries(keys, positions)
+        return chunk.replace(result=Hashed(start, start + len(chunk), without_key, entries))
 
 
 class Pass:
@@ -59,18 +60,18 @@ class Pass:
 
 
 class Unique(Stage):
-    """Removes each element that matches an earlier one. The others keep their order.
+    """Removes each element that equals an earlier one. The others keep their order.
 
-    Elements are compared by their whole content or, given `key`, by its features under the `rule`. One that lacks a
-    part of the key is always kept. The input is held for the second pass if it fits in one memory share.
+    Elements are compared by their whole content or, given `key`, by its features. One that lacks a part of the key
+    is always kept. The input is held for the second pass if it fits in one memory share.
     """
 
     mode, picks_elements = Mode.EXCHANGE, True
     # The shares are for the input, the sort by hash and the sort by position. Large chunks are cheaper to hold.
     resources = Resources(memory_shares=3, preferred_chunk_bytes=HELD_CHUNK_BYTES)
+    rule = Equal()
 
-    def __init__(self, key: FeatureKey | None, rule: Equal | None = None) -> None:
-        self.rule = rule or Equal()
+    def __init__(self, key: FeatureKey | None) -> None:
         self.key = KeyByContent() if key is None else self.rule.key_stage(key)
         self.label = "unique" if key is None else f"unique-by {key}"
         self.reads, self.needs = self.key.reads, self.key.needs
@@ -79,26 +80,22 @@ class Unique(Stage):
         return self.key.properties_after(before)
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        first, second = map(Pass, two_passes(context))
-        removed = ExternalSort[KeyedRows](context.job, context.memory)
-        entries = (hashed.entries for hashed in self.hashed(context, first, removed))
-        for matches in matches_in(ordered(entries, context.job, context.memory), self.rule):
-            removed.add(matches)
-        yield from without(second, first_of_each(removed.drain()), first.total, context)
+        first, second = two_passes(context)
+        kept = ExternalSort[KeyedRows](context.job, context.memory)
 
-    def hashed(self, context: StageContext, first: Pass, removed: ExternalSort[KeyedRows]) -> Iterator[Hashed]:
-        """Make the first pass. A bad record that is skipped is added to `removed`, as a match with itself."""
+        def entries() -> Iterator[KeyedRows]:
+            for hashed in self.hashed(context, Pass(first)):
+                if len(hashed.without_key):
+                    kept.add(rows_from(hashed.without_key))
+                yield hashed.entries
 
-        def skip(start: int, stop: int) -> None:
-            if start < stop:
-                removed.add(rows_from(np.arange(start, stop), np.arange(start, stop)))
+        # Nobody asks what matched, so it is enough to know the first of each bucket.
+        for batch in first_of_each(ordered(entries(), context.job, context.memory)):
+            kept.add(rows_from(numbers_in(batch)[:, -1]))
+        yield from context.job.threads.map(picked, found_in(second, kept.drain()), lambda pick: pick[0].must_drain())
 
-        expected = 0
-        for chunk in context.through(_Hash(self.key, self.rule), first):
-            skip(expected, chunk.result.start)
-            expected = chunk.result.stop
-            yield chunk.result
-        skip(expected, first.total)
+    def hashed(self, context: StageContext, first: Pass) -> Iterator[Hashed]:
+        return (chunk.result for chunk in context.through(_Hash(self.key, self.rule), first))
 
 
 def two_passes(context: StageContext) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
@@ -117,24 +114,34 @@ def two_passes(context: StageContext) -> tuple[Iterable[Chunk], Iterable[Chunk]]
     return held, released()
 
 
-def without(chunks: Pass, matches: Iterator[KeyedRows], total: int, context: StageContext) -> Iterator[Chunk]:
-    """Leave out the elements that have these matches, which are in order. The first pass had `total` elements."""
-
-    def with_removed_rows() -> Iterator[tuple[Chunk, Any]]:
-        positions = np.zeros(0, np.int64)
-        for chunk in chunks:
-            while (not len(positions) or positions[-1] < chunks.total) and (batch := next(matches, None)):
-                positions = np.concatenate([positions, numbers_in(batch)[:, 0].astype(np.int64)])
-            cut = positions.searchsorted(chunks.total)
-            yield chunk, positions[:cut] - (chunks.total - len(chunk))
-            positions = positions[cut:]
-        if chunks.total != total:
-            more = "fewer" if chunks.total < total else "more"
-            raise Error(f"an input changed while it was being read: it had {more} records the second time")
-
-    return context.job.threads.map(_kept, with_removed_rows(), lambda pair: pair[0].must_drain())
+def input_changed(how: str) -> Error:
+    return Error(f"an input changed while it was being read: it had {how} records the second time")
 
 
-def _kept(pair: tuple[Chunk, Any]) -> Chunk:
-    chunk, removed = pair[0].replace(keys=None, total=None), pair[1]
-    return chunk.take(np.delete(np.arange(len(chunk)), removed)) if len(removed) else chunk
+def found_in(chunks: Iterable[Chunk], batches: Iterable[Part]) -> Iterator[tuple[Chunk, Any, Part]]:
+    """Find the positions that the batches' keys start with, which must ascend, in a stream. Read no further than that.
+
+    Yield a chunk, some rows of it, and the slice of a batch that names them. The rows are few enough to copy at once,
+    even if one record is asked for very often.
+    """
+    unread, stop = iter(chunks), 0
+    for batch in batches:
+        positions, at = numbers_in(batch)[:, 0].astype(np.int64), 0
+        while at < len(batch):
+            while positions[at] >= stop:
+                if (chunk := next(unread, None)) is None:
+                    raise input_changed("fewer")
+                start, stop = stop, stop + len(chunk)
+            assert chunk is not None
+            rows = positions[at : positions.searchsorted(stop)] - start
+            if (rows[1:] == rows[:-1]).any():
+                sizes = np.diff(chunk.frames.offsets)[rows]
+                rows = rows[: sizes.cumsum().searchsorted(HELD_CHUNK_BYTES) + 1]
+            yield chunk, rows, batch.slice(at, at + len(rows))
+            at += len(rows)
+
+
+def picked(pick: tuple[Any, ...]) -> Chunk:
+    """Given a chunk and some of its rows, each once and in order, return those elements."""
+    chunk: Chunk = pick[0].replace(keys=None, total=None)
+    return chunk if len(pick[1]) == len(chunk) else chunk.take(pick[1])
