@@ -175,5 +175,5 @@ def write_data(folder):
 def verdict(schema_path, data, environment=None, against=None):
     """Return the features that tfrtool fails, and the distances that it measures."""
     report = tfrtool.verify(data, schema=schema_path, environment=environment, against=against)
-    distances = [row.value for row in report.checks if row.name in ("drift_comparator", "skew_comparator")]
+    distances = [row.value for row in report.checks if row.name.startswith(("drift_comparator", "skew_comparator"))]
     return {row.feature or "" for row in report.checks if not row.ok}, distances

@@ -82,7 +82,7 @@ def test_a_feature_has_its_own_limit(work):
 
 def test_the_command_line_wins_over_the_schema(data, schema):
     new, options = data / "abd", {"against": data / "abc", "schema": schema(limited("BYTES", NORM, 0.1))}
-    assert failed(new, **options, max_drift={"n": 0.9}) == [("drift_comparator", "x")]
+    assert failed(new, **options, max_drift={"n": 0.9}) == [("drift_comparator.infinity_norm", "x")]
     assert failed(new, **options, max_drift={"n": 0.9}, skip_check="drift_comparator") == []
     assert failed(data / "ab", **options | {"against": data / "mostly"}, max_drift={"x": 0.9}) == []
     schema(limited("BYTES", NORM, 0.9))

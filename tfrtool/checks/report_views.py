@@ -29,7 +29,8 @@ def _number(check: Result, number: float | None) -> str:
 
 def _cells(check: Result) -> list[str]:
     """A check's name, subject, value, limit and result, as text."""
-    relation = ">= " if check.name in _LOWER_LIMITS else "= " if check.name == "expect-records" else "<= "
+    is_lower = check.name in _LOWER_LIMITS or check.name.endswith(".min_fraction_threshold")
+    relation = ">= " if is_lower else "= " if check.name == "expect-records" else "<= "
     limit = (relation if check.limit or relation != "<= " else "") + _number(check, check.limit)
     if check.limit is None:
         limit = ""

@@ -116,11 +116,11 @@ def _is_counted(feature: FeatureProfile, as_numbers: bool) -> bool:
 
 
 def _result(threshold: Threshold, old: FeatureProfile | None, new: FeatureProfile | None) -> Result:
-    comparator, measure, limit, name = threshold[:4]
+    check, measure, limit, name = threshold.name, threshold.measure, threshold.limit, threshold.feature
     if old is None or new is None or old.kind != new.kind:
         kinds = ["no" if side is None else side.kind for side in (new, old)]
         why = f"it has {kinds[0]} values, and the data to compare with has {kinds[1]} values"
-        return Result.not_made(comparator, name, why, limit)
+        return Result.not_made(check, name, why, limit)
     as_numbers = measure == "jensen_shannon_divergence" and old.kind != "bytes" and not threshold.is_categorical
     if _is_counted(old, as_numbers) and _is_counted(new, as_numbers):
         if as_numbers:
@@ -130,11 +130,11 @@ def _result(threshold: Threshold, old: FeatureProfile | None, new: FeatureProfil
         if least > limit or most <= limit:
             amount = f"{least:.6g}" if least == most else f"at least {least:.6g}"
             details = f"its {measure} is {amount}, and the schema's threshold is {limit:g}"
-            return Result(comparator, name, least, limit, least <= limit, details)
-    if old.is_approximate or new.is_approximate:
-        return Result.not_made(comparator, name, f"it has too many different values to measure its {measure}", limit)
+            return Result(check, name, least, limit, least <= limit, details)
+    if (old.is_approximate or new.is_approximate) and not as_numbers:
+        return Result.not_made(check, name, f"it has too many different values to measure its {measure}", limit)
     why = f"a baseline lacks counts that its {measure} needs, so compare with the data itself"
-    return Result.not_made(comparator, name, why, limit)
+    return Result.not_made(check, name, why, limit)
 
 
 def threshold_results(thresholds: Sequence[Threshold], old: Profile, new: Profile) -> Iterator[Result]:
@@ -148,8 +148,8 @@ def threshold_results(thresholds: Sequence[Threshold], old: Profile, new: Profil
 
 def count_result(threshold: Threshold, old: int, new: int, counts: str) -> Result:
     """Judge the ratio of the `new` number of records to the `old`. `counts` gives both in words."""
-    comparator, measure, limit = threshold[:3]
+    measure, limit = threshold.measure, threshold.limit
     ratio = new / old if old else float("inf")
     passed = ratio >= limit if measure == "min_fraction_threshold" else ratio <= limit
     details = f"{counts}, and the schema's {measure} is {limit:g}"
-    return Result(comparator, None, ratio if old else None, limit, passed, details)
+    return Result(threshold.name, None, ratio if old else None, limit, passed, details)

@@ -142,6 +142,10 @@ class Threshold(NamedTuple):
     is_list: bool = False
     is_categorical: bool = False  # Whether the feature's numbers stand for categories.
 
+    @property
+    def name(self) -> str:
+        return f"{self.comparator}.{self.measure}"
+
 
 class Schema(NamedTuple):
     """A rule for each feature and feature list of a data set. `is_sequence` is true for SequenceExamples."""
