@@ -111,4 +111,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "--datatrove":
         run_datatrove(sys.argv[2])
     else:
-        sys.exit(main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 40_000))
+        sys.exit(main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 30_000))

@@ -46,7 +46,8 @@ Object characters(Arguments& arguments) {
     without_gil([&] {
         std::vector<u64> seen(CODE_POINTS / 64);
         for (size_t i = 0; i < texts.count; i++)
-            for_each_wide_character(texts[i], [&](size_t, size_t, u32 code) { seen[code / 64] |= u64(1) << code % 64; });
+            for_each_wide_character(texts[i],
+                                    [&](size_t, size_t, u32 code) { seen[code / 64] |= u64(1) << code % 64; });
         for (size_t i = 0; i < seen.size(); i++)
             for (u64 bits = seen[i]; bits; bits &= bits - 1) out.put<i64>(64 * i + lowest_bit(bits));
     });
