@@ -79,9 +79,9 @@ class Resize(Stage):
     def changes(self, name: str) -> bool:
         tests = (names.is_mask, names.is_hash, names.is_area, names.is_packed, names.coordinate)
         is_typed = any(
-            name in type_.size_features
-            or (name in type_.stored_names(typed) and (type_.box_format or type_.size_features))
+            name in (*type_.size_features, *type_.stored_names(typed))
             for typed, type_ in self.settings.types.items()
+            if type_.box_format or type_.size_features
         )
         is_size = name.endswith(("width", "height", "shape"))
         return names.stem(name) == names.stem(self.name) or is_typed or is_size or any(test(name) for test in tests)
