@@ -1,10 +1,10 @@
 """Decodes a chunk's records into columns, and encodes columns into records. Errors name the record at fault."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tfrtool import kernel
-from tfrtool.chunks.chunk import Chunk
+from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
 from tfrtool.errors import DataError, Location
 from tfrtool.features.kernel_errors import kernel_errors, reason_for
 from tfrtool.features.narrowing import BY_DTYPE, NumberError, Rounding
@@ -38,6 +38,22 @@ def rewritten(
     with kernel_errors(chunk):
         frames, names = kernel.encode(chunk.frames, chunk.payload, dict(renames), keep_rest, list(columns), lossy)
     return chunk.with_frames(frames), names
+
+
+def with_rows_changed(chunk: Chunk, rows: Any, change: Callable[[Chunk], Chunk]) -> Chunk:
+    """Apply `change` to the records at an array of `rows`. The others are copied as they are."""
+    import numpy as np
+
+    if not len(rows):
+        return chunk
+    try:
+        changed = change(chunk.take(rows))
+    except DataError as error:
+        error.element = None if error.element is None else int(rows[error.element])
+        raise
+    indexes = np.arange(len(chunk))
+    indexes[rows] = 1 << PART_SHIFT | np.arange(len(rows))
+    return gather([chunk, changed], indexes)
 
 
 def require_rewritable(chunk: Chunk, lossy: bool) -> None:

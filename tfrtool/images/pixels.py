@@ -24,6 +24,7 @@ def pillow() -> Any:
     except ModuleNotFoundError:
         raise UsageError("images need Pillow; install it with `pip install 'tfrtool[images]'`") from None
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Pillow still rejects twice the warning size.
+    warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Damaged EXIF tags don't harm the pixels.
     return Image
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
+from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Mode
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError, Error, UsageError
 from tfrtool.expressions.evaluation import Evaluation
 from tfrtool.features.arrow import lengths_of, lists, to_array, to_column, validity
-from tfrtool.features.columns import columns_of, with_columns
+from tfrtool.features.columns import columns_of, with_columns, with_rows_changed
 from tfrtool.features.ragged import count_true, offsets_of
 from tfrtool.kernel.values import INT64, Column, ItemLayout
 from tfrtool.stages.computed import ExpressionStage
@@ -170,19 +170,12 @@ class KeepItems(ExpressionStage):
         results = self.evaluate(chunk, stats, compute, counts > 0)
         kept = np.logical_or.reduce([np.zeros(counts.sum(), bool), *(result.value for result in results)])
         loses_items = count_true(kept, counts) < counts
-        result = chunk
-        if len(rows := np.flatnonzero(loses_items)):
-            changed = chunk.take(rows)
-            try:
-                columns = _Lists(changed, names, layouts, self.label).filtered(kept[np.repeat(loses_items, counts)])
-                changed = with_columns(changed, columns, names, self.settings.lossy)
-            except DataError as error:
-                error.element = None if error.element is None else int(rows[error.element])
-                raise
-            indexes = np.arange(len(chunk))
-            indexes[rows] = 1 << PART_SHIFT | np.arange(len(rows))
-            result = gather([chunk, changed], indexes)
-        return result
+
+        def filtered(changed: Chunk) -> Chunk:
+            columns = _Lists(changed, names, layouts, self.label).filtered(kept[np.repeat(loses_items, counts)])
+            return with_columns(changed, columns, names, self.settings.lossy)
+
+        return with_rows_changed(chunk, np.flatnonzero(loses_items), filtered)
 
     def check_names(self, stats: StageStats, other_names: Callable[[], set[str]]) -> None:
         if stats.elements and not stats.count and not any(map(self.changes, names := stats.names | other_names())):

@@ -189,7 +189,7 @@ class ResizedRecord:
                 renewed |= {old: new, old.hex().encode(): new.hex().encode()}
         for name in hashes:
             if not renewed.keys().isdisjoint(self._values[name]):
-                self.changes[name] = [renewed.get(value, value) for value in self.changes.get(name, self._values[name])]
+                self.changes[name] = [renewed.get(value, value) for value in (self._values | self.changes)[name]]
 
     def _restate_size(self, image: str, sizes: list[Size], candidates: list[str]) -> None:
         """Change the widths, heights and shapes among the `candidates` that were right for a feature's old images."""

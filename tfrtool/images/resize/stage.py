@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
+from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Mode, Resources, Stage
 from tfrtool.engine.stage_stats import StageStats
-from tfrtool.errors import DataError, Location, UsageError
-from tfrtool.features.columns import columns_of, with_columns
+from tfrtool.errors import Location, UsageError
+from tfrtool.features.columns import columns_of, with_columns, with_rows_changed
 from tfrtool.features.ragged import offsets_of
 from tfrtool.images.pixels import pillow
 from tfrtool.images.resize import names
@@ -51,7 +52,9 @@ def _with_values(column: Column, changes: list[Values]) -> Column:
         steps = np.diff(column.step_array)
         lengths = column.lengths * lengths.repeat(steps) // np.maximum(1, np.diff(bounds)).repeat(steps)
     if column.kind != BYTES:
-        return column._replace(offsets=offsets_of(lengths), values=np.concatenate(parts).astype(values.dtype))
+        return column._replace(
+            offsets=offsets_of(lengths), values=np.concatenate(parts).astype(column.value_array.dtype)
+        )
     files = Rows.of(value for part in parts for value in part)
     return column._replace(offsets=offsets_of(lengths), values=files.data, ends=files.offsets)
 
@@ -156,22 +159,13 @@ class Resize(Stage):
                     raise chunk.error(row, self.describe_clash("\0" + group, unit, earlier, location))
             if record.changes:
                 changes[row] = record.changes
-        return self._rewritten(chunk, changes) if changes else chunk
+        return with_rows_changed(chunk, np.array(list(changes)), partial(self._rewritten, list(changes.values())))
 
-    def _rewritten(self, chunk: Chunk, changes: dict[int, Values]) -> Chunk:
-        rows, new_values = np.array(list(changes)), list(changes.values())
-        changed, changed_names = chunk.take(rows), {name for values in new_values for name in values}
-        try:
-            columns = columns_of(changed, changed_names)
-            for first, second in combinations(columns, 2):
-                if first.name == second.name and len(both := np.intersect1d(first.row_array, second.row_array)):
-                    problem = f"{first.name!r} names both a feature and a feature list"
-                    raise changed.error(int(both[0]), f"{self.label}: {problem}")
-            columns = [_with_values(column, new_values) if column.kind else column for column in columns]
-            changed = with_columns(changed, columns, changed_names, self.settings.lossy)
-        except DataError as error:
-            error.element = None if error.element is None else int(rows[error.element])
-            raise
-        indexes = np.arange(len(chunk))
-        indexes[rows] = 1 << PART_SHIFT | np.arange(len(rows))
-        return gather([chunk, changed], indexes)
+    def _rewritten(self, changes: list[Values], chunk: Chunk) -> Chunk:
+        changed_names = {name for values in changes for name in values}
+        columns = columns_of(chunk, changed_names)
+        for first, second in combinations(columns, 2):
+            if first.name == second.name and len(both := np.intersect1d(first.row_array, second.row_array)):
+                raise chunk.error(int(both[0]), f"{self.label}: {first.name!r} names both a feature and a feature list")
+        columns = [_with_values(column, changes) if column.kind else column for column in columns]
+        return with_columns(chunk, columns, changed_names, self.settings.lossy)
