@@ -18,7 +18,7 @@ from tfrtool.statistics import features
 from tfrtool.statistics.baseline import Profile, baseline_among, profile_of
 from tfrtool.statistics.drift import Drift, compare
 from tfrtool.statistics.slice_drift import slices_of
-from tfrtool.statistics.slices import Divided, Slices, divided
+from tfrtool.statistics.slices import Divided, Slicer, divided
 from tfrtool.types.feature_type import Types
 from tfrtool.types.schema import Threshold
 from tfrtool.types.schema_stats import SchemaStats
@@ -39,8 +39,8 @@ class _Profiler(Check):
         return {**vars(self), "_threads": None}  # A file's copy gets them anew, and the original stays here.
 
     def start(self) -> None:
-        self.statistics, self._batcher = features.Statistics(), features.Batcher()
-        self.statistics.slices = None if self._slice_by is None else Slices(self._slice_by)
+        self.statistics, self._batcher = features.Statistics(self._slice_by), features.Batcher()
+        self._slicer = Slicer(self.statistics)
         self._backlogs: tuple[Backlog, Backlog] | None = None  # For counting batches, and for merging the counts.
 
     def for_file(self, job: Job, types: Types) -> Self:
@@ -62,8 +62,8 @@ class _Profiler(Check):
         assert self._backlogs
         counting, merging = self._backlogs
         decoded, size, slices = summary
-        if slices and self.statistics.slices:
-            self.statistics.slices.add(slices, self._threads)
+        if slices:
+            self._slicer.add(slices, self._threads)
         for batch in self._batcher.add(decoded, size):
             counting.add(partial(features.counted, batch), partial(self.statistics.merge, backlog=merging))
 
@@ -74,8 +74,7 @@ class _Profiler(Check):
         counting.finish()
         self.statistics.merge(last, merging)
         merging.finish()
-        if self.statistics.slices:
-            self.statistics.slices.measure(self._threads)
+        self._slicer.measure(self._threads)
         self._backlogs, self._batcher = None, features.Batcher()
 
     def absorb(self, later: Self) -> None:

@@ -57,7 +57,7 @@ def statistics_tables(
     if profile or statistics.slices:
         new = profile_of(statistics)
         drift = [drift_text(compare(profile, new, drift_features), listed(old_inputs, 2), width)] if profile else []
-        if statistics.slices and (slices := slices_of(new, profile, drift_features)):
+        if slice_by is not None and (slices := slices_of(new, profile, drift_features)):
             tables.append(figures_text(statistics, new, slices, width))
             drift += [slice_drift_text(statistics, slices, width)] if profile else []
         tables += drift

@@ -88,21 +88,20 @@ def with_type_warnings(plan: Plan, *later: Stage) -> tuple[Plan, Types]:
 def _measured(execution: Execution, slice_by: str | None = None) -> Statistics:
     """Merge the chunks' partial statistics. Features are independent, so the job's threads share the slow part."""
     from tfrtool.statistics.features import Statistics
-    from tfrtool.statistics.slices import Slices
+    from tfrtool.statistics.slices import Slicer
 
     threads = execution.job.threads
-    statistics, backlog = Statistics(), Backlog(threads)
-    slices = statistics.slices = None if slice_by is None else Slices(slice_by)
+    statistics, backlog = Statistics(slice_by), Backlog(threads)
+    slicer = Slicer(statistics)
     for chunk in execution.chunks():
         counts, summaries, divided, statistics.types = chunk.result
         statistics.merge_summaries(summaries, threads)
         if counts:
             statistics.merge(counts, backlog)
-        if slices and divided:
-            slices.add(divided, threads, statistics.types)
+        if divided:
+            slicer.add(divided, threads, statistics.types)
     backlog.finish()
-    if slices:
-        slices.measure(threads, statistics.types)
+    slicer.measure(threads, statistics.types)
     return statistics
 
 
@@ -124,7 +123,7 @@ def statistics_of(
     measuring = Measuring(typed, summarisers, as_stored, slice_by)
     plan = with_type_warnings(plan, measuring)[0] if typed else plan.then(measuring)
     if cluster.is_asked(plan.options):
-        total = Statistics()
+        total = Statistics(slice_by)
         in_parts(plan, partial(_measured, slice_by=slice_by), total.absorb)
         return total.finish()
     with running(plan) as execution:

@@ -158,11 +158,9 @@ def profile_of(statistics: Statistics, threads: Threads | None = None) -> Profil
     """Return the profile of finished statistics. A feature that never has a kind counts as missing."""
     pairs = [(found, values) for _, found, values, _ in statistics.features() if values]
     features = list((threads or Threads(1)).map(lambda pair: _feature_profile(*pair), pairs))
-    profile = Profile(statistics.schema_stats.records, features, statistics.schema_stats.raw.records)
-    if not statistics.slices:
-        return profile
-    slices = {key: _slice_profile(part, features) for key, part in statistics.slices.statistics.items()}
-    return profile._replace(slice_by=statistics.slices.feature, slices=slices)
+    slices = {key: _slice_profile(part, features) for key, part in statistics.slices.items()}
+    totals = statistics.schema_stats
+    return Profile(totals.records, features, totals.raw.records, statistics.slice_by, slices)
 
 
 def _shareable(feature: FeatureProfile) -> FeatureProfile:

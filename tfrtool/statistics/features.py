@@ -11,12 +11,13 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
+from tfrtool.errors import Error
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.job.threads import Backlog, Threads
 from tfrtool.kernel.values import INT64, KIND_NAMES, NONE, OVERHEAD, Column, FeatureStats, is_utf8
@@ -29,11 +30,10 @@ from tfrtool.statistics.value_tables import Lists
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.schema_stats import Key, SchemaStats, without_raw
 
-if TYPE_CHECKING:
-    from tfrtool.statistics.slices import Slices
-
 # How many distinct values are counted exactly: for one feature, and for all features together.
 EXACT_VALUES, EXACT_VALUES_IN_ALL = 1 << 16, 1 << 21
+EXACT_VALUES_IN_SLICE = 1 << 13
+MAX_SLICES = 300  # For `--slice-by`. There is room for every country.
 
 PIECE_BYTES = 1 << 22  # Records are decoded in pieces of this size.
 BATCH_BYTES = 1 << 24  # A batch of decoded pieces ends when it takes this much memory,
@@ -156,17 +156,28 @@ class FeatureStatistics(NamedTuple):
         return None if is_id and (not found.type.encoding or is_named_as_id_or_time(self.title)) else found
 
 
+def check_slice_count(slice_by: str | None, count: int) -> None:
+    if count > MAX_SLICES:
+        raise Error(
+            f"--slice-by makes at most {MAX_SLICES} slices, and {slice_by!r} gives more; "
+            "slice by a feature with fewer values, such as a coarser one made with --set"
+        )
+
+
 class Statistics:
     """Accumulates the statistics of a data set.
 
     Call `merge` with each result of `counted`, in record order, and then `finish` before reading any result. On a
     cluster, each task fills its own `Statistics`, and the driver adds them up with `absorb`. Memory is bounded,
     because a feature with too many distinct values, or over `exact_values`, switches to approximate statistics.
+
+    With `slice_by`, a `Slicer` fills in `slices`: the statistics of the records with each value of that feature.
     """
 
-    def __init__(self, exact_values: int | None = None) -> None:
+    def __init__(self, slice_by: str | None = None, exact_values: int | None = None) -> None:
         self._exact_values = exact_values or EXACT_VALUES
-        self.slices: Slices | None = None  # Those of the same records, if they were asked for.
+        self.slice_by = slice_by
+        self.slices: dict[str, Statistics] = {}
         self.schema_stats = SchemaStats()
         self.types: Types = NO_TYPES  # Those that the records were measured with.
         self._distributions: dict[ColumnKey, Distribution] = {}
@@ -181,12 +192,18 @@ class Statistics:
             if (summary := self._summaries.setdefault(key, {}).setdefault(type(addition), addition)) is not addition:
                 summary.merge(addition, threads)
 
+    def slice(self, key: str) -> Statistics:
+        """Return the statistics of a slice, which start empty. More than `MAX_SLICES` raise Error."""
+        if key not in self.slices:
+            check_slice_count(self.slice_by, len(self.slices) + 1)
+            self.slices[key] = Statistics(exact_values=EXACT_VALUES_IN_SLICE)
+        return self.slices[key]
+
     def absorb(self, part: Statistics) -> None:
         self._add(part.schema_stats, part._distributions, None)
         self.types = self.types or part.types
-        if self.slices and part.slices:
-            self.slices.absorb(part.slices)
-        self.slices = self.slices or part.slices
+        for name, statistics in part.slices.items():
+            self.slice(name).absorb(statistics)
         for key, summaries in part._summaries.items():
             self.merge_summaries([(key, summary) for summary in summaries.values()], Threads(1))
 
@@ -211,7 +228,7 @@ class Statistics:
         for summaries in self._summaries.values():
             for summary in summaries.values():
                 summary.finish(threads)
-        for _ in threads.map(Statistics.finish, self.slices.statistics.values() if self.slices else ()):
+        for _ in threads.map(Statistics.finish, self.slices.values()):
             pass
         return self
 

@@ -42,8 +42,8 @@ def _figure(feature: FeatureStatistics | None, records: int, type_: FeatureType 
 
 def figures_table(statistics: Statistics, whole: Profile, slices: Sequence[Slice], is_private: bool = False) -> Table:
     """Each slice's size, and a figure for each feature except ids and the like. `is_private` hides rare text."""
-    assert statistics.slices
-    by, types = statistics.slices.feature, StoredTypes(statistics.types, statistics.schema_stats)
+    assert statistics.slice_by is not None
+    by, types = statistics.slice_by, StoredTypes(statistics.types, statistics.schema_stats)
     hidden = {
         feature.name
         for feature in whole.features
@@ -53,7 +53,7 @@ def figures_table(statistics: Statistics, whole: Profile, slices: Sequence[Slice
     rows = []
     for slice_ in slices:
         if records := slice_.profile.records:
-            own = {found.feature_stats.key: found for found in statistics.slices.statistics[slice_.key].features()}
+            own = {found.feature_stats.key: found for found in statistics.slices[slice_.key].features()}
             figures = [
                 _figure(own.get(found.key), records, types.of(found).type, MIN_TEXT_RECORDS if is_private else 0)
                 for _, found, _, _ in shown
@@ -64,7 +64,7 @@ def figures_table(statistics: Statistics, whole: Profile, slices: Sequence[Slice
 
 def drift_table(statistics: Statistics, slices: Sequence[Slice]) -> Table:
     """What became of each slice. Those that vanished come first, and then those with the most drift beyond noise."""
-    assert statistics.slices
+    assert statistics.slice_by is not None
     ranked = []
     for slice_ in slices:
         drifts = slice_.comparison.drifts
@@ -74,7 +74,7 @@ def drift_table(statistics: Statistics, slices: Sequence[Slice]) -> Table:
         if slice_.status == COMPARED:
             verdict = listed((f"{feature} {score:.3f}" for score, feature in real), 3)
             verdict = verdict or ("can't tell" if all(drift.obstacle(0) for drift in drifts) else NO_DRIFT)
-        name = slice_.name(statistics.slices.feature, statistics.types)
+        name = slice_.name(statistics.slice_by, statistics.types)
         rank = slice_.status == VANISHED, real[0][0] if real else 0
         ranked.append((rank, [name, f"{slice_.old_records:,}", f"{slice_.profile.records:,}", verdict]))
     ranked.sort(key=lambda pair: pair[0], reverse=True)

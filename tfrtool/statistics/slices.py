@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.rechunk import rechunk
-from tfrtool.errors import Error
 from tfrtool.job.threads import Threads
 from tfrtool.kernel.values import Column, Rows
 from tfrtool.statistics import features
@@ -25,8 +24,6 @@ from tfrtool.statistics.value_arrays import MAX_VALUE_BYTES, coded, taken, value
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.schema_stats import without_raw
 
-MAX_SLICES = 300  # There is room for every country.
-EXACT_VALUES = 1 << 13  # How many distinct values of a feature are counted exactly in a slice.
 WAITING_BYTES = 1 << 25  # Records wait until they fill this much, because counting a few at a time is slow.
 MISSING = "null"
 
@@ -36,14 +33,6 @@ class Divided(NamedTuple):
 
     chunk: Chunk
     rows: dict[str, Any]
-
-
-def _check_count(feature: str, slices: Collection[Any]) -> None:
-    if len(slices) > MAX_SLICES:
-        raise Error(
-            f"--slice-by makes at most {MAX_SLICES} slices, and {feature!r} gives more; "
-            "slice by a feature with fewer values, such as a coarser one made with --set"
-        )
 
 
 def _key(value: bytes | float) -> str:
@@ -70,7 +59,7 @@ def divided(chunk: Chunk, feature: str, columns: Iterable[Column] | None = None)
         is_missing[holders] = False
         counts = np.bincount(codes)
         used = np.flatnonzero(counts)
-        _check_count(feature, used)
+        features.check_slice_count(feature, len(used))
         values = taken(candidates, used)
         groups = np.split(holders[np.argsort(codes, kind="stable")], counts[used].cumsum())
         for value, rows in zip(values if isinstance(values, Rows) else values.tolist(), groups, strict=False):
@@ -82,27 +71,21 @@ def divided(chunk: Chunk, feature: str, columns: Iterable[Column] | None = None)
     return Divided(chunk, found)
 
 
-class Slices:
-    """Accumulates the `statistics` of each slice by `feature`. More than `MAX_SLICES` raise Error.
+class Slicer:
+    """Fills in the `slices` of some statistics.
 
     Call `add` with each chunk in record order, and `measure` after the last. Memory grows with the number of slices
-    times the number of features, but not with the number of records.
+    times the number of features, and is bounded for each as in `Statistics`.
     """
 
-    def __init__(self, feature: str) -> None:
-        self.feature = feature
-        self.statistics: dict[str, features.Statistics] = {}
-        self._waiting: dict[str, list[tuple[Chunk, Any]]] = defaultdict(list)
+    def __init__(self, whole: features.Statistics) -> None:
+        self._whole = whole
+        self._waiting: dict[features.Statistics, list[tuple[Chunk, Any]]] = defaultdict(list)
         self._waiting_bytes = 0
 
-    def _make_room(self, keys: Iterable[str]) -> None:
-        self.statistics |= {key: features.Statistics(EXACT_VALUES) for key in keys if key not in self.statistics}
-        _check_count(self.feature, self.statistics)
-
     def add(self, later: Divided, threads: Threads, types: Types = NO_TYPES) -> None:
-        self._make_room(later.rows)
         for key, rows in later.rows.items():
-            self._waiting[key].append((later.chunk, rows))
+            self._waiting[self._whole.slice(key)].append((later.chunk, rows))
             self._waiting_bytes += rows.nbytes
         self._waiting_bytes += later.chunk.frames.size
         if self._waiting_bytes >= WAITING_BYTES:
@@ -111,9 +94,10 @@ class Slices:
     def measure(self, threads: Threads, types: Types = NO_TYPES) -> None:
         """Count the records that are waiting, with a task for each slice."""
 
-        def measure_slice(key: str) -> None:
-            statistics, batcher = self.statistics[key], features.Batcher()
-            for piece in rechunk((chunk.take(rows) for chunk, rows in self._waiting[key]), features.PIECE_BYTES):
+        def measure_slice(statistics: features.Statistics) -> None:
+            batcher = features.Batcher()
+            chunks = (chunk.take(rows) for chunk, rows in self._waiting[statistics])
+            for piece in rechunk(chunks, features.PIECE_BYTES):
                 for batch in batcher.add(features.decoded(piece, types), piece.frames.size):
                     statistics.merge(features.counted(batch))
             statistics.merge(features.counted(batcher.rest))
@@ -121,8 +105,3 @@ class Slices:
         for _ in threads.map(measure_slice, self._waiting):
             pass
         self._waiting, self._waiting_bytes = defaultdict(list), 0
-
-    def absorb(self, part: Slices) -> None:
-        self._make_room(part.statistics)
-        for key, statistics in part.statistics.items():
-            self.statistics[key].absorb(statistics)

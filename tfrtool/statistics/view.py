@@ -249,12 +249,12 @@ def statistics_json(
 
         profile = profile_of(statistics, threads)
         document = as_json(statistics, profile, compare(old, profile, drift_features) if old else None)
-        if statistics.slices:
+        if statistics.slice_by is not None:
             slices = slices_of(profile, old, drift_features)
             shared = [slice_ for slice_ in slices if not slice_.is_rare_text]
             document |= {"slice_by": profile.slice_by, "rare_slices": len(slices) - len(shared), "slices": []}
             for key, own_profile, status, old_records, comparison in shared:
                 facts = {"value": json.loads(key)} | ({"status": status, "old_records": old_records} if old else {})
-                own = statistics.slices.statistics.get(key, Statistics())
+                own = statistics.slices.get(key, Statistics())
                 document["slices"].append(facts | as_json(own, own_profile, comparison if old else None))
     return document
