@@ -117,6 +117,16 @@ def test_lists_that_are_balanced_as_whole_values_keep_their_parts(split):
     assert split(lists, by=None) == split(numbers, by=None)
 
 
+@pytest.mark.parametrize("by", ["key", None])
+def test_images_with_a_class_are_balanced_as_well_as_its_boxes(split, by):
+    rng = random.Random(0)
+    pairs = [(n, [n % 4] * rng.choice([1, 1, 2, 30]) + [9] * rng.randrange(20) if n % 7 else []) for n in range(400)]
+    parts, warned = split(pairs, by=by)
+    assert not missed(pairs, parts)
+    assert not missed([(key, set(labels) or [None]) for key, labels in pairs], parts)
+    assert not warned
+
+
 def test_lists_may_have_any_number_of_combinations(split, monkeypatch):
     monkeypatch.setattr(stratify, "MAX_VALUES", 10)
     pairs = patients(2, most_labels=5)

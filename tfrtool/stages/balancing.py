@@ -1,7 +1,7 @@
 """Moves keys between the parts of a split until each class is divided in the wanted shares. It does no I/O.
 
-This is a local search that lowers a cost. It first moves one key at a time. For a class that is still too far off, it
-then tries every way to place a few keys at once. Costs are integers, so that all machines make the same choices.
+This is a local search that lowers a cost. It first moves one key at a time. For each class that is still too far off,
+it then tries every way to place a few keys at once. Costs are integers, so that all machines make the same choices.
 """
 
 from __future__ import annotations
@@ -19,17 +19,21 @@ TOLERANCE = 0.02 + 1e-9  # How far a part's share of a class may be from the par
 _CLOSE_ENOUGH = 0.0005  # No key is moved for the sake of a class that is this near.
 _SWEEPS = 6  # How often each class gets a turn to move single keys.
 _CANDIDATES = 256  # How many keys are compared for one move.
-_AT_ONCE = 10  # How many keys are placed together, in up to three parts.
-_TRIES = 1500  # How often that is done at most.
-_MISS_COST, _EMPTY_COST, _COST_UNIT = 100, 10**6, 2**36
+_FEW_KEYS = 10  # So many keys are tried in every way, if there are up to three parts.
+_AT_ONCE = 8  # How many of a larger number of keys are placed together, in up to three parts.
+_TURNS, _WORK = 5000, 2 * 10**8  # That is done until either is reached: so many times, or so many costs computed.
+_MISS_COST, _MOST_MISS_COST, _EMPTY_COST, _COST_UNIT = 0.05, 100, 10**6, 2**36
 
 
 class Keys(NamedTuple):
-    """Some keys of a split, with an entry for each class that each key has. The entries of a key lie together."""
+    """Some keys of a split, with an entry for each class that each key has. The entries of a key lie together.
+
+    The label's classes are followed by helper classes that count records. The last of those counts every record.
+    """
 
     draws: Any  # For each key, the random uint64 that stands for it.
     lengths: Any  # For each key, its number of entries.
-    classes: Any  # For each entry. The last class is "any record", so that the parts' sizes are balanced too.
+    classes: Any  # For each entry, its class.
     counts: Any  # For each entry, how many examples of the class the key has.
 
     def take(self, picks: Any) -> Keys:
@@ -64,40 +68,59 @@ class Search:
     """Changes `parts`, the part of each of `keys`, and `counts`, each class's examples in each part, in place.
 
     `counts` may include other keys, which stay where they are. Most important is that no part is empty. Next come the
-    classes that are `hopeful`, then the sizes of the parts, and last the other classes. Otherwise many tiny classes
-    would all go to the largest part.
+    classes that are `hopeful`, then the helper classes from `first_helper` on, and last the other classes. Otherwise
+    many tiny classes would all go to the largest part.
     """
 
-    def __init__(self, keys: Keys, parts: Any, counts: Any, fractions: Any, hopeful: Any) -> None:
+    def __init__(self, keys: Keys, parts: Any, counts: Any, fractions: Any, hopeful: Any, first_helper: int) -> None:
         self._keys, self._parts, self._counts, self._fractions = keys, parts, counts, fractions
         self._totals, self._records = np.maximum(counts.sum(axis=1), 1), len(counts) - 1
-        self._hopeful = np.append(hopeful[:-1], False)
-        self._weights = np.where(hopeful, 1, 0.3 * self._totals / self._totals[:-1].sum())
+        self._hopeful = hopeful & (np.arange(len(counts)) < first_helper)
+        self._weights = np.where(hopeful, 1, 0.3 * self._totals / self._totals[:first_helper].sum())
+        self._weights[first_helper:] /= 2
         self._tolerances = np.full(len(counts), TOLERANCE)
         self._weights[-1], self._tolerances[-1] = 1, TOLERANCE / 2
         self._miss_costs = np.zeros(len(counts))
-        self._starts, self._turn = offsets_of(keys.lengths), 0
+        self._starts, self._calls, self._work = offsets_of(keys.lengths), 0, 0
         by_class = np.argsort(keys.classes, kind="stable")
         owners = np.repeat(np.arange(len(parts)), keys.lengths)[by_class]
         self._keys_with = np.split(owners, np.bincount(keys.classes, minlength=len(counts)).cumsum()[:-1])
 
     def run(self) -> None:
         self._sweep()
-        # A fixed cost for each miss would have stopped the single moves early.
-        self._miss_costs[self._hopeful] = _MISS_COST
-        if len(self._parts) <= _AT_ONCE and len(self._fractions) <= 3:
+        if len(self._parts) <= _FEW_KEYS and len(self._fractions) <= 3:
+            self._miss_costs[self._hopeful] = _MOST_MISS_COST
             self._rearrange(np.arange(len(self._parts)), np.arange(len(self._fractions)))
-            return
-        for attempt in range(min(_TRIES, 20 * len(self._parts))):
-            errors = errors_of(self._counts, self._fractions)
-            missed = np.flatnonzero(self._hopeful & (abs(errors).max(axis=1) > TOLERANCE))
-            if not len(missed):
+        else:
+            self._insist()
+            self._miss_costs[self._hopeful] = _MOST_MISS_COST
+            self._improve(self._records)  # The parts' sizes may have given way too.
+
+    def _missed(self) -> Any:
+        """Return the hopeful classes that are too far from their shares."""
+        self._work += self._counts.size
+        return np.flatnonzero(self._hopeful & (abs(errors_of(self._counts, self._fractions)).max(axis=1) > TOLERANCE))
+
+    def _insist(self) -> None:
+        """Rearrange some keys of each missed class in turn, and end at the state that had the fewest such classes.
+
+        Missing a class costs more after each of its turns, so that in the end other classes give way to it.
+        """
+        missed, self._work = self._missed(), 0
+        best, fewest = self._parts.copy(), len(missed)
+        self._miss_costs[self._hopeful] = _MISS_COST
+        for turn in range(min(_TURNS, 40 * len(self._parts))):
+            if not len(missed) or self._work > _WORK:
                 break
-            code = missed[attempt % len(missed)]
-            ends = [errors[code].argmax(), errors[code].argmin()]
-            parts = np.unique([*ends, *self._some(np.arange(len(self._fractions)), 1)])
-            is_inside = np.isin(np.arange(len(self._fractions)), parts)
-            self._rearrange(self._neighbours(code, is_inside), parts)
+            code = missed[turn % len(missed)]
+            errors = self._counts[code] / self._totals[code] - self._fractions
+            parts = np.unique([errors.argmax(), errors.argmin(), *self._some(np.arange(len(errors)), 1)])
+            self._rearrange(self._neighbours(code, parts), parts)
+            self._miss_costs[code] += _MISS_COST
+            if len(missed := self._missed()) < fewest:
+                best, fewest = self._parts.copy(), len(missed)
+        for key in np.flatnonzero(best != self._parts):
+            self._move(key, best[key])
 
     def _costs(self, classes: Any, counts: Any, parts: Any) -> Any:
         """The cost of these classes having these counts in these parts. The arguments are broadcast."""
@@ -105,15 +128,17 @@ class Search:
         excess = np.maximum(error - self._tolerances[classes], 0)
         cost = self._weights[classes] * (error * error + excess) + self._miss_costs[classes] * (excess > 0)
         cost += _EMPTY_COST * ((classes == self._records) & (counts == 0))
+        self._work += cost.size
         return (cost * _COST_UNIT).astype(np.int64)
 
+    def _draws(self, count: int) -> Any:
+        """Return pseudo-random numbers, new on each call. They need no seed, since it has ordered the keys."""
+        self._calls += 1
+        return kernel.scramble(Rows(np.arange(count), 8), self._calls).array(np.uint64)
+
     def _some(self, choices: Any, count: int) -> Any:
-        """Pick up to `count` of the choices, and others on the next call. The keys' order is random already."""
-        if len(choices) <= count:
-            return choices
-        self._turn += 1
-        draws = kernel.scramble(Rows(np.arange(count), 8), self._turn).array(np.uint64)
-        return choices[np.unique(draws % np.uint64(len(choices)))]
+        """Pick up to `count` of the choices at random."""
+        return choices if len(choices) <= count else choices[np.unique(self._draws(count) % np.uint64(len(choices)))]
 
     def _entries(self, picks: Any) -> tuple[Any, Any, Any]:
         """Return the lengths of these keys, and the classes and counts of their entries."""
@@ -133,9 +158,13 @@ class Search:
         for _ in range(_SWEEPS):
             before = self._parts.copy()
             for code in np.argsort(self._totals, kind="stable"):
-                while self._is_off(code) and self._move_best(self._some(self._keys_with[code], _CANDIDATES)):
-                    pass
+                self._improve(code)
             if (before == self._parts).all():
+                return
+
+    def _improve(self, code: int) -> None:
+        while self._is_off(code):
+            if not self._move_best(self._some(self._keys_with[code], _CANDIDATES)):
                 return
 
     def _is_off(self, code: int) -> bool:
@@ -164,18 +193,12 @@ class Search:
         self._move(picks[row], part)
         return True
 
-    def _neighbours(self, code: int, is_inside: Any) -> Any:
-        """Pick keys to place together: from each of the parts some with the class, and some to make up for them."""
-        picks = []
-        for part in np.flatnonzero(is_inside):
-            for keys in self._keys_with[code], self._keys_with[-1]:
-                keys = self._some(keys, 4 * _CANDIDATES)
-                picks.append(self._some(keys[self._parts[keys] == part], 3))
-        return self._shuffled(np.unique(np.concatenate(picks)))[:_AT_ONCE]
-
-    def _shuffled(self, picks: Any) -> Any:
-        self._turn += 1
-        return picks[kernel.scramble(Rows(self._keys.draws[picks], 8), self._turn).array(np.uint64).argsort()]
+    def _neighbours(self, code: int, parts: Any) -> Any:
+        """Pick some keys of the class from each of these parts."""
+        keys = self._some(self._keys_with[code], 4 * _CANDIDATES)
+        keys = keys[self._draws(len(keys)).argsort()]
+        picks = np.concatenate([keys[self._parts[keys] == part][: _AT_ONCE // 2] for part in parts])
+        return picks[self._draws(len(picks)).argsort()][:_AT_ONCE]
 
     def _rearrange(self, picks: Any, parts: Any) -> None:
         """Place these keys, which are all in these parts, in the best of all possible ways."""

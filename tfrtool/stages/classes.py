@@ -47,6 +47,7 @@ class Classes:
         self._lengths: set[int] = set()  # Of the shortest and the longest lists.
         self._ones: Any = None  # How many labels have a 1 at each position, and then how many have none.
         self._is_one: Any = None  # For each value, whether it is 1.
+        self.has_repeats = False  # Whether some label has a class more than once.
         self.totals: Any = np.zeros(1, np.int64)  # The number of examples of each class.
 
     @property
@@ -59,6 +60,8 @@ class Classes:
         self.totals[: len(earlier)] += earlier
         if len(lengths := np.bincount(rows)[has_value(labels)]):
             self._lengths |= {int(lengths.min()), int(lengths.max())}
+        if len(rows) > len(labels) and not self.has_repeats:
+            self.has_repeats = len(np.unique(rows * len(self._values) + codes)) < len(rows)
         self._ones = self._count_ones(rows, codes, earlier.sum())
 
     def _count_ones(self, rows: Any, codes: Any, earlier_items: int) -> Any:
@@ -80,7 +83,7 @@ class Classes:
         order = int64s(kernel.sort([self._values]))
         self._values, self.totals = kernel.gather([self._values], order), self.totals[order]
         if self._ones is not None:
-            self._is_one, self.totals = self._is_one[order], self._ones
+            self._is_one, self.totals, self.has_repeats = self._is_one[order], self._ones, False
 
     def codes(self, labels: Rows) -> tuple[Any, Any]:
         """Return the row and the class of each example in the labels."""

@@ -117,9 +117,13 @@ class Stratify(Stage):
         if values.need_balancing(self.fractions):
             del keys
             yield from self.for_lists.assigned(*context.twice(second), context)
-            return
-        ends = self._part_ends(keys.drain(), values.counts)
-        for chunk in with_positions(context.through(self.key, second, quiet=True)):
+        else:
+            yield from self._dealt(second, self._part_ends(keys.drain(), values.counts), context)
+        if values.has_lists:  # An empty list is usual, as for an image without objects.
+            context.stats.deferred_warnings.pop(f"by {self.needs[0]}", None)
+
+    def _dealt(self, chunks: Iterable[Chunk], ends: Any, context: StageContext) -> Iterator[Chunk]:
+        for chunk in with_positions(context.through(self.key, chunks, quiet=True)):
             assert chunk.keys is not None
             parts = ends.searchsorted(chunk.keys.array(_KEY), "right") % len(self.fractions)
             yield chunk.replace(keys=Rows(parts, 8))

@@ -35,6 +35,7 @@ class _Labels(KeyByFeature):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         labels = super().apply(chunk, stats).keys
+        stats.deferred_warnings.clear()  # Having no label is a class like any other, as for an image without objects.
         assert chunk.keys is not None and labels is not None
         return chunk.replace(result=KeyedRows(chunk.keys, labels))
 
@@ -43,15 +44,26 @@ def _joined(batches: Sequence[Keys]) -> Keys:
     return Keys(*map(np.concatenate, zip(*batches, strict=True)))
 
 
+def _width(classes: Classes) -> int:
+    """Count the classes and the helper classes.
+
+    Where a record may have a class several times, the class gets a helper that counts such a record once.
+    """
+    return len(classes.totals) * (2 if classes.has_repeats else 1) + 1
+
+
 def _whole_keys(batches: Iterable[KeyedRows], classes: Classes) -> Iterator[Keys]:
     """Count the classes of each key, in labels that are sorted by key. No key is divided between two results."""
-    width = len(classes.totals) + 1
+    width = _width(classes)
     last = Keys(np.zeros(0, np.uint64), *np.zeros((3, 0), np.int64))  # The next batch may go on with this key.
     for batch in batches:
         draws = np.append(last.draws, batch.keys.array(np.uint64))
         is_first = np.append(True, draws[1:] != draws[:-1])
         owners = (is_first.cumsum() - 1)[len(last.draws) :]
         rows, codes = classes.codes(batch.values)
+        if classes.has_repeats:
+            once_rows, once_codes = np.divmod(np.unique(rows * width + codes), width)
+            rows, codes = np.append(rows, once_rows), np.append(codes, once_codes + len(classes.totals))
         cells = np.concatenate([last.classes, owners[rows] * width + codes, owners * width + width - 1])
         cells, counts = np.unique(cells, return_counts=True)
         counts[cells.searchsorted(last.classes)] += last.counts - 1
@@ -63,7 +75,7 @@ def _whole_keys(batches: Iterable[KeyedRows], classes: Classes) -> Iterator[Keys
 
 def _weightiest(keys: Keys, totals: Any) -> Keys:
     """Keep the keys that matter most. Each key competes in the class of which it has the largest share."""
-    shares = np.where(keys.classes == len(totals), 0, keys.counts / np.append(totals, 1)[keys.classes])
+    shares = keys.counts / np.append(totals, np.inf)[keys.classes.clip(max=len(totals))]  # 0 for a helper class.
     starts = offsets_of(keys.lengths)[:-1]
     largest = np.maximum.reduceat(shares, starts)
     codes = np.minimum.reduceat(np.where(shares == largest.repeat(keys.lengths), keys.classes, len(totals)), starts)
@@ -86,7 +98,7 @@ class StratifyKeys(Stage):
 
     def __init__(self, draw: Stage, key: FeatureKey, fractions: dict[str, float], bounds: list[int]) -> None:
         self.draw, self.labels, self.fractions, self.bounds = draw, _Labels(key), fractions, bounds
-        self.label = f"{draw.label}, stratified by {key}"
+        self.label = f"{draw.label if draw.needs else 'split'}, stratified by {key}"
         self.needs = (*draw.needs, *self.labels.needs)
         self.reads = frozenset(self.needs)
 
@@ -124,7 +136,7 @@ class StratifyKeys(Stage):
     def _placed(self, batches: Iterable[Keys], classes: Classes, stats: StageStats) -> tuple[Any, Any]:
         """Return the draws of the keys that were free to move, in ascending order, and their parts."""
         fractions = np.array(list(self.fractions.values()))
-        counts = np.zeros((len(classes.totals) + 1, len(fractions)), np.int64)
+        counts = np.zeros((_width(classes), len(fractions)), np.int64)
         smallest, largest = np.full(len(counts), 2**62), np.zeros(len(counts), np.int64)
         held: list[Keys] = []
         for keys in filter(lambda keys: len(keys.draws), batches):
@@ -138,15 +150,15 @@ class StratifyKeys(Stage):
         used = np.flatnonzero(fractions)
         parts, counts = used.searchsorted(self._first_choice(keys.draws)), counts[:, used]
         hopeful = may_fit(counts.sum(axis=1), smallest, largest, fractions[used])
-        Search(keys, parts, counts, fractions[used], hopeful).run()
-        self._warn_of_misses(counts, classes, stats)
+        Search(keys, parts, counts, fractions[used], hopeful, len(classes.totals)).run()
+        self._warn_of_misses(counts[: len(classes.totals)], classes, stats)
         order = keys.draws.argsort()
         return keys.draws[order], used[parts[order]]
 
     def _warn_of_misses(self, counts: Any, classes: Classes, stats: StageStats) -> None:
         names, fractions = zip(*(part for part in self.fractions.items() if part[1]), strict=True)
         errors = abs(errors_of(counts, np.array(fractions)))
-        missed = np.flatnonzero(errors[:-1].max(axis=1) > TOLERANCE)
+        missed = np.flatnonzero(errors.max(axis=1) > TOLERANCE)
 
         def described(code: int) -> str:
             part, total = errors[code].argmax(), counts[code].sum()

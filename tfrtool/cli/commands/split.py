@@ -36,8 +36,9 @@ _FRACTIONS = Parsed("NAME=FRACTION,...", lambda text: {name: fraction(f) for nam
 @click.option(
     "--stratify",
     type=KEY,
-    help="With --fractions, divide the records of each value of this feature in exactly those shares, so that every "
-    "part has the same mix of classes. The input is read twice.",
+    help="With --fractions, divide each class of this feature in those shares, so that every part has the same mix. "
+    "Each value in a list counts. With --by, the shares are within 2 points, or you get a warning. The input is read "
+    "twice, or three times for lists without --by.",
 )
 @click.option("--partition-by", type=FEATURE, help="Make one part for each value of this feature.")
 @format_options("Print the list of files and their record counts as JSON.")
@@ -54,7 +55,7 @@ def split(request: Request, **division: Any) -> None:
     Examples:
       tfrtool split train.tfrecord --shards 8 -o out/train.tfrecord.gz
       tfrtool split train.tfrecord --fractions train=0.9,val=0.1 --by user \\
-          -o out/data.tfrecord
+          --stratify label -o out/data.tfrecord
     """
     is_sharded = any(request.values[name] is not None for name in ("shards", "shard_records", "shard_size"))
     has_parts = any(value is not None for value in division.values())
