@@ -1,26 +1,19 @@
 """The generated pages are current, every example runs and prints what the docs show, and every link holds."""
 
-import os
 import re
 import runpy
 import shutil
-import subprocess
 import sys
-import textwrap
-from pathlib import Path
 
 import click
 import pytest
+from doc_examples import FENCED_BLOCK, blocks, run
 from support import ROOT, TESTDATA, Workdir, image, needs_module
 
 from tfrtool.cli.main import tfrtool as commands
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 TOPICS = sorted((ROOT / "tfrtool/cli/topics").glob("*.md"))
-
-FENCED_BLOCK = r"^```(?P<language>\w+)\n(?P<code>(?s:.*?))^```"
-# Topic pages are also printed in a terminal, so they indent a console block instead of fencing it.
-INDENTED_CONSOLE_BLOCK = r"(?P<indented>^    \$ .*\n(?:    .*\n)*)"
 
 
 @pytest.fixture
@@ -35,26 +28,9 @@ def work(work):
     return work
 
 
-def run(work, *command):
-    """Run a program with tfrtool on its path. Return its exit code, and its standard output and error together."""
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    done = subprocess.run(command, cwd=work.path, env=os.environ | {"PATH": path}, **streams)
-    return done.returncode, done.stdout.decode(errors="replace")
-
-
 def shell(work, *command):
     code, output = run(work, *command)
     assert code == 0, output
-
-
-def blocks(text):
-    """Yield the language and the content of each code block, in order."""
-    for block in re.finditer(f"{FENCED_BLOCK}|{INDENTED_CONSOLE_BLOCK}", text, re.MULTILINE):
-        if block["indented"]:
-            yield "console", textwrap.dedent(block["indented"])
-        else:
-            yield block["language"], block["code"]
 
 
 def frameworks_in(language, code):
