@@ -22,6 +22,7 @@ def work(work, monkeypatch):
     work.write("ids", numbered(3, 10))
     work.put("empty", b"")
     work.put("drifting.pbtxt", DRIFTING)
+    work.put("grouped.pbtxt", 'feature { name: "id" type: INT group_presence { required: true } }')
     work.put("pets.pbtxt", PETS)
     work.put("other.json", json.dumps({"version": 1, "features": {"x": {"kind": "int64"}}}))
     return work
@@ -38,7 +39,7 @@ OF_RECORDS = [
     ({"images": True}, "found no image"),
     ({"assertions": "all(blank > 0)"}, "no record has a value of 'blank'"),
     ({"assertions": "not has(token) or token > 0"}, "nearest: 'tokens'"),
-    ({"schema": "drifting.pbtxt", "allow_extra": True}, "--skip-check drift_comparator"),
+    ({"schema": "grouped.pbtxt", "allow_extra": True}, "--skip-check group_presence"),
     ({"schema": "pets.pbtxt"}, "none of the data's features"),
     ({"schema": "other.json", "allow_extra": True}, "none of the data's features"),
 ]
