@@ -66,8 +66,8 @@ class Writing(BaseDataset):
         """Write the records as named parts, as the `split` command does, and return the files, each with its `part`.
 
         `fractions` is a dict such as `{"train": 0.9, "test": 0.1}`. `by` keeps each value of a feature in one part, and
-        `stratify` divides each value in exact shares. `partition_by` makes a part for each value instead. The other
-        options are those of `write`.
+        `stratify` gives each part its share of each class; they work together. `partition_by` makes a part for each
+        value instead. The other options are those of `write`.
         """
         from tfrtool.stages.parts import parts_of
 
