@@ -119,7 +119,7 @@ class Search:
             self._miss_costs[code] += _MISS_COST
             if len(missed := self._missed()) < fewest:
                 best, fewest = self._parts.copy(), len(missed)
-        for key in np.flatnonzero(best != self._parts):
+        for key in np.flatnonzero(best != self._parts).tolist():
             self._move(key, best[key])
 
     def _costs(self, classes: Any, counts: Any, parts: Any) -> Any:
