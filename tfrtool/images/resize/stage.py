@@ -75,10 +75,6 @@ class Resize(Stage):
         if exact := self.target.exact:
             self.resources = Resources(max_elements=max(1, _CHUNK_PIXELS // (exact[0] * exact[1])))
 
-    def prepare(self) -> None:
-        pillow()
-        image_libraries()
-
     def changes(self, name: str) -> bool:
         tests = (names.is_mask, names.is_hash, names.is_area, names.is_packed, names.coordinate)
         is_typed = any(
@@ -138,6 +134,8 @@ class Resize(Stage):
         )
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        pillow()  # A missing package must stop the job, and not be skipped as each image's fault.
+        image_libraries()
         columns, types = columns_of(chunk), self.settings.types
         stats.names.update(column.name for column in columns)
         if any(names.stem(column.name) == self.name for column in columns):
