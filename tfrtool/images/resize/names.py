@@ -20,7 +20,7 @@ _RAGGED_VALUES = "/ragged_flat_values"
 
 def stem(name: str) -> str:
     """A feature's name without the part that only says how it is stored: `image` for `image/encoded`."""
-    return name.removesuffix(_RAGGED_VALUES).removesuffix("/encoded")
+    return name.removesuffix(_RAGGED_VALUES).removesuffix("/encoded").removesuffix("/bytes")
 
 
 @lru_cache(4096)

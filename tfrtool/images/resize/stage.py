@@ -60,7 +60,7 @@ def _with_values(column: Column, changes: list[Values]) -> Column:
 
 
 class Resize(Stage):
-    """Resizes the images in the feature `name`, or else in `name/encoded`. `ResizedRecord` has what follows them.
+    """Resizes the images in the feature `name`, `name/encoded` or `name/bytes`. `ResizedRecord` has what follows them.
 
     A record in which no image changes is copied. The stage holds one chunk, and one decoded image, on each thread.
     """
@@ -90,7 +90,7 @@ class Resize(Stage):
 
     def typed_images(self, types: Types) -> list[str]:
         """The typed features that are resized: the image, its masks, and arrays that take their size from its own."""
-        image = self.name if self.name in types else f"{self.name}/encoded"
+        image = self.name if self.name in types else next((name for name in types if names.stem(name) == self.name), "")
         own = types.get(image)
         if own and own.encoding != "image" and own.dtype != "bytes" and own.shape[1:] and not is_array(own):
             raise UsageError(
