@@ -138,7 +138,7 @@ def test_a_map_gives_the_same_types(work, s3, address, later):
         "stats --json --slice-by k",
         "verify --json --slice-by k --max-drift 0.1 --against {}/in",
         "digest",
-        "verify --json --assert k<3 --max-drift 0.1 --max-count-change 1 --against {}/in",
+        "verify --json --assert k<3 --expect std(k)<count() --max-drift 0.1 --max-count-change 1 --against {}/in",
         "cat --drop t",
     ],
 )

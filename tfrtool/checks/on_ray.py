@@ -9,7 +9,7 @@ import ray
 from tfrtool.checks import file_pass
 from tfrtool.checks.report import FileReport
 from tfrtool.job import Job
-from tfrtool.run.cluster.connection import RETRIES, connected
+from tfrtool.run.cluster.connection import RETRIES, connected, copied
 from tfrtool.run.cluster.driver import require_files, setting_for, task_batches
 from tfrtool.run.cluster.task import Setting, job_for
 from tfrtool.storage.inputs import Input, total_size
@@ -31,6 +31,6 @@ def check_files(found: Mapping[int, Input], job: Job, pass_: file_pass.Pass) -> 
     with connected(job.options) as tasks:
         setting, batches = setting_for(job, lossy=True, tasks=tasks), task_batches(found)
         for batch, ref in [(batch, tasks.start(_check, setting, batch, pass_)) for batch in batches]:
-            yield from ray.get(ref)
+            yield from copied(ray.get(ref))
             tasks.done(ref)
             job.options.reporter.advance(total_size(list(batch.values())) or 0)

@@ -43,11 +43,12 @@ def in_parts(plan: Plan, work: Callable[[Execution], R], take: Callable[[R], obj
     results in the order of the files.
     """
     if cluster.is_asked(plan.options):
+        from tfrtool.run.cluster.connection import copied
         from tfrtool.run.cluster.driver import Driver
 
         with Driver(plan, lossy=True) as driver:
             for result in driver.over_files(work):
-                take(result)
+                take(copied(result))
             return driver.conclude()
     with running(plan) as execution:
         take(work(execution))

@@ -12,6 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+from ray import cloudpickle
 
 from tfrtool.errors import Error, NetworkError
 from tfrtool.job import Options
@@ -68,6 +69,14 @@ class Tasks:
 def _still_running(refs: list[Any], seconds: float) -> list[Any]:
     """Wait up to this long for the tasks to end, and return those that have not."""
     return ray.wait(refs, num_returns=len(refs), timeout=seconds, fetch_local=False)[1] if refs else []
+
+
+def copied(result: Any) -> Any:
+    """Copy a task's result that must outlive the connection.
+
+    The arrays in a large result are views of Ray's shared memory, which is reused once the connection has closed.
+    """
+    return cloudpickle.loads(cloudpickle.dumps(result))
 
 
 @contextmanager
