@@ -1,6 +1,6 @@
 """Measures how well the loader shuffles sorted shards, and how much of the data one rank reads. Exits with 1 on a miss.
 
-Usage: python loader.py. It runs the tfrtool that this Python imports, and needs Linux and 1 GB of temporary files.
+Usage: python loader_order.py. It needs Linux and 1 GB of temporary files.
 The data has 200,000 records of 1 KB, sorted by 100 labels, in 20 shards. Each figure comes from a process of its own.
 """
 
