@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-lowest test-installed test-lerobot test-tfdv lint bench bench-dedup bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed test-lerobot test-tfdv lint bench bench-dedup bench-loaders bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -106,6 +106,16 @@ bench-dedup: .venv-bench/installed .venv-datatrove/installed
 	$(@D)/bin/pip install --quiet --disable-pip-version-check datatrove==0.10.1 nltk orjson regex tokenizers 'xxhash<4'
 	touch $@
 
+bench-loaders: .venv-loaders/installed
+	.venv-loaders/bin/python benchmarks/loaders.py $(BENCH_ARGS)
+
+# FFCV is compiled, against Debian's libopencv-dev and libturbojpeg0-dev.
+.venv-loaders/installed: $(SOURCES) benchmarks/loader_packages.txt benchmarks/loader_packages_alone.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r benchmarks/loader_packages.txt '.[images]'
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps -r benchmarks/loader_packages_alone.txt
+	touch $@
+
 bench-lerobot: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/lerobot_export.py $(BENCH_ARGS)
 
@@ -150,7 +160,7 @@ reference: .venv-test/installed
 	.venv-test/bin/python docs/make_picture.py
 
 clean:
-	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-datatrove .venv-lerobot .venv-tfdv build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
+	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-datatrove .venv-loaders .venv-lerobot .venv-tfdv build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -c tests/constraints.txt -e '.[test,lint$(EXTRAS)]'
