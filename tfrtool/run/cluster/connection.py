@@ -76,7 +76,7 @@ def copied(result: Any) -> Any:
 
     The arrays in a large result are views of Ray's shared memory, which is reused once the connection has closed.
     """
-    return cloudpickle.loads(cloudpickle.dumps(result))
+    return cloudpickle.loads(cloudpickle.dumps(result))  # type: ignore[no-untyped-call]
 
 
 @contextmanager
