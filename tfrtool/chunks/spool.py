@@ -71,7 +71,8 @@ class Replay:
     def read(self) -> Generator[Chunk]:
         for number in count():
             if number < len(self._positions):
-                yield self._spool.load(self._positions[number]).replace(stalled=False)
+                saved = self._spool.load(self._positions[number])
+                yield saved.replace(stalled=False) if isinstance(saved, Chunk) else saved
             elif (chunk := next(self._chunks, None)) is None:
                 return
             else:

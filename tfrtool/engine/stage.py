@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from tfrtool.arguments import integer
 from tfrtool.chunks.chunk import Chunk
@@ -12,6 +12,9 @@ from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.job import Job
 from tfrtool.types.feature_type import NO_TYPES, Types, with_size_features
 from tfrtool.wording import listed, nearest
+
+if TYPE_CHECKING:
+    from tfrtool.engine.flow import Flow
 
 # A job that may stop early, or never, takes the types of a map's results from this many records, or bytes of them.
 SAMPLE_RECORDS, SAMPLE_BYTES = 10_000, 64 * 10**6
@@ -33,6 +36,8 @@ class Mode(Enum):
     PER_FILE = auto()  # It needs each file's elements in order, and keeps no state from one file to the next.
     COUNTING = auto()  # It keeps or drops each element by its position alone, as `take` does.
     SEQUENTIAL = auto()  # It needs all the elements in order, as `window` does.
+
+    # The stage implements `exchange`. With `stream` instead, Ray runs it in a single task.
     EXCHANGE = auto()  # It brings elements together by key, and gives nothing until it has seen all, as `group` does.
     REORDER = auto()  # An exchange that only sorts the elements, each by a key of its own, as `shuffle` does.
 
@@ -314,6 +319,12 @@ class Stage:
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         """Transform the whole stream, `context.upstream`. This runs on one thread."""
+        from tfrtool.engine.flow import exchanged
+
+        return exchanged(self, context)
+
+    def exchange(self, flow: "Flow") -> "Flow":
+        """Transform the whole stream with the operations of `Flow`, in place of `stream`, so that Ray can divide it."""
         raise NotImplementedError
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
