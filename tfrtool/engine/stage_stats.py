@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Hashable
+from typing import Any
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import DataError, Location
@@ -32,12 +33,20 @@ class StageStats:
         self.count = 0  # A counter for the stage's own use.
         self.tallies: Counter[str] = Counter()  # Records counted by topic. A second pass over them adds nothing.
         self.sightings: set[Hashable] = set()  # Facts of the stage's own, each true of at least one record.
+        self.summary: Any = None  # A summary of the stage's own, which `add_summary` builds up.
         self.skipped: list[str] = []  # An error message for each record that `skip_errors` dropped.
         self.error: DataError | None = None  # Set by a stage that failed and returns the records before the failure.
 
     def warn(self, message: str, topic: str) -> None:
         """Have the runner show a warning, unless there was an earlier one on the same topic."""
         self.warnings.setdefault(topic, message)
+
+    def add_summary(self, later: Any) -> None:
+        """Add a summary of the next records. The first one is kept, and its `merge` is called with each later one."""
+        if self.summary is None:
+            self.summary = later
+        else:
+            self.summary.merge(later)
 
     def see_kind(self, name: str, kind: int, chunk: Chunk, row: int) -> None:
         """Remember a feature's kind, and fail at this row if an earlier record gave the feature another kind."""
@@ -69,6 +78,8 @@ class StageStats:
         self.count += later.count
         self.tallies += later.tallies
         self.sightings |= later.sightings
+        if later.summary is not None:
+            self.add_summary(later.summary)
         self.kinds = later.kinds | self.kinds
         if len(self.names) < MAX_NAMES_KEPT:  # More names would only serve spelling suggestions.
             self.names |= later.names

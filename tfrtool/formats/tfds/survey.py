@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.features.columns import columns_of
 from tfrtool.formats.tfds.conversion import converted, dataset_of, loadable_types
-from tfrtool.kernel.values import BYTES, FLOAT, NONE, Content
+from tfrtool.kernel.values import BYTES, FLOAT, NONE, OVERHEAD, Content
 from tfrtool.types.decoding import Decoded, decode_features
 from tfrtool.types.feature_type import FeatureType, Types, stored_names_of
 from tfrtool.types.schema_stats import SchemaStats
@@ -26,16 +27,6 @@ Axis = tuple[str, int]  # A feature's name, and the number of one of its sequenc
 MAX_NESTING = 45
 
 _RLDS_SCALARS = ("is_first", "is_last", "is_terminal", "reward", "discount")  # These have one value for each step.
-
-
-class ChunkSurvey(NamedTuple):
-    """What `Surveying` found in one chunk. A *flat* feature is one whose type, if any, has no sequence axis."""
-
-    stats: SchemaStats
-    lengths: dict[Axis, bytes]  # A hash of the lengths of the lists along each axis. Left out if all are empty.
-    steps: dict[str, int]  # The number of steps in each RLDS Dataset.
-    widths: dict[str, set[int]]  # For each flat feature of a Dataset, how many values it has for a step. 0 is a misfit.
-    uneven: set[str]  # The features that have a list of arrays of differing shapes.
 
 
 def datasets_in(types: Types, episodes: str | None) -> frozenset[str]:
@@ -119,7 +110,7 @@ def _is_uneven(decoded: Decoded, type_: FeatureType) -> bool:
 
 
 class Surveying(Stage):
-    """Stores each chunk's records as TFDS loads them, and puts a `ChunkSurvey` in its `result`.
+    """Stores each chunk's records as TFDS loads them, and gives a `Survey` as its summary.
 
     The records are checked against the types of the stage's input, and against `common`, which are those of all splits.
     A feature list, or a value that contradicts its type, is a DataError. With `is_stored`, no type is used.
@@ -150,39 +141,46 @@ class Surveying(Stage):
         uneven = {name for name, type_ in types.items() if _is_uneven(decoded[name], type_)}
         texts = [column.name for column in columns_of(result, flat) if column.kind == BYTES] if datasets else []
         steps, widths = _steps_and_widths(lengths, set(flat), datasets, texts)
-        return result.replace(result=ChunkSurvey(found, hashes, steps, widths, uneven))
+        payload_bytes = result.size - OVERHEAD * len(result)
+        stats.add_summary(Survey(found, payload_bytes, hashes, steps, widths, uneven))
+        return result
 
 
+@dataclass
 class Survey:
-    """What all the records showed. Merge each chunk's `ChunkSurvey` into it. Memory grows only with the features."""
+    """What some consecutive records showed. A *flat* feature is one whose type, if any, has no sequence axis."""
 
-    def __init__(self) -> None:
-        self.stats = SchemaStats()
-        self.uneven: set[str] = set()
-        self._lengths: dict[Axis, bytes] = {}
-        self._steps: dict[str, int] = {}
-        self._widths: dict[str, set[int]] = {}
+    stats: SchemaStats = field(default_factory=SchemaStats)
+    payload_bytes: int = 0
+    # A hash of the lengths of the lists along each axis. It is left out if all are empty.
+    lengths: dict[Axis, bytes] = field(default_factory=dict)
+    steps: dict[str, int] = field(default_factory=dict)  # The number of steps in each RLDS Dataset.
+    # For each flat feature of a Dataset, how many values it has for a step. 0 is a misfit.
+    widths: dict[str, set[int]] = field(default_factory=dict)
+    uneven: set[str] = field(default_factory=set)  # The features that have a list of arrays of differing shapes.
 
-    def merge(self, found: ChunkSurvey) -> None:
+    def merge(self, later: Survey) -> None:
+        """Add the next records. Memory grows only with the features."""
         position = self.stats.records.to_bytes(8, "little")
-        for axis, digest in found.lengths.items():
-            self._lengths[axis] = blake2b(self._lengths.get(axis, b"") + position + digest).digest()
-        for dataset, steps in found.steps.items():
-            self._steps[dataset] = self._steps.get(dataset, 0) + steps
-        for name, widths in found.widths.items():
-            self._widths.setdefault(name, set()).update(widths)
-        self.uneven |= found.uneven
-        self.stats.merge(found.stats)
+        for axis, digest in later.lengths.items():
+            self.lengths[axis] = blake2b(self.lengths.get(axis, b"") + position + digest).digest()
+        for dataset, steps in later.steps.items():
+            self.steps[dataset] = self.steps.get(dataset, 0) + steps
+        for name, widths in later.widths.items():
+            self.widths.setdefault(name, set()).update(widths)
+        self.uneven |= later.uneven
+        self.payload_bytes += later.payload_bytes
+        self.stats.merge(later.stats)
 
     def have_equal_lengths(self, names: Collection[str], axis: int) -> bool:
         """Whether, in each record, these features are as long as each other along a sequence axis."""
-        return len({self._lengths.get((name, axis)) for name in names}) <= 1
+        return len({self.lengths.get((name, axis)) for name in names}) <= 1
 
     def values_per_step(self, name: str, dataset: str) -> int | None:
         """How many values a flat feature has for each step of its Dataset, or None if that is not always the same."""
-        width, *others = self._widths.get(name) or {1}
+        width, *others = self.widths.get(name) or {1}
         values = sum(found.values for found, _ in self.stats.features.get((name, False), {}).values())
-        return width if width and not others and values == width * self._steps.get(dataset, 0) else None
+        return width if width and not others and values == width * self.steps.get(dataset, 0) else None
 
     def coverage(self, name: str) -> tuple[bool, bool]:
         """Whether every record has the stored feature, and whether any record has it as an empty list."""

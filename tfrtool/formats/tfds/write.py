@@ -21,7 +21,6 @@ from tfrtool.formats.tfds.conversion import loadable_types
 from tfrtool.formats.tfds.features import FEATURES_NAME, FeatureTree
 from tfrtool.formats.tfds.info import DatasetInfo, SplitSize, check_split_name
 from tfrtool.formats.tfds.survey import Survey, Surveying, datasets_in
-from tfrtool.kernel.values import OVERHEAD
 from tfrtool.redaction import redacted
 from tfrtool.run import cluster
 from tfrtool.run.output.format import TFRECORD, Content
@@ -137,19 +136,16 @@ def _stated_shards(folder: str, force: bool) -> list[str]:
     return [file for split in older.splits.values() for file in split.files] if older else []
 
 
-def _write_split(plan: Plan, output: Output, staging: Staging, survey: Survey) -> tuple[list[Written], int, Types]:
-    """Write one split's shards under temporary names. Return them, the size of their payloads, and their types."""
-    payload_bytes = 0
+def _write_split(plan: Plan, output: Output, staging: Staging) -> tuple[list[Written], Survey | None, Types]:
+    """Write one split's shards under temporary names. Return them, the survey of any records, and their types."""
     with running(plan, lossy=False) as execution:
         sink = Sink(output, Content(is_imported=True), None, execution.job, staging)
         sink.route({}, {})
         for chunk in execution.chunks():
-            survey.merge(chunk.result)
-            payload_bytes += chunk.frames.size - OVERHEAD * len(chunk)
             sink.write(chunk)
             del chunk  # It may be huge, so it must not stay alive while the next one is made.
         execution.finish()
-        return sink.close(), payload_bytes, {} if output.stored else execution.types()
+        return sink.close(), execution.stage_stats[-1].summary, {} if output.stored else execution.types()
 
 
 def _stage_text(staging: Staging, path: str, text: str) -> Target:
@@ -209,11 +205,12 @@ def write_tfds(
         claim.check(expected_names([info.shard_template(split) for split in plans], output))
         for split, plan in plans.items():
             split_output = output._replace(path=info.shard_template(split))
-            shards, size, types_by_split[split] = _write_split(plan.then(surveying), split_output, staging, survey)
-            sizes[split] = SplitSize([shard.records for shard in shards], size)
-            written += [shard._replace(part=split) for shard in shards]
-            if not any(sizes[split].shard_lengths):
+            shards, found, types_by_split[split] = _write_split(plan.then(surveying), split_output, staging)
+            if found is None:
                 raise Error(f"split {split!r} has no records, so TFDS would refuse to read it; leave that split out")
+            survey.merge(found)
+            sizes[split] = SplitSize([shard.records for shard in shards], found.payload_bytes)
+            written += [shard._replace(part=split) for shard in shards]
 
         types = _final_types(types, types_by_split)
         datasets = datasets_in(types, episodes)
