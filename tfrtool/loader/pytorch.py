@@ -30,7 +30,7 @@ def _tensors(value: Any) -> Any:
         return Ragged(*map(_tensors, value))
     if isinstance(value, np.ndarray) and value.dtype == object:
         return [_tensors(item) for item in value]
-    if not isinstance(value, np.ndarray | np.generic):
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind == "S":  # Torch has no strings.
         return value
     array = np.require(np.asarray(value), requirements=("C", "W", "A"))
     if array.dtype.name == "bfloat16":

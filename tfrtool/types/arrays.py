@@ -24,7 +24,7 @@ from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, names_to_decode, stored_form, stored_names_of
 from tfrtool.types.schema_stats import names_in
 from tfrtool.types.spec import Readings, features_among
-from tfrtool.types.storing import converted
+from tfrtool.types.storing import check_strings, converted, string_misfit
 from tfrtool.types.tensor_headers import tensor_types
 from tfrtool.wording import counted, nearest
 
@@ -120,6 +120,15 @@ class _SpecDecoder(Decoder):
         # With a fixed shape, an empty list is an error, and does not get the default.
         return stored.present if self.reader.is_fixed else super().present(stored)
 
+    def in_dtype(self, stored: Stored) -> Any:
+        if not (size := self.reader.feature.string_size):
+            return super().in_dtype(stored)
+        strings = stored.values.astype(f"S{size}")
+        if (is_changed := strings.astype(object) != stored.values).any():
+            at = is_changed.argmax()
+            raise self._spec_error(group_of(at, stored.offsets), str(string_misfit(stored.values[at], size)))
+        return strings
+
     def form_error(self, column: Column) -> DataError:
         if column.steps is None:
             return self._spec_error(column.row_array[0], "is not a feature list")
@@ -162,7 +171,7 @@ def _checked_default(name: str, feature: Feature) -> Any:
     """Check a spec's default against its kind and shape, and return the default as a flat array."""
     given, dtype = np.array(feature.default, object).reshape(-1), numpy_dtype(feature.dtype)
     allowed_types: tuple[type, ...] = (int, float, np.number, dtype.type)
-    if feature.kind == "bytes":
+    if feature.dtype == "bytes":
         allowed_types = (bytes, str)
     elif dtype.kind == "c":
         allowed_types += (complex,)
@@ -175,9 +184,12 @@ def _checked_default(name: str, feature: Feature) -> Any:
     if feature.kind == "float":  # As in TensorFlow, a default that is too large becomes infinity.
         return given.astype(dtype)
     try:
-        return converted(given.tolist(), feature.dtype)
+        default = converted(given.tolist(), feature.dtype)
+        if feature.string_size:
+            check_strings(default, feature.string_size)
     except ValueError as problem:
         raise UsageError(f"the default of {name!r} {problem}") from None
+    return default.astype(feature.kind) if feature.string_size else default
 
 
 class _SpecReader(_Reader):
@@ -241,7 +253,7 @@ class _SpecReader(_Reader):
             return self.default[0]
         if self.has_varying_items:
             return None
-        return b"" if self.feature.kind == "bytes" else 0
+        return b"" if self.feature.dtype == "bytes" else 0
 
 
 class WrongGuess(Exception):

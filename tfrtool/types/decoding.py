@@ -125,13 +125,13 @@ class Decoder:
             levels = self._levels(self._item_offsets(stored, present, 1), present)
             return Decoded(self._encoded_items(stored, decodes_media), levels, self.has_axis, present)
         if type_.is_feature_list and shape == (None,):
-            return Decoded(self._numbers(stored), self._step_levels(), True, present)
+            return Decoded(self.in_dtype(stored), self._step_levels(), True, present)
         if (size := size_of(shape)) is None:
             return Decoded(self._varying_items(stored, present), [offsets_of(present)], False, present)
         levels = self._levels(self._item_offsets(stored, present, size), present)
         if type_.size_features:
             self._check_row_counts(np.diff(levels[0]), present & stored.present)
-        return Decoded(self._numbers(stored).reshape(int(levels[-1][-1]), *shape), levels, self.has_axis, present)
+        return Decoded(self.in_dtype(stored).reshape(int(levels[-1][-1]), *shape), levels, self.has_axis, present)
 
     def present(self, stored: Stored) -> Any:
         """For each record, whether it counts as having the feature. Fails if one lacks a feature that it needs."""
@@ -236,7 +236,7 @@ class Decoder:
 
     def _varying_items(self, stored: Stored, present: Any) -> Any:
         """An array for each record that has the feature, where a size other than the first varies."""
-        values, items = self._numbers(stored), []
+        values, items = self.in_dtype(stored), []
         shapes = self._named_shapes(self.type.named_shape, offsets_of(present))
         for row, shape in zip(np.flatnonzero(present), shapes, strict=True):
             try:
@@ -245,7 +245,7 @@ class Decoder:
                 raise self._error(row, str(problem)) from None
         return object_array(items)
 
-    def _numbers(self, stored: Stored) -> Any:
+    def in_dtype(self, stored: Stored) -> Any:
         """The stored values in the type's dtype. A number that the dtype or the classes don't allow is an error."""
         type_, values = self.type, stored.values
         if type_.dtype == "uint64":  # It is stored with the same 64 bits.

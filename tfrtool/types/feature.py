@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ from tfrtool.types.feature_type import ENCODINGS, NUMBER_DTYPES, PLAIN_DTYPES, F
 from tfrtool.wording import choices
 
 _KIND_ALIASES = {"float32": "float", "int": "int64", "string": "bytes", "str": "bytes"}
+
+_FIXED_STRINGS = re.compile(r"\|?S([1-9][0-9]{0,8})")  # As NumPy names their dtypes.
 
 _DTYPES_BY_ENCODING = {
     "raw": NUMBER_DTYPES,
@@ -34,6 +37,10 @@ def kind_named(name: Any) -> str:
 
 def _kind_or_dtype_named(name: Any) -> str:
     name = str(getattr(name, "__name__", name))
+    if strings := _FIXED_STRINGS.fullmatch(name):
+        return f"S{strings[1]}"
+    if re.fullmatch(r"[|<]?[SsUu][0-9]*", name):
+        raise UsageError(f'there is no kind or dtype {name!r}; for strings of up to 8 bytes, give "S8"')
     plain = name.strip().lower()
     found = "bytes" if plain == "text" else _KIND_ALIASES.get(plain, plain)
     known = dict.fromkeys([*KIND_NAMES[1:], *NUMBER_DTYPES])
@@ -74,6 +81,8 @@ class Feature:
     kind        "int64", "float" or "bytes". A feature of another kind is an error; values are never cast.
                 Or the dtype of the array, such as "uint8", "bool" or "bfloat16". Without an encoding, integers and
                 booleans are then stored as int64, and one that doesn't fit is an error. Floats are stored as float.
+                "S8" gives strings of up to 8 bytes in a NumPy array of that dtype, which is much faster than "bytes".
+                A longer string is an error, and so is one that ends in a zero byte, since NumPy would drop that.
     shape       The shape of one record's values, which fill it in row-major order. With None first, as in
                 `[None, 300]`, a record may have any number of rows, and a batch is padded to its longest record.
                 `shape=None` reads a list of any length without padding, and a batch of those is a `Ragged`.
@@ -110,6 +119,8 @@ class Feature:
         object.__setattr__(self, "kind", _kind_or_dtype_named(self.kind))
         if isinstance(self.shape, str):
             raise UsageError(f"a shape must be a list of sizes, such as [{self.shape!r}], not {self.shape!r}")
+        if self.string_size and (self.encoding or self.has_varying_items):
+            raise UsageError(f'{self.kind} takes no encoding, and only its first size may vary; give "bytes"')
         if self.encoding is not None:
             self._check_encoding(self.encoding)
         elif self.kind.startswith("complex"):
@@ -155,8 +166,13 @@ class Feature:
 
     @property
     def dtype(self) -> str:
-        """The name of the array's dtype, or "bytes"."""
-        return PLAIN_DTYPES.get(self.kind, self.kind)
+        """The name of the array's dtype, or "bytes" for any strings."""
+        return "bytes" if self.string_size else PLAIN_DTYPES.get(self.kind, self.kind)
+
+    @property
+    def string_size(self) -> int | None:
+        """For strings of a fixed width, such as "S8", that width in bytes."""
+        return int(self.kind[1:]) if self.kind.startswith("S") else None
 
     @cached_property
     def item_type(self) -> FeatureType:

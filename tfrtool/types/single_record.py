@@ -21,7 +21,7 @@ from tfrtool.types.feature_type import PLAIN_DTYPES, FeatureType, Types, size_of
 def is_simple(reading: Feature | FeatureType) -> bool:
     """Whether a feature's array is just its stored values in some shape, which need no other check."""
     if isinstance(reading, Feature):
-        return not reading.is_padded and is_simple(reading.type)
+        return not (reading.is_padded or reading.string_size) and is_simple(reading.type)
     has_stored_dtype = reading.dtype in (PLAIN_DTYPES[reading.kind], "text")
     has_more = reading.encoding or reading.sequence_axes or reading.class_count or reading.size_features
     return has_stored_dtype and not has_more and (reading.shape == (None,) or all(reading.shape))

@@ -34,6 +34,22 @@ def _bytes_array(value: Any) -> Any:
     return np.fromiter(items, object, len(items)).reshape(given.shape)
 
 
+def string_misfit(value: bytes, size: int) -> str | None:
+    """Why a NumPy array of strings of `size` bytes can't hold a value, or None if it can."""
+    if len(value) > size:
+        return f"has a value of {len(value)} bytes, which doesn't fit S{size}"
+    if value.endswith(b"\0"):
+        return f'has a value that ends in a zero byte, which S{size} would drop; give its spec "bytes"'
+    return None
+
+
+def check_strings(values: Any, size: int) -> None:
+    """Raise a ValueError unless a NumPy array of strings of `size` bytes can hold all of an array's bytes objects."""
+    for value in values.flat:
+        if problem := string_misfit(value, size):
+            raise ValueError(problem)
+
+
 def converted(value: Any, dtype_name: str) -> Any:
     """Return a value as an array of a dtype. Floats are rounded to it, and any other change raises a ValueError."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
@@ -227,14 +243,20 @@ class SpecEncoder:
                 raise ValueError("is missing, and its spec has no default")
             return None
         if not (feature.sequence or feature.has_frames):
-            return _stored_item(value, type_, sizes)
+            return self._item(name, value, sizes)
         if not isinstance(value, list | tuple) and not np.ndim(value):
             raise ValueError("is a sequence, so it needs a list or array of steps")
         if feature.has_frames:
             if type_.shape[0] not in (None, len(value)):
                 raise ValueError(f"needs {type_.shape[0]} images, not {len(value)}")
             return [_stored_item(frame, type_.item_type(), sizes) for frame in value] or None
-        return [_stored_item(item, type_, sizes, step) for step, item in enumerate(value)]
+        return [self._item(name, item, sizes, step) for step, item in enumerate(value)]
+
+    def _item(self, name: str, value: Any, sizes: _Sizes, step: int = 0) -> Any:
+        stored = _stored_item(value, self._types[name], sizes, step)
+        if size := self.features[name].string_size:
+            check_strings(stored, size)
+        return stored
 
     def stored(self, record: Any, location: Location) -> dict[str, Any]:
         """Return a record in the form that `RecordEncoder` takes. One that doesn't fit the spec raises a DataError."""
