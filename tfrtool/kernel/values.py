@@ -267,6 +267,23 @@ class Column(NamedTuple):
         return lengths
 
 
+class ArrayLayout(NamedTuple):
+    """How `decode_arrays` stores a feature in an array. Each record gives a row of `values` values of `width` bytes.
+
+    An integer must be from `least` to `most`, which span either all of int64 or less than half of it. For bytes, those
+    bound the length: `most` is the width, and `least` is either the width too or 0. With 0, a value is padded with zero
+    bytes, and so may not end in one. For floats, they span all of int64.
+    """
+
+    name: str
+    kind: int
+    values: int
+    width: int
+    least: int
+    most: int
+    default: bytes = b""  # The row of a record that lacks the feature. If this is empty, such a record doesn't fit.
+
+
 class ItemLayout(NamedTuple):
     """Tells `explode` how the values of one feature divide into items.
 

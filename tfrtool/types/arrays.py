@@ -1,13 +1,15 @@
 """Turns records into the NumPy arrays that `Dataset.numpy`, `open` and `Loader` give.
 
-`Decoder` decodes each feature by its type, for a whole chunk. This module cuts the result into records, windows or
-batches. Where the type comes from a spec, it also fills in the default and pads.
+`FixedShapes` decodes the features of fixed shapes together, and `Decoder` each of the others, for a whole chunk. This
+module cuts the result into records, windows or batches. Where the type comes from a spec, it also fills in the default
+and pads.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +18,13 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import DataError, Location, UsageError
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.job import salt_of
-from tfrtool.kernel.values import BYTES, KIND_NAMES, Column
+from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.types.codecs import numpy_dtype
 from tfrtool.types.cropping import decode_image, draws_for
 from tfrtool.types.decoding import Decoded, Decoder, Stored, columns_by_name, group_of, object_array, stacked_if_uniform
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, names_to_decode, stored_form, stored_names_of
+from tfrtool.types.fixed_shapes import FixedShapes
 from tfrtool.types.schema_stats import names_in
 from tfrtool.types.spec import Readings, features_among
 from tfrtool.types.storing import check_strings, converted, string_misfit
@@ -342,12 +345,24 @@ class Parser:
         }
         self._window_levels = window_levels
         self._changes_images = any(feature.crop or feature.flip for feature in self.features.values())
+        spec_readers = [reader for reader in self._readers if isinstance(reader, _SpecReader)]
+        self._fixed = FixedShapes(readings, {r.name: r.default for r in spec_readers if r.default is not None})
+        self._other_names = names_to_decode({n: type_ for n, type_ in self.types.items() if n not in self._fixed.names})
+        self.is_fixed = not self._gives_untyped and not self._other_names  # Then `arrays` gives every feature.
+
+    def arrays(self, frames: Rows, payload: int) -> dict[str, Any] | None:
+        """The arrays of the features of fixed shapes, with a row for each frame. None if a record needs `decode`."""
+        return self._fixed(frames, payload)
 
     def decode(self, chunk: Chunk, salt: int = _FIRST_SALT) -> list[tuple[_Reader, Decoded]]:
         """Decode the features that have a type or are in the spec."""
-        columns = columns_by_name(chunk, self.stored_names)
+        arrays = (self._fixed.names and self.arrays(chunk.frames, chunk.payload)) or {}
+        names = self._other_names if arrays else self.stored_names
+        columns = columns_by_name(chunk, names) if names or not arrays else {}
         draws = draws_for(chunk, salt, min(self._window_levels, len(chunk.groups))) if self._changes_images else None
-        return [(reader, reader.decode(chunk, columns, draws)) for reader in self._readers]
+        levels, present = [np.arange(len(chunk.frames) + 1)], np.ones(len(chunk.frames), bool)
+        fixed = {name: Decoded(array, levels, False, present) for name, array in arrays.items()}
+        return [(reader, fixed.get(reader.name) or reader.decode(chunk, columns, draws)) for reader in self._readers]
 
     def _decode_untyped(self, chunk: Chunk) -> list[tuple[_Reader, Decoded]]:
         by_name = columns_by_name(chunk, None)
@@ -369,6 +384,9 @@ class Parser:
 
     def __call__(self, chunk: Chunk, salt: int = _FIRST_SALT) -> list[dict[str, Any]]:
         """Return a dict of arrays for each element of the chunk. Each level of batching or windowing adds an axis."""
+        if self.is_fixed and len(chunk.groups) == 1 and (arrays := self.arrays(chunk.frames, chunk.payload)):
+            bounds = pairwise(chunk.groups[0].tolist())
+            return [{name: array[start:stop] for name, array in arrays.items()} for start, stop in bounds]
         return self.elements(chunk, self.decode_all(chunk, salt))
 
     def batch_form(self, name: str, decoded: list[tuple[_Reader, Decoded]], chunk: Chunk) -> Any:

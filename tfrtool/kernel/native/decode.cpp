@@ -1,35 +1,8 @@
 // Decodes records into columns of values, and into sort keys.
 #include "feature_stats.h"
+#include "varints.h"
 
 namespace {
-
-// The value of a varint of `size` bytes, at most four, that starts in the lowest byte of `word`.
-INLINE u64 short_varint(u64 word, int size) {
-    word &= (u64(1) << 8 * size) - 1;
-    return (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
-}
-
-// Decodes `count` valid varints to int64 values at `to`. Lists such as token IDs mix sizes unpredictably, so it finds
-// the sizes of short varints without branching on each byte.
-INLINE void decode_ints(const char* p, size_t count, char* to) {
-    constexpr u64 HIGH_BITS = 0x8080808080808080;
-    while (count >= 8) {  // Each value takes at least one byte, so eight bytes can be read.
-        u64 word = load<u64>(p), ends = ~word & HIGH_BITS, later_ends = ends & (ends - 1);
-        if (ends == HIGH_BITS) {
-            for (int i = 0; i < 8; i++) to = store<u64>(to, word >> 8 * i & 0x7f);
-            p += 8, count -= 8;
-            continue;
-        }
-        int first = later_ends ? lowest_bit(ends) / 8 + 1 : 8, both = later_ends ? lowest_bit(later_ends) / 8 + 1 : 8;
-        if (first <= 4 && both - first <= 4) {
-            to = store(store(to, short_varint(word, first)), short_varint(word >> 8 * first, both - first));
-            p += both, count -= 2;
-        } else {
-            to = store(to, next_int(p)), count--;
-        }
-    }
-    while (count--) to = store(to, next_int(p));
-}
 
 // A column being built; Column in values.py describes the fields. It owns its buffers until they pass to Python.
 struct Column {
@@ -45,7 +18,8 @@ struct Column {
         if (kind == FLOAT) {
             values.add(feature.body);
         } else if (kind == INT64) {
-            decode_ints(p, count, values.extend(8 * count));
+            if (count == 1) values.put(next_int(p));
+            else decode_varints(feature.body, count, values.extend(8 * count));
         } else if (kind == BYTES) {
             // The body holds the strings plus their tags and lengths, so its size is enough room for the strings.
             char *to = values.room(feature.body.size()), *start = values.data(), *end = ends.extend(8 * count);
@@ -140,7 +114,7 @@ Object stored_values(const Feature& feature) {
     if (feature.kind == FLOAT) return Object(PyByteArray_FromStringAndSize(p, feature.body.size()));
     if (feature.kind == INT64) {
         Object numbers(PyByteArray_FromStringAndSize(nullptr, 8 * Py_ssize_t(feature.count)));
-        decode_ints(p, feature.count, PyByteArray_AsString(numbers.get()));
+        decode_varints(feature.body, feature.count, PyByteArray_AsString(numbers.get()));
         return numbers;
     }
     Object strings = new_list();

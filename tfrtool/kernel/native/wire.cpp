@@ -5,6 +5,8 @@
 #include <array>
 #include <numeric>
 
+#include "varints.h"
+
 namespace {
 
 constexpr int MAX_DEPTH = 100;
@@ -66,19 +68,7 @@ struct Reader {
 // Adds the number of varints in a packed field to `count`. Returns false unless every varint is complete and has the
 // shortest possible encoding.
 INLINE bool count_minimal_varints(Span run, u32& count) {
-    // A fast path, in loops that compilers vectorise: count the bytes that end a varint, and look for signs of a padded
-    // or very long varint. If there are any, the exact loop below decides.
-    if (run.size() >= 16 && u8(run.back()) < 128) {
-        u32 ends = u8(run[0]) < 128, suspects = 0;
-        for (size_t i = 1; i < run.size(); i++) {
-            u8 byte = run[i], before = run[i - 1];
-            ends += byte < 128, suspects += (before >> 7) & (byte == 0);
-        }
-        // Nine continuation bytes in a row, as in a ten-byte varint, always cover one of these four-byte words.
-        for (size_t i = 0; i + 4 <= run.size(); i += 4)
-            suspects += (load<u32>(run.data() + i) & 0x80808080) == 0x80808080;
-        if (!suspects) return count += ends, true;
-    }
+    if (u32 found = run.size() >= 16 ? count_usual_varints(run) : 0) return count += found, true;
     u32 continued = 0;
     for (char c : run) {
         u8 byte = c;

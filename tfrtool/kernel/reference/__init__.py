@@ -7,12 +7,13 @@ more slowly, where that could not be compiled.
 `decode` makes columns, statistics and sort keys, and `json`, `csv` and `dicts` make text and Python objects. `encode`,
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
 `pack` fits sequences into rows by length, `counting` counts values for statistics, and `compare` filters records.
-`ngrams` hashes the words of texts.
+`ngrams` hashes the words of texts, and `arrays` fills the arrays of a batch.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
 """
 
+from tfrtool.kernel.reference.arrays import decode_arrays
 from tfrtool.kernel.reference.compare import compare
 from tfrtool.kernel.reference.counting import count_in_lists, count_rows, longest_row
 from tfrtool.kernel.reference.csv import csv_line, to_csv
@@ -70,6 +71,7 @@ __all__ = [
     "count_rows",
     "csv_line",
     "decode",
+    "decode_arrays",
     "decode_frame",
     "distinct",
     "encode",
