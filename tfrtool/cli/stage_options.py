@@ -140,9 +140,9 @@ def _sort_keys(text: str) -> list[tuple[str, bool]]:
 
 
 def _sort(data: Dataset, keys: list[tuple[str, bool]]) -> Dataset:
-    for name, descending in reversed(keys):  # Sorting is stable, so sort by the most important key last.
-        data = data.sort_by(name, descending=descending)
-    return data
+    from tfrtool.stages.order import Sort
+
+    return data.then(Sort(keys))
 
 
 def _passes(text: str) -> int:

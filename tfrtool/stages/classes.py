@@ -62,16 +62,32 @@ class Classes:
             self._lengths |= {int(lengths.min()), int(lengths.max())}
         if len(rows) > len(labels) and not self.has_repeats:
             self.has_repeats = len(np.unique(rows * len(self._values) + codes)) < len(rows)
-        self._ones = self._count_ones(rows, codes, earlier.sum())
+        self._is_one = self._values_that_are_one()
+        self._ones = None if self._is_one is None else self._count_ones(rows, codes, earlier.sum())
 
-    def _count_ones(self, rows: Any, codes: Any, earlier_items: int) -> Any:
-        """Return the new value of `_ones`, which is None unless all labels so far are like one-hot labels."""
+    def merge(self, later: "Classes") -> None:
+        """Take in all that was added to another instance. Neither may be finished."""
+        sides = [(side._ones, side.totals.sum()) for side in (self, later)]
+        self._values, codes = self._with_values(later._values)
+        self.totals = np.pad(self.totals, (0, len(self._values) - len(self.totals)))
+        self.totals[codes] += later.totals
+        self._lengths, self.has_repeats = self._lengths | later._lengths, self.has_repeats or later.has_repeats
+        self._ones, self._is_one = None, self._values_that_are_one()
+        if self._is_one is not None:
+            self._ones = sum(ones for ones, _ in sides if ones is not None)
+            self._ones[-1] += sum(items for ones, items in sides if ones is None)  # Such a side has no label at all.
+
+    def _values_that_are_one(self) -> Any:
+        """Return the new value of `_is_one`, which is None unless all labels so far are like one-hot labels."""
         if len(self._names) > 1 or len(self._lengths) != 1 or 1 in self._lengths or len(self._values) > 3:
             return None
         numbers = [key_values(value) for value in self._values]
         if any(number not in ([], [0], [1]) for number in numbers):
             return None
-        self._is_one = np.array([number == [1] for number in numbers])
+        return np.array([number == [1] for number in numbers])
+
+    def _count_ones(self, rows: Any, codes: Any, earlier_items: int) -> Any:
+        """Return the new value of `_ones`, for labels that are like one-hot labels."""
         ones = np.bincount(self._positions(rows, codes)[1], minlength=max(self._lengths) + 1)
         if self._ones is not None:
             return ones + self._ones
@@ -99,9 +115,14 @@ class Classes:
     def _coded(self, labels: Rows) -> tuple[Rows, Any, Any]:
         """Return the known values with the labels' new ones, and for each item its row and the index of its value."""
         items, rows = items_of(labels) if len(self._names) == 1 else (labels, np.arange(len(labels)))
+        values, codes = self._with_values(items)
+        return values, rows, codes
+
+    def _with_values(self, items: Rows) -> tuple[Rows, Any]:
+        """Return the known values with the new ones among the items, and the index of each item's value."""
         both = kernel.gather([self._values, items], kernel.all_indexes(ints([len(self._values), len(items)])))
         codes, firsts = kernel.distinct(both)
-        return kernel.gather([both], firsts), rows, int64s(codes)[len(self._values) :]
+        return kernel.gather([both], firsts), int64s(codes)[len(self._values) :]
 
     def _positions(self, rows: Any, codes: Any) -> tuple[Any, Any]:
         """Return the row and the position of each 1. A label with none counts at the position after the last."""

@@ -8,19 +8,21 @@ external sort by value then brings together what is left, and a second one puts 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk, concat, concat_and_clear
-from tfrtool.chunks.external_sort import ordered
 from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
+from tfrtool.engine.flow import WHOLE_KEY, Flow, Partition
+from tfrtool.engine.stage import Mode, Resources, Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.columns import frames_of
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload, Rows, int64s
+from tfrtool.stages.finishing import with_starts
 from tfrtool.stages.raw_numbers import as_numbers, from_numbers
 from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.unsigned import is_uint64, raw_key_dtype
@@ -108,10 +110,10 @@ def _weight(tally: KeyedRows) -> int:
     return tally.keys.size + _ENTRY_BYTES * len(tally) + 2000
 
 
-def _fewer_tallies(tallies: Iterable[KeyedRows], memory: int) -> Iterator[KeyedRows]:
-    """Add up consecutive tallies, holding up to `memory` bytes of them. If values are few, one tally is left."""
-    held, weight = [], 0
-    for tally in tallies:
+def _fewer_tallies(tallied: Iterable[Chunk], partition: Partition) -> Iterator[KeyedRows]:
+    """Add up the tallies of consecutive chunks, within a part of the memory. If values are few, one tally is left."""
+    held, weight, memory = [], 0, min(partition.memory // 8, _ADDING_BYTES)
+    for tally in (chunk.result for chunk in tallied if chunk.result):
         held.append(tally)
         weight += _weight(tally)
         if weight > memory:
@@ -168,29 +170,32 @@ class Frequencies(Stage):
             return {}
         return {self.name: FeatureType(type_.dtype, classes=type_.classes, class_count=type_.class_count)}
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        memory = context.memory // 2  # Both sorts hold data at the same time.
+    def exchange(self, flow: Flow) -> Flow:
+        memory = flow.memory // 2  # Both sorts hold data at the same time.
         raw_dtype = raw_key_dtype(self.settings.types, self.name)
         sign = np.uint64(0) if raw_dtype == "uint64" or is_uint64(self.settings.types, self.name) else _INT_SIGN
-        tallied = context.through(_Tally(self.name, sign, raw_dtype), context.upstream)
-        tallies = (chunk.result for chunk in tallied if chunk.result)
-        totals = _totals(ordered(_fewer_tallies(tallies, min(memory // 4, _ADDING_BYTES)), context.job, memory))
+        by_value = flow.through(_Tally(self.name, sign, raw_dtype)).each(_fewer_tallies).sorted(WHOLE_KEY, memory)
         # The sort is stable, so values with the same count stay in the order of the first sort.
-        rank = 0
-        for rows in ordered(map(self._keyed_by_count, totals), context.job, memory):
+        by_count = by_value.each(self._keyed_by_count).sorted(memory=memory)
+        return by_count.each(partial(self._records, sign, raw_dtype), positions=True)
+
+    def _keyed_by_count(self, by_value: Iterable[KeyedRows], partition: Partition) -> Iterator[KeyedRows]:
+        """Drop the rare values, and turn the tallies round, so that the counts are the keys."""
+        for totals in _totals(by_value):
+            counts = totals.values.array(np.int64)
+            by_count = KeyedRows(_commonest_first(counts), values=totals.keys, origins=totals.origins)
+            yield by_count.take(np.flatnonzero(counts >= self.min_count))
+
+    def _records(
+        self, sign: np.uint64, raw_dtype: str | None, by_count: Iterable[KeyedRows], partition: Partition
+    ) -> Iterator[Chunk]:
+        for rank, rows in with_starts(by_count, partition):
             offsets = np.arange(len(rows) + 1)
             counts = Column(COUNT, INT64, offsets[:-1], offsets, _counts_in(rows.keys))
-            values = _value_column(self.name, context.stats.kinds[self.name][0], rows.values, sign)
+            values = _value_column(self.name, partition.stats.kinds[self.name][0], rows.values, sign)
             if raw_dtype:
                 raw = from_numbers(values.value_array, raw_dtype)
                 values = Column(self.name, BYTES, offsets[:-1], offsets, raw.view(np.uint8), offsets * raw.itemsize)
             frames = frames_of([values, counts], len(rows))
-            records = Chunk(frames, rows.origins, context.job.paths, Payload.LIKELY_EXAMPLE)
+            records = Chunk(frames, rows.origins, partition.job.paths, Payload.LIKELY_EXAMPLE)
             yield records.with_derived_ids(rank + offsets[:-1])  # One record may be the origin of many values.
-            rank += len(rows)
-
-    def _keyed_by_count(self, totals: KeyedRows) -> KeyedRows:
-        """Drop the rare values, and turn the tally round, so that the counts are the keys."""
-        counts = totals.values.array(np.int64)
-        by_count = KeyedRows(_commonest_first(counts), values=totals.keys, origins=totals.origins)
-        return by_count.take(np.flatnonzero(counts >= self.min_count))

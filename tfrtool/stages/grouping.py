@@ -9,7 +9,7 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
 from tfrtool.chunks.chunk import Chunk, coalesce, concat, concat_and_clear
-from tfrtool.chunks.external_sort import ordered
+from tfrtool.engine.flow import WHOLE_KEY, Flow, Partition
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties, at_least
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, UsageError
@@ -20,7 +20,7 @@ from tfrtool.stages.window import key_codes
 from tfrtool.wording import size_text
 
 
-def group_equal_keys(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _group_equal_keys(chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
     """Given chunks sorted by key, yield chunks of groups, where each group holds all the elements of one key."""
     held: list[Chunk] = []  # The elements of the latest key, which may continue in the next chunk.
     for chunk in chunks:
@@ -72,8 +72,8 @@ class GroupAll(_Grouping):
     def __init__(self, key: FeatureKey) -> None:
         super().__init__(KeyByFeature(key), group_label(key))
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        return group_equal_keys(ordered(context.through(self.key, context.upstream), context.job, context.memory))
+    def exchange(self, flow: Flow) -> Flow:
+        return flow.through(self.key).sorted(WHOLE_KEY).each(_group_equal_keys)
 
 
 class GroupByWindow(_Grouping):

@@ -1,11 +1,16 @@
 """Stages that put the whole stream in a new order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Self
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES, ordered
+from tfrtool.engine.flow import Flow
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
-from tfrtool.stages.keys import KeyAtRandom, KeyByFeature
+from tfrtool.engine.stage_stats import StageStats
+from tfrtool.stages.finishing import without_keys
+from tfrtool.stages.keys import KeyAtRandom, KeyByFeature, joined_keys
+from tfrtool.stages.stacking import require_flat
 
 
 class Shuffle(Stage):
@@ -36,10 +41,30 @@ class Shuffle(Stage):
         return (chunk.replace(keys=None) for chunk in ordered(chunks, context.job, context.memory))
 
 
-class Sort(Stage):
-    """Sorts the whole stream by the values of the feature `name`. Elements with equal values keep their order.
+class _KeyToSortBy(Stage):
+    """Gives each element a key that sorts by the first of `parts`, then by the second, and so on."""
 
-    The stage holds elements up to its memory share, and the rest in temporary files.
+    def __init__(self, parts: Sequence[KeyByFeature]) -> None:
+        self.parts, self.needs = parts, tuple(name for part in parts for name in part.needs)
+        self.label, self.reads = f"by {','.join(self.needs)}", frozenset(self.needs)
+
+    def for_fields(self) -> Self:
+        return self
+
+    def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
+        keyed = [part.replace(settings=self.settings).apply(chunk, stats) for part in self.parts]
+        return chunk.replace(keys=joined_keys([one.keys for one in keyed if one.keys is not None]))
+
+
+def _sort_label(keys: Sequence[tuple[str, bool]]) -> str:
+    return "sort-by " + ",".join(f"{name}:desc" if descending else name for name, descending in keys)
+
+
+class Sort(Stage):
+    """Sorts the whole stream by the values of some features. Elements with equal values keep their order.
+
+    `keys` has each feature's name and whether it descends, the most important first. The stage holds elements up to its
+    memory share, and the rest in temporary files.
     """
 
     mode = Mode.REORDER
@@ -47,16 +72,18 @@ class Sort(Stage):
     resources = Resources(memory_shares=1)
     wants_types = True  # A uint64 or a raw float64 sorts by its value.
 
-    def __init__(self, name: str, descending: bool) -> None:
-        self.key = KeyByFeature(name, descending)
-        self.label = f"sort-by {name}:desc" if descending else f"sort-by {name}"
+    def __init__(self, keys: Sequence[tuple[str, bool]]) -> None:
+        self.keys, self.label = keys, _sort_label(keys)
+        self.key = _KeyToSortBy([KeyByFeature(name, descending) for name, descending in keys])
         self.reads, self.needs = self.key.reads, self.key.needs
 
-    def properties_after(self, before: StreamProperties) -> StreamProperties:
-        return self.key.properties_after(before)._replace(by_file=False)
+    def describe(self) -> list[object]:
+        """The same as for one stable sort by each key, from the last to the first, which gives the same order."""
+        return [part for key in reversed(self.keys) for part in (_sort_label([key]), self.seed)]
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        return (
-            chunk.replace(keys=None)
-            for chunk in ordered(context.through(self.key, context.upstream), context.job, context.memory)
-        )
+    def properties_after(self, before: StreamProperties) -> StreamProperties:
+        require_flat(before, self.key.label)
+        return before._replace(by_file=False)
+
+    def exchange(self, flow: Flow) -> Flow:
+        return flow.through(self.key).sorted().each(without_keys)

@@ -1,20 +1,22 @@
 """Stages that keep a random sample of the elements. The kept elements stay in their order."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
-from tfrtool.chunks.chunk import Chunk
-from tfrtool.chunks.external_sort import ordered
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties, at_least
+from tfrtool.chunks.chunk import Chunk, Part
+from tfrtool.engine.flow import Flow, Partition
+from tfrtool.engine.stage import Mode, Resources, Stage, StreamProperties, at_least
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.engine.version_event import filtered
 from tfrtool.errors import UsageError
 from tfrtool.features.ragged import ranks_in
 from tfrtool.kernel.values import Rows
+from tfrtool.stages.finishing import nothing, with_starts, without_keys
 from tfrtool.stages.keys import HashAndDraw, KeyAtRandom
 
 
@@ -39,30 +41,35 @@ class Sample(Stage):
         return filtered(chunk, draws >> np.uint64(11) < self.fraction * 2**53, self)
 
 
-def _key_words(chunk: Chunk) -> Any:
+def _key_words(chunk: Part) -> Any:
     """View the chunk's keys, which must be equally long, as a matrix with a row of big-endian uint64 for each key."""
     assert chunk.keys is not None
     return chunk.keys.array(">u8").reshape(len(chunk), -1)
 
 
-def _with_key_words(chunk: Chunk, *columns: Any) -> Chunk:
-    """Return the chunk with new keys, made by joining these columns of uint64. This reverses `_key_words`."""
+def _keys_of_words(*columns: Any) -> Rows:
+    """Join these columns of uint64 into keys. This reverses `_key_words`."""
     words = np.column_stack(columns).astype(">u8")
-    return chunk.replace(keys=Rows(words.view(np.uint8).ravel(), 8 * words.shape[1]))
+    return Rows(words.view(np.uint8).ravel(), 8 * words.shape[1])
 
 
-def with_positions(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Append each element's position in the stream to its key, as a uint64, so that the order can be restored."""
-    start = 0
-    for chunk in chunks:
-        yield _with_key_words(chunk, _key_words(chunk), np.arange(start, start + len(chunk), dtype=np.uint64))
-        start += len(chunk)
+def keys_with_positions(chunk: Part, start: int) -> Rows:
+    """Return the chunk's keys, each followed by its element's position as a uint64. The first is at `start`."""
+    return _keys_of_words(_key_words(chunk), np.arange(start, start + len(chunk), dtype=np.uint64))
 
 
-def _in_original_order(chunks: Iterable[Chunk], context: StageContext) -> Iterator[Chunk]:
-    """Sort elements back into stream order, by the positions that `with_positions` added, and remove their keys."""
-    by_position = (_with_key_words(chunk, _key_words(chunk)[:, -1]) for chunk in chunks if len(chunk))
-    return (chunk.replace(keys=None) for chunk in ordered(by_position, context.job, context.memory))
+def _with_positions(chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
+    for start, chunk in with_starts(chunks, partition):
+        yield chunk.replace(keys=keys_with_positions(chunk, start))
+
+
+def _keyed_by_position(chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
+    return (chunk.replace(keys=_keys_of_words(_key_words(chunk)[:, -1])) for chunk in chunks)
+
+
+def _in_original_order(flow: Flow) -> Flow:
+    """Sort elements back into stream order, by the positions that `_with_positions` added, and remove their keys."""
+    return flow.each(_keyed_by_position).sorted().each(without_keys)
 
 
 class SampleN(Stage):
@@ -79,13 +86,16 @@ class SampleN(Stage):
     def __init__(self, count: int, seed: int | None) -> None:
         self.count, self.seed, self.label = (at_least(0, "the size of a sample", count), seed, f"sample-n {count}")
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        chunks = with_positions(context.through(KeyAtRandom(), context.upstream if self.count else ()))
-        if 48 * self.count < context.memory:  # `_candidates` holds a few 8-byte keys for each sampled element.
-            chunks = self._candidates(chunks)
-        return _in_original_order(self._lowest(ordered(chunks, context.job, context.memory)), context)
+    def exchange(self, flow: Flow) -> Flow:
+        if not self.count:
+            return flow.each(nothing)
+        flow = flow.through(KeyAtRandom())
+        if 48 * self.count < flow.memory:  # `_candidates` holds a few 8-byte keys for each sampled element.
+            flow = flow.each(self._candidates)
+        by_draw = flow.each(_with_positions, positions=True).sorted()
+        return _in_original_order(by_draw.each(self._lowest, positions=True))
 
-    def _candidates(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def _candidates(self, chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
         """Drop elements that can't be in the sample, because `count` others with lower keys have already been seen.
 
         In a long stream, that is soon nearly every element, which leaves little to sort.
@@ -100,13 +110,12 @@ class SampleN(Stage):
                 bound, held = draws[0].max(), self.count
             yield chunk.take(np.flatnonzero(new_draws <= bound))
 
-    def _lowest(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        """Yield the first `count` elements of chunks that are sorted by their random keys."""
-        left = self.count
-        for chunk in chunks:
-            yield chunk.slice(0, left)
-            if (left := left - len(chunk)) <= 0:
+    def _lowest(self, chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
+        """Yield those of the first `count` elements of the flow, sorted by random keys, that are in the partition."""
+        for start, chunk in with_starts(chunks, partition):
+            if start >= self.count:
                 return
+            yield chunk.slice(0, self.count - start)
 
 
 class SampleNPerKey(Stage):
@@ -126,25 +135,23 @@ class SampleNPerKey(Stage):
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return self.key.properties_after(before)
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        candidates = self._candidates(with_positions(context.through(self.key, context.upstream)), context.memory)
-        return _in_original_order(
-            _first_of_each_hash(ordered(candidates, context.job, context.memory), self.count), context
-        )
+    def exchange(self, flow: Flow) -> Flow:
+        candidates = flow.through(self.key).each(self._candidates).each(_with_positions, positions=True)
+        return _in_original_order(candidates.sorted(together=16).each(partial(_first_of_each_hash, self.count)))
 
-    def _candidates(self, chunks: Iterable[Chunk], memory: int) -> Iterator[Chunk]:
+    def _candidates(self, chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
         """Drop elements that can't be in the sample, because their value has had `count` others with lower keys.
 
-        The lowest keys are remembered only while they fit in `memory`. Without later ones, fewer elements are dropped.
+        The lowest keys are remembered only while they fit in memory. Without later ones, fewer elements are dropped.
         """
-        lowest = np.zeros(0, "S32")  # Sorted, with at most `count` keys of each value.
+        lowest = np.zeros(0, "S24")  # Sorted, with at most `count` keys of each value.
         new: list[Any] = []
         for chunk in chunks:
             assert chunk.keys is not None
-            keys = chunk.keys.array("S32")
+            keys = chunk.keys.array("S24")
             beaten_by = lowest.searchsorted(keys) - _starts_of_values(lowest, keys)
             yield chunk.take(kept := np.flatnonzero(beaten_by < self.count))
-            if 8 * lowest.nbytes < memory:
+            if 8 * lowest.nbytes < partition.memory:
                 new.append(keys[kept])
             if sum(map(len, new)) > len(lowest):
                 lowest, new = np.sort(np.concatenate([lowest, *new])), []
@@ -157,7 +164,7 @@ def _starts_of_values(sorted_keys: Any, keys: Any) -> Any:
     return sorted_keys.searchsorted(keys.astype("S16"))
 
 
-def _first_of_each_hash(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
+def _first_of_each_hash(count: int, chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
     """Keep the first `count` elements with each hash, from chunks sorted by keys that start with a 16-byte hash."""
     last, seen = None, 0  # The latest hash, and how many elements have had it.
     for chunk in chunks:

@@ -6,6 +6,7 @@ even out the counts. The second pass needs only the hash and the list of moved k
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,16 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.chunks.external_sort import ExternalSort
 from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
+from tfrtool.engine.flow import WHOLE_KEY, Flow, Partition
+from tfrtool.engine.stage import Mode, Resources, Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import Rows, int64s
 from tfrtool.stages.balancing import TOLERANCE, Keys, Search, errors_of, may_fit
 from tfrtool.stages.classes import MAX_CLASSES, Classes
+from tfrtool.stages.finishing import nothing
 from tfrtool.stages.keys import KeyByFeature
 from tfrtool.wording import listed
 
@@ -85,6 +87,38 @@ def _weightiest(keys: Keys, totals: Any) -> Keys:
     return keys.take(np.sort(order[spent < max(_ENTRIES_PER_CLASS, _ENTRIES // len(totals))]))
 
 
+class _Census:
+    """What the search needs to know of some keys: their counts in each class and part, and the weightiest of them."""
+
+    def __init__(self, classes: Classes, parts: int) -> None:
+        self.counts = np.zeros((_width(classes), parts), np.int64)
+        # For each class, the least and the most that one key has of it.
+        self.smallest, self.largest = np.full(len(self.counts), 2**62), np.zeros(len(self.counts), np.int64)
+        self._totals = classes.totals
+        self._held: list[Keys] = []
+
+    def add(self, keys: Keys, parts: Any) -> None:
+        np.add.at(self.counts, (keys.classes, parts.repeat(keys.lengths)), keys.counts)
+        np.minimum.at(self.smallest, keys.classes, keys.counts)
+        np.maximum.at(self.largest, keys.classes, keys.counts)
+        self._hold(keys)
+
+    def merge(self, later: "_Census") -> None:
+        self.counts += later.counts
+        self.smallest = np.minimum(self.smallest, later.smallest)
+        self.largest = np.maximum(self.largest, later.largest)
+        for keys in later._held:
+            self._hold(keys)
+
+    def _hold(self, keys: Keys) -> None:
+        self._held.append(keys)
+        if sum(len(keys.counts) for keys in self._held[1:]) > len(self._held[0].counts):
+            self._held = [self.weightiest()]
+
+    def weightiest(self) -> Keys:
+        return _weightiest(_joined(self._held), self._totals)
+
+
 class StratifyKeys(Stage):
     """Gives each record the number of its part as its key, an int64, and keeps the records' order.
 
@@ -105,25 +139,47 @@ class StratifyKeys(Stage):
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return self.labels.properties_after(before)
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        return self.assigned(*context.twice(), context)
-
-    def assigned(self, first: Iterable[Chunk], second: Iterable[Chunk], context: StageContext) -> Iterator[Chunk]:
-        """Choose the parts in a first pass over the records, and yield those of the second with their parts."""
-        classes, by_key = Classes(self.labels.needs), ExternalSort[KeyedRows](context.job, context.memory)
-        for chunk in filter(len, context.through(self.labels, context.through(self.draw, first))):
-            classes.add(chunk.result.values)
-            if classes.are_too_many:
-                raise Error(
-                    f"{self.label}: there are more than {MAX_CLASSES:,} classes, or 16 MB of them; "
-                    "stratify by a coarser class, which --set can compute"
-                )
-            by_key.add(chunk.result)
-        if not by_key.total:
-            return
+    def exchange(self, flow: Flow) -> Flow:
+        """Choose the parts in a first pass over the records, and give those of the second their parts."""
+        first, second = flow.twice()
+        by_key = first.through(self.draw).through(self.labels).each(self._finding_classes).sorted(WHOLE_KEY)
+        classes = Classes(self.labels.needs)
+        for found in flow.reports():
+            classes.merge(found)
+            self._require_few(classes)
+        if not classes.totals.any():
+            return second.each(nothing)
         classes.finish()
-        draws, parts = self._placed(_whole_keys(by_key.drain(), classes), classes, context.stats)
-        for chunk in context.through(self.draw, second, quiet=True):
+        census = _Census(classes, len(self.fractions))
+        for counted in by_key.each(partial(self._counted, classes)).collect():
+            census.merge(counted)
+        draws, parts = self._placed(census, classes, flow.stats)
+        return second.through(self.draw, quiet=True).each(partial(self._with_parts, draws, parts))
+
+    def _finding_classes(self, chunks: Iterable[Chunk], partition: Partition) -> Iterator[KeyedRows]:
+        """Yield the labels under their records' keys, and report their `Classes`."""
+        classes = Classes(self.labels.needs)
+        for chunk in chunks:
+            classes.add(chunk.result.values)
+            self._require_few(classes)
+            yield chunk.result
+        partition.report(classes)
+
+    def _require_few(self, classes: Classes) -> None:
+        if classes.are_too_many:
+            raise Error(
+                f"{self.label}: there are more than {MAX_CLASSES:,} classes, or 16 MB of them; "
+                "stratify by a coarser class, which --set can compute"
+            )
+
+    def _counted(self, classes: Classes, by_key: Iterable[KeyedRows], partition: Partition) -> Iterator[_Census]:
+        census = _Census(classes, len(self.fractions))
+        for keys in filter(lambda keys: len(keys.draws), _whole_keys(by_key, classes)):
+            census.add(keys, self._first_choice(keys.draws))
+        yield census
+
+    def _with_parts(self, draws: Any, parts: Any, chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
+        for chunk in chunks:
             assert chunk.keys is not None
             found = chunk.keys.array(np.uint64)
             at = draws.searchsorted(found).clip(max=len(draws) - 1)
@@ -133,23 +189,12 @@ class StratifyKeys(Stage):
         last_used = np.flatnonzero(list(self.fractions.values()))[-1]
         return int64s(kernel.bucket(draws, self.bounds[:last_used]))
 
-    def _placed(self, batches: Iterable[Keys], classes: Classes, stats: StageStats) -> tuple[Any, Any]:
+    def _placed(self, census: _Census, classes: Classes, stats: StageStats) -> tuple[Any, Any]:
         """Return the draws of the keys that were free to move, in ascending order, and their parts."""
         fractions = np.array(list(self.fractions.values()))
-        counts = np.zeros((_width(classes), len(fractions)), np.int64)
-        smallest, largest = np.full(len(counts), 2**62), np.zeros(len(counts), np.int64)
-        held: list[Keys] = []
-        for keys in filter(lambda keys: len(keys.draws), batches):
-            np.add.at(counts, (keys.classes, self._first_choice(keys.draws).repeat(keys.lengths)), keys.counts)
-            np.minimum.at(smallest, keys.classes, keys.counts)
-            np.maximum.at(largest, keys.classes, keys.counts)
-            held.append(keys)
-            if sum(len(keys.counts) for keys in held[1:]) > len(held[0].counts):
-                held = [_weightiest(_joined(held), classes.totals)]
-        keys = _weightiest(_joined(held), classes.totals)
-        used = np.flatnonzero(fractions)
-        parts, counts = used.searchsorted(self._first_choice(keys.draws)), counts[:, used]
-        hopeful = may_fit(counts.sum(axis=1), smallest, largest, fractions[used])
+        keys, used = census.weightiest(), np.flatnonzero(fractions)
+        parts, counts = used.searchsorted(self._first_choice(keys.draws)), census.counts[:, used]
+        hopeful = may_fit(counts.sum(axis=1), census.smallest, census.largest, fractions[used])
         Search(keys, parts, counts, fractions[used], hopeful, len(classes.totals)).run()
         self._warn_of_misses(counts[: len(classes.totals)], classes, stats)
         order = keys.draws.argsort()

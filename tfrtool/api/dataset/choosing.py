@@ -172,10 +172,7 @@ class Choosing(BaseDataset):
 
         if not (names := feature_names(name)):
             raise UsageError("sort_by needs at least one feature name")
-        data = self
-        for key in reversed(names):  # Sorting is stable, so sort by the most important key last.
-            data = data.then(Sort(key, descending))
-        return data
+        return self.then(Sort([(key, descending) for key in names]))
 
     def shuffle(self, buffer: int | None = None, *, seed: int | None = None) -> Self:
         """Put the elements in a random order.

@@ -163,7 +163,8 @@ class Grouping(BaseDataset):
 
         key, min_count = feature_key(by), at_least(1, "the least count", min_count)
         if len(key.names) > 1:
-            return self.aggregate(key.names, count=True).then(Where(f"count >= {min_count}")).then(Sort("count", True))
+            counted = self.aggregate(key.names, count=True)
+            return counted.then(Where(f"count >= {min_count}")).then(Sort([("count", True)]))
         return self.records("freq").then(Frequencies(feature_name("freq", key.names), min_count))
 
     def pack(self, lengths: Mapping[str, int], *, cut: bool = False, split: bool = False) -> Self:

@@ -20,6 +20,8 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Rows
 from tfrtool.stages.keys import KeyToMatch, has_value, joined_keys
 
+NO_MATCH = 1 << 62  # In place of the earlier position, this makes a row that only names a record.
+
 
 def keys_from(*columns: Any) -> Rows:
     """Join columns of uint64 into keys that sort as the numbers do."""
@@ -56,6 +58,7 @@ class Equal:
     """The rule that records match if their keys have the same 128-bit hash. Subclasses have other rules."""
 
     label = ""
+    hash_bytes = 16  # Entries are in one bucket if so many bytes of their keys are equal.
     compared = 1  # A record is compared with this many of the first in its bucket.
 
     def key_stage(self, key: FeatureKey) -> KeyToMatch:
@@ -74,6 +77,8 @@ class Equal:
 class SharedWords(Equal):
     """Texts match if they have `count` consecutive words in common."""
 
+    hash_bytes = 8
+
     def __init__(self, count: int) -> None:
         self.count = at_least(1, "the number of words in an n-gram", count)
         self.label = f" ngram {self.count}"
@@ -91,7 +96,7 @@ class SharedWords(Equal):
 class Similar(Equal):
     """Texts match if their similarity is at least `threshold`. An entry is a MinHash band, with the text's sketch."""
 
-    compared = 8
+    hash_bytes, compared = 8, 8
 
     def __init__(self, threshold: float) -> None:
         from tfrtool.stages.similarity import MinHash

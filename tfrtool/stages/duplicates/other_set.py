@@ -6,9 +6,10 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.plan import Plan, SourceReader, require_finite
 from tfrtool.engine.sources.combined import Combined, CombinedReader, with_options
 from tfrtool.job import Job, Options
+from tfrtool.kernel.values import Rows
 from tfrtool.types.feature_type import Types
 
-OTHER = "other"  # The `result` of each chunk of the other data set.
+OTHER, OWN = b"\1", b"\0"  # The key of each record of the other data set, and of the one to be cleaned.
 
 
 def after_other(own: Plan, other: Plan) -> Plan:
@@ -44,5 +45,5 @@ class _Reader(CombinedReader):
     gives_all_plans = False
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
-        yield from (chunk.replace(result=OTHER) for chunk in self.chunks_of(1, epoch))
-        yield from self.chunks_of(0, epoch)
+        for number, mark in (1, OTHER), (0, OWN):
+            yield from (chunk.replace(keys=Rows(mark * len(chunk), 1)) for chunk in self.chunks_of(number, epoch))

@@ -7,38 +7,41 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import RECORD_BITS, Chunk
-from tfrtool.chunks.external_sort import ordered
 from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.chunks.spool import Replay
-from tfrtool.engine.stage import StageContext
+from tfrtool.engine.flow import Flow, Partition
 from tfrtool.features.columns import columns_of, with_columns
 from tfrtool.kernel.values import BYTES, INT64, Column, Rows
 from tfrtool.redaction import redacted
-from tfrtool.stages.duplicates.matching import keys_from, numbers_in, rows_from
+from tfrtool.stages.duplicates.matching import NO_MATCH, keys_from, numbers_in, rows_from
 from tfrtool.stages.duplicates.unique import found_in
 
 PREFIX = "matched/"
 
 
-def rejected(records: Replay, matches: Iterable[KeyedRows], context: StageContext) -> Iterator[Chunk]:
-    """Yield the records that have these matches, in their order.
+def rejected(records: Flow, matches: Flow) -> Flow:
+    """The records that have these matches, in their order.
 
     One pass fetches the matched records, which are then sorted to meet the removed ones in a second pass.
     """
-    job = context.job
-    requests = ordered(map(_by_matched, matches), job, context.memory)
-    matched = (
-        chunk.take(rows).replace(keys=keys_from(numbers_in(batch)[:, 1]))
-        for chunk, rows, batch in found_in(records.read(), requests)
-    )
-    pairs = found_in(records.read(), ordered(matched, job, context.memory))
-    return job.threads.map(_with_matched, pairs)
+    first, second = records.twice()
+    return second.beside(first.beside(matches.each(_by_matched), _matched_records), _removed_records)
 
 
-def _by_matched(matches: KeyedRows) -> KeyedRows:
-    own, matched = numbers_in(matches).T
-    is_duplicate = own != matched  # The others are bad records that were skipped.
-    return rows_from(matched[is_duplicate], own[is_duplicate])
+def _by_matched(matches: Iterable[KeyedRows], partition: Partition) -> Iterator[KeyedRows]:
+    for batch in matches:
+        own, matched = numbers_in(batch).T
+        is_match = matched != NO_MATCH
+        yield rows_from(matched[is_match], own[is_match])
+
+
+def _matched_records(chunks: Iterable[Chunk], requests: Iterable[KeyedRows], partition: Partition) -> Iterator[Chunk]:
+    """Yield a matched record for each request, with the removed record's position as its key."""
+    for chunk, rows, batch in found_in(chunks, requests, partition):
+        yield chunk.take(rows).replace(keys=keys_from(numbers_in(batch)[:, 1]))
+
+
+def _removed_records(chunks: Iterable[Chunk], matched: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
+    return partition.job.threads.map(_with_matched, found_in(chunks, matched, partition))
 
 
 def _with_matched(found: tuple[Chunk, Any, Chunk]) -> Chunk:
@@ -53,4 +56,4 @@ def _with_matched(found: tuple[Chunk, Any, Chunk]) -> Chunk:
         Column("_record", INT64, offsets[:-1], offsets, numbers),
     ]
     columns = [column._replace(name=PREFIX + column.name) for column in columns]
-    return with_columns(chunk.take(rows), columns, [column.name for column in columns], lossy=False)
+    return with_columns(chunk.replace(keys=None).take(rows), columns, [column.name for column in columns], lossy=False)

@@ -1,8 +1,6 @@
 """The stage that removes duplicates. It sorts only hashes and positions, and picks the records in a second pass."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,13 +8,18 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
 from tfrtool.chunks.chunk import Chunk, Part
-from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES, ExternalSort, ordered, weight_of
+from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES
 from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
+from tfrtool.engine.flow import Flow, Partition
+from tfrtool.engine.stage import Mode, Resources, Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
+from tfrtool.kernel.values import Rows, int64s
 from tfrtool.stages.duplicates.matching import Equal, first_of_each, keys_from, numbers_in, rows_from
+from tfrtool.stages.finishing import with_starts
 from tfrtool.stages.keys import KeyByContent, has_value
+
+_PROBED_KEYS = 64  # So many of a chunk's keys show whether it has many repeats.
 
 
 class Hashed(NamedTuple):
@@ -28,11 +31,14 @@ class Hashed(NamedTuple):
     entries: KeyedRows
 
 
-class _Hash(Stage):
-    """Stores `Hashed` in a chunk's `result`. Positions arrive as keys, so they stay right if a record is skipped."""
+class Hash(Stage):
+    """Stores `Hashed` in a chunk's `result`. Positions arrive as keys, so they stay right if a record is skipped.
 
-    def __init__(self, key: Stage, rule: Equal) -> None:
-        self.key, self.rule, self.reads = key, rule, key.reads
+    With `drops_repeats`, an element may get no entry if its chunk has an earlier one with the same key.
+    """
+
+    def __init__(self, key: Stage, rule: Equal, drops_repeats: bool = False) -> None:
+        self.key, self.rule, self.reads, self.drops_repeats = key, rule, key.reads, drops_repeats
 
     def for_fields(self) -> Self | None:
         return self if self.key.for_fields() else None
@@ -43,20 +49,19 @@ class _Hash(Stage):
         start, has_key = int(positions[0]), has_value(keys)
         if len(without_key := positions[~has_key]):
             keys, positions = kernel.gather([keys], np.flatnonzero(has_key)), positions[has_key]
+        if self.drops_repeats and len(keys) > _PROBED_KEYS and _has_many_repeats(keys.slice(0, _PROBED_KEYS)):
+            firsts = int64s(kernel.distinct(keys)[1])
+            keys, positions = kernel.gather([keys], firsts), positions[firsts]
         entries, _ = self.rule.entries(keys, positions)
         return chunk.replace(result=Hashed(start, start + len(chunk), without_key, entries))
 
 
-class Pass:
-    """One reading of a stage's input, which gives each element its position as its key, and counts them in `total`."""
+def _has_many_repeats(keys: Rows) -> bool:
+    return 2 * len(kernel.distinct(keys)[1]) <= len(keys)
 
-    def __init__(self, chunks: Iterable[Chunk]) -> None:
-        self._chunks, self.total = chunks, 0
 
-    def __iter__(self) -> Iterator[Chunk]:
-        for chunk in self._chunks:
-            start, self.total = self.total, self.total + len(chunk)
-            yield chunk.replace(keys=keys_from(np.arange(start, self.total)))
+def keyed_by_position(chunk: Chunk, start: int) -> Chunk:
+    return chunk.replace(keys=keys_from(np.arange(start, start + len(chunk))))
 
 
 class Unique(Stage):
@@ -79,60 +84,49 @@ class Unique(Stage):
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return self.key.properties_after(before)
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        first, second = two_passes(context)
-        kept = ExternalSort[KeyedRows](context.job, context.memory)
+    def exchange(self, flow: Flow) -> Flow:
+        first, second = flow.twice(hold=True)
+        by_hash = first.each(self._entries, positions=True).sorted(self.rule.hash_bytes)
+        return second.beside(by_hash.each(_first_positions), _picked_elements)
 
-        def entries() -> Iterator[KeyedRows]:
-            for hashed in self.hashed(context, Pass(first)):
-                if len(hashed.without_key):
-                    kept.add(rows_from(hashed.without_key))
-                yield hashed.entries
-
-        # Nobody asks what matched, so it is enough to know the first of each bucket.
-        for batch in first_of_each(ordered(entries(), context.job, context.memory)):
-            kept.add(rows_from(numbers_in(batch)[:, -1]))
-        yield from context.job.threads.map(picked, found_in(second, kept.drain()), lambda pick: pick[0].must_drain())
-
-    def hashed(self, context: StageContext, first: Pass) -> Iterator[Hashed]:
-        return (chunk.result for chunk in context.through(_Hash(self.key, self.rule), first))
+    def _entries(self, chunks: Iterable[Chunk], partition: Partition) -> Iterator[KeyedRows]:
+        numbered = (keyed_by_position(chunk, start) for start, chunk in with_starts(chunks, partition))
+        for chunk in partition.through(Hash(self.key, self.rule, drops_repeats=True), numbered):
+            yield chunk.result.entries
+            if len(positions := chunk.result.without_key):  # With its position as its hash, each has its own bucket.
+                yield rows_from(np.zeros(len(positions)), positions, positions)
 
 
-def two_passes(context: StageContext) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
-    """Return the stage's input for two passes: from memory if it fits in one share, or else by `context.twice`."""
-    held: deque[Chunk] = deque()
+def _first_positions(by_hash: Iterable[KeyedRows], partition: Partition) -> Iterator[KeyedRows]:
+    """Nobody asks what matched, so it is enough to know the first of each bucket."""
+    return (rows_from(numbers_in(batch)[:, -1]) for batch in first_of_each(by_hash))
 
-    def released() -> Iterator[Chunk]:
-        while held:
-            yield held.popleft()
 
-    room = context.memory
-    for chunk in context.upstream:
-        held.append(chunk.replace(stalled=False))
-        if (room := room - weight_of(chunk)) < 0:
-            return context.twice(chain(released(), context.upstream))
-    return held, released()
+def _picked_elements(chunks: Iterable[Chunk], kept: Iterable[KeyedRows], partition: Partition) -> Iterator[Chunk]:
+    return partition.job.threads.map(picked, found_in(chunks, kept, partition), lambda pick: pick[0].must_drain())
 
 
 def input_changed(how: str) -> Error:
     return Error(f"an input changed while it was being read: it had {how} records the second time")
 
 
-def found_in(chunks: Iterable[Chunk], batches: Iterable[Part]) -> Iterator[tuple[Chunk, Any, Part]]:
-    """Find the positions that the batches' keys start with, which must ascend, in a stream. Read no further than that.
+def found_in(
+    chunks: Iterable[Chunk], batches: Iterable[Part], partition: Partition
+) -> Iterator[tuple[Chunk, Any, Part]]:
+    """Find the positions that the batches' keys start with, which must ascend, in a partition. Read no further.
 
     Yield a chunk, some rows of it, and the slice of a batch that names them. The rows are few enough to copy at once,
     even if one record is asked for very often.
     """
-    unread, stop = iter(chunks), 0
+    unread, stop = with_starts(chunks, partition), 0
     for batch in batches:
         positions, at = numbers_in(batch)[:, 0].astype(np.int64), 0
         while at < len(batch):
             while positions[at] >= stop:
-                if (chunk := next(unread, None)) is None:
+                if (found := next(unread, None)) is None:
                     raise input_changed("fewer")
-                start, stop = stop, stop + len(chunk)
-            assert chunk is not None
+                start, chunk = found
+                stop = start + len(chunk)
             rows = positions[at : positions.searchsorted(stop)] - start
             if (rows[1:] == rows[:-1]).any():
                 sizes = np.diff(chunk.frames.offsets)[rows]
