@@ -192,7 +192,7 @@ JOBS = [
     training("random records, one by one", "one_by_one", "ArrayRecord", 2),
     training("random batches of 256", "random_batches", "ArrayRecord", 4),
     training("shuffled token batches", "token_batches", "tf.data", 5, megabytes=WITH_ARROW),
-    training("RLDS steps, images decoded", "steps", "TFDS", 2, megabytes=WITH_ARROW),
+    training("RLDS steps, images decoded", "steps", "TFDS", 1.5, megabytes=WITH_ARROW),
     training("photos decoded", "photos", "tf.data", 1.3, megabytes=WITH_ARROW),
     webdataset("thumbnails", 100_000, 3000),
     webdataset("photos", 10_000, 100_000),

@@ -4,7 +4,10 @@ A target fails if the C++ kernel and the reference implementation disagree, or i
 other than its usual errors for bad input.
 """
 
+import math
+import re
 from contextlib import suppress
+from itertools import cycle, islice
 
 from support import cases, example, frame, sequence
 
@@ -90,6 +93,19 @@ def ngrams(data):
     agree("minhash", reference.word_ngrams(*arguments), len(data) % 128 + 1)
 
 
+def images(data):
+    """The first bytes choose the sizes and edges. All the bytes are both pixels and a JPEG file's coded data."""
+    a, b, c, d, e, f, g, h, channels = data[:9].ljust(9, b"\1")
+    count = len(re.findall(rb"\xff[^\0]", data)) or 1
+    agree("restart_intervals", data, count, a % count, max(a % count, b % count) + 1)
+    height, width = a % 40 + 1, b % 40 + 1
+    shape = height, width, channels % 4 + 1
+    (left, right), (top, bottom) = sorted([c, d]), sorted([e, f])
+    region = width * left / 256, height * top / 256, width * (right + 1) / 256, height * (bottom + 1) / 256
+    pixels = bytes(islice(cycle(data or b"\xff"), math.prod(shape)))
+    agree("resize", pixels, shape, region, (g % 24 + 1, h % 24 + 1), channels > 127)
+
+
 def untrusted_offsets(data):
     """Give the C++ kernel arbitrary offsets, so that the sanitizers can catch any access outside a buffer.
 
@@ -148,6 +164,7 @@ TARGETS = {
     "objects": objects,
     "rows": rows,
     "ngrams": ngrams,
+    "images": images,
     "offsets": untrusted_offsets,
     "expression": expression,
 }
@@ -172,6 +189,8 @@ def seeds(target):
     ]
     if target is ngrams:
         return ["It's ONE, two: été 中文 😀 and 3 more".encode() + SEPARATOR + b"\xed\xa0\x80 \xc0\x80 \xe4\xb8"]
+    if target is images:
+        return [b"".join(b"row\xff\0%d\xff%c" % (row, 0xD0 + row % 8) for row in range(11)) + b"last\xff\xd9"]
     if target is framing:
         return [frame(payloads[0]) + frame(frame(b"")) + b"junk" + frame(b"a")]
     return [

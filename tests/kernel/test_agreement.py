@@ -237,6 +237,13 @@ def test_on_ngrams(native, data):
     ngrams(data)
 
 
+@given(st.binary(min_size=9, max_size=60), st.sampled_from([b"", b"\xff", b"\xff\xd9", b"\xff\xd0a\xff\0\xff\xd9"]))
+def test_on_images(native, data, end):
+    from fuzz_targets import images
+
+    images(data + end)
+
+
 def test_on_sorting_many_rows(agree):
     rng = np.random.default_rng(0)
     for width, top in ((8, 256), (8, 2), (11, 3), (3, 256)):

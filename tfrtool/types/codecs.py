@@ -166,6 +166,10 @@ def _image(data: bytes, type_: FeatureType) -> Any:
     return pixels[:, :, 0] if len(shape) == 2 else pixels
 
 
+def is_whole_jpeg(data: bytes) -> bool:
+    return data.startswith(b"\xff\xd8\xff") and jpeg_has_end(data)
+
+
 def decode_jpegs(files: Sequence[bytes], type_: FeatureType, out: Any) -> list[int]:
     """Decode JPEG files straight into the rows of `out`, which saves a copy and a second parsing of each header.
 
@@ -176,14 +180,18 @@ def decode_jpegs(files: Sequence[bytes], type_: FeatureType, out: Any) -> list[i
     if type_.encoding != "image" or out.dtype != np.uint8 or out.ndim not in (3, 4) or channels not in (1, 3):
         return list(range(len(files)))
     decode, colours = image_libraries()[0].jpeg8_decode, "RGB" if channels == 3 else "GRAYSCALE"
-    left, size = [], out.shape[1:3]
+    left, size, previous = [], out.shape[1:3], None
     rows = out if channels == 3 else out.reshape(len(out), *size)
     for at, (data, row) in enumerate(zip(files, rows, strict=True)):
+        if data == previous:  # Episodes often repeat one blank image for a camera that they lack.
+            row[...] = rows[at - 1]
+            continue
         try:
-            is_whole_jpeg = data.startswith(b"\xff\xd8\xff") and jpeg_has_end(data)
-            if not is_whole_jpeg or decode(data, outcolorspace=colours, out=row).shape[:2] != size:
-                left.append(at)
+            is_filled = is_whole_jpeg(data) and decode(data, outcolorspace=colours, out=row).shape[:2] == size
         except Exception:  # Decoders raise all sorts.
+            is_filled = False
+        previous = data if is_filled else None
+        if not is_filled:
             left.append(at)
     return left
 

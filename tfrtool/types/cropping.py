@@ -60,18 +60,18 @@ def random_region(size: Size, ratio: float, draws: Sequence[float]) -> Region:
 def decode_image(data: bytes, feature: Feature, draws: Sequence[float], stored_shape: Any = None) -> Any:
     """One image, cropped and flipped as the feature says. Raises a ValueError as `decode_item` does."""
     type_ = feature.item_type.item_type() if feature.has_frames else feature.item_type
+    is_mirrored = bool(feature.flip) and draws[0] < 0.5
     if feature.crop is None:
         pixels = decode_item(data, type_, stored_shape)
-    else:
-        height, width = (int(size or 1) for size in type_.shape[:2])
-        ratio = width / height
+        return _mirrored(pixels) if is_mirrored else pixels
+    height, width = (int(size or 1) for size in type_.shape[:2])
+    ratio = width / height
 
-        def region_of(size: Size) -> Region:
-            is_random = feature.crop == "random"
-            return random_region(size, ratio, draws[1:]) if is_random else centre_region(size, ratio, ratio)
+    def region_of(size: Size) -> Region:
+        is_random = feature.crop == "random"
+        return random_region(size, ratio, draws[1:]) if is_random else centre_region(size, ratio, ratio)
 
-        pixels = decode_resized(data, type_, region_of)
-    return _mirrored(pixels) if feature.flip and draws[0] < 0.5 else pixels
+    return decode_resized(data, type_, region_of, is_mirrored)
 
 
 def _mirrored(pixels: Any) -> Any:

@@ -17,7 +17,7 @@ Size = tuple[int, int]  # An image's width and height in pixels.
 Layout = tuple[tuple[int, int, int], int]  # An image's height, width and channels, and the bits of each sample.
 
 _JPEG_MARKER = re.compile(rb"\xff[^\0\x01\xd0-\xd8\xff]")  # Those left out are padding, or have no segment after them.
-_JPEG_LOSSLESS, _JPEG_END, _JPEG_SCAN = 0xC3, 0xD9, 0xDA
+_JPEG_LOSSLESS, _JPEG_END, JPEG_SCAN = 0xC3, 0xD9, 0xDA
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # The markers of a frame header, one for each coding.
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type. Type 3 has a palette of colours.
 _PNG_COLOUR_CHUNKS = ("cHRM", "cICP", "gAMA", "iCCP", "sRGB", "tRNS", "eXIf")  # The last has the orientation.
@@ -82,7 +82,7 @@ def png_layout(data: bytes) -> Layout:
     return (height, width, _PNG_CHANNELS[colour_type]), bits
 
 
-def _jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
+def jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
     """Yield each marker's code and end. Those inside a segment, as of an embedded thumbnail, are skipped."""
     at = 2
     while found := _JPEG_MARKER.search(data, at):
@@ -91,12 +91,12 @@ def _jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _jpeg_markers(data: bytes) -> Iterator[int]:
-    return (code for code, _ in _jpeg_segments(data))
+    return (code for code, _ in jpeg_segments(data))
 
 
 def jpeg_layout(data: bytes) -> Layout:
     """Any JPEG file that is not grey counts as having three channels, since it is decoded to RGB."""
-    for code, at in _jpeg_segments(data):
+    for code, at in jpeg_segments(data):
         if code in _JPEG_FRAMES:
             bits, height, width, components = _unpack(">2xBHHB", data, at)
             if bits != 8 or not height * width:
@@ -109,7 +109,7 @@ def jpeg_with_colours_of(original: bytes, data: bytes, exif: bytes) -> bytes:
     """Give a new JPEG file an `exif` block, unless that is empty, and another file's grey or RGB profile."""
     segments = [
         original[at - 2 : at + int.from_bytes(original[at : at + 2], "big")]
-        for code, at in takewhile(lambda segment: segment[0] != _JPEG_SCAN, _jpeg_segments(original))
+        for code, at in takewhile(lambda segment: segment[0] != JPEG_SCAN, jpeg_segments(original))
         if original.startswith(b"ICC_PROFILE\0", at + 2)
     ]
     if any(segment[16] == 1 and segment[34:38] == b"CMYK" for segment in segments if len(segment) > 38):
@@ -126,7 +126,7 @@ def jpeg_has_end(data: bytes) -> bool:
 
 
 def is_lossless_jpeg(data: bytes) -> bool:
-    return _JPEG_LOSSLESS in takewhile(lambda marker: marker != _JPEG_SCAN, _jpeg_markers(data))
+    return _JPEG_LOSSLESS in takewhile(lambda marker: marker != JPEG_SCAN, _jpeg_markers(data))
 
 
 class GifFrame(NamedTuple):

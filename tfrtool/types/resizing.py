@@ -9,59 +9,79 @@ from typing import Any
 
 import numpy as np
 
-from tfrtool.containers.tfrecord.foreign import image_format
-from tfrtool.types.codecs import decode_item, image_libraries
+from tfrtool import kernel
+from tfrtool.types.codecs import decode_item, image_libraries, is_whole_jpeg
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.image_layout import Size, jpeg_has_end
+from tfrtool.types.image_layout import Size, is_lossless_jpeg, jpeg_layout
+from tfrtool.types.partial_jpeg import partial_jpeg
 
 Region = tuple[float, float, float, float]  # The left, top, right and bottom edges, in pixels.
 
 
-def decode_resized(data: bytes, type_: FeatureType, region_of: Callable[[Size], Region]) -> Any:
+def decode_resized(
+    data: bytes, type_: FeatureType, region_of: Callable[[Size], Region], is_mirrored: bool = False
+) -> Any:
     """A region of an image file, in the type's dtype and shape. Raises a ValueError as `decode_item` does.
 
-    `region_of` chooses the region, given the image's width and height. The libraries release the GIL.
+    `region_of` chooses the region, given the image's width and height. Decoding and resizing release the GIL.
     """
-    shape = type_.item_shape
+    shape, found = type_.item_shape, None
     height, width, channels = (int(size or 1) for size in (*shape, 1)[:3])
-    if type_.dtype == "uint8" and channels in (1, 3) and image_format(data) == "JPEG" and jpeg_has_end(data):
-        pixels = _from_jpeg(data, "RGB" if channels == 3 else "L", (width, height), region_of)
-        if pixels is not None:
-            return pixels.reshape(shape)
-    whole = decode_item(data, FeatureType(type_.dtype, (None, None, channels), "image"))
-    return resized_region(whole, (width, height), region_of((whole.shape[1], whole.shape[0]))).reshape(shape)
+    if type_.dtype == "uint8" and channels in (1, 3) and is_whole_jpeg(data):
+        found = _around_region(data, channels, (width, height), region_of)
+    if found is None:
+        whole = decode_item(data, FeatureType(type_.dtype, (None, None, channels), "image"))
+        found = whole, region_of((whole.shape[1], whole.shape[0]))
+    pixels, region = found
+    return resized_region(pixels, (width, height), region, is_mirrored).reshape(shape)
 
 
-def _from_jpeg(data: bytes, mode: str, size: Size, region_of: Callable[[Size], Region]) -> Any:
-    """Decode a JPEG file at the smallest of its scales (1, 1/2, 1/4 or 1/8) that leaves the region at least `size`.
+def _around_region(
+    data: bytes, channels: int, size: Size, region_of: Callable[[Size], Region]
+) -> tuple[Any, Region] | None:
+    """Decode the part of a JPEG file that resizing a region reads. Return those pixels, and the region's place in them.
 
+    The file is decoded at the smallest of its scales (1, 1/2, 1/4 or 1/8) that leaves the region at least `size`.
     Returns None for a file that is unusual or damaged, for `decode_item` to decode or refuse.
     """
-    _, pillow = image_libraries()
+    imagecodecs, pillow = image_libraries()
     try:
-        with pillow.open(io.BytesIO(data), formats=["JPEG"]) as image:
-            if image.mode not in ("RGB", "L"):
-                return None
-            width, height = image.size
-            left, top, right, bottom = region = region_of(image.size)
-            needed = math.ceil(width * size[0] / (right - left)), math.ceil(height * size[1] / (bottom - top))
-            _, (_, _, scaled_width, _) = image.draft(mode, needed)
-            scale = 1 / round(width / scaled_width)
-            resized = image.resize(size, pillow.Resampling.BILINEAR, tuple(edge * scale for edge in region))
-            return np.asarray(resized if resized.mode == mode else resized.convert(mode))
+        (height, width, _), _ = jpeg_layout(data)
+        if height * width > 2 * (pillow.MAX_IMAGE_PIXELS or math.inf):  # Pillow refuses to open this.
+            return None
+        left, top, right, bottom = region_of((width, height))
+        across, down = (right - left) / size[0], (bottom - top) / size[1]
+        divisor = next(divisor for divisor in (8, 4, 2, 1) if divisor <= max(1, min(across, down)))
+        # The filter reads up to one new pixel past the region, and the two decoded pixels at a cut edge are not exact.
+        margin = math.ceil(max(across, down, 1) / 2) + 3 * divisor
+        part, skipped = partial_jpeg(data, int(top) - margin, math.ceil(right) + margin, math.ceil(bottom) + margin)
+        if divisor == 1:
+            pixels = imagecodecs.jpeg8_decode(part, outcolorspace="RGB" if channels == 3 else "GRAYSCALE")
+        else:
+            pixels = _scaled_down(part, "RGB" if channels == 3 else "L", divisor)
     except Exception:  # Decoders raise all sorts.
         return None
+    region = left / divisor, (top - skipped) / divisor, right / divisor, (bottom - skipped) / divisor
+    return np.atleast_3d(pixels), region
 
 
-def resized_region(pixels: Any, size: Size, region: Region) -> Any:
-    """Resize a region of an array that has an axis for the channels."""
-    _, pillow = image_libraries()
+def _scaled_down(data: bytes, mode: str, divisor: int) -> Any:
+    """Decode a JPEG file at a fraction of its size. Pillow can ask libjpeg for that, and imagecodecs can't."""
+    with image_libraries()[1].open(io.BytesIO(data), formats=["JPEG"]) as image:
+        if image.mode not in ("RGB", "L") or is_lossless_jpeg(data):
+            raise ValueError("only a lossy file in grey or RGB is scaled")
+        image.draft(mode, (image.width // divisor, image.height // divisor))
+        return np.asarray(image if image.mode == mode else image.convert(mode))
 
-    def resize(array: Any) -> Any:
-        return np.asarray(pillow.fromarray(array).resize(size, pillow.Resampling.BILINEAR, region))
 
-    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        return resize(pixels)
-    # Pillow has wider values only for one channel, and it would weigh the colours by an alpha channel.
-    resized = np.dstack([resize(channel.astype(np.float32)) for channel in pixels.transpose(2, 0, 1)])
-    return (np.rint(resized) if pixels.dtype.kind in "iu" else resized).astype(pixels.dtype, copy=False)
+def resized_region(pixels: Any, size: Size, region: Region, is_mirrored: bool = False) -> Any:
+    """Resize a region of an array that has an axis for the channels. `is_mirrored` swaps left and right."""
+    channels = pixels.shape[2]
+    if pixels.dtype == np.uint8 and channels <= 4:
+        resized = kernel.resize(np.ascontiguousarray(pixels), pixels.shape, region, size, is_mirrored)
+        return np.frombuffer(resized, np.uint8).reshape(size[1], size[0], channels)
+    _, pillow = image_libraries()  # It has wider values only for one channel at a time.
+    planes = (pillow.fromarray(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
+    wide = np.dstack([np.asarray(plane.resize(size, pillow.Resampling.BILINEAR, region)) for plane in planes])
+    wide = wide[:, ::-1] if is_mirrored else wide
+    return (np.rint(wide) if pixels.dtype.kind in "iu" else wide).astype(pixels.dtype)

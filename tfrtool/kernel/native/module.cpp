@@ -5,7 +5,7 @@
 extern PyMethodDef frame_functions[], row_functions[], fingerprint_functions[], feature_stats_functions[],
     decode_functions[], encode_functions[], explode_functions[], json_functions[], csv_functions[], dict_functions[],
     pack_functions[], counting_functions[], spread_functions[], compare_functions[], ngram_functions[],
-    array_functions[];
+    array_functions[], resize_functions[], restart_functions[];
 
 namespace {
 
@@ -126,7 +126,8 @@ PyMODINIT_FUNC PyInit__native() {
         for (PyMethodDef* table : {frame_functions, row_functions, fingerprint_functions, feature_stats_functions,
                                    decode_functions, encode_functions, explode_functions, json_functions, csv_functions,
                                    dict_functions, pack_functions, counting_functions, spread_functions,
-                                   compare_functions, ngram_functions, array_functions})
+                                   compare_functions, ngram_functions, array_functions, resize_functions,
+                                   restart_functions})
             check(PyModule_AddFunctions(module.get(), table));
         std::string description = std::string("native, CRC32C by ") + choose_crc32c();
         check(PyModule_AddStringConstant(module.get(), "DESCRIPTION", description.c_str()));

@@ -38,6 +38,7 @@ from tfrtool.kernel.reference.frames import (
     scan,
     unframe,
 )
+from tfrtool.kernel.reference.images import resize, restart_intervals
 from tfrtool.kernel.reference.json import to_json
 from tfrtool.kernel.reference.ngrams import characters, minhash, word_ngrams
 from tfrtool.kernel.reference.pack import first_fit
@@ -94,6 +95,8 @@ __all__ = [
     "origins",
     "partition",
     "rebase",
+    "resize",
+    "restart_intervals",
     "salvage",
     "scan",
     "scramble",
