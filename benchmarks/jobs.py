@@ -162,6 +162,7 @@ ACTIONS = {"actions.json": "{python} {here}/scripts.py make_actions {data}"}  # 
 WHERE = "cat --where 'label == 1' -o out"
 NUMPY = "{python} {here}/scripts.py numpy_batches {tabular}", "TensorFlow", "{peers} tf numpy {tabular}"
 SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
+SORT = "cat {tabular} -o out --sort-by"
 SPILL = f"{SHUFFLE} --memory 200MB", "in memory", f"{SHUFFLE} --memory 4GB"
 
 JOBS = [
@@ -208,6 +209,7 @@ JOBS = [
     typed_arithmetic(
         "arithmetic with a broadcast list", "action = clip(action * [1, 2, 3, 4, 5, 6, 7] + 1.0, -1.0, 1.0)"
     ),
+    own("sort by three keys", f"{SORT} label,cat_2,num_0:desc", "by one", f"{SORT} cat_2", 1 / 1.8, megabytes=1200),
     own("window tiny", "window {tiny} --size 8 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     own("batch tiny", "batch {tiny} --size 32 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     two_cores("--map", "count {tiny} --take 20000 --map {here}/scripts.py:spin", 1.7),
