@@ -169,24 +169,29 @@ class ShardSet:
         origins = np.empty((len(numbers), 3), np.int64)  # `Chunk` describes the three columns.
         if not len(numbers):
             return Chunk(Rows.of([]), Rows(b"", 24), self._job.paths, self._payload or Payload.LIKELY_EXAMPLE)
-        indexes = self.firsts.searchsorted(numbers, "right") - 1
-        order = indexes.astype(np.min_scalar_type(len(self._shards))).argsort(kind="stable")  # Narrow ones sort faster.
-        parts, payloads = [], []
-        for places in np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1):
-            index = int(indexes[places[0]])
+        parts, payloads, groups = [], [], self._by_shard(numbers)
+        for index, places in groups:
             rows = numbers[places] + self._row_shifts[index]
             frames, payload, records, offsets = self._read(index, partial(OpenShard.take, rows=rows))
-            origins[places, 1], origins[places, 2] = records, offsets
+            origins[places, 1], origins[places, 2] = records | (index + self._first_number) << RECORD_BITS, offsets
             parts.append(frames)
             payloads.append(payload)
-        origins[:, 1] |= (indexes + self._first_number) << RECORD_BITS
         origins[:, 0] = origins[:, 1]
         if len(parts) > 1:
             picks = np.empty(len(numbers), np.int64)
-            picks[order] = kernel.all_indexes(ints(map(len, parts)))
+            picks[np.concatenate([places for _, places in groups])] = kernel.all_indexes(ints(map(len, parts)))
             frames = kernel.gather(parts, picks)
         # LIKELY_RAW is the largest, so a file of other messages is not taken for Examples beside one that has them.
         return Chunk(frames, Rows(origins, 24), self._job.paths, max(payloads))
+
+    def _by_shard(self, numbers: Any) -> list[tuple[int, Any]]:
+        """Each shard that has some of these records, with an index that selects them from `numbers`."""
+        if len(self._shards) == 1:
+            return [(0, slice(None))]
+        indexes = self.firsts.searchsorted(numbers, "right") - 1
+        order = indexes.astype(np.min_scalar_type(len(self._shards))).argsort(kind="stable")  # Narrow ones sort faster.
+        groups = np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1)
+        return [(int(indexes[places[0]]), places) for places in groups]
 
     def record_ids(self, numbers: Any) -> Any:
         """The record IDs that `take` would give these records. No record is read."""

@@ -16,26 +16,15 @@ import numpy as np
 
 from tfrtool import kernel
 from tfrtool.features.ragged import offsets_of
-from tfrtool.kernel.values import Rows
+from tfrtool.kernel.values import Rows, int64s
 
 STREAMS = 8  # The default number of streams.
 MOVING_SHARDS = 32  # About how many shards the streams' current windows hold together.
-ROUNDS = 6
 
 
 def _draws(numbers: Any, salt: int) -> Any:
     """A random uint64 for each number, which depends only on that number and the salt."""
     return kernel.scramble(Rows(np.ascontiguousarray(numbers), 8), salt).array("<u8")
-
-
-def _feistel(numbers: Any, height: Any, width: Any, keys: Any) -> Any:
-    """Permute the cells of a grid: each round rotates every column, or every row, by a random amount of its own."""
-    moved, fixed = np.divmod(numbers, width)
-    for round_number in range(ROUNDS):
-        moved += (_draws(fixed + keys, round_number) >> 32) * height >> 32
-        moved = np.minimum(moved, moved - height)  # This is `moved % height`, since a negative uint64 is huge.
-        moved, fixed, height, width = fixed, moved, width, height
-    return moved * width + fixed
 
 
 def permuted(positions: Any, count: Any, salt: int, turn: Any = 0) -> Any:
@@ -44,18 +33,9 @@ def permuted(positions: Any, count: Any, salt: int, turn: Any = 0) -> Any:
     Each `turn`, such as a round of a repeat, has another permutation. `count` and `turn` are numbers, or arrays with an
     entry for each position.
     """
-    numbers = np.asarray(positions, np.int64).view(np.uint64)
-    count = np.atleast_1d(count).astype(np.uint64)
-    if not len(numbers):
-        return numbers.view(np.int64)
-    assert (numbers < count).all(), "a position is past the end"
-    height = np.ceil(np.sqrt(count)).astype(np.uint64)
-    grid = height, (count + height - 1) // height, _draws(np.atleast_1d(turn).astype(np.int64), salt)
-    numbers = _feistel(numbers, *grid)
-    # The grid may have a few more cells than `count`. A number that lands in one is permuted again.
-    while len(outside := np.flatnonzero(numbers >= count)):
-        numbers[outside] = _feistel(numbers[outside], *(part if len(part) == 1 else part[outside] for part in grid))
-    return numbers.view(np.int64)
+    counts = np.array(count, np.int64, ndmin=1)
+    heights, keys = np.ceil(np.sqrt(counts)).astype(np.int64), _draws(np.array(turn, np.int64, ndmin=1), salt)
+    return int64s(kernel.feistel(np.ascontiguousarray(positions, np.int64), counts, heights, keys))
 
 
 class Windows:

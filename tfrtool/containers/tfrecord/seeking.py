@@ -17,13 +17,15 @@ from tfrtool.containers.tfrecord.index import Offsets
 from tfrtool.containers.tfrecord.inflate import claimed_length
 from tfrtool.errors import DataError, Location, file_errors
 from tfrtool.job import Job
-from tfrtool.kernel.values import OVERHEAD, Buffer, Payload, Rows
+from tfrtool.kernel.values import OVERHEAD, Payload, Rows
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.local import read_at
+from tfrtool.storage.mapping import count_as_kept, has_room_to_keep, mapped
 from tfrtool.storage.reader import Reader
 
 _LONGEST_READ = 1 << 26  # Adjacent records are read together, up to about this many bytes.
-_MANY_READS = 256  # More reads than this, of less than a page each, are slower than mapping the file.
+# More reads than these, of less than a page each, are slower than a mapping that is kept, or one that is used once.
+_FEW_READS, _MANY_READS = 4, 256
 
 
 class Layout:
@@ -47,6 +49,7 @@ class OpenFile:
     def __init__(self, offsets: Offsets, number: int) -> None:
         self.offsets, self.number, self.input, self.job = offsets, number, offsets.input, offsets.job
         self._file: IO[bytes] | None = None
+        self._mapping: mmap.mmap | None = None
 
     def _open(self) -> IO[bytes]:
         """Open the local file for scattered records. A range of records is read through a Reader of its own."""
@@ -85,40 +88,50 @@ class OpenFile:
         import numpy as np
 
         offsets = np.asarray(self.offsets.known)
-        starts = offsets[records]
-        ends, verifies = offsets[records + 1], self.job.options.verify
-        is_apart = (starts[1:] != ends[:-1]) | (starts[1:] // _LONGEST_READ != starts[:-1] // _LONGEST_READ)
-        read_starts, read_ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
-        are_many_and_small = len(read_starts) > max(_MANY_READS, (ends - starts).sum() // mmap.PAGESIZE)
-        data = self._mapped(offsets, records) if are_many_and_small and not self.input.is_remote else None
-        if data is None:
+        starts, ends = offsets[records], offsets[1:][records]
+        is_apart = starts[1:] != ends[:-1]
+        reads = np.count_nonzero(is_apart) + 1
+        are_small = reads > (ends - starts).sum() // mmap.PAGESIZE
+        if are_small and reads > _FEW_READS and (mapping := self._mapped(is_for_once=reads > _MANY_READS)):
+            file, picks = Rows(mapping, offsets), np.ascontiguousarray(records, np.int64)
+        else:
+            is_apart |= starts[1:] // _LONGEST_READ != starts[:-1] // _LONGEST_READ
+            read_starts, read_ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
             data = b"".join(self._read_ranges(read_starts.tolist(), (read_ends - read_starts).tolist()))
-        bounds, expected = kernel.scan(data, verifies), np.append(0, (ends - starts).cumsum())
+            return self._checked(data, records, np.append(0, (ends - starts).cumsum())), starts
+        frames = kernel.gather_frames(file, picks, self.job.options.verify)
+        self.input.require_unchanged(self._file)
+        if len(frames) < len(records):
+            damaged = int(records[len(frames)])
+            raise self._error(damaged, file[damaged])
+        return frames, starts
+
+    def _checked(self, data: bytes, records: Any, expected: Any) -> Rows:
+        """The frames of these records in the bytes that were read for them. They must start where it is `expected`."""
+        import numpy as np
+
+        bounds = kernel.scan(data, self.job.options.verify)
         if np.array_equal(bounds, expected):
-            return Rows(data, bounds), starts
+            return Rows(data, bounds)
         shared = min(len(bounds), len(expected))
         is_sound = np.append(np.asarray(bounds)[1:shared] == expected[1:shared], False)
         at = int(is_sound.argmin())
-        raise self._error(int(records[at]), bytes(data[expected[at] : expected[at + 1]]))
+        raise self._error(int(records[at]), data[expected[at] : expected[at + 1]])
 
-    def _mapped(self, offsets: Any, records: Any) -> Buffer | None:
-        """Copy records from a mapping of the file, with no system call for each. None if it can't be mapped.
-
-        Touching a page that the file has lost would end the process, so the mapping is checked, and lasts for one copy.
-        """
-        with file_errors("read", self.input.path):
-            file = self._file or self._open()
-        try:
-            mapping = mmap.mmap(file.fileno(), int(offsets[-1]), access=mmap.ACCESS_READ)
-        except (OSError, ValueError):  # The file system has no mappings, or the file has shrunk.
-            return None
-        with mapping:
-            if hasattr(mmap, "MADV_RANDOM"):
-                mapping.madvise(mmap.MADV_RANDOM)
-            self.input.require_unchanged(file)
-            data = kernel.gather([Rows(mapping, offsets)], records).data
-        self.input.require_unchanged(file)
-        return data
+    def _mapped(self, is_for_once: bool) -> mmap.mmap | None:
+        """A mapping of the file, which is safe to read now. One that can't be kept is made only if `is_for_once`."""
+        mapping, size = self._mapping, self.input.size or 0
+        if mapping is None:
+            is_kept = has_room_to_keep(size)
+            if self.input.is_remote or not (is_kept or is_for_once):
+                return None
+            with file_errors("read", self.input.path):
+                mapping = mapped(self._file or self._open(), size, is_random=True)
+            if mapping and is_kept:
+                count_as_kept(mapping)
+                self._mapping = mapping
+        self.input.require_unchanged(self._file)
+        return mapping
 
     def frame(self, record: int) -> bytes:
         known = self.offsets.known

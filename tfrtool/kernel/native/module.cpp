@@ -2,6 +2,7 @@
 #include "binding.h"
 #include "crc32c.h"
 
+extern PyMethodDef fetch_functions[];
 extern PyMethodDef frame_functions[], row_functions[], fingerprint_functions[], feature_stats_functions[],
     decode_functions[], encode_functions[], explode_functions[], json_functions[], csv_functions[], dict_functions[],
     pack_functions[], counting_functions[], spread_functions[], compare_functions[], ngram_functions[],
@@ -123,7 +124,8 @@ PyMODINIT_FUNC PyInit__native() {
         // free-threaded Python would turn the GIL back on.
         check(PyUnstable_Module_SetGIL(module.get(), Py_MOD_GIL_NOT_USED));
 #endif
-        for (PyMethodDef* table : {frame_functions, row_functions, fingerprint_functions, feature_stats_functions,
+        for (PyMethodDef* table : {fetch_functions,
+                                   frame_functions, row_functions, fingerprint_functions, feature_stats_functions,
                                    decode_functions, encode_functions, explode_functions, json_functions, csv_functions,
                                    dict_functions, pack_functions, counting_functions, spread_functions,
                                    compare_functions, ngram_functions, array_functions, resize_functions,

@@ -8,6 +8,7 @@ more slowly, where that could not be compiled.
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
 `pack` fits sequences into rows by length, `counting` counts values for statistics, and `compare` filters records.
 `ngrams` hashes the words of texts, and `arrays` fills the arrays of a batch.
+`ngrams` hashes the words of texts. `fetch` picks records at random for the loader.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
@@ -28,6 +29,7 @@ from tfrtool.kernel.reference.decode import (
 from tfrtool.kernel.reference.dicts import first_float32_loss, from_dicts, to_bytes, to_dicts
 from tfrtool.kernel.reference.encode import canonical, encode, stack, unstack
 from tfrtool.kernel.reference.explode import explode
+from tfrtool.kernel.reference.fetch import feistel, gather_fields, gather_frames
 from tfrtool.kernel.reference.frames import (
     allocate,
     find_flip,
@@ -79,6 +81,7 @@ __all__ = [
     "explode",
     "feature_stats",
     "feature_stats_and_decode",
+    "feistel",
     "find_flip",
     "fingerprint",
     "first_fit",
@@ -86,6 +89,8 @@ __all__ = [
     "frame",
     "from_dicts",
     "gather",
+    "gather_fields",
+    "gather_frames",
     "identify",
     "keep_freed_memory",
     "keys",
