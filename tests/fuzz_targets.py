@@ -132,6 +132,17 @@ def untrusted_offsets(data):
             getattr(_native, name)(*arguments)
 
 
+def fetching(data):
+    """The input is the payload of a row of fields, and is also taken for frames, as it is and once it is framed."""
+    whole, form, size = frame(data), len(data) % 5, len(data) // 8
+    rows = Rows.of([whole, whole[:-1] + data[:1], whole[:8] + data[:4] + whole[12:], data])
+    for last in range(4):
+        agree("gather_frames", rows, ints([0, 0, last, 0]), form % 2)
+    sizes = ints([8 * size, len(data) - size * [8, 1, 2, 2, 4][form]])
+    for row in (whole, whole[:-1] + data[:1].ljust(1)):
+        agree("gather_fields", [Rows(whole + row, len(whole))], ints([form, 0]), sizes, ints([0, 1, 0]))
+
+
 def objects(data):
     frames = Rows.of(map(frame, data.split(SEPARATOR)))
     agree("from_dicts", reference.to_dicts(frames, 0), frames, 0)
@@ -149,6 +160,7 @@ FIELDS = [("a", False, 0, False), ("b", False, 3, True), ("a", True, 1, False)]
 LAYOUTS = [ItemLayout("a", "c"), ItemLayout("b", "b", 2, 0)]
 TARGETS = {
     "framing": framing,
+    "fetching": fetching,
     "classify": on_records(lambda n, frames: [("classify",), ("feature_stats",), ("feature_stats_and_decode",)]),
     "decode": on_records(lambda n, frames: [("decode", NAMES[: n % 4] or None), ("keys", "a", n % 2), ("to_dicts",)]),
     "json": on_records(lambda n, frames: [("to_json", n % 3)]),
