@@ -8,7 +8,7 @@ more slowly, where that could not be compiled.
 `explode` and `dicts` also write new records. `rows` sorts, picks and hashes byte strings without parsing them.
 `pack` fits sequences into rows by length, `counting` counts values for statistics, and `compare` filters records.
 `ngrams` hashes the words of texts, and `arrays` fills the arrays of a batch.
-`ngrams` hashes the words of texts. `fetch` picks records at random for the loader.
+`fetch` picks records at random for the loader.
 
 Two parameters recur. `frames` is a `Rows` with one frame (a payload with its length header and CRCs) in each row.
 `expected` is a `Payload` value that says which message type to read the records as.
