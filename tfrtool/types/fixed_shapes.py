@@ -56,8 +56,8 @@ def _layout_and_dtype(name: str, reading: Feature | FeatureType) -> tuple[ArrayL
 class FixedShapes:
     """Decodes those of `readings` that are numbers, raw arrays or fixed-width strings of a fixed shape.
 
-    `defaults` has the flat array for each feature that a record may lack. Every call gives arrays in memory of their
-    own, so none is ever overwritten.
+    `defaults` has the flat array for each feature that a record may lack. Each array has memory of its own, which is
+    reused only once nothing refers to it.
     """
 
     def __init__(self, readings: Readings, defaults: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 // Decodes features of fixed shapes straight into arrays that have a row for each record.
 #include <climits>
 
-#include "binding.h"
+#include "array_memory.h"
 #include "varints.h"
 #include "wire.h"
 
@@ -10,7 +10,6 @@ namespace {
 // Records are parsed in blocks of this many, and then each array gets the block's rows. That keeps the loops free of
 // branches on the kind, whatever the order of the features in each record.
 constexpr size_t BLOCK = 16;
-constexpr size_t CACHE_LINE = 64;
 
 // An array being filled. ArrayLayout in values.py describes the first fields.
 struct Array {
@@ -18,8 +17,7 @@ struct Array {
     size_t count = 0, width = 0;
     i64 least = 0, most = 0;
     Span default_row;
-    Bytes memory;
-    char* start = nullptr;  // In `memory`, which has room for a row for each record from here on.
+    char* start = nullptr;  // Of memory with room for a row for each record, which a Python object owns.
 
     size_t row_size() const { return count * width; }
     bool is_bounded() const { return least != INT64_MIN || most != INT64_MAX; }
@@ -106,17 +104,8 @@ bool fill_strings(const Array& array, const Feature* features, size_t rows, char
     });
 }
 
-// Allocates and fills the arrays, whose positions are the IDs of their names. Returns whether every record fits.
-bool fill(const Rows& frames, Parser& record, std::vector<Array>& arrays) {
-    for (Array& array : arrays) {
-        // A wrong shape must not cost memory. Each stored value takes at least a byte, and raw bytes take their width.
-        size_t least_stored = array.kind == BYTES && array.least ? array.row_size() : array.count;
-        if (array.default_row.empty() && frames.count && least_stored > frames.bytes() / frames.count) return false;
-        if (frames.count > SIZE_MAX / 2 / array.row_size()) throw std::bad_alloc();
-        // Vector code writes rows faster if they are aligned, and JAX then needs no copy.
-        char* block = array.memory.extend(frames.count * array.row_size() + CACHE_LINE);
-        array.start = block + (CACHE_LINE - reinterpret_cast<uintptr_t>(block) % CACHE_LINE);
-    }
+// Fills the arrays, whose positions are the IDs of their names. Returns whether every record fits.
+bool fill(const Rows& frames, Parser& record, const std::vector<Array>& arrays) {
     const size_t block_rows = std::min(BLOCK, frames.count);
     std::vector<Feature> found(arrays.size() * block_rows);  // For each array, its feature in each record of the block.
     Bytes scratch;
@@ -154,7 +143,7 @@ Array array_of(PyObject* layout, Arguments& arguments, Names& names) {
     bool is_string = kind == BYTES && width > 0 && (least == 0 || least == width) && most == width;
     bool is_float = kind == FLOAT && width == 4;
     require((is_int || is_string || is_float) && count > 0 && count <= INT_MAX / width, "the layout is not valid");
-    Array array{Kind(kind), size_t(count), size_t(width), least, most, arguments.bytes(default_row), {}};
+    Array array{Kind(kind), size_t(count), size_t(width), least, most, arguments.bytes(default_row)};
     require(array.default_row.empty() || array.default_row.size() == array.row_size(), "the default is not one row");
     return array;
 }
@@ -168,15 +157,17 @@ Object decode_arrays(Arguments& arguments) {
     std::vector<Array> arrays;
     for_each(layouts, [&](PyObject* layout) { arrays.push_back(array_of(layout, arguments, record.names)); });
     record.name_limit = u32(arrays.size());
-    bool fits = false;
-    without_gil([&] { fits = fill(frames, record, arrays); });
-    if (!fits) return borrow(Py_None);
     Object result = new_list();
     for (Array& array : arrays) {
-        size_t start = array.start - array.memory.data(), size = frames.count * array.row_size();
-        append(result, Object(PySequence_GetSlice(to_view(array.memory).get(), start, start + size)));
+        // A wrong shape must not cost memory. Each stored value takes at least a byte, and raw bytes take their width.
+        size_t least_stored = array.kind == BYTES && array.least ? array.row_size() : array.count;
+        if (array.default_row.empty() && frames.count && least_stored > frames.bytes() / frames.count) return borrow(Py_None);
+        if (frames.count > SIZE_MAX / 4 / array.row_size()) throw std::bad_alloc();
+        append(result, new_array_memory(frames.count * array.row_size(), array.start));
     }
-    return result;
+    bool fits = false;
+    without_gil([&] { fits = fill(frames, record, arrays); });
+    return fits ? std::move(result) : borrow(Py_None);
 }
 
 }  // namespace

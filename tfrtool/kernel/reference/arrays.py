@@ -27,7 +27,7 @@ def _row_bytes(feature: Feature, layout: ArrayLayout) -> bytes | None:
 
 
 def decode_arrays(frames: Rows, expected: int, layouts: Iterable[ArrayLayout]) -> list[Buffer] | None:
-    """Return the bytes of an array for each layout, in new memory that can be written.
+    """Return the bytes of an array for each layout, in writable memory that nothing else refers to.
 
     Return None if a record doesn't fit a layout, has a feature list of a layout's name, or is raw. `decode` can then
     tell why.
@@ -41,5 +41,5 @@ def decode_arrays(frames: Rows, expected: int, layouts: Iterable[ArrayLayout]) -
         rows = [_row_bytes(record.features.get(layout.name, Feature()), layout) for record in records]
         if None in rows or any(layout.name in record.lists for record in records):
             return None
-        arrays.append(memoryview(bytearray().join(filter(None, rows))))
+        arrays.append(bytearray().join(filter(None, rows)))
     return arrays
