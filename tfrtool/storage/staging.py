@@ -24,6 +24,9 @@ from tfrtool.storage.urls import join
 if TYPE_CHECKING:
     from tfrtool.storage.attributes import Access, Mark
 
+# Staged files, each with its final and its temporary name, and the folders that were made for them.
+Handover = tuple[list[tuple[str, str | None]], list[str]]
+
 
 def identity_of(path: str) -> Hashable:
     """Return a value that identifies the file now at an output path, for comparison with the inputs' identities.
@@ -180,6 +183,20 @@ class Staging:
                 file = storage.create(temporary, self.made_folders, is_private)
                 self.targets.append(Target(path, file, temporary, self.sync))
         return self.targets[-1]
+
+    def hand_over(self) -> Handover:
+        """Give up the closed files, so that another process can `adopt` them. They are no longer removed on exit."""
+        files, folders = [(target.path, target.temporary) for target in self.targets], self.made_folders
+        self.targets, self.made_folders = [], []
+        return files, folders
+
+    def adopt(self, handover: Handover) -> list[Target]:
+        """Take on files that were staged elsewhere, to commit or remove them as one's own."""
+        files, folders = handover
+        targets = [Target(path, None, temporary) for path, temporary in files]
+        self.targets += targets
+        self.made_folders += folders
+        return targets
 
     def commit(self, last: Target | None = None) -> None:
         """Give all closed outputs their final names, and remove the older files that the `claims` name.
