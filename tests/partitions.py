@@ -8,6 +8,7 @@ Every function and helper stage is pickled for each partition, and gets stats of
 
 import pickle
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, pairwise
 from unittest.mock import patch
 
@@ -105,6 +106,17 @@ class _Flow:
         positions = [int.from_bytes(key[:8]) for key in _keys(batches)]
         cuts = [sum(position < end for position in positions) for end in accumulate(map(_size, parts[:-1]))]
         return self._with(lambda: self._finished(finish, parts, True, _cut(batches, cuts)))
+
+    def beside_keys(self, rows, finish, memory=None):
+        batches, parts = rows._in_order(), self._parts()
+        keys, cuts = _keys(batches), []
+        for number in range(1, len(parts)):
+            later = _keys(chunk for part in parts[number:] for chunk in part)
+            cuts.append(sum(key < later[0] for key in keys) if later else len(keys))
+        return self._with(lambda: self._finished(finish, parts, True, _cut(batches, cuts)))
+
+    def shared(self, value):
+        return partial(_sent, value)
 
     def twice(self, hold=False):
         parts = self._parts()

@@ -10,15 +10,18 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.external_sort import ExternalSort, weight_of
 
 if TYPE_CHECKING:
+    from tfrtool.engine.runner import Execution
     from tfrtool.engine.stage import Stage, StageContext
     from tfrtool.engine.stage_stats import StageStats
     from tfrtool.job import Job
+
+T = TypeVar("T")
 
 WHOLE_KEY = 1 << 62  # As `together`, this keeps elements in one partition if their whole keys are equal.
 
@@ -72,6 +75,9 @@ class Flow(Protocol):
         A row belongs to the element of this flow whose position its key starts with, as 8 big-endian bytes.
         """
 
+    def beside_keys(self, rows: Self, finish: FinishBeside, memory: int | None = None) -> Self:
+        """As `beside`, for a flow that `sorted(WHOLE_KEY)` gave. A row goes to the partition where its key would be."""
+
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
         """The same elements for two passes. With `hold`, they stay in memory if they fit in one share."""
 
@@ -81,11 +87,21 @@ class Flow(Protocol):
     def in_one_partition(self) -> Self:
         """The same elements, for a step that needs them all in order."""
 
+    def shared(self, value: T) -> Callable[[], T]:
+        """A function that gives a large value to the steps. Each node gets one copy of it, instead of each task."""
+
     def collect(self) -> Iterator[Any]:
         """Bring what the last step gives, in order, to the stage itself. It can be of any type, but must be small."""
 
     def reports(self) -> list[Any]:
         """Take the values that the stage's steps have reported since the last call, in the order of the partitions."""
+
+
+class Flows(Protocol):
+    """What a cluster gives to `SourceReader.flow`."""
+
+    def __call__(self, execution: Execution, owner: Stage, stats: StageStats) -> Flow:
+        """The output of one of the source's plans. Further steps get the settings of `owner`, and add to `stats`."""
 
 
 class LocalFlow:
@@ -121,6 +137,8 @@ class LocalFlow:
     def beside(self, rows: Self, finish: FinishBeside, memory: int | None = None) -> Self:
         return self._with(finish(filter(len, self._chunks), rows.sorted(0, memory).collect(), self._partition(0)))
 
+    beside_keys = beside
+
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
         from tfrtool.chunks.spool import Replay
 
@@ -150,6 +168,9 @@ class LocalFlow:
 
     def in_one_partition(self) -> Self:
         return self
+
+    def shared(self, value: T) -> Callable[[], T]:
+        return lambda: value
 
     def collect(self) -> Iterator[Any]:
         return iter(self._chunks)

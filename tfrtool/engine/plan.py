@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from functools import reduce
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from tfrtool.catalog.wholeness import OwnOutput
 from tfrtool.chunks.chunk import Chunk
@@ -12,6 +12,9 @@ from tfrtool.job import InputRule, Job, Options
 from tfrtool.redaction import redacted
 from tfrtool.storage.inputs import Input
 from tfrtool.types.feature_type import Types
+
+if TYPE_CHECKING:
+    from tfrtool.engine.flow import Flow, Flows
 
 
 class SourceReader:
@@ -23,6 +26,13 @@ class SourceReader:
     def chunks(self, epoch: int) -> Generator[Chunk]:
         """The records, in chunks. A source that shuffles its files gives another order for each `epoch`."""
         raise NotImplementedError
+
+    def flow(self, flow_of: "Flows") -> "Flow | None":
+        """For a source that combines `plans`: what `chunks` gives, made from their flows, so that Ray can divide it.
+
+        With None, one task opens the source again, and reads all of it.
+        """
+        return None
 
     def names(self) -> set[str]:
         """Feature names from the first records, to rule out a misspelling. Empty if reading would use up the input."""

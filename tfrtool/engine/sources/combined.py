@@ -6,14 +6,18 @@ records wherever it stands in the list. Its records get their place in the whole
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import partial, reduce
 
 import numpy as np
 
 from tfrtool.chunks.chunk import RECORD_BITS, Chunk
+from tfrtool.engine.flow import Flow, Flows, Partition
 from tfrtool.engine.plan import Plan, Source, SourceReader, combined_properties
 from tfrtool.engine.runner import Execution
+from tfrtool.engine.stage import Stage
+from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import InputRule, Job, Options, Reporter
 from tfrtool.kernel.values import Rows
@@ -128,6 +132,19 @@ def side_of(job: Job, plan: Plan) -> InnerJob:
     return side
 
 
+def _placed(number: int, first_file: int, chunks: Iterable[Chunk], job: Job) -> Iterator[Chunk]:
+    for chunk in filter(len, chunks):
+        derived = chunk.with_derived_ids(ID_OFFSET + number).explicit_origins()
+        assert derived is not None
+        origins = derived.array(np.int64).reshape(-1, 3).copy()
+        origins[:, 1] += first_file << RECORD_BITS
+        yield chunk.replace(origins=Rows(origins, 24), paths=job.paths, keys=None, total=None)
+
+
+def _placed_in_partition(number: int, first_file: int, chunks: Iterable[Chunk], part: Partition) -> Iterator[Chunk]:
+    return _placed(number, first_file, chunks, part.job)
+
+
 class CombinedReader(SourceReader):
     gives_all_plans = True  # False if only the first plan's records reach the job's output.
 
@@ -158,12 +175,16 @@ class CombinedReader(SourceReader):
         """The output of one plan, with the whole job's file numbers, and with IDs that no other plan's records have."""
         execution = self._executions[number]
         with closing(execution.stream(len(execution.stages), epoch)) as chunks:
-            for chunk in filter(len, chunks):
-                derived = chunk.with_derived_ids(ID_OFFSET + number).explicit_origins()
-                assert derived is not None
-                origins = derived.array(np.int64).reshape(-1, 3).copy()
-                origins[:, 1] += self._first_files[number] << RECORD_BITS
-                yield chunk.replace(origins=Rows(origins, 24), paths=self.job.paths, keys=None, total=None)
+            yield from _placed(number, self._first_files[number], chunks, self.job)
+
+    def flow(self, flow_of: Flows) -> Flow | None:
+        flows = [self.flow_of_plan(number, flow_of) for number in range(len(self._executions))]
+        return reduce(lambda first, later: first.followed_by(later), flows)
+
+    def flow_of_plan(self, number: int, flow_of: Flows) -> Flow:
+        """What `chunks_of` gives, as a flow."""
+        flow = flow_of(self._executions[number], Stage(), StageStats())
+        return flow.each(partial(_placed_in_partition, number, self._first_files[number]))
 
     def types_of_plans(self) -> list[Types]:
         return [execution.types() for execution in self._executions]
