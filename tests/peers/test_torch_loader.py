@@ -41,6 +41,18 @@ def test_values_become_tensors():
     assert isinstance(batch["list"].values, torch.Tensor) and batch["list"].tolist() == [[1.5], [2.5, 3.5]]
 
 
+def test_tensors_that_are_held_keep_their_values():
+    from torch.utils.data import DataLoader
+
+    records = [{"tokens": [number] * 600, "text": str(number)} for number in range(40)]
+    loader = Loader(tfrtool.from_iterable(records), 2, {"tokens": Feature("int64", [600]), "text": "S2"})
+    held = [(batch["tokens"][:, -1], batch["text"]) for batch in DataLoader(loader.torch(), batch_size=None)]
+    for batch in loader.torch():
+        batch["tokens"].zero_()
+    assert [number for tokens, _ in held for number in tokens.tolist()] == list(range(40))
+    assert held[5][1].dtype == "S2" and held[5][1].tolist() == [b"10", b"11"]
+
+
 STEPS = {
     "plain": lambda data: data,
     "filtered": lambda data: data.where("id % 5 > 0"),
