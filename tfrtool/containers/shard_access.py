@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from array import array
 from collections.abc import Callable, Iterator
@@ -30,16 +31,34 @@ _LAYOUT_VERSION = 1  # Of the copies and indexes, which a later release may find
 PATIENCE_SECONDS = 30
 
 
-def _version_of(item: Input) -> tuple[object, ...]:
-    """What tells this content of a file from any other."""
+def _version_of(item: Input, is_kept: bool) -> tuple[object, ...]:
+    """What tells this content of a file from any other. `is_kept` says that later runs will rely on it."""
     if item.is_remote:
         # If a server names no version, the file may have changed since any other reader fetched it.
         return item.name, item.size, item.modified, item.info.version or os.urandom(16)
     with file_errors("read", item.path):
         status = os.stat(item.name)
     item.require_unchanged()
+    if is_kept:
+        _wait_for_next_tick(status.st_mtime_ns)
+        _wait_for_next_tick(status.st_ctime_ns)
+    return os.path.realpath(item.name), *_stamp_of(status)
+
+
+def _stamp_of(status: os.stat_result) -> tuple[int, ...]:
     # Unlike the time of modification, the time of the last change can't be set back, as `cp -p` does.
-    return os.path.realpath(item.name), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _wait_for_next_tick(changed_ns: int) -> None:
+    """Wait until a file that changed at this time would get another time if it changed again.
+
+    File systems count time in ticks, of up to 2 seconds if they give no fractions. What is read within the tick of the
+    last change could be replaced with no trace in the file's version.
+    """
+    tick = 0.02 if changed_ns % 10**9 else 2
+    if 0 < (left := changed_ns / 1e9 + tick - time.time()) <= 2 * tick:  # Any more, and the time was set by hand.
+        time.sleep(left)
 
 
 class ShardAccess:
@@ -65,7 +84,15 @@ class ShardAccess:
         self._found_kind: tuple[str, str] | None = None
         self.direct = Shard(item, number, job, pool, payload)  # For a shard that has no index.
         options = job.options
-        self.key = _LAYOUT_VERSION, *_version_of(item), options.skip_errors, options.verify
+        self._version = _version_of(item, cache.is_kept)
+        self.key = _LAYOUT_VERSION, *self._version, options.skip_errors, options.verify
+
+    @property
+    def is_unchanged(self) -> bool:
+        try:
+            return self.input.is_remote or _stamp_of(os.stat(self.input.name)) == self._version[1:]
+        except OSError:
+            return False
 
     @property
     def is_named_as_packed(self) -> bool:

@@ -69,7 +69,7 @@ class ShardSet:
         self.firsts = np.append(0, self.counts.cumsum())  # Each shard's first number, followed by the total.
         self._firsts: list[int] = self.firsts.tolist()
         # Added to a record's number in the set, these give its row in its shard.
-        self._row_shifts = np.array([rows.start for rows in self._rows], np.int64) - self.firsts[:-1]
+        self.row_shifts = np.array([rows.start for rows in self._rows], np.int64) - self.firsts[:-1]
 
     def _count(self) -> list[range]:
         """Count the shards. Each rank first takes those that no other is counting, and then waits for the rest."""
@@ -93,6 +93,10 @@ class ShardSet:
         """A text for keys of the cache, which changes whenever the set's records may have."""
         parts = [(shard.key, rows.start, rows.stop) for shard, rows in zip(self._shards, self._rows, strict=True)]
         return hash_of([*parts, self._payload, self._first_number])
+
+    def is_unchanged(self, shard: int) -> bool:
+        """Whether a shard is still the one that `version` stands for. A remote one is not asked about."""
+        return self._shards[shard].is_unchanged
 
     @cached_property
     def is_cached(self) -> Any:
@@ -171,7 +175,7 @@ class ShardSet:
             return Chunk(Rows.of([]), Rows(b"", 24), self._job.paths, self._payload or Payload.LIKELY_EXAMPLE)
         parts, payloads, groups = [], [], self._by_shard(numbers)
         for index, places in groups:
-            rows = numbers[places] + self._row_shifts[index]
+            rows = numbers[places] + self.row_shifts[index]
             frames, payload, records, offsets = self._read(index, partial(OpenShard.take, rows=rows))
             origins[places, 1], origins[places, 2] = records | (index + self._first_number) << RECORD_BITS, offsets
             parts.append(frames)
@@ -196,7 +200,7 @@ class ShardSet:
     def record_ids(self, numbers: Any) -> Any:
         """The record IDs that `take` would give these records. No record is read."""
         indexes = self.firsts.searchsorted(numbers, "right") - 1
-        records = numbers + self._row_shifts[indexes]
+        records = numbers + self.row_shifts[indexes]
         for index, shard in enumerate(self._shards):
             if shard.record_numbers is not None:
                 records[indexes == index] = shard.record_numbers[records[indexes == index]]

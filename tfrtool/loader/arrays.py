@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -16,10 +17,12 @@ from tfrtool.engine.plan import Plan
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.job import salt_of
+from tfrtool.kernel.values import Payload, Rows
 from tfrtool.loader import first_records
 from tfrtool.loader.transforming import Example, Transform, transformed
 from tfrtool.run.consuming import checked, window_levels
 from tfrtool.stages.spec_names import CheckSpecNames
+from tfrtool.storage.cache import hash_of
 from tfrtool.types.arrays import Parser, Ragged, WrongGuess
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import Types
@@ -79,6 +82,31 @@ class Batcher:
         batcher._parser = batcher._parser_without_spec()
         return batcher
 
+    @cached_property
+    def key(self) -> str | None:
+        """A hash of all that decides a record's arrays. None unless those have fixed shapes and are never random."""
+        parser = self._parser
+        if not parser.is_fixed or not parser.types or self._transform or self._data.plan.options.skip_errors:
+            return None
+        features = [(f.kind, np.array(f.default, object).tolist()) for f in parser.features.values()]
+        return hash_of([parser.types, list(parser.features), features])
+
+    @property
+    def has_checked_names(self) -> bool:
+        """Whether the spec's names need no more comparing with those of the records."""
+        return self._name_check is None or not self._name_check.may_lack
+
+    def arrays_of(self, chunk: Chunk) -> Example:
+        """For a batcher that has a `key`, the arrays of any stored records. Names are not checked."""
+        return self._parser(chunk.grouped(np.array([0, len(chunk)])))[0]
+
+    def empty(self) -> Example:
+        """For a batcher that has a `key`, the arrays of no records."""
+        return self.arrays_of(Chunk(Rows.of([]), Rows(b"", 24), [], Payload.LIKELY_EXAMPLE))
+
+    def warn(self, message: str) -> None:
+        self._data.plan.options.reporter.warn(message)
+
     def checked(self, plan: Plan) -> Plan:
         """With `skip_errors`, the plan with a stage that drops the records that can't be decoded."""
         return checked(plan, self._parser) if plan.options.skip_errors else plan
@@ -109,7 +137,7 @@ class Batcher:
         name, guessed = wrong.name, dict(self._guessed)
         if name not in self._warned_of:
             self._warned_of.add(name)
-            self._data.plan.options.reporter.warn(
+            self.warn(
                 f"{wrong.place}: {name!r} has no type, and differs from the first records, so a batch with such a "
                 "record holds it as a Ragged; give a spec to get one form in all batches"
             )

@@ -7,7 +7,8 @@ import time
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, nullcontext
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from tfrtool.chunks.chunk import Chunk, concat
 from tfrtool.errors import UsageError
 from tfrtool.job.threads import Threads
+from tfrtool.loader.array_cache import ArrayCache
 from tfrtool.loader.arrays import Batcher
 from tfrtool.loader.ranks import Ranks
 from tfrtool.loader.selection import Selection, Selector
@@ -65,6 +67,7 @@ class CountedEpoch:
         self._selector, self._batcher, self._settings, self._epoch = selector, batcher, settings, epoch
         self._ranks, self._global_size = ranks, settings.batch_size * ranks.world_size
         self._pass_number, self._pass_start, self._selection = 0, 0, selector.epoch(epoch)
+        self._arrays: ArrayCache | None = None
         self._total = self._examples_given(self._selection.count)
         self.length = ENDLESS if self._total is None else -(-self._total // self._global_size)
 
@@ -126,18 +129,28 @@ class CountedEpoch:
         """Fetch and decode a run. After an error, find the batches that come before it."""
         # A transform may wait for something. Other waits, as for Python's lock, don't grow with the run.
         clock = time.perf_counter if self._transforms else time.thread_time
-        started = clock()
+        started, size, count = clock(), 0, int(bounds[-1])
         try:
-            chunk = concat([piece.fetch() for piece in pieces])
-            batches = self._batcher.batches(chunk, bounds, self._epoch)
+            if not (batches := self._from_arrays(pieces, bounds)):
+                chunk = concat([piece.fetch() for piece in pieces])
+                batches, size = self._batcher.batches(chunk, bounds, self._epoch), chunk.size
         except Exception as error:
             if len(bounds) == 2:
                 return _Result([], 0, error)
             return self._load_halves(pieces, bounds)
         # The next run may come to a file with far larger records.
-        size = max(chunk.size, _bytes_in(batches[0]) * len(batches), len(chunk) * pieces[0].selection.record_bytes)
-        used = max(size / RUN_BYTES, (clock() - started) / RUN_SECONDS, len(chunk) / RUN_EXAMPLES)
+        size = max(size, _bytes_in(batches[0]) * len(batches), count * pieces[0].selection.record_bytes)
+        used = max(size / RUN_BYTES, (clock() - started) / RUN_SECONDS, count / RUN_EXAMPLES)
         return _Result(batches, 1 / max(used, 1 / 8))
+
+    def _from_arrays(self, pieces: list[_Piece], bounds: Any) -> list[dict[str, Any]]:
+        """The run's batches from the cache of arrays, or none if the records must be decoded."""
+        if not self._arrays or not bounds[-1] or not self._batcher.has_checked_names:
+            return []
+        record_ids = [piece.selection.record_ids(piece.positions) for piece in pieces if len(piece.positions)]
+        if (arrays := self._arrays.fetch(np.concatenate(record_ids))) is None:
+            return []
+        return [{name: rows[start:stop] for name, rows in arrays.items()} for start, stop in pairwise(bounds.tolist())]
 
     def _load_halves(self, pieces: list[_Piece], bounds: Any) -> _Result:
         middle = len(bounds) // 2
@@ -165,7 +178,10 @@ class CountedEpoch:
             positions, bounds = self._positions(run)
             return self._pieces(positions), bounds
 
-        with closing(Threads(thread_count)) as threads:
+        cache, backing = self._selection.cache, self._selection.backing
+        if cache.is_kept and backing.is_as_stored and self._batcher.key:
+            self._arrays = ArrayCache(cache, backing, self._batcher, bool(self._settings.shuffle), thread_count)
+        with closing(self._arrays) if self._arrays else nullcontext(), closing(Threads(thread_count)) as threads:
             while wanted or pending:
                 result = pending.popleft().result() if pending else self._load(*next_run())
                 run_length = max(1, min(int(len(result.batches) * result.room), in_reach // max(1, most_pending)))
@@ -174,3 +190,5 @@ class CountedEpoch:
                 yield from result.batches
                 if result.error:
                     raise result.error
+            if self._arrays:
+                self._arrays.finish()

@@ -71,6 +71,11 @@ class Cache:
         self._size = None if size is None else parse_size(size)
 
     @property
+    def is_kept(self) -> bool:
+        """Whether the cache outlasts the run."""
+        return self._parent is not None
+
+    @property
     def path(self) -> str:
         """The cache's own folder."""
         name = f"tfrtool-cache-{os.getuid()}" if hasattr(os, "getuid") else "tfrtool-cache-0"

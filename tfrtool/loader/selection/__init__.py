@@ -88,12 +88,12 @@ class Selection:
 
     def __init__(self, examples: Examples, cache: Cache, leases: Leases) -> None:
         self._examples, self._leases, self.count = examples, leases, examples.count
-        self._cache, self._is_cached = cache, examples.backing.is_cached
+        self.cache, self.backing, self._is_cached = cache, examples.backing, examples.backing.is_cached
 
     @cached_property
     def record_bytes(self) -> float:
         """The mean size of a record in the file where that is largest, or 0 if examples are only parts of records."""
-        backing = self._examples.backing
+        backing = self.backing
         means = [
             size / max(1, count, item.stated_records or 0)  # A slice counts only some of a file's records.
             for _, shards in backing.shard_sets
@@ -106,10 +106,10 @@ class Selection:
         """How many positions a reader may work on at once, if it is to need only a small part of the cache."""
         if not self._is_cached:
             return sys.maxsize
-        backing = self._examples.backing
+        backing = self.backing
         sizes = backing.cached_sizes()
         examples = self.count or sum(len(shards) for _, shards in backing.shard_sets)
-        shards = max(1, self._cache.limit() // int(sizes.max()) // 8)
+        shards = max(1, self.cache.limit() // int(sizes.max()) // 8)
         return max(1, examples * shards // int(np.count_nonzero(sizes)))
 
     def hold(self, positions: Any) -> object:
@@ -121,11 +121,15 @@ class Selection:
             self._examples.lease(positions, self._leases, ())
         return list(self._leases.values())
 
+    def record_ids(self, positions: Any) -> Any:
+        """The IDs of the stored records that the examples at these positions come from. This reads no file."""
+        return self._examples.ids(positions)[1]
+
     def fetch(self, positions: Any, is_held: bool = False) -> Chunk:
         """The examples at an array of positions, in that order, with the origins that the plain dataset gives them."""
         positions = np.ascontiguousarray(positions, np.int64)
         if not len(positions):
-            return Chunk(Rows.of([]), Rows(b"", 24), self._examples.backing.paths, Payload.LIKELY_EXAMPLE)
+            return Chunk(Rows.of([]), Rows(b"", 24), self.backing.paths, Payload.LIKELY_EXAMPLE)
         if not is_held:
             self.hold(positions)
         return self._examples.fetch(positions)

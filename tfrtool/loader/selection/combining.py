@@ -28,7 +28,8 @@ def joint_backing(parts: Sequence[Examples]) -> Backing:
     shard_sets = dict(pair for part in parts for pair in part.backing.shard_sets)
     is_private = any(part.backing.is_private for part in parts)
     held_bytes = max(part.backing.held_bytes for part in parts)
-    return Backing(parts[0].backing.paths, tuple(shard_sets.items()), is_private, held_bytes)
+    is_as_stored = all(part.backing.is_as_stored for part in parts)
+    return Backing(parts[0].backing.paths, tuple(shard_sets.items()), is_private, held_bytes, is_as_stored)
 
 
 class Composite(Examples):

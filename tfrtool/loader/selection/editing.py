@@ -72,7 +72,8 @@ class Edited(Examples):
 
     def __init__(self, inner: Examples, step: Step) -> None:
         self._inner, self._step, self.count, self.is_ascending = inner, step, inner.count, inner.is_ascending
-        self.backing = inner.backing._replace(is_private=inner.backing.is_private or step.stage.runs_python)
+        is_private = inner.backing.is_private or step.stage.runs_python
+        self.backing = inner.backing._replace(is_private=is_private, is_as_stored=False)
 
     @property
     def key(self) -> str:
@@ -142,12 +143,12 @@ class Exploded(Examples):
         self._inner, self._step, self._totals, self.is_ascending = inner, step, totals, inner.is_ascending
         self.item_counts = np.maximum(0, totals[0] - 1) if step.stage.leaves_apart else totals[0]
         self.bounds = offsets_of(self.item_counts)
-        self.count, self.backing = int(self.bounds[-1]), inner.backing
+        self.count, self.backing = int(self.bounds[-1]), inner.backing._replace(is_as_stored=False)
         self._held, self._limit = held, 0
         if (self.item_counts > 1).any():
             all_bytes = int(totals[1].sum())
             held_bytes = inner.backing.held_bytes + all_bytes // np.count_nonzero(totals[0])
-            self.backing = inner.backing._replace(held_bytes=int(held_bytes))
+            self.backing = self.backing._replace(held_bytes=int(held_bytes))
             window = max(WINDOW_BYTES, shuffler.window * all_bytes // self.count)
             self._limit = 3 * window // 2 + shuffler.streams * int(totals[1].max())
 

@@ -53,6 +53,7 @@ class Backing(NamedTuple):
     shard_sets: tuple[tuple[int, ShardSet], ...] = ()  # Each with the number that its first file has in `paths`.
     is_private: bool = False  # True if the examples may differ in another run, as the results of a function may.
     held_bytes: int = 0  # The mean memory that one exploded record takes, or 0 if no record gives several examples.
+    is_as_stored: bool = False  # True if each example is a record of `shard_sets` that no step has changed.
 
     def cached_sizes(self) -> Any:
         """The bytes that each file takes in the cache, which are 0 for a file that is read in place."""
@@ -192,7 +193,7 @@ class Stored(Examples):
 
     def __init__(self, shards: ShardSet) -> None:
         self._shards, self.count = shards, len(shards)
-        self.backing = Backing([item.path for item in shards.inputs], ((0, shards),))
+        self.backing = Backing([item.path for item in shards.inputs], ((0, shards),), is_as_stored=True)
 
     @property
     def key(self) -> str:
