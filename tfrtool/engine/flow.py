@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from tfrtool.chunks.chunk import Chunk
@@ -184,3 +185,11 @@ class LocalFlow:
 def exchanged(stage: Stage, context: StageContext) -> Iterator[Chunk]:
     """Run a stage's `exchange` on this machine."""
     yield from stage.exchange(LocalFlow(context, context.upstream, [], is_input=True)).collect()
+
+
+def local_flow(
+    chunks: Iterable[Any], job: Job, memory: int, stats: StageStats, through: Callable[..., Any] | None = None
+) -> Flow:
+    """A flow on this machine for an exchange that is no stage of a plan. `through` is as `StageContext.through`."""
+    context: Any = SimpleNamespace(job=job, stats=stats, memory=memory, through=through)
+    return LocalFlow(context, chunks, [], is_input=False)
