@@ -309,6 +309,13 @@ class Staging:
                     storage_for(folder).sync_folder(folder)
 
 
+def sweep(folders: Iterable[str], prefix: str) -> None:
+    """Remove the temporary files of task attempts that were killed, or whose results never reached the driver."""
+    for folder in folders:
+        with suppress(OSError):
+            storage_for(folder).sweep(folder, prefix)
+
+
 def _size(target: Target) -> int:
     if not (info := file_info(target.temporary or "")):
         raise FileError(f"can't write {redacted(target.path)}: its temporary file has been removed")
