@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.external_sort import ordered
-from tfrtool.engine.flow import Partition
+from tfrtool.engine.flow import WHOLE_KEY, Partition
 from tfrtool.engine.stage_stats import StageStats
 
 
@@ -45,6 +45,14 @@ def _even_cuts(chunks, count):
 
 def _sent(value):
     return pickle.loads(pickle.dumps(value))
+
+
+def _without_results(chunks, partition):
+    return (chunk.replace(result=None) for chunk in chunks)
+
+
+def _results(chunks, partition):
+    return (chunk.result for chunk in chunks if chunk.result)
 
 
 class _Flow:
@@ -114,6 +122,11 @@ class _Flow:
             later = _keys(chunk for part in parts[number:] for chunk in part)
             cuts.append(sum(key < later[0] for key in keys) if later else len(keys))
         return self._with(lambda: self._finished(finish, parts, True, _cut(batches, cuts)))
+
+    def sorted_beside_results(self, finish, rows_memory):
+        first, second = self.twice()
+        own = first.each(_without_results).sorted(WHOLE_KEY)
+        return own.beside_keys(second.each(_results), finish)
 
     def shared(self, value):
         return partial(_sent, value)

@@ -68,6 +68,9 @@ class Replay:
         self._positions: list[int] = []
         job.cleanup.callback(self._spool.close)
 
+    def __iter__(self) -> Iterator[Chunk]:
+        return self.read()
+
     def read(self) -> Generator[Chunk]:
         for number in count():
             if number < len(self._positions):

@@ -79,6 +79,12 @@ class Flow(Protocol):
     def beside_keys(self, rows: Self, finish: FinishBeside, memory: int | None = None) -> Self:
         """As `beside`, for a flow that `sorted(WHOLE_KEY)` gave. A row goes to the partition where its key would be."""
 
+    def sorted_beside_results(self, finish: FinishBeside, rows_memory: int) -> Self:
+        """As `sorted(WHOLE_KEY).beside_keys(rows, finish)`, for the rows that chunks have as their `result`.
+
+        So one pass feeds two sorts. A row's key must lie between its element's key and the next higher one.
+        """
+
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
         """The same elements for two passes. With `hold`, they stay in memory if they fit in one share."""
 
@@ -140,9 +146,22 @@ class LocalFlow:
 
     beside_keys = beside
 
+    def sorted_beside_results(self, finish: FinishBeside, rows_memory: int) -> Self:
+        rows = ExternalSort[Any](self.job, rows_memory)
+
+        def handing_over(chunk: Chunk) -> Chunk:
+            if chunk.result:
+                rows.add(chunk.result)
+            return chunk.replace(result=None)
+
+        chunks = self._with(map(handing_over, self._chunks)).sorted().collect()
+        return self._with(finish(chunks, rows.drain(), self._partition(0)))
+
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
         from tfrtool.chunks.spool import Replay
 
+        if isinstance(self._chunks, Replay):
+            return self, self
         held: deque[Any] = deque()
 
         def released() -> Iterator[Any]:
@@ -160,8 +179,7 @@ class LocalFlow:
         elif self._is_input:
             first, second = self._context.twice(chain(released(), unread))
         else:
-            replay = Replay(chain(released(), unread), self.job)
-            first, second = replay.read(), replay.read()
+            first = second = Replay(chain(released(), unread), self.job)
         return self._with(first, self._is_input), self._with(second, self._is_input)
 
     def followed_by(self, other: Self) -> Self:

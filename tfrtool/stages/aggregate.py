@@ -7,8 +7,9 @@ Medians and counts of distinct values can't be merged from totals, so `ranked_va
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from decimal import Context
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ import pyarrow.compute as pc
 
 from tfrtool.arguments import FeatureKey
 from tfrtool.chunks.chunk import NO_OFFSET, Chunk
-from tfrtool.chunks.external_sort import ExternalSort, ordered
 from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
+from tfrtool.engine.flow import WHOLE_KEY, FinishBeside, Flow, Partition
+from tfrtool.engine.stage import Mode, Resources, Stage, StreamProperties
 from tfrtool.errors import UsageError
 from tfrtool.features.arrow import lists, to_column
 from tfrtool.features.columns import columns_of, frames_of
@@ -104,32 +105,41 @@ class Aggregate(Stage):
     def names_after(self, names: set[str]) -> set[str]:
         return {*self.key.names, *self.result_names}
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
+    def exchange(self, flow: Flow) -> Flow:
         measures = self._operands(self.settings.types)
         reducing = PartialTotals(self.key, measures)
-        # An array's median and its distinct values take a sort each, and have one share between them.
-        memory = context.memory * self.resources.memory_shares // (1 + len(reducing.ranked))
-        sorts = {operand: ExternalSort[KeyedRows](context.job, memory) for operand in reducing.ranked}
-        ranked = {operand: RankedValues(sort.drain()) for operand, sort in sorts.items()}
-        partials = _handing_over(context.through(reducing, context.upstream), sorts)
-        has_results = False
-        for totals in reducing.merged(ordered(partials, context.job, memory)):
-            has_results = True
-            yield self._results(totals, measures, ranked, context)
-        if not (has_results or self.key.names):
-            yield self._result_of_nothing(context)
+        partials, finish = flow.through(reducing), partial(self._finish, reducing, measures)
+        if reducing.ranked:
+            results = partials.sorted_beside_results(finish, flow.memory * (self.resources.memory_shares - 1))
+        else:
+            results = partials.sorted(WHOLE_KEY).each(partial(_with_no_rows, finish))
+        return results if self.key.names else results.in_one_partition().each(self._at_least_one)
+
+    def _finish(
+        self,
+        reducing: PartialTotals,
+        measures: Sequence[tuple[str, Operand]],
+        partials: Iterable[Chunk],
+        values: Iterator[KeyedRows],
+        partition: Partition,
+    ) -> Iterator[Chunk]:
+        ranked = RankedValues(values)
+        for totals in reducing.merged(partials):
+            by_operand = {operand: totals.of(operand) for operand in reducing.operands}
+            counts = [totals.arrays[operand, "values"] for operand in reducing.ranked]
+            for operand, fields in zip(reducing.ranked, ranked.measure(counts), strict=True):
+                by_operand[operand] |= fields
+            yield self._results(totals, measures, by_operand, partition)
 
     def _results(
         self,
         totals: Totals,
         measures: Sequence[tuple[str, Operand]],
-        ranked: Mapping[Operand, RankedValues],
-        context: StageContext,
+        by_operand: dict[Operand, dict[str, Any]],
+        partition: Partition,
     ) -> Chunk:
         """Make the record of results for each key."""
-        keys, by_operand = totals.keys, {operand: totals.of(operand) for _, operand in measures}
-        for operand, values in ranked.items():
-            by_operand[operand] |= values.measure(by_operand[operand]["values"])
+        keys = totals.keys
         columns = [_counts("count", totals.arrays[None, "values"])] if self.count else []
         for measure, operand in measures:
             name, fields = f"{measure}_{operand.name}", by_operand[operand]
@@ -140,39 +150,38 @@ class Aggregate(Stage):
             filled = np.flatnonzero(fields["values"])
             fields = {field: values[filled] for field, values in fields.items()}
             try:
-                columns.append(self._column(measure, operand, fields, context)._replace(rows=rows))
+                columns.append(self._column(measure, operand, fields, partition)._replace(rows=rows))
             except NumberError as error:
                 raise keys.error(int(rows[error.row]), f"for this key, {error.message}") from None
         columns += columns_of(keys, self.key.names)
         return keys.with_frames(frames_of(columns, len(keys)))
 
-    def _column(self, measure: str, operand: Operand, fields: dict[str, Any], context: StageContext) -> Column:
+    def _column(self, measure: str, operand: Operand, fields: dict[str, Any], partition: Partition) -> Column:
         """Compute one measure from the totals in `fields`, for the keys that have values."""
         if operand.type:
             is_float = "float" in operand.type.dtype
         else:
-            is_float = context.stats.kinds.get(operand.name, (INT64,))[0] != INT64
+            is_float = partition.stats.kinds.get(operand.name, (INT64,))[0] != INT64
         values = _of_floats(measure, fields) if is_float else _of_integers(measure, fields, operand.is_unsigned)
         name, offsets = f"{measure}_{operand.name}", np.arange(0, len(values) + 1, operand.positions)
         if self._is_numeral(measure, operand):
             return to_column(name, lists(offsets, _digits(measure, values, operand.is_float64)))
         if values.dtype == object:
             values = _as_64_bits(name, values, operand) if measure == "sum" else values.astype(float)
-        return number_column(name, values, offsets[:-1], offsets, Rounding(context.job.options.float32, _ADVICE))
+        return number_column(name, values, offsets[:-1], offsets, Rounding(partition.job.options.float32, _ADVICE))
 
-    def _result_of_nothing(self, context: StageContext) -> Chunk:
+    def _at_least_one(self, results: Iterator[Chunk], partition: Partition) -> Iterator[Chunk]:
+        yield next(results, None) or self._result_of_nothing()
+
+    def _result_of_nothing(self) -> Chunk:
         """The one record for an input without records. As in SQL, its counts are 0 and it has no other measures."""
         counts = [name for name in self.result_names if name == "count" or name.startswith("distinct_")]
         frames = frames_of([_counts(name, np.zeros(1, np.int64)) for name in counts], 1)
         return Chunk(frames, Rows(np.array([0, 0, NO_OFFSET]), 24), [self.label], Payload.LIKELY_EXAMPLE)
 
 
-def _handing_over(partials: Iterable[Chunk], sorts: Mapping[Operand, ExternalSort[KeyedRows]]) -> Iterator[Chunk]:
-    """Pass the partial records on, and add the values that come with them to their features' sorts."""
-    for chunk in partials:
-        for operand, values in chunk.result.items():
-            sorts[operand].add(values)
-        yield chunk.replace(result=None)
+def _with_no_rows(finish: FinishBeside, chunks: Iterator[Chunk], partition: Partition) -> Iterable[Chunk]:
+    return finish(chunks, iter(()), partition)
 
 
 def _dtype(measure: str, dtype: str) -> str:

@@ -6,7 +6,8 @@ key has, and so where that key's values lie in the sorted order. It then only ha
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,16 @@ def _value_keys(values: Any) -> Rows:
     return kernel.fingerprint(keys) if kind_of(singles) == BYTES else keys
 
 
-def counted_values(keys: Rows, array: Any, positions: int) -> KeyedRows:
+def counted_values(keys: Rows, mark: bytes, array: Any, positions: int) -> KeyedRows:
     """Make a row to sort for each distinct pair of key and value, which says how often it occurs.
 
     `keys` has each record's key, and the Arrow `array` has each record's list of values. Bytes values are compared by a
-    128-bit hash. If the lists hold arrays with several `positions`, each position counts as a key of its own.
+    128-bit hash. If the lists hold arrays with several `positions`, each position counts as a key of its own. `mark`
+    follows each key, and keeps several features' values apart.
     """
     values = array.flatten()
+    if mark:
+        keys = joined_keys([keys, Rows(mark * len(keys), len(mark))])
     parts = [kernel.gather([keys], np.repeat(np.arange(len(keys)), lengths_of(array)))]
     if positions > 1:
         parts.append(Rows((np.arange(len(values)) % positions).astype(">u4").view(np.uint8), 4))
@@ -64,11 +68,20 @@ class RankedValues:
         # distinct pairs up to and including it.
         self._ends, self._values, self._ranks = np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.int64)
 
-    def measure(self, counts: Any) -> dict[str, Any]:
-        """Return `distinct` and `middle` for the next keys, which have these numbers of values.
+    def measure(self, counts: Sequence[Any]) -> Iterator[dict[str, Any]]:
+        """Yield each feature's `distinct` and `middle` for the next keys, in the order of the features' marks.
 
-        `middle` has a row for each key: its two middle values and its last value, as `_ENTRY` holds them.
+        `counts` has a matrix for each feature, with the number of values for each key and position. `middle` has a row
+        for each of those: the two middle values and the last value, as `_ENTRY` holds them.
         """
+        if not counts:
+            return
+        middle, distinct = self._measure(np.hstack(counts).ravel())
+        middle, distinct = middle.reshape(len(counts[0]), -1, 3), distinct.reshape(len(counts[0]), -1)
+        for start, stop in pairwise(accumulate((matrix.shape[1] for matrix in counts), initial=0)):
+            yield {"middle": middle[:, start:stop].reshape(-1, 3), "distinct": distinct[:, start:stop].ravel()}
+
+    def _measure(self, counts: Any) -> tuple[Any, Any]:
         bounds = self._position + offsets_of(counts)
         self._position, has_values = int(bounds[-1]), counts > 0
         starts, sizes = bounds[:-1][has_values], counts[has_values]
@@ -78,7 +91,7 @@ class RankedValues:
         middle, distinct = np.zeros((len(counts), 3), np.int64), np.zeros(len(counts), np.int64)
         middle[has_values] = values[:, 1:]
         distinct[has_values] = ranks[:, 3] - ranks[:, 0] + 1
-        return {"middle": middle, "distinct": distinct}
+        return middle, distinct
 
     def _look_up(self, positions: Any) -> tuple[Any, Any]:
         """Return the value and the rank at each of the ascending positions."""

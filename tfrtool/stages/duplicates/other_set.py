@@ -1,8 +1,11 @@
 """The source for `dedup --disjoint-from`, which reads the other data set before the one to be cleaned."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 
 from tfrtool.chunks.chunk import Chunk
+from tfrtool.engine.flow import Flow, Flows, Partition
 from tfrtool.engine.plan import Plan, SourceReader, require_finite
 from tfrtool.engine.sources.combined import Combined, CombinedReader, with_options
 from tfrtool.job import Job, Options
@@ -46,4 +49,13 @@ class _Reader(CombinedReader):
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         for number, mark in (1, OTHER), (0, OWN):
-            yield from (chunk.replace(keys=Rows(mark * len(chunk), 1)) for chunk in self.chunks_of(number, epoch))
+            with closing(self.chunks_of(number, epoch)) as chunks:
+                yield from _marked(mark, chunks)
+
+    def flow(self, flow_of: Flows) -> Flow:
+        other = self.flow_of_plan(1, flow_of).each(partial(_marked, OTHER))
+        return other.followed_by(self.flow_of_plan(0, flow_of).each(partial(_marked, OWN)))
+
+
+def _marked(mark: bytes, chunks: Iterable[Chunk], partition: Partition | None = None) -> Iterator[Chunk]:
+    return (chunk.replace(keys=Rows(mark * len(chunk), 1)) for chunk in chunks)
