@@ -53,7 +53,7 @@ def bytes_read() -> int:
 
 
 # Linux doesn't count what is copied from a mapping of a file, so each record is read by a system call instead.
-@patch("tfrtool.containers.tfrecord.seeking._MANY_READS", sys.maxsize)
+@patch("tfrtool.containers.tfrecord.seeking._FEW_READS", sys.maxsize)
 def reading(folder: Path, plan: str, cache: Path, rank: int) -> float:
     """What a rank reads to make its loader and give an epoch, as a multiple of its share of the files."""
     steps, batches = PLANS[plan]
