@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +23,12 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import Column, Rows
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.types.given_types import DTYPES, UNITS
+from tfrtool.types.schema_stats import WIDE_FEATURES
 
 _types = pa.types
 _BATCH_CELLS = 1 << 21
+_WIDE_BATCH_CELLS = 3 << 21  # Each column adds a fixed cost to a batch, so a very wide table gets larger ones.
+_FEW_COLUMNS, _JOINED_COLUMNS = (8, 256)  # The least and the most columns that are converted as one.
 
 
 def _cast(wanted: str, array: Any) -> Any:
@@ -163,16 +167,55 @@ def _columns(name: str, array: Any, conversion: Conversion, rounding: Rounding) 
     return [to_column(name, array)]
 
 
+def _columns_of(title: str, values: Any, conversion: Conversion, rounding: Rounding) -> list[Column]:
+    features = features_in(title, values, 0, conversion.files, conversion.cast)
+    return [column for name, array in features for column in _columns(name, array, conversion, rounding)]
+
+
+def _together(titles: list[str], arrays: list[Any], conversion: Conversion) -> dict[str, list[Column]]:
+    """Convert columns of one type as one long array, and cut the result apart. Give nothing if that can't be done.
+
+    Each conversion has a fixed cost, which is most of the time for a table of thousands of columns.
+    """
+    try:
+        whole, *more = _columns_of(titles[0], pa.concat_arrays(arrays), conversion, Rounding())
+    except (RowError, NumberError, pa.ArrowException):  # Alone, each column gets its own error and its own rounding.
+        return {}
+    if more or whole.name != titles[0] or whole.steps is not None:
+        return {}
+    count, offsets = len(arrays[0]), memoryview(whole.offset_array)
+    rows, bounds = memoryview(whole.row_array % count), whole.row_array.searchsorted(count * np.arange(len(titles) + 1))
+    return {
+        title: [Column(title, whole.kind, rows[start:stop], offsets[start : stop + 1], whole.values, whole.ends)]
+        for title, (start, stop) in zip(titles, pairwise(bounds.tolist()), strict=True)
+    }
+
+
+def _alike_columns(titles: list[str], arrays: list[Any], conversion: Conversion) -> dict[str, list[Column]]:
+    """The features of those columns that are converted in the same way as many others, by their titles."""
+    groups: dict[object, list[int]] = {}
+    for number, (title, array) in enumerate(zip(titles, arrays, strict=True)):
+        way = conversion.casts.get(title), conversion.shaped.get(title), conversion.files.get(title)
+        groups.setdefault((array.type, title in conversion.stated, way), []).append(number)
+    columns: dict[str, list[Column]] = {}
+    for group in groups.values():
+        for start in range(0, len(group) - _FEW_COLUMNS + 1, _JOINED_COLUMNS):
+            numbers = group[start : start + _JOINED_COLUMNS]
+            columns |= _together([titles[at] for at in numbers], [arrays[at] for at in numbers], conversion)
+    return columns
+
+
 def to_frames(path: str, conversion: Conversion, rounding: Rounding, numbered: tuple[int, Any]) -> Rows:
     """Convert a batch of rows, given with the number of its first row, to frames."""
     (start, batch), columns = numbered, {}
+    titles, arrays = batch.schema.names, batch.columns
+    alike = _alike_columns(titles, arrays, conversion) if len(titles) > _JOINED_COLUMNS and len(batch) else {}
     try:
-        for title, values in zip(batch.schema.names, batch.columns, strict=True):
-            for name, array in features_in(title, values, 0, conversion.files, conversion.cast):
-                for column in _columns(name, array, conversion, rounding):
-                    if column.name in columns:
-                        raise Error(f"{path}: two features would be named {column.name!r}")
-                    columns[column.name] = column
+        for title, values in zip(titles, arrays, strict=True):
+            for column in alike.get(title) or _columns_of(title, values, conversion, rounding):
+                if column.name in columns:
+                    raise Error(f"{path}: two features would be named {column.name!r}")
+                columns[column.name] = column
     except (RowError, NumberError) as error:
         raise DataError(Location(path, start + error.row), error.message) from None
     for name in [name for name in columns if name.startswith("context/") and name[8:] in columns]:
@@ -184,4 +227,11 @@ def to_frames(path: str, conversion: Conversion, rounding: Rounding, numbered: t
 
 def rows_at_once(row_bytes: int, columns: int, job: Job) -> int:
     """How many rows to convert together. A null takes no room in a record, but does in a batch, so cells count too."""
-    return max(1, min(8192, 4 * job.chunk_bytes // max(1, row_bytes), _BATCH_CELLS // max(1, columns)))
+    cells = _WIDE_BATCH_CELLS if columns > WIDE_FEATURES else _BATCH_CELLS
+    return max(1, min(8192, 4 * job.chunk_bytes // max(1, row_bytes), cells // max(1, columns)))
+
+
+def is_large(numbered: tuple[int, Any]) -> bool:
+    """Whether a batch takes so much memory that the next should not be read until it is converted."""
+    _, batch = numbered
+    return bool(batch.num_columns * len(batch) > 2 * _BATCH_CELLS)

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.sources.importer import Importer
 from tfrtool.errors import Error
-from tfrtool.formats.parquet.conversion import Conversion, rows_at_once, to_frames
+from tfrtool.formats.parquet.conversion import Conversion, is_large, rows_at_once, to_frames
 from tfrtool.formats.parquet.study import Study, Table
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows
@@ -135,6 +135,7 @@ class ParquetImporter(Importer):
             # Asked for the column `a.b`, Arrow also returns a struct `a` with a field `b`, so keep exact names only.
             names = batch.schema.names
             yield batch.select([at for at, name in enumerate(names) if name in self.columns]) if self.columns else batch
+            del batch
 
     def _batches(self, file: Any, stream: Stream, job: Job, convert: Any) -> Iterator[tuple[int, Any]]:
         """Yield the file's rows in batches of bounded size, each with the number of its first row."""
@@ -154,6 +155,7 @@ class ParquetImporter(Importer):
             for batch in self._row_group(file, number, rows):
                 yield start, self._with_partitions(batch, partitions)
                 start += len(batch)
+                del batch  # It may be large, so it must not stay alive while the next one is read.
         if start != file.metadata.num_rows:
             raise pa.ArrowInvalid(f"its footer states {file.metadata.num_rows:,} rows, but {start:,} were found")
 
@@ -161,7 +163,8 @@ class ParquetImporter(Importer):
         convert = partial(to_frames, stream.path, self._conversion, rounding_for(self.given, job))
         try:
             with stream.stored(is_ahead=False) as stored:
-                yield from job.threads.map(convert, self._batches(_open(stored, job), stream, job, convert))
+                batches = self._batches(_open(stored, job), stream, job, convert)
+                yield from job.threads.map(convert, batches, is_large)
         except (pa.ArrowException, OSError) as error:
             raise Error(f"{stream.path} can't be read as Parquet: {str(error).splitlines()[0]}") from None
         job.options.reporter.advance(stream.input.size or 0)

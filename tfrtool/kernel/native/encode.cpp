@@ -48,10 +48,13 @@ struct Column {
     }
 
     // Estimates how many bytes this column adds to the output, so that the output need not be copied as it grows.
-    // Integers are assumed to encode in two bytes. The values' share is capped, because `values` may be a larger buffer
-    // of which this column uses only a part.
+    // Integers are assumed to encode in two bytes. `values` may be a larger buffer, of which this column uses only the
+    // share that its offsets span.
     size_t expected_bytes(const Names& names) const {
-        size_t body = std::min(values.size() / (kind == INT64 ? 4 : 1), size_t(1) << 24);
+        size_t count = kind == BYTES ? strings.count : values.size() / (kind == FLOAT ? 4 : 8);
+        size_t used = offsets.size() ? size_t(offsets[offsets.size() - 1] - offsets[0]) : 0;
+        size_t size = used < count ? values.size() / count * used : values.size();
+        size_t body = std::min(size / (kind == INT64 ? 4 : 1), size_t(1) << 24);
         return body + rows.size() * (names[name].size() + 10);
     }
 
