@@ -91,7 +91,25 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         plan = plan.then(encoder)
     patterns, is_random = plan.source.patterns, any(stage.random_name for stage in plan.stages)
     content = Content(format_, plan.source.is_foreign, is_shuffled, patterns, _recipe(plan, output), is_random)
+    if encoder and encoder.is_exchange and _can_start_again(plan, output):
+        from tfrtool.formats.columns import TableEncoder
+
+        if isinstance(encoder, TableEncoder):
+            content = content._replace(hasty_encoder=plan.stages[-1].replace(may_start_again=True))
     return WritePlan(plan, output, content, parts)
+
+
+def _can_start_again(plan: Plan, output: Output) -> bool:
+    """Whether a job that is given up halfway leaves no trace: in its output, or by what its stages have done."""
+    if output.skip_existing or (output.path and is_direct(output.path)):
+        return False
+    from tfrtool.stages.schema_stats import WatchSchema
+
+    return not any(stage.runs_python or isinstance(stage, WatchSchema) for stage in _all_stages(plan))
+
+
+def _all_stages(plan: Plan) -> list[Stage]:
+    return [*plan.stages, *(stage for inner in plan.source.plans for stage in _all_stages(inner))]
 
 
 def _require_fitting(format_: OutputFormat, output: Output, is_divided: bool, plan: Plan) -> None:

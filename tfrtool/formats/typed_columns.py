@@ -18,7 +18,7 @@ from tfrtool.errors import DataError
 from tfrtool.features.arrow import lists
 from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import FLOAT, INT64, Column
-from tfrtool.types.decoding import Decoded, Decoder, columns_by_name, decode_features
+from tfrtool.types.decoding import Decoded, Decoder, columns_by_name
 from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, shape_text
 
 # Arrow lacks these dtypes. A float32 holds any bfloat16 exactly, and a complex number becomes a list of its two parts.
@@ -117,8 +117,14 @@ def _array(chunk: Chunk, name: str, type_: FeatureType, found: Decoded) -> Any:
 
 def typed_columns(chunk: Chunk, types: Types) -> dict[str, Any]:
     """An Arrow array for each typed feature. A value that contradicts its type raises a skippable DataError."""
-    decoded = decode_features(chunk, types, decodes_media=False)
-    return {name: _array(chunk, name, types[name], found) for name, found in decoded.items()}
+    return dict(each_typed_column(chunk, types))
+
+
+def each_typed_column(chunk: Chunk, types: Types) -> Iterator[tuple[str, Any]]:
+    """Yield the items of `typed_columns`, and make each array only when it is asked for."""
+    columns = columns_by_name(chunk, names_to_decode(types))
+    for name, type_ in types.items():
+        yield name, _array(chunk, name, type_, Decoder(chunk, name, type_, columns).decode(decodes_media=False))
 
 
 def _numbers_together(chunk: Chunk, columns: list[Column], type_: FeatureType) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
 from tfrtool.catalog.manifest import Written
@@ -13,6 +13,7 @@ from tfrtool.engine.sources.files import FileReader
 from tfrtool.errors import UsageError
 from tfrtool.job import Job
 from tfrtool.run import cluster
+from tfrtool.run.output.format import StartAgain
 from tfrtool.run.output.sink import Sink
 from tfrtool.run.output.unknown_fields import may_drop_unknown_fields
 from tfrtool.run.output.write_plan import WritePlan
@@ -27,11 +28,20 @@ def write(write_plan: WritePlan, beside: Beside = lambda execution, sink: nullco
 
     `beside` gives a context in which the records are written, and which may add other files to the sink's commit.
     """
-    plan, output, content, parts = write_plan
+    plan, hasty_encoder = write_plan.plan, write_plan.content.hasty_encoder
     if cluster.is_asked(plan.options):
         from tfrtool.run.cluster.writing import write as write_on_ray
 
         return write_on_ray(write_plan)
+    if hasty_encoder:
+        with suppress(StartAgain):
+            hasty_plan = plan._replace(stages=(*plan.stages[:-1], hasty_encoder))
+            return _write_here(write_plan._replace(plan=hasty_plan), beside)
+    return _write_here(write_plan, beside)
+
+
+def _write_here(write_plan: WritePlan, beside: Beside) -> list[Written]:
+    plan, output, content, parts = write_plan
     if plan.source.is_foreign and output.path and not output.is_per_input:
         _protect_folder(plan, output.path)
     lossy = may_drop_unknown_fields(plan.stages, content.format, output.path)

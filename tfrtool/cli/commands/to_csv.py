@@ -40,8 +40,8 @@ def to_csv(request: Request, lists: str, delimiter: str | None, no_header: bool,
     A feature that has a known type is written in it, with class names, true and false, and nested arrays, unless you
     give --stored.
 
-    The input is read twice: first to find the columns, then to write the rows. Input from a pipe is saved in a
-    temporary file for the second pass.
+    If every feature has a known type, one pass usually does. Otherwise a first pass finds the columns, and input from a
+    pipe is saved in a temporary file for the second.
 
     \b
     Example:

@@ -33,9 +33,8 @@ def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
     Any other feature becomes a plain column if it never has more than one value, and otherwise a column of lists. Bytes
     become strings if all the values are text: UTF-8 without control bytes such as NUL.
 
-    The input is read twice: first to choose the columns' types, then to write the rows. Input from a pipe is saved in a
-    temporary file for the second pass. With --shards, every shard has the same columns, and several are encoded at
-    once.
+    If every feature has a known type, one pass usually does. Otherwise a first pass finds the columns, and input from a
+    pipe is saved in a temporary file for the second. With --shards, every shard has the same columns.
 
     \b
     Example:

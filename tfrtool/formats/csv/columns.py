@@ -65,6 +65,20 @@ def needs_list(feature_stats: FeatureStats) -> bool:
     return feature_stats.most > 1 or bool(feature_stats.kind and not feature_stats.least and not feature_stats.is_list)
 
 
+def is_settled_column(type_: FeatureType, found: FeatureStats, spread: bool) -> bool:
+    """Whether a feature that has been `found` so far gets the same columns, whatever values of its type follow."""
+    if not found.values:
+        return False
+    may_be_binary = type_.kind == "bytes" and type_.dtype != "text" and not differs_when_typed(type_)
+    if may_be_binary and not found.contents & Content.NOT_TEXT:  # One binary value turns the column into base64.
+        return False
+    if differs_when_typed(type_) and not spread:  # The whole value is in one cell.
+        return True
+    is_one_file = type_.encoding in ("image", "audio") and not type_.sequence_axes
+    cell_shape = type_.shape[1:] if type_.is_feature_list else type_.shape
+    return is_one_file or None not in cell_shape or (needs_list(found) and not spread)
+
+
 def _keys_in_column_order(schema_stats: SchemaStats, order: list[str], expected: set[str]) -> list[Key]:
     names, patterns = {name for name, _ in schema_stats.features} | expected, Patterns(order)
     first = [name for pattern in order for name in patterns.matches(pattern, names)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.features.columns import columns_of
 from tfrtool.formats.csv.columns import TOTALS_LABEL
-from tfrtool.kernel.values import BYTES, Column, Content, Rows
+from tfrtool.kernel.values import BYTES, Column, Content, Rows, ints
 
 # The start of a word that can't be a number, an array or a word for a missing value. It settles most features at once.
 _ORDINARY = re.compile(rb"(?![iInN])[a-zA-Z]")
@@ -19,32 +19,40 @@ class Lookalikes:
 
     def __init__(self, ignored: Iterable[str]) -> None:
         self._ignored = set(ignored)
-        self._settled = set(self._ignored)  # Features that will be read as text, or written as JSON arrays or base64.
+        self.settled = set(self._ignored)  # Features that will be read as text, or written as JSON arrays or base64.
         self._forms: dict[str, set[str]] = {}
-        self._last_chunk: Chunk | None = None
+        self._last_record: Chunk | None = None
 
     def see(self, chunk: Chunk) -> None:
         names = set()
         if len(chunk):
-            self._last_chunk = chunk
+            self._last_record = chunk.take(ints([len(chunk) - 1])).replace(result=None)
         for (name, _), kinds in chunk.result.features.items():
-            if BYTES in kinds and name not in self._settled:
+            if BYTES in kinds and name not in self.settled:
                 found, _ = kinds[BYTES]
                 if found.most > 1 or found.contents & Content.NOT_TEXT:
-                    self._settled.add(name)
+                    self.settled.add(name)
                 elif found.values:
                     names.add(name)
         for column in columns_of(chunk, names) if names else ():
             if column.kind == BYTES and len(values := Rows(column.values, column.ends)):
-                forms = self._forms.setdefault(column.name, set())
                 first_values = values.slice(0, min(len(values), _QUICK_LOOK))
-                forms |= {"text"} if any(map(_ORDINARY.match, first_values)) else _forms_of(column)
-                is_mixed = forms >= {"array", "scalar"} or ("strings" in forms and bool(forms & _NUMBERS))
-                if "text" in forms or is_mixed:
-                    self._settled.add(column.name)
+                self._add(column.name, {"text"} if any(map(_ORDINARY.match, first_values)) else _forms_of(column))
+
+    def merge(self, later: "Lookalikes") -> None:
+        self._last_record = later._last_record or self._last_record
+        self.settled |= later.settled
+        for name, forms in later._forms.items():
+            self._add(name, forms)
+
+    def _add(self, name: str, more: set[str]) -> None:
+        forms = self._forms[name] = self._forms.get(name, set()) | more
+        is_mixed = forms >= {"array", "scalar"} or ("strings" in forms and bool(forms & _NUMBERS))
+        if "text" in forms or is_mixed:
+            self.settled.add(name)
 
     def _unsettled(self) -> dict[str, set[str]]:
-        return {name: forms for name, forms in self._forms.items() if name not in self._settled}
+        return {name: forms for name, forms in self._forms.items() if name not in self.settled}
 
     def to_quote(self) -> set[str]:
         """The features that quotes are enough to mark as text."""
@@ -52,21 +60,16 @@ class Lookalikes:
 
     def to_wrap(self) -> set[str]:
         """The features that only a JSON array can mark as text, because any CSV writer would quote `[1,2]` or `1,5`."""
-        names = {name for name, forms in self._unsettled().items() if forms & {"array", "separated"}}
-        return names | self._totals_labels()
+        return {name for name, forms in self._unsettled().items() if forms & {"array", "separated"}}
 
-    def _totals_labels(self) -> set[str]:
+    def totals_labels(self) -> set[str]:
         """The features that would make the last row look like the totals of the others."""
-        if self._last_chunk is None:
-            return set()
-        names = {name for (name, _), kinds in self._last_chunk.result.features.items() if BYTES in kinds}
         labels = set()
-        last_record = self._last_chunk.slice(len(self._last_chunk) - 1, len(self._last_chunk))
-        for column in columns_of(last_record, names - self._ignored):
+        for column in columns_of(self._last_record, None) if self._last_record else ():
             values = Rows(column.values, column.ends) if column.kind == BYTES else ()
             if any(re.fullmatch(TOTALS_LABEL.encode(), bytes(value).strip()) for value in values):
                 labels.add(column.name)
-        return labels
+        return labels - self._ignored
 
 
 def _forms_of(column: Column) -> set[str]:

@@ -1,26 +1,38 @@
-"""The CSV encoder. It makes two passes: the first finds the columns, and the second writes the rows."""
+"""The CSV encoder. A survey finds the columns, and then each record becomes a row."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Self
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext
+from tfrtool.engine.flow import Flow, Partition
+from tfrtool.engine.stage import Resources, Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.features.kernel_errors import kernel_errors
 from tfrtool.features.patterns import is_glob
-from tfrtool.formats.columns import TableEncoder, surveyed
-from tfrtool.formats.csv.columns import NUMBER_CELL, Layout, differs_when_typed, lay_out, parse_delimiter
+from tfrtool.formats.columns import Survey, TableEncoder
+from tfrtool.formats.csv.columns import (
+    NUMBER_CELL,
+    Layout,
+    differs_when_typed,
+    is_settled_column,
+    lay_out,
+    parse_delimiter,
+)
 from tfrtool.formats.csv.lookalikes import Lookalikes
 from tfrtool.job import Job
 from tfrtool.kernel.values import Cell, Rows
 from tfrtool.run.output.format import EachFile, OutputFormat
 from tfrtool.stages.select import Rename, Select
 from tfrtool.storage.names import extension
+from tfrtool.types.feature_type import Types, size_of
 from tfrtool.types.numerals import NUMERAL, exact_names
-from tfrtool.types.schema_stats import SchemaStats
 from tfrtool.wording import counted, listed
+
+if TYPE_CHECKING:
+    from tfrtool.formats.csv.typed import AsCells
 
 
 class _Rows(Stage):
@@ -59,14 +71,14 @@ def _header_line(titles: list[str], delimiter: bytes, guard: bool) -> tuple[byte
     return delimiter.join(cells) + b"\n", guarded
 
 
-def _numbered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _numbered(chunks: Iterator[Chunk], partition: Partition) -> Iterator[Chunk]:
     """Put each record's position in the stream before its key, for the `record` column of a SequenceExample's rows.
 
     The key that a record already has says to which part of a split it goes.
     """
     import numpy as np
 
-    start = 0
+    start = partition.start or 0
     for chunk in chunks:
         numbers, keys = np.arange(start, start := start + len(chunk)), chunk.keys
         offsets = np.asarray(keys.offsets) - keys.offsets[0] if keys else np.zeros(len(chunk) + 1, np.int64)
@@ -109,8 +121,22 @@ def _selected(stages: Sequence[Stage]) -> tuple[list[str], set[str]]:
     return patterns, expected
 
 
+class _CsvSurvey(Survey):
+    def __init__(self, exact: list[str], typed: Iterable[str]) -> None:
+        super().__init__()
+        self.exact, self.lookalikes = exact, Lookalikes([*exact, *typed])
+
+    def see(self, chunk: Chunk) -> None:
+        super().see(chunk)
+        self.lookalikes.see(chunk)
+
+    def merge(self, later: Self) -> None:
+        super().merge(later)
+        self.lookalikes.merge(later.lookalikes)
+
+
 class ToCsv(TableEncoder):
-    mode, label, reads = Mode.EXCHANGE, "print csv", None
+    label = "print csv"
     resources = Resources(preferred_chunk_bytes=1 << 22)
 
     def __init__(
@@ -119,39 +145,70 @@ class ToCsv(TableEncoder):
         self.columns, self.delimiter = columns, parse_delimiter(delimiter)
         self.header, self.spread, self.guard = header, spread, not exact
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        first, second = context.twice()
-        types = {name: type_ for name, type_ in self.settings.types.items() if type_ == NUMERAL or not self.is_stored}
-        exact = exact_names(types)
-        if typed := {name: type_ for name, type_ in types.items() if differs_when_typed(type_)}:
-            from tfrtool.formats.csv.typed import AsCells
+    @property
+    def types(self) -> Types:
+        return {name: type_ for name, type_ in self.settings.types.items() if type_ == NUMERAL or not self.is_stored}
 
-            as_cells = AsCells(typed, self.spread, self.settings.lossy)
-            first, second = context.through(as_cells, first), context.through(as_cells, second, quiet=True)
-            exact = [name for name in exact if name not in typed] + as_cells.numbers
-        schema_stats, lookalikes = SchemaStats(), Lookalikes([*exact, *typed])
-        for chunk in surveyed(first, schema_stats, context):
-            lookalikes.see(chunk)
-        cells = dict.fromkeys(lookalikes.to_quote(), Cell.QUOTED) | dict.fromkeys(exact, Cell.EXACT)
-        arrays = sorted(lookalikes.to_wrap()) if self.guard and not self.spread else []
-        layout = lay_out(schema_stats, *self.columns, self.spread, cells, arrays)
+    def _as_cells(self) -> "AsCells | None":
+        """The stage for the features whose typed cells are other than those of their stored values, if any are."""
+        if not (typed := {name: type_ for name, type_ in self.types.items() if differs_when_typed(type_)}):
+            return None
+        from tfrtool.formats.csv.typed import AsCells
+
+        return AsCells(typed, self.spread, self.settings.lossy)
+
+    def new_survey(self) -> Survey:
+        as_cells = self._as_cells()
+        exact = exact_names(self.types)
+        if not as_cells:
+            return _CsvSurvey(exact, ())
+        return _CsvSurvey([name for name in exact if name not in as_cells.types] + as_cells.numbers, as_cells.types)
+
+    def prepared(self, records: Flow, quiet: bool) -> Flow:
+        return records.through(as_cells, quiet) if (as_cells := self._as_cells()) else records
+
+    def outline(self, survey: Survey) -> tuple[Layout, list[str]]:
+        """The columns, and the features whose single texts are written as JSON arrays."""
+        assert isinstance(survey, _CsvSurvey)
+        lookalikes = survey.lookalikes
+        cells = dict.fromkeys(lookalikes.to_quote(), Cell.QUOTED) | dict.fromkeys(survey.exact, Cell.EXACT)
+        wrapped = lookalikes.to_wrap() | (lookalikes.totals_labels() if survey.is_whole else set())
+        arrays = sorted(wrapped) if self.guard and not self.spread else []
+        return lay_out(survey.schema_stats, *self.columns, self.spread, cells, arrays), arrays
+
+    def is_settled(self, survey: Survey) -> bool:
+        assert isinstance(survey, _CsvSurvey)
+        for name, type_ in self.types.items():
+            if (key := (name, type_.is_feature_list)) not in survey.schema_stats.features:
+                return False
+            if not is_settled_column(type_, survey.schema_stats.column(key), self.spread):
+                return False
+            if type_.dtype == "text" and name not in survey.lookalikes.settled:
+                return False
+        has_blank_row = self.outline(survey)[0].blank_row is not None
+        return has_blank_row or any(not type_.is_optional and size_of(type_.shape) for type_ in self.types.values())
+
+    def encoded(self, survey: Survey, records: Flow) -> tuple[EachFile, Flow]:
+        layout, arrays = self.outline(survey)
         if not layout.header:
-            if schema_stats.records:
+            if survey.schema_stats.records:
                 raise Error("the records have no features, so a CSV file can't hold them")
-            return
-        if arrays:
-            context.job.note(
-                f"wrote {listed(map(repr, arrays))} as JSON arrays of one string, because the text looks like lists, "
-                "numbers or a row of totals; to-csv --exact turns this off"
-            )
+            return EachFile(), records
+        records.stats.sightings.update(arrays)
+        each_file = EachFile()
         if self.header:
             line, guarded = _header_line(layout.header, self.delimiter, self.guard)
-            context.stats.count += guarded
-            yield EachFile(header=bytes(line), count_rows=_count_rows if layout.numbered else len).chunk()
-        chunks = _numbered(second) if layout.numbered else second
-        yield from context.through(_Rows(layout, self.delimiter, self.guard), chunks, quiet=True)
+            records.stats.count += guarded
+            each_file = EachFile(header=bytes(line), count_rows=_count_rows if layout.numbered else len)
+        records = records.each(_numbered, positions=True) if layout.numbered else records
+        return each_file, records.through(_Rows(layout, self.delimiter, self.guard), quiet=True)
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
+        if stats.sightings:
+            job.note(
+                f"wrote {listed(map(repr, sorted(map(str, stats.sightings))))} as JSON arrays of one string, because "
+                "the text looks like lists, numbers or a row of totals; to-csv --exact turns this off"
+            )
         if stats.count:
             cells = counted(stats.count, "cell")
             job.note(

@@ -24,7 +24,7 @@ from tfrtool.engine.runner import Execution, running
 from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
 from tfrtool.errors import Error
 from tfrtool.features.columns import columns_of
-from tfrtool.formats.parquet.table import PIECE_BYTES, batch_rows, record_batch, table_fields
+from tfrtool.formats.parquet.table import PIECE_BYTES, batch_rows, record_batch, rows_by_cells, table_fields
 from tfrtool.formats.parquet.typed import file_metadata
 from tfrtool.job import Job, Options
 from tfrtool.job.forking import only_in_this_process
@@ -125,7 +125,7 @@ class _ToArrow(Stage):
             convert = Convert(partial(record_batch, keys, schema, types))
         else:
             convert = Convert(partial(_checked_batch, keys, schema, types, stored))
-        yield from context.through(convert, rechunk(chunks, PIECE_BYTES, batch_rows(schema_stats, types)))
+        yield from context.through(convert, rechunk(chunks, PIECE_BYTES, batch_rows(rows_by_cells(len(keys)), types)))
 
     def _survey(self, context: StageContext, typed: frozenset[str]) -> tuple[SchemaStats, Iterable[Chunk], bool]:
         """Find the features. Return their statistics, the whole input, and whether the statistics cover all of it.

@@ -1,11 +1,15 @@
-"""Encodes records as one Parquet file, or as several at once, when the table's columns are known."""
+"""Encodes records as one Parquet file, or as several at once, when the table's columns are known.
+
+A file's bytes depend only on its own records, so that it can also be made alone, in a task on Ray.
+"""
 
 from __future__ import annotations
 
 import io
-import math
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,18 +22,29 @@ from tfrtool.engine.convert import Convert
 from tfrtool.engine.stage import StageContext
 from tfrtool.errors import Error
 from tfrtool.expressions.values import RowError
+from tfrtool.formats.columns import in_every_record
 from tfrtool.formats.parquet.hugging_face import Layout
-from tfrtool.formats.parquet.table import PIECE_BYTES, batch_rows, record_batch, table_fields
+from tfrtool.formats.parquet.table import (
+    PIECE_BYTES,
+    batch_rows,
+    record_batch,
+    rows_by_cells,
+    sparse_table,
+    table_fields,
+)
+from tfrtool.job import Job
 from tfrtool.job.threads import Threads, in_order
-from tfrtool.kernel.values import Payload, Rows, int64s
+from tfrtool.kernel.values import Payload, Rows
 from tfrtool.run.output.format import FilePiece
-from tfrtool.run.output.sharding import Sharding
 from tfrtool.types.feature_type import Types
 from tfrtool.types.schema_stats import WIDE_FEATURES, SchemaStats
 
 ROW_GROUP_BYTES = 40_000_000  # A row group ends once its Arrow arrays take this much memory,
 SHARED_BYTES = 64_000_000  # or once the row groups of all open files together take this much.
-_CELL_BYTES = 8  # The memory that Arrow needs for an int64, an offset or a missing value.
+OPEN_SHARDS = 16  # The most shards that are encoded at once. The size of their row groups depends on it.
+_MOST_PIECES = 32  # In a row group.
+_SPARSE_ROWS = 1 << 14  # The most rows in a piece of a very wide table.
+_ARRAY_BYTES = 150  # About what Arrow needs for each array, besides its values.
 _FOOTER_BYTES = 1000  # About what the writer keeps until the end of the file, for each column of each row group.
 
 
@@ -45,47 +60,40 @@ def _dictionary_columns(schema: Any) -> list[str]:
     return paths
 
 
-def _row_group_bytes(schema_stats: SchemaStats, files: int) -> int:
-    """The memory at which the row groups of this many open files end, for all of them together.
-
-    Smaller row groups make a larger footer, which also stays in memory. For a table with thousands of columns, the sum
-    of the two is least when the row groups take as much memory as the whole footers.
-    """
-    balanced = len(schema_stats.features) * math.isqrt(files * schema_stats.records * _CELL_BYTES * _FOOTER_BYTES)
-    return max(min(files * ROW_GROUP_BYTES, SHARED_BYTES), balanced)
-
-
-def _in_every_record(schema_stats: SchemaStats) -> set[str]:
-    found = (stats for kinds in schema_stats.features.values() for stats, _ in kinds.values())
-    return {stats.name for stats in found if stats.records == schema_stats.records and stats.least}
-
-
-def _dealt(batch: Any, hands: int) -> list[Any]:
-    """Deal a record batch's rows in turn to this many record batches."""
-    if hands == 1:
-        return [batch]
-    turns = int64s(Sharding(hands).turns(0, len(batch)))
-    batch, counts = batch.take(turns.argsort(kind="stable")), np.bincount(turns, minlength=hands)
-    return [batch.slice(end - count, count) for end, count in zip(counts.cumsum(), counts, strict=True)]
+def _dealt(chunks: Iterable[Chunk], files: int, size: int, rows: int, threads: Threads) -> Iterator[Chunk]:
+    """Deal the records in turn to the files, and `rechunk` those of each. A piece's `result` is its file's number."""
+    if files == 1:
+        yield from (piece.replace(result=0) for piece in rechunk(chunks, size, rows, threads))
+        return
+    held: list[list[Chunk]] = [[] for _ in range(files)]
+    position = 0
+    for chunk in rechunk(chunks, 2 * size * files):
+        for file in range(files):
+            held[file].append(chunk.take(np.arange((file - position) % files, len(chunk), files)))
+            pieces = list(rechunk(held[file], size, rows))
+            held[file] = pieces[-1:]
+            yield from (piece.replace(result=file) for piece in pieces[:-1])
+        position += len(chunk)
+    yield from (piece.replace(result=file) for file in range(files) for piece in held[file])
 
 
-def _row_groups(deals: Iterator[list[Any]], files: int, size: int) -> Generator[list[list[Any]]]:
-    """Collect the results of `_dealt` into a row group for each file, where a row group is a list of record batches.
+def _row_groups(pieces: Iterator[tuple[int, Any]], files: int, size: int) -> Generator[tuple[int, list[Any]]]:
+    """Collect each file's tables into row groups of about `size` bytes of memory, and yield those with their file.
 
-    The row groups end together: at 16 whole batches for each file, or once they take `size` bytes in all.
+    A file's footer stays in memory, and grows with each row group. In a table with thousands of columns it would soon
+    be the larger part, so the row groups grow with it.
     """
     groups: list[list[Any]] = [[] for _ in range(files)]
-    room, rows = size, 0
-    for hands in deals:
-        for file, batch in enumerate(hands, rows):  # Each deal goes on at the file where the last one stopped.
-            groups[file % files].append(batch)
-        rows += sum(map(len, hands))
-        room -= hands[0].get_total_buffer_size()  # All the hands are slices of the same buffers.
-        if room <= 0 or len(groups[0]) == 16 * files:
-            yield groups
-            groups, room = [[] for _ in range(files)], size
-    if groups[0]:
-        yield groups
+    held, footers = [0] * files, [0] * files
+    for file, table in pieces:
+        groups[file].append(table)
+        held[file] += table.get_total_buffer_size() + _ARRAY_BYTES * sum(c.num_chunks for c in table.columns)
+        if held[file] >= max(size, footers[file]) or len(groups[file]) == _MOST_PIECES:
+            footers[file] += _FOOTER_BYTES * table.num_columns
+            del table  # The writer frees the row group as soon as it can.
+            yield file, groups[file]
+            groups[file], held[file] = [], 0
+    yield from ((file, group) for file, group in enumerate(groups) if group)
 
 
 class _Pending(io.RawIOBase):
@@ -122,10 +130,12 @@ class _File:
         )
         self.writer.add_key_value_metadata(layout.metadata())
 
-    def row_group(self, batches: list[Any]) -> Chunk:
-        """Encode the record batches as a row group, and empty the list to free them."""
-        table = pa.Table.from_batches(batches)
-        batches.clear()
+    def row_group(self, tables: list[Any], earlier: Future[Chunk] | None = None) -> Chunk:
+        """Once an `earlier` call has ended, encode the tables as a row group, and empty the list to free them."""
+        if earlier:
+            earlier.result()
+        table = pa.concat_tables(tables)
+        tables.clear()
         if len(table):
             self.writer.write_table(table)
         return self._pending.chunk(FilePiece(self._shard, len(table)))
@@ -140,51 +150,69 @@ def _abandon(files: list[_File]) -> None:
         file.writer.close()
 
 
-def _at_once(threads: Threads, work: Callable[..., Chunk], files: list[_File], *more: Iterable[Any]) -> Iterator[Chunk]:
-    """Like `map`, with the files on the job's threads. `Threads.map` would finish the first before the others."""
+def _written(groups: Iterable[tuple[int, list[Any]]], files: list[_File], threads: Threads) -> Iterator[Chunk]:
+    """Encode the row groups, those of different files at the same time."""
     if threads.count == 1 or len(files) == 1:
-        return map(work, files, *more)
-    return in_order(lambda given: threads.submit(work, *given), zip(files, *more, strict=True), len(files))
+        return (files[file].row_group(tables) for file, tables in groups)
+    latest: dict[int, Future[Chunk]] = {}
+
+    def submit(group: tuple[int, list[Any]]) -> Future[Chunk]:
+        file, tables = group
+        latest[file] = threads.submit(files[file].row_group, tables, latest.get(file))
+        return latest[file]
+
+    return in_order(submit, groups, len(files))
 
 
 class ParquetEncoder:
-    """Encodes the records that `schema_stats` describes. All the files that it makes have the same columns."""
+    """Encodes the records that `schema_stats` describes. All the files that it makes have the same columns.
 
-    def __init__(self, schema_stats: SchemaStats, types: Types, codec: str, context: StageContext) -> None:
-        self._schema_stats, self._types, self._codec, self._context = schema_stats, types, codec, context
+    `shards` is the number of files that take records in turn, of which `open_files` can be encoded at once.
+    """
+
+    def __init__(self, schema_stats: SchemaStats, types: Types, codec: str, shards: int, job: Job) -> None:
+        self._types, self._codec = types, codec
         fields = table_fields(schema_stats, types)
         if schema_stats.records and not fields:
             raise Error("the records have no features, and Parquet can't hold rows without columns")
         if not fields:
-            context.job.warn("there are no records, so the file has no columns, and some readers refuse that")
+            job.warn("there are no records, so the file has no columns, and some readers refuse that")
         self._keys, self._schema = list(fields), pa.schema(fields.values())
-        self._layout = Layout(self._schema, types, _in_every_record(schema_stats))
-        # A very wide table is converted one batch at a time (which marking its chunks as stalled asks for), and its
+        self._complete = in_every_record(schema_stats)
+        # A very wide table is converted one piece at a time (which marking its chunks as stalled asks for), and its
         # next row group is not collected while one is written.
         self._is_wide = len(fields) > WIDE_FEATURES
-        self._most_rows = batch_rows(schema_stats, types)
+        self._is_sparse = self._is_wide and not any(type_.hugging_face for type_ in types.values())
+        self.open_files = 1 if self._is_wide else min(shards, OPEN_SHARDS)
+        self._piece_bytes = PIECE_BYTES if self._is_wide else min(PIECE_BYTES // 2, 2 * PIECE_BYTES // self.open_files)
+        self._most_rows = batch_rows(_SPARSE_ROWS if self._is_sparse else rows_by_cells(len(fields)), types)
 
-    def _batch(self, chunk: Chunk) -> Any:
+    def _table(self, layout: Layout, piece: Chunk) -> tuple[int, Any]:
+        if self._is_sparse:
+            return piece.result, sparse_table(self._keys, self._schema, self._types, piece)
         try:
-            return self._layout.batch(record_batch(self._keys, self._schema, self._types, chunk))
+            batch = layout.batch(record_batch(self._keys, self._schema, self._types, piece))
         except RowError as error:
-            raise chunk.error(error.row, error.message, skippable=True) from None
+            raise piece.error(error.row, error.message, skippable=True) from None
+        return piece.result, pa.Table.from_batches([batch])
 
-    def _deals(self, chunks: Iterable[Chunk], hands: int) -> Iterator[list[Any]]:
-        pieces = rechunk(chunks, PIECE_BYTES, self._most_rows, self._context.job.threads)
-        paced = (piece.replace(stalled=self._is_wide) for piece in pieces)
-        convert = Convert(lambda chunk: _dealt(self._batch(chunk), hands))
-        return (chunk.result for chunk in self._context.through(convert, paced, quiet=not self._types))
-
-    def encode(self, chunks: Iterable[Chunk], shards: range) -> Iterator[Chunk]:
+    def encode(self, context: StageContext, chunks: Iterable[Chunk], shards: range = range(1)) -> Iterator[Chunk]:
         """Deal the records in turn to these shards, and yield the files' bytes, with a `FilePiece` as each `result`."""
-        threads, count = self._context.job.threads, len(shards)
-        rounds = _row_groups(self._deals(chunks, count), count, _row_group_bytes(self._schema_stats, count))
-        files = [_File(shard, self._layout, self._codec) for shard in shards]
+        threads, layout = context.job.threads, Layout(self._schema, self._types, self._complete)
+        pieces = _dealt(chunks, len(shards), self._piece_bytes, self._most_rows, threads)
+        paced = (piece.replace(stalled=self._is_wide) for piece in pieces)
+        tables = map(_take_result, context.through(Convert(partial(self._table, layout)), paced))
+        groups = _row_groups(tables, len(shards), min(ROW_GROUP_BYTES, SHARED_BYTES // self.open_files))
+        files = [_File(shard, layout, self._codec) for shard in shards]
         # A file must be closed even after a failure, but not while a thread is still writing to it.
-        self._context.job.cleanup.callback(_abandon, files)
-        with closing(rounds) if self._is_wide else threads.ahead(rounds) as ready:
-            for groups in ready:
-                yield from _at_once(threads, _File.row_group, files, groups)
-        yield from _at_once(threads, _File.footer, files)
+        context.job.cleanup.callback(_abandon, files)
+        with closing(groups) if self._is_wide else threads.ahead(groups) as ready:
+            yield from _written(ready, files, threads)
+        yield from map(_File.footer, files)
         files.clear()
+
+
+def _take_result(chunk: Chunk) -> Any:
+    """Take the result out of a chunk that the runner still holds, so that it can be freed before the next is made."""
+    result, chunk.result = chunk.result, None
+    return result

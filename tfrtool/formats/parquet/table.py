@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars
+from tfrtool.features.arrow import TYPES, one_kind_columns, to_array, to_scalars, validity
 from tfrtool.formats.csv.columns import needs_list
 from tfrtool.formats.parquet.typed import column_type, parquet_columns
 from tfrtool.kernel.values import BYTES, Content, FeatureStats
@@ -16,6 +18,7 @@ from tfrtool.types.feature_type import Types
 from tfrtool.types.schema_stats import Key, SchemaStats
 
 PIECE_BYTES = 1 << 22  # The size of the records that are converted to one record batch.
+_LEAST_GAP = 32  # Below this many rows for each value, an array for each value would take more memory than the nulls.
 
 
 def _type_of(feature_stats: FeatureStats) -> Any:
@@ -36,36 +39,67 @@ def table_fields(schema_stats: SchemaStats, types: Types) -> dict[Key, Any]:
     return {key: fields[key] for key in sorted(fields)}
 
 
+def _arrays(keys: list[Key], schema: Any, types: Types, chunk: Chunk) -> Iterator[Any]:
+    """Yield the array of each column. Only one is made at a time."""
+    typed = parquet_columns(chunk, {name: types[name] for name, _ in keys if name in types})
+    untyped = {name for name, _ in keys if name not in types} if types else None
+    found = one_kind_columns(chunk, untyped) if untyped or not types else {}
+    for key, type_ in zip(keys, schema.types, strict=True):
+        columns = found.get(key)
+        if key[0] in types:
+            yield next(typed)
+        elif not columns or not (columns[0].kind or key[1]):
+            yield pa.nulls(len(chunk), type_)
+        else:
+            is_list = pa.types.is_large_list(type_)
+            array = to_array(columns, len(chunk)) if is_list else to_scalars(columns[0], len(chunk))
+            yield array.view(type_) if columns[0].kind else array.cast(type_)  # The survey saw that text is UTF-8.
+
+
 def record_batch(keys: list[Key], schema: Any, types: Types, chunk: Chunk) -> Any:
     """The chunk's records as an Arrow record batch with this schema."""
-    typed = parquet_columns(chunk, types) if types else {}
-    found, arrays = one_kind_columns(chunk, {name for name, _ in keys if name not in types} if types else None), []
-    for key, type_ in zip(keys, schema.types, strict=True):
-        if key[0] in typed:
-            arrays.append(typed[key[0]])
-            continue
-        columns = found.get(key)
-        if not columns or not (columns[0].kind or key[1]):
-            arrays.append(pa.nulls(len(chunk), type_))
-            continue
-        array = to_array(columns, len(chunk)) if pa.types.is_large_list(type_) else to_scalars(columns[0], len(chunk))
-        # The first pass has checked that text is UTF-8.
-        arrays.append(array.view(type_) if columns[0].kind else array.cast(type_))
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+    return pa.RecordBatch.from_arrays(list(_arrays(keys, schema, types, chunk)), schema=schema)
 
 
-def batch_rows(schema_stats: SchemaStats, types: Types) -> int:
-    """The most rows in a record batch.
+class _Nulls(dict[int, Any]):
+    """Arrays of nulls of one type by their lengths, which share one buffer."""
 
-    Small integers and missing features take far more memory in a table than in records, so the numbers of values and of
-    cells are limited. Wide tables get more cells, because each column adds a fixed cost to each batch.
+    def __init__(self, type_: Any, longest: int) -> None:
+        self[longest] = self._longest = pa.nulls(longest, type_)
+
+    def __missing__(self, length: int) -> Any:
+        return self.setdefault(length, self._longest.slice(0, length))
+
+
+def _without_gaps(array: Any, nulls: _Nulls) -> Any:
+    """An array as a chunked one, in which long runs of nulls take no memory of their own."""
+    if len(array) - array.null_count > len(array) // _LEAST_GAP:
+        return array
+    rows = np.flatnonzero(validity(array))
+    values, parts, end = array.take(rows), [], 0
+    for number, row in enumerate(rows.tolist()):
+        parts += nulls[row - end], values.slice(number, 1)
+        end = row + 1
+    return pa.chunked_array([*parts, nulls[len(array) - end]])
+
+
+def sparse_table(keys: list[Key], schema: Any, types: Types, chunk: Chunk) -> Any:
+    """Like `record_batch`, but gives a table whose memory grows with the number of values, and not of cells."""
+    nulls = {type_: _Nulls(type_, len(chunk)) for type_ in set(schema.types)}
+    columns = [_without_gaps(array, nulls[array.type]) for array in _arrays(keys, schema, types, chunk)]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def rows_by_cells(columns: int) -> int:
+    """The most rows in a record batch. A missing feature takes no room in a record, but 8 bytes in a batch.
+
+    Wide tables get more cells, because each column adds a fixed cost to each batch.
     """
-    columns = max(1, len(schema_stats.features))
-    values = sum(stats.values for kinds in schema_stats.features.values() for stats, _ in kinds.values())
-    for name, type_ in types.items():
-        if type_.encoding == "zlib":  # One small value can inflate to many numbers. An unknown size is a guess.
-            kinds = schema_stats.features.get((type_.stored_names(name)[0], type_.is_feature_list), {})
-            values += sum(stats.values for stats, _ in kinds.values()) * math.prod(n or 256 for n in type_.item_shape)
-    rows_by_cells = max((1 << 18) // columns, min(512, (1 << 21) // columns))
-    rows_by_values = (1 << 19) * schema_stats.records // max(1, values)
-    return max(1, min(rows_by_cells, rows_by_values))
+    columns = max(1, columns)
+    return max(1, (1 << 18) // columns, min(512, (1 << 21) // columns))
+
+
+def batch_rows(most: int, types: Types) -> int:
+    """Up to `most` rows, or fewer if their values inflate to many numbers. An unknown size is a guess."""
+    values = sum(math.prod(size or 64 for size in type_.shape) for type_ in types.values() if type_.encoding == "zlib")
+    return max(1, min(most, (1 << 19) // max(1, values)))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.formats.typed_columns import is_media, list_depth, map_values, typed_columns, value_type
+from tfrtool.formats.typed_columns import each_typed_column, is_media, list_depth, map_values, value_type
 from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.schema.file import types_to_json
 
@@ -62,18 +63,16 @@ def _first_bad_row(array: Any, wanted: Any) -> int:
     return row
 
 
-def parquet_columns(chunk: Chunk, types: Types) -> dict[str, Any]:
-    """An array of `column_type` for each typed feature. A value that contradicts its type is a skippable DataError."""
-    columns = {}
-    for name, array in typed_columns(chunk, types).items():
+def parquet_columns(chunk: Chunk, types: Types) -> Iterator[Any]:
+    """Yield an array of `column_type` for each feature. A value that contradicts its type is a skippable DataError."""
+    for name, array in each_typed_column(chunk, types):
         type_ = types[name]
         try:
-            columns[name] = map_values(array, partial(_stored_values, _stored_type(type_)))
+            yield map_values(array, partial(_stored_values, _stored_type(type_)))
         except pa.ArrowInvalid:
             problem = "is not valid UTF-8" if type_.dtype == "text" else "has a class number that is too large"
             row = _first_bad_row(array, column_type(type_))
             raise chunk.error(row, f"{name!r} {problem}; its type is {type_}", skippable=True) from None
-    return columns
 
 
 def path_name(file: str) -> str:

@@ -1,28 +1,26 @@
-"""The Parquet encoder. It makes two passes: the first finds one schema for all records, and the second writes them."""
+"""The Parquet encoder. A survey finds one schema for all records, and then each file is encoded from its own."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from tfrtool.chunks.chunk import Chunk, equal_runs
-from tfrtool.engine.stage import Mode, Resources, StageContext
+from tfrtool.engine.flow import Flow
+from tfrtool.engine.stage import Mode, Resources, Stage, StageContext
 from tfrtool.errors import UsageError
-from tfrtool.formats.columns import TableEncoder, surveyed
+from tfrtool.formats.columns import Survey, TableEncoder, in_every_record
 from tfrtool.job import Job
 from tfrtool.kernel.values import Rows, int64s
 from tfrtool.run.output.format import EachFile, OutputFormat
 from tfrtool.run.output.routing import OVERFLOW_MEMORY, Turns
 from tfrtool.run.output.sharding import OpenShard, Sharding
-from tfrtool.types.feature_type import NO_TYPES
-from tfrtool.types.schema_stats import SchemaStats
 
 if TYPE_CHECKING:
     from tfrtool.formats.parquet.files import ParquetEncoder
-
-OPEN_SHARDS = 16  # The most shards that are encoded at once. The size of their row groups depends on it.
 
 
 def _encoder_class() -> type[ParquetEncoder]:
@@ -31,42 +29,68 @@ def _encoder_class() -> type[ParquetEncoder]:
     return ParquetEncoder
 
 
+class _OneFile(Stage):
+    """Turns the stream into the bytes of one Parquet file."""
+
+    mode, label, reads = Mode.SEQUENTIAL, "write parquet", None
+
+    def __init__(self, encoder: ParquetEncoder) -> None:
+        self.encoder = encoder
+
+    def stream(self, context: StageContext) -> Iterator[Chunk]:
+        return self.encoder.encode(context, context.upstream)
+
+
 class ToParquet(TableEncoder):
     """Turns the stream into the bytes of one or more Parquet files, which all have the same columns.
 
-    The shards are encoded in waves, where a wave is a range of shards that are open together.
+    On this machine the shards are encoded in waves, where a wave is a range of shards that are open together.
     """
 
-    mode, label, reads = Mode.EXCHANGE, "write parquet", None
-    resources = Resources(preferred_chunk_bytes=1 << 21)
+    label, resources = "write parquet", Resources(preferred_chunk_bytes=1 << 21)
     sharding: Sharding | None = Sharding(shards=1)  # None leaves it to the sink to divide the records.
 
     def __init__(self, codec: str) -> None:
         self.codec = codec
 
+    def outline(self, survey: Survey) -> set[str] | None:
+        """The optional features of Hugging Face columns that every record has. The types decide all else."""
+        if self.sharding and not self.sharding.takes_turns:  # Such shards need the number of records.
+            return None
+        optional = {name for name, type_ in self.types.items() if type_.hugging_face and type_.is_optional}
+        return optional and optional & in_every_record(survey.schema_stats)
+
+    def is_settled(self, survey: Survey) -> bool:
+        return not self.outline(survey)
+
+    def _encoder(self, survey: Survey, job: Job) -> ParquetEncoder:
+        in_turn = self.sharding.shards if self.sharding and self.sharding.takes_turns else None
+        return _encoder_class()(survey.schema_stats, self.types, self.codec, in_turn or 1, job)
+
+    def encoded(self, survey: Survey, records: Flow) -> tuple[EachFile, Flow]:
+        return EachFile(last_stage=_OneFile(self._encoder(survey, records.job))), records
+
     def stream(self, context: StageContext) -> Iterator[Chunk]:
-        if context.job.threads.count > 1:  # Only the second pass needs Arrow, so it can load during the first.
+        if context.job.threads.count > 1:  # The survey needs no Arrow, which can load meanwhile.
             context.job.threads.submit(_encoder_class)
-        types = NO_TYPES if self.is_stored else self.settings.types
-        first, second = context.twice()
-        # Only one pass counts skipped records. With types it is the second, which also finds values that don't fit.
-        schema_stats = SchemaStats()
-        for _ in surveyed(first, schema_stats, context, quiet=bool(types)):
-            pass
-        encoder = _encoder_class()(schema_stats, types, self.codec, context)
+        survey, records = self.surveyed(context)
+        encoder, chunks = self._encoder(survey, context.job), records.collect()
         if (sharding := self.sharding) is None:
-            yield EachFile(encode=lambda chunks: encoder.encode(chunks, range(1))).chunk()
-            yield from second
+            yield EachFile(encode=partial(encoder.encode, context)).chunk()
+            yield from chunks
             return
-        shards, width = sharding.shards or 1, OPEN_SHARDS if sharding.takes_turns else 1
-        waves = _waves(sharding, second, schema_stats.records, context.job) if shards > width else iter([second])
+        shards, width = sharding.shards or 1, encoder.open_files
+        waves: Iterator[Iterable[Chunk]] = iter([chunks])
+        if shards > width and sharding.takes_turns:
+            waves = _waves(_sorted_by_wave(sharding, width, chunks, context.job))
+        elif shards > width:
+            waves = _waves(_cut(sharding, chunks, survey.schema_stats.records))
         for start in range(0, shards, width):
-            yield from encoder.encode(next(waves, ()), range(start, min(start + width, shards)))
+            yield from encoder.encode(context, next(waves, ()), range(start, min(start + width, shards)))
 
 
-def _waves(sharding: Sharding, chunks: Iterable[Chunk], records: int, job: Job) -> Iterator[Iterable[Chunk]]:
+def _waves(pieces: Iterable[tuple[object, Chunk]]) -> Iterator[Iterable[Chunk]]:
     """Yield the records of each wave that has any. Only the last waves can have none."""
-    pieces = _sorted_by_wave(sharding, chunks, job) if sharding.takes_turns else _cut(sharding, chunks, records)
     for _, wave in groupby(pieces, itemgetter(0)):
         yield map(itemgetter(1), wave)
 
@@ -82,20 +106,22 @@ def _cut(sharding: Sharding, chunks: Iterable[Chunk], records: int) -> Iterator[
                 yield number, chunk.slice(start, stop).replace(keys=None)
 
 
-def _sorted_by_wave(sharding: Sharding, chunks: Iterable[Chunk], job: Job) -> Iterator[tuple[object, Chunk]]:
+def _sorted_by_wave(
+    sharding: Sharding, width: int, chunks: Iterable[Chunk], job: Job
+) -> Iterator[tuple[object, Chunk]]:
     """Bring each wave's records together, and yield them in pieces, each with its wave's key."""
     from tfrtool.chunks.external_sort import ordered
 
-    for chunk in ordered(_keyed_by_wave(sharding, chunks), job, min(job.options.memory, OVERFLOW_MEMORY)):
+    for chunk in ordered(_keyed_by_wave(sharding, width, chunks), job, min(job.options.memory, OVERFLOW_MEMORY)):
         assert chunk.keys is not None
         for start, stop in pairwise(equal_runs(chunk.keys)):
             yield chunk.keys[start], chunk.slice(start, stop).replace(keys=None)
 
 
-def _keyed_by_wave(sharding: Sharding, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _keyed_by_wave(sharding: Sharding, width: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     turns = Turns(sharding)
     for chunk in chunks:
-        waves = int64s(turns(chunk)) // OPEN_SHARDS
+        waves = int64s(turns(chunk)) // width
         yield chunk.replace(keys=Rows(waves.astype(">u8").tobytes(), 8))
 
 

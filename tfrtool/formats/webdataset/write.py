@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.engine.stage import Mode, Stage, StageContext
+from tfrtool.engine.flow import Flow, Partition
+from tfrtool.engine.stage import Mode, Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.features.arrow import lengths_of, validity, values_of
 from tfrtool.features.columns import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
-from tfrtool.formats.columns import TableEncoder, surveyed
+from tfrtool.formats.columns import Survey, TableEncoder
 from tfrtool.formats.json.typed import json_of
 from tfrtool.formats.typed_columns import typed_columns
 from tfrtool.formats.webdataset import tar
@@ -30,8 +31,7 @@ from tfrtool.formats.webdataset.tar import BINARY, joined
 from tfrtool.kernel.values import BYTES, INT64, Rows, int64s
 from tfrtool.run.output.format import EachFile, OutputFormat
 from tfrtool.types.decoding import decode_features
-from tfrtool.types.feature_type import NO_TYPES, FeatureType, Types
-from tfrtool.types.schema_stats import SchemaStats
+from tfrtool.types.feature_type import FeatureType, Types
 
 _MEMBERS_AT_ONCE = 8192  # Each takes at least 1 kB, however small its value.
 # Such a key would be unpacked outside the folder, or would be read back as another key or as none.
@@ -178,20 +178,16 @@ class _Neighbours:
 class ToWebDataset(TableEncoder):
     """Turns each record into the bytes of its members. The sink can then divide the records among files in any way."""
 
-    mode, label, reads = Mode.EXCHANGE, "write webdataset", None
+    label = "write webdataset"
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        first, second = context.twice()
-        stats = SchemaStats()
-        for _ in surveyed(first, stats, context, quiet=True):
-            pass
-        layout = layout_for(stats, NO_TYPES if self.is_stored else self.settings.types)
-        yield EachFile(tar.comment_header(layout.to_comment()), watch=_Neighbours).chunk()
-        yield from context.through(_Encode(layout), _numbered(second, max(1, _MEMBERS_AT_ONCE // len(layout.members))))
+    def encoded(self, survey: Survey, records: Flow) -> tuple[EachFile, Flow]:
+        layout = layout_for(survey.schema_stats, self.types)
+        numbered = records.each(partial(_numbered, max(1, _MEMBERS_AT_ONCE // len(layout.members))), positions=True)
+        return EachFile(tar.comment_header(layout.to_comment()), watch=_Neighbours), numbered.through(_Encode(layout))
 
 
-def _numbered(chunks: Iterable[Chunk], most_records: int) -> Iterator[Chunk]:
-    position = 0
+def _numbered(most_records: int, chunks: Iterator[Chunk], partition: Partition) -> Iterator[Chunk]:
+    position = partition.start or 0
     for chunk in chunks:
         for start in range(0, len(chunk), most_records):
             yield chunk.slice(start, min(start + most_records, len(chunk))).replace(result=position + start)

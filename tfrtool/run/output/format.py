@@ -37,6 +37,7 @@ class EachFile(NamedTuple):
     header: bytes = b""
     # If the encoder passes on frames: turns all those of one file into its bytes, in chunks that have a `FilePiece`.
     encode: Callable[[Iterable[Chunk]], Iterable[Chunk]] | None = None
+    last_stage: Stage | None = None  # On Ray, this takes the place of `encode`, in the task that writes the file.
     # Makes a check for one file. That is given each of the file's chunks, and raises an Error to refuse it.
     watch: Callable[[], Callable[[Chunk], None]] | None = None
     # Says how many records an encoded chunk is read back as, which is what a manifest must state.
@@ -44,6 +45,10 @@ class EachFile(NamedTuple):
 
     def chunk(self) -> Chunk:
         return Chunk(Rows.of([b""]), None, (), Payload.RAW, result=self)
+
+
+class StartAgain(Exception):
+    """Raised by an encoder that chose its columns from the first records, if later ones call for others."""
 
 
 class FilePiece(NamedTuple):
@@ -75,6 +80,7 @@ class Content(NamedTuple):
     patterns: Sequence[str] = ()  # The inputs as they were typed, if the job reads those files one after another.
     recipe: str = ""  # Equal for two runs of the same command.
     is_random: bool = False  # A stage makes random choices.
+    hasty_encoder: Stage | None = None  # To try first, in place of the plan's last stage. It may raise `StartAgain`.
 
     @property
     def is_encoded(self) -> bool:
