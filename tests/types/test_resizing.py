@@ -10,7 +10,7 @@ from PIL import Image
 
 from tfrtool.types.codecs import decode_item, decode_jpegs
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.partial_jpeg import partial_jpeg
+from tfrtool.types.partial_jpeg import CuttableJpeg
 from tfrtool.types.resizing import decode_resized, resized_region
 
 WIDTH, HEIGHT = 203, 173
@@ -93,7 +93,7 @@ def test_cmyk_and_lossless_files_are_cropped(size):
     [("restarts, subsampling 2", (48, 64), 48), ("usual", (96, WIDTH), 0), ("progressive", (96, WIDTH), 0)],
 )
 def test_only_part_of_a_file_is_decoded(name, shape, skipped):
-    part, found = partial_jpeg(FILES[name], top=50, right=60, bottom=90)
+    part, found = CuttableJpeg(FILES[name]).cut(top=50, right=60, bottom=90)
     assert (imagecodecs.jpeg8_decode(part).shape[:2], found) == (shape, skipped)
 
 

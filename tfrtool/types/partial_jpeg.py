@@ -9,6 +9,7 @@ columns leaves out the right side.
 from __future__ import annotations
 
 import struct
+from math import ceil
 
 from tfrtool import kernel
 from tfrtool.types.image_layout import JPEG_SCAN, jpeg_segments
@@ -19,42 +20,50 @@ _METADATA = {*range(0xE1, 0xEE), 0xEF, 0xFE}  # The segments of JFIF and Adobe a
 _LEAST_WIDTH = 32  # libjpeg does not interpolate the colours of a very narrow image.
 
 
-def partial_jpeg(data: bytes, top: int, right: int, bottom: int) -> tuple[bytes, int]:
-    """A file that has at least the pixels within these edges, and the number of rows that it lacks at the top.
+class CuttableJpeg:
+    """A JPEG file of the usual kinds: lossy, with Huffman codes and samples of 8 bits.
 
-    Colours are interpolated between neighbours, so the two pixels next to a new edge may differ from the original's.
-    The file must have passed `jpeg_layout`. Damage is left for the decoder to find, or raises some exception here.
+    Another kind or a damaged header raises some exception. Other damage is left for the decoder to find.
     """
-    header, frame, interval = bytearray(data[:2]), 0, 0
-    for code, at in jpeg_segments(data):
-        end = at + int.from_bytes(data[at : at + 2])
-        if code in _HUFFMAN_FRAMES:
-            frame = len(header)
-        elif code == _RESTART_INTERVAL:
-            interval = len(header)
-        if code not in _METADATA:
-            header += data[at - 2 : end]
-        if code == JPEG_SCAN:
-            break
-    if not frame:
-        return data, 0
-    height, width, components = struct.unpack_from(">HHB", header, frame + 5)
-    samplings = header[frame + 11 : frame + 11 + 3 * components : 3] if components > 1 else b"\x11"
-    unit_width, unit_height = 8 * max(both >> 4 for both in samplings), 8 * max(both & 15 for both in samplings)
-    first_row, stop_row = max(0, top) // unit_height, -(-min(bottom, height) // unit_height)
-    scan, new_height = memoryview(data)[end:], min(height, stop_row * unit_height)
 
-    has_all_components = data[at + 2] == components  # Otherwise the scan's units are of another size.
-    if (
-        interval
-        and has_all_components
-        and int.from_bytes(header[interval + 4 : interval + 6]) == -(-width // unit_width)
-    ):
-        rows = kernel.restart_intervals(scan, -(-height // unit_height), first_row, stop_row)
+    def __init__(self, data: bytes) -> None:
+        header, frame, interval = bytearray(data[:2]), 0, 0
+        for code, at in jpeg_segments(data):
+            if code in _METADATA:
+                continue
+            if code in _HUFFMAN_FRAMES:
+                frame = len(header)
+            elif code == _RESTART_INTERVAL:
+                interval = len(header)
+            end = at + (data[at] << 8 | data[at + 1])
+            header += data[at - 2 : end]
+            if code == JPEG_SCAN:
+                break
+        bits, self.height, self.width, components = struct.unpack_from(">BHHB", header, frame + 4)
+        if not frame or bits != 8 or components not in (1, 3):
+            raise ValueError("it is an unusual JPEG file")
+        samplings = header[frame + 11 : frame + 18 : 3] if components == 3 else b"\x11"
+        self._unit_width = 8 * (max(samplings) >> 4)
+        self._unit_height = 8 * max(both & 15 for both in samplings)
+        self._header, self._scan = header, memoryview(data)[end:]
+        self._size_at, self._interval_at = frame + 5, interval + 4
+        units_between_restarts = int.from_bytes(header[interval + 4 : interval + 6]) if interval else 0
+        has_all_components = data[at + 2] == components  # Otherwise the scan's units are of another size.
+        self._restarts_each_row = has_all_components and units_between_restarts == ceil(self.width / self._unit_width)
+
+    def cut(self, top: float, right: float, bottom: float) -> tuple[bytes, int]:
+        """A file that has at least the pixels within these edges, and the number of rows that it lacks at the top.
+
+        Colours are interpolated, so the two pixels next to a new edge may differ from the original's.
+        """
+        header, unit_width, unit_height = self._header.copy(), self._unit_width, self._unit_height
+        first_row, stop_row = int(max(0, top) / unit_height), ceil(min(bottom, self.height) / unit_height)
+        height, width, skipped, rows = min(self.height, stop_row * unit_height), self.width, 0, None
+        if self._restarts_each_row:
+            rows = kernel.restart_intervals(self._scan, ceil(self.height / unit_height), first_row, stop_row)
         if rows is not None:
-            units, skipped = -(-min(max(right, _LEAST_WIDTH), width) // unit_width), first_row * unit_height
-            struct.pack_into(">H", header, interval + 4, units)
-            struct.pack_into(">HH", header, frame + 5, new_height - skipped, min(width, units * unit_width))
-            return b"".join([header, rows]), skipped
-    struct.pack_into(">H", header, frame + 5, new_height)
-    return b"".join([header, scan]), 0
+            units = ceil(min(max(right, _LEAST_WIDTH), width) / unit_width)
+            width, skipped = min(width, units * unit_width), first_row * unit_height
+            struct.pack_into(">H", header, self._interval_at, units)
+        struct.pack_into(">HH", header, self._size_at, height - skipped, width)
+        return b"".join([header, self._scan if rows is None else rows]), skipped

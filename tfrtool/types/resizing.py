@@ -12,8 +12,8 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.types.codecs import decode_item, image_libraries, is_whole_jpeg
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.image_layout import Size, is_lossless_jpeg, jpeg_layout
-from tfrtool.types.partial_jpeg import partial_jpeg
+from tfrtool.types.image_layout import Size
+from tfrtool.types.partial_jpeg import CuttableJpeg
 
 Region = tuple[float, float, float, float]  # The left, top, right and bottom edges, in pixels.
 
@@ -46,15 +46,15 @@ def _around_region(
     """
     imagecodecs, pillow = image_libraries()
     try:
-        (height, width, _), _ = jpeg_layout(data)
-        if height * width > 2 * (pillow.MAX_IMAGE_PIXELS or math.inf):  # Pillow refuses to open this.
+        jpeg = CuttableJpeg(data)
+        if jpeg.height * jpeg.width > 2 * (pillow.MAX_IMAGE_PIXELS or math.inf):  # Pillow refuses to open this.
             return None
-        left, top, right, bottom = region_of((width, height))
+        left, top, right, bottom = region_of((jpeg.width, jpeg.height))
         across, down = (right - left) / size[0], (bottom - top) / size[1]
-        divisor = next(divisor for divisor in (8, 4, 2, 1) if divisor <= max(1, min(across, down)))
-        # The filter reads up to one new pixel past the region, and the two decoded pixels at a cut edge are not exact.
-        margin = math.ceil(max(across, down, 1) / 2) + 3 * divisor
-        part, skipped = partial_jpeg(data, int(top) - margin, math.ceil(right) + margin, math.ceil(bottom) + margin)
+        divisor = 1 << min(3, int(math.log2(max(1, min(across, down)))))
+        # The filter reads half a new pixel past the region, and the two decoded pixels at a cut edge are not exact.
+        margin = max(across, down, 1) / 2 + 3 * divisor
+        part, skipped = jpeg.cut(top - margin, right + margin, bottom + margin)
         if divisor == 1:
             pixels = imagecodecs.jpeg8_decode(part, outcolorspace="RGB" if channels == 3 else "GRAYSCALE")
         else:
@@ -68,8 +68,6 @@ def _around_region(
 def _scaled_down(data: bytes, mode: str, divisor: int) -> Any:
     """Decode a JPEG file at a fraction of its size. Pillow can ask libjpeg for that, and imagecodecs can't."""
     with image_libraries()[1].open(io.BytesIO(data), formats=["JPEG"]) as image:
-        if image.mode not in ("RGB", "L") or is_lossless_jpeg(data):
-            raise ValueError("only a lossy file in grey or RGB is scaled")
         image.draft(mode, (image.width // divisor, image.height // divisor))
         return np.asarray(image if image.mode == mode else image.convert(mode))
 

@@ -1,13 +1,8 @@
 // Resizes 8-bit pixels with a bilinear filter in fixed point: first down the columns, and then along each row.
-// Every x86-64 processor has SSE2, so it is chosen when compiling. The plain loops give the same results elsewhere.
 #include <cmath>
 
+#include "avx2.h"
 #include "binding.h"
-
-#if defined(__SSE2__) || (defined(_M_X64) && !defined(_M_ARM64EC))
-#include <emmintrin.h>
-#define WITH_SSE2
-#endif
 
 namespace {
 
@@ -49,69 +44,97 @@ struct Filter {
     }
 };
 
-#ifdef WITH_SSE2
-INLINE __m128i load_16(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
-INLINE __m128i load_8(const void* from) { return _mm_loadl_epi64(static_cast<const __m128i*>(from)); }
-INLINE __m128i weight_pair(const int16_t* two) { return _mm_set1_epi32(load<int>(reinterpret_cast<const char*>(two))); }
-#endif
+// In the functions below, TAPS is the number of taps, or 0 if that is not a constant.
+#define FOR_TAPS(taps, pass) (taps == 2 ? pass<2> : taps == 4 ? pass<4> : taps == 6 ? pass<6> : pass<0>)
 
-// Writes the weighted sum of `taps` rows, of `size` samples each. TAPS is the same number, or 0 if it is not a constant.
+// The first pass. Writes the weighted sum of `taps` rows, of `size` samples each.
 template <size_t TAPS>
-void mix_rows(const u8* const* rows, const int16_t* weights, size_t taps, size_t size, int16_t* out) {
-    if (TAPS) taps = TAPS;
-    size_t at = 0;
-#ifdef WITH_SSE2
-    const __m128i zero = _mm_setzero_si128(), half = _mm_set1_epi32(1 << (FIRST_SHIFT - 1));
-    for (; at + 16 <= size; at += 16) {
-        __m128i sums[4] = {half, half, half, half};
-        for (size_t tap = 0; tap < taps; tap += 2) {
-            __m128i upper = load_16(rows[tap] + at), lower = load_16(rows[tap + 1] + at);
-            __m128i pair = weight_pair(weights + tap);
-            __m128i left = _mm_unpacklo_epi8(upper, lower), right = _mm_unpackhi_epi8(upper, lower);
-            sums[0] = _mm_add_epi32(sums[0], _mm_madd_epi16(_mm_unpacklo_epi8(left, zero), pair));
-            sums[1] = _mm_add_epi32(sums[1], _mm_madd_epi16(_mm_unpackhi_epi8(left, zero), pair));
-            sums[2] = _mm_add_epi32(sums[2], _mm_madd_epi16(_mm_unpacklo_epi8(right, zero), pair));
-            sums[3] = _mm_add_epi32(sums[3], _mm_madd_epi16(_mm_unpackhi_epi8(right, zero), pair));
-        }
-        for (__m128i& sum : sums) sum = _mm_srai_epi32(sum, FIRST_SHIFT);
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(out + at), _mm_packs_epi32(sums[0], sums[1]));
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(out + at + 8), _mm_packs_epi32(sums[2], sums[3]));
-    }
-#endif
-    for (; at < size; at++) {
+void mix_rows(const u8* const* __restrict rows, const int16_t* __restrict weights, size_t taps, size_t size,
+              int16_t* __restrict out) {
+    for (size_t at = 0; at < size; at++) {
         int sum = 1 << (FIRST_SHIFT - 1);
-        for (size_t tap = 0; tap < taps; tap++) sum += rows[tap][at] * weights[tap];
+        for (size_t tap = 0; tap < (TAPS ? TAPS : taps); tap++) sum += rows[tap][at] * weights[tap];
         out[at] = int16_t(sum >> FIRST_SHIFT);
     }
 }
 
-// Writes one row of new pixels. Each is read and written as LANES samples, whatever the number of channels, so `row`
-// and `out` must both have that many to spare at their ends.
+// The second pass. Writes a row's new pixels from the number `x` on.
 template <size_t TAPS>
-void mix_columns(const int16_t* row, const Filter& filter, size_t channels, char* out) {
+void mix_columns(const int16_t* row, const Filter& filter, size_t channels, size_t x, char* __restrict out) {
     const size_t taps = TAPS ? TAPS : filter.taps;
-    const int16_t* weights = filter.weights.data();
-    for (size_t first : filter.firsts) {
-        const int16_t* from = row + first * channels;
-#ifdef WITH_SSE2
-        __m128i sum = _mm_set1_epi32(1 << (SECOND_SHIFT - 1));
-        for (size_t tap = 0; tap < taps; tap += 2, from += 2 * channels) {
-            __m128i pixels = _mm_unpacklo_epi16(load_8(from), load_8(from + channels));
-            sum = _mm_add_epi32(sum, _mm_madd_epi16(pixels, weight_pair(weights + tap)));
+    for (; x < filter.firsts.size(); x++) {
+        const int16_t *from = row + filter.firsts[x] * channels, *weights = &filter.weights[x * taps];
+        for (size_t channel = 0; channel < channels; channel++) {
+            int sum = 1 << (SECOND_SHIFT - 1);
+            for (size_t tap = 0; tap < taps; tap++) sum += from[tap * channels + channel] * weights[tap];
+            out[x * channels + channel] = char(sum >> SECOND_SHIFT);
         }
-        sum = _mm_srai_epi32(sum, SECOND_SHIFT);
-        sum = _mm_packs_epi32(sum, sum);
-        store(out, _mm_cvtsi128_si32(_mm_packus_epi16(sum, sum)));
-#else
-        int sums[LANES] = {};
-        for (size_t tap = 0; tap < taps; tap++, from += channels)
-            for (size_t lane = 0; lane < LANES; lane++) sums[lane] += from[lane] * weights[tap];
-        for (size_t lane = 0; lane < LANES; lane++)
-            out[lane] = char((sums[lane] + (1 << (SECOND_SHIFT - 1))) >> SECOND_SHIFT);
-#endif
-        weights += taps, out += channels;
     }
 }
+
+#ifdef WITH_AVX2
+WITH_AVX2 INLINE __m128i load_16(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
+INLINE int weight_pair(const int16_t* two) { return load<int>(reinterpret_cast<const char*>(two)); }
+
+// `size` must be at least 16.
+template <size_t TAPS>
+WITH_AVX2 void mix_rows_with_avx2(const u8* const* __restrict rows, const int16_t* __restrict weights, size_t taps,
+                                  size_t size, int16_t* __restrict out) {
+    for (size_t next = 0; next < size; next += 16) {
+        size_t at = std::min(next, size - 16);  // The last step overlaps the one before it.
+        __m256i low = _mm256_set1_epi32(1 << (FIRST_SHIFT - 1)), high = low;
+        for (size_t tap = 0; tap < (TAPS ? TAPS : taps); tap += 2) {
+            __m256i upper = _mm256_cvtepu8_epi16(load_16(rows[tap] + at));
+            __m256i lower = _mm256_cvtepu8_epi16(load_16(rows[tap + 1] + at));
+            __m256i pair = _mm256_set1_epi32(weight_pair(weights + tap));
+            low = _mm256_add_epi32(low, _mm256_madd_epi16(_mm256_unpacklo_epi16(upper, lower), pair));
+            high = _mm256_add_epi32(high, _mm256_madd_epi16(_mm256_unpackhi_epi16(upper, lower), pair));
+        }
+        __m256i sums = _mm256_packs_epi32(_mm256_srai_epi32(low, FIRST_SHIFT), _mm256_srai_epi32(high, FIRST_SHIFT));
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at), sums);
+    }
+}
+
+// Makes four RGB pixels at a time, two in each vector, and returns how many it made. `pairs` has each pair of weights
+// once for each lane. `row` and `out` must have LANES samples to spare at their ends.
+template <size_t TAPS>
+WITH_AVX2 size_t mix_columns_with_avx2(const int16_t* row, const Filter& filter, const int* pairs, char* out) {
+    // These put each channel's two taps side by side, and the results in order without their fourth lanes.
+    const __m256i by_channel =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 6, 7, 2, 3, 8, 9, 4, 5, 10, 11, -1, -1, -1, -1));
+    const __m128i in_order = _mm_setr_epi8(0, 1, 2, 8, 9, 10, 4, 5, 6, 12, 13, 14, -1, -1, -1, -1);
+    const size_t *firsts = filter.firsts.data(), count = filter.firsts.size() / 4 * 4, taps = TAPS ? TAPS : filter.taps;
+    for (size_t x = 0; x < count; x += 4) {
+        __m256i sums[2];
+        for (size_t half = 0; half < 2; half++) {
+            const int16_t *left = row + 3 * firsts[x + 2 * half], *right = row + 3 * firsts[x + 2 * half + 1];
+            __m256i sum = _mm256_set1_epi32(1 << (SECOND_SHIFT - 1));
+            for (size_t tap = 0; tap < taps; tap += 2, pairs += 2 * LANES) {
+                __m256i both = _mm256_castsi128_si256(load_16(left + 3 * tap));
+                both = _mm256_shuffle_epi8(_mm256_inserti128_si256(both, load_16(right + 3 * tap), 1), by_channel);
+                __m256i weights = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(pairs));
+                sum = _mm256_add_epi32(sum, _mm256_madd_epi16(both, weights));
+            }
+            sums[half] = _mm256_srai_epi32(sum, SECOND_SHIFT);
+        }
+        __m256i words = _mm256_packs_epi32(sums[0], sums[1]);
+        __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 3 * x), _mm_shuffle_epi8(bytes, in_order));
+    }
+    return count;
+}
+
+// A filter's weights in the order in which mix_columns_with_avx2() reads them.
+std::vector<int> pairs_for_lanes(const Filter& filter) {
+    std::vector<int> pairs(filter.weights.size() / 2 * LANES);
+    int* to = pairs.data();
+    for (size_t x = 0; x + 1 < filter.firsts.size(); x += 2)
+        for (size_t tap = 0; tap < filter.taps; tap += 2)
+            for (size_t pixel : {x, x + 1})
+                to = std::fill_n(to, LANES, weight_pair(&filter.weights[pixel * filter.taps + tap]));
+    return pairs;
+}
+#endif
 
 Object resize(Arguments& arguments) {
     PyObject* pixels_object;
@@ -134,15 +157,24 @@ Object resize(Arguments& arguments) {
         size_t start = least * channels, size = std::min<size_t>(most + across.taps, width) * channels - start;
         std::vector<int16_t> mixed((most + across.taps) * channels + LANES);
         std::vector<const u8*> rows(down.taps);
-        auto first_pass = down.taps == 2 ? mix_rows<2> : down.taps == 4 ? mix_rows<4> : mix_rows<0>;
-        auto second_pass = across.taps == 2 ? mix_columns<2> : across.taps == 4 ? mix_columns<4> : mix_columns<0>;
+        auto first_pass = FOR_TAPS(down.taps, mix_rows);
+#ifdef WITH_AVX2
+        if (has_avx2 && size >= 16) first_pass = FOR_TAPS(down.taps, mix_rows_with_avx2);
+        std::vector<int> pairs = pairs_for_lanes(across);
+#endif
         for (size_t y = 0; y < size_t(new_height); y++) {
             for (size_t tap = 0; tap < down.taps; tap++) {
                 size_t row = std::min<size_t>(down.firsts[y] + tap, height - 1);
                 rows[tap] = reinterpret_cast<const u8*>(pixels.data()) + row * width * channels + start;
             }
             first_pass(rows.data(), &down.weights[y * down.taps], down.taps, size, &mixed[start]);
-            second_pass(mixed.data(), across, channels, out.extend(new_row_size));
+            char* new_row = out.extend(new_row_size);
+            size_t done = 0;
+#ifdef WITH_AVX2
+            if (has_avx2 && channels == 3)
+                done = FOR_TAPS(across.taps, mix_columns_with_avx2)(mixed.data(), across, pairs.data(), new_row);
+#endif
+            FOR_TAPS(across.taps, mix_columns)(mixed.data(), across, channels, done, new_row);
         }
     });
     return to_view(out);
