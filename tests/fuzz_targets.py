@@ -13,7 +13,7 @@ from support import cases, example, frame, sequence
 
 import tfrtool
 from tfrtool.kernel import _native, reference
-from tfrtool.kernel.values import Column, ItemLayout, KernelError, Rows, ints
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, ArrayLayout, Column, ItemLayout, KernelError, Rows, ints
 
 SEPARATOR = b"\xfe\xfd"
 NAMES = ["a", "b", "c"]
@@ -23,8 +23,8 @@ def comparable(value):
     """Convert a kernel result to values that `==` can compare. Lists whose order is unspecified are sorted."""
     if isinstance(value, Rows):
         return list(value)
-    if isinstance(value, memoryview):
-        return value.tobytes()
+    if isinstance(value, memoryview) or type(value).__name__ == "ArrayMemory":
+        return bytes(value)
     if isinstance(value, dict):
         return [(key, comparable(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
@@ -158,11 +158,26 @@ def expression(data):
 
 FIELDS = [("a", False, 0, False), ("b", False, 3, True), ("a", True, 1, False)]
 LAYOUTS = [ItemLayout("a", "c"), ItemLayout("b", "b", 2, 0)]
+ARRAYS = [
+    ArrayLayout("a", INT64, 18, 8, -(2**63), 2**63 - 1, bytes(144)),
+    ArrayLayout("b", FLOAT, 2, 4, -(2**63), 2**63 - 1, b"default!"),
+    ArrayLayout("c", BYTES, 2, 4, 0, 4, b"default!"),
+    ArrayLayout("a", INT64, 1, 2, -1, 300, b"no"),
+    ArrayLayout("b", FLOAT, 1, 4, -(2**63), 2**63 - 1),
+    ArrayLayout("c", BYTES, 1, 8, 0, 8, b"default!"),
+    ArrayLayout("c", BYTES, 1, 2, 2, 2, b"no"),
+]
 TARGETS = {
     "framing": framing,
     "fetching": fetching,
     "classify": on_records(lambda n, frames: [("classify",), ("feature_stats",), ("feature_stats_and_decode",)]),
     "decode": on_records(lambda n, frames: [("decode", NAMES[: n % 4] or None), ("keys", "a", n % 2), ("to_dicts",)]),
+    "arrays": on_records(
+        lambda n, frames: [
+            ("decode_arrays", ARRAYS[:3], []),
+            ("decode_arrays", [ARRAYS[n % 7]], {*NAMES} - {ARRAYS[n % 7].name}),
+        ]
+    ),
     "json": on_records(lambda n, frames: [("to_json", n % 3)]),
     "csv": on_records(lambda n, frames: [("to_csv", FIELDS, b",", n % 2, n - 1)]),
     "encode": on_records(lambda n, frames: [("encode", {"a": NAMES[n % 3]}, n % 2, [], n % 5), ("canonical",)]),
@@ -199,6 +214,8 @@ def seeds(target):
         example(a=[1, -1] * 9, b=[0.1, 1e9], c=["=é", b"\xff"]),
         sequence({"c": 1}, {"a": [[1], None], "b": ["x"]}),
     ]
+    if target is TARGETS["arrays"]:
+        payloads.append(example(a=[1, 200, 70_000] * 6))
     if target is ngrams:
         return ["It's ONE, two: été 中文 😀 and 3 more".encode() + SEPARATOR + b"\xed\xa0\x80 \xc0\x80 \xe4\xb8"]
     if target is images:

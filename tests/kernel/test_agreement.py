@@ -60,12 +60,16 @@ def test_on_finding_frames(agree, data, verify, final):
 
 @given(frames, payloads, st.none() | st.lists(names), names, st.booleans())
 def test_on_decoding(agree, frames, payload, wanted, name, descending):
+    from fuzz_targets import ARRAYS
+
     agree("classify", frames, payload)
     agree("feature_stats", frames, payload)
     agree("feature_stats_and_decode", frames, payload)
     agree("decode", frames, payload, wanted)
     for one in frames:
         agree("decode_frame", one, payload, [(wanted, kind) for wanted in ("a", "b", name) for kind in range(4)])
+    for layout in ARRAYS:
+        agree("decode_arrays", frames, payload, [layout._replace(name=name)], {"a", "b"} - {name})
     agree("keys", frames, payload, name, descending)
     agree("to_dicts", frames, payload)
 

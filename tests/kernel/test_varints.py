@@ -33,7 +33,7 @@ def test_lists_of_mixed_sizes_are_decoded(native):
         frames, expected = Rows.of([packed(b"".join(map(varint, numbers)))]), array("q", numbers).tobytes()
         layout = ArrayLayout("a", INT64, len(numbers), 8, -(2**63), 2**63 - 1)
         assert bytes(native.decode(frames, Payload.EXAMPLE, None)[0].values) == expected, numbers
-        assert bytes(native.decode_arrays(frames, Payload.EXAMPLE, [layout])[0]) == expected, numbers
+        assert bytes(native.decode_arrays(frames, Payload.EXAMPLE, [layout], [])[0][0]) == expected, numbers
 
 
 @pytest.mark.parametrize("length", [16, 31, 32, 33, 64, 75])

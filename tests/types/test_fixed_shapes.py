@@ -12,6 +12,7 @@ import tfrtool
 from tfrtool import DataError, Feature, UsageError
 from tfrtool.types.arrays import Parser
 from tfrtool.types.feature_type import FeatureType
+from tfrtool.types.fixed_shapes import FixedShapes
 
 VALUES = {
     "int64": [0, -1, 300, 2**63 - 1, -(2**63)], "uint64": [0, 2**63 - 1], "int32": [-(2**31), 2**31 - 1],
@@ -80,7 +81,7 @@ def test_the_results_and_errors_are_those_of_the_general_decoder(work):
         records = tfrtool.open(path)._shards.take(np.arange(36))
         batches = records.grouped(np.array([0, 18, 36]))
         chunk = rng.choice([records.slice(15, 22), batches, batches, batches.grouped(np.array([0, 2]))])
-        with patch.object(Parser, "arrays", return_value=None):
+        with patch.object(FixedShapes, "__call__", return_value=None):
             general = outcome(parser, chunk)
         assert outcome(parser, chunk) == general, chosen
         taken += bool(parser.arrays(chunk.frames, chunk.payload))

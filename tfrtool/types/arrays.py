@@ -16,12 +16,22 @@ import numpy as np
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import DataError, Location, UsageError
+from tfrtool.features.columns import columns_of
 from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.job import salt_of
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Rows
 from tfrtool.types.codecs import numpy_dtype
 from tfrtool.types.cropping import decode_image, draws_for
-from tfrtool.types.decoding import Decoded, Decoder, Stored, columns_by_name, group_of, object_array, stacked_if_uniform
+from tfrtool.types.decoding import (
+    Decoded,
+    Decoder,
+    Stored,
+    by_name,
+    columns_by_name,
+    group_of,
+    object_array,
+    stacked_if_uniform,
+)
 from tfrtool.types.feature import Feature
 from tfrtool.types.feature_type import NO_TYPES, FeatureType, names_to_decode, stored_form, stored_names_of
 from tfrtool.types.fixed_shapes import FixedShapes
@@ -347,27 +357,26 @@ class Parser:
         self._changes_images = any(feature.crop or feature.flip for feature in self.features.values())
         spec_readers = [reader for reader in self._readers if isinstance(reader, _SpecReader)]
         self._fixed = FixedShapes(readings, {r.name: r.default for r in spec_readers if r.default is not None})
-        self._other_names = names_to_decode({n: type_ for n, type_ in self.types.items() if n not in self._fixed.names})
-        self.is_fixed = not self._gives_untyped and not self._other_names  # Then `arrays` gives every feature.
+        self.is_fixed = not self._gives_untyped and not self._fixed.other_names  # Then `arrays` gives every feature.
 
     def arrays(self, frames: Rows, payload: int) -> dict[str, Any] | None:
         """The arrays of the features of fixed shapes, with a row for each frame. None if a record needs `decode`."""
-        return self._fixed(frames, payload)
+        found = self._fixed(frames, payload)
+        return None if found is None else found[0]
 
     def decode(self, chunk: Chunk, salt: int = _FIRST_SALT) -> list[tuple[_Reader, Decoded]]:
         """Decode the features that have a type or are in the spec."""
-        arrays = (self._fixed.names and self.arrays(chunk.frames, chunk.payload)) or {}
-        names = self._other_names if arrays else self.stored_names
-        columns = columns_by_name(chunk, names) if names or not arrays else {}
+        arrays, others = self._fixed(chunk.frames, chunk.payload) or ({}, columns_of(chunk, self.stored_names))
+        columns = by_name(others)
         draws = draws_for(chunk, salt, min(self._window_levels, len(chunk.groups))) if self._changes_images else None
         levels, present = [np.arange(len(chunk.frames) + 1)], np.ones(len(chunk.frames), bool)
         fixed = {name: Decoded(array, levels, False, present) for name, array in arrays.items()}
         return [(reader, fixed.get(reader.name) or reader.decode(chunk, columns, draws)) for reader in self._readers]
 
     def _decode_untyped(self, chunk: Chunk) -> list[tuple[_Reader, Decoded]]:
-        by_name = columns_by_name(chunk, None)
-        decoded: list[tuple[_Reader, Decoded]] = [(r, r.decode(chunk, by_name)) for r in self._guessed.values()]
-        for name, columns in by_name.items():
+        named = columns_by_name(chunk, None)
+        decoded: list[tuple[_Reader, Decoded]] = [(r, r.decode(chunk, named)) for r in self._guessed.values()]
+        for name, columns in named.items():
             with_kind = [column for column in columns if column.kind]
             if name in self._typed_names or name in self._guessed or not with_kind:
                 continue

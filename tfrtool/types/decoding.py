@@ -90,10 +90,14 @@ class Stored(NamedTuple):
 
 def columns_by_name(chunk: Chunk, names: Iterable[str] | None) -> dict[str, list[Column]]:
     """The columns of the named features, or of all. A name has one for each kind in which the records store it."""
-    columns: dict[str, list[Column]] = {}
-    for column in columns_of(chunk, names):
-        columns.setdefault(column.name, []).append(column)
-    return columns
+    return by_name(columns_of(chunk, names))
+
+
+def by_name(columns: Iterable[Column]) -> dict[str, list[Column]]:
+    named: dict[str, list[Column]] = {}
+    for column in columns:
+        named.setdefault(column.name, []).append(column)
+    return named
 
 
 def group_of(index: Any, offsets: Any) -> int:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from tfrtool import kernel
-from tfrtool.kernel.values import BYTES, FLOAT, INT64, ArrayLayout, Rows
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, ArrayLayout, Column, Rows
 from tfrtool.types.codecs import numpy_dtype
 from tfrtool.types.feature import Feature
-from tfrtool.types.feature_type import FeatureType, size_of
+from tfrtool.types.feature_type import FeatureType, names_to_decode, size_of
 from tfrtool.types.spec import Readings
 
 _MOST_AXES, _MOST_ROW_BYTES = 30, 2**31 - 1
@@ -61,21 +61,29 @@ class FixedShapes:
     """
 
     def __init__(self, readings: Readings, defaults: Mapping[str, Any]) -> None:
+        types = {name: reading.type if isinstance(reading, Feature) else reading for name, reading in readings.items()}
+        found = {name: _layout_and_dtype(name, reading) for name, reading in readings.items()}
+        # The stored features that `Decoder` needs. One that holds another's size is among them, whatever its own shape.
+        self.other_names = names_to_decode({name: type_ for name, type_ in types.items() if found[name] is None})
         self._layouts: list[ArrayLayout] = []
         self._forms: list[tuple[str, tuple[Any, ...], Any]] = []  # Each feature's name, shape and dtype.
-        for name, reading in readings.items():
-            if found := _layout_and_dtype(name, reading):
-                layout, dtype = found
+        for name, pair in found.items():
+            if pair is not None and name not in self.other_names:
+                layout, dtype = pair
                 self._layouts.append(layout._replace(default=defaults[name].tobytes()) if name in defaults else layout)
-                self._forms.append((name, (reading.type if isinstance(reading, Feature) else reading).shape, dtype))
-        self.names = frozenset(layout.name for layout in self._layouts)
+                self._forms.append((name, types[name].shape, dtype))
 
-    def __call__(self, frames: Rows, payload: int) -> dict[str, Any] | None:
-        """An array for each feature, with a row for each record, or None if a record needs `Decoder`."""
-        if (buffers := kernel.decode_arrays(frames, payload, self._layouts)) is None:
+    def __call__(self, frames: Rows, payload: int) -> tuple[dict[str, Any], list[Column]] | None:
+        """An array for each feature, with a row for each record, and the columns of `other_names`.
+
+        None if a record doesn't fit, or no feature has a fixed shape.
+        """
+        found = kernel.decode_arrays(frames, payload, self._layouts, self.other_names) if self._layouts else None
+        if found is None:
             return None
-        count = len(frames)
-        return {
+        (buffers, columns), count = found, len(frames)
+        arrays = {
             name: np.ndarray((count, *shape), dtype, buffer)
             for (name, shape, dtype), buffer in zip(self._forms, buffers, strict=True)
         }
+        return arrays, columns

@@ -2,8 +2,8 @@
 #include <climits>
 
 #include "array_memory.h"
+#include "columns.h"
 #include "varints.h"
-#include "wire.h"
 
 namespace {
 
@@ -104,8 +104,10 @@ bool fill_strings(const Array& array, const Feature* features, size_t rows, char
     });
 }
 
-// Fills the arrays, whose positions are the IDs of their names. Returns whether every record fits.
-bool fill(const Rows& frames, Parser& record, const std::vector<Array>& arrays) {
+// Fills the arrays, whose positions are the IDs of their names, and adds the other features to `columns`. Returns
+// whether every record fits.
+bool fill(const Rows& frames, Parser& record, const std::vector<Array>& arrays, ColumnBuilder& columns) {
+    const u32 array_count = u32(arrays.size());
     const size_t block_rows = std::min(BLOCK, frames.count);
     std::vector<Feature> found(arrays.size() * block_rows);  // For each array, its feature in each record of the block.
     Bytes scratch;
@@ -115,8 +117,12 @@ bool fill(const Rows& frames, Parser& record, const std::vector<Array>& arrays) 
         record.arena.clear();
         for (Feature& feature : found) feature.kind = NONE;
         for (size_t row = 0; row < rows; row++) {
-            if (record.read(first + row) == RAW || !record.lists.empty()) return false;
-            for (const Entry& entry : record.features) found[entry.name * block_rows + row] = entry.feature;
+            if (record.read(first + row) == RAW) return false;
+            for (const Entry& entry : record.lists)
+                if (entry.name < array_count) return false;
+            for (const Entry& entry : record.features)
+                if (entry.name < array_count) found[entry.name * block_rows + row] = entry.feature;
+            if (record.name_limit > array_count) columns.add(record, first + row);
         }
         const Feature* features = found.data();
         for (const Array& array : arrays) {
@@ -149,14 +155,17 @@ Array array_of(PyObject* layout, Arguments& arguments, Names& names) {
 }
 
 Object decode_arrays(Arguments& arguments) {
-    PyObject *object, *layouts;
+    PyObject *object, *layouts, *others;
     int payload;
-    arguments.parse("OiO", &object, &payload, &layouts);
+    arguments.parse("OiOO", &object, &payload, &layouts, &others);
     Rows frames = arguments.rows(object);
     Parser record(frames, payload);
     std::vector<Array> arrays;
     for_each(layouts, [&](PyObject* layout) { arrays.push_back(array_of(layout, arguments, record.names)); });
-    record.name_limit = u32(arrays.size());
+    for_each(others, [&](PyObject* name) {
+        require(record.names.add(arguments.utf8(name)) >= arrays.size(), "a name is repeated");
+    });
+    record.name_limit = u32(record.names.size());
     Object result = new_list();
     for (Array& array : arrays) {
         // A wrong shape must not cost memory. Each stored value takes at least a byte, and raw bytes take their width.
@@ -166,8 +175,9 @@ Object decode_arrays(Arguments& arguments) {
         append(result, new_array_memory(frames.count * array.row_size(), array.start));
     }
     bool fits = false;
-    without_gil([&] { fits = fill(frames, record, arrays); });
-    return fits ? std::move(result) : borrow(Py_None);
+    ColumnBuilder columns(frames, u32(arrays.size()));
+    without_gil([&] { fits = fill(frames, record, arrays, columns); });
+    return fits ? Object(PyTuple_Pack(2, result.get(), columns.result(record.names).get())) : borrow(Py_None);
 }
 
 }  // namespace

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tfrtool.kernel.reference.decode import decode
 from tfrtool.kernel.reference.wire import Feature, read_all
-from tfrtool.kernel.values import BYTES, NONE, ArrayLayout, Buffer, KernelError, Rows
+from tfrtool.kernel.values import BYTES, NONE, ArrayLayout, Buffer, Column, KernelError, Rows
 
 
 def _value_bytes(value: Any, layout: ArrayLayout) -> bytes | None:
@@ -26,8 +27,13 @@ def _row_bytes(feature: Feature, layout: ArrayLayout) -> bytes | None:
     return None if None in values else b"".join(filter(None, values))
 
 
-def decode_arrays(frames: Rows, expected: int, layouts: Iterable[ArrayLayout]) -> list[Buffer] | None:
-    """Return the bytes of an array for each layout, in writable memory that nothing else refers to.
+def decode_arrays(
+    frames: Rows, expected: int, layouts: Iterable[ArrayLayout], others: Iterable[str]
+) -> tuple[list[Buffer], list[Column]] | None:
+    """Return the bytes of an array for each layout, and what `decode` gives for the names in `others`.
+
+    No name may occur twice. The arrays are in writable memory that nothing else refers to. The C++ version parses each
+    record only once.
 
     Return None if a record doesn't fit a layout, has a feature list of a layout's name, or is raw. `decode` can then
     tell why.
@@ -42,4 +48,4 @@ def decode_arrays(frames: Rows, expected: int, layouts: Iterable[ArrayLayout]) -
         if None in rows or any(layout.name in record.lists for record in records):
             return None
         arrays.append(bytearray().join(filter(None, rows)))
-    return arrays
+    return arrays, decode(frames, expected, others)
