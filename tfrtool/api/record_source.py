@@ -143,8 +143,8 @@ class RecordSource:
             given = list(map(_integer, given))
         array, total = np.asarray(given), len(self)
         is_integers = array.ndim == 1 and array.dtype.kind in "iu" and len(array)
-        if is_integers and -total <= int(array.min()) and int(array.max()) < total:
-            return array.astype(np.int64) % total
+        if is_integers and -total <= (least := int(array.min())) and int(array.max()) < total:
+            return array.astype(np.int64) % total if least < 0 else array.astype(np.int64)
         return np.array([self._position(index) for index in given], np.int64)
 
     def _records(self, positions: Any) -> list[dict[str, Any]]:

@@ -140,6 +140,9 @@ class ShardAccess:
             if item.stated_records:  # A file that is said to be empty would never be read, and so never checked.
                 return range(item.stated_records)[part.start : part.stop]
         if not self.has_index:
+            if self._kind[0] == TFRECORD.name:
+                layout = Layout(item, self.number, self.job, is_for_taking=True)
+                self.direct = Shard(item, self.number, self.job, self.pool, self.payload, layout=layout)
             return range(self.direct.count())[part.start : part.stop]
         if not (index := self.index(waits)):
             return None

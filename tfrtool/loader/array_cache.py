@@ -35,6 +35,7 @@ MOST_BLOCKS = 64  # Each takes a file descriptor. Every input of a concat or mix
 PACE = 4  # How many records are converted for each that had to be decoded for a batch.
 SHARE_OF_CACHE = 0.8  # The arrays and all copies of shards must fit in this part, so that no copy lacks room.
 _LAYOUT_VERSION = 1
+_READ_AROUND_BYTES = 4 << 30  # Arrays up to this size stay in memory, so the disk may read more than a row at a time.
 
 
 class _Span:
@@ -54,10 +55,11 @@ class ArrayCache:
     """
 
     def __init__(self, cache: Cache, backing: Backing, batcher: Batcher, is_random: bool, thread_count: int) -> None:
-        self._cache, self._backing, self._batcher, self._is_random = cache, backing, batcher, is_random
+        self._cache, self._backing, self._batcher = cache, backing, batcher
         self._layout = Layout(batcher.empty())
         self._total = sum(len(shards) for _, shards in backing.shard_sets)
         self._bits = max(BLOCK_BYTES // sum(self._layout.sizes), self._total // MOST_BLOCKS).bit_length()
+        self._is_random = is_random and self._total * sum(self._layout.sizes) > _READ_AROUND_BYTES
         self._spans: list[_Span] = []
         self._files: dict[int, tuple[ShardSet, int]] = {}  # By its number in `backing`, a file's set and index there.
         # Added to a record's number in its file, these give `block << bits | row`.

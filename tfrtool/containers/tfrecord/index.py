@@ -10,7 +10,7 @@ import io
 import os
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfrtool import kernel
@@ -18,7 +18,7 @@ from tfrtool.chunks.chunk import Chunk, ContiguousOrigin
 from tfrtool.containers.tfrecord.inflate import claimed_length
 from tfrtool.errors import file_errors
 from tfrtool.job import Job
-from tfrtool.kernel.values import HEADER, OVERHEAD, ints
+from tfrtool.kernel.values import HEADER, OVERHEAD, Buffer, ints
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.reader import Reader
 from tfrtool.storage.urls import has_query
@@ -27,6 +27,7 @@ SUFFIXES = (".idx", ".tfindex", ".index")
 
 _SPOT_CHECKS = 64
 _MAX_UNCHECKED_BYTES = 1 << 20
+_MAPPED_BYTES = 1 << 23  # How much of a mapping is gone through for each check that the file is unchanged.
 
 
 def lines_of(chunk: Chunk) -> bytes:
@@ -134,15 +135,22 @@ class Offsets:
                     return self._reject_index(index, f"record {record} is not at the listed offset")
         return None
 
-    def reach(self, count: int) -> bool:
-        """Follow the file's record headers until `count` records are known or the file ends. Return False on damage."""
+    def reach(self, count: int, mapped: Callable[[], Buffer | None] = lambda: None) -> bool:
+        """Follow the file's record headers until `count` records are known or the file ends. Return False on damage.
+
+        `mapped` may give a mapping of the file that is safe to read now, which saves copying small records.
+        """
         if len(self.known) > count or self.known[-1] == self.input.size:
             return True
         with Reader.for_looking(self.input) as reader:
             size = HEADER
             while len(self.known) <= count and (at := self.known[-1]) < (self.input.size or 0):
-                reader.seek(at)
-                found = kernel.scan(window := reader.read(size), False)
+                if size > HEADER and (mapping := mapped()):
+                    window = memoryview(mapping)[at : at + _MAPPED_BYTES]
+                else:
+                    reader.seek(at)
+                    window = reader.read(size)
+                found = kernel.scan(window, False)
                 length = claimed_length(window)
                 if length is None or at + length + OVERHEAD > (self.input.size or 0):
                     return False

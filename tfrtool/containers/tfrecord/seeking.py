@@ -20,7 +20,7 @@ from tfrtool.job import Job
 from tfrtool.kernel.values import OVERHEAD, Payload, Rows
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.local import read_at
-from tfrtool.storage.mapping import count_as_kept, has_room_to_keep, mapped
+from tfrtool.storage.mapping import count_as_kept, expect_random_reads, has_room_to_keep, mapped
 from tfrtool.storage.reader import Reader
 
 _LONGEST_READ = 1 << 26  # Adjacent records are read together, up to about this many bytes.
@@ -29,10 +29,15 @@ _FEW_READS, _MANY_READS = 4, 256
 
 
 class Layout:
-    """The offsets of a file's records, as far as they have been found."""
+    """The offsets of a file's records, as far as they have been found.
 
-    def __init__(self, item: Input, number: int, job: Job, known: array[int] | None = None) -> None:
-        self.offsets, self.number = Offsets(item, job, known), number
+    With `is_for_taking`, they are found through the mapping that `take` will use.
+    """
+
+    def __init__(
+        self, item: Input, number: int, job: Job, known: array[int] | None = None, is_for_taking: bool = False
+    ) -> None:
+        self.offsets, self.number, self._is_for_taking = Offsets(item, job, known), number, is_for_taking
 
     @property
     def records(self) -> int | None:
@@ -40,16 +45,17 @@ class Layout:
         return len(known) - 1 if known[-1] == self.offsets.input.size else None
 
     def open(self) -> OpenFile:
-        return OpenFile(self.offsets, self.number)
+        return OpenFile(self.offsets, self.number, self._is_for_taking)
 
 
 class OpenFile:
     """Reads without a file position that threads or processes would share."""
 
-    def __init__(self, offsets: Offsets, number: int) -> None:
+    def __init__(self, offsets: Offsets, number: int, is_for_taking: bool) -> None:
         self.offsets, self.number, self.input, self.job = offsets, number, offsets.input, offsets.job
         self._file: IO[bytes] | None = None
         self._mapping: mmap.mmap | None = None
+        self._is_for_taking = is_for_taking
 
     def _open(self) -> IO[bytes]:
         """Open the local file for scattered records. A range of records is read through a Reader of its own."""
@@ -58,7 +64,10 @@ class OpenFile:
         return file
 
     def count(self, enough: int) -> int:
-        if not self.offsets.reach(enough):
+        is_sound = self.offsets.reach(enough, lambda: self._mapped(is_random=False) if self._is_for_taking else None)
+        if self._mapping:
+            expect_random_reads(self._mapping)
+        if not is_sound:
             damaged = len(self.offsets.known) - 1
             for _ in self._scan(damaged, None, Payload.RAW):  # Raises an error that names the damage.
                 pass
@@ -118,7 +127,7 @@ class OpenFile:
         at = int(is_sound.argmin())
         raise self._error(int(records[at]), data[expected[at] : expected[at + 1]])
 
-    def _mapped(self, is_for_once: bool) -> mmap.mmap | None:
+    def _mapped(self, is_for_once: bool = False, is_random: bool = True) -> mmap.mmap | None:
         """A mapping of the file, which is safe to read now. One that can't be kept is made only if `is_for_once`."""
         mapping, size = self._mapping, self.input.size or 0
         if mapping is None:
@@ -126,7 +135,7 @@ class OpenFile:
             if self.input.is_remote or not (is_kept or is_for_once):
                 return None
             with file_errors("read", self.input.path):
-                mapping = mapped(self._file or self._open(), size, is_random=True)
+                mapping = mapped(self._file or self._open(), size, is_random)
             if mapping and is_kept:
                 count_as_kept(mapping)
                 self._mapping = mapping

@@ -2,9 +2,11 @@
 #include "crc32c.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
-#include <nmmintrin.h>
-#include <wmmintrin.h>
+#include <immintrin.h>
 #define WITH_CLMUL __attribute__((target("sse4.2,pclmul")))
+#if !defined(__APPLE__) && (__GNUC__ >= 9 || __clang_major__ >= 8)
+#define WITH_VECTORS __attribute__((target("sse4.2,pclmul,avx512f,vpclmulqdq")))
+#endif
 #define HARDWARE "SSE4.2"
 #define WITH_CRC __attribute__((target("sse4.2")))
 #define CRC_8 _mm_crc32_u64
@@ -155,6 +157,41 @@ WITH_CLMUL u32 by_fitted_lanes(u32 state, const char* p, size_t n) {
 }
 #endif
 
+#ifdef WITH_VECTORS
+// The two factors that move 16 bytes forward by so many words: one for their first eight bytes, and one for the rest.
+WITH_VECTORS INLINE __m128i factors(size_t words) { return _mm_set_epi64x(word_powers[words], word_powers[words + 1]); }
+
+// Returns 64 bytes that have the CRC of `earlier` followed, at the distance that `by` is for, by `later`.
+WITH_VECTORS INLINE __m512i fold(__m512i earlier, __m512i by, __m512i later) {
+    __m512i first = _mm512_clmulepi64_epi128(earlier, by, 0x00), second = _mm512_clmulepi64_epi128(earlier, by, 0x11);
+    return _mm512_ternarylogic_epi64(first, second, later, 0x96);  // The XOR of all three.
+}
+
+// Folds the data into 64 bytes that have the same CRC, with eight carry-less multiplications for each 64 bytes.
+WITH_VECTORS u32 by_vectors(u32 state, const char* p, size_t n) {
+    if (n < 256) return by_fitted_lanes(state, p, n);
+    state = first_bytes(state, p, n % 8);
+    p += n % 8;
+    const char* end = p + n / 8 * 8;
+    // Zeros in front make the rest a whole number of blocks. They leave a state of 0 unchanged.
+    unsigned zero_words = -(n / 8) % 8;
+    __m512i a = _mm512_maskz_expand_epi64(__mmask8(0xff << zero_words), _mm512_loadu_si512(p));
+    a = _mm512_xor_si512(a, _mm512_maskz_set1_epi64(__mmask8(1 << zero_words), state));
+    p += 64 - 8 * zero_words;
+    const __m512i by_one = _mm512_maskz_broadcast_i32x4(0xffff, factors(8));
+    const __m512i by_two = _mm512_maskz_broadcast_i32x4(0xffff, factors(16));
+    __m512i b = _mm512_loadu_si512(p);
+    for (p += 64; end - p >= 128; p += 128)
+        a = fold(a, by_two, _mm512_loadu_si512(p)), b = fold(b, by_two, _mm512_loadu_si512(p + 64));
+    a = fold(a, by_one, b);
+    if (p < end) a = fold(a, by_one, _mm512_loadu_si512(p));
+    u64 words[8], first = 0, second = 0;
+    _mm512_storeu_si512(words, a);
+    for (int i = 0; i < 4; i++) first = CRC_8(first, words[i]), second = CRC_8(second, words[4 + i]);
+    return u32(CRC_8(0, skip_words(first, 4)) ^ second);
+}
+#endif
+
 }  // namespace
 
 u32 crc_skip(u32 state, u64 count) {
@@ -175,6 +212,9 @@ const char* choose_crc32c() {
         word_powers[1] = ONE >> 31;
         for (size_t k = 2; k < std::size(word_powers); k++) word_powers[k] = multiply(powers[3], word_powers[k - 1]);
         if (__builtin_cpu_supports("pclmul")) crc_update = by_fitted_lanes;
+#endif
+#ifdef WITH_VECTORS
+        if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) crc_update = by_vectors;
 #endif
         return HARDWARE;
     }

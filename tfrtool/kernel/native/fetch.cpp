@@ -1,5 +1,5 @@
 // Fetches records at random for the loader: permutes positions, and copies checked frames or rows of arrays.
-#include "binding.h"
+#include "array_memory.h"
 #include "crc32c.h"
 
 namespace {
@@ -49,7 +49,7 @@ Object gather_frames(Arguments& arguments) {
 }
 
 Object feistel(Arguments& arguments) {
-    PyObject *objects[4];
+    PyObject* objects[4];
     arguments.parse("OOOO", &objects[0], &objects[1], &objects[2], &objects[3]);
     Ints numbers = arguments.ints(objects[0]), counts = arguments.ints(objects[1]);
     Ints heights = arguments.ints(objects[2]), keys = arguments.ints(objects[3]);
@@ -134,13 +134,19 @@ Object gather_fields(Arguments& arguments) {
     std::vector<Rows> tables;
     for_each(list, [&](PyObject* table) { tables.push_back(arguments.rows(table)); });
     Ints forms = arguments.ints(objects[0]), sizes = arguments.ints(objects[1]), picks = arguments.ints(objects[2]);
-    std::vector<Bytes> arrays(sizes.size());
+    std::vector<Field> fields = fields_of(tables, forms, sizes);
+    size_t count = picks.size();
+    require(!tables.empty(), "there is no table");
+    std::vector<char*> arrays(sizes.size());
+    Object result = new_list();
+    for (size_t field = 0; field < sizes.size(); field++) {
+        if (sizes[field] && count > SIZE_MAX / 4 / sizes[field]) throw std::bad_alloc();
+        Object memory = new_array_memory(count * sizes[field], arrays[field]);
+        append(result, Object(PyMemoryView_FromObject(memory.get())));
+    }
     without_gil([&] {
-        std::vector<Field> fields = fields_of(tables, forms, sizes);
-        size_t count = picks.size();
         std::vector<Span> rows(count);
         for (size_t i = 0; i < count; i++) rows[i] = tables.at(u64(picks[i]) >> 32)[u32(picks[i])];
-        for (size_t field = 0; field < sizes.size(); field++) arrays[field].extend(count * sizes[field]);
         constexpr size_t TILE = 16;  // A few rows are checked, and then copied field by field while they are at hand.
         for (size_t first = 0; first < count; first += TILE) {
             size_t tile = std::min(TILE, count - first);
@@ -152,14 +158,12 @@ Object gather_fields(Arguments& arguments) {
             }
             for (size_t field = 0; field < sizes.size(); field++) {
                 size_t size = sizes[field];
-                char* to = arrays[field].data() + first * size;
+                char* to = arrays[field] + first * size;
                 for (size_t i = 0; i < tile; i++, to += size)
                     copy_field(to, rows[first + i].data() + own[i][field].start, size, own[i][field].form);
             }
         }
     });
-    Object result = new_list();
-    for (Bytes& array : arrays) append(result, to_view(array));
     return result;
 }
 

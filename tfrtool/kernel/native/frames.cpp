@@ -38,6 +38,29 @@ Object masked_crc(Arguments& arguments) {
     return Object(PyLong_FromUnsignedLong(masked_crc_of(data.data(), data.size())));
 }
 
+constexpr size_t SCOUTED_BYTES = 2 << 20;
+
+// Brings the headers in `data` into the processor's cache, and has no other effect. A header tells where the next one is
+// only once it has come from memory. So this looks for a header at several places, and follows them all side by side.
+void scout(Span data) {
+    constexpr size_t SCOUTS = 16, LONGEST_SEARCH = 4096;
+    size_t part = data.size() / SCOUTS, at[SCOUTS], ends[SCOUTS];
+    if (part < LONGEST_SEARCH + HEADER || load<u64>(data.data()) > LONGEST_SEARCH) return;
+    for (size_t i = 0; i < SCOUTS; i++) {
+        size_t last = i * part + LONGEST_SEARCH;
+        at[i] = i * part, ends[i] = (i + 1) * part - HEADER;  // A header before the end is inside `data`.
+        while (at[i] < last && !is_valid_header(data.data() + at[i])) at[i]++;
+        if (at[i] == last) at[i] = ends[i];
+    }
+    for (bool is_moving = true; std::exchange(is_moving, false);)
+        for (size_t i = 0; i < SCOUTS; i++) {
+            if (at[i] >= ends[i]) continue;
+            at[i] += std::min<u64>(load<u64>(data.data() + at[i]), part) + OVERHEAD, is_moving = true;
+            PREFETCH(data.data() + std::min(at[i], ends[i]) + HEADER - 1);
+            PREFETCH(data.data() + std::min(at[i], ends[i]));
+        }
+}
+
 Object scan(Arguments& arguments) {
     PyObject* buffer;
     int verify;
@@ -49,7 +72,9 @@ Object scan(Arguments& arguments) {
         // Neighbouring records often have the same length, so remember the last length and its CRC.
         u64 known_length = 0;
         u32 known_crc = masked_crc_of("\0\0\0\0\0\0\0", 8);
+        size_t scouted = verify || data.size() < 2 * SCOUTED_BYTES ? data.size() : 0;
         for (size_t at = 0; data.size() - at >= OVERHEAD;) {
+            if (UNLIKELY(at >= scouted)) scout(data.substr(at, SCOUTED_BYTES)), scouted = at + SCOUTED_BYTES;
             const char* p = data.data() + at;
             u64 length = load<u64>(p);
             // The loop condition makes the header readable, and this check does the same for the payload and its CRC.
