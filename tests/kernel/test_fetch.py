@@ -36,3 +36,13 @@ def test_fields_are_widened_from_each_table_s_own_form(native):
         native.gather_fields([Rows(first.replace(b"abc", b"abd"), len(first))], forms, sizes, ints([0]))
     with pytest.raises(ValueError, match="don't fill"):
         native.gather_fields(tables, forms, ints([24, 3]), ints([0]))
+
+
+@pytest.mark.parametrize("damaged", [None, 0, 9000])
+def test_frames_are_found_in_a_large_buffer_whose_records_hold_frames(native, damaged):
+    kinds = [frame(frame(b"x" * size) * 3) for size in (0, 100, 333, 2000)]
+    frames = [kinds[kind] for kind in np.random.default_rng(0).choice(4, 10_000, p=[0.3, 0.3, 0.39, 0.01])]
+    offsets, data = np.cumsum([0, *map(len, frames)]).tolist(), bytearray().join(frames)
+    if damaged is not None:
+        data[offsets[damaged] + 7] = 255
+    assert list(native.scan(data, False)) == (offsets if damaged is None else offsets[: damaged + 1])
