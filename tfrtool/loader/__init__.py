@@ -2,8 +2,8 @@
 
 An epoch is one sequence of examples, whatever the number of ranks. `selection` says which examples there are, and
 `order` in what order. `counted` fetches a rank's batches by position, `streams` makes them after a map or pack, and
-`arrays` decodes them. `epochs` puts those together. `progress` follows the position, `state` saves it, and `ranks`
-finds the process's rank. `pytorch` and `jax_arrays` are the adapters for the frameworks.
+`arrays` decodes them, unless `array_cache` has them decoded. `epochs` puts those together. `progress` follows the
+position, `state` saves it, and `ranks` finds the process's rank. `pytorch` and `jax_arrays` adapt to the frameworks.
 """
 
 from __future__ import annotations
@@ -48,7 +48,8 @@ class Loader:
 
     `transform(example, rng)` is called on threads with each decoded example and a NumPy generator, and returns the
     example to use. Remote and compressed files are read through a temporary folder, or through the folder `cache`,
-    which is kept. `cache_size` limits its size, in bytes or as a text such as "20GB".
+    which is kept. If the spec has fixed shapes, `cache` also gets the decoded arrays, which makes later epochs faster.
+    `cache_size` limits its size, in bytes or as a text such as "20GB".
     """
 
     def __init__(
