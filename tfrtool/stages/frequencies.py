@@ -176,15 +176,17 @@ class Frequencies(Stage):
         sign = np.uint64(0) if raw_dtype == "uint64" or is_uint64(self.settings.types, self.name) else _INT_SIGN
         by_value = flow.through(_Tally(self.name, sign, raw_dtype)).each(_fewer_tallies).sorted(WHOLE_KEY, memory)
         # The sort is stable, so values with the same count stay in the order of the first sort.
-        by_count = by_value.each(self._keyed_by_count).sorted(memory=memory)
+        by_count = by_value.each(self._all_keyed_by_count).sorted(memory=memory)
         return by_count.each(partial(self._records, sign, raw_dtype), positions=True)
 
-    def _keyed_by_count(self, by_value: Iterable[KeyedRows], partition: Partition) -> Iterator[KeyedRows]:
-        """Drop the rare values, and turn the tallies round, so that the counts are the keys."""
-        for totals in _totals(by_value):
-            counts = totals.values.array(np.int64)
-            by_count = KeyedRows(_commonest_first(counts), values=totals.keys, origins=totals.origins)
-            yield by_count.take(np.flatnonzero(counts >= self.min_count))
+    def _all_keyed_by_count(self, by_value: Iterable[KeyedRows], partition: Partition) -> Iterator[KeyedRows]:
+        return map(self._keyed_by_count, _totals(by_value))
+
+    def _keyed_by_count(self, totals: KeyedRows) -> KeyedRows:
+        """Drop the rare values, and turn the tally round, so that the counts are the keys."""
+        counts = totals.values.array(np.int64)
+        by_count = KeyedRows(_commonest_first(counts), values=totals.keys, origins=totals.origins)
+        return by_count.take(np.flatnonzero(counts >= self.min_count))
 
     def _records(
         self, sign: np.uint64, raw_dtype: str | None, by_count: Iterable[KeyedRows], partition: Partition

@@ -166,10 +166,8 @@ class PartialTotals(KeyByFeature):
 
         The zero byte puts the values of the key MISSING before those of a longer key that starts with the same byte.
         """
-        is_plain = len(self.ranked) == 1 and len(self.key.names) <= 1
-        return (
-            b"" if is_plain else b"\0" + self.ranked.index(operand).to_bytes((len(self.ranked).bit_length() + 7) // 8)
-        )
+        separator = b"\0" if len(self.key.names) > 1 else b""
+        return separator + self.ranked.index(operand).to_bytes(((len(self.ranked) - 1).bit_length() + 7) // 8)
 
     def _arrays(self, chunk: Chunk, stats: StageStats) -> Iterator[tuple[Operand, Any]]:
         """Yield each operand that has values, with an Arrow array of each record's list of them."""
