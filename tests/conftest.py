@@ -3,6 +3,7 @@ import shutil
 import signal
 
 import pytest
+import ray_cluster
 import servers
 from hypothesis import HealthCheck, settings
 from support import Workdir
@@ -50,6 +51,33 @@ def s3(s3_server, monkeypatch):
         monkeypatch.setenv(name, value)
     s3_server.reset()
     return s3_server
+
+
+@pytest.fixture(scope="session")
+def cluster(s3_server, tmp_path_factory):
+    """The Ray cluster that all tests share. Its nodes can reach the S3 server."""
+    with ray_cluster.started(tmp_path_factory.mktemp("home"), s3_server.environment) as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def address(cluster, monkeypatch):
+    monkeypatch.setenv("HOME", cluster.home)
+    return cluster.address
+
+
+@pytest.fixture(scope="module")
+def connected(cluster):
+    """Connect this process to the cluster, so that many jobs with `engine="ray"` share their worker processes."""
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", cluster.home)
+        ray.init(cluster.address, log_to_driver=False)
+        signal.signal(signal.SIGTERM, handler)
+        yield
+        ray.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""A cluster of two nodes on loopback, over the S3 server, gives what the local engine does."""
+"""A cluster of three nodes on loopback, over the S3 server, gives what the local engine does."""
 
 import gzip
 import os
@@ -12,17 +12,6 @@ from support import TESTDATA, framed, needs_module
 import tfrtool
 
 pytestmark = [needs_module("ray"), pytest.mark.xdist_group("servers")]
-
-CLUSTER = """
-import sys
-from ray.cluster_utils import Cluster
-node = {"num_cpus": 1, "object_store_memory": 100_000_000}
-cluster = Cluster(True, head_node_args={"include_dashboard": False, **node})
-cluster.add_node(**node)
-print(cluster.address, flush=True)
-sys.stdin.read()
-cluster.shutdown()
-"""
 
 FUNCTIONS = """
 import os, signal
@@ -40,28 +29,6 @@ def die_once(record):
         os.kill(os.getpid(), signal.SIGKILL)
     return record
 """
-
-
-@pytest.fixture(scope="module", autouse=True)
-def ray_stays_on_loopback(tmp_path_factory):
-    """Stop the two requests that the tests' own cluster would make even though its usage reports are off.
-
-    It asks the clouds' metadata services where it runs, unless the home folder describes a cluster. It also sends one
-    report, to say that reports are off.
-    """
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        patch.setenv("RAY_USAGE_STATS_REPORT_URL", "nowhere:")
-        yield
-
-
-@pytest.fixture(scope="module")
-def address(s3_server, ray_stays_on_loopback):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=os.environ | s3_server.environment, **pipes) as process:
-        yield process.stdout.readline().strip()
 
 
 @pytest.fixture
@@ -140,6 +107,7 @@ def test_a_map_gives_the_same_types(work, s3, address, later):
         "digest",
         "verify --json --assert k<3 --expect std(k)<count() --max-drift 0.1 --max-count-change 1 --against {}/in",
         "cat --drop t",
+        "group --by k --count --median x",
     ],
 )
 def test_reports_are_the_same(work, s3, address, job):
@@ -191,20 +159,12 @@ def test_a_join_gives_the_same_bytes_and_the_same_count_of_unmatched(work, s3, a
     assert "600 of 1,200 records had no match" in ray.err
 
 
-def test_a_join_is_refused_if_its_right_side_does_not_fit(work, s3, address):
-    job = f"join {s3.url}/in {s3.url}/in --on id --semi --memory 10kB -o out --address {address}"
-    assert "the right side of a join must fit in memory" in work.fails(job)
-
-
 def test_without_an_address_it_starts_its_own(work):
     work.write("local", [{"a": 1}] * 4)
-    assert work.run("count local --engine ray").out == "4\n"
+    assert work.run("count local --engine ray", env={"HOME": str(work.path)}).out == "4\n"
 
 
-@pytest.mark.parametrize(
-    ("job", "cause"),
-    [("count f.py --take 3", "`take 3`"), ("cat f.py --unique -o x", "`unique`"), ("count", "is a pipe")],
-)
+@pytest.mark.parametrize(("job", "cause"), [("cat f.py --repeat forever", "would never end"), ("count", "is a pipe")])
 def test_what_can_not_be_distributed_is_refused_up_front(work, job, cause):
     assert cause in work.fails(f"{job} --engine ray", code=2)
 

@@ -104,9 +104,11 @@ class Execution:
     `repeated` says that `chunks` will be called more than once. For `lossy`, see `running`.
     """
 
+    task_seconds = TASK_SECONDS
+
     def __init__(self, plan: Plan, job: Job, lossy: bool, repeated: bool = False) -> None:
         self.job, self.lossy, self.stages = job, lossy, optimise(plan).stages
-        self._plan, self._source_learns_types = plan, plan.source_learns_types
+        self._plan, self.source_learns_types = plan, plan.source_learns_types
         self._started: dict[int, Generator[Chunk]] = {}  # By epoch, an output that `types_in_advance` has started.
         self._learning = [index for index, stage in enumerate(self.stages) if stage.learns_types]
         self.stage_stats = [StageStats() for _ in self.stages]
@@ -114,14 +116,14 @@ class Execution:
         shares = plan.source.memory_shares + sum(asked.memory_shares for asked in resources)
         self.memory = job.options.memory // max(1, shares)
         self._prefer_chunks(max((asked.preferred_chunk_bytes for asked in resources), default=0))
-        self._source = plan.source.with_memory(self.memory).followed_by(self.stages)
+        self.source = plan.source.with_memory(self.memory).followed_by(self.stages)
         self._repeated = repeated or any(stage.repeats for stage in self.stages)
         self._open_streams, self._is_finished = ExitStack(), False
 
     @cached_property
     def reader(self) -> SourceReader:
         """The opened source. It is opened on first use, so that a sink that is set up before can report a failure."""
-        reader = self._source.open(self.job, self._repeated, self.lossy)
+        reader = self.source.open(self.job, self._repeated, self.lossy)
         if any(stage.texts_or_lists for stage in self.stages):
             from tfrtool.engine.lookahead import knowing_lists
 
@@ -148,15 +150,15 @@ class Execution:
             pairs = list(zip(self.stages, self.stage_stats, strict=True))[self._learning[0] :]
             stages = [stage.after_running(stats) for stage, stats in pairs]
             types = stages[0].settings.types
-        elif self._source_learns_types:
-            stages, types = list(self.stages), self._source.types_from(self.reader.types_of_plans(), self._plan.options)
+        elif self.source_learns_types:
+            stages, types = list(self.stages), self.source.types_from(self.reader.types_of_plans(), self._plan.options)
         else:
             return self._plan.types()
         return reduce(lambda before, stage: stage.types_after(before), stages, types)
 
     def types_in_advance(self, epoch: int, stops_early: bool) -> Types:
         """The types of the output, before it is streamed. If they depend on a map's results, this starts the stream."""
-        if not (self._learning or self._source_learns_types):
+        if not (self._learning or self.source_learns_types):
             return self._plan.types()
         _ = self.reader
         stages = [*self.stages, _AskingForTypes().replace(stops_early=stops_early)]
@@ -198,9 +200,9 @@ class Execution:
             yield from self._started.pop(epoch)
             return
         if not end:
-            if self._source_learns_types and any(stage.asks_for_types for stage in self.stages):
+            if self.source_learns_types and any(stage.asks_for_types for stage in self.stages):
                 stated = self.reader.types_in_advance(epoch, any(stage.stops_early for stage in self.stages))
-                self.stages = given_types(self.stages, self._source.types_from(stated, self._plan.options))
+                self.stages = given_types(self.stages, self.source.types_from(stated, self._plan.options))
             yield from self.reader.chunks(epoch)
             return
         start = end - 1
@@ -254,7 +256,7 @@ class Execution:
             for outcome in outcomes:
                 piece = sent.popleft()
                 if runs_python:
-                    pace = int(len(piece) * TASK_SECONDS / max(outcome.seconds, 1e-6))
+                    pace = int(len(piece) * self.task_seconds / max(outcome.seconds, 1e-6))
                     fitting = len(piece) * TASK_BYTES // max(1, sum(chunk.size for chunk in outcome.chunks))
                     step = max(1, min(pace, fitting, 4 * step, limit))
                 if not all(map(StageStats.agrees_with, stage_stats, outcome.stage_stats)):
@@ -325,7 +327,7 @@ class _StageContext:
         from tfrtool.chunks.spool import Replay
 
         replay = Replay(first, self.job)
-        return replay.read(), replay.read()
+        return replay, replay
 
     def through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
         return self._execution.through([stage.replace(settings=self._stage.settings)], [self.stats], chunks, quiet)

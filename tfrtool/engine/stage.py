@@ -192,6 +192,10 @@ class Stage:
         return self.mode in (Mode.EXCHANGE, Mode.REORDER)
 
     @property
+    def has_exchange(self) -> bool:
+        return type(self).exchange is not Stage.exchange
+
+    @property
     def only_picks(self) -> bool:
         """Whether the stage's output is some or all of its input's elements, unchanged and in any order."""
         return self.picks_elements or self.mode in (Mode.FILTER, Mode.COUNTING, Mode.REORDER)

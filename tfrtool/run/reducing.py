@@ -47,7 +47,8 @@ def in_parts(plan: Plan, work: Callable[[Execution], R], take: Callable[[R], obj
         from tfrtool.run.cluster.driver import Driver
 
         with Driver(plan, lossy=True) as driver:
-            for result in driver.over_files(work):
+            driver.connect()
+            for result in driver.dispatcher.results(driver.flow().shares, work):
                 take(copied(result))
             return driver.conclude()
     with running(plan) as execution:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from tfrtool.chunks.chunk import Chunk
-from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES, ordered
-from tfrtool.engine.flow import Flow
-from tfrtool.engine.stage import Mode, Resources, Stage, StageContext, StreamProperties
+from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES
+from tfrtool.engine.flow import Flow, Partition
+from tfrtool.engine.stage import Mode, Resources, Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.stages.finishing import without_keys
 from tfrtool.stages.keys import KeyAtRandom, KeyByFeature, joined_keys
@@ -32,13 +32,17 @@ class Shuffle(Stage):
         return before._replace(by_file=False)
 
     def shuffle_key(self) -> Stage:
-        return KeyAtRandom().replace(random_name=self.random_name, seed=self.seed, ordinal=self.ordinal)
+        return KeyAtRandom()
 
-    def stream(self, context: StageContext) -> Iterator[Chunk]:
-        keyed = context.through(self.shuffle_key(), context.upstream)
-        # A record's origin takes as much memory as a small record.
-        chunks = keyed if self.keeps_origins else (chunk.replace(origins=None) for chunk in keyed)
-        return (chunk.replace(keys=None) for chunk in ordered(chunks, context.job, context.memory))
+    def exchange(self, flow: Flow) -> Flow:
+        keyed = flow.through(KeyAtRandom())
+        if not self.keeps_origins:  # A record's origin takes as much memory as a small record.
+            keyed = keyed.each(_without_origins)
+        return keyed.sorted().each(without_keys)
+
+
+def _without_origins(chunks: Iterator[Chunk], partition: Partition) -> Iterator[Chunk]:
+    return (chunk.replace(origins=None) for chunk in chunks)
 
 
 class _KeyToSortBy(Stage):

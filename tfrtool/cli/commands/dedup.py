@@ -6,7 +6,7 @@ from tfrtool.cli.request import Request
 from tfrtool.errors import UsageError
 
 
-@command(Takes.PRINTING, shared_in_help="--output --shards --memory", topics="inputs outputs stages")
+@command(Takes.PRINTING | Takes.CLUSTER, shared_in_help="--output --shards --memory", topics="inputs outputs stages")
 @click.option("--by", type=KEY, help="Compare this feature, or these features. Default: whole records.")
 @click.option(
     "--near",

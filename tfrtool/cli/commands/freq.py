@@ -6,7 +6,7 @@ from tfrtool.cli.request import Request
 
 
 @command(
-    Takes.PRINTING,
+    Takes.PRINTING | Takes.CLUSTER,
     shared_in_help="--output --where --set --format --memory",
     topics="inputs outputs expressions",
     output_help="Write to this file. A name that ends in .txt gets a vocabulary: one value on each line, without the "

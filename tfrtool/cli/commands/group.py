@@ -30,7 +30,7 @@ def _prints_numbers(request: Request) -> bool:
 
 
 @command(
-    Takes.PRINTING,
+    Takes.PRINTING | Takes.CLUSTER,
     shared_in_help="--output --where --format --memory",
     topics="inputs outputs expressions",
     output_help=OUTPUT_FILE_HELP,

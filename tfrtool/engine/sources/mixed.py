@@ -15,6 +15,7 @@ from tfrtool import kernel
 from tfrtool.arguments import is_number, wrong_type
 from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
 from tfrtool.chunks.cursor import Cursor
+from tfrtool.engine.flow import Flows
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.sources.combined import Combined, CombinedReader
 from tfrtool.errors import UsageError
@@ -84,6 +85,9 @@ class _MixReader(CombinedReader):
         super().__init__(source.plans, job, repeated, lossy)
         self.source = source
         job.why_not_in_place = "a mix"  # It leaves out the rest of the longer inputs.
+
+    def flow(self, flow_of: Flows) -> None:
+        """Each choice of a plan depends on those before it, so a mix can't be divided."""
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         salt, position = self.source.salt(self.job.options.seed, epoch), 0

@@ -29,6 +29,10 @@ def remote(function: Callable[..., Any]) -> Any:
     return ray.remote(**options)(function)
 
 
+def cores() -> int:
+    return max(1, int(ray.cluster_resources().get("CPU", 1)))
+
+
 class _StopMark:
     """An actor that does nothing. A job creates one, under the name that its tasks watch for, to make them stop."""
 

@@ -1,154 +1,139 @@
-"""Moves records between blocks in Ray's object store, which spills to disk.
+"""Moves elements between blocks in Ray's object store, which spills to disk.
 
-Records are partitioned in rounds, and each round divides a block into at most FAN_OUT pieces. The number of Ray objects
-therefore grows with the amount of data, not with the number of inputs times the number of outputs.
+Elements are partitioned in rounds, and each round divides a block into at most FAN_OUT pieces. The number of Ray
+objects therefore grows with the amount of data, not with the number of inputs times the number of outputs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 
 from tfrtool import kernel
-from tfrtool.chunks.chunk import Chunk, coalesce, concat
-from tfrtool.chunks.external_sort import ordered
-from tfrtool.engine.plan import Plan, Source
-from tfrtool.engine.runner import Execution
-from tfrtool.engine.stage import Stage
-from tfrtool.kernel.values import Rows, int64s
-from tfrtool.run.cluster.connection import remote
-from tfrtool.run.cluster.driver import Driver
-from tfrtool.run.cluster.task import Block, Blocks, Setting, findings_of, for_object_store, job_for
+from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
+from tfrtool.kernel.values import int64s, ints
+from tfrtool.run.cluster.blocks import Block, block_bytes, records_in, size_of, unpacked
+from tfrtool.run.cluster.connection import cores, remote
 
 FAN_OUT = 32
 
 # Each element's destination, from a chunk and the position of its first element in the whole.
 Coder = Callable[[Chunk, int], Any]
+# Divides some chunks into a piece for each range of destinations, given a position at or before their first element's.
+_Divider = Callable[[list[Any], int], list[Any]]
 
 
-def block_bytes(memory: int) -> int:
-    """The size of a block for this memory budget. It is a fraction of the budget, since a task holds several blocks."""
-    return max(1, min(memory // 8, 1 << 27))
+class Cut(NamedTuple):
+    """Where a range of keys starts. Of the elements that have this very key, it takes those from about `position`."""
+
+    key: bytes
+    position: int = 0
 
 
-def _distinct(chunk: Chunk) -> Chunk:
-    """A chunk with one element for each different key, and no record data. It tells the driver which keys exist."""
-    assert chunk.keys is not None
-    firsts = chunk.take(kernel.distinct(chunk.keys)[1])
-    return firsts.replace(frames=Rows(b"", bytes(8 * (len(firsts) + 1))))
+def _divide(divider: _Divider, position: int, blocks: Sequence[Block], *fetched: list[Any]) -> list[Any]:
+    """The Ray task that divides some blocks. It returns the pieces' sizes, and then each piece as a block."""
+    chunks = [chunk for block, held in zip(blocks, fetched, strict=True) for chunk in unpacked(held, block)]
+    pieces = divider(chunks, position)
+    return [[(len(piece), size_of(piece)) for piece in pieces], *([piece] for piece in pieces)]
 
 
-def _emit(setting: Setting, source: Source, stages: Sequence[Stage], tells_keys: bool, origins: bool) -> Iterator[Any]:
-    """The Ray task that runs stages on a source and cuts their output into blocks.
-
-    For each block it yields a summary (records, bytes and, with `tells_keys`, the keys), and then the block itself. The
-    last item is the task's Findings.
-    """
-    with job_for(setting) as job:
-        execution = Execution(Plan(source, tuple(stages), setting.options), job, setting.lossy)
-        enough = block_bytes(job.options.memory)
-        for chunks in coalesce(execution.chunks(), lambda _, size: size >= enough):
-            chunk = concat(
-                [for_object_store(chunk) if origins else chunk.replace(origins=None, paths=()) for chunk in chunks]
-            )
-            yield len(chunk), chunk.frames.size, _distinct(chunk) if tells_keys else None
-            yield chunk
-        yield findings_of(job, execution)
+_Placed = tuple[int, Block]  # A block, after the position in the whole of the first block that it has elements of.
 
 
-def emitted(
-    driver: Driver,
-    sources: Sequence[Source],
-    stages: Sequence[Stage],
-    first_stage: int,
-    origins: bool,
-    on_keys: Callable[[Chunk], object] | None = None,
-) -> Iterator[Block]:
-    """Run the stages on each source in a Ray task, and yield references to the output blocks, in order."""
-    start = partial(driver.tasks.start, _emit, driver.setting, num_returns="streaming")
-    for refs in [start(source, stages, bool(on_keys), origins) for source in sources]:
-        while type(facts := ray.get(next(refs))) is tuple:
-            if on_keys:
-                on_keys(facts[2].replace(paths=driver.job.paths))
-            yield Block(next(refs), *facts[:2])
-        driver.tasks.done(refs)
-        driver.take_in(facts, first_stage)
-
-
-def _divide(blocks: Sequence[Block], coder: Coder | None, position: int, bounds: list[int]) -> list[Any]:
-    """The Ray task that divides some blocks into a piece for each range of destinations between `bounds`.
-
-    It returns the pieces' sizes, then the pieces. Each piece keeps its elements' destinations in `result`, for the next
-    round.
-    """
-    chunks = ray.get([block.ref for block in blocks])
-    chunk = concat([part.replace(result=None) for part in chunks])
-    codes = int64s(coder(chunk, position)) if coder else np.concatenate([part.result for part in chunks])
-    order, starts = kernel.partition(np.searchsorted(bounds[1:-1], codes, "right"), len(bounds) - 2)
-    picks = [np.asarray(order[start:stop], np.int64) for start, stop in pairwise(starts)]
-    pieces = [chunk.take(at).replace(result=codes[at]) for at in picks]
-    return [[(len(piece), piece.frames.size) for piece in pieces], *pieces]
-
-
-def _runs(blocks: Sequence[Block], enough: int) -> list[list[Block]]:
+def _runs(blocks: Sequence[_Placed], enough: int) -> list[tuple[int, list[Block]]]:
     """Group consecutive blocks, up to `enough` bytes in each group."""
-    runs: list[list[Block]] = []
+    runs: list[tuple[int, list[Block]]] = []
     size = enough
-    for block in blocks:
+    for position, block in blocks:
         if size + block.size > enough:
-            runs.append([])
+            runs.append((position, []))
             size = 0
-        runs[-1].append(block)
+        runs[-1][1].append(block)
         size += block.size
     return runs
 
 
-def partition(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> list[list[Block]]:
-    """Divide the blocks' elements among `count` destinations, keeping their order, and return each one's blocks."""
-    ranges = {(0, count): list(blocks)} if count else {}
-    is_first = True
-    while any(high - low > 1 for low, high in ranges):
+def _in_rounds(
+    blocks: Sequence[Block], divider: Callable[[list[int]], _Divider], count: int, memory: int
+) -> list[list[Block]]:
+    """Divide the blocks among `count` destinations. `divider` is given the bounds of some ranges of destinations."""
+    positions = accumulate((block.records for block in blocks), initial=0)
+    ranges = {(0, count): list(zip(positions, blocks, strict=False))} if count else {}
+    enough = max(1, min(block_bytes(memory), sum(block.size for block in blocks) // cores()))
+    while spans := [(low, high) for low, high in ranges if high - low > 1]:
         started = []
-        for low, high in [span for span in ranges if span[1] - span[0] > 1]:
+        for low, high in spans:
             ways = min(FAN_OUT, high - low)
             bounds = [low + (high - low) * way // ways for way in range(ways + 1)]
-            runs = _runs(ranges.pop((low, high)), block_bytes(memory))
-            positions = accumulate((sum(block.records for block in run) for run in runs), initial=0)
-            task = remote(_divide).options(num_returns=ways + 1)
-            started += [
-                (bounds, task.remote(run, coder if is_first else None, at, bounds))
-                for run, at in zip(runs, positions, strict=False)
-            ]
+            task, divide = remote(_divide).options(num_returns=ways + 1), divider(bounds)
+            for position, run in _runs(ranges.pop((low, high)), enough):
+                # As arguments of their own, the blocks draw the task to the node that has them.
+                slices = [block._replace(ref=None, samples=None) for block in run]
+                started.append((bounds, position, task.remote(divide, position, slices, *(b.ref for b in run))))
             ranges |= {span: [] for span in pairwise(bounds)}
-        for bounds, (sizes, *refs) in started:
+        for bounds, position, (sizes, *refs) in started:
             for span, ref, (records, size) in zip(pairwise(bounds), refs, ray.get(sizes), strict=True):
                 if records:
-                    ranges[span].append(Block(ref, records, size))
-        is_first = False
-    return [ranges[low, low + 1] for low in range(count)]
+                    ranges[span].append((position, Block(ref, records, size)))
+    return [[block for _, block in ranges[low, low + 1]] for low in range(count)]
 
 
-class _Sorted(Blocks):
-    """Blocks whose records are read in the order of their keys."""
-
-    def chunks(self, epoch: int) -> Any:
-        return (chunk.replace(keys=None) for chunk in ordered(super().chunks(epoch), self.job, self.job.options.memory))
-
-
-def _key_range(count: int, chunk: Chunk, position: int) -> Any:
-    """Which of `count` equal ranges of keys each element's key lies in."""
-    assert chunk.keys is not None
-    high_halves = chunk.keys.array(">u4")[::2].astype(np.int64)
-    return (high_halves * count) >> 32
+def _by_codes(coder: Coder | None, bounds: list[int], chunks: list[Chunk], position: int) -> list[Chunk]:
+    """Each piece keeps its elements' destinations in `result`. The next round, which has no `coder`, uses those."""
+    starts = accumulate(map(len, chunks), initial=position)
+    codes = np.concatenate([int64s(coder(c, at)) if coder else c.result for c, at in zip(chunks, starts, strict=False)])
+    order, ends = kernel.partition(np.searchsorted(bounds[1:-1], codes, "right"), len(bounds) - 2)
+    indexes = int64s(kernel.all_indexes(ints(map(len, chunks))))
+    picks = [np.asarray(order[start:stop], np.int64) for start, stop in pairwise(ends)]
+    return [gather(chunks, indexes[at]).replace(result=codes[at]) for at in picks]
 
 
-def in_key_order(blocks: Sequence[Block], memory: int) -> list[Source]:
-    """Sort blocks whose elements have random 8-byte keys. Returns a source for each range of keys, in order."""
-    size = sum(block.size + 64 * block.records for block in blocks)
-    count = max(-(-size // block_bytes(memory)), int(ray.cluster_resources().get("CPU", 1)))
-    return [_Sorted(part) for part in partition(blocks, partial(_key_range, count), count, memory) if part]
+def partition(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> list[list[Block]]:
+    """Divide the blocks' elements among `count` destinations, keeping their order, and return each one's blocks."""
+
+    def divider(bounds: list[int]) -> _Divider:
+        is_first_round = bounds[-1] - bounds[0] == count
+        return partial(_by_codes, coder if is_first_round else None, bounds)
+
+    return _in_rounds(blocks, divider, count, memory)
+
+
+def _by_keys(cuts: Sequence[Cut], chunks: list[Any], position: int) -> list[Any]:
+    order = kernel.sort([chunk.keys for chunk in chunks])
+
+    def key_at(index: int) -> Any:
+        number, row = divmod(index, 1 << PART_SHIFT)
+        return chunks[number].keys[row]
+
+    ends = [(bisect_left if position >= cut.position else bisect_right)(order, cut.key, key=key_at) for cut in cuts]
+    return [gather(chunks, order[start:stop]) for start, stop in pairwise([0, *ends, len(order)])]
+
+
+def in_ranges(blocks: Sequence[Block], cuts: Sequence[Cut], memory: int) -> list[list[Block]]:
+    """Divide the blocks' elements among the ranges of keys that the cuts leave. Equal keys keep their order."""
+
+    def divider(bounds: list[int]) -> _Divider:
+        return partial(_by_keys, [cuts[bound - 1] for bound in bounds[1:-1]])
+
+    return _in_rounds(blocks, divider, len(cuts) + 1, memory)
+
+
+def even_cuts(blocks: Sequence[Block], together: int, memory: int) -> list[Cut]:
+    """Choose ranges of keys that each hold about a block, and are enough for every core. See `Flow.sorted`."""
+    if not blocks:
+        return []
+    size, samples = sum(block.size for block in blocks), [block.samples for block in blocks if block.samples]
+    assert len(samples) == len(blocks), "elements without keys can't be sorted"
+    count = min(records_in(blocks), cores() * -(-size // (cores() * block_bytes(memory))))
+    numbers, rows = np.divmod(int64s(kernel.sort(samples)), 1 << PART_SHIFT)
+    weights = np.array([block.size / len(keys) for block, keys in zip(blocks, samples, strict=True)])
+    chosen = weights[numbers].cumsum().searchsorted(np.arange(1, count) * (size / count), "right")
+    positions = list(accumulate((block.records for block in blocks), initial=0))
+    cuts = (Cut(samples[numbers[at]][rows[at]], positions[numbers[at]]) for at in chosen.clip(max=len(rows) - 1))
+    return sorted({Cut(cut.key[:together]) if together else cut for cut in cuts})

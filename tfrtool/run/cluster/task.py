@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import ray
 
-from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.plan import Plan, Source, SourceReader
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.files import FileReader, Files
@@ -18,7 +18,9 @@ from tfrtool.engine.stage import Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.job import Job, Options, Reporter
+from tfrtool.run.cluster.blocks import block_bytes, packed, size_of
 from tfrtool.storage.inputs import Input
+from tfrtool.types.feature_type import Types
 
 
 class Setting(NamedTuple):
@@ -37,8 +39,10 @@ class Findings(NamedTuple):
 
     messages: list[tuple[bool, str, Any]]
     skipped: tuple[str, int, int]
-    stage_stats: list[StageStats]
+    stage_stats: list[TaskStats]
     files: dict[int, tuple[str | None, int | None]]  # Each file's compression, and its count if it was read to the end.
+    why_not_in_place: str
+    types_of_plans: list[Types]  # If the source is whole, and learns its types.
 
 
 class _StopWatcher(Reporter):
@@ -79,62 +83,94 @@ def job_for(setting: Setting) -> Iterator[_Listener]:
         yield job
 
 
-def findings_of(job: _Listener, execution: Execution) -> Findings:
-    inputs = execution.reader.by_number if isinstance(execution.reader, FileReader) else {}
-    skipped = job.first_skipped, job.skipped_records, job.skipped_bytes
-    files = {number: (item.compression, item.records) for number, item in inputs.items()}
-    return Findings(list(job.messages.values()), skipped, execution.stage_stats, files)
-
-
 class SomeFiles(Source):
     """The source for one task: its share of the job's files, by their numbers in the whole job."""
 
     def __init__(self, files: Files, inputs: Mapping[int, Input]) -> None:
-        self.files, self.inputs = Files([], files.payload), inputs
+        self.files, self.inputs = files.replace(patterns=[], own_output=None), inputs
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
         return FileReader(self.files, job, repeated, self.inputs)
 
 
-class Block(NamedTuple):
-    """A reference to a chunk in Ray's object store, or to a slice of one. The driver never fetches the chunk itself."""
+class WholeSource(Source):
+    """A source that can't be divided. Its one task finds the inputs again, and makes the source's final checks."""
 
-    ref: Any
-    records: int
-    size: int
-    start: int = 0
-
-
-def for_object_store(chunk: Chunk) -> Chunk:
-    """The chunk, ready to be pickled: with explicit file offsets, and without the job's list of paths."""
-    return chunk.with_frames(chunk.frames, paths=(), stalled=False)
-
-
-class Blocks(Source, SourceReader):
-    """The source that reads blocks from Ray's object store."""
-
-    is_cheap_to_replay = True
-
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        self.blocks = blocks
+    def __init__(self, source: Source, learns_types: bool) -> None:
+        self.source, self.learns_types = source, learns_types
 
     def open(self, job: Job, repeated: bool, lossy: bool) -> SourceReader:
-        self.job = job
-        return self
-
-    def chunks(self, epoch: int) -> Generator[Chunk]:
-        for block in self.blocks:
-            self.job.options.reporter.advance(0)
-            if block.records:
-                chunk = ray.get(block.ref).replace(paths=self.job.paths).slice(block.start, block.start + block.records)
-                yield from chunk.pieces(4 * self.job.chunk_bytes)
+        job.paths.clear()
+        return self.source.open(job, repeated, lossy)
 
 
-def run_part(
-    setting: Setting, source: Source, stages: Sequence[Stage], work: Callable[[Execution], Any]
-) -> tuple[Any, Findings]:
-    """The Ray task that runs the stages on one source, and returns `work(execution)` with the task's findings."""
-    plan = Plan(source, tuple(stages), setting.options)
-    with job_for(setting) as job, closing(Execution(plan, job, setting.lossy)) as execution:
+class TaskStats(StageStats):
+    """What one stage sees in a task. It starts with what the stage saw in earlier rounds."""
+
+    def __init__(self, earlier: StageStats, other_names: set[str] | None) -> None:
+        super().__init__(earlier.kinds)
+        self.names, self.sightings = set(earlier.names), set(earlier.sightings)
+        self.other_names = other_names  # For a stage that checks names while it runs.
+        self.reports: list[Any] = []  # For `Flow.reports`.
+
+
+class Assignment(NamedTuple):
+    """A source and the stages that a task runs on it. The steps of one exchange have the same stats."""
+
+    source: Source
+    stages: tuple[Stage, ...]
+    stage_stats: list[TaskStats]
+    memory: int  # For each share.
+
+
+class TaskExecution(Execution):
+    """Runs stages that the driver has already optimised and given their types."""
+
+    # Where chunks end must not depend on the clock, because Ray rebuilds a lost block by running its task again.
+    task_seconds = 1e9
+
+    def __init__(self, assignment: Assignment, job: Job, lossy: bool) -> None:
+        repeated = any(stage.repeats for stage in assignment.stages)
+        super().__init__(Plan(assignment.source, (), job.options), job, lossy, repeated)
+        self.stages, self.memory, self._stats = assignment.stages, assignment.memory, assignment.stage_stats
+        self.stage_stats = list(self._stats)
+
+    @cached_property
+    def reader(self) -> SourceReader:
+        return self.source.open(self.job, self._repeated, self.lossy)
+
+    def names_before(self, index: int) -> set[str]:
+        return self._stats[index].other_names or super().names_before(index)
+
+
+def _findings(job: _Listener, execution: TaskExecution, assignment: Assignment) -> Findings:
+    reader, source, types = execution.reader, assignment.source, []
+    if isinstance(source, WholeSource):
+        reader.conclude()
+        types = reader.types_of_plans() if source.learns_types else []
+    inputs = reader.by_number if isinstance(reader, FileReader) else dict(enumerate(reader.inputs))
+    skipped = job.first_skipped, job.skipped_records, job.skipped_bytes
+    files = {number: (item.compression, item.records) for number, item in inputs.items()}
+    return Findings(list(job.messages.values()), skipped, assignment.stage_stats, files, job.why_not_in_place, types)
+
+
+def run_part(setting: Setting, assignment: Assignment, work: Callable[[Execution], Any]) -> tuple[Any, Findings]:
+    """The Ray task that returns `work(execution)` with the task's findings."""
+    with job_for(setting) as job, closing(TaskExecution(assignment, job, setting.lossy)) as execution:
         result = work(execution)
-    return result, findings_of(job, execution)
+        execution.close()
+        return result, _findings(job, execution, assignment)
+
+
+def store_part(setting: Setting, assignment: Assignment, describe: Callable[[list[Any]], Any]) -> Iterator[Any]:
+    """The Ray task that yields its output as blocks.
+
+    The last item has the task's findings, after each block's number of elements, size and `describe(block)`.
+    """
+    with job_for(setting) as job, closing(TaskExecution(assignment, job, setting.lossy)) as execution:
+        facts = []
+        for block in packed(execution.chunks(), block_bytes(job.options.memory)):
+            facts.append((sum(map(len, block)), sum(map(size_of, block)), describe(block)))
+            yield block
+            del block
+        yield facts, _findings(job, execution, assignment)

@@ -7,25 +7,27 @@ retried task doubles nothing.
 from __future__ import annotations
 
 import os
-from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 import ray
 
+from tfrtool import kernel
 from tfrtool.catalog.manifest import Written
-from tfrtool.chunks.chunk import Chunk
+from tfrtool.chunks.chunk import Chunk, concat
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.files import FileReader
-from tfrtool.engine.stage import Stage
 from tfrtool.errors import FileError
+from tfrtool.kernel.values import Rows
+from tfrtool.run.cluster.blocks import Block, Blocks, between, unpacked
 from tfrtool.run.cluster.connection import remote
 from tfrtool.run.cluster.driver import Driver
-from tfrtool.run.cluster.exchange import emitted, in_key_order, partition
-from tfrtool.run.cluster.task import Block, Blocks, run_part
+from tfrtool.run.cluster.exchange import partition
+from tfrtool.run.cluster.shares import Share
+from tfrtool.run.cluster.task import SomeFiles
 from tfrtool.run.output.format import Content
 from tfrtool.run.output.options import Output, part_path, shard_path
 from tfrtool.run.output.sharding import OpenShard, Sharding
@@ -33,6 +35,7 @@ from tfrtool.run.output.sink import Sink
 from tfrtool.run.output.unknown_fields import may_drop_unknown_fields
 from tfrtool.run.output.write_plan import WritePlan
 from tfrtool.stages.parts import ByValue, Parts
+from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import MAX_FILES
 from tfrtool.storage.staging import Target, is_direct
 from tfrtool.storage.stores import storage_for
@@ -53,12 +56,13 @@ def _stage(
     paths: Mapping[int, str],
     prefix: str,
     is_private: bool,
+    inputs: Mapping[int, Input],
     execution: Execution,
 ) -> _Staged:
     """Inside a task: write the execution's output under temporary names, and hand those files over to the driver."""
     with Sink(output, content, parts, execution.job) as sink:
         sink.staging.prefix, sink.staging.is_private = prefix, is_private
-        sink.route(paths, execution.reader.by_number if isinstance(execution.reader, FileReader) else {})
+        sink.route(paths, execution.reader.by_number if isinstance(execution.reader, FileReader) else inputs)
         for chunk in execution.chunks():
             sink.write(chunk)
         written, staging = sink.close(), sink.staging
@@ -74,24 +78,21 @@ def _sweep(folders: set[str], prefix: str) -> None:
             storage_for(folder).sweep(folder, prefix)
 
 
-def _between(blocks: Sequence[Block], bounds: Sequence[int]) -> list[list[Block]]:
-    """Cut the stream of blocks at the record positions in `bounds`, and return the slices between each two bounds."""
-    starts = list(accumulate((block.records for block in blocks), initial=0))
-
-    def slices(low: int, high: int) -> Iterator[Block]:
-        at = bisect_right(starts, low) - 1
-        while low < high:
-            stop = min(high, starts[at + 1])
-            if low < stop:
-                yield Block(blocks[at].ref, stop - low, 0, low - starts[at])
-            low, at = stop, at + 1
-
-    return [list(slices(low, high)) for low, high in pairwise(bounds)]
-
-
-def _cuts(chunk: Chunk, sharding: Sharding, shard: OpenShard) -> tuple[list[int], OpenShard]:
+def _cuts(chunks: list[Chunk], block: Block, sharding: Sharding, shard: OpenShard) -> tuple[list[int], OpenShard]:
     """The Ray task that finds the cuts in one block. Only `--shard-size` needs it, to see the records' sizes."""
-    return sharding.cuts(shard, len(chunk), 0, chunk.frames)
+    cuts, position = [], 0
+    for chunk in unpacked(chunks, block):
+        rows, shard = sharding.cuts(shard, len(chunk), 0, chunk.frames)
+        cuts += [position + row for row in rows]
+        position += len(chunk)
+    return cuts, shard
+
+
+def _distinct_keys(chunks: list[Chunk]) -> Chunk:
+    """A chunk with one element for each different key, and no record data. It tells the driver which keys exist."""
+    keyed = concat([chunk.replace(frames=Rows(b"", bytes(8 * (len(chunk) + 1)))) for chunk in chunks])
+    assert keyed.keys is not None
+    return keyed.take(kernel.distinct(keyed.keys)[1])
 
 
 def _shards(blocks: list[Block], sharding: Sharding, memory: int) -> list[list[Block]]:
@@ -102,12 +103,12 @@ def _shards(blocks: list[Block], sharding: Sharding, memory: int) -> list[list[B
     bounds, position, shard = [0], 0, OpenShard()
     for block in blocks:
         if sharding.shard_size:
-            cuts, shard = ray.get(remote(_cuts).remote(block.ref, sharding, shard))
+            cuts, shard = ray.get(remote(_cuts).remote(block.ref, block._replace(ref=None), sharding, shard))
         else:
             cuts, shard = sharding.cuts(shard, block.records, total, None)
         bounds += [position + cut for cut in cuts]
         position += block.records
-    shards = _between(blocks, [*bounds, total])
+    shards = between(blocks, [*bounds, total])
     return shards + [[] for _ in range(len(shards), count)]
 
 
@@ -120,17 +121,16 @@ class _Job:
         self.written: list[Written] = []
         driver.exits.callback(_sweep, self.folders, self.prefix)
 
-    def _start(
-        self, source: Any, stages: Sequence[Stage], output: Output, parts: Parts | None, paths: Mapping[int, str]
-    ) -> Any:
+    def _start(self, share: Share, output: Output, parts: Parts | None, paths: Mapping[int, str]) -> Any:
         for path in list(paths.values()) or [output.path or ""]:
             self.folders.add(os.path.dirname(storage_for(path).resolved(path)))
         output, content = output._replace(manifest=None), self.write_plan.content
-        work = partial(_stage, output, content, parts, paths, self.prefix, self.sink.staging.is_private)
-        return self.driver.tasks.start(run_part, self.driver.setting, source, stages, work)
+        inputs = {number: self.driver.inputs[number] for number in paths}
+        work = partial(_stage, output, content, parts, paths, self.prefix, self.sink.staging.is_private, inputs)
+        return self.driver.dispatcher.start(share, work)
 
-    def _adopt(self, ref: Any, first_stage: int = 0, part: str | None = None) -> None:
-        staged: _Staged = self.driver.result(ref, first_stage)
+    def _adopt(self, share: Share, ref: Any, part: str | None = None) -> None:
+        staged: _Staged = self.driver.dispatcher.result(share, ref)
         for path, temporary in staged.names:
             self.sink.staging.targets.append(target := Target(path, None, temporary))
             self.sink.expect_types(target)
@@ -140,88 +140,85 @@ class _Job:
     def file_for_file(self, paths: dict[int, str]) -> None:
         """Write an output for each input. Each task takes its files from input to output, and exchanges nothing."""
         _, output, _, parts = self.write_plan
-        sources, stages = self.driver.sources(list(paths)), self.driver.plan.stages
-        refs = [self._start(source, stages, output, parts, {n: paths[n] for n in source.inputs}) for source in sources]
-        for at, ref in enumerate(refs):
-            self._adopt(ref)
+        started = []
+        for share in self.driver.flow(files=list(paths)).shares if paths else ():
+            assert isinstance(share.source, SomeFiles)
+            started.append((share, self._start(share, output, parts, {n: paths[n] for n in share.source.inputs})))
+        for at, (share, ref) in enumerate(started):
+            self._adopt(share, ref)
             if output.skip_existing:
                 if not at:
                     self.driver.execution.conclude()
                 self.sink.state_types(self.driver.execution.types, self.write_plan.plan.is_copy)
                 self.sink.commit_closed()
 
-    def _blocks(self, end: int) -> Iterator[Block]:
-        """The output of the first `end` stages, in order."""
-        driver, parts, stages = self.driver, self.write_plan.parts, self.driver.plan.stages
-        on_keys = parts.codes if isinstance(parts, ByValue) else None
-        sources: Sequence[Any] = driver.sources()
-        start, origins = 0, end < len(stages)
-        for at, stage in enumerate(stages[:end]):
-            if key := stage.shuffle_key():
-                blocks = list(emitted(driver, sources, [*stages[start:at], key], start, stage.keeps_origins))
-                sources, start = in_key_order(blocks, driver.job.options.memory), at + 1
-        return emitted(driver, sources, stages[start:end], start, origins or bool(on_keys), on_keys)
+    def in_one_task(self, paths: dict[int, str]) -> None:
+        """Write all the files from one task, which is given the whole stream."""
+        (share,) = self.driver.flow().in_one_partition().shares
+        self._adopt(share, self._start(share, self.write_plan.output, self.write_plan.parts, paths))
 
-    def exchanged(self) -> None:
-        """Write one file, or shards or parts, whose records come from all inputs through the object store."""
-        (_, output, content, parts), stages = self.write_plan, self.driver.plan.stages
+    def to_stream(self) -> None:
+        """Write to standard output or to a device, which only the driver can."""
+        blocks = Blocks(self.driver.flow().blocks()).open(self.driver.job, repeated=False, lossy=True)
+        self.sink.route({}, {})
+        for chunk in blocks.chunks():
+            self.sink.write(chunk)
+        self.driver.conclude()
+        self.written = self.sink.close()
+
+    def _by_part(self, parts: Parts) -> dict[str | None, list[Block]]:
+        flow = self.driver.flow()
+        if isinstance(parts, ByValue):
+            blocks = list(chain.from_iterable(self.driver.dispatcher.stored(flow.shares, _distinct_keys)))
+            for block in blocks:
+                parts.codes(block.samples.replace(paths=self.driver.job.paths))
+        else:
+            blocks = flow.blocks()
+        by_part = partition(blocks, lambda chunk, _: parts.codes(chunk), len(parts.names), flow.job.options.memory)
+        return dict(zip(parts.names, by_part, strict=True))
+
+    def divided(self) -> None:
+        """Write shards or parts, each in its own task. Their records come from all inputs through the object store."""
+        _, output, content, parts = self.write_plan
         assert output.path
-        end = len(stages) - 1 if _encodes_whole_stream(content) else len(stages)
-        blocks, memory = list(self._blocks(end)), self.driver.job.options.memory
-        if is_direct(output.path):
-            self.sink.route({}, {})
-            execution = Execution(
-                self.driver.plan._replace(source=Blocks(blocks), stages=stages[end:]),
-                self.driver.job,
-                self.driver.lossy,
-            )
-            for chunk in execution.chunks():
-                self.sink.write(chunk)
-            execution.conclude()
-            self.written = self.sink.close()
-            return
-        groups: dict[str | None, list[Block]] = {None: blocks}
-        if parts:
-            by_part = partition(blocks, lambda chunk, _: parts.codes(chunk), len(parts.names), memory)
-            groups = dict(zip(parts.names, by_part, strict=True))
         files: list[tuple[str, str | None, list[Block]]] = []
-        for part, group in groups.items():
+        for part, group in (self._by_part(parts) if parts else {None: self.driver.flow().blocks()}).items():
             path = output.path if part is None else part_path(output.path, part)
             if output.is_sharded:
-                shards = _shards(group, output.sharding(content.is_shuffled), memory)
+                shards = _shards(group, output.sharding(content.is_shuffled), self.driver.job.options.memory)
                 files += [(shard_path(path, n, len(shards)), part, shard) for n, shard in enumerate(shards)]
             else:
                 files.append((path, part, group))
         if len(files) > MAX_FILES:
             raise FileError(f"this job would write more than the limit of {MAX_FILES:,} files")
         one = Output(None, output.compression_for(output.path), output.level, sync=output.sync)
-        refs = [self._start(Blocks(held), stages[end:], one._replace(path=path), None, {}) for path, _, held in files]
-        for ref, (_, part, _) in zip(refs, files, strict=True):
-            self._adopt(ref, end, part)
+        started = []
+        for path, part, held in files:
+            share = Share(self.driver.execution, Blocks(held))
+            started.append((share, self._start(share, one._replace(path=path), None, {}), part))
+        for share, ref, part in started:
+            self._adopt(share, ref, part)
 
 
-def _encodes_whole_stream(content: Content) -> bool:
-    """Whether the encoder needs all of a file's records, as Parquet's does. The task that writes the file runs it."""
-    return content.format.encoder is not None and not content.format.encoder.is_parallel
-
-
-def write(write_plan: WritePlan) -> list[Written]:
+def write(
+    write_plan: WritePlan, beside: Callable[[Execution, Sink], AbstractContextManager[None]] = lambda *_: nullcontext()
+) -> list[Written]:
     plan, output, content, parts = write_plan
-
-    def is_shared(stage: Stage) -> bool:
-        if isinstance(stage, type(content.format.encoder)):
-            return not (output.is_per_input or output.is_sharded)
-        return stage.shuffle_key() is not None and not output.is_per_input
-
-    with Driver(plan, may_drop_unknown_fields(plan.stages, content.format, output.path), is_shared) as driver:
+    encoder = content.format.encoder
+    with Driver(plan, may_drop_unknown_fields(plan.stages, content.format, output.path)) as driver:
         sink = driver.exits.enter_context(Sink(output, content, parts, driver.job))
-        paths, job = sink.admit(driver.all_inputs), _Job(write_plan, driver, sink)
-        driver.connect()
-        if output.is_per_input:
-            job.file_for_file(paths)
-        else:
-            job.exchanged()
-        driver.conclude()
+        with beside(driver.execution, sink):
+            paths, job = sink.admit(driver.inputs), _Job(write_plan, driver, sink)
+            driver.connect()
+            if output.path and is_direct(output.path):
+                job.to_stream()
+            elif output.is_per_input and plan.source.is_separable and all(s.is_per_file for s in plan.stages):
+                job.file_for_file(paths)
+            elif (parts or output.is_sharded) and not output.is_per_input and (not encoder or encoder.is_parallel):
+                job.divided()
+            else:
+                job.in_one_task(paths)
+            driver.conclude()
         sink.stake(job.written)
         sink.state_types(driver.execution.types, plan.is_copy)
         return sink.commit(job.written)
