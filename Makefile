@@ -142,7 +142,7 @@ arm:
 	qemu-aarch64 build/crc-arm ARMv8
 	TFRTOOL_CRC=table qemu-aarch64 build/crc-arm table
 
-FUZZ_TARGETS := framing fetching classify decode arrays json csv encode stack explode objects rows ngrams images offsets expression
+FUZZ_TARGETS := framing fetching classify decode arrays json csv encode stack explode objects rows ngrams messages images offsets expression
 FUZZ_ARGS ?= -max_total_time=600
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
 

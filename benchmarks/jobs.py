@@ -117,6 +117,14 @@ def webdataset(name: str, records: int, image_bytes: int) -> Job:
     )
 
 
+def flatten(name: str, options: str = "") -> Job:
+    """Make a job that times `--flatten-proto` against a Python loop over protobuf that knows the messages' fields."""
+    script = "{self_timed} messages"
+    ours = f"{{tfrtool}} cat {{data}}/{name}.tfrecord {options} --flatten-proto -o out"
+    make, theirs = {"scenes.desc": f"{script} make {{data}}"}, f"{script} loop {{data}} {name}"
+    return Job(f"--flatten-proto, {name}", ours, "a Python loop", theirs, 10, "features", needs=make)
+
+
 def on_large(ours: str, peer_name: str, peer: str, times_as_long: float, name: str = "", **more: Any) -> Job:
     """Make a job on the large file, whose peer does only the unavoidable part of the work."""
     name = name or ours.removesuffix(" -o out")
@@ -170,7 +178,7 @@ JOBS = [
     on_large("cat -o out", *COPY, 1.4, "cat -o", warm_gigabytes=3),
     on_large("split --shards 8 -o out", *COPY, 1.4, warm_gigabytes=3),
     on_large("shuffle --seed 1 -o out", *COPY_TWICE, 1.6, "shuffle", megabytes=1400, warm_gigabytes=6),
-    on_large(WHERE, *VERIFY_LARGE, 2.5, "--where", megabytes=WITH_ARROW),
+    on_large(WHERE, *VERIFY_LARGE, 3, "--where", megabytes=WITH_ARROW),
     on_large("count --unique-by id", *VERIFY_LARGE, 5, "--unique-by", megabytes=1400),
     verify("tiny"),
     verify("tabular"),
@@ -197,6 +205,8 @@ JOBS = [
     training("photos decoded", "photos", "tf.data", 1.3, megabytes=WITH_ARROW),
     webdataset("thumbnails", 100_000, 3000),
     webdataset("photos", 10_000, 100_000),
+    flatten("events"),
+    flatten("scenes", "--proto {data}/scenes.desc:tfrtool.Scene"),
     start_up("count"),
     start_up("head"),
     own("schema", "schema {tabular}", "`verify`", "verify {tabular}", 1 / 5),

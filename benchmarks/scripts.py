@@ -156,6 +156,11 @@ def tars(function: str, *arguments: str) -> None:
     getattr(import_module("tars"), function)(*arguments)
 
 
+def messages(function: str, *arguments: str) -> None:
+    """Run a function of messages.py, which has the workloads of `--flatten-proto`."""
+    getattr(import_module("messages"), function)(*arguments)
+
+
 def _figures(feature: Any) -> dict[str, float]:
     """Return the exact statistics that TensorFlow Data Validation found for a feature, under tfrtool's key names."""
     if feature.HasField("string_stats"):

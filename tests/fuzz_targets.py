@@ -9,11 +9,13 @@ import re
 from contextlib import suppress
 from itertools import cycle, islice
 
-from support import cases, example, frame, sequence
+from message_types import MESSAGE_TYPES
+from support import cases, example, field, frame, sequence
 
 import tfrtool
 from tfrtool.kernel import _native, reference
 from tfrtool.kernel.values import BYTES, FLOAT, INT64, ArrayLayout, Column, ItemLayout, KernelError, Rows, ints
+from tfrtool.protos.parsing import definitions_of
 
 SEPARATOR = b"\xfe\xfd"
 NAMES = ["a", "b", "c"]
@@ -106,6 +108,14 @@ def images(data):
     agree("resize", pixels, shape, region, (g % 24 + 1, h % 24 + 1), channels > 127)
 
 
+def messages(data):
+    payloads = Rows.of(data.split(SEPARATOR))
+    for message_type in MESSAGE_TYPES:
+        definitions = definitions_of(message_type.DESCRIPTOR)
+        agree("check_messages", payloads, definitions)
+        agree("split_messages", payloads, definitions[0])
+
+
 def untrusted_offsets(data):
     """Give the C++ kernel arbitrary offsets, so that the sanitizers can catch any access outside a buffer.
 
@@ -192,6 +202,7 @@ TARGETS = {
     "rows": rows,
     "ngrams": ngrams,
     "images": images,
+    "messages": messages,
     "offsets": untrusted_offsets,
     "expression": expression,
 }
@@ -220,6 +231,10 @@ def seeds(target):
         return ["It's ONE, two: été 中文 😀 and 3 more".encode() + SEPARATOR + b"\xed\xa0\x80 \xc0\x80 \xe4\xb8"]
     if target is images:
         return [b"".join(b"row\xff\0%d\xff%c" % (row, 0xD0 + row % 8) for row in range(11)) + b"last\xff\xd9"]
+    if target is messages:
+        packed, group = field(25, b"\x01\x96\x01") + field(22, bytes(8)) + field(34, b"\x01\x02"), b"\x53\x10\x07\x54"
+        inner = field(209, b"text") + field(211, packed) + field(211, group) + field(50, field(1, b"key"))
+        return [inner + SEPARATOR + field(11, inner) + packed + group]
     if target is framing:
         return [frame(payloads[0]) + frame(frame(b"")) + b"junk" + frame(b"a")]
     return [

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from message_types import MESSAGE_TYPES, encoded
 from support import cases, example, field, frame, sequence
 
 from tfrtool.kernel import reference
@@ -246,6 +247,14 @@ def test_on_images(native, data, end):
     from fuzz_targets import images
 
     images(data + end)
+
+
+@given(mutated(st.builds(encoded, st.randoms(use_true_random=True), st.just(MESSAGE_TYPES[0].DESCRIPTOR))))
+def test_on_other_messages(native, payload):
+    from fuzz_targets import SEPARATOR, messages
+
+    messages(payload + SEPARATOR + payload[: len(payload) // 2] + SEPARATOR + payload)
+    messages(payload + SEPARATOR + payload * 2)
 
 
 def test_on_sorting_many_rows(agree):

@@ -13,8 +13,9 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.engine.version_event import filtered
 from tfrtool.features.columns import with_columns
 from tfrtool.kernel.values import INT64, OVERHEAD, Column, Payload, Rows
-from tfrtool.protos.events import MAIN_FEATURES
-from tfrtool.protos.records import Flattening, blaming_parents, known_message, message_errors, messages_in
+from tfrtool.protos.events import EVENT, MAIN_FEATURES
+from tfrtool.protos.parsing import MessageError
+from tfrtool.protos.records import Flattening, blaming_parents, known_messages, message_errors, messages_in
 
 
 def holds_messages(chunk: Chunk, stage: Stage) -> bool:
@@ -24,8 +25,13 @@ def holds_messages(chunk: Chunk, stage: Stage) -> bool:
     if stage.settings.proto and chunk.payload == Payload.RAW:
         return True
     first = chunk.frames.slice(0, 1)
-    is_raw = bytes(kernel.classify(first, chunk.payload)[0])[0] == Payload.RAW
-    return is_raw and known_message(kernel.unframe(first, b"")[0]) is not None
+    if bytes(kernel.classify(first, chunk.payload)[0])[0] != Payload.RAW:
+        return False
+    try:
+        known_messages(kernel.unframe(first, b""))
+    except MessageError:
+        return False
+    return True
 
 
 def apply_to_fields(stage: Stage, chunk: Chunk, stats: StageStats) -> Chunk:
@@ -33,10 +39,10 @@ def apply_to_fields(stage: Stage, chunk: Chunk, stats: StageStats) -> Chunk:
     settings, is_filter = stage.settings, stage.mode is Mode.FILTER
     types = settings.proto.types(settings.float32) if settings.proto else {}
     with message_errors(chunk, stage.label):
-        messages = messages_in(chunk, settings.proto.load() if settings.proto else None)
-        records, parents = Flattening(types, settings.float32, stage.reads, is_filter).records(chunk, messages)
+        runs = messages_in(chunk, settings.proto.load() if settings.proto else None)
+        records, parents = Flattening(types, settings.float32, stage.reads, is_filter).records(chunk, runs)
     # A field that no message sets is no misspelling.
-    stats.names.update(MAIN_FEATURES if messages[0].DESCRIPTOR.full_name == "tfrtool.Event" else types)
+    stats.names.update(MAIN_FEATURES if runs[0].descriptor is EVENT else types)
     if stage.reads and "_bytes" in stage.reads:
         sizes = np.diff(np.asarray(chunk.frames.offsets))[parents] - OVERHEAD
         offsets = np.arange(len(records) + 1)

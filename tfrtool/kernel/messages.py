@@ -10,13 +10,26 @@ oneof, which are written, and count as present, even if they are "" or 0. An enu
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from tfrtool.wording import abbreviated
 
 _Field = descriptor_pb2.FieldDescriptorProto
+
+
+class FieldRule(NamedTuple):
+    """How `kernel.check_messages` and `kernel.split_messages` read one field of a message type."""
+
+    number: int
+    type: int  # One of `FieldDescriptor`'s TYPE_ constants.
+    is_repeated: bool
+    oneof: int  # The index of its oneof in the message type, or -1.
+    message: int  # For `check_messages`, the index of the definition of the message that it holds.
+    needs_utf8: bool
+    allowed: tuple[int, ...]  # The numbers of a closed enum, or none if any number is allowed.
+
 
 # The keys are in a oneof because TensorFlow needs an empty key to be written.
 _STANDARD = {
@@ -35,19 +48,16 @@ _STANDARD = {
 }
 
 
-# TensorProto and Event, with only the fields that tfrtool shows.
+# TensorProto, with only the fields that tfrtool reads.
 _OTHERS = {
     "Dim": "int64 size",
     "Shape": "*Dim dim=2",
     "Tensor": "int32 dtype, Shape tensor_shape, bytes tensor_content=4, *float float_val=5, *double double_val=6, "
     "*int32 int_val=7, *bytes string_val=8, *float scomplex_val=9, *int64 int64_val=10, *bool bool_val=11, "
     "*double dcomplex_val=12, *int32 half_val=13, *uint32 uint32_val=16, *uint64 uint64_val=17",
-    "SummaryValue": "string tag, |float simple_value, Tensor tensor=8",
-    "Summary": "*SummaryValue value",
-    "Event": "double wall_time, int64 step, string file_version, Summary summary=5",
 }
 
-# TensorBoard's Event with all its fields, for flattening. Graphs and tensors stay serialized, and text is bytes.
+# TensorBoard's Event with all its fields. Graphs and tensors stay serialized, and text is bytes.
 _EVENTS = {
     "Image": "int32 height, int32 width, int32 colorspace, bytes encoded_image_string",
     "Histogram": "double min, double max, double num, double sum, double sum_squares, *double bucket_limit, "
@@ -142,7 +152,7 @@ def _pool(variant: str) -> Any:
 def message_class(name: str, variant: str = "standard") -> Any:
     """Return the protobuf class for the TensorFlow message called `name`, such as "Example".
 
-    `variant` picks a set of definitions from `_VARIANTS`. Tensor and Event are in the set "others".
+    `variant` picks a set of definitions from `_VARIANTS`. Tensor is in the set "others", and Event in "events".
     """
     return message_factory.GetMessageClass(_pool(variant).FindMessageTypeByName(f"tfrtool.{name}"))
 

@@ -11,34 +11,19 @@ repeated field its number of items, in a feature of its own.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from itertools import accumulate, chain
-from operator import attrgetter, itemgetter, methodcaller
+from collections.abc import Collection
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message_factory import GetMessageClass
 
 from tfrtool import kernel
 from tfrtool.features.narrowing import TOO_LARGE_FOR_INT64, NumberError, Rounding
 from tfrtool.features.ragged import offsets_of, positions_in
-from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, Payload, Rows
+from tfrtool.kernel.values import BYTES, FLOAT, INT64, Column, KernelError, Payload, Rows, int64s
 from tfrtool.protos.fields import LENGTHS, dtype_of, is_example, is_map, is_repeated, named_fields, oneof_names
+from tfrtool.protos.parsing import Fields, MessageError, Values, picked, sizes_of, stored_dtype
 from tfrtool.types.feature_type import Types
-
-_KINDS = {"O": BYTES, "f": FLOAT, "i": INT64}  # By NumPy's letter for a dtype.
-
-
-class MessageError(Exception):
-    """A message that can't be parsed or flattened, and may be skipped. `row` is the number of its record."""
-
-    def __init__(self, row: int, message: str) -> None:
-        super().__init__(row, message)
-        self.row, self.message = row, message
-
-
-def objects(items: Iterable[Any]) -> Any:
-    return np.fromiter(items, object)
 
 
 class Places(NamedTuple):
@@ -59,42 +44,64 @@ class Places(NamedTuple):
         return cls(rows, np.arange(len(rows)), np.zeros(len(rows), bool), rows)
 
     def take(self, indexes: Any) -> Places:
+        """The places at ascending indexes, none of which comes twice."""
+        if len(indexes) == len(self.rows):
+            return self
         return Places(self.rows[indexes], self.lists[indexes], self.is_packed[indexes], self.step_rows)
 
     def repeat(self, counts: Any) -> Places:
-        return self.take(np.arange(len(counts)).repeat(counts))
+        return Places(
+            self.rows.repeat(counts), self.lists.repeat(counts), self.is_packed.repeat(counts), self.step_rows
+        )
 
     def with_packed_neighbours(self, indexes: Any) -> Any:
-        """These indexes, and those of all packed items in the same records, in ascending order."""
-        neighbours = _positions_of(np.unique(self.rows[indexes]), self.rows)[0]
-        return np.union1d(indexes, neighbours[self.is_packed[neighbours]])
+        """These ascending indexes, and those of all packed items in the same records, in ascending order."""
+        if len(indexes) == len(self.rows):
+            return indexes
+        neighbours = _positions_of(_distinct(self.rows[indexes]), self.rows)[0]
+        is_kept = self.is_packed[neighbours]
+        if not is_kept.all():
+            is_kept[neighbours.searchsorted(indexes)] = True
+        return neighbours[is_kept]
+
+
+class _Part(NamedTuple):
+    """The values that one field gave to a feature."""
+
+    values: Any  # An array of numbers, or `Rows` of bytes.
+    places: Places
+    offsets: Any  # The index of each place's first value and then the end, or None if each place has one value.
+
+
+def _distinct(ascending: Any) -> Any:
+    is_first = np.ones(len(ascending), bool)
+    np.not_equal(ascending[1:], ascending[:-1], out=is_first[1:])
+    return ascending[is_first]
+
+
+def _counts_before(wanted: Any, ascending: Any) -> Any:
+    """`ascending.searchsorted(wanted)`. Counting is faster than searching unless few numbers are wanted."""
+    if not len(wanted) or 16 * len(wanted) < max(len(ascending), ascending[-1], wanted[-1]):
+        return ascending.searchsorted(wanted)
+    return offsets_of(np.bincount(ascending, minlength=wanted[-1]))[wanted]
 
 
 def _positions_of(wanted: Any, rows: Any) -> tuple[Any, Any]:
     """The positions in `rows` that hold one of `wanted`, and how many hold each. Both arrays must be sorted."""
-    starts = rows.searchsorted(wanted)
-    counts = rows.searchsorted(wanted, "right") - starts
+    starts = _counts_before(wanted, rows)
+    counts = _counts_before(wanted + 1, rows) - starts
     return positions_in(starts, counts), counts
 
 
-def _as_bytes(texts: Iterable[str | bytes]) -> Any:
-    """Protobuf gives a proto2 string as bytes if it is not UTF-8, and otherwise as text."""
-    return objects(text.encode() if isinstance(text, str) else text for text in texts)
+def _texts(texts: list[str], picks: Any) -> Rows:
+    return kernel.gather([Rows.of(text.encode() for text in texts)], picks)
 
 
-def _read(messages: Any, field: Any) -> Iterable[Any]:
-    """The value of a field in each message, which is its default where it is unset."""
-    if field.is_extension:
-        return map(itemgetter(field), map(attrgetter("Extensions"), messages))
-    return map(attrgetter(field.name), messages)
-
-
-def is_set(messages: Any, field: Any) -> Any:
-    """A mask of the messages that have a field that is not repeated. One that can't be unset is in all of them."""
-    if not field.has_presence:
-        return np.ones(len(messages), bool)
-    test = methodcaller("HasExtension", field) if field.is_extension else methodcaller("HasField", field.name)
-    return np.fromiter(map(test, messages), bool, len(messages))
+def _key_text(field: Any, key: bytes) -> str:
+    """A map's key, as it is written in a feature's name."""
+    if (dtype := dtype_of(field)) == "text":
+        return key.decode(errors="backslashreplace")
+    return str(np.frombuffer(key, stored_dtype(field)).astype(dtype)[0])
 
 
 class Flattener:
@@ -111,166 +118,200 @@ class Flattener:
         if wanted is not None:
             paths = (name.removesuffix(LENGTHS).split("/") for name in wanted)
             self._wanted_paths = {path for parts in paths for path in accumulate(parts, "{}/{}".format)}
-        self._parts: dict[tuple[str, int], list[tuple[Any, Places]]] = defaultdict(list)  # By name and kind.
+        self._parts: dict[tuple[str, int], list[_Part]] = defaultdict(list)  # By name and kind.
 
     def wants(self, name: str) -> bool:
         return self._wanted_paths is None or name in self._wanted_paths
 
-    def add_messages(self, prefix: str, messages: Any, places: Places, left_out: Collection[str] = ()) -> None:
-        """Add the fields of an object array of messages of one type, with `prefix` before their names."""
-        if not len(messages):
+    def add_messages(self, prefix: str, descriptor: Any, payloads: Rows, places: Places) -> None:
+        """Add the fields of valid messages of one type, with `prefix` before their names."""
+        if not len(payloads):
             return
-        descriptor = messages[0].DESCRIPTOR
         if is_example(descriptor):
-            self._add_examples(prefix, messages, places)
-            return
+            self._add_examples(prefix, payloads, places)
+        else:
+            self.add_fields(prefix, Fields(descriptor, payloads), places)
+
+    def add_fields(self, prefix: str, fields: Fields, places: Places, left_out: Collection[str] = ()) -> None:
         packed = np.flatnonzero(places.is_packed)
-        for oneof in oneof_names(descriptor):
-            if self.wants(prefix + oneof):
-                members = map(methodcaller("WhichOneof", oneof), messages[packed])
-                self.add(prefix + oneof, _as_bytes(member or "" for member in members), places.take(packed))
-        for own_name, field in named_fields(descriptor).items():
+        for oneof in oneof_names(fields.descriptor):
+            if len(packed) and self.wants(prefix + oneof):
+                members = [field.name for field in fields.descriptor.oneofs_by_name[oneof].fields]
+                picks = np.full(fields.count, len(members))
+                for number, member in enumerate(members):
+                    picks[fields[member].owners] = number
+                self.add(prefix + oneof, _texts([*members, ""], picks[packed]), places.take(packed))
+        for own_name, field in named_fields(fields.descriptor).items():
             name = prefix + own_name
             if own_name in left_out or not self.wants(name):
                 continue
-            if is_map(field):
-                self._add_map(name, field, list(_read(messages, field)), places)
-            elif is_repeated(field):
-                self._add_repeated(name, field, list(_read(messages, field)), places)
-            else:
-                self._add_single(name, field, messages, places)
+            if field.message_type or is_repeated(field):
+                if own_name in fields.present:
+                    self._add_present(name, fields[own_name], places)
+            elif len(packed) or own_name in fields.present or not field.has_presence:
+                is_kept = fields.has(own_name) | places.is_packed if field.has_presence else np.ones(fields.count, bool)
+                self._add_single(name, fields[own_name], np.flatnonzero(is_kept), places)
 
-    def _add_single(self, name: str, field: Any, messages: Any, places: Places) -> None:
-        has_field = is_set(messages, field)
-        if field.message_type:  # Filling in a message that no item sets would never end for one that holds itself.
-            kept = places.with_packed_neighbours(np.flatnonzero(has_field))
+    def _add_present(self, name: str, values: Values, places: Places) -> None:
+        """Add a message or a repeated field to just the records that have it, or a recursive type would never end."""
+        if is_map(values.field):
+            self._add_map(name, values, places)
+        elif is_repeated(values.field):
+            self._add_repeated(name, values, places)
         else:
-            kept = np.flatnonzero(has_field | places.is_packed)
-        self._add_values(name, field, _read(messages[kept], field), places.take(kept))
+            self._add_single(name, values, places.with_packed_neighbours(values.owners), places)
 
-    def _add_repeated(self, name: str, field: Any, lists: list[Any], places: Places) -> None:
-        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-        self._add_lengths(name, np.flatnonzero(lengths), lengths[lengths > 0], places)
-        inner = places.repeat(lengths)
-        if field.message_type and places.step_rows is None:
+    def _add_single(self, name: str, values: Values, kept: Any, places: Places) -> None:
+        self._add_values(name, values.field, _Part(values.with_defaults(kept), places.take(kept), None))
+
+    def _add_repeated(self, name: str, values: Values, places: Places) -> None:
+        self._add_lengths(name, values.owners, values.counts, places)
+        inner = places.take(values.owners)
+        if not values.field.message_type:
+            self._add_values(name, values.field, _Part(values.items, inner, values.offsets))
+            return
+        inner = inner.repeat(values.counts)
+        if places.step_rows is None:
             inner = Places.as_steps(inner.rows)
-        elif field.message_type:
+        else:
             inner = inner._replace(is_packed=np.ones(len(inner.rows), bool))
-        self._add_values(name, field, chain.from_iterable(lists), inner)
+        self.add_messages(f"{name}/", values.field.message_type, values.items, inner)
 
     def _add_lengths(self, name: str, owners: Any, lengths: Any, places: Places) -> None:
         """Add how many items each packed message has in a repeated field. `owners` are the messages that have any."""
+        if places.step_rows is None and not places.is_packed.any():
+            return
         kept = places.with_packed_neighbours(owners)
         counts = np.zeros(len(kept), np.int64)
-        counts[kept.searchsorted(owners)] = lengths
+        counts[_counts_before(owners, kept)] = lengths
         is_packed = places.is_packed[kept]
         self.add(name + LENGTHS, counts[is_packed], places.take(kept[is_packed]))
 
-    def _add_map(self, name: str, field: Any, maps: list[Any], places: Places) -> None:
-        value_field = field.message_type.fields_by_name["value"]
-        default = GetMessageClass(value_field.message_type)() if value_field.message_type else value_field.default_value
-        owners = defaultdict(list)  # For each key, the messages that have it.
-        for owner, entries in enumerate(maps):
-            for key in entries:
-                owners[key].append(owner)
-        for key, having in owners.items():
-            if self.wants(f"{name}/{key}"):
-                kept = places.with_packed_neighbours(np.array(having))
-                values = [maps[owner].get(key, default) for owner in kept]
-                self._add_values(f"{name}/{key}", value_field, values, places.take(kept))
+    def _add_map(self, name: str, values: Values, places: Places) -> None:
+        entries, entry_owners = Fields(values.field.message_type, values.items), values.item_owners
+        keys, items = entries.each("key"), entries.each("value")
+        codes, firsts = map(int64s, kernel.distinct(keys))
+        known = np.flatnonzero(~entries.has_unknown)  # Protobuf treats any other entry as an unknown field.
+        by_key = known[codes[known].argsort(kind="stable")]
+        bounds = codes[by_key].searchsorted(np.arange(len(firsts) + 1))
+        for first, (start, end) in zip(firsts, pairwise(bounds), strict=True):
+            entry_name = f"{name}/{_key_text(entries['key'].field, keys[first])}"
+            if start < end and self.wants(entry_name):
+                owners = entry_owners[by_key[start:end]]
+                is_last = np.append(owners[1:] != owners[:-1], True)  # A key's last entry in a message wins.
+                of_key = picked(items, by_key[start:end][is_last])
+                offsets = np.arange(len(of_key) + 1)
+                entry = Values(entries["value"].field, owners[is_last], offsets, of_key)
+                self._add_single(entry_name, entry, places.with_packed_neighbours(entry.owners), places)
 
-    def _add_examples(self, prefix: str, examples: Any, places: Places) -> None:
+    def _add_examples(self, prefix: str, examples: Rows, places: Places) -> None:
         """Add the Examples' features under their own names, without the path of the fields that hold them."""
-        frames = kernel.frame(Rows.of(map(methodcaller("SerializeToString"), examples)))
+        try:
+            columns = kernel.decode(kernel.frame(examples), Payload.EXAMPLE, None)
+        except KernelError as error:
+            raise MessageError(int(places.rows[error.row]), "it holds an Example that is not valid") from None
         rows_by_name: dict[str, Any] = {}
-        for column in kernel.decode(frames, Payload.EXAMPLE, None):
+        for column in columns:
             name, has_values = prefix + column.name, column.lengths > 0
             if not (self.wants(name) and has_values.any()):
                 continue
             owners, lengths = column.row_array[has_values], column.lengths[has_values]
-            earlier_rows = rows_by_name.get(name, owners[:0])
-            if len(clashes := np.intersect1d(earlier_rows, places.rows[owners])):
+            if name in rows_by_name and len(clashes := np.intersect1d(rows_by_name[name], places.rows[owners])):
                 raise MessageError(int(clashes[0]), f"{name!r} has values of different kinds")
-            rows_by_name[name] = np.append(earlier_rows, places.rows[owners])
+            rows_by_name[name] = np.append(rows_by_name.get(name, owners[:0]), places.rows[owners])
             self._add_lengths(name, owners, lengths, places)
-            is_bytes = column.kind == BYTES
-            values = objects(kernel.to_bytes(Rows(column.values, column.ends))) if is_bytes else column.value_array
-            self.add(name, values, places.take(owners.repeat(lengths)))
+            values = Rows(column.values, column.ends) if column.kind == BYTES else column.value_array
+            self.add(name, values, places.take(owners), offsets_of(lengths))
 
-    def _add_values(self, name: str, field: Any, values: Iterable[Any], places: Places) -> None:
+    def _add_values(self, name: str, field: Any, part: _Part) -> None:
+        values, places, offsets = part
         if field.message_type:
-            self.add_messages(f"{name}/", objects(values), places)
-        elif field.enum_type and not (name in self._types and self._types[name].classes):
-            numbers, picks = np.unique(np.fromiter(values, np.int64), return_inverse=True)
-            known = field.enum_type.values_by_number
-            self.add(name, _as_bytes(known[n].name if n in known else str(n) for n in numbers.tolist())[picks], places)
-        elif (dtype := dtype_of(field)) == "text":
-            self.add(name, _as_bytes(values), places)
-        elif dtype == "uint64":
-            numbers = np.fromiter(values, np.uint64).view(np.int64)
-            if name not in self._types and (numbers < 0).any():
-                raise MessageError(int(places.rows[(numbers < 0).argmax()]), TOO_LARGE_FOR_INT64.format(name=name))
-            self.add(name, numbers, places)
-        elif dtype == "bytes":
-            self.add(name, objects(values), places)
-        else:
-            self.add(name, np.fromiter(values, dtype if "float" in dtype else np.int64), places)
+            self.add_messages(f"{name}/", field.message_type, values, places)
+            return
+        if field.enum_type and not (name in self._types and self._types[name].classes):
+            picks, firsts = map(int64s, kernel.distinct(values))
+            known, numbers = field.enum_type.values_by_number, values.array("int64")[firsts].tolist()
+            values = _texts([known[n].name if n in known else str(n) for n in numbers], picks)
+        elif dtype_of(field) == "uint64":
+            values = values.array("int64")
+            if name not in self._types and (values < 0).any():
+                raise MessageError(_row_of((values < 0).argmax(), part), TOO_LARGE_FOR_INT64.format(name=name))
+        elif values.width:
+            values = values.array(stored_dtype(field))
+        self.add(name, values, places, offsets)
 
-    def add(self, name: str, values: Any, places: Places) -> None:
-        """Add values to a feature: an array of int64, of floats, or of bytes objects."""
+    def add(self, name: str, values: Any, places: Places, offsets: Any = None) -> None:
+        """Add values to a feature: an array of int64 or of floats, or `Rows` of bytes.
+
+        Each place takes one value, unless `offsets` divide the values among the places.
+        """
         if len(values):
-            self._parts[name, _KINDS[values.dtype.kind]].append((values, places))
+            kind = BYTES if isinstance(values, Rows) else FLOAT if values.dtype.kind == "f" else INT64
+            self._parts[name, kind].append(_Part(values, places, offsets))
 
     def remove_empty_bytes(self) -> None:
-        """Take out all empty bytes values that have been added so far."""
+        """Take out all empty bytes values that have been added so far. Each must have a place of its own."""
         for name, kind in [key for key in self._parts if key[1] == BYTES]:
-            for values, places in self._parts.pop((name, kind)):
-                kept = np.flatnonzero(values.astype(bool))
-                self.add(name, values[kept], places.take(kept))
+            for values, places, _ in self._parts.pop((name, kind)):
+                kept = np.flatnonzero(sizes_of(values))
+                self.add(name, picked(values, kept), places.take(kept))
 
     def columns(self) -> list[Column]:
         """A column for each feature. A record in which a feature has no value lacks that feature."""
-        return [self._column(name, kind, *_joined(name, parts)) for (name, kind), parts in self._parts.items()]
+        return [self._column(name, kind, _joined(name, parts)) for (name, kind), parts in self._parts.items()]
 
-    def _column(self, name: str, kind: int, values: Any, places: Places) -> Column:
-        rows = lists = np.unique(places.rows)
+    def _column(self, name: str, kind: int, part: _Part) -> Column:
+        values, places = part.values, part.places
+        rows = lists = _distinct(places.rows)
         steps = None
         if places.step_rows is not None:
             lists, step_counts = _positions_of(rows, places.step_rows)
             steps = offsets_of(step_counts)
-        offsets = np.append(places.lists.searchsorted(lists), len(values))
+        offsets = np.append(_counts_before(lists, places.lists), len(places.lists))
+        if part.offsets is not None:
+            offsets = part.offsets[offsets]
         if name in self._types and self._types[name].encoding:
-            data = values.astype("<f8").view(np.uint8)
+            data = values.astype("<f8", copy=False).view(np.uint8)
             if steps is None:
                 return Column(name, BYTES, rows, offsets, data, 8 * np.arange(len(values) + 1))
             # A step of an encoded feature list is one bytes value, however many numbers it has.
             return Column(name, BYTES, rows, np.arange(len(offsets)), data, 8 * offsets, steps)
         if kind == BYTES:
-            joined = Rows.of(values)
-            return Column(name, kind, rows, offsets, joined.data, joined.offsets, steps)
+            return Column(name, kind, rows, offsets, values.data, values.offsets, steps)
         if kind == FLOAT:
-            values = self._as_float32(name, values, places)
+            values = self._as_float32(name, part)
         return Column(name, kind, rows, offsets, values, None, steps)
 
-    def _as_float32(self, name: str, values: Any, places: Places) -> Any:
+    def _as_float32(self, name: str, part: _Part) -> Any:
         try:
-            self._rounding.check_array(name, values)
+            self._rounding.check_array(name, part.values)
         except NumberError as loss:
-            raise NumberError(int(places.rows[loss.row]), loss.message) from None
-        with np.errstate(over="ignore"):
-            return values.astype(np.float32)
+            raise NumberError(_row_of(loss.row, part), loss.message) from None
+        with np.errstate(over="ignore", invalid="ignore"):
+            return part.values.astype(np.float32, copy=False)
 
 
-def _joined(name: str, parts: list[tuple[Any, Places]]) -> tuple[Any, Places]:
+def _row_of(index: int, part: _Part) -> int:
+    """The record of one of a part's values."""
+    return int(part.places.rows[index if part.offsets is None else part.offsets.searchsorted(index, "right") - 1])
+
+
+def _joined(name: str, parts: list[_Part]) -> _Part:
     """Merge the values that several fields gave to one feature, in the order of their lists."""
-    first = parts[0][1]
     if len(parts) == 1:
         return parts[0]
-    for _, places in parts:
-        if places.step_rows is not first.step_rows:  # A map's key with a slash in it can spell another field's path.
+    step_rows = parts[0].places.step_rows
+    for _, places, _ in parts:
+        if places.step_rows is not step_rows:  # A map's key with a slash in it can spell another field's path.
             raise MessageError(int(places.rows[0]), f"two fields would be named {name!r}")
-    rows = np.concatenate([places.rows for _, places in parts])
-    lists = np.concatenate([places.lists for _, places in parts])
-    order = lists.argsort(kind="stable")
-    merged = Places(rows, lists, np.zeros(len(rows), bool), first.step_rows)
-    return np.concatenate([values for values, _ in parts])[order], merged.take(order)
+    all_places = [places if offsets is None else places.repeat(np.diff(offsets)) for _, places, offsets in parts]
+    rows = np.concatenate([places.rows for places in all_places])
+    lists = np.concatenate([places.lists for places in all_places])
+    order, all_values = lists.argsort(kind="stable"), [part.values for part in parts]
+    if isinstance(all_values[0], Rows):
+        indexes = int64s(kernel.all_indexes(np.array([len(values) for values in all_values])))
+        values = kernel.gather(all_values, indexes[order])
+    else:
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN would warn.
+            values = np.concatenate(all_values)[order]
+    return _Part(values, Places(rows[order], lists[order], np.zeros(len(rows), bool), step_rows), None)

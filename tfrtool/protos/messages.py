@@ -17,12 +17,20 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tfrtool import kernel
-from tfrtool.kernel.messages import message_class
-from tfrtool.kernel.values import PLAIN, Payload, Rows, Trait
+from tfrtool.kernel.values import PLAIN, Payload, Rows, Trait, is_utf8
 
 MAX_DEPTH = 100
 
 _VARINT, _FIXED64, _BYTES, _GROUP, _FIXED32 = 0, 1, 2, 3, 5  # Protobuf's wire types.
+
+# What to say of an event that has one of these fields, which are not shown.
+_EVENT_CONTENTS = {
+    "graph_def": "graph",
+    "log_message": "log message",
+    "session_log": "session log",
+    "tagged_run_metadata": "run metadata",
+    "meta_graph_def": "meta graph",
+}
 
 
 def _unknown_fields(message: Any) -> list[Any]:
@@ -48,66 +56,49 @@ def _json_float(value: float, is_float32: bool = True) -> Any:
     return value
 
 
-def discard_unknown_fields(message: Any) -> bool:
-    """Remove the fields that the message's type doesn't define, at any depth, and return whether there were any."""
-    size = len(message.SerializePartialToString())
-    message.DiscardUnknownFields()
-    return len(message.SerializePartialToString()) != size
+def _json_numbers(numbers: Any) -> list[Any]:
+    if numbers.dtype.kind != "f":
+        return list(map(int, numbers.tolist()))
+    return [_json_float(number, numbers.itemsize < 8) for number in numbers.tolist()]
 
 
-def scalar_of(tensor: Any) -> Any:
-    """Return the number in a TensorProto as a NumPy scalar, or None if the tensor is not a single number."""
-    if any(dim.size != 1 for dim in tensor.tensor_shape.dim):
-        return None
-    from tfrtool.types.tensors import values_of
+def _events(payloads: Rows) -> dict[int, dict[str, Any]]:
+    """Decode the TensorBoard events among the payloads into dicts of their step, time, tags and scalars, by row.
 
-    try:
-        numbers = values_of(tensor)
-    except ValueError:
-        return None
-    return None if numbers.dtype == object else numbers[0]
-
-
-def _scalar(value: Any) -> Any:
-    """Return the number in a TensorBoard summary value, or None if the value is not a single number."""
-    if value.HasField("simple_value"):
-        return _json_float(value.simple_value)
-    number = scalar_of(value.tensor) if value.HasField("tensor") else None
-    if number is None:
-        return None
-    return _json_float(float(number), number.itemsize < 8) if number.dtype.kind == "f" else int(number)
-
-
-def starts_like_event(payload: bytes) -> bool:
-    """Whether the payload starts as a TensorBoard event does, with a time between the years 2001 and 2286."""
-    return len(payload) >= 11 and payload[0] == 9 and 1e9 < struct.unpack_from("<d", payload, 1)[0] < 1e10
-
-
-def _event(payload: bytes) -> dict[str, Any] | None:
-    """Decode a TensorBoard event into a dict of its step, time, tags and scalars. Return None for other payloads.
-
-    A payload counts as an event if it starts like one and has no field number above 10.
+    An event is left out if it has a field that Event doesn't define, a tensor that is not valid or text that is not.
     """
-    if not starts_like_event(payload):
-        return None
-    try:
-        event = message_class("Event", "others").FromString(payload)
-    except DecodeError:
-        return None
-    others = {4: "graph", 6: "log message", 7: "session log", 8: "run metadata", 9: "meta graph", 10: ""}
-    fields = _unknown_fields(event)
-    if not all(field.field_number in others and field.wire_type == _BYTES for field in fields):
-        return None
-    values = event.summary.value
-    shown = {
-        "file_version": [event.file_version] if event.file_version else [],
-        "tag": [value.tag for value in values],
-        "scalar": list(map(_scalar, values)),
-        "holds": list(filter(None, (others[f.field_number] for f in fields))),
-    }
-    return {"step": [event.step], "wall_time": [event.wall_time]} | {
-        name: items for name, items in shown.items() if items
-    }
+    from tfrtool.protos.events import Events, Tensors, event_traits
+    from tfrtool.protos.parsing import picked
+
+    rows = (event_traits(payloads) != Trait.MALFORMED).nonzero()[0]
+    events = Events(picked(payloads, rows))
+    fields, tensors = events.fields, Tensors(events.values)
+    steps, times = fields.numbers("step").tolist(), fields.numbers("wall_time").tolist()
+    shown: list[dict[str, Any]] = [
+        {"step": [step], "wall_time": [time]} for step, time in zip(steps, times, strict=True)
+    ]
+    is_left_out = fields.has_unknown.copy()
+    is_left_out[events.value_events[tensors.malformed]] = True
+
+    def add(name: str, event: int, value: Any) -> None:
+        if isinstance(value, bytes):
+            is_left_out[event] |= not is_utf8(value)
+            value = value.decode(errors="replace")
+        shown[event].setdefault(name, []).append(value)
+
+    scalars = {}
+    for positions, numbers in [events.simple_values(), *((tensors.positions[at], n) for at, n in tensors.scalars())]:
+        scalars.update(zip(positions.tolist(), _json_numbers(numbers), strict=True))
+    for event, version in zip(fields["file_version"].owners, fields["file_version"].items, strict=True):
+        if version:
+            add("file_version", event, version)
+    for position, (event, tag) in enumerate(zip(events.value_events.tolist(), events.values.each("tag"), strict=True)):
+        add("tag", event, tag)
+        add("scalar", event, scalars.get(position))
+    for name, content in _EVENT_CONTENTS.items():
+        for event in fields[name].owners:
+            add("holds", event, content)
+    return {row: event for row, event, is_out in zip(rows.tolist(), shown, is_left_out, strict=True) if not is_out}
 
 
 def _example_list(payload: bytes) -> dict[str, Any] | None:
@@ -132,9 +123,11 @@ def _example_list(payload: bytes) -> dict[str, Any] | None:
     return shown
 
 
-def recognised(payload: bytes) -> dict[str, Any] | None:
-    """Decode a TensorBoard event or a TF-Ranking example list into a dict. Return None for any other payload."""
-    return _event(payload) or _example_list(payload)
+def recognised(payloads: Rows) -> list[dict[str, Any] | None]:
+    """Decode each TensorBoard event or TF-Ranking example list into a dict. Any other payload gives None."""
+    # An event starts with the tag of its time. Other messages are shown without importing NumPy.
+    events = _events(payloads) if any(payload.startswith(b"\x09") for payload in payloads) else {}
+    return [events.get(row) or _example_list(payload) for row, payload in enumerate(payloads)]
 
 
 def _is_text(data: bytes) -> bool:
@@ -194,7 +187,10 @@ class Named:
             raise ValueError(f"the payload is not a valid {self.type.DESCRIPTOR.full_name} message") from None
 
     def has_unknown_fields(self, payload: bytes) -> bool:
-        return discard_unknown_fields(self._parse(payload))
+        message = self._parse(payload)
+        size = len(message.SerializePartialToString())
+        message.DiscardUnknownFields()
+        return len(message.SerializePartialToString()) != size
 
     def as_json(self, payload: bytes, is_camel_case: bool) -> Any:
         try:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk, concat
@@ -17,12 +16,14 @@ from tfrtool.features.columns import frames_of, with_columns
 from tfrtool.features.narrowing import NumberError, Rounding
 from tfrtool.features.ragged import offsets_of, positions_in
 from tfrtool.kernel.messages import message_class
-from tfrtool.kernel.values import Payload
-from tfrtool.protos.events import add_events, event_of, summary_values
+from tfrtool.kernel.values import Payload, Rows, Trait
+from tfrtool.protos.events import EVENT, Events, add_events, event_traits
 from tfrtool.protos.fields import has_steps
-from tfrtool.protos.flattening import Flattener, MessageError, Places, objects
-from tfrtool.protos.messages import discard_unknown_fields
+from tfrtool.protos.flattening import Flattener, Places
+from tfrtool.protos.parsing import MessageError, Messages, picked, traits_of
 from tfrtool.types.feature_type import Types
+
+_RANKING_LIST = message_class("ExampleList").DESCRIPTOR
 
 
 @contextmanager
@@ -48,34 +49,28 @@ def blaming_parents(parents: Any) -> Iterator[None]:
         raise
 
 
-def parse(message_type: Any, payload: bytes, row: int) -> Any:
-    try:
-        return message_type.FromString(payload)
-    except (DecodeError, UnicodeDecodeError):
-        raise MessageError(row, f"not a valid {message_type.DESCRIPTOR.full_name} message") from None
+def known_messages(payloads: Rows) -> list[Messages]:
+    """Divide payloads into runs of TensorBoard events and runs of TF-Ranking's ExampleListWithContext."""
+    traits = event_traits(payloads)
+    is_event, rows = traits != Trait.MALFORMED, np.arange(len(payloads))
+    others = rows[~is_event]
+    if len(wrong := others[traits_of(_RANKING_LIST, picked(payloads, others)) != 0]):
+        raise MessageError(
+            int(wrong[0]), "not a TensorBoard event or a TF-Ranking list; name its message type with --proto"
+        )
+    runs = []
+    for start, end in pairwise([0, *(np.flatnonzero(np.diff(is_event)) + 1), len(rows)]):
+        descriptor, has_unknown = EVENT if is_event[start] else _RANKING_LIST, traits[start:end] == Trait.UNKNOWN
+        runs.append(Messages(descriptor, payloads.slice(start, end), rows[start:end], has_unknown))
+    return runs
 
 
-def known_message(payload: bytes) -> Any:
-    """Parse a TensorBoard event or TF-Ranking's ExampleListWithContext. Return None for any other payload."""
-    if (event := event_of(payload)) is not None:
-        return event
-    try:
-        ranking_list = parse(message_class("ExampleList"), payload, 0)
-    except MessageError:
-        return None
-    return None if discard_unknown_fields(ranking_list) else ranking_list
-
-
-def messages_in(chunk: Chunk, message_type: Any | None) -> Any:
-    """Parse each record as a message of this class or, without one, as an event or a ranking list."""
-    payloads = kernel.to_bytes(kernel.unframe(chunk.frames, b""))
-    if message_type is not None:
-        return objects(parse(message_type, payload, row) for row, payload in enumerate(payloads))
-    messages = objects(map(known_message, payloads))
-    for row, message in enumerate(messages):
-        if message is None:
-            raise MessageError(row, "not a TensorBoard event or a TF-Ranking list; name its message type with --proto")
-    return messages
+def messages_in(chunk: Chunk, message_type: Any | None) -> list[Messages]:
+    """Check each record as a message of this class or, without one, as an event or a ranking list."""
+    payloads = kernel.unframe(chunk.frames, b"")
+    if message_type is None:
+        return known_messages(payloads)
+    return [Messages.checked(message_type.DESCRIPTOR, payloads, np.arange(len(payloads)))]
 
 
 class Flattening(NamedTuple):
@@ -86,38 +81,31 @@ class Flattening(NamedTuple):
     wanted: Collection[str] | None = None
     splits_events: bool = True  # Whether an event gives a record for each summary value, or one with all of them.
 
-    def records(self, chunk: Chunk, messages: Any) -> tuple[Chunk, Any]:
+    def records(self, chunk: Chunk, runs: list[Messages]) -> tuple[Chunk, Any]:
         """The flattened records, and for each the row of its message. Each has the origin of its message."""
-        parts, start = [], 0
-        for _, run in groupby(messages, type):  # Events and ranking lists may be mixed.
-            rows = np.arange(start, start + len(list(run)))
-            parts.append(self._of_one_type(chunk, messages[rows], rows))
-            start += len(rows)
+        parts = [self._of_one_type(chunk, run.descriptor, run.payloads, run.rows) for run in runs]
         return concat([records for records, _ in parts]), np.concatenate([parents for _, parents in parts])
 
-    def _of_one_type(self, chunk: Chunk, messages: Any, rows: Any) -> tuple[Chunk, Any]:
-        descriptor = messages[0].DESCRIPTOR
-        if descriptor is message_class("Event", "events").DESCRIPTOR:
-            return self._of_events(chunk, messages, rows)
+    def _of_one_type(self, chunk: Chunk, descriptor: Any, payloads: Rows, rows: Any) -> tuple[Chunk, Any]:
+        if descriptor is EVENT:
+            return self._of_events(chunk, Events(payloads), rows)
         flattener = Flattener(self.types, Rounding(self.float32), self.wanted)
         # The message's type alone decides between an Example and a SequenceExample, so that a file has only one.
         payload = Payload.SEQUENCE if has_steps(descriptor) else Payload.EXAMPLE
         with blaming_parents(rows):
-            flattener.add_messages("", messages, Places.in_records(np.arange(len(rows))))
+            flattener.add_messages("", descriptor, payloads, Places.in_records(np.arange(len(rows))))
             return _encoded(flattener, chunk, rows, payload), rows
 
-    def _of_events(self, chunk: Chunk, events: Any, rows: Any) -> tuple[Chunk, Any]:
+    def _of_events(self, chunk: Chunk, events: Events, rows: Any) -> tuple[Chunk, Any]:
         # A histogram is a sketch, and its outer limits are the largest float64, standing for infinity.
         flattener = Flattener({}, Rounding((*self.float32, "histo/*")), self.wanted)
-        values, counts = summary_values(events)
+        copies, value_rows = np.ones(len(rows), np.int64), events.value_events
         if self.splits_events:
+            counts = np.bincount(events.value_events, minlength=len(rows))
             copies = np.maximum(counts, 1)
-            events, rows = events.repeat(copies), rows.repeat(copies)
-            value_rows = positions_in(offsets_of(copies)[:-1], counts)
-        else:
-            value_rows = np.arange(len(events)).repeat(counts)
+            rows, value_rows = rows.repeat(copies), positions_in(offsets_of(copies)[:-1], counts)
         with blaming_parents(rows):
-            add_events(flattener, events, values, value_rows)
+            add_events(flattener, events, copies, value_rows)
             return _encoded(flattener, chunk, rows, Payload.EXAMPLE), rows
 
 

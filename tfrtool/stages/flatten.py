@@ -6,30 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Mode, Stage, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import UsageError
 from tfrtool.features.columns import with_columns
 from tfrtool.features.narrowing import Rounding
+from tfrtool.features.ragged import offsets_of, ranks_in
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Column, Payload, Rows
 from tfrtool.protos.fields import has_steps
-from tfrtool.protos.flattening import Flattener, Places, objects
-from tfrtool.protos.messages import discard_unknown_fields
+from tfrtool.protos.flattening import Flattener, Places
+from tfrtool.protos.parsing import Messages
 from tfrtool.protos.proto_types import PortableType
-from tfrtool.protos.records import Flattening, message_errors, messages_in, parse
+from tfrtool.protos.records import Flattening, message_errors, messages_in
 from tfrtool.types.feature_type import Types
 
 
-def _check_fields(stage: Stage, messages: Any, rows: Any, chunk: Chunk, stats: StageStats) -> None:
+def _check_fields(stage: Stage, messages: Messages, chunk: Chunk, stats: StageStats) -> None:
     """Fail if a message has fields that its type doesn't define, or only warn if no records are written."""
-    has_unknown = np.fromiter(map(discard_unknown_fields, messages), bool)
-    if not has_unknown.any():
+    if not messages.has_unknown.any():
         return
-    first = has_unknown.argmax()
-    row = int(rows[first])
-    problem = f"{stage.label}: the message has fields that {messages[first].DESCRIPTOR.name} doesn't define"
+    row = int(messages.rows[messages.has_unknown.argmax()])
+    problem = f"{stage.label}: the message has fields that {messages.descriptor.name} doesn't define"
     advice = "check that the definition is the right one, and is up to date"
     if not stage.settings.lossy:
         raise chunk.error(row, f"{problem}, which would be lost; {advice}")
@@ -59,10 +57,11 @@ class FlattenProto(Stage):
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         with message_errors(chunk, self.label):
-            messages = messages_in(chunk, self.type.load() if self.type else None)
-            _check_fields(self, messages, range(len(chunk)), chunk, stats)
-            records, parents = Flattening(self.types, self.settings.float32).records(chunk, messages)
-        positions_in_message = np.arange(len(parents)) - parents.searchsorted(parents)
+            runs = messages_in(chunk, self.type.load() if self.type else None)
+            for messages in runs:
+                _check_fields(self, messages, chunk, stats)
+            records, parents = Flattening(self.types, self.settings.float32).records(chunk, runs)
+        positions_in_message = ranks_in(offsets_of(np.bincount(parents)))
         return records.with_derived_ids(positions_in_message)
 
     def properties_after(self, before: StreamProperties) -> StreamProperties:
@@ -95,12 +94,10 @@ class DecodeMessage(Stage):
         else:
             lists = Places.as_steps(column.row_array.repeat(np.diff(column.step_array)))
         places = lists._replace(is_packed=column.lengths > 1).repeat(column.lengths)
-        payloads, message_type = kernel.to_bytes(Rows(column.values, column.ends)), self.type.load()
-        rows = places.rows.tolist()
-        messages = objects(parse(message_type, payload, row) for payload, row in zip(payloads, rows, strict=True))
-        _check_fields(self, messages, rows, chunk, stats)
+        messages = Messages.checked(self.type.load().DESCRIPTOR, Rows(column.values, column.ends), places.rows)
+        _check_fields(self, messages, chunk, stats)
         flattener = Flattener({}, Rounding(self.settings.float32))
-        flattener.add_messages(f"{self.name}/", messages, places)
+        flattener.add_messages(f"{self.name}/", messages.descriptor, messages.payloads, places)
         return flattener.columns()
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:

@@ -20,8 +20,21 @@ _FIELDS = {
 }  # fmt: skip
 
 
+def storage_of(dtype: str) -> tuple[str, Any]:
+    """The field that lists a tensor's values, and their stored dtype. A float of 16 bits is an integer there."""
+    field = _FIELDS.get(dtype, "int_val")
+    return field, np.dtype({"half_val": "uint16", "string_val": "object"}.get(field, dtype))
+
+
+def from_stored(values: Any, dtype: str) -> Any:
+    """Convert an array of a tensor's stored dtype to its values. bfloat16 comes as float32."""
+    if dtype == "bfloat16":  # Its bits are the upper half of a float32.
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values.view(np.float16) if dtype == "float16" else values
+
+
 def _listed_values(tensor: Any, dtype: str) -> list[Any]:
-    listed = list(getattr(tensor, _FIELDS.get(dtype, "int_val")))
+    listed = list(getattr(tensor, storage_of(dtype)[0]))
     if not dtype.startswith("complex"):
         return listed
     if len(listed) % 2:
@@ -30,12 +43,10 @@ def _listed_values(tensor: Any, dtype: str) -> list[Any]:
 
 
 def _flat_values(tensor: Any, dtype: str) -> Any:
-    sizes, field = [dim.size for dim in tensor.tensor_shape.dim], _FIELDS.get(dtype, "int_val")
+    sizes, stored_dtype = [dim.size for dim in tensor.tensor_shape.dim], storage_of(dtype)[1]
     count = math.prod(sizes)
     if min(sizes, default=0) < 0 or (count > MAX_VALUES and not tensor.tensor_content):
         raise ValueError(f"the tensor's shape {sizes} is unknown, or over the limit of {MAX_VALUES:,} values")
-    # A float of 16 bits is stored as the integer with the same bits.
-    stored_dtype = np.dtype({"half_val": "uint16", "string_val": "object"}.get(field, dtype))
     if tensor.tensor_content:
         if dtype == "bytes" or len(tensor.tensor_content) != count * stored_dtype.itemsize:
             raise ValueError(f"the tensor's {len(tensor.tensor_content):,} bytes don't match its shape {sizes}")
@@ -44,9 +55,7 @@ def _flat_values(tensor: Any, dtype: str) -> Any:
         listed = _listed_values(tensor, dtype)[:count] or [b"" if dtype == "bytes" else 0]
         given = np.array(listed, stored_dtype if dtype in ("bytes", "uint64") else None).astype(stored_dtype)
         values = given[np.minimum(np.arange(count), len(given) - 1)]
-    if dtype == "bfloat16":  # Its bits are the upper half of a float32.
-        return (values.astype(np.uint32) << 16).view(np.float32)
-    return values.view(np.float16) if dtype == "float16" else values
+    return from_stored(values, dtype)
 
 
 def _dtype_of(tensor: Any, allows_complex: bool) -> str:

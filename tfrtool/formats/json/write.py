@@ -52,9 +52,11 @@ def _with_known_messages(chunk: Chunk, lines: Rows, raw: int) -> tuple[Rows, int
         return lines, raw
     from tfrtool.protos.messages import recognised
 
-    if not recognised(payloads[raw]):  # Try one record of the chunk first, so that other raw files print fast.
+    if not recognised(payloads.slice(raw, raw + 1))[
+        0
+    ]:  # Try one record of the chunk first, so that other raw files print fast.
         return lines, raw
-    known = list(map(recognised, payloads))
+    known = recognised(payloads)
     shown = Rows.of(_json_line(message) if message else line for message, line in zip(known, lines, strict=True))
     return shown, next((row for row, message in enumerate(known) if not message), -1)
 

@@ -15,7 +15,7 @@ from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.features.columns import columns_of, frames_of
-from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, KIND_NAMES, PLAIN, Column, Payload, ints
+from tfrtool.kernel.values import BYTES, FLOAT, HEADER, INT64, KIND_NAMES, PLAIN, Column, Payload, Rows, ints
 from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.tensor_headers import merged_types, tensor_type
 from tfrtool.wording import counted, one_line, size_text
@@ -153,7 +153,7 @@ def with_message_fields(record: Record, named: Named | None) -> Record:
         return record
     from tfrtool.protos import messages
 
-    if not named and (known := messages.recognised(record.raw)):
+    if not named and (known := messages.recognised(Rows.of([record.raw]))[0]):
         return Record(dict(_flatten("", known)), None)
     return record._replace(lines=named.as_lines(record.raw) if named else messages.field_tree(record.raw))
 

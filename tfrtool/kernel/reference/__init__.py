@@ -42,6 +42,7 @@ from tfrtool.kernel.reference.frames import (
 )
 from tfrtool.kernel.reference.images import resize, restart_intervals
 from tfrtool.kernel.reference.json import to_json
+from tfrtool.kernel.reference.messages import check_messages, split_messages
 from tfrtool.kernel.reference.ngrams import characters, minhash, word_ngrams
 from tfrtool.kernel.reference.pack import first_fit
 from tfrtool.kernel.reference.rows import (
@@ -68,6 +69,7 @@ __all__ = [
     "bucket",
     "canonical",
     "characters",
+    "check_messages",
     "classify",
     "compare",
     "count_in_lists",
@@ -106,6 +108,7 @@ __all__ = [
     "scan",
     "scramble",
     "sort",
+    "split_messages",
     "spread",
     "stack",
     "to_bytes",
