@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.errors import DataError
-from tfrtool.features.arrow import lists
+from tfrtool.features.arrow import lists, to_scalars
 from tfrtool.features.ragged import offsets_of
-from tfrtool.kernel.values import FLOAT, INT64, Column
+from tfrtool.kernel.values import FLOAT, INT64, KIND_NAMES, Column
 from tfrtool.types.decoding import Decoded, Decoder, columns_by_name
 from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, shape_text
 
@@ -25,6 +25,7 @@ from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, shap
 _STAND_INS = {"bfloat16": "float32", "complex64": "float32", "complex128": "float64"}
 # A shape such as (10**12, 0) takes no bytes in a record, but would take terabytes as lists.
 _MOST_EMPTY_LISTS = 1 << 24
+_SINGLE_VALUES = frozenset(map(FeatureType, ("int64", "float32", "bytes", "text")))
 _FEW_FEATURES = 8  # Up to this many of one type are decoded one by one.
 
 
@@ -120,11 +121,23 @@ def typed_columns(chunk: Chunk, types: Types) -> dict[str, Any]:
     return dict(each_typed_column(chunk, types))
 
 
+def _is_stored_as_typed(type_: FeatureType, found: list[Column], records: int) -> bool:
+    """Whether a feature is a single value that needs no decoding, and every record fits that type."""
+    if type_._replace(is_optional=False) not in _SINGLE_VALUES or len(found) != 1 or found[0].steps is not None:
+        return False
+    lengths = found[0].lengths
+    is_present_enough = type_.is_optional or len(lengths) == records
+    return KIND_NAMES[found[0].kind] == type_.kind and is_present_enough and bool((lengths == 1).all())
+
+
 def each_typed_column(chunk: Chunk, types: Types) -> Iterator[tuple[str, Any]]:
     """Yield the items of `typed_columns`, and make each array only when it is asked for."""
     columns = columns_by_name(chunk, names_to_decode(types))
     for name, type_ in types.items():
-        yield name, _array(chunk, name, type_, Decoder(chunk, name, type_, columns).decode(decodes_media=False))
+        if _is_stored_as_typed(type_, found := columns.get(name, []), len(chunk.frames)):
+            yield name, to_scalars(found[0], len(chunk.frames))
+        else:
+            yield name, _array(chunk, name, type_, Decoder(chunk, name, type_, columns).decode(decodes_media=False))
 
 
 def _numbers_together(chunk: Chunk, columns: list[Column], type_: FeatureType) -> Any:
