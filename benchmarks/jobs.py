@@ -143,6 +143,13 @@ def typed_arithmetic(name: str, assignment: str) -> Job:
     return own(name, ours, "without types", f"{command} '{flat}'", 1 / 1.5, megabytes=WITH_ARROW, needs=ACTIONS)
 
 
+def one_pass(command: str) -> Job:
+    """Make a job that times an export of a gzip file with a schema, in one pass, against one without, in two."""
+    ours = f"{command} {{tabular}}.gz -j 1 -o out"
+    name = f"{command} with types"
+    return own(name, f"{ours} --schema {{schema}}", "without", ours, 1.1, megabytes=WITH_ARROW, needs=SCHEMA)
+
+
 def two_cores(name: str, ours: str, target: float = 1.6) -> Job:
     """Make a job that times a command with `-j 2` against the same command with `-j 1`."""
     return own(f"{name}, -j 2", f"{ours} -j 2", "`-j 1`", f"{ours} -j 1", target, same="same_bytes", needs=SHARDS)
@@ -172,6 +179,12 @@ NUMPY = "{python} {here}/scripts.py numpy_batches {tabular}", "TensorFlow", "{pe
 SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
 SORT = "cat {tabular} -o out --sort-by"
 SPILL = f"{SHUFFLE} --memory 200MB", "in memory", f"{SHUFFLE} --memory 4GB"
+SPARSE = {"sparse.parquet": "{self_timed} make_awkward sparse.parquet {data}"}
+SPARSE_PARQUET = (
+    "{tfrtool} from-parquet {data}/sparse.parquet -o out",
+    "Arrow's reading",
+    "{self_timed} read_parquet {data}/sparse.parquet",
+)
 
 JOBS = [
     on_large("verify", "`cat`", "cat {large} > /dev/null", 1.4),
@@ -187,6 +200,9 @@ JOBS = [
     race("cat to JSON", "cat", "tfrecord json {tabular}", 150, "json_lines"),
     race("to-csv", "to-csv -o out", "tf csv {tabular}", 20, "csv_rows"),
     race("to-parquet", "to-parquet -o out", "bsl parquet {tabular}", 15, "parquet", megabytes=WITH_ARROW),
+    one_pass("to-csv"),
+    one_pass("to-parquet"),
+    Job("from-parquet, 5,000 sparse columns", *SPARSE_PARQUET, 1 / 2.5, megabytes=WITH_ARROW, needs=SPARSE),
     race("from-csv", "from-csv -o out", "tf fromcsv {csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
     race("--where", WHERE, "tf filter {tabular}", None, "records", megabytes=WITH_ARROW),
     Job("NumPy batches", *NUMPY, 2, "batches {tabular}", megabytes=WITH_ARROW, ours_times_itself=True),

@@ -54,6 +54,21 @@ def make_actions(folder: str) -> None:
     Path(folder, "actions.json").write_text(json.dumps({"version": 2, "features": features}))
 
 
+def make_awkward(name: str, folder: str) -> None:
+    """Make one of the inputs of memory.py."""
+    import memory
+
+    memory.input_path(name, Path(folder), memory.HERE)
+
+
+def read_parquet(path: str) -> None:
+    """Have Arrow read every column of a file, and do nothing with them."""
+    import pyarrow.parquet as pq
+
+    for _ in pq.ParquetFile(path).iter_batches(1024, use_threads=False):
+        pass
+
+
 def token_source(folder: str) -> Any:
     import tfrtool
 
