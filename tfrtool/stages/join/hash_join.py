@@ -75,7 +75,7 @@ class KeyLeftSide(Stage):
                 "around it; remove them or, if they are meant, convert that side to records first with `tfrtool cat -o`"
             )
         result = self._output(chunk.replace(keys=None), rows, matches)
-        stats.count += len(rows)
+        stats.tallies.update(joined=len(chunk), unmatched=len(chunk) - len(rows))
         return result
 
     def _output(self, chunk: Chunk, rows: Any, matches: Chunk | None) -> Chunk:
@@ -101,9 +101,9 @@ class KeyLeftSide(Stage):
         return result
 
     def tell_unmatched(self, stats: StageStats, job: Job) -> None:
-        """Say how many records had no match, if any. `stats.count` is the number that had one."""
-        if unmatched := stats.elements - stats.count:
-            total = counted(stats.elements, "record")
+        """Say how many records had no match, if any."""
+        if unmatched := stats.tallies["unmatched"]:
+            total = counted(stats.tallies["joined"], "record")
             job.note(f"{unmatched:,} of {total} had no match on {','.join(self.needs)} ({OUTCOMES[self.how]})")
 
 
@@ -123,10 +123,6 @@ class HashJoin(KeyLeftSide):
         rows = np.flatnonzero(found != NO_MATCH)
         matches = table.records(found[rows]) if len(rows) and self.right.names else None
         return self.joined(chunk, rows, matches, stats)
-
-    def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:
-        super().conclude(stats, other_names, job)
-        self.tell_unmatched(stats, job)
 
 
 def _other_kind(name: str, kind: int, right_kind: int, right_path: str) -> str:

@@ -1,6 +1,6 @@
 """Joins by key when the right side is too large for memory. The output is the same as that of the hash join.
 
-The left side's records are copied to a temporary file, and only their keys and positions are sorted. Reading those
+The left side's records are set aside, and only their keys and positions are sorted. Reading those
 beside the sorted right side gives each position's match. The matches are then sorted by position, and added to the
 left side's records as they are read back.
 """
@@ -8,19 +8,17 @@ left side's records as they are read back.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Generic
 
 import numpy as np
 
 from tfrtool.chunks.chunk import Chunk, Part, concat
-from tfrtool.chunks.external_sort import ExternalSort, ordered
 from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.chunks.spool import Spool
+from tfrtool.engine.flow import Flow, Partition
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.features.ragged import offsets_of
-from tfrtool.job import Job
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.stages.join.hash_join import KeyLeftSide
 from tfrtool.stages.join.table import NO_MATCH, JoinTable
@@ -46,7 +44,7 @@ class _SortedStream(Generic[Part]):
 
 
 class AddMatches(KeyLeftSide):
-    """Finishes the join for chunks from `with_matches`. As a stage, it stops at or skips a bad record as others do."""
+    """Finishes the join for chunks from `_paired`. As a stage, it stops at or skips a bad record as others do."""
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         assert chunk.keys is not None
@@ -56,42 +54,39 @@ class AddMatches(KeyLeftSide):
         return self.joined(chunk, rows, matches, stats)
 
 
-def with_matches(
-    stage: KeyLeftSide, left: Iterable[Chunk], right: ExternalSort[Chunk], job: Job, memory: int
-) -> Generator[Chunk]:
-    """Yield the left side's chunks in their order, with each record's match as its key, or an empty key if it has none.
+def joined_by_sorting(join: KeyLeftSide, left: Flow, right: Flow, right_paths: Sequence[str]) -> Flow:
+    """The output of a join that knows its right side. `right` has that side's keyed records, sorted by whole keys.
 
-    `left` is the output of `stage`, and `right` holds the keyed right side. Three sorts are at work at once, so each
-    gets a third of `memory`.
+    Three sorts are at work at once, the right side's among them, so each gets a third of the memory.
     """
-    right.shrink(memory // 3)
-    with closing(Spool[Chunk](job)) as spool:
-        stored: list[int] = []
-
-        def positions() -> Iterator[KeyedRows]:
-            start = 0
-            for chunk in left:
-                stored.append(spool.add(chunk.replace(keys=None, stalled=False)))
-                numbers = np.arange(start, start + len(chunk)).astype(_POSITION)
-                assert chunk.keys is not None
-                yield KeyedRows(chunk.keys, Rows(numbers.view(np.uint8), _POSITION.itemsize))
-                start += len(chunk)
-
-        with (
-            closing(ordered(positions(), job, memory // 3)) as by_key,
-            closing(right.drain()) as right_by_key,
-            closing(ordered(_matches(stage, _SortedStream(by_key), right_by_key), job, memory // 3)) as by_position,
-        ):
-            yield from _paired(map(spool.load, stored), _SortedStream(by_position))
+    memory = left.memory // 3
+    first, second = left.through(KeyLeftSide(join.needs, join.how).against(join.right)).twice()
+    adding = AddMatches(join.needs, join.how).against(join.right)
+    matches = right.beside_keys(first.each(_positions, positions=True), partial(_matches, adding, right_paths), memory)
+    return second.beside(matches, _paired, memory).through(adding)
 
 
-def _matches(stage: KeyLeftSide, positions: _SortedStream[KeyedRows], right: Iterable[Chunk]) -> Iterator[Chunk]:
+def _positions(left: Iterable[Chunk], partition: Partition) -> Iterator[KeyedRows]:
+    """Yield the key and the position of each record of the left side."""
+    start = partition.start or 0
+    for chunk in left:
+        numbers = np.arange(start, start + len(chunk)).astype(_POSITION)
+        assert chunk.keys is not None
+        yield KeyedRows(chunk.keys, Rows(numbers.view(np.uint8), _POSITION.itemsize))
+        start += len(chunk)
+
+
+def _matches(
+    stage: KeyLeftSide, paths: Sequence[str], right: Iterable[Chunk], rows: Iterator[KeyedRows], partition: Partition
+) -> Iterator[Chunk]:
     """Yield a copy of the right side's record for each left position that matches it, with the position as its key."""
+    positions = _SortedStream(rows)
     step = stage.resources.max_elements or 1
     previous: list[Chunk] = []  # The last record so far, since the next chunk may start with a repeat of its key.
     for chunk in right:
         assert chunk.keys is not None
-        table = JoinTable([*previous, chunk], () if stage.only_filters else stage.needs)
+        parts = [part.replace(paths=paths) for part in (*previous, chunk)]
+        table = JoinTable(parts, () if stage.only_filters else stage.needs)
         for wanted in positions.up_to(chunk.keys[len(chunk) - 1]):
             found, numbers = table.find(wanted.keys), wanted.values.array(_POSITION)
             matched = np.flatnonzero(found != NO_MATCH)
@@ -102,9 +97,9 @@ def _matches(stage: KeyLeftSide, positions: _SortedStream[KeyedRows], right: Ite
         previous = [chunk.slice(len(chunk) - 1, len(chunk))]
 
 
-def _paired(left: Iterable[Chunk], matches: _SortedStream[Chunk]) -> Iterator[Chunk]:
-    """Give each chunk of the left side its records' matches as its keys. `matches` is sorted by left position."""
-    start = 0
+def _paired(left: Iterable[Chunk], by_position: Iterator[Chunk], partition: Partition) -> Iterator[Chunk]:
+    """Give each record of the left side its match as its key, or an empty key if it has none."""
+    start, matches = partition.start or 0, _SortedStream(by_position)
     for chunk in left:
         sizes, frames = np.zeros(len(chunk), np.int64), memoryview(b"")
         if parts := list(matches.up_to((start + len(chunk) - 1).to_bytes(_POSITION.itemsize))):

@@ -7,25 +7,23 @@ Otherwise both sides go through the external sort. The output is the same either
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from copy import copy
 from functools import cached_property, partial
 
-import numpy as np
-
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.external_sort import ExternalSort
+from tfrtool.engine.flow import WHOLE_KEY, Flow, Flows, local_flow
 from tfrtool.engine.plan import Plan, Source, SourceReader, combined_properties, require_finite
 from tfrtool.engine.runner import Execution
 from tfrtool.engine.sources.combined import Combined, InnerJob, with_options
-from tfrtool.engine.stage import RunSettings
+from tfrtool.engine.stage import RunSettings, Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.job import Job, Options
 from tfrtool.stages.join.hash_join import HashJoin, KeyLeftSide
-from tfrtool.stages.join.padded_keys import HASH
-from tfrtool.stages.join.sort_join import AddMatches, with_matches
-from tfrtool.stages.join.table import JoinTable, KeyRightSide, RightSide
+from tfrtool.stages.join.sort_join import joined_by_sorting
+from tfrtool.stages.join.table import JoinTable, KeyRightSide, RightSide, right_side_from
 from tfrtool.types.feature_type import Types
 from tfrtool.wording import size_text
 
@@ -85,10 +83,10 @@ class Merged(Combined):
         return _MergedReader(self, job, repeated, lossy)
 
 
-class RightReader:
+class _RightReader:
     """Reads the right side of a join, holding up to `memory` bytes of it. Making one only finds the inputs."""
 
-    def __init__(self, join: Merged, job: Job, memory: int, lossy: bool, repeated: bool = False) -> None:
+    def __init__(self, join: Merged, job: Job, memory: int, lossy: bool, repeated: bool) -> None:
         self._stage, self._memory, self._job = join.stage, memory, InnerJob(job, memory, join.right)
         own, default = join.right.options._asdict(), Options()._asdict()
         chosen = {name: own[name] for name in ("seed", "epoch", "verify", "skip_errors") if own[name] != default[name]}
@@ -96,41 +94,33 @@ class RightReader:
         keying = KeyRightSide(join.stage.needs, join.stage.only_filters, join.right.source.is_foreign)
         plan = with_options(join.right, self._job.options).then(keying)
         self.execution = Execution(plan, self._job, lossy, repeated)
-        self.inputs = self.execution.reader.inputs
+        self.inputs, self.paths = self.execution.reader.inputs, self._job.paths
         job.has_one_shot_input |= self._job.has_one_shot_input
         job.why_not_in_place = "a join"
 
     def read(self) -> tuple[RightSide, JoinTable | ExternalSort[Chunk]]:
         """Read all the records. Return them as a hash table if they fit in memory, and otherwise in a sort."""
-        sort, names, largest = ExternalSort[Chunk](self._job, self._memory), set[str](), 0
-        trimmed = [np.zeros(0, HASH)]
+        sort = ExternalSort[Chunk](self._job, self._memory)
         with closing(self.execution):
             for chunk in self.execution.chunks():
-                chunk_names, chunk_trimmed = chunk.result
-                names |= chunk_names
-                trimmed += chunk_trimmed
-                largest = max(largest, int(np.diff(chunk.frames.offsets).max()))
-                sort.add(chunk.replace(result=None))
+                sort.add(chunk)
+        found, parts = self._found(), sort.take_unsorted()
+        return found, sort if parts is None else self._table(parts)
+
+    def read_on_cluster(self, flow_of: Flows) -> tuple[RightSide, JoinTable | Flow]:
+        """As `read`, in a cluster's tasks. The records come to this process only if they fit in memory."""
+        flow = flow_of(self.execution, Stage(), StageStats())  # This has already run, as its files are not the job's.
+        found = self._found()
+        if found.weight > self._memory:
+            return found, flow.sorted(WHOLE_KEY, self._memory // 3)
+        return found, self._table([part.replace(paths=self.paths) for part in flow.collect()])
+
+    def _found(self) -> RightSide:
         self.execution.conclude()
-        keys = self._stage.needs
-        kinds = self.execution.stage_stats[-1].kinds
-        found = RightSide(kinds, frozenset(names.difference(keys)), largest, np.sort(np.concatenate(trimmed)))
-        if (parts := sort.take_unsorted()) is None:
-            return found, sort
-        return found, JoinTable(parts, () if self._stage.only_filters else keys)
+        return right_side_from(self.execution.stage_stats[-1], self._stage.needs)
 
-    def hash_join(self) -> HashJoin:
-        """Read all the records, and return the stage that joins to them, for a job on Ray."""
-        found, table = self.read()
-        if not isinstance(table, JoinTable):
-            raise self.too_large("--engine ray")
-        return self._stage.against(found).replace(table=lambda: table)
-
-    def too_large(self, what: str) -> Error:
-        return Error(
-            f"with {what}, the right side of a join must fit in memory, and it takes more than "
-            f"{size_text(self._memory)}; raise --memory, or join without {what}"
-        )
+    def _table(self, parts: Sequence[Chunk]) -> JoinTable:
+        return JoinTable(parts, () if self._stage.only_filters else self._stage.needs)
 
 
 class _MergedReader(SourceReader):
@@ -142,9 +132,10 @@ class _MergedReader(SourceReader):
         self._left = Execution(with_options(source.left, job.options), left_job, lossy, repeated)
         left_inputs = self._left.reader.inputs
         job.has_one_shot_input |= left_job.has_one_shot_input
-        self._right = RightReader(source, job, source.share, lossy, repeated)
+        self._right = _RightReader(source, job, source.share, lossy, repeated)
         self.inputs = [*left_inputs, *self._right.inputs]
         self._stats, self._found = StageStats(), RightSide()
+        self._is_on_cluster = False
         self._held: JoinTable | ExternalSort[Chunk] | None = None
 
     def _right_side(self) -> JoinTable | ExternalSort[Chunk]:
@@ -162,31 +153,40 @@ class _MergedReader(SourceReader):
 
     def chunks(self, epoch: int) -> Generator[Chunk]:
         right = self._right_side()
-        self._stats = StageStats()
+        self._stats, join = StageStats(), self._source.stage.against(self._found)
         with closing(self._left.stream(len(self._left.stages), epoch)) as left:
             if isinstance(right, JoinTable):
-                outcome = self._stats
-                yield from self._through(self._source.stage.replace(table=lambda: right), left, outcome)
+                yield from self._through(join.replace(table=lambda: right), left)
             else:
-                outcome = StageStats()
-                yield from self._sort_join(left, right, outcome)
+                yield from self._sort_join(join, left, right)
         self.conclude()  # A misspelt key must be reported as that, and not as a lack of matches.
-        self._source.stage.tell_unmatched(outcome, self._job)
+        join.tell_unmatched(self._stats, self._job)
 
-    def _through(self, stage: KeyLeftSide, chunks: Iterable[Chunk], stats: StageStats) -> Generator[Chunk]:
-        stage = stage.against(self._found).replace(settings=self._settings)
-        return self._left.through([stage], [stats], chunks, quiet=False)
+    def flow(self, flow_of: Flows) -> Flow:
+        self._found, right = self._right.read_on_cluster(flow_of)
+        self._is_on_cluster, join = True, self._source.stage.against(self._found)
+        left = flow_of(self._left, join.replace(settings=self._settings), self._stats)
+        if isinstance(right, JoinTable):
+            return left.through(join.replace(table=left.shared(right)))
+        return joined_by_sorting(join, left, right, self._right.paths)
 
-    def _sort_join(self, left: Iterable[Chunk], right: ExternalSort[Chunk], outcome: StageStats) -> Generator[Chunk]:
-        source, join = self._source, self._source.stage
-        if source.properties.endless:
-            raise self._right.too_large("an endless repeat")
+    def _through(self, stage: Stage, chunks: Iterable[Chunk], quiet: bool = False) -> Generator[Chunk]:
+        return self._left.through([stage.replace(settings=self._settings)], [self._stats], chunks, quiet)
+
+    def _sort_join(self, join: KeyLeftSide, left: Iterable[Chunk], right: ExternalSort[Chunk]) -> Generator[Chunk]:
+        if self._source.properties.endless:
+            raise Error(
+                "with an endless repeat, the right side of a join must fit in memory, and it takes more than "
+                f"{size_text(self._source.share)}; raise --memory, or join without an endless repeat"
+            )
         self._held = None  # A sort can be read only once, so another pass reads the right side again.
-        with (
-            closing(self._through(KeyLeftSide(join.needs, join.how), left, self._stats)) as keyed,
-            closing(with_matches(join.against(self._found), keyed, right, self._job, source.share)) as paired,
-        ):
-            yield from self._through(AddMatches(join.needs, join.how), paired, outcome)
+        right.shrink(self._source.share // 3)
+        job = InnerJob(self._job, self._source.share, self._source.left)
+        job.paths, job.cleanup = self._job.paths, self._job.cleanup.enter_context(ExitStack())
+        flow = partial(local_flow, job=job, stats=self._stats, memory=self._source.share, through=self._through)
+        left_flow, right_flow = flow(left), flow(right.drain())
+        yield from joined_by_sorting(join, left_flow, right_flow, self._right.paths).collect()
+        job.cleanup.close()  # This frees the temporary files before any further pass.
 
     def types_of_plans(self) -> list[Types]:
         return [self._left.types(), self._right.execution.types()]
@@ -201,3 +201,5 @@ class _MergedReader(SourceReader):
     def conclude(self) -> None:
         self._left.conclude()
         self._source.stage.check_names(self._stats, partial(self._left.names_before, len(self._left.stages)))
+        if self._is_on_cluster:
+            self._source.stage.tell_unmatched(self._stats, self._job)

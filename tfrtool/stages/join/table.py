@@ -6,19 +6,21 @@ A join key is the 16-byte BLAKE2b hash of the key features' values, so keys of a
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
+from tfrtool.chunks.external_sort import weight_of
 from tfrtool.engine.stage import Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import DataError, Location
 from tfrtool.features.columns import rewritten
 from tfrtool.features.ragged import offsets_of
 from tfrtool.kernel.values import BYTES, Payload, Rows, int64s
-from tfrtool.stages.join.padded_keys import trimmed_hashes
+from tfrtool.stages.join.padded_keys import HASH, trimmed_hashes
 from tfrtool.stages.keys import is_complete, joined_keys, key_text, keys_of
 
 NO_MATCH = -1
@@ -31,6 +33,30 @@ class RightSide(NamedTuple):
     names: frozenset[str] = frozenset()  # The features that the join adds.
     largest: int = 0  # The bytes in the largest record.
     trimmed: Any = ()  # For the keys that have spaces around them: the sorted join keys of the text alone.
+    weight: int = 0  # About the bytes that a hash table of it takes.
+
+
+@dataclass
+class _Seen:
+    """The summary of some of the right side's records, from which `right_side_from` makes the `RightSide`."""
+
+    names: set[str] = field(default_factory=set)
+    largest: int = 0
+    weight: int = 0
+    trimmed: list[Any] = field(default_factory=list)
+
+    def merge(self, later: _Seen) -> None:
+        self.names |= later.names
+        self.largest = max(self.largest, later.largest)
+        self.weight += later.weight
+        self.trimmed += later.trimmed
+
+
+def right_side_from(stats: StageStats, keys: Sequence[str]) -> RightSide:
+    """What `KeyRightSide` has found, given its statistics for all records."""
+    seen: _Seen = stats.summary or _Seen()
+    trimmed = np.sort(np.concatenate([np.zeros(0, HASH), *seen.trimmed]))
+    return RightSide(stats.kinds, frozenset(seen.names.difference(keys)), seen.largest, trimmed, seen.weight)
 
 
 def join_keys(chunk: Chunk, names: Sequence[str], stats: StageStats) -> tuple[Rows, Any]:
@@ -47,8 +73,7 @@ def _words(keys: Rows) -> Any:
 class KeyRightSide(Stage):
     """Gives the right side's records their join keys, and drops those that lack a key feature, which match nothing.
 
-    A chunk's `result` is the set of its feature names and, if the side `is_imported`, its `trimmed_hashes`. If the join
-    only filters, one byte stands in for each record.
+    If the join only filters, one byte stands in for each record.
     """
 
     reads = None
@@ -66,10 +91,12 @@ class KeyRightSide(Stage):
         keys, has_key = join_keys(chunk, self.needs, stats)
         texts = [name for name in self.needs if name in stats.kinds and stats.kinds[name][0] == BYTES]
         trimmed = [trimmed_hashes(chunk, self.needs, texts)] if self.is_imported and texts else []
-        chunk = chunk.replace(keys=keys, result=(set(), trimmed))
+        chunk = chunk.replace(keys=keys)
         if self.only_filters:
             chunk = chunk.replace(frames=Rows(bytes(len(chunk)), np.arange(len(chunk) + 1)), origins=None)
-            return chunk.take(np.flatnonzero(has_key))
+            chunk = chunk.take(np.flatnonzero(has_key))
+            stats.add_summary(_Seen(set(), 1, weight_of(chunk), trimmed))
+            return chunk
         rows = np.flatnonzero(has_key)
         if len(rows) < len(chunk):
             chunk = chunk.take(rows)
@@ -78,8 +105,10 @@ class KeyRightSide(Stage):
         except DataError as error:
             error.element = int(rows[error.element])
             raise
+        largest = int(np.diff(chunk.frames.offsets).max(initial=0))
+        stats.add_summary(_Seen(set(names), largest, weight_of(chunk), trimmed))
         # Every Example is also a valid SequenceExample, so records of both types can then share a chunk.
-        return chunk.replace(payload=Payload.SEQUENCE, result=(set(names), trimmed))
+        return chunk.replace(payload=Payload.SEQUENCE)
 
 
 class JoinTable:
