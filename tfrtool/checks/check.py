@@ -12,6 +12,7 @@ from tfrtool.job import Job
 from tfrtool.types.feature_type import NO_TYPES, Types
 
 if TYPE_CHECKING:
+    from tfrtool.checks.key_sort import KeptRows
     from tfrtool.types.schema import Schema
 
 
@@ -65,7 +66,7 @@ class Check:
     decodes_all = False  # True if it uses `Parsed.all_columns`.
     wants_types = False  # True if it uses `types`, which are otherwise not looked for.
     blames_records = True  # False if it gives no failures. `repair` then shows it only the records that it keeps.
-    runs_on_ray = True
+    sort: KeptRows | None = None  # Set by a check that sorts rows from all the files.
     types: Types = NO_TYPES  # Those of the file that is being checked.
     # For a comparison: the inputs of the other data set, and the check that is shown its records, if any.
     other_inputs: tuple[str, ...] = ()

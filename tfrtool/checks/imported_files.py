@@ -16,7 +16,7 @@ class ImportedFiles:
     """Some files of one source. Making this has the importer study them, after which `types` are their types."""
 
     def __init__(self, source: Imported, inputs: Sequence[Input], job: Job) -> None:
-        self._source, self._job, self._importer = source, job, source.make()
+        self.source, self._job, self._importer = source, job, source.make()
         self._streams = {item: Stream(item, job, rereads=True) for item in inputs}
         self._faults: dict[Input, Error] = {}
         if self._study(list(self._streams.values())):
@@ -28,7 +28,7 @@ class ImportedFiles:
 
     def _study(self, streams: Sequence[Stream]) -> Error | None:
         """Start again with a new importer, and return the error, if any, with which it refuses these files."""
-        self._importer = self._source.make()
+        self._importer = self.source.make()
         try:
             self._importer.study(streams, self._job)
         except UsageError:
@@ -39,7 +39,7 @@ class ImportedFiles:
 
     def scan(self, item: Input, number: int) -> Generator[Chunk]:
         """One file's records. Whatever keeps it from being read to its end is raised as a `FileError`."""
-        item.container, item.compression = self._source.format_name, item.compression or "none"
+        item.container, item.compression = self.source.format_name, item.compression or "none"
         try:
             if item in self._faults:
                 raise self._faults[item]

@@ -5,8 +5,8 @@ They find matches as `dedup` does, with each record's ID as its position, so the
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,14 +14,16 @@ import numpy as np
 from tfrtool import kernel
 from tfrtool.arguments import FeatureKey
 from tfrtool.checks.check import Asked, Check, Findings
+from tfrtool.checks.key_sort import KeptRows, KeySort
 from tfrtool.checks.kinds import FeatureKinds
 from tfrtool.checks.parsed import Parsed
 from tfrtool.checks.report import Report, Result
 from tfrtool.checks.stage_runs import StageRun
 from tfrtool.chunks.chunk import PART_SHIFT, location_of
-from tfrtool.chunks.external_sort import ExternalSort, ordered
 from tfrtool.chunks.keyed_rows import KeyedRows
+from tfrtool.engine.flow import Flow, Partition
 from tfrtool.errors import Error, Location, UsageError
+from tfrtool.job import Job
 from tfrtool.kernel.values import KernelError, Rows
 from tfrtool.stages.duplicates.matching import Equal, Similar, first_of_each, matches_in, numbers_in
 from tfrtool.stages.keys import KeyByContent, has_value, key_text
@@ -40,18 +42,10 @@ def _to_show(keys: Rows) -> Rows:
     return kernel.gather([keys, Rows.of([b""])], np.where(is_long, 1 << PART_SHIFT, np.arange(len(keys))))
 
 
-class KeySort:
-    """The external sort of one check, to which several threads add keys."""
-
-    def __init__(self, asked: Asked) -> None:
-        sorts = len(asked.options.get("expect_unique", ())) + ("disjoint_from" in asked.options)
-        sorts += "near" in asked.options  # The matches are sorted too, for one check at a time.
-        self.job, self.memory, self._lock = asked.job, asked.job.options.memory // sorts, threading.Lock()
-        self.sort = ExternalSort[KeyedRows](self.job, self.memory)
-
-    def add(self, entries: KeyedRows) -> None:
-        with self._lock:
-            self.sort.add(entries)
+def _new_sort(asked: Asked) -> KeySort:
+    sorts = len(asked.options.get("expect_unique", ())) + ("disjoint_from" in asked.options)
+    sorts += "near" in asked.options  # The matches are sorted too, for one check at a time.
+    return KeySort(asked.job, asked.job.options.memory // sorts)
 
 
 class _Keyed(NamedTuple):
@@ -83,7 +77,8 @@ class Keys(Check):
     """
 
     name = "keys"
-    blames_records = runs_on_ray = False
+    blames_records = False
+    sort: KeptRows
 
     def __init__(self, asked: Asked, key: FeatureKey | None, sort: KeySort, is_checked: bool = True) -> None:
         self.key, self.sort, self.is_checked = key, sort, is_checked
@@ -98,6 +93,11 @@ class Keys(Check):
     def start(self) -> None:
         self.run, self.with_key, self.missing, self.kinds = StageRun(self.stage), 0, 0, FeatureKinds()
         self.key_types = NO_TYPES
+
+    def for_file(self, job: Job, types: Types) -> Self:
+        part = super().for_file(job, types)
+        part.sort = self.sort.for_file(job)
+        return part
 
     def examine(self, records: Parsed) -> Findings:
         chunk, run = records.chunk, StageRun(self.stage)
@@ -140,14 +140,14 @@ class Unique(Keys):
 
     @classmethod
     def all_for(cls, asked: Asked) -> list[Check]:
-        return [cls(asked, key, KeySort(asked)) for key in asked.options["expect_unique"]]
+        return [cls(asked, key, _new_sort(asked)) for key in asked.options["expect_unique"]]
 
 
 class Disjoint(Keys):
     name = "disjoint"
 
     def __init__(self, asked: Asked) -> None:
-        key, sort = asked.options.get("disjoint_by"), KeySort(asked)
+        key, sort = asked.options.get("disjoint_by"), _new_sort(asked)
         super().__init__(asked, key, sort)
         self.other_inputs, self.other = asked.options["disjoint_from"], Keys(asked, key, sort, is_checked=False)
 
@@ -161,21 +161,46 @@ class _Offence(NamedTuple):
     earlier: Location
 
 
-def _offences(matches: Iterable[KeyedRows], paths: Sequence[str]) -> tuple[int, int, list[_Offence]]:
-    """Count the matches, and their runs with the same earlier record. Also return the first of the first few runs."""
+class _Runs(NamedTuple):
+    """The summary of a batch of matches. A *run* is some consecutive matches with the same earlier record."""
+
+    records: int
+    first_earlier: int  # The IDs of the earlier records in the first run and in the last.
+    last_earlier: int
+    opening: _Offence  # The start of the first run, which may go on from the batch before.
+    later: int  # The number of the other runs.
+    later_firsts: list[_Offence]  # The starts of a few of those, with the lowest IDs.
+
+
+def _matches(rule: Equal, own_from: int | None, entries: Iterable[KeyedRows], _: Partition) -> Iterator[KeyedRows]:
+    return matches_in(entries, rule, own_from)
+
+
+def _earliest(matches: Iterable[KeyedRows], _: Partition) -> Iterator[KeyedRows]:
+    return first_of_each(matches)
+
+
+def _runs(matches: Iterable[KeyedRows], partition: Partition) -> Iterator[_Runs]:
+    for batch in matches:
+        own, earlier = numbers_in(batch).T
+        rows = np.flatnonzero(earlier[1:] != earlier[:-1]) + 1
+        assert batch.origins is not None
+        origins, shown = batch.origins.array(np.uint64).reshape(-1, 2, 3), []
+        for row in [0, *rows[np.argsort(own[rows])[:SHOWN]].tolist()]:
+            locations = (location_of(*origin[1:], partition.job.paths) for origin in origins[row].tolist())
+            shown.append(_Offence(int(own[row]), bytes(batch.values[row]), *locations))
+        yield _Runs(len(batch), int(earlier[0]), int(earlier[-1]), shown[0], len(rows), shown[1:])
+
+
+def _offences(matches: Flow) -> tuple[int, int, list[_Offence]]:
+    """Count the matches and their runs. Also return the first match of the first few runs."""
     records = runs = 0
     firsts: list[_Offence] = []
     last = None
-    for batch in matches:
-        own, earlier = numbers_in(batch).T
-        rows = np.flatnonzero(np.concatenate([[earlier[0] != last], earlier[1:] != earlier[:-1]]))
-        records, runs, last = records + len(batch), runs + len(rows), earlier[-1]
-        assert batch.origins is not None
-        origins = batch.origins.array(np.uint64).reshape(-1, 2, 3)
-        for row in rows[np.argsort(own[rows])[:SHOWN]].tolist():
-            locations = (location_of(record_id, offset, paths) for _, record_id, offset in origins[row].tolist())
-            firsts.append(_Offence(int(own[row]), batch.values[row], *locations))
-        firsts = sorted(firsts)[:SHOWN]
+    for batch in matches.each(_runs).collect():
+        opening = [] if batch.first_earlier == last else [batch.opening]
+        records, runs, last = records + batch.records, runs + len(opening) + batch.later, batch.last_earlier
+        firsts = sorted([*firsts, *opening, *batch.later_firsts])[:SHOWN]
     return records, runs, firsts
 
 
@@ -216,10 +241,12 @@ def _key_result(own: Keys, other: Keys | None, report: Report) -> Result:
         _require_comparable(own, other)
     except Error as error:
         return Result.not_made(name, feature, f"it can't be checked: {error}")
-    matches = matches_in(own.sort.sort.drain(), own.rule, _IS_CHECKED if other else None)
+    assert isinstance(own.sort, KeySort)
+    # Entries with the same first 8 bytes stay together, so no bucket is cut. Nor are the matches of one record.
+    matches = own.sort.sorted(together=8).each(partial(_matches, own.rule, _IS_CHECKED if other else None))
     if own.is_near:  # A record has several entries, each of which may have found a match.
-        matches = first_of_each(ordered(matches, own.sort.job, own.sort.memory))
-    records, keys, firsts = _offences(matches, own.sort.job.paths)
+        matches = matches.sorted(together=8).each(_earliest)
+    records, keys, firsts = _offences(matches)
     if not records:
         return Result.of_count(name, feature, 0)
     whose = "a record in the other data set" if other else "an earlier one"

@@ -15,10 +15,10 @@ from tfrtool.checks.file_sets import FileSet
 from tfrtool.checks.parsing import Parsing
 from tfrtool.checks.report import FileReport, Report, Result
 from tfrtool.checks.table import checks_for
-from tfrtool.engine.plan import Plan, Source
-from tfrtool.engine.sources.files import Files, require_separable
+from tfrtool.engine.plan import Source
+from tfrtool.engine.sources.files import Files
 from tfrtool.engine.sources.named import file_source, source_for
-from tfrtool.errors import Error, UsageError
+from tfrtool.errors import Error
 from tfrtool.job import Job, Options
 from tfrtool.kernel.values import Payload
 from tfrtool.run import cluster
@@ -110,17 +110,12 @@ def _without_records(results: Iterable[Result], report: Report) -> Iterator[Resu
     return iter(dict.fromkeys(changed))
 
 
-def _file_checker(options: Options, checks: Sequence[Check], sources: Iterable[Source]) -> CheckFiles:
+def _file_checker(options: Options, job: Job) -> CheckFiles:
     if not cluster.is_asked(options):
         return file_pass.check_files
-    for source in sources:
-        require_separable(Plan(source), (), "--engine ray")
-    for check in checks:
-        if not check.runs_on_ray:
-            raise UsageError(f"--engine ray can't run the check {check.name}, which compares all the files")
-    from tfrtool.checks import on_ray
+    from tfrtool.checks.on_ray import Cluster
 
-    return on_ray.check_files
+    return Cluster(job).check_files
 
 
 def verify(
@@ -139,7 +134,7 @@ def verify(
         sources = {
             inputs: file_source(source_for(inputs, source.payload, job.options), "verify") for inputs in other_inputs
         }
-        check_files = _file_checker(options, checks, [source, *sources.values()])
+        check_files = _file_checker(options, job)
         others = {inputs: resolve(own.paths, job.options, suffixes=own.suffixes) for inputs, own in sources.items()}
         for found in others.values():
             require_whole_files(found.inputs, "verify")
