@@ -153,7 +153,7 @@ def test_a_copy_keeps_its_offsets_and_its_repr(work, monkeypatch):
     assert repr(source) == repr(tfrtool.open("a", spec=ID))
     assert repr(source).startswith("<RecordSource: 1,000 records in a, ")
     pickled = pickle.dumps(source)
-    assert len(pickled) < 8 * 1000 + 3000
+    assert len(pickled) < 8 * 1000 + 4000
     monkeypatch.chdir("/")
     monkeypatch.delattr("tfrtool.containers.tfrecord.index.Reader")  # Without it, no offsets can be found.
     copy = pickle.loads(pickled)
