@@ -75,11 +75,6 @@ def test_shards_have_a_manifest_and_replace_older_ones(work):
     assert listed == [{"path": f"out/{name}", "records": n} for name, n in zip(names, (16, 15), strict=True)]
 
 
-def test_shards_are_refused_on_ray(work):
-    with pytest.raises(tfrtool.UsageError, match="as shards on Ray"):
-        tfrtool.read(work.write("in", RECORDS)).options(engine="ray").to_parquet(work / "x.parquet", shards=2)
-
-
 def test_sequences_come_back(work):
     work.write("in", [sequence({"x": 1}, {"x": [["a", "b"], None, bytes]}), sequence({}, {"x": [["c"]]})])
     work.run("from-parquet -o back", stdin=work.run("to-parquet in").stdout)

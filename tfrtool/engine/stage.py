@@ -264,10 +264,6 @@ class Stage:
         """
         return [self.label, self.seed]
 
-    def shuffle_key(self) -> "Stage | None":
-        """For a shuffle, the stage that gives each element the random 8-byte key to sort by. Ray runs that."""
-        return None
-
     def after_looking_at(self, chunks: Iterable[Chunk]) -> Self:
         """For a stage that `looks_ahead`: a copy that has learnt enough from the first chunks to need only `apply`."""
         raise NotImplementedError

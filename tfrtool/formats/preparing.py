@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tfrtool.engine.plan import Plan, require_finite
 from tfrtool.engine.sources.files import require_separable
-from tfrtool.engine.stage import Stage
+from tfrtool.engine.stage import Mode, Stage
 from tfrtool.errors import UsageError
 from tfrtool.job import InputRule
 from tfrtool.run.output.format import TFRECORD, Content, OutputFormat, check_name
@@ -63,7 +63,7 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
     if not (output.path and is_direct(output.path)):
         require_finite(plan.properties, "writing a file")
     is_divided = bool(output.is_per_input or output.is_sharded or parts)
-    _require_fitting(format_, output, is_divided, plan)
+    _require_fitting(format_, output, is_divided)
     if output.is_per_input:
         _require_by_file(plan)
         if plan.options.input_rule is InputRule.ONE_SPLIT:
@@ -75,7 +75,7 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
         plan = plan._replace(source=plan.source.leaving_out(own_output))
     if output.skip_existing:
         require_separable(plan, plan.stages, "--skip-existing")
-    is_shuffled = not parts and bool(plan.stages) and plan.stages[-1].shuffle_key() is not None
+    is_shuffled = not parts and any(stage.mode is Mode.REORDER and stage.random_name for stage in plan.stages[-1:])
     if is_shuffled and not (encoder or plan.properties.depth):
         plan = plan._replace(stages=(*plan.stages[:-1], plan.stages[-1].replace(keeps_origins=False)))
     if encoder and format_.makes_shards and is_divided:
@@ -112,7 +112,7 @@ def _all_stages(plan: Plan) -> list[Stage]:
     return [*plan.stages, *(stage for inner in plan.source.plans for stage in _all_stages(inner))]
 
 
-def _require_fitting(format_: OutputFormat, output: Output, is_divided: bool, plan: Plan) -> None:
+def _require_fitting(format_: OutputFormat, output: Output, is_divided: bool) -> None:
     """Refuse a compression, or a division into several files, that the format can't have."""
     if format_.compresses_itself and output.compression_for(output.path or "") != "none":
         raise UsageError(
@@ -121,10 +121,6 @@ def _require_fitting(format_: OutputFormat, output: Output, is_divided: bool, pl
         )
     if is_divided and not format_.can_shard:
         raise UsageError(f"{format_.name} is written as one file, since all rows share their columns; use -o FILE")
-    if is_divided and format_.encoder and format_.encoder.is_exchange and plan.options.engine == "ray":
-        raise UsageError(
-            f"{format_.name} can't be written as shards on Ray, nor as parts or with -o DIR/; leave out --engine"
-        )
 
 
 def _recipe(plan: Plan, output: Output) -> str:

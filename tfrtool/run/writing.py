@@ -28,11 +28,13 @@ def write(write_plan: WritePlan, beside: Beside = lambda execution, sink: nullco
 
     `beside` gives a context in which the records are written, and which may add other files to the sink's commit.
     """
-    plan, hasty_encoder = write_plan.plan, write_plan.content.hasty_encoder
+    plan, output, hasty_encoder = write_plan.plan, write_plan.output, write_plan.content.hasty_encoder
+    if plan.source.is_foreign and output.path and not output.is_per_input:
+        _protect_folder(plan, output.path)
     if cluster.is_asked(plan.options):
         from tfrtool.run.cluster.writing import write as write_on_ray
 
-        return write_on_ray(write_plan)
+        return write_on_ray(write_plan, beside)
     if hasty_encoder:
         with suppress(StartAgain):
             hasty_plan = plan._replace(stages=(*plan.stages[:-1], hasty_encoder))
@@ -42,8 +44,6 @@ def write(write_plan: WritePlan, beside: Beside = lambda execution, sink: nullco
 
 def _write_here(write_plan: WritePlan, beside: Beside) -> list[Written]:
     plan, output, content, parts = write_plan
-    if plan.source.is_foreign and output.path and not output.is_per_input:
-        _protect_folder(plan, output.path)
     lossy = may_drop_unknown_fields(plan.stages, content.format, output.path)
     with running(plan, lossy) as execution, Sink(output, content, parts, execution.job) as sink:
         if not execution.stages:
@@ -66,7 +66,7 @@ def _write_here(write_plan: WritePlan, beside: Beside) -> list[Written]:
 def _protect_folder(plan: Plan, path: str) -> None:
     """Refuse to replace any file of a data set that is a whole folder. The sink knows only the file that marks it."""
     if any(getattr(source, "marker", "") for source in plan.sources()) and (identity := identity_of(path)):
-        with Job(plan.options) as job:
+        with Job(plan.options._replace(engine="local")) as job:
             if any(item.identity == identity for item in plan.source.named_inputs(job)):
                 raise UsageError(f"{path} is an input, which a conversion may not replace")
 

@@ -31,9 +31,6 @@ class Shuffle(Stage):
     def properties_after(self, before: StreamProperties) -> StreamProperties:
         return before._replace(by_file=False)
 
-    def shuffle_key(self) -> Stage:
-        return KeyAtRandom()
-
     def exchange(self, flow: Flow) -> Flow:
         keyed = flow.through(KeyAtRandom())
         if not self.keeps_origins:  # A record's origin takes as much memory as a small record.

@@ -45,7 +45,7 @@ class _File:
         self.target = sink.staging.create(path, provisional)
         sink.expect_types(self.target)
         self.part, self.records = part, 0
-        self.extra_rows = 0  # How many more records the file is read back as. Only a manifest needs that.
+        self.extra_rows = 0
         file = self.target.file
         is_screen = bool(file and file.isatty() and is_terminal(file.fileno()))
         if is_screen and (compression != "none" or sink.content.format.is_binary):
@@ -119,6 +119,7 @@ class Sink:
         self.staging, self.backlog = staging or Staging(output.sync), OutputBacklog(job.threads, in_background)
         self.files: list[_File] = []
         self.each_file = EachFile()
+        self.extra_rows: dict[str, int] = {}  # How many more records each file is read back as, for a manifest.
         self._awaiting_types: list[Target] = []
         self._types_to_save: TypesToSave | None = None
         self._originals: dict[str, Input] = {}  # For `-o DIR/`, the input of each output path.
@@ -262,6 +263,7 @@ class Sink:
         for path, files in self._uncounted:
             for number, file in enumerate(files):
                 file.target.path = shard_path(path, number, len(files))
+        self.extra_rows |= {file.target.path: file.extra_rows for file in self.files}
         names = self.parts.names if self.parts else []
         files = sorted(self.files, key=lambda file: (file.part or 0, natural_order(file.target.path)))
         written = [Written(f.target.path, f.records, None if f.part is None else names[f.part]) for f in files]
@@ -283,8 +285,7 @@ class Sink:
             kept = resumption.kept
         manifest = self.staging.create(self.output.manifest) if self.output.manifest else None
         if manifest:
-            extra_rows = {file.target.path: file.extra_rows for file in self.files}
-            stated = [file._replace(records=file.records + extra_rows.get(file.path, 0)) for file in written]
+            stated = [file._replace(records=file.records + self.extra_rows.get(file.path, 0)) for file in written]
             manifest.write(manifest_json(stated, kept, manifest.path, self.output.anchor).encode())
             manifest.close()
         self.staging.commit(last=manifest)
