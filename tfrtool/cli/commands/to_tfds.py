@@ -13,7 +13,7 @@ from tfrtool.cli.terminal import report, report_counts
 
 
 @command(
-    Takes.STAGES | Takes.STORED,
+    Takes.STAGES | Takes.STORED | Takes.CLUSTER,
     shared_in_help="--schema --where --select --explode --force",
     topics="inputs stages expressions",
 )

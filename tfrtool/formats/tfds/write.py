@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from tfrtool.catalog.finding import Found
@@ -13,7 +14,6 @@ from tfrtool.catalog.stated import read_json
 from tfrtool.catalog.tfds import INFO_NAME, read_folder
 from tfrtool.catalog.wholeness import resolve
 from tfrtool.engine.plan import Plan, require_finite
-from tfrtool.engine.runner import running
 from tfrtool.engine.sources.files import Files
 from tfrtool.engine.sources.picked import Picked
 from tfrtool.errors import Error, UsageError
@@ -22,13 +22,13 @@ from tfrtool.formats.tfds.features import FEATURES_NAME, FeatureTree
 from tfrtool.formats.tfds.info import DatasetInfo, SplitSize, check_split_name
 from tfrtool.formats.tfds.survey import Survey, Surveying, datasets_in
 from tfrtool.redaction import redacted
-from tfrtool.run import cluster
 from tfrtool.run.output.format import TFRECORD, Content
 from tfrtool.run.output.neighbours import StatedShards, expected_names
 from tfrtool.run.output.options import Output
 from tfrtool.run.output.recognising import ANYTHING
 from tfrtool.run.output.replacing import Claim
-from tfrtool.run.output.sink import Sink
+from tfrtool.run.output.write_plan import WritePlan
+from tfrtool.run.staging import staged
 from tfrtool.storage import urls
 from tfrtool.storage.inputs import Input, read_small_file
 from tfrtool.storage.names import SHARD_PLACE
@@ -136,18 +136,6 @@ def _stated_shards(folder: str, force: bool) -> list[str]:
     return [file for split in older.splits.values() for file in split.files] if older else []
 
 
-def _write_split(plan: Plan, output: Output, staging: Staging) -> tuple[list[Written], Survey | None, Types]:
-    """Write one split's shards under temporary names. Return them, the survey of any records, and their types."""
-    with running(plan, lossy=False) as execution:
-        sink = Sink(output, Content(is_imported=True), None, execution.job, staging)
-        sink.route({}, {})
-        for chunk in execution.chunks():
-            sink.write(chunk)
-            del chunk  # It may be huge, so it must not stay alive while the next one is made.
-        execution.finish()
-        return sink.close(), execution.stage_stats[-1].summary, {} if output.stored else execution.types()
-
-
 def _stage_text(staging: Staging, path: str, text: str) -> Target:
     target = staging.create(path)
     target.write(text.encode())
@@ -180,8 +168,6 @@ def write_tfds(
     for split, plan in plans.items():
         check_split_name(split)
         require_finite(plan.properties, "writing a file")
-        if cluster.is_asked(plan.options):
-            raise UsageError("a TFDS data set is written on this machine, not on Ray")
     if not output.is_sharded:
         output = output._replace(shard_size=DEFAULT_SHARD_SIZE)
     plans = _without_missing_splits({split: plan.searching_once() for split, plan in plans.items()})
@@ -199,14 +185,16 @@ def write_tfds(
 
     written: list[Written] = []
     sizes, types_by_split, survey = {}, {}, Survey()
-    with Staging(output.sync) as staging:
+    with Staging(output.sync) as staging, ExitStack() as runs:
         staging.protect(protected, "a conversion")
         claim = Claim(staging, TFRECORD.name, output.force, inputs, scope, recipe)
         claim.check(expected_names([info.shard_template(split) for split in plans], output))
         for split, plan in plans.items():
             split_output = output._replace(path=info.shard_template(split))
-            shards, found, types_by_split[split] = _write_split(plan.then(surveying), split_output, staging)
-            if found is None:
+            write_plan = WritePlan(plan.then(surveying), split_output, Content(is_imported=True), None)
+            shards, execution = runs.enter_context(staged(write_plan, staging))
+            types_by_split[split] = {} if output.stored else execution.types()
+            if (found := execution.stage_stats[-1].summary) is None:
                 raise Error(f"split {split!r} has no records, so TFDS would refuse to read it; leave that split out")
             survey.merge(found)
             sizes[split] = SplitSize([shard.records for shard in shards], found.payload_bytes)

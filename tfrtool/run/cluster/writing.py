@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ from tfrtool.run.output.write_plan import WritePlan
 from tfrtool.stages.parts import ByValue, Parts
 from tfrtool.storage.inputs import Input
 from tfrtool.storage.names import MAX_FILES, natural_order
-from tfrtool.storage.staging import Target, is_direct
+from tfrtool.storage.staging import Handover, is_direct, sweep
 from tfrtool.storage.stores import storage_for
 
 
@@ -48,8 +48,7 @@ class _Staged(NamedTuple):
     """The files that a task has written under temporary names, for the driver to commit."""
 
     written: list[Written]
-    names: list[tuple[str, str | None]]  # Final and temporary.
-    folders: list[str]
+    files: Handover
     extra_rows: dict[str, int]  # As in `Sink`.
 
 
@@ -71,19 +70,7 @@ def _stage(
         sink.route(paths, execution.reader.by_number if isinstance(execution.reader, FileReader) else inputs)
         for chunk in execution.chunks():
             sink.write(chunk)
-        written, staging = sink.close(), sink.staging
-        staged = _Staged(
-            written, [(t.path, t.temporary) for t in staging.targets], staging.made_folders, sink.extra_rows
-        )
-        staging.targets, staging.made_folders = [], []
-        return staged
-
-
-def _sweep(folders: set[str], prefix: str) -> None:
-    """Remove the temporary files of task attempts that were killed, or whose results never reached the driver."""
-    for folder in folders:
-        with suppress(OSError):
-            storage_for(folder).sweep(folder, prefix)
+        return _Staged(sink.close(), sink.staging.hand_over(), sink.extra_rows)
 
 
 def _cuts(chunks: list[Chunk], block: Block, sharding: Sharding, shard: OpenShard) -> tuple[list[int], OpenShard]:
@@ -131,7 +118,7 @@ class _Job:
         self.write_plan, self.driver, self.sink = write_plan, driver, sink
         self.prefix, self.folders = f"{sink.staging.prefix}{os.urandom(4).hex()}-", set[str]()
         self.written: list[Written] = []
-        driver.exits.callback(_sweep, self.folders, self.prefix)
+        driver.exits.callback(sweep, self.folders, self.prefix)
 
     @property
     def _each_file(self) -> EachFile:
@@ -154,10 +141,8 @@ class _Job:
 
     def _adopt(self, share: Share, ref: Any, part: str | None = None) -> None:
         staged: _Staged = self.driver.dispatcher.result(share, ref)
-        for path, temporary in staged.names:
-            self.sink.staging.targets.append(target := Target(path, None, temporary))
+        for target in self.sink.staging.adopt(staged.files):
             self.sink.expect_types(target)
-        self.sink.staging.made_folders += staged.folders
         self.sink.extra_rows |= staged.extra_rows
         self.written += [file._replace(part=file.part or part) for file in staged.written]
 
@@ -257,22 +242,28 @@ def _has_task_for_each_file(write_plan: WritePlan) -> bool:
     return bool(parts or output.is_sharded) and (not encoder or encoder.is_parallel or encoder.has_exchange)
 
 
+def stage(write_plan: WritePlan, driver: Driver, sink: Sink, paths: dict[int, str]) -> list[Written]:
+    """Run the job, and leave its files in the sink's staging. Commit them before the driver exits."""
+    plan, output, job = write_plan.plan, write_plan.output, _Job(write_plan, driver, sink)
+    driver.connect()
+    if output.path and is_direct(output.path):
+        job.to_stream()
+    elif output.is_per_input and plan.source.is_separable and all(s.is_per_file for s in plan.stages):
+        job.file_for_file(paths)
+    elif _has_task_for_each_file(write_plan):
+        job.divided(paths)
+    else:
+        job.in_one_task(paths)
+    driver.conclude()
+    return job.written
+
+
 def write(write_plan: WritePlan, beside: Callable[[Execution, Sink], AbstractContextManager[None]]) -> list[Written]:
     plan, output, content, parts = write_plan
     with Driver(plan, may_drop_unknown_fields(plan.stages, content.format, output.path)) as driver:
         sink = driver.exits.enter_context(Sink(output, content, parts, driver.job))
         with beside(driver.execution, sink):
-            paths, job = sink.admit(driver.inputs), _Job(write_plan, driver, sink)
-            driver.connect()
-            if output.path and is_direct(output.path):
-                job.to_stream()
-            elif output.is_per_input and plan.source.is_separable and all(s.is_per_file for s in plan.stages):
-                job.file_for_file(paths)
-            elif _has_task_for_each_file(write_plan):
-                job.divided(paths)
-            else:
-                job.in_one_task(paths)
-            driver.conclude()
-        sink.stake(job.written)
+            written = stage(write_plan, driver, sink, sink.admit(driver.inputs))
+        sink.stake(written)
         sink.state_types(driver.execution.types, plan.is_copy)
-        return sink.commit(job.written)
+        return sink.commit(written)
