@@ -5,7 +5,11 @@ from tfrtool.cli.request import Request
 from tfrtool.cli.terminal import report
 
 
-@command(Takes.STAGES, shared_in_help="--rename --drop --where --take --schema --force", topics="inputs stages")
+@command(
+    Takes.STAGES | Takes.CLUSTER,
+    shared_in_help="--rename --drop --where --take --schema --force",
+    topics="inputs stages",
+)
 @click.option(
     "-o", "--output", type=click.Path(readable=False), metavar="DIR", required=True, help="The folder to write."
 )

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Mapping
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from tfrtool.formats.lerobot.choosing import Choice, Form, choose
 from tfrtool.formats.lerobot.statistics import Figures, as_rows, camera_figures, number_figures, pixel_counts
 from tfrtool.formats.lerobot.untyped import has_empty_steps, with_guessed_types
 from tfrtool.formats.lerobot.video import LONGEST_SIDE, Encoder, Packet
+from tfrtool.kernel.values import Rows
 from tfrtool.types.codecs import decode_item, decode_jpegs, image_libraries
 from tfrtool.types.decoding import decode_features
 from tfrtool.types.feature_type import FeatureType, Types, names_to_decode, shape_text
@@ -115,8 +117,13 @@ def _part_names(parts: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def episodes_in(chunk: Chunk) -> Iterable[Episode]:
+    """The episodes in a chunk that `EncodingEpisodes` gave."""
+    return chunk.result or map(pickle.loads, chunk.frames)
+
+
 class EncodingEpisodes(Stage):
-    """Puts an `Episode` for each of a chunk's records in its `result`. What a record becomes depends on no other."""
+    """Makes an `Episode` of each of a chunk's records, for `episodes_in`. What a record becomes depends on no other."""
 
     label = "encode episodes"
     mode = Mode.ONE_FOR_ONE
@@ -124,9 +131,13 @@ class EncodingEpisodes(Stage):
     resources = Resources(max_elements=1)
     reads = None
     needs_types = True
+    is_remote = False
 
     def __init__(self, fps: Fraction, video: bool) -> None:
         self.fps, self.video = fps, video
+
+    def for_remote(self) -> Self:
+        return self.replace(is_remote=True)
 
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         episodes = []
@@ -137,6 +148,8 @@ class EncodingEpisodes(Stage):
                 except _Misfit as misfit:
                     name, problem = misfit.args
                     raise chunk.error(row, f"{name!r} {problem}", skippable=True) from None
+        if self.is_remote:  # Only a chunk's frames travel from task to task.
+            return chunk.with_frames(Rows.of(map(pickle.dumps, episodes)))
         return chunk.replace(result=episodes)
 
     def _episode(self, record: Chunk, stats: StageStats) -> Episode:

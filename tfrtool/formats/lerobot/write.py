@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import closing
 from fractions import Fraction
 from typing import NamedTuple
 
 from tfrtool.engine.plan import Plan, require_finite
-from tfrtool.engine.runner import running
-from tfrtool.errors import Error, UsageError, file_errors
+from tfrtool.errors import Error, UsageError
 from tfrtool.formats.lerobot.choosing import Choice, Form
 from tfrtool.formats.lerobot.episodes import EncodingEpisodes
-from tfrtool.formats.lerobot.folder import Folder
 from tfrtool.formats.lerobot.layout import ACTION, INFO_PATH, STATE, TASK
+from tfrtool.formats.lerobot.staging import Staged, StagingFolder
 from tfrtool.redaction import redacted
-from tfrtool.run import cluster
 from tfrtool.run.output.neighbours import Scope
 from tfrtool.run.output.recognising import ANYTHING
 from tfrtool.run.output.replacing import Claim
+from tfrtool.run.staging import prepared
 from tfrtool.storage import urls
-from tfrtool.storage.staging import Staging
+from tfrtool.storage.staging import Staging, sweep
 from tfrtool.storage.stores import file_info, storage_for
 from tfrtool.wording import counted, one_line
 
@@ -77,35 +76,25 @@ def write_lerobot(plan: Plan, path: str, fps: float, video: bool, force: bool, s
     if not 0.01 <= fps <= 1000:
         raise UsageError(f"fps must be from 0.01 to 1000, not {fps:g}")
     require_finite(plan.properties, "writing a file")
-    if cluster.is_asked(plan.options):
-        raise UsageError("a LeRobot data set is written on this machine, not on Ray")
-    rate, scope = Fraction(fps).limit_denominator(1001), _EarlierDataSet(path)
-    with (
-        Staging(sync) as staging,
-        closing(Folder(path, rate, staging, plan.options.tmp_dir)) as folder,
-        running(plan.then(EncodingEpisodes(rate, video))) as execution,
-    ):
+    rate, scope, staging = Fraction(fps).limit_denominator(1001), _EarlierDataSet(path), Staging(sync)
+    prefix = f"{staging.prefix}{os.urandom(4).hex()}-"
+    writing = plan.then(EncodingEpisodes(rate, video)).then(StagingFolder(path, rate, prefix, sync))
+    with staging, prepared(writing) as (execution, run):
         inputs = plan.source.named_inputs(execution.job)
         staging.protect({item.identity for item in inputs}, "a conversion")
         claim = Claim(staging, ANYTHING, force, inputs, scope, f"{plan.label} {rate} {video}")
         claim.check([urls.join(path, INFO_PATH), *scope.neighbours(())])
-        empty = 0
-        for chunk in execution.chunks():
-            for episode in chunk.result:
-                if episode.length:
-                    with file_errors("write", "a temporary file"):
-                        folder.add(episode)
-                else:
-                    empty += 1
+        run()
+        folder: Staged = execution.stage_stats[-1].summary
+        targets = staging.adopt(folder.files)
+        execution.job.cleanup.callback(sweep, {os.path.dirname(target.temporary or "") for target in targets}, prefix)
         execution.finish()
         if not folder.episodes:
             raise Error("there is no episode with a step in it, and LeRobot can't load an empty data set")
-        if empty:
+        if empty := folder.without_steps:
             execution.job.note(f"left out {counted(empty, 'episode')} without steps, which LeRobot can't hold")
         if ACTION not in folder.choices:
             execution.job.warn(f"found no action; name it with --rename FEATURE={ACTION}")
-        with file_errors("write", "a temporary file"):
-            last = folder.finish()
-        claim.stake([target.path for target in staging.targets])
-        staging.commit(last=last)
-    return Exported(folder.episodes, folder.frames, len(folder.tasks), folder.choices)
+        claim.stake([target.path for target in targets])
+        staging.commit(last=targets[-1])
+    return Exported(folder.episodes, folder.frames, folder.tasks, folder.choices)
