@@ -1,4 +1,4 @@
-"""Times reading from S3 and shuffling on Ray, with both servers on this machine. SeaweedFS's `weed` serves the S3.
+"""Times reading from an S3 server on this machine, SeaweedFS's `weed`. For Ray, see cluster.py.
 
 Usage: python distributed.py WORKLOADS_FOLDER
 """
@@ -18,7 +18,7 @@ TFRTOOL = Path(sys.executable).with_name("tfrtool")
 
 
 def main(data: Path) -> None:
-    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "AWS_EC2_METADATA_DISABLED": "true"}
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true"}
     with tempfile.TemporaryDirectory(dir=data) as folder:
         scratch = Path(folder)
 
@@ -35,15 +35,6 @@ def main(data: Path) -> None:
         print(f"verify of 200 shards of 1 MB: {many:.1f} s; one at a time {one:.1f} s; start-up {start:.1f} s")
         print(f"  {one / many:.1f}x faster, or {(one - start) / (many - start):.1f}x without start-up (target 8x)")
         print(f"  with no delay at all, which shows what the processors allow: {undelayed:.1f} s")
-
-        seconds(f"split {data}/tabular.tfrecord --shards 16 -o {scratch}/in/part")
-        start = seconds(f"count {scratch}/in/part-00000-of-00016 --engine ray")
-        job = f"shuffle {f'{scratch}/in ' * 5} --seed 1 --shards 16 --level 6 -o out.gz"
-        local, ray = seconds(job), seconds(f"{job} --engine ray")
-        print(
-            f"shuffle of 1.8 GB into 16 gzip shards: {local:.1f} s locally; {ray:.1f} s on Ray; start-up {start:.1f} s"
-        )
-        print(f"  {(ray - start) / local:.2f}x as long without start-up (target 1.5x)")
 
 
 if __name__ == "__main__":

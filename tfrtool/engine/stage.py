@@ -180,6 +180,11 @@ class Stage:
         return self.is_noop or self.mode in (Mode.ONE_FOR_ONE, Mode.FILTER, Mode.RECORD, Mode.ITEMS)
 
     @property
+    def takes_any_part(self) -> bool:
+        """Whether Ray may cut the stage's input anywhere, and run the stage on each part."""
+        return self.is_by_record
+
+    @property
     def is_per_file(self) -> bool:
         """Whether each input file can go through the stage on its own, as on Ray and with `--skip-existing`."""
         if self.looks_ahead and not self.is_noop:

@@ -99,6 +99,10 @@ class Measuring(Stage):
         self.wants_types, self.as_stored, self.slice_by = typed, as_stored, slice_by
         self.summarisers = summarisers if as_stored else (dimensions_in, *summarisers)
 
+    @property
+    def takes_any_part(self) -> bool:
+        return True
+
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         is_wide = False
 

@@ -22,9 +22,11 @@ Object allocate(Arguments& arguments) {
     return to_view(block);
 }
 
-Object keep_freed_memory(Arguments&) {
+Object keep_freed_memory(Arguments& arguments) {
+    int size = 12 * HUGE_PAGE;
+    arguments.parse("|i", &size);
 #if defined(__GLIBC__)
-    mallopt(M_MMAP_THRESHOLD, 3 * HUGE_PAGE), mallopt(M_TRIM_THRESHOLD, 12 * HUGE_PAGE);
+    mallopt(M_MMAP_THRESHOLD, 3 * HUGE_PAGE), mallopt(M_TRIM_THRESHOLD, size);
     // Use one heap for all threads, so that memory freed by one file's reader thread can be reused by the next.
     mallopt(M_ARENA_MAX, 1);
 #endif

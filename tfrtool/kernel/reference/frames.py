@@ -12,8 +12,8 @@ def allocate(size: int) -> memoryview:
     return memoryview(bytearray(size))
 
 
-def keep_freed_memory() -> None:
-    """Tell the process's memory allocator to keep freed chunk-sized blocks for reuse, which avoids page faults.
+def keep_freed_memory(size: int = 24 << 20, /) -> None:
+    """Tell the process's memory allocator to keep `size` bytes of freed chunks for reuse, which avoids page faults.
 
     Only the C++ version does this, and only with glibc. The Python version does nothing.
     """

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
+from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.external_sort import ordered
 from tfrtool.engine.plan import Source, SourceReader
@@ -19,12 +20,13 @@ from tfrtool.kernel.values import Rows
 
 SAMPLES = 32  # The number of keys that stand for a block when ranges of keys are chosen.
 SAMPLE_BYTES = 256  # A longer key is cut short there.
+_MAX_BLOCK_BYTES = 1 << 27
 _ELEMENT_BYTES = 64  # What an element's offset, origin and key are taken to add to its size.
 
 
 def block_bytes(memory: int) -> int:
     """The size of a block for this memory budget. It is a fraction of the budget, since a task holds several blocks."""
-    return max(1, min(memory // 8, 1 << 27))
+    return max(1, min(memory // 8, _MAX_BLOCK_BYTES))
 
 
 class Block(NamedTuple):
@@ -41,6 +43,11 @@ def size_of(chunk: Any) -> int:
     """About how many bytes a chunk or a batch of `KeyedRows` takes in a block."""
     size: int = chunk.size + _ELEMENT_BYTES * len(chunk) + (0 if chunk.keys is None else chunk.keys.size)
     return size
+
+
+def reuse_memory() -> None:
+    """Have a worker keep the memory of one block for the next. Fresh memory costs more than the copy into it."""
+    kernel.keep_freed_memory(2 * _MAX_BLOCK_BYTES)
 
 
 def records_in(blocks: Iterable[Block]) -> int:

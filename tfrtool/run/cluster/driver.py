@@ -25,7 +25,6 @@ from tfrtool.job import CHUNK_BYTES, Job, Options
 from tfrtool.run.cluster.connection import connected, cores
 from tfrtool.run.cluster.flow import RayFlow, Step
 from tfrtool.run.cluster.shares import Dispatcher, Owner, ReadByTask, Share
-from tfrtool.run.cluster.shares import setting_for as setting_for
 from tfrtool.run.cluster.spans import Division
 from tfrtool.run.cluster.task import Assignment, SomeFiles, TaskExecution, WholeSource
 from tfrtool.storage.inputs import Input, total_size
@@ -150,7 +149,7 @@ class Driver:
             stage = flow.owner.stage
             if stage.is_noop:
                 continue
-            if at < undivided or stage.is_parallel or (stage.is_by_record and not stage.looks_ahead):
+            if at < undivided or (stage.takes_any_part and not stage.looks_ahead):
                 flow = flow.then(stage)
             else:
                 flow = self._after(stage, flow)
@@ -206,7 +205,7 @@ class Driver:
         first = list(takewhile(lambda stage: stage.is_by_record or stage.mode is Mode.PER_FILE, stages))
         stops_early = len(first) < len(stages) and stages[len(first)].stops_early
         if isinstance(reader, FileReader) and reader.inputs:
-            may_divide = files is None and not stops_early and all(stage.is_by_record for stage in first)
+            may_divide = files is None and not stops_early and all(stage.takes_any_part for stage in first)
             sources = self._file_sources(execution, reader, files, is_whole, may_divide)
             return RayFlow(self.dispatcher, execution, [Share(execution, source) for source in sources])
         is_endless = any(plan.properties.endless for plan in execution.source.plans)

@@ -17,8 +17,9 @@ import ray
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import PART_SHIFT, Chunk, gather
+from tfrtool.chunks.external_sort import HELD_CHUNK_BYTES
 from tfrtool.kernel.values import int64s, ints
-from tfrtool.run.cluster.blocks import Block, block_bytes, records_in, size_of, unpacked
+from tfrtool.run.cluster.blocks import Block, block_bytes, records_in, reuse_memory, size_of, unpacked
 from tfrtool.run.cluster.connection import cores, remote
 
 FAN_OUT = 32
@@ -38,9 +39,16 @@ class Cut(NamedTuple):
 
 def _divide(divider: _Divider, position: int, blocks: Sequence[Block], *fetched: list[Any]) -> list[Any]:
     """The Ray task that divides some blocks. It returns the pieces' sizes, and then each piece as a block."""
+    reuse_memory()
     chunks = [chunk for block, held in zip(blocks, fetched, strict=True) for chunk in unpacked(held, block)]
     pieces = divider(chunks, position)
-    return [[(len(piece), size_of(piece)) for piece in pieces], *([piece] for piece in pieces)]
+    return [[(sum(map(len, piece)), sum(map(size_of, piece))) for piece in pieces], *pieces]
+
+
+def _in_chunks(chunks: list[Any], order: Any, ends: Sequence[int]) -> list[list[Any]]:
+    """Cut `order` at the `ends` of the pieces, and each piece into parts that are small enough to copy as one chunk."""
+    step = max(1, len(order) * HELD_CHUNK_BYTES // sum(map(size_of, chunks)))
+    return [[order[at : min(at + step, stop)] for at in range(start, stop, step)] for start, stop in pairwise(ends)]
 
 
 _Placed = tuple[int, Block]  # A block, after the position in the whole of the first block that it has elements of.
@@ -84,14 +92,14 @@ def _in_rounds(
     return [[block for _, block in ranges[low, low + 1]] for low in range(count)]
 
 
-def _by_codes(coder: Coder | None, bounds: list[int], chunks: list[Chunk], position: int) -> list[Chunk]:
+def _by_codes(coder: Coder | None, bounds: list[int], chunks: list[Chunk], position: int) -> list[Any]:
     """Each piece keeps its elements' destinations in `result`. The next round, which has no `coder`, uses those."""
     starts = accumulate(map(len, chunks), initial=position)
     codes = np.concatenate([int64s(coder(c, at)) if coder else c.result for c, at in zip(chunks, starts, strict=False)])
     order, ends = kernel.partition(np.searchsorted(bounds[1:-1], codes, "right"), len(bounds) - 2)
     indexes = int64s(kernel.all_indexes(ints(map(len, chunks))))
-    picks = [np.asarray(order[start:stop], np.int64) for start, stop in pairwise(ends)]
-    return [gather(chunks, indexes[at]).replace(result=codes[at]) for at in picks]
+    pieces = _in_chunks(chunks, int64s(order), ends)
+    return [[gather(chunks, indexes[at]).replace(result=codes[at]) for at in piece] for piece in pieces]
 
 
 def partition(blocks: Sequence[Block], coder: Coder, count: int, memory: int) -> list[list[Block]]:
@@ -112,7 +120,7 @@ def _by_keys(cuts: Sequence[Cut], chunks: list[Any], position: int) -> list[Any]
         return chunks[number].keys[row]
 
     ends = [(bisect_left if position >= cut.position else bisect_right)(order, cut.key, key=key_at) for cut in cuts]
-    return [gather(chunks, order[start:stop]) for start, stop in pairwise([0, *ends, len(order)])]
+    return [[gather(chunks, at) for at in piece] for piece in _in_chunks(chunks, order, [0, *ends, len(order)])]
 
 
 def in_ranges(blocks: Sequence[Block], cuts: Sequence[Cut], memory: int) -> list[list[Block]]:

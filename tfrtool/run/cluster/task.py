@@ -18,7 +18,7 @@ from tfrtool.engine.stage import Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.job import Job, Options, Reporter
-from tfrtool.run.cluster.blocks import block_bytes, packed, size_of
+from tfrtool.run.cluster.blocks import block_bytes, packed, reuse_memory, size_of
 from tfrtool.storage.inputs import Input
 from tfrtool.types.feature_type import Types
 
@@ -76,6 +76,7 @@ class _Listener(Job):
 
 @contextmanager
 def job_for(setting: Setting) -> Iterator[_Listener]:
+    reuse_memory()
     with suppress(OSError):  # Then only a relative path fails, with its own message.
         os.chdir(setting.folder)
     with _Listener(setting) as job:
