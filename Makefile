@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-lowest test-installed test-lerobot test-tfdv lint bench bench-dedup bench-loaders bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed test-lerobot test-tfdv lint bench bench-dedup bench-loaders bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-cluster bench-corpus reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -97,6 +97,9 @@ bench-memory: .venv-bench/installed
 
 bench-cores bench-scaling bench-distributed: bench-%: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/$*.py build/workloads
+
+bench-cluster: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/cluster.py --data build/workloads $(BENCH_ARGS)
 
 bench-dedup: .venv-bench/installed .venv-datatrove/installed
 	.venv-bench/bin/python benchmarks/near_duplicates.py .venv-datatrove/bin/python $(BENCH_ARGS)

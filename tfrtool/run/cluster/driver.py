@@ -27,6 +27,7 @@ from tfrtool.run.cluster.flow import RayFlow, Step
 from tfrtool.run.cluster.shares import Dispatcher, Owner, ReadByTask, Share
 from tfrtool.run.cluster.spans import Division
 from tfrtool.run.cluster.task import Assignment, SomeFiles, TaskExecution, WholeSource
+from tfrtool.stages.learning import LearningStage
 from tfrtool.storage.inputs import Input, total_size
 
 TASK_BYTES = 1 << 26  # Small files share a task, up to this.
@@ -83,6 +84,11 @@ class _InTurn(Source, SourceReader):
         for assignment in self.assignments:
             with closing(TaskExecution(assignment, self.job, self.lossy)) as execution:
                 yield from execution.chunks()
+
+
+def _waits_for_all_results(stage: Stage) -> bool:
+    """Whether later stages need types that the stage takes from all its results."""
+    return isinstance(stage, LearningStage) and stage.looks_ahead and stage.learns_types and stage.sample is None
 
 
 def _looking_ahead(stage: Stage, context: StageContext) -> Iterator[list[Stage]]:
@@ -145,7 +151,12 @@ class Driver:
         undivided = max((at + 1 for at, stage in enumerate(execution.stages) if stage.repeats), default=0)
         flow = self._source_flow(execution, files, bool(undivided))
         for at in range(len(execution.stages) if end is None else end):
-            flow = self._settled(flow.owned_by(self.owner(at, execution)), at)
+            flow = flow.owned_by(self.owner(at, execution))
+            if files is None and at >= undivided and _waits_for_all_results(stage := flow.owner.stage):
+                flow = flow.then(stage.replace(looks_ahead=False)).stored()
+                execution.stages = with_settled(execution.stages, at, stage.after_running(flow.stats))
+                continue
+            flow = self._settled(flow, at)
             stage = flow.owner.stage
             if stage.is_noop:
                 continue
