@@ -10,6 +10,7 @@ import pytest
 from support import TESTDATA, framed, needs_module
 
 import tfrtool
+from tfrtool.cli.main import _run_and_report_errors
 
 pytestmark = [needs_module("ray"), pytest.mark.xdist_group("servers")]
 
@@ -45,6 +46,23 @@ def work(work, s3):
     return work
 
 
+@pytest.fixture
+def on_ray(work, connected, monkeypatch, capfdbinary):
+    """Run a command on Ray from this process, which is far quicker than a new connection. Return what it prints."""
+
+    def run(command, code=0):
+        with monkeypatch.context() as patch:
+            patch.chdir(work.path)
+            patch.setattr(sys, "argv", ["tfrtool", *command.split(), "--engine", "ray"])
+            patch.setattr(sys, "stdout", sys.stdout)  # The command replaces it.
+            capfdbinary.readouterr()
+            assert _run_and_report_errors() == code
+        printed = capfdbinary.readouterr()
+        return printed.out, printed.err.decode()
+
+    return run
+
+
 @pytest.mark.parametrize(
     "job",
     [
@@ -58,38 +76,37 @@ def work(work, s3):
         "shuffle {in} --seed 1 --shards 3 --memory 100kB -o {out}/x",
         "shuffle {in} --seed 2 --shard-records 500 -o {out}/x.jsonl",
         "cat {in} --shards 2 -o {out}/x.array_record",
+        "dedup {in} --by k --rejects {out}/rejects -o {out}/x",
         "to-parquet {in} -o {out}/x",
     ],
     ids=lambda job: "-".join(job.split()[:3:2]),
 )
-def test_files_are_the_same_bytes(work, s3, address, job):
-    for name, engine in (("local", ""), ("ray", f"--engine ray --address {address}")):
-        work.run(
-            job.replace("{in}", f"{s3.url}/in").replace("{out}", f"{s3.url}/{name}"),
-            *engine.split(),
-            env={"TFRTOOL_CHUNK_BYTES": "3000"},
-        )
+def test_files_are_the_same_bytes(work, s3, on_ray, monkeypatch, job):
+    monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", "3000")
+    job = job.replace("{in}", f"{s3.url}/in")
+    work.run(job.replace("{out}", f"{s3.url}/local"))
+    on_ray(job.replace("{out}", f"{s3.url}/ray"))
     assert s3.contents("ray") == s3.contents("local") != {}
 
 
 @pytest.mark.parametrize("job", ["shuffle --seed 1 --shards 2 -o {out}/x", "cat --skip-existing -o {out}/"])
-def test_types_are_saved(work, s3, address, job):
+def test_types_are_saved(s3, on_ray, job):
     robot = f"{TESTDATA / 'robot'}:train"
-    work.run(job.replace("{out}", f"{s3.url}/out"), robot, "--engine", "ray", "--address", address)
+    on_ray(job.replace("{out}", f"{s3.url}/out") + f" {robot}")
     assert tfrtool.read(f"{s3.url}/out").types() == tfrtool.read(robot).types() != {}
 
 
-def test_a_slice_holds_the_same_records(work, s3, address):
+def test_a_slice_holds_the_same_records(s3, on_ray):
     robot = f"{TESTDATA / 'robot'}:train"
-    work.run(f"cat {robot}[1:-1] -o {s3.url}/out/x --engine ray --address {address}")
+    on_ray(f"cat {robot}[1:-1] -o {s3.url}/out/x")
     assert list(tfrtool.read(f"{s3.url}/out/x")) == list(tfrtool.read(robot))[1:-1] != []
 
 
 @pytest.mark.parametrize("later", ["", "--explode steps --history 1 --where _item>0"])
-def test_a_map_gives_the_same_types(work, s3, address, later):
+def test_a_map_gives_the_same_types(work, s3, on_ray, later):
     job = f"cat {TESTDATA / 'robot'}:train --map-typed f.py:add_pair {later} -o {s3.url}"
     work.run(f"{job}/local/x")
-    work.run(f"{job}/ray/x --engine ray --address {address}")
+    on_ray(f"{job}/ray/x")
     assert s3.contents("ray") == s3.contents("local")
     assert tfrtool.read(f"{s3.url}/ray/x").types()["steps/pair"].shape[-1] == 2
 
@@ -110,10 +127,10 @@ def test_a_map_gives_the_same_types(work, s3, address, later):
         "group --by k --count --median x",
     ],
 )
-def test_reports_are_the_same(work, s3, address, job):
-    job = job.format(s3.url)
-    local, ray = (work.run(f"{job} {s3.url}/in {engine}") for engine in ("", f"--engine ray --address {address}"))
-    assert (ray.out, ray.err) == (local.out, local.err)
+def test_reports_are_the_same(work, s3, on_ray, job):
+    job = f"{job.format(s3.url)} {s3.url}/in"
+    local = work.run(job)
+    assert on_ray(job) == (local.stdout, local.err)
 
 
 @pytest.mark.parametrize(
@@ -142,21 +159,21 @@ def test_a_retry_prints_nothing_among_the_data(work, s3, address):
     assert done.out == work.run(f"cat {s3.url}/in").out
 
 
-def test_errors_look_as_they_do_locally_and_leave_nothing(work, s3, address):
+def test_errors_look_as_they_do_locally_and_leave_nothing(work, s3, on_ray):
     s3.put("in/part-9", framed([{"k": 1}] * 3)[:-1])
     for job in (f"cat {s3.url}/in -o {s3.url}/out/", f"count {s3.url}/in --where kk>1 --skip-errors"):
-        assert work.fails(f"{job} --engine ray --address {address}") == work.fails(job)
+        assert on_ray(job, code=1)[1].splitlines()[-1] == work.fails(job)
     assert s3.contents("out") == {}
 
 
 @pytest.mark.parametrize("how", ["--where tag!='t2'", "--left --sample 0.5", "--anti"])
-def test_a_join_gives_the_same_bytes_and_the_same_count_of_unmatched(work, s3, address, how):
+def test_a_join_gives_the_same_bytes_and_the_same_count_of_unmatched(work, s3, on_ray, how):
     work.put("right.csv", "id,tag\n" + "".join(f"{number},t{number}\n" for number in range(0, 1500, 2)))
     job = f"join {s3.url}/in right.csv --on id {how} -o -"
-    local, ray = work.run(job), work.run(f"{job} --address {address}")
-    assert (ray.stdout, ray.err) == (local.stdout, local.err)
-    assert ray.stdout
-    assert "600 of 1,200 records had no match" in ray.err
+    local = work.run(job)
+    assert on_ray(job) == (local.stdout, local.err)
+    assert local.stdout
+    assert "600 of 1,200 records had no match" in local.err
 
 
 def test_without_an_address_it_starts_its_own(work):
@@ -169,11 +186,11 @@ def test_what_can_not_be_distributed_is_refused_up_front(work, job, cause):
     assert cause in work.fails(f"{job} --engine ray", code=2)
 
 
-def test_a_pattern_may_not_be_a_name_in_one_task_and_a_glob_in_another(work, s3, address):
+def test_a_pattern_may_not_be_a_name_in_one_task_and_a_glob_in_another(work, s3, on_ray):
     for number in range(9):
         s3.put(f"x-{number}", framed([{"x0": 2} if number else {"x[0]": 1, "x0": 2}]))
     job = f"count {s3.url}/x-* --drop x[0]"
-    assert work.fails(f"{job} --address {address}") == work.fails(job)
+    assert on_ray(job, code=1)[1].splitlines()[-1] == work.fails(job)
 
 
 CALLER = """
@@ -232,10 +249,10 @@ def test_a_task_is_retried_after_a_network_fault(work, address):
 
 
 @pytest.mark.parametrize("job", ["count {}/t:train", "cat {}/t:train -o {}/out/"])
-def test_a_split_that_states_only_its_total_is_checked(work, s3, address, job):
+def test_a_split_that_states_only_its_total_is_checked(s3, on_ray, job):
     for number in range(2):
         s3.put(f"t/x-train.tfrecord-0000{number}-of-00002", framed([{"id": number}]))
     split = '{"name": "train", "numShards": 2, "statistics": {"numExamples": 3}}'
     s3.put("t/dataset_info.json", f'{{"name": "x", "splits": [{split}]}}'.encode())
-    assert "states 3 records, but has 2" in work.fails(f"{job.replace('{}', s3.url)} --address {address}")
+    assert "states 3 records, but has 2" in on_ray(job.replace("{}", s3.url), code=1)[1]
     assert s3.contents("out") == {}
