@@ -4,6 +4,7 @@ import gzip
 import random
 import warnings
 
+import numpy as np
 import pytest
 from support import example, frame, framed, needs_module
 
@@ -79,6 +80,9 @@ JOBS = {
     "join with a table": lambda d: d.merge(tfrtool.from_csv("table.csv"), on="id").sort_by("tag"),
     "large join": lambda d: d.options(memory=100_000).merge(d.rename({"x": "y"}).select("id", "y"), on="id"),
     "importer": lambda d: tfrtool.from_csv("table.csv").options(engine=d.plan.options.engine).shuffle(),
+    "pack": lambda d: d.select("id").pack({"id": 7}).shuffle(20),
+    "zip": lambda d: tfrtool.zip(d.select("id"), d.select("x").shuffle()),
+    "types from all of a map's results": lambda d: d.map(lambda r: r | {"v": np.ones(2)}, typed=True).sort_by("x"),
     "types of a map in a concat": lambda d: tfrtool.concat(d.take(50).map(lambda r: r, typed=True), d).sort_by("x"),
 }
 
@@ -92,6 +96,14 @@ def test_the_bytes_are_the_same(work, name):
 def test_an_output_for_each_input_after_an_exchange(work):
     files, _, _ = same_outcome(work, lambda d: d.unique("t"), output="")
     assert len(files) == 4
+
+
+def test_reports_on_a_divided_file(work):
+    def report(engine):
+        dataset = tfrtool.read("in/0", engine=engine)
+        return dataset.count(per_file=True), dataset.select("k", "t").stats(), dataset.sort_by("x").take(0).count()
+
+    assert report("ray") == report("local")
 
 
 def test_a_stratified_split(work):
@@ -123,11 +135,11 @@ def spans_read(monkeypatch):
     return found
 
 
-def test_records_that_hold_frames_do_not_fool_the_division(work, monkeypatch):
+def test_records_that_hold_frames_do_not_fool_the_division(work, s3, monkeypatch):
     found = spans_read(monkeypatch)
     inner = framed(records(0, 30))
-    work.put("nested", b"".join(frame(example(id=n, file=[inner * (20 if n == 40 else 1)])) for n in range(60)))
-    files, _, _ = same_outcome(work, lambda d: d.sample(0.5).set("place", "_record"), inputs="nested")
+    s3.put("nested", b"".join(frame(example(id=n, file=[inner * (20 if n == 40 else 1)])) for n in range(60)))
+    files, _, _ = same_outcome(work, lambda d: d.sample(0.5).set("place", "_record"), inputs=f"{s3.url}/nested")
     assert files["/x"]
     assert len(found[0]) > 3
 
