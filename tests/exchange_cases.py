@@ -51,11 +51,7 @@ def _written(build):
 
 
 def _skipping(data, out):
-    return tfrtool.read(out.parent / "bad").options(**_engine_of(data), skip_errors=True)
-
-
-def _engine_of(data):
-    return {"engine": data.plan.options.engine, "address": data.plan.options.address}
+    return tfrtool.read(out.parent / "bad", engine=data.plan.options.engine, skip_errors=True)
 
 
 _BUILDERS = {
