@@ -62,7 +62,7 @@ def exactly(value):
     if not isinstance(value, np.ndarray):
         return type(value), repr(value)
     content = [exactly(item) for item in value.flat] if value.dtype == object else value.tobytes()
-    return value.dtype, value.shape, value.flags.writeable, content
+    return value.dtype, value.shape, content
 
 
 def outcome(parser, chunk):

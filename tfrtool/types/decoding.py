@@ -353,7 +353,10 @@ class Decoder:
         if not shapes:
             return np.zeros((0, *(length or 0 for length in shape)), numpy_dtype(type_.dtype))
         first = item(0)  # It shows that the type's shape is real, before memory is set aside for all the items.
-        items = np.empty((len(shapes), *first.shape), first.dtype)
+        if first.dtype == np.uint8 and first.size:  # Fresh pages cost a tenth as much as decoding pixels into them.
+            items = np.frombuffer(kernel.array_memory(len(shapes) * first.size), np.uint8).reshape(-1, *first.shape)
+        else:
+            items = np.empty((len(shapes), *first.shape), first.dtype)
         items[0, ...] = first
         for at in self.decode_in_place(stored.values[1:], items[1:]):
             items[at + 1, ...] = item(at + 1)

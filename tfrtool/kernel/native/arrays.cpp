@@ -180,6 +180,14 @@ Object decode_arrays(Arguments& arguments) {
     return fits ? Object(PyTuple_Pack(2, result.get(), columns.result(record.names).get())) : borrow(Py_None);
 }
 
+Object array_memory(Arguments& arguments) {
+    Py_ssize_t size;
+    arguments.parse("n", &size);
+    require(size >= 0, "negative size");
+    char* start;
+    return Object(PyMemoryView_FromObject(new_array_memory(size, start).get()));
+}
+
 }  // namespace
 
-PyMethodDef array_functions[] = {EXPORT(decode_arrays), {}};
+PyMethodDef array_functions[] = {EXPORT(decode_arrays), EXPORT(array_memory), {}};

@@ -3,12 +3,8 @@
 
 #include <array>
 
+#include "avx2.h"
 #include "wire.h"
-
-#if defined(__x86_64__) && defined(__GNUC__)
-#include <immintrin.h>
-#define WITH_AVX2 __attribute__((target("avx2,popcnt")))
-#endif
 
 namespace {
 
@@ -53,12 +49,6 @@ void decode_portably(const char* p, size_t count, char* to) {
 }
 
 #ifdef WITH_AVX2
-const bool has_avx2 = [] {
-    const char* wanted = std::getenv("TFRTOOL_VARINTS");
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") && !(wanted && Span(wanted) == "portable");
-}();
-
 WITH_AVX2 INLINE __m256i load_32(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
 WITH_AVX2 INLINE void store_32(void* to, __m256i bytes) { _mm256_storeu_si256(static_cast<__m256i*>(to), bytes); }
 

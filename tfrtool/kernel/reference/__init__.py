@@ -14,7 +14,7 @@ Two parameters recur. `frames` is a `Rows` with one frame (a payload with its le
 `expected` is a `Payload` value that says which message type to read the records as.
 """
 
-from tfrtool.kernel.reference.arrays import decode_arrays
+from tfrtool.kernel.reference.arrays import array_memory, decode_arrays
 from tfrtool.kernel.reference.compare import compare
 from tfrtool.kernel.reference.counting import count_in_lists, count_rows, longest_row
 from tfrtool.kernel.reference.csv import csv_line, to_csv
@@ -66,6 +66,7 @@ __all__ = [
     "DESCRIPTION",
     "all_indexes",
     "allocate",
+    "array_memory",
     "bucket",
     "canonical",
     "characters",

@@ -49,3 +49,8 @@ def decode_arrays(
             return None
         arrays.append(bytearray().join(filter(None, rows)))
     return arrays, decode(frames, expected, others)
+
+
+def array_memory(size: int) -> memoryview:
+    """Return `size` writable bytes for an array. The C++ version reuses those of arrays that no longer exist."""
+    return memoryview(bytearray(size))
