@@ -17,7 +17,6 @@ from tfrtool.chunks.chunk import Chunk
 from tfrtool.chunks.external_sort import ExternalSort, weight_of
 
 if TYPE_CHECKING:
-    from tfrtool.engine.runner import Execution
     from tfrtool.engine.stage import Stage, StageContext
     from tfrtool.engine.stage_stats import StageStats
     from tfrtool.job import Job
@@ -107,8 +106,8 @@ class Flow(Protocol):
 class Flows(Protocol):
     """What a cluster gives to `SourceReader.flow`."""
 
-    def __call__(self, execution: Execution, owner: Stage, stats: StageStats) -> Flow:
-        """The output of one of the source's plans. Further steps get the settings of `owner`, and add to `stats`."""
+    def __call__(self, execution: Any, owner: Stage, stats: StageStats) -> Flow:
+        """The output of an inner plan's `Execution`. Further steps get the settings of `owner`, and add to `stats`."""
 
 
 class LocalFlow:

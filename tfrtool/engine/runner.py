@@ -318,6 +318,11 @@ class _StageContext:
     def other_names(self) -> set[str]:
         return self._execution.names_before(self._index)
 
+    def exchanged(self) -> Iterator[Chunk]:
+        from tfrtool.engine.flow import exchanged
+
+        return exchanged(self._stage, self)
+
     def twice(self, chunks: Iterable[Chunk] | None = None) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
         first = self._chunks if chunks is None else iter(chunks)
         before = self._execution.stages[: self._index]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from tfrtool.arguments import integer
 from tfrtool.chunks.chunk import Chunk
@@ -12,9 +12,6 @@ from tfrtool.features.kernel_errors import kind_clash
 from tfrtool.job import Job
 from tfrtool.types.feature_type import NO_TYPES, Types, with_size_features
 from tfrtool.wording import listed, nearest
-
-if TYPE_CHECKING:
-    from tfrtool.engine.flow import Flow
 
 # A job that may stop early, or never, takes the types of a map's results from this many records, or bytes of them.
 SAMPLE_RECORDS, SAMPLE_BYTES = 10_000, 64 * 10**6
@@ -98,6 +95,9 @@ class StageContext(Protocol):
 
     def other_names(self) -> set[str]:
         """Feature names that are in the stage's input, judging by the start of the source."""
+
+    def exchanged(self) -> Iterator[Chunk]:
+        """Run the stage's `exchange` on its input."""
 
     def twice(self, chunks: Iterable[Chunk] | None = None) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
         """The input, for two passes. The second reads the files again if that is cheap, or else a temporary copy.
@@ -324,12 +324,10 @@ class Stage:
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
         """Transform the whole stream, `context.upstream`. This runs on one thread."""
-        from tfrtool.engine.flow import exchanged
+        return context.exchanged()
 
-        return exchanged(self, context)
-
-    def exchange(self, flow: "Flow") -> "Flow":
-        """Transform the whole stream with the operations of `Flow`, in place of `stream`, so that Ray can divide it."""
+    def exchange(self, flow: Any) -> Any:
+        """Transform the whole stream from one `Flow` to another, in place of `stream`, so that Ray can divide it."""
         raise NotImplementedError
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:

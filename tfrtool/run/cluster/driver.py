@@ -170,7 +170,7 @@ class Driver:
         """The output of a stage for which an element's result depends on other elements."""
         kept = stage.kept_positions
         if stage.has_exchange:
-            result: Any = stage.exchange(flow)
+            result: RayFlow = stage.exchange(flow)
             stage.check_names(flow.stats, flow.other_names)
             return flow.changed(shares=result.shares)
         if len(flow.shares) == 1:
