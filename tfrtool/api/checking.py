@@ -18,7 +18,7 @@ from tfrtool.arguments import (
     optional_key,
     wrong_type,
 )
-from tfrtool.checks import repairing, verifying
+from tfrtool.checks import verifying
 from tfrtool.checks.report import FileReport, Report
 from tfrtool.checks.table import Form, RecordOptions, VerifyOptions, options_in
 from tfrtool.containers.tfrecord.damage import Damage
@@ -26,10 +26,10 @@ from tfrtool.engine.sources.files import Files
 from tfrtool.engine.sources.named import file_source, not_record_files
 from tfrtool.errors import UsageError
 from tfrtool.job import Options
-from tfrtool.run import indexing
 from tfrtool.run.output.options import COMPRESSIONS, OutputOptions, output_of
 
 if TYPE_CHECKING:
+    from tfrtool.checks.repairing import Repair
     from tfrtool.engine.sources.imported import Imported
 
 
@@ -145,13 +145,15 @@ def repair(
     fix_bits: bool = False,
     on_loss: Callable[[Damage], None] | None = None,
     **options: Unpack[RepairOptions],
-) -> repairing.Repair:
+) -> Repair:
     """Copy the intact records to `path`, and those that fail a check to `rejects`, as `tfrtool repair` does.
 
     The result has `kept` and `corrected`, which count records, `rejected`, which counts them for each check, and
     `lost`, which lists the damaged ranges. `on_loss` is called for each range when it is found, with its `location`,
     `size`, `cause` and `message`. `data` and the checks are as for `verify`, and other options as for `write`.
     """
+    from tfrtool.checks import repairing
+
     source, running = _files_of(data, "repair")
     checks: dict[str, Any] = dict(options)
     writing: Any = {name: checks.pop(name) for name in OutputOptions.__annotations__ if name in checks}
@@ -167,6 +169,8 @@ def index(data: Dataset | Inputs, path: Path | None = None, *, force: bool = Fal
 
     `force` allows a file that is no index to be replaced. `data` is as for `verify`.
     """
+    from tfrtool.run import indexing
+
     source, options = _files_of(data, "index")
     if not isinstance(source, Files):
         raise not_record_files(source, "index works only on TFRecord files")
