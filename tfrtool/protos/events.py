@@ -107,9 +107,9 @@ def add_events(flattener: Flattener, events: Events, copies: Any, value_rows: An
     seconds = fields.numbers("wall_time")
     if len(wrong := np.flatnonzero(~np.isfinite(seconds))):
         raise MessageError(int(wrong[0]), "the event's time is not a number")
-    flattener.add_fields("", fields, records, left_out=["wall_time"])
+    flattener.add_fields(fields, records, left_out=["wall_time"])
     flattener.add("wall_time_us", np.rint(seconds * 1e6).astype(np.int64), records)
-    flattener.add_fields("", events.values, places, left_out=["simple_value"])
+    flattener.add_fields(events.values, places, left_out=["simple_value"])
     flattener.remove_empty_bytes()
     positions, floats = events.simple_values()
     flattener.add("scalar", floats, places.take(positions))

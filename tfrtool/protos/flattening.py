@@ -10,7 +10,7 @@ repeated field its number of items, in a feature of its own.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -119,20 +119,31 @@ class Flattener:
             paths = (name.removesuffix(LENGTHS).split("/") for name in wanted)
             self._wanted_paths = {path for parts in paths for path in accumulate(parts, "{}/{}".format)}
         self._parts: dict[tuple[str, int], list[_Part]] = defaultdict(list)  # By name and kind.
+        # The inner messages that are still to be split. With recursion, every level would keep its copy of their bytes.
+        self._waiting: deque[tuple[str, Any, Rows, Places]] = deque()
 
     def wants(self, name: str) -> bool:
         return self._wanted_paths is None or name in self._wanted_paths
 
     def add_messages(self, prefix: str, descriptor: Any, payloads: Rows, places: Places) -> None:
         """Add the fields of valid messages of one type, with `prefix` before their names."""
-        if not len(payloads):
-            return
-        if is_example(descriptor):
-            self._add_examples(prefix, payloads, places)
-        else:
-            self.add_fields(prefix, Fields(descriptor, payloads), places)
+        self._waiting.append((prefix, descriptor, payloads, places))
+        self._add_waiting()
 
-    def add_fields(self, prefix: str, fields: Fields, places: Places, left_out: Collection[str] = ()) -> None:
+    def add_fields(self, fields: Fields, places: Places, left_out: Collection[str]) -> None:
+        """Like `add_messages`, for messages that are already split, and without the fields in `left_out`."""
+        self._add_fields("", fields, places, left_out)
+        self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        while self._waiting:
+            prefix, descriptor, payloads, places = self._waiting.popleft()
+            if is_example(descriptor):
+                self._add_examples(prefix, payloads, places)
+            else:
+                self._add_fields(prefix, Fields(descriptor, payloads), places, ())
+
+    def _add_fields(self, prefix: str, fields: Fields, places: Places, left_out: Collection[str]) -> None:
         packed = np.flatnonzero(places.is_packed)
         for oneof in oneof_names(fields.descriptor):
             if len(packed) and self.wants(prefix + oneof):
@@ -175,7 +186,7 @@ class Flattener:
             inner = Places.as_steps(inner.rows)
         else:
             inner = inner._replace(is_packed=np.ones(len(inner.rows), bool))
-        self.add_messages(f"{name}/", values.field.message_type, values.items, inner)
+        self._waiting.append((f"{name}/", values.field.message_type, values.items, inner))
 
     def _add_lengths(self, name: str, owners: Any, lengths: Any, places: Places) -> None:
         """Add how many items each packed message has in a repeated field. `owners` are the messages that have any."""
@@ -226,7 +237,7 @@ class Flattener:
     def _add_values(self, name: str, field: Any, part: _Part) -> None:
         values, places, offsets = part
         if field.message_type:
-            self.add_messages(f"{name}/", field.message_type, values, places)
+            self._waiting.append((f"{name}/", field.message_type, values, places))
             return
         if field.enum_type and not (name in self._types and self._types[name].classes):
             picks, firsts = map(int64s, kernel.distinct(values))
