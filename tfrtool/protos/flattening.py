@@ -319,6 +319,7 @@ def _joined(name: str, parts: list[_Part]) -> _Part:
     rows = np.concatenate([places.rows for places in all_places])
     lists = np.concatenate([places.lists for places in all_places])
     order, all_values = lists.argsort(kind="stable"), [part.values for part in parts]
+    values: Any
     if isinstance(all_values[0], Rows):
         indexes = int64s(kernel.all_indexes(np.array([len(values) for values in all_values])))
         values = kernel.gather(all_values, indexes[order])

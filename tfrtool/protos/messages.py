@@ -86,7 +86,7 @@ def _events(payloads: Rows) -> dict[int, dict[str, Any]]:
             value = value.decode(errors="replace")
         shown[event].setdefault(name, []).append(value)
 
-    scalars = {}
+    scalars: dict[int, Any] = {}
     for positions, numbers in [events.simple_values(), *((tensors.positions[at], n) for at, n in tensors.scalars())]:
         scalars.update(zip(positions.tolist(), _json_numbers(numbers), strict=True))
     for event, version in zip(fields["file_version"].owners, fields["file_version"].items, strict=True):
