@@ -223,3 +223,20 @@ def test_a_kill_while_a_block_is_written_leaves_nothing_behind(path, cache):
     assert epoch(path, {"id": "int64"}, cache=cache) == epoch(path, {"id": "int64"})
     assert blocks(cache)
     assert not list(cache.rglob("*.part"))
+
+
+def test_a_source_that_is_rewritten_wins_over_a_copy_of_a_plan_s_results(path, tmp_path, cache):
+    def first_token():
+        return next(iter(Loader(tfrtool.read(path).window(2), 1, SPEC, cache=cache)))["tokens"].flat[0]
+
+    assert first_token() == 0
+    overwrite(path, tmp_path)
+    assert first_token() == 1
+
+
+def test_remote_shards_are_kept_as_arrays_too(tmp_path, cache, web, taken):
+    web.put("x.tfrecord.gz", write(tmp_path / "x.tfrecord.gz").read_bytes())
+    first = epoch(url := f"{web.url}/x.tfrecord.gz", cache=cache)
+    taken.clear()
+    assert epoch(url, cache=cache) == first
+    assert taken == [10]

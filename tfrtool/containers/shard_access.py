@@ -31,7 +31,7 @@ _LAYOUT_VERSION = 1  # Of the copies and indexes, which a later release may find
 PATIENCE_SECONDS = 30
 
 
-def _version_of(item: Input, is_kept: bool) -> tuple[object, ...]:
+def version_of(item: Input, is_kept: bool) -> tuple[object, ...]:
     """What tells this content of a file from any other. `is_kept` says that later runs will rely on it."""
     if item.is_remote:
         # If a server names no version, the file may have changed since any other reader fetched it.
@@ -84,7 +84,7 @@ class ShardAccess:
         self._found_kind: tuple[str, str] | None = None
         self.direct = Shard(item, number, job, pool, payload)  # For a shard that has no index.
         options = job.options
-        self._version = _version_of(item, cache.is_kept)
+        self._version = version_of(item, cache.is_kept)
         self.key = _LAYOUT_VERSION, *self._version, options.skip_errors, options.verify
 
     @property

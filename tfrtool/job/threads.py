@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -81,7 +82,7 @@ class Threads:
 
     def close(self) -> None:
         """Cancel the waiting tasks, and wait for the running ones to end or to call `stop_if_abandoned`."""
-        if self._pool:
+        if self._pool and not sys.is_finalizing():  # By then its threads have ended, and its module may be gone.
             self._closed.set()
             self._pool.shutdown(cancel_futures=True)
 

@@ -23,6 +23,7 @@ Arrays = Mapping[str, Any]
 Forms = tuple[int, ...]
 
 _NARROW = {1: np.dtype("u1"), 2: np.dtype("<u2"), 3: np.dtype("<i2"), 4: np.dtype("<i4")}  # As in `gather_fields`.
+_LIMITS = {form: np.iinfo(dtype) for form, dtype in _NARROW.items()}
 _FEWEST_NARROWED = 4  # A single number saves little, and is often an ID that outgrows one form after another.
 
 
@@ -58,11 +59,12 @@ class Layout:
         ]
         return np.dtype([("", *field) for field in fields])
 
-    def write(self, pieces: Iterable[Arrays], lease: Lease, file: CacheWriter) -> None:
-        """Write a block in the present `forms`, or raise `TooNarrow`. Threads may not share the layout for this."""
+    def write(self, pieces: Iterable[Arrays], count: int, lease: Lease, file: CacheWriter) -> None:
+        """Write `count` records in the present `forms`, or raise `TooNarrow`. Threads can't share a layout here."""
         forms = self.forms
         row_type = self.row_type(forms)
         file.write(kernel.frame(Rows.of([_name_of(lease) + bytes(forms)])).joined)
+        file.reserve(count * (row_type.itemsize + OVERHEAD))
         for arrays in pieces:
             self.note(arrays)
             if self.forms != forms:
@@ -84,8 +86,7 @@ class Layout:
 
 
 def _narrowest(least: int, most: int) -> int:
-    limits = ((form, np.iinfo(dtype)) for form, dtype in _NARROW.items())
-    return next((form for form, limit in limits if limit.min <= least and most <= limit.max), 0)
+    return next((form for form, limit in _LIMITS.items() if limit.min <= least and most <= limit.max), 0)
 
 
 def _name_of(lease: Lease) -> bytes:

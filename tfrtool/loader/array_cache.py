@@ -157,7 +157,7 @@ class ArrayCache:
             self._require_room(layout)  # Before any shard is fetched for it.
             layout.note(next(self._decoded(span)))
             self._require_room(layout)
-            layout.write(self._decoded(span), lease, file)
+            layout.write(self._decoded(span), len(span.numbers), lease, file)
 
         try:
             while self._makes_blocks:

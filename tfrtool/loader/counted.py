@@ -129,7 +129,7 @@ class CountedEpoch:
         """Fetch and decode a run. After an error, find the batches that come before it."""
         # A transform may wait for something. Other waits, as for Python's lock, don't grow with the run.
         clock = time.perf_counter if self._transforms else time.thread_time
-        started, size, count = clock(), 0, int(bounds[-1])
+        started, size, count = clock(), 0.0, int(bounds[-1])
         try:
             if not (batches := self._from_arrays(pieces, bounds)):
                 chunk = concat([piece.fetch() for piece in pieces])

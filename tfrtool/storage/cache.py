@@ -219,21 +219,21 @@ class CacheWriter:
         if not (size := memoryview(data).nbytes):
             return 0
         self._written += size
-        if self._written > self._reserved:
-            self._reserve()
+        self.reserve(self._written)
         rest = memoryview(data).cast("B")
         with self._cache._errors():
             while rest:
                 rest = rest[self._file.write(rest) :]
         return size
 
-    def _reserve(self) -> None:
+    def reserve(self, size: int) -> None:
+        """Make sure of room for a file of this size. Asking at the start saves asking again and again."""
         deadline = time.monotonic() + self._patience
-        while self._written > self._reserved:
+        while size > self._reserved:
             try:
-                self._reserved = self._cache._grow(self._file, self._reserved, self._written)
+                self._reserved = self._cache._grow(self._file, self._reserved, size)
             except CacheTooSmall:
-                if time.monotonic() >= deadline or self._written > self._cache.limit():
+                if time.monotonic() >= deadline or size > self._cache.limit():
                     raise
                 stop_if_abandoned()
                 time.sleep(5 * _POLL_SECONDS)

@@ -99,7 +99,7 @@ class OpenFile:
         offsets = np.asarray(self.offsets.known)
         starts, ends = offsets[records], offsets[1:][records]
         is_apart = starts[1:] != ends[:-1]
-        reads = np.count_nonzero(is_apart) + 1
+        reads = int(np.count_nonzero(is_apart)) + 1
         are_small = reads > (ends - starts).sum() // mmap.PAGESIZE
         if are_small and reads > _FEW_READS and (mapping := self._mapped(is_for_once=reads > _MANY_READS)):
             file, picks = Rows(mapping, offsets), np.ascontiguousarray(records, np.int64)

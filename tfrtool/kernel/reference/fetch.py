@@ -72,4 +72,4 @@ def gather_fields(tables: Sequence[Rows], forms: Buffer, sizes: Buffer, picks: B
             values = layout.unpack_from(frame, start)
             array += ints(values) if form else values[0]
             start += layout.size
-    return list(map(memoryview, arrays))
+    return [memoryview(array) for array in arrays]

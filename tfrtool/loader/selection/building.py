@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tfrtool import __version__
+from tfrtool.containers.shard_access import version_of
 from tfrtool.containers.shard_set import ShardSet
 from tfrtool.containers.shards import FilePool, LastingJob
 from tfrtool.engine.limits import Take
@@ -297,7 +298,10 @@ class Builder:
             described += [setting.branch, len(plan.stages), setting.visit if has_function else None]
         else:
             with Job(options) as job:
-                files = [(item.path, item.info, item.part) for item in plan.source.named_inputs(job)]
+                files = [
+                    (item.path, item.info if item.is_remote else version_of(item, self._cache.is_kept), item.part)
+                    for item in plan.source.named_inputs(job)
+                ]
             stages = [_stage_key(stage, options) for part in parts for stage in part.with_types().stages]
             described += [__version__, plan.label, files, stages, [getattr(s, "payload", None) for s in leaves]]
         if (copy := self._copies.get(key := digest(*described))) is None:
