@@ -27,7 +27,7 @@ class KeptRows:
         return KeptRows, ()
 
     def for_file(self, job: Job) -> KeptRows:
-        self._spool = self._spool or job.cleanup.enter_context(closing(Spool(job)))
+        self._spool = self._spool or job.cleanup.enter_context(closing(Spool[KeyedRows](job)))
         return KeptRows(self._spool)
 
     def add(self, rows: KeyedRows) -> None:

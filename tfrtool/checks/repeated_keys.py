@@ -187,7 +187,7 @@ def _runs(matches: Iterable[KeyedRows], partition: Partition) -> Iterator[_Runs]
         assert batch.origins is not None
         origins, shown = batch.origins.array(np.uint64).reshape(-1, 2, 3), []
         for row in [0, *rows[np.argsort(own[rows])[:SHOWN]].tolist()]:
-            locations = (location_of(*origin[1:], partition.job.paths) for origin in origins[row].tolist())
+            locations = (location_of(id_, offset, partition.job.paths) for _, id_, offset in origins[row].tolist())
             shown.append(_Offence(int(own[row]), bytes(batch.values[row]), *locations))
         yield _Runs(len(batch), int(earlier[0]), int(earlier[-1]), shown[0], len(rows), shown[1:])
 

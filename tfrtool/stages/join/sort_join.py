@@ -77,10 +77,10 @@ def _positions(left: Iterable[Chunk], partition: Partition) -> Iterator[KeyedRow
 
 
 def _matches(
-    stage: KeyLeftSide, paths: Sequence[str], right: Iterable[Chunk], rows: Iterator[KeyedRows], partition: Partition
+    stage: KeyLeftSide, paths: Sequence[str], right: Iterable[Chunk], left: Iterator[KeyedRows], partition: Partition
 ) -> Iterator[Chunk]:
     """Yield a copy of the right side's record for each left position that matches it, with the position as its key."""
-    positions = _SortedStream(rows)
+    positions = _SortedStream(left)
     step = stage.resources.max_elements or 1
     previous: list[Chunk] = []  # The last record so far, since the next chunk may start with a repeat of its key.
     for chunk in right:
