@@ -101,11 +101,13 @@ def prepare(plan: Plan, output: Output, asked: OutputFormat | None = None, parts
 
 def _can_start_again(plan: Plan, output: Output) -> bool:
     """Whether a job that is given up halfway leaves no trace: in its output, or by what its stages have done."""
-    if output.skip_existing or (output.path and is_direct(output.path)):
-        return False
     from tfrtool.stages.schema_stats import WatchSchema
 
-    return not any(stage.runs_python or isinstance(stage, WatchSchema) for stage in _all_stages(plan))
+    stages = _all_stages(plan)
+    paths = [output.path, plan.options.schema, *(path for s in stages for path in (s.rejects, *s.side_files))]
+    if output.skip_existing or any(path and is_direct(path) for path in paths):
+        return False
+    return not any(stage.runs_python or isinstance(stage, WatchSchema) for stage in stages)
 
 
 def _all_stages(plan: Plan) -> list[Stage]:

@@ -183,8 +183,8 @@ def _together(titles: list[str], arrays: list[Any], conversion: Conversion) -> d
         return {}
     if more or whole.name != titles[0] or whole.steps is not None:
         return {}
-    count, offsets = len(arrays[0]), memoryview(whole.offset_array)
-    rows, bounds = memoryview(whole.row_array % count), whole.row_array.searchsorted(count * np.arange(len(titles) + 1))
+    count, offsets = len(arrays[0]), whole.offset_array.data
+    rows, bounds = (whole.row_array % count).data, whole.row_array.searchsorted(count * np.arange(len(titles) + 1))
     return {
         title: [Column(title, whole.kind, rows[start:stop], offsets[start : stop + 1], whole.values, whole.ends)]
         for title, (start, stop) in zip(titles, pairwise(bounds.tolist()), strict=True)

@@ -76,7 +76,7 @@ def _without_gaps(array: Any, nulls: _Nulls) -> Any:
     if len(array) - array.null_count > len(array) // _LEAST_GAP:
         return array
     rows = np.flatnonzero(validity(array))
-    values, parts, end = array.take(rows), [], 0
+    values, parts, end = array.take(rows), list[Any](), 0
     for number, row in enumerate(rows.tolist()):
         parts += nulls[row - end], values.slice(number, 1)
         end = row + 1
