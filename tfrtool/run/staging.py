@@ -47,6 +47,7 @@ def prepared(plan: Plan) -> Iterator[tuple[Execution, Callable[[], None]]]:
     """For a plan whose last stage writes the files: give its Execution, and a function that runs it to its end."""
     if not cluster.is_asked(plan.options):
         with running(plan) as execution:
+            _ = execution.reader  # Opened first, its files get the numbers that seeded choices depend on.
             yield execution, partial(_drain, execution)
         return
     from tfrtool.run.cluster.driver import Driver
