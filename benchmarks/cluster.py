@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import tfrtool
 from tfrtool import kernel
@@ -43,7 +44,7 @@ SKEWED_JOBS: dict[str, Job] = {
 }
 
 
-def processes() -> list:
+def processes() -> list[Any]:
     import psutil  # Ray brings it, once it has been imported.
 
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -103,20 +104,21 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, connected(options):
         inputs, skewed, out = (Path(folder, name) for name in ("in", "skewed", "out"))
         tabular = tfrtool.read([arguments.data / "tabular.tfrecord"] * arguments.copies)
-        tabular.shuffle().write(inputs / "x", shards=SHARDS)
+        tabular.write(inputs / "x", shards=SHARDS)
         size = sum(path.stat().st_size for path in inputs.iterdir())
         print(f"{size / 1e9:.1f} GB in {SHARDS} files; seconds, with processor seconds in brackets; target {TARGET}x")
+        # Memory is measured first, because the local jobs leave this process large.
+        for name in filter(re.compile(arguments.pattern).search, SKEWED_JOBS):
+            if not skewed.exists():
+                tfrtool.read(inputs, engine="ray").set("key", "0 if _record % 10 else id % 1000").write(f"{skewed}/")
+            peak = peak_megabytes(SKEWED_JOBS[name], tfrtool.read(skewed, engine="ray", memory=SKEW_MEMORY), out)
+            print(f"{name:17} {peak:.0f} MB in one process; the bound is {BASE_MEGABYTES + SKEW_MEMORY // 10**6} MB")
         for name in filter(re.compile(arguments.pattern).search, JOBS):
             both = [tfrtool.read(inputs, engine=engine) for engine in ("local", "ray")]
             _, *runs = ([timed(JOBS[name], data, out) for data in both] for _ in range(1 + arguments.runs))
             local, ray = ([statistics.median(run[at][kind] for run in runs) for kind in (0, 1)] for at in (0, 1))
             times = "local {:.2f} ({:.2f})  Ray {:.2f} ({:.2f})".format(*local, *ray)
             print(f"{name:17} {times}  {ray[0] / local[0]:.2f}x ({ray[1] / local[1]:.2f}x)", flush=True)
-        for name in filter(re.compile(arguments.pattern).search, SKEWED_JOBS):
-            if not skewed.exists():
-                tfrtool.read(inputs, engine="ray").set("key", "0 if _record % 10 else id % 1000").write(f"{skewed}/")
-            peak = peak_megabytes(SKEWED_JOBS[name], tfrtool.read(skewed, engine="ray", memory=SKEW_MEMORY), out)
-            print(f"{name:17} {peak:.0f} MB in one process; the bound is {BASE_MEGABYTES + SKEW_MEMORY // 10**6} MB")
 
 
 if __name__ == "__main__":
