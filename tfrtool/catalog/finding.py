@@ -1,4 +1,10 @@
-"""Turns the inputs that the user typed into record files, using any metadata that states what those are."""
+"""Turns the inputs that the user typed into record files, using any metadata that states what those are.
+
+`DIR:SPLIT` is exactly the shards that the metadata lists, whatever else the folder holds. A file that really has such a
+name, or a name that looks like a glob, is read as that file. Bad metadata is an error, which naming the shards with a
+glob avoids. A TFDS folder may hold the same records in two containers, so a file that is in the other container than
+its `fileFormat` is left out, unless the metadata lists it.
+"""
 
 from __future__ import annotations
 

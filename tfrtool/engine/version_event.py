@@ -1,4 +1,9 @@
-"""Lets every filter keep the event with which a TensorBoard file starts."""
+"""Lets every filter keep the event with which a TensorBoard file starts.
+
+That event states the file's version. Without it, TensorBoard discards a tag's later steps whenever its step goes down.
+So `where`, `grep` and `sample` keep it when records are written, though not when they are counted, printed or exported.
+To every other stage it is a record like any other, with step 0 and no tag.
+"""
 
 from typing import Any
 

@@ -2,6 +2,10 @@
 
 The feature's arrays are taken as *rows* of that axis, so an episode of shape (10, 7) gives ten rows. Rows are held as
 they are up to a limit, which keeps the quantiles exact. Beyond it they are moved into a sketch for each dimension.
+
+The quantiles q01 and q99 are those of `np.quantile` while they are exact, and their ranks are typically within 0.05%
+afterwards. The other figures are computed in float64 and are never estimates. If the features have too many dimensions
+in all, the widest get no figures. Nor does a feature with a value that contradicts its type, which gives a warning.
 """
 
 from __future__ import annotations

@@ -98,8 +98,33 @@ class Editing(BaseDataset):
 
         `proto` is a generated message class, or text: "FILE.proto:Message", "SET.desc:package.Message" or
         "module_pb2:Message". The default is the one given to `read`. TensorBoard events and TF-Ranking lists need none.
-        The fields of a repeated message become feature lists, and an event gives a record for each of its summary
-        values.
+        A source file's imports are looked for in its folder, then in each folder above it, then in the current one.
+
+        In the message               In the record
+        The field b of message a     The feature a/b. So is a map's key b, or an Example's feature b.
+        An unset or empty field      No feature. One that can't be unset, as in proto3, has its default.
+        A repeated message a         Feature lists a/b, with a step for each item. `unbatch` makes records of them.
+        A field that is not defined  An error where it would be lost, and otherwise a warning.
+
+        If a repeated message lies inside another, its items' values lie end to end in the outer item's step. To keep
+        the lists aligned, each inner item gives exactly one value to each: the default for an unset field, the name of
+        the member that is set for a oneof, and the number of items, in `NAME.lengths`, for a repeated field. A message,
+        key or repeated field that no item of a record has gives that record no features.
+
+        Features get the types that the definition states. An enum is a class label, so `kind == "BUS"` works, unless
+        it has a number below 0 or over 9,999 and so is text. A double keeps its 8 bytes unless the option `float32`
+        names it. Features have no type in maps, Examples, recursive messages, events and `decode`, or past the first
+        10,000 fields. There, an enum is its name, and numbers must fit int64 or float32.
+
+        A TF-Ranking list gives the features `context/NAME` and the feature lists `examples/NAME`. A TensorBoard event
+        gives an Example for each summary value, or one if it has none:
+
+        step, tag                    The training step, and the value's name.
+        wall_time_us                 Microseconds since 1970.
+        scalar                       The value, if it is one number.
+        image/encoded_image_string   The images of an image summary, for `extract`.
+        tensor                       The serialized tensor, for `decode`.
+        histo/bucket and so on       The other fields, except empty strings. Enums are numbers, and histograms float32.
         """
         from tfrtool.stages.flatten import FlattenProto
 

@@ -48,6 +48,9 @@ def cat(
     Without -o, it prints the records of all inputs: in a readable layout on a terminal, and as JSON Lines in a pipe.
     With -o, it writes them as a TFRecord file, or as JSON Lines if the name ends in .jsonl or .json.
 
+    In JSON, bytes that are not UTF-8 are written like {"base64":"/9j/4A=="}, and a float that is not finite as "NaN",
+    "Infinity" or "-Infinity".
+
     Options such as --where and --sort-by are stages: the records pass through them in the order typed. Unless a stage
     has to hold records, as a sort does, memory use does not grow with the size of the input.
 

@@ -96,7 +96,8 @@ def _lines(found: Comparison, names: list[str]) -> Iterator[str]:
     type=float,
     default=0.0,
     metavar="X",
-    help="Treat two floats as equal if they differ by at most X. This can't be combined with --ignore-order.",
+    help="Treat two floats as equal if they differ by at most X. For inputs in different orders, add --sort-by, "
+    "since this can't be combined with --ignore-order.",
 )
 @click.option("--show", type=COUNT, default=5, help="Show the first N records that differ. Default: 5.")
 @format_options("Print the totals and the first differences as JSON.")

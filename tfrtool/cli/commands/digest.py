@@ -20,7 +20,7 @@ def digest(request: Request, ignore_order: bool) -> None:
     largest record, not with the size of the input.
 
     Writing with --shards N deals the records out to the files in turn, which changes their order. Use --ignore-order to
-    compare such files with the original.
+    compare such files with the original. That fingerprint detects accidents, but not records crafted to match it.
 
     \b
     Example:

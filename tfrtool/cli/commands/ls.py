@@ -49,7 +49,7 @@ def ls(request: Request, count: bool) -> int:
 
     Only one file of each set is opened. Record counts come from dataset_info.json, manifests and index files, and are
     shown as ? where there are none. A file that is not valid gets a warning. A missing path or bad metadata is an
-    error, which does not stop the rest from being listed.
+    error, which does not stop the rest from being listed. A folder on a web server needs an index page.
 
     \b
     Example:

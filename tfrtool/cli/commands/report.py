@@ -31,7 +31,7 @@ def report(request: Request, output: str, against: tuple[str, ...], **options: A
 
     The page shows any damage in the files, the schema, a chart or thumbnails of each feature, and the first records,
     with their images, bounding boxes, frames and audio. It is a single file that works offline. Damaged records are
-    listed and skipped.
+    listed and skipped. It covers up to 200 files and 500 features.
 
     The inputs must be files of records. They are read more than once, so they can't be pipes. Memory use does not grow
     with the number of records.

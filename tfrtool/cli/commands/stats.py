@@ -36,8 +36,12 @@ def stats(request: Request, output: str | None, against: tuple[str, ...], **opti
     If a feature's type has a fixed last axis of up to 256 positions, as a robot's action does, it also shows the range,
     mean, standard deviation and 1% and 99% quantiles of each. In JSON, these are under the key `dimensions`.
 
-    Memory use does not grow with the number of records. To keep it so, the quantiles, histogram, distinct count and
-    commonest values are estimated if a feature has very many different values. Estimates are marked with ~.
+    NaN and infinity are counted apart, and left out of the other figures. std is the population standard deviation.
+
+    Memory use does not grow with the number of records. So beyond about 65,000 different values in a feature, or fewer
+    with over 31 features, some figures are estimates, marked with ~. A quantile's rank is then typically within 0.1%,
+    a histogram's bin within 0.2% of the values, and the distinct count within 0.8%. The counts of the commonest values
+    are lower bounds, and a value that is little commoner than the rest may be missing.
 
     \b
     Examples:

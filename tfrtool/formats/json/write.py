@@ -1,4 +1,15 @@
-"""The encoders that turn each record into a line of JSON."""
+"""The encoders that turn each record into a line of JSON.
+
+Keys are sorted, and values are written so that `from-json` gets the same record back:
+
+- A float is the shortest text that reads back as the same float32, always with a `.` or an `e`. A whole number below
+  10**16 is exact. The special values are "NaN", "Infinity" and "-Infinity".
+- Text that spells one of those three has its capital letter written as a JSON escape, which tells it from the float.
+- Bytes, and raw records, are a string if they are UTF-8, and otherwise an object with the key "base64".
+- An empty list has spaces in it that show its kind: one for bytes, two for float, three for int64, none for no kind.
+
+A group that can't be stored as one record, such as a batch of windows, is an array of its members.
+"""
 
 from __future__ import annotations
 

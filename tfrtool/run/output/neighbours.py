@@ -1,4 +1,17 @@
-"""Finds the files that an earlier run of a job may have written under other names than the job writes now."""
+"""Finds the files that an earlier run of a job may have written under other names than the job writes now.
+
+Which of them count as left over from that run depends on whether the files have marks (see `storage.attributes`):
+
+- Shards: those of the same name with another total or compression, and a single file of that name, marked or not.
+- `split`: the marked parts of an earlier split to that name. Without marks, and if one of the new parts exists, the
+  files named like a usual part, such as `val`, or by a number.
+- `-o DIR/`: marked files that were written with one that is replaced, or whose input has gone. Without marks, none.
+- `extract`: the marked values of the same feature. Without marks, and if one of the new files exists, the others that
+  are named by a record's number.
+- `to-tfds`: the shards that the earlier `dataset_info.json` lists.
+
+An input is never left over, unless it belongs to the set that the job rewrites in place.
+"""
 
 from __future__ import annotations
 
