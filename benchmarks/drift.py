@@ -2,7 +2,7 @@
 
 Usage: python drift.py [alarms | changes | slices] [--scale FACTOR]. It runs the tfrtool that this Python imports, for
 a few minutes. Every trial draws two new data sets, and compares the second with the first, both as data and as a saved
-baseline. The draws are seeded. `--scale` multiplies the numbers of trials. docs/drift.md has the results.
+baseline. The draws are seeded. `--scale` multiplies the numbers of trials.
 """
 
 import argparse

@@ -131,7 +131,7 @@ def test_formats_and_too_few_records(work):
     assert "json and pbtxt" in work.fails("schema in --bounds -o spec.py", code=2)
 
 
-if __name__ == "__main__":  # Measures the rates that docs/checks.md gives.
+if __name__ == "__main__":  # Measures the rates that the docstring of `bounds` gives.
     for records in (100, 1000, 10_000):
         failures = [found for seed in range(500) if (found := broken_features(seed, records))]
         print(f"{records:,} records: {len(failures)} of 500 failed:", *sorted(set().union(*failures)))

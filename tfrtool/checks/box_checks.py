@@ -1,4 +1,8 @@
-"""Checks that bounding boxes have an area, lie inside their image, and have one label each."""
+"""Checks that bounding boxes have an area, lie inside their image, and have one label each.
+
+Boxes that can't be checked fail: pixels in a record of unknown size, corners stored as bytes, and a `bbox` whose order
+is not known, because it is int64 or has a type without a box format.
+"""
 
 from __future__ import annotations
 

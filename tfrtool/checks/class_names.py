@@ -1,4 +1,8 @@
-"""The check that class numbers and class names agree in all records, which two joined data sets often break."""
+"""The check that class numbers and class names agree in all records, which two joined data sets often break.
+
+One name may have two numbers if there is a `class/synset` too, as in ImageNet. With `--images` or `--parse`, the check
+of this name also fails if the inputs' types list different classes for one feature.
+"""
 
 from __future__ import annotations
 

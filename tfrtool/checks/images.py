@@ -1,6 +1,9 @@
 """Checks that the images in records decode, and match the width, height and format features stored with them.
 
 The same pass checks the bounding boxes, with `box_checks`.
+
+Every value that starts like an image file is decoded. Any other value fails if its feature is typed as an image. So
+does one that is empty or looks like HTML, under a name that ends in a word such as `image`, `photo` or `jpg`.
 """
 
 from __future__ import annotations

@@ -1,6 +1,18 @@
 """Judges the thresholds of a schema.pbtxt's comparators, with the measures of TensorFlow Data Validation (TFDV).
 
 As in TFDV, and unlike for `--max-drift`, every value has the same weight, and nothing is allowed for sampling noise.
+
+`infinity_norm` and `normalized_abs_difference` compare the 1,000 commonest values. So does `jensen_shannon_divergence`,
+but for numbers that are not `is_categorical` it compares histograms of 10 buckets. A baseline lacks rare values, ids,
+and the counts in lists of varied length. If the verdict depends on those, the check fails and asks for the data itself.
+
+`make test-tfdv` compares verdicts and distances with those of TFDV 1.16.1. These differ on purpose:
+
+- Thresholds with nothing to compare with fail unless they are skipped. TFDV passes them.
+- A feature with a threshold fails if it has vanished. TFDV passes it if it is optional.
+- `infinity_norm` compares numbers that are not `is_categorical` too. TFDV always passes those.
+- `jensen_shannon_divergence` compares the share of values that are not finite. TFDV ignores NaNs or, if both ranges are
+  equal, counts them all as drift.
 """
 
 from __future__ import annotations

@@ -2,6 +2,10 @@
 
 Pillow decodes JPEG, WebP and TIFF. PNG and GIF go to libpng and giflib, which TensorFlow uses too, through imagecodecs:
 Pillow overlooks some damage in them, and refuses some that does no harm. All of these release the GIL.
+
+Two types of damaged image fail here although TensorFlow sometimes decodes them: a JPEG that has lost only its end
+marker, and a WebP whose chunk headers are wrong. TensorFlow can't decode a TIFF, a lossless JPEG, or a BMP that is
+compressed, has bytes after its last row, or has other than 8, 24 or 32 bits a pixel.
 """
 
 from __future__ import annotations

@@ -1,7 +1,15 @@
 """Reduces a data set's statistics to the profile that drift is measured from, and saves and reads it as a baseline.
 
 A baseline is the JSON that `stats` writes, whose key `baseline` holds the profile. It is meant to be committed, so
-`_shareable` first takes rare text and ids out of it.
+`_shareable` first takes rare text and ids out of it. No part of that JSON, of `Dataset.stats()` or of `report --samples
+0` holds:
+
+- A bytes value that fewer than 5 records have, or its hash. Such values are counted only in buckets that pool at least
+  16 of them on average.
+- Any value of an id, or its minimum, maximum, mean, quantiles, histogram, dimensions or buckets.
+
+A baseline's size depends on the number of different values, not of records. Lists with 30,000 different tokens take
+about 70 kB as integers, and 500 kB as text. It may be reformatted, or saved with other line ends or a byte order mark.
 """
 
 from __future__ import annotations

@@ -1,7 +1,22 @@
 """Infers a schema with bounds: ranges, small sets of values and presence, loose enough for more data of one source.
 
-The method is described in docs/checks.md. It uses only counts, extremes, means and standard deviations, none of which
-come from sketches.
+It uses only counts, extremes, means and standard deviations, none of which come from sketches. With n the number of
+records that have the feature, the rules are:
+
+- `values`, for integers or short text with few values, of which each is common.
+- `min` and `max`, for other numbers. Each extreme moves outwards by its distance from the mean (at least a quarter of
+  the range), times max(0.5, z * z / 6) * (1 + 100 / n). Here z is the farthest value's distance from the mean in
+  standard deviations, so a long tail gets more room. Without negative numbers `min` is at least 0, and what looks like
+  a probability gets a `max` of at most 1.
+- `finite`, for floats without NaN or infinity.
+- `min_fraction`, for a feature that some records lack: 95% of its share, less four standard errors of the difference
+  between two such samples.
+- `length` and `steps`. A fixed one stays fixed. Any other range grows by its width at both ends, and by more at the top
+  if the longest is over twice the mean.
+
+Ids, times, constants and features with infinities get no `values`, `min` or `max`. Run as a script,
+tests/statistics/test_bounds.py measures how often a second sample from the same source breaks a rule. That was 3.8% of
+the time with samples of 100 records, 0.4% with 1,000, and 0.2% with 10,000.
 """
 
 from __future__ import annotations

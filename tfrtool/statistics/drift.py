@@ -1,7 +1,25 @@
 """Measures drift: how much each feature's presence, length and values differ between two data sets.
 
-`compare` takes the profiles of the two sets. Each score comes with the most that sampling noise would explain, so that
-a gate can tell a change in the source from chance. docs/drift.md explains the method.
+`compare` takes the profiles of the two sets. A feature's score is the largest of these measures, each from 0 to 1.
+Every record has the same weight, which the values in its list share, so one very long record can neither cause drift
+nor hide it.
+
+- Presence: the difference in the share of records that have the feature.
+- Mean length: the difference in the mean number of values in a record, divided by the larger mean. It is measured again
+  with the lengths capped at the higher of the two sets' 90th percentiles.
+- NaN and infinity: the difference in the share of values that are not finite.
+- The measures of the values, which `tfrtool.statistics.value_drift` defines.
+- Appeared, disappeared or another kind: 1.
+
+Each measure comes with its noise, the score that chance is unlikely to pass, from `tfrtool.statistics.noise`. A feature
+fails only if one measure is over both the limit and its own noise. The score is always shown as measured. Each measure
+takes a risk of `FALSE_ALARM_RATE / (MEASURES * features)`, so that the rate holds for any number of features.
+
+A change of kind has no noise. Nor has a feature that only one set has, unless it is optional and so rare that its
+records could all fall into one set with a probability of over half the risk. Its noise is then 1.
+
+`tfrtool.statistics.identifiers` says which features are left out. benchmarks/drift.py measures how often unchanged data
+fails, and how often changed data does.
 """
 
 from __future__ import annotations

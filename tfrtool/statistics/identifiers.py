@@ -1,8 +1,17 @@
 """Recognises ids, timestamps and contents such as images, whose values are expected to differ between data sets.
 
-Drift uses `reason_to_leave_out`, whose rules docs/drift.md states. They look at the values too, because a feature that
-is left out by mistake goes unchecked. Two other rules are looser, because their costly mistake is the opposite one.
-`_is_private` keeps ids out of a baseline, and `is_named_as_id_or_time` keeps `schema --bounds` from bounding them.
+Drift uses `reason_to_leave_out`, which looks at the values as well as the name, because a feature that is left out by
+mistake goes unchecked. It leaves out a feature that is the same one of these in both data sets:
+
+- An id: bytes or int64 that are 95% distinct, and have an id word in their name, or else are single values that are
+  nearly all distinct text or look like a counter. A `user_id` that repeats is a category, and is compared.
+- A timestamp: numbers in the years 2000 to 2099 under a name with a time word, mostly distinct Unix times within one
+  year under any name, or text that always starts with a date.
+- Long bytes values that rarely repeat.
+
+Words count only as whole words, as in `event_id` or `createdAt`. Two other rules are looser, because their costly
+mistake is the opposite one. `_is_private` keeps ids out of a baseline, and `is_named_as_id_or_time` keeps `schema
+--bounds` from bounding them.
 """
 
 import re

@@ -1,7 +1,17 @@
 """Bounds the drift that sampling alone causes between two sets of records drawn independently from one source.
 
 Each bound is passed with a probability of at most about `risk`. `sizes` are the numbers of independent observations in
-the two sets. docs/drift.md explains the method.
+the two sets. The values within a record may depend on each other, but records are taken to be independent. For sizes n
+and m, let s = 1/n + 1/m. The noise of each measure is then:
+
+- Kolmogorov-Smirnov: sqrt(s * ln(2 / risk) / 2), the usual critical value.
+- Total variation: the mean distance if the records of both sets were dealt out again at random, plus sqrt(s * ln(1 /
+  risk) / 2) from McDiarmid's inequality.
+- Presence, mean length, NaN and infinity: the smaller of Hoeffding's and Bernstein's bounds on a difference of means.
+  Lengths are scaled by their range.
+- Turnover: Laurent and Massart's bound on a sum of squared differences.
+- Vanished value: 0. The value counts only if the chance that all its records fall into the older set, times the number
+  of values that are as common, is under the risk.
 """
 
 import math

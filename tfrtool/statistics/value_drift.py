@@ -1,4 +1,20 @@
-"""Measures how much the values of one feature differ between two data sets. docs/drift.md explains each measure."""
+"""Measures how much the values of one feature differ between two data sets.
+
+- Numbers get the Kolmogorov-Smirnov distance: the largest difference in the share of values up to any one number. It is
+  exact if the older data has up to 2,001 different numbers, and otherwise at most 0.0005 too low. With too many values
+  to count, it is estimated from 1,000 evenly spaced ranks, and the noise gains `SKETCH_ERROR` for each estimated set.
+- Bytes get the total variation distance: half the sum, over all values, of the difference in each value's share. It is
+  exact unless two values share a 40-bit hash. With too many values to count, or with rare ones that a baseline lacks,
+  it is a lower bound from the common values or from buckets of values, and is marked "at least".
+- Turnover estimates the share of the rarer values that were replaced by others, from the counts in up to 4,096 buckets
+  chosen by hash. It applies to integers with over 100 different values, and to bytes that are not all counted singly.
+  It is listed only when it is beyond noise.
+- A vanished value is a common one that the newer data lacks, and its score is its old share. A value is common if 1% of
+  the records hold it, or if the feature has at most 20 different values. If the newer data has too many values to
+  count, a value has vanished once it is no longer among the commonest, which means a share under 0.5%.
+
+A baseline has no values of an id, so it can show only that one value has taken over.
+"""
 
 from __future__ import annotations
 

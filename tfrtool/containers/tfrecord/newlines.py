@@ -1,4 +1,8 @@
-"""Undoes a transfer as text, which turned each LF of a file into CRLF, if the CRCs prove that this happened."""
+"""Undoes a transfer as text, which turned each LF of a file into CRLF, if the CRCs prove that this happened.
+
+The offsets of any remaining damage are those in the restored file. Some converters leave an existing CRLF as it is, and
+a record that held one before the transfer is then lost.
+"""
 
 from __future__ import annotations
 

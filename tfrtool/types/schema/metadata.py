@@ -4,6 +4,23 @@ Protobuf parses a file into the message that `message` defines. The functions th
 name of each field that they take account of, such as "int_domain.min", to a set called `checked`. A name that ends in a
 dot stands for a message without the fields inside it. Any other field that the schema sets is reported by name, as a
 constraint that tfrtool doesn't check.
+
+A schema means what it does to TensorFlow Data Validation (TFDV), so one that TFDV inferred passes on the data that it
+came from:
+
+- The features of all environments are expected. With `--environment SERVING`, a feature that SERVING lacks counts as
+  not in the schema, and has no drift.
+- A feature with a `shape` must be in all records, or in none. A feature list's `shape` is its number of steps, then the
+  shape of each step.
+- A feature list with a `presence` counts as present even if it has no steps, or no kind. A step of no kind is left out
+  of the value counts.
+- If the `presence` of `##SEQUENCE##` makes it optional, a record that has no feature list at all may lack the required
+  ones.
+- In a string domain, `__LARGE_BYTES__` stands for any value of over 1,024 bytes, and `__BYTES_VALUE__` for any that is
+  not UTF-8.
+
+Two things differ on purpose. A single `value_count` on a feature list is its number of steps, where TFDV fails.
+Integers other than 0 and 1 fail a `bool_domain`, where TFDV passes them if its statistics were made with the schema.
 """
 
 from __future__ import annotations
