@@ -1,4 +1,8 @@
-"""Embeds images, strips of frames and audio in the report, as `data:` URLs."""
+"""Embeds images, strips of frames and audio in the report, as `data:` URLs.
+
+Pixels of more than 8 bits, such as depths, are scaled from black to white. The page's Content-Security-Policy allows
+`data:` media only if the page has a player.
+"""
 
 import io
 import re

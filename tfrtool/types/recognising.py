@@ -1,6 +1,10 @@
 """Finds the types of features that hold images, audio files or serialized tensors, for data that states none.
 
 A feature gets a type only if every one of its values is recognised. Of an image or audio file, only the header is read.
+
+JPEG and PNG files become uint8, or uint16 for a PNG of 16 bits, with enough channels for every file. GIF, BMP and WebP
+files become uint8, with three channels and any size. WAV, FLAC and Ogg files, and MP3 files with an ID3 tag, become
+float32 with the files' channels and sample rate, which needs the `audio` extra. Tensors state their own types.
 """
 
 from __future__ import annotations

@@ -68,7 +68,8 @@ class Unique(Stage):
     """Removes each element that equals an earlier one. The others keep their order.
 
     Elements are compared by their whole content or, given `key`, by its features. One that lacks a part of the key
-    is always kept. The input is held for the second pass if it fits in one memory share.
+    is always kept. The input is held for the second pass if it fits in one memory share. Otherwise the files are read
+    again or, if that is impossible or costly, as with a pipe or after a map, a copy is kept in a temporary file.
     """
 
     mode, picks_elements = Mode.EXCHANGE, True

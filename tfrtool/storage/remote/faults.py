@@ -171,6 +171,8 @@ class Retrier:
 
     The pauses double, with random variation so that many clients don't return together, and are at least as long as the
     server's `Retry-After`. A store that has never answered is retried only briefly, as its name may be mistyped.
+    The S3 and GCS libraries retry within each attempt too, which can outlast the limit. Uploads to GCS get only their
+    library's retries, for about half a minute.
     """
 
     def __init__(self) -> None:
