@@ -1,14 +1,18 @@
-"""What setup.py builds, and what the user is told when it can't build the kernel."""
+"""What setup.py builds, and what the user is told when it can't build the kernel or an extra is missing."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 
 import pytest
 from support import ROOT, TESTDATA, Workdir
+
+from tfrtool.extras import install_command
 
 
 @pytest.fixture
@@ -66,3 +70,9 @@ def test_the_native_kernel_is_in_use_and_leaves_the_gil_as_it_was(work):
     shown = work.run("--version", env={"TFRTOOL_KERNEL": ""})
     assert "kernel: native" in shown.out
     assert not shown.err  # A free-threaded Python warns here if a module makes it turn the GIL on.
+
+
+def test_the_command_for_each_extra_installs_what_pyproject_lists():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for extra in extras.keys() - {"docs", "lint", "peers", "servers", "test"}:  # Those are for contributors.
+        assert shlex.split(install_command(extra)) == ["pip", "install", *extras[extra]]

@@ -142,7 +142,7 @@ def test_without_the_package_the_error_gives_the_install_line(work):
     work.put("site/sitecustomize.py", "import sys\nsys.modules['array_record'] = None")
     env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(work / "site"), os.environ.get("PYTHONPATH")]))}
     for command in ("count in", "cat plain -o out.array_record"):
-        assert "pip install 'tfrtool[array-record]'" in work.fails(command, code=2, env=env)
+        assert 'pip install "array-record>=' in work.fails(command, code=2, env=env)
 
 
 @pytest.mark.xdist_group("servers")

@@ -49,5 +49,5 @@ def test_a_mistake_is_one_line_with_its_file_and_line(work):
 
 def test_a_missing_compiler_names_the_extra(work, monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc_tools", None)
-    with pytest.raises(tfrtool.UsageError, match=r"pip install 'tfrtool\[proto\]'"):
+    with pytest.raises(tfrtool.UsageError, match='pip install "grpcio-tools>='):
         tfrtool.read(work / "in", proto=f"{put_sources(work)}:Scene")

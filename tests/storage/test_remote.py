@@ -142,7 +142,7 @@ def test_a_web_server_without_ranges_and_a_url_with_secrets(work):
 
 def test_a_missing_driver_gets_the_install_command(work):
     work.put("shadow/fsspec.py", "raise ModuleNotFoundError('fsspec')")
-    assert "pip install 'tfrtool[gcs]'" in work.fails("count gs://bucket/x", env={"PYTHONPATH": "shadow"}, code=2)
+    assert 'pip install "gcsfs>=' in work.fails("count gs://bucket/x", env={"PYTHONPATH": "shadow"}, code=2)
 
 
 @needs_module("aiohttp")

@@ -91,6 +91,6 @@ def test_a_missing_decoder_is_not_taken_for_bad_records(work):
     work.put("absent/imagecodecs.py", "raise ModuleNotFoundError('imagecodecs')")
     hidden = {"PYTHONPATH": os.pathsep.join(filter(None, [str(work / "absent"), os.environ.get("PYTHONPATH")]))}
     robot = TESTDATA / "robot"
-    assert "tfrtool[images]" in work.fails("to-tfds --skip-errors -o out/1.0.0", robot, code=2, env=hidden)
+    assert 'pip install "imagecodecs>=' in work.fails("to-tfds --skip-errors -o out/1.0.0", robot, code=2, env=hidden)
     done = work.run("verify --parse", robot, code=1, env=hidden)
-    assert "tfrtool[images]" in done.out + done.err
+    assert 'pip install "imagecodecs>=' in done.out + done.err

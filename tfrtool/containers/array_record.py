@@ -25,6 +25,7 @@ from tfrtool.containers.tfrecord.damage import Damage
 from tfrtool.containers.tfrecord.scanner import Tally, likely_payload
 from tfrtool.containers.tfrecord.writer import OutputBacklog, Writer
 from tfrtool.errors import DataError, FileError, Location, UsageError
+from tfrtool.extras import install_command
 from tfrtool.format_table import ARRAY_RECORD
 from tfrtool.job import Job
 from tfrtool.job.threads import Threads
@@ -47,7 +48,7 @@ def _package(path: str) -> Any:
         from array_record.python import array_record_module
     except ModuleNotFoundError:
         raise UsageError(
-            f"{path} is an ArrayRecord file, which needs another package; run `pip install 'tfrtool[array-record]'`"
+            f"{path} is an ArrayRecord file, which needs another package; run `{install_command('array-record')}`"
         ) from None
     return array_record_module
 

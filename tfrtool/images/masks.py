@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tfrtool.errors import UsageError
+from tfrtool.extras import install_command
 from tfrtool.images.annotations import number_array
 from tfrtool.images.boxes import Size
 from tfrtool.images.decodable import MAX_PIXELS
@@ -33,7 +34,7 @@ def coco_masks(otherwise: str = "") -> Any:
     try:
         from pycocotools import mask
     except ModuleNotFoundError:
-        raise UsageError(f"masks need pycocotools; run `pip install 'tfrtool[coco]'`{otherwise}") from None
+        raise UsageError(f"masks need pycocotools; run `{install_command('coco')}`{otherwise}") from None
     return mask
 
 

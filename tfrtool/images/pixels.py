@@ -11,6 +11,7 @@ import numpy as np
 
 from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.errors import UsageError
+from tfrtool.extras import install_command
 from tfrtool.types.codecs import decode_item
 from tfrtool.types.feature_type import FeatureType
 
@@ -22,7 +23,7 @@ def pillow() -> Any:
     try:
         from PIL import Image
     except ModuleNotFoundError:
-        raise UsageError("images need Pillow; install it with `pip install 'tfrtool[images]'`") from None
+        raise UsageError(f"images need Pillow; run `{install_command('images')}`") from None
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Pillow still rejects twice the warning size.
     warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Damaged EXIF tags don't harm the pixels.
     return Image

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfrtool.errors import UsageError, file_errors
+from tfrtool.extras import install_command
 
 
 def compiled(path: str) -> bytes:
@@ -20,7 +21,7 @@ def compiled(path: str) -> bytes:
     with file_errors("read", path):
         open(path, "rb").close()
     if not find_spec("grpc_tools"):
-        raise UsageError(f"reading {path} needs a protobuf compiler; run `pip install 'tfrtool[proto]'`")
+        raise UsageError(f"reading {path} needs a protobuf compiler; run `{install_command('proto')}`")
     file = Path(path).absolute()
     folder = file.parent.resolve()
     # The compiler runs in the file's folder and gets relative paths, because it splits a path at any `:` or `=`.

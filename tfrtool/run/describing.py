@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tfrtool.engine.plan import Plan
 from tfrtool.engine.stage import Stage
 from tfrtool.errors import DataError, Error, UsageError
+from tfrtool.extras import install_command
 from tfrtool.job import InputRule
 from tfrtool.run.reducing import T, reduced, statistics_of, with_type_warnings
 from tfrtool.stages.schema_stats import CollectRarities, CollectSchemaStats, CollectTypedSchemaStats, TypedSchemaStats
@@ -115,7 +116,7 @@ def _types_to_state(found: TypedSchemaStats, schema: Schema, earlier: Schema, no
     parts = stored_names_of(known)
     unknown = {key: recognised for key, recognised in found.recognised.items() if key[0] not in parts}
     if audio := [name for (name, _), recognised in unknown.items() if recognised.needs_soundfile]:
-        note(f"the audio files in {listed(audio)} get no type without `pip install 'tfrtool[audio]'`")
+        note(f"the audio files in {listed(audio)} get no type without `{install_command('audio')}`")
     return {**recognised_types(unknown, schema, found.schema_stats), **known}
 
 

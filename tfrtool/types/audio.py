@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfrtool.errors import UsageError
+from tfrtool.extras import install_command
 from tfrtool.types.feature_type import FeatureType
 
 # The integer type that holds a file's samples, by libsndfile's name for their encoding. For any other it is int16.
@@ -34,7 +35,7 @@ def soundfile_module() -> Any:
     try:
         import soundfile
     except ModuleNotFoundError:
-        raise UsageError("decoding audio needs another package; run `pip install 'tfrtool[audio]'`") from None
+        raise UsageError(f"decoding audio needs another package; run `{install_command('audio')}`") from None
     return soundfile
 
 

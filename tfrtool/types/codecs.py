@@ -12,6 +12,7 @@ import numpy as np
 
 from tfrtool.containers.tfrecord.foreign import image_format
 from tfrtool.errors import UsageError
+from tfrtool.extras import install_command
 from tfrtool.kernel.values import MAX_RECORD
 from tfrtool.types.audio import decode_audio
 from tfrtool.types.feature_type import FeatureType, shape_text, size_of
@@ -82,7 +83,7 @@ def _tensor(data: bytes, type_: FeatureType) -> Any:
 
 
 def missing_decoder(error: ImportError) -> UsageError:
-    return UsageError(f"decoding images needs more packages ({error}); run `pip install 'tfrtool[images]'`")
+    return UsageError(f"decoding images needs more packages ({error}); run `{install_command('images')}`")
 
 
 def image_libraries() -> tuple[Any, Any]:

@@ -3,11 +3,12 @@
 from typing import Any
 
 from tfrtool.errors import UsageError
+from tfrtool.extras import install_command
 
 
 def pyav() -> Any:
     try:
         import av
     except ImportError:
-        raise UsageError("videos need PyAV; run `pip install 'tfrtool[video]'`") from None
+        raise UsageError(f"videos need PyAV; run `{install_command('video')}`") from None
     return av

@@ -9,6 +9,7 @@ order, or one task writes each file. Ray schedules and retries the tasks, and re
 import os
 
 from tfrtool.errors import UsageError
+from tfrtool.extras import install_command
 from tfrtool.job import Options
 
 
@@ -22,7 +23,7 @@ def is_asked(options: Options) -> bool:
     from importlib.util import find_spec
 
     if not find_spec("ray"):
-        raise UsageError("--engine ray needs Ray; run `pip install 'tfrtool[ray]'`")
+        raise UsageError(f"--engine ray needs Ray; run `{install_command('ray')}`")
     if (options.address or "").startswith("ray://"):
         raise UsageError("Ray Client (ray://) can't stream a task's results; run on a node, with --address HEAD:6379")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

@@ -10,6 +10,7 @@ import os
 from functools import cache
 
 from tfrtool.errors import UsageError
+from tfrtool.extras import install_command
 from tfrtool.redaction import login_in
 from tfrtool.storage.remote.base import Remote
 from tfrtool.storage.remote.faults import cause_of, pool
@@ -32,7 +33,7 @@ def _remote(start: str) -> Remote:
         return _CLASSES[_EXTRAS[scheme]](start) if scheme in _EXTRAS else Remote(start)
     except ImportError as error:
         how = (
-            f"run `pip install 'tfrtool[{_EXTRAS[scheme]}]'`"
+            f"run `{install_command(_EXTRAS[scheme])}`"
             if scheme in _EXTRAS
             else f"install fsspec and its driver ({error})"
         )
