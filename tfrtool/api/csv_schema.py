@@ -1,4 +1,9 @@
-"""Saves the schema of records from a CSV file while they are written, as `from-csv --save-schema` does."""
+"""Saves the schema of records from a CSV file while they are written, as `from-csv --save-schema` does.
+
+The schema has the unit of each timestamp column and the separator of each list column. If such a column is empty
+throughout, or a stage drops or renames it, it becomes an optional feature. `tfrtool schema --schema FILE` copies these
+keys, so bounds can be added later.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

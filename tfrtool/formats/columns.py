@@ -2,6 +2,10 @@
 
 A survey is usually a pass of its own. If the first records have only typed features, an encoder may take the columns
 from those instead, and survey the rest as it writes them, to make sure that the columns would be the same.
+
+If a later record needs other columns than the first 4 MB, a job from files to files starts again with two passes. A
+pipe can't, so it gets one pass only with `--schema`, and a later feature that the schema lacks is an error. For CSV,
+the types must also leave no doubt about the columns: `text` does, but `bytes` could turn out to be binary.
 """
 
 from __future__ import annotations

@@ -2,6 +2,13 @@
 
 Sorted order alone would give a class another number in a split that lacks an earlier class. So the numbers are compared
 with those that the *neighbours* would get: the folders nearby that seem to hold other parts of the same data set.
+
+- A folder that is named as a split, such as `data/test`, `voc_val` or `val2017/images`, gets the numbers of the
+  matching training split, if that has all its classes.
+- It is an error if a folder would get other numbers than another split, or than a local folder beside it that shares at
+  least half of the shorter list of classes.
+- So is a folder with subfolders such as `train` and `test`, or with subfolders that each hold the same further folders,
+  unless a label map lists them as the classes.
 """
 
 from __future__ import annotations

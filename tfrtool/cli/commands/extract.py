@@ -58,7 +58,8 @@ def extract(request: Request, output: str, **options: Any) -> None:
     written as they are read, so they don't have to fit in memory.
 
     Where types are known, pixels are saved as PNG, audio samples as WAV and other numbers as .npy, and files and
-    folders are named after class names. --stored turns that off.
+    folders are named after class names. --stored turns that off. The Python reference has the details, and those of
+    boxes, under tfrtool.extract.
 
     \b
     Examples:

@@ -30,6 +30,9 @@ def from_audio(request: Request, **options: Any) -> None:
 
     The records are printed, or written to -o. Memory holds the list of files, but only a few of them at a time.
 
+    Opus, AIFF, AU, CAF and NIST SPHERE are read too. A file that is cut short, or in another audio format such as M4A,
+    is an error unless you give --skip-errors. Files that are not named as audio are left out with a note.
+
     \b
     Examples:
       tfrtool from-audio sounds --shuffle-buffer 1000 -o sounds.tfrecord

@@ -33,7 +33,7 @@ def from_binary(request: Request, **options: Any) -> None:
     """Cut binary files into records of a fixed size.
 
     By default, a record holds just those bytes. --feature or --fields makes it an Example instead. It is an error if a
-    file does not divide into whole records.
+    file does not divide into whole records. A file is decompressed only if its name ends in .gz.
 
     The records are printed, or written to -o. Memory use grows with the size of a record, not with the size of the
     input.

@@ -33,6 +33,11 @@ def from_csv(request: Request, save_schema: str | None, **options: Any) -> None:
     The input is read twice: first to choose each column's kind (int64, float or bytes) from all its cells, then to
     convert it. Input from a pipe is saved in a temporary file for the second pass.
 
+    A column is text if it has a word, a number with leading zeros such as 007, or an integer too large for int64. Among
+    numbers, cells such as NA, null and #DIV/0! count as empty. Numbers may be formatted, as in 1,300.25, $12.5 or 12%
+    (0.12). Titles above the header, a column that numbers the rows and a last row of totals are left out, with a note.
+    The Python reference has all the rules, under tfrtool.from_csv.
+
     \b
     Examples:
       tfrtool from-csv reviews.csv --types id=bytes -o reviews.tfrecord

@@ -25,6 +25,8 @@ def from_lines(request: Request, **options: Any) -> None:
     By default, a record holds just the line's bytes, without the line ending. An empty line becomes a record too. The
     records are printed, or written to -o. Memory use grows with the longest line, not with the size of the input.
 
+    A byte-order mark is dropped, and UTF-16 that has one needs no --encoding.
+
     \b
     Example:
       tfrtool from-lines reviews.csv --skip-lines 1 --feature line -n 3

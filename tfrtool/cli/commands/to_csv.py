@@ -43,6 +43,13 @@ def to_csv(request: Request, lists: str, delimiter: str | None, no_header: bool,
     If every feature has a known type, one pass usually does. Otherwise a first pass finds the columns, and input from a
     pipe is saved in a temporary file for the second.
 
+    A missing feature is an empty cell, and empty text is "". A feature with binary data in any record is Base64 in
+    every row, under the title NAME:base64. Text that looks like a number is put in quotes. The rows of a
+    SequenceExample repeat its context, and have its number in the column `record`. A manifest counts rows.
+
+    from-csv reads Examples back as they were, with one exception. If every column is text, a record that lacks them all
+    is left out, or comes back with the empty text if there is just one column.
+
     \b
     Example:
       tfrtool to-csv 'train-*' --select label,score,text -o train.csv

@@ -22,8 +22,15 @@ def to_lerobot(request: Request, output: str, fps: float, no_video: bool) -> Non
     action, cameras and task are guessed from RLDS's usual names, and the choice is printed. To choose for yourself,
     --rename a feature to observation.state, action, observation.images.NAME or task.
 
-    Video is lossy, and needs `pip install 'tfrtool[video]'`. Depth images and all numbers are kept exactly. Memory
-    use is that of a few episodes.
+    Video is lossy, and needs the `video` extra. Depth images and all numbers are kept exactly. Memory use is that of a
+    few episodes.
+
+    RGB cameras become H.264 video. Grey and RGBA images, and those with depth, mask or segment in their name, stay
+    image files. 16-bit and float images become arrays under observation.NAME. A camera must have one size in all
+    episodes. Audio, ragged lists and episodes without steps are left out, with a message.
+
+    The temporary folder needs about 200 MB for each camera and 100 MB for the rest. A job may replace its own earlier
+    output, but any other data set needs --force.
 
     \b
     Example:

@@ -36,6 +36,9 @@ def to_parquet(request: Request, output: str, codec: str, typed: bool) -> None:
     If every feature has a known type, one pass usually does. Otherwise a first pass finds the columns, and input from a
     pipe is saved in a temporary file for the second. With --shards, every shard has the same columns.
 
+    A missing feature is null, and a feature list is a list of lists. If a context feature has the same name as a
+    feature list, its column is context/NAME. Up to 16 shards are encoded at once.
+
     \b
     Example:
       tfrtool to-parquet 'train-*' --codec zstd -o train.parquet

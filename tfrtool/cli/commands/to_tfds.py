@@ -57,6 +57,10 @@ def to_tfds(request: Request, output: str, **options: Any) -> None:
     type gets one that fits all splits, and one that TFDS would not decode is stored in a form that it does. The
     input is read once, and memory use does not grow with its size.
 
+    All files appear together, or not at all. A job may replace its own earlier output, but any other data set needs
+    --force, which also removes its shards. The input's own folder is refused. The Python reference has the rules for
+    types and metadata, under tfrtool.to_tfds.
+
     \b
     Example:
       tfrtool to-tfds train=train.tfrecord --where 'label == 1' -o ones/1.0.0

@@ -1,4 +1,15 @@
-"""Chooses the columns of CSV output from the features that the records have."""
+"""Chooses the columns of CSV output from the features that the records have.
+
+- A feature that has several values or an empty list in any record is a JSON array in every row. If a list of numbers is
+  always empty, its title is `name:int64` or `name:float`, so that it reads back with its kind.
+- Text that would be read back as lists or as a row of totals, such as `[1,2]`, `1,5` or a last `Total`, is written as
+  JSON arrays of one string, unless the output is `exact`.
+- Text and titles count as formulas if they start with `=`, `+`, `-`, `@`, a tab or a carriage return, after any
+  apostrophes, and are not simply a number.
+- Classes that share a name get their numbers added, as in `crane (134)`. If a class is named like a number, all are
+  written as their numbers.
+- A feature that has different kinds in different records is an error.
+"""
 
 from __future__ import annotations
 

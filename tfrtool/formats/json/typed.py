@@ -1,6 +1,12 @@
 """Writes typed features as JSON, a whole column at a time, with Arrow's string functions.
 
 A *text* here is an Arrow array with a piece of JSON in each entry, as bytes.
+
+- Integers have all their digits, even above 2**53, where JavaScript rounds. A float64 has the shortest digits that give
+  it back, and smaller floats print as float32 does. A complex number is `[real, imaginary]`.
+- Text, bytes, and image and audio files print as in untyped JSON. Such files are not decoded, so not checked.
+- A record that lacks an optional feature lacks its key. A value that contradicts its type is a skippable error.
+- A window or batch has one more axis for its members. A feature whose length varies loses its type there.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 Numbers have statistics for each position of their last axis, and NaN and infinity are left out of them. Cameras have
 statistics for each channel, with pixels scaled to the range from 0 to 1.
+
+The statistics are the minimum, maximum, mean, standard deviation and five quantiles. Those of a camera count every
+pixel before it is encoded. The quantiles of a feature with over 524,288 numbers come from an even sample.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Runs a plan whose records are episodes, and writes them as a LeRobot folder."""
+"""Runs a plan whose records are episodes, and writes them as a LeRobot folder.
+
+Episodes are encoded on all cores, and the bytes don't depend on their number. A failed job leaves nothing behind. A
+feature with a name that LeRobot fills in itself, such as `timestamp`, gets `source.` before it.
+"""
 
 from __future__ import annotations
 

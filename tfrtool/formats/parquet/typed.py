@@ -1,4 +1,14 @@
-"""The Parquet columns of typed features, and the metadata that tells tfrtool what they are."""
+"""The Parquet columns of typed features, and the metadata that tells tfrtool what they are.
+
+A column has the feature's dtype, with a level of lists for each axis, except in these cases:
+
+- bfloat16 becomes float32, and a complex number a list of its real and imaginary parts.
+- Text is `string`, so a value that is not UTF-8 is an error.
+- A class label is int64. Its names are in the metadata, unless there are over a million. `datasets` needs them to
+  differ, so a class without a name gets its number, and classes that share a name get their numbers added.
+- An image or audio file is a struct of `bytes` and `path`. A float image is `binary`, since `datasets` would take its
+  pixels for colours.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The Parquet encoder. A survey finds one schema for all records, and then each file is encoded from its own."""
+"""The Parquet encoder. A survey finds one schema for all records, and then each file is encoded from its own.
+
+Records are dealt to the shards in turn, or fill one after another after a full shuffle. Shards that are encoded at once
+share the memory for row groups, so theirs are smaller than a single file's. With more than 16 shards, the records first
+pass through a temporary file.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,15 @@
 
 TFDS has two readers, which accept different things: `as_dataset` reads TFRecord files with TensorFlow, and
 `as_data_source` reads ArrayRecord files with NumPy and Pillow. `is_array_record` says which one will be used.
+
+`to_tfds` lists the conversions that users commonly meet. These others each concern one reader:
+
+- In TFRecord, a raw or zlib array of uint32 becomes a plain `Tensor`, or an encoded one of uint64 if several sizes
+  vary. A list of encoded items whose shapes differ becomes a `Dataset` in place of a `Sequence`.
+- In ArrayRecord, a list of lists of encoded items becomes a `Dataset` of `Sequence`s. A list that some records lack is
+  empty in those, or without a type becomes a `Tensor` of varying length.
+- ArrayRecord can't have an empty list of no kind, a name that ends like `/ragged_flat_values`, or a list of arrays with
+  several varying sizes, unless that is a plain `Sequence` whose items have one shape in each record.
 """
 
 from __future__ import annotations

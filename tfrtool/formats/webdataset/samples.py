@@ -1,4 +1,9 @@
-"""Groups the members of a tar file into records, by the rules of the `webdataset` package."""
+"""Groups the members of a tar file into records, by the rules of the `webdataset` package.
+
+A member's key is its path up to the first dot of its last part. The rest, in lower case, is its suffix:
+`v1.0/rex.Left.JPG` has the key `v1.0/rex` and the suffix `left.jpg`. Folders, links, names with no dot, top-level names
+such as `__meta__`, and hidden files such as `._rex.jpg` are left out.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Chooses the members for each feature, so that the `webdataset` package decodes them by their suffixes."""
+"""Chooses the members for each feature, so that the `webdataset` package decodes them by their suffixes.
+
+A name that already ends in such a suffix is kept. A sequence of files, `steps/image`, becomes `steps.image.000000.png`
+and so on. Bytes under a name that the package would decode, such as `rgb`, get `.bin`. Single numbers, lists of text
+and lists of lists are fields of `json`, or of `features.json` if that is taken. A feature of no kind is left out.
+"""
 
 from __future__ import annotations
 

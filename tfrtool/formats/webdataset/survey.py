@@ -1,4 +1,13 @@
-"""Infers the layout of tar files that don't state one, from their first records."""
+"""Infers the layout of tar files that don't state one, from their first records.
+
+- PNG keeps its channels and bits, and other images decode to RGB.
+- `npy` files stay bytes if they differ in dtype or number of axes, or hold no numbers.
+- A JSON field becomes a feature if its values are all numbers, all text or all booleans, or lists of those whose inner
+  lists have one length. Numbers that float32 might change are kept as float64.
+- If the survey ends before the data does, every feature is optional, JSON's decimals are float64, and the number of
+  classes is unknown. A JSON field that first has a value later stays in the text of `json`, and a suffix that first
+  occurs later has no type.
+"""
 
 from __future__ import annotations
 
