@@ -4,6 +4,7 @@ import re
 import runpy
 import shutil
 import sys
+from importlib.util import find_spec
 
 import click
 import pytest
@@ -103,13 +104,13 @@ def test_a_pages_examples_run_in_order(work, page):
 
     One that starts with `# NAME.py` or `# NAME.mk` is saved instead. peers/test_recipes.py runs those Makefiles.
     """
-    if page.name == "lerobot.md":
-        pytest.importorskip("av")
     for language, code in blocks(page.read_text()):
         if name := re.match(r"# (\w+\.(?:py|mk))\n", code):
             work.put(name[1], code)
         elif frameworks_in(language, code):
             continue  # The next test runs it.
+        elif "tfrtool to-lerobot" in code and not find_spec("av"):
+            continue  # It makes videos, which need an extra. No later block may use its files.
         elif language == "console":
             check_console(work, code)
         elif language == "sh" and not code.startswith(("make ", "pip ")):

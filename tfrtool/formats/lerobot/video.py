@@ -1,7 +1,4 @@
-"""Encodes each episode as H.264 on its own, and joins episodes into an MP4 file without encoding them again.
-
-Videos have CRF 18, and a key frame every second frame.
-"""
+"""Encodes each episode as H.264 on its own, and joins episodes into an MP4 file without encoding them again."""
 
 from __future__ import annotations
 
