@@ -6,7 +6,8 @@ the help topics are refreshed from `tfrtool/cli/topics/`.
 
 import inspect
 import re
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import tfrtool
@@ -18,6 +19,12 @@ INTRODUCTION = (
     "This page has the `--help` of every command. The options that commands share are described in full at the end.\n"
     "`tfrtool COMMAND --help-all` shows which of them suit a command. `tfrtool help stages` sums up the stages."
 )
+API_INTRODUCTION = (
+    "This page lists all that a program should call. [Python](python.md) and [Train](train.md) have examples. Where a\n"
+    "method takes several feature names or record numbers, give a list, a range or a NumPy array."
+)
+MADE_BY_FUNCTIONS = (tfrtool.Dataset, tfrtool.RecordSource)  # Users don't call their constructors.
+PLAIN_VALUES = (tfrtool.Feature, tfrtool.Ragged)  # Their docstrings describe all that users need of them.
 
 
 def _option_table(rows: Iterable[tuple[str, str]]) -> str:
@@ -46,28 +53,52 @@ def command_reference() -> str:
     return "\n".join(parts)
 
 
-def _entry(name: str, thing: object) -> str:
-    """Format a function or class as a heading with its signature, followed by its docstring."""
-    signature = inspect.signature(thing)
-    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
+def _call(name: str, function: Callable[..., object]) -> str:
+    """Format a signature, without its annotations, as a code block. It is marked `py`, which the tests don't run."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
+    return f"```py\n{textwrap.fill(f'{name}{bare}', 80, subsequent_indent='    ')}\n```\n\n"
+
+
+def _entry(heading: str, thing: object, call: str = "") -> str:
+    """Format a heading, the way to call the thing, and its docstring."""
     text = inspect.getdoc(thing) or ""
     if "\n\n" in text and "  " in text:  # The body has indented or aligned text, which Markdown would reflow.
         summary, body = text.split("\n\n", 1)
         text = f"{summary}\n\n```text\n{body}\n```"
-    return f"### `{name}{inspect.Signature(bare)}`\n\n{text}\n"
+    return f"{heading}\n\n{call}{text}\n"
+
+
+def _methods(cls: type) -> Iterator[str]:
+    """An entry for each method and property that users call: all but those with a leading _ or `:meta private:`."""
+    for base in cls.__mro__:
+        for name, member in vars(base).items():
+            if not name.startswith("_") and ":meta private:" not in (inspect.getdoc(member) or ""):
+                call = "" if isinstance(member, property) else _call(name, member)
+                yield _entry(f"### `{cls.__name__}.{name}`", member, call)
 
 
 def api_reference() -> str:
     """Return the text of python-reference.md."""
-    things = {name: getattr(tfrtool, name) for name in dir(tfrtool)}
-    functions = [_entry(f"tfrtool.{name}", thing) for name, thing in things.items() if inspect.isfunction(thing)]
-    members = [member for part in tfrtool.Dataset.__mro__ for member in vars(part).items()]
-    methods = [_entry(name, method) for name, method in members if name[0] != "_"]
-    classes = [
-        _entry(f"tfrtool.{name}", things[name]) for name in ("Feature", "Loader", "Ragged", "RecordSource", "Writer")
-    ]
-    sections = ["## Functions\n", *functions, "## Dataset\n", *methods, "## Classes\n", *classes]
-    return "\n".join([f"# Python reference\n\n{NOTICE}\n", *sections])
+    things = {f"tfrtool.{name}": getattr(tfrtool, name) for name in dir(tfrtool)}
+    functions = {name: thing for name, thing in things.items() if inspect.isfunction(thing)}
+    errors = {name: thing for name, thing in things.items() if inspect.isclass(thing) and issubclass(thing, Exception)}
+    parts = [f"# Python reference\n\n{NOTICE}\n\n{API_INTRODUCTION}\n", "## Functions\n"]
+    parts += [_entry(f"### `{name}`", function, _call(name, function)) for name, function in functions.items()]
+    for name, cls in things.items():
+        if name in functions or name in errors:
+            continue
+        parts.append(_entry(f"## `{name}`", cls, "" if cls in MADE_BY_FUNCTIONS else _call(name, cls)))
+        if cls not in PLAIN_VALUES:
+            parts += _methods(cls)
+    parts.append("## Errors and warnings\n")
+    for name, error in errors.items():
+        parts.append(_entry(f"### `{name}`", error, f"```py\nclass {error.__name__}({_bases(error)})\n```\n\n"))
+    return "\n".join(parts)
+
+
+def _bases(cls: type) -> str:
+    return ", ".join(base.__name__ for base in cls.__bases__)
 
 
 def with_current_topics(text: str) -> str:

@@ -45,7 +45,7 @@ def open(
 
     Compressed files and remote ArrayRecord files are read from plain copies in a cache. So are other formats, such as
     Parquet, which are converted at once. The cache is a temporary folder, or else the folder `cache`, and holds up to
-    `cache_size` bytes, as for a `Loader`.
+    `cache_size` bytes, as for a `Loader`. Let it hold all of the data. A pipe is refused.
     """
     options = Options(jobs=1, partial=partial, schema=None if schema is None else os.fspath(schema))
     searching, copies = options.searching_once(), Cache(cache, cache_size)
@@ -77,10 +77,17 @@ class RecordSource:
     """The records of some files, numbered from 0 in the order of the files. `tfrtool.open` makes one.
 
     `len(source)` is their number, and `source[i]` is one of them, as a dict of NumPy values. An index may be negative
-    or a NumPy integer, and one that is out of range raises IndexError. Each read checks the record's CRCs.
+    or a NumPy integer, and one that is out of range raises IndexError. A single value is a NumPy scalar or `bytes`.
+    Each read checks the record's CRCs. A bad record raises a `DataError`, and the others can still be read, unless a
+    damaged header keeps the file's records from being numbered.
 
-    A source can be shared by threads, used after a fork, and pickled. It keeps up to 64 files open, and closes them
-    when it is no longer referenced.
+    A file's offsets take 8 bytes a record. They come from an index file, or else from the records' headers, for which
+    all of a remote file may be read. Where a TFDS folder or a manifest states the counts, a shard is opened only when
+    it is needed. Each remote record takes one range request, and a batch makes those in parallel. `source[i]` is
+    fastest if the spec has only plain int64, float and bytes features, with no padding, and the record has them all.
+
+    A source can be shared by threads, used after a fork, and pickled with the offsets found so far. It keeps up to 64
+    files open, and closes them when it is no longer referenced. A file that has changed since `open` is refused.
     """
 
     def __init__(self, label: str, shards: ShardSet, readings: Readings, has_spec: bool, copy: Lease | None) -> None:

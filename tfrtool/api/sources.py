@@ -95,7 +95,12 @@ def from_arrow(table: Any, *, columns: Sequence[str] | None = None, types: Mappi
 
     `table` may be anything that has Arrow's stream interface, `__arrow_c_stream__`. Its columns become typed features
     as in `from_parquet`, which has the same options. A source that has no length, such as a
-    `pyarrow.RecordBatchReader`, can be read only once.
+    `pyarrow.RecordBatchReader`, can be read only once. Any other is read anew by each job.
+
+    Every type is optional, since any value may be null. A table from `Dataset.arrow` keeps its features' types, and
+    pandas' index becomes a feature only if it has a name. DuckDB runs one query at a time on a connection, so to `zip`
+    two relations, or to query while you iterate, give each its own `cursor()`. After `execute`, pass
+    `connection.to_arrow_reader()`.
     """
     from tfrtool.formats.parquet.from_arrow import ArrowSource
 

@@ -134,7 +134,8 @@ class Writer:
 
     The files appear when `close` is called, or when a `with` block ends without an exception. A Writer that is never
     closed writes its files when it is dropped or the program ends, unless that is by an exception. Several threads may
-    share a Writer, but several processes may not.
+    share a Writer, but several processes may not. A Writer can't know what the program reads, so it replaces a file of
+    records even if they came from there.
 
     It can stand in for `tf.io.TFRecordWriter`: `options` is "GZIP", "ZLIB", "" or a `tf.io.TFRecordOptions`, and
     `compression` takes those names too.
@@ -170,6 +171,14 @@ class Writer:
         """Add one record: a dict of features, a protobuf message such as a `tf.train.Example`, or a record's bytes.
 
         A feature's value is a number, text, bytes, a list of those, or anything that NumPy can make an array of.
+        It keeps one kind in all records. None, or an array that is all masked, leaves the feature out. A list that has
+        only some values missing, or has lists in it, is an error.
+
+        With a spec, the dict is flat, and a `sequence` feature is a list of steps. An array must have the spec's shape,
+        or be a flat list that fills it. Floats are rounded to the spec's dtype, and a number that doesn't fit is an
+        error. So is float64 without an encoding, a feature that the spec lacks, and a missing one that reading needs.
+        An image, which may be a PIL image, becomes a PNG file, and audio a WAV file. For an encoded feature of numbers,
+        `bytes` are taken as already encoded, and are checked. `max_length` applies only to reading.
         """
         self._require_own_process()
         with self._lock:

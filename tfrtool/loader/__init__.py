@@ -32,12 +32,18 @@ MAX_STREAMS = 1 << 16
 class Loader:
     """Streams batches of a dataset to a training loop, as dicts of NumPy arrays. Each iteration gives one epoch.
 
-    `spec` is as in `Dataset.numpy`. `shuffle=True` gives each epoch a random order of its own. A number does the same,
-    and says how many examples may be held in memory where they can't be read one by one, as after `explode`.
+    `spec` is as in `Dataset.numpy`. Without one, the first 1,000 records of each input, or its first 16 MB, decide how
+    an untyped feature is batched. It is a plain array if it has one value each, or lists of one length after `pack` or
+    in at least 100 records. Otherwise it is a `Ragged`, as it is for a pipe, and with a warning in a later batch that
+    doesn't fit.
+
+    `shuffle=True` gives each epoch a random order of its own. A number does the same, and says how many examples may
+    be held in memory where they can't be read one by one, as after `explode`. Give every rank the same `seed`.
 
     `rank` and `world_size` default to those of PyTorch's or JAX's process group, or else to torchrun's `RANK` and
-    `WORLD_SIZE`. The ranks get different examples, and the same number of batches. Their batches of one step hold the
-    same examples together for any `world_size`, as long as `batch_size * world_size` is the same.
+    `WORLD_SIZE`, at the time when the loader is used. The ranks get different examples, and each gets `len(loader)`
+    batches. Their batches of one step hold the same examples together for any `world_size`, as long as
+    `batch_size * world_size` is the same.
 
     `drop_remainder` says whether to leave out the examples that don't fill such a step. By default they are left out
     when shuffling. Otherwise one rank gets them as a short batch, and several ranks must be told.
@@ -46,10 +52,14 @@ class Loader:
     it after `map` or `pack`. Those steps run in `streams` independent streams, 8 by default, and `world_size` must
     divide that number.
 
-    `transform(example, rng)` is called on threads with each decoded example and a NumPy generator, and returns the
-    example to use. Remote and compressed files are read through a temporary folder, or through the folder `cache`,
-    which is kept. If the spec has fixed shapes, `cache` also gets the decoded arrays, which makes later epochs faster.
-    `cache_size` limits its size, in bytes or as a text such as "20GB".
+    `transform(example, rng)` is called on threads with each decoded example and a NumPy generator, and returns a dict
+    that has the same keys each time. `rng` depends only on the seed, the epoch and the example, and differs for each
+    copy that `repeat` or `explode` makes. Results of one shape are stacked. Others are padded where the spec pads that
+    name, or else kept in an array of objects. A `Ragged` feature that is passed on stays one.
+
+    Remote and compressed files are read through a temporary folder, or through the folder `cache`, which is kept. If
+    the spec has fixed shapes, `cache` also gets the decoded arrays, which makes later epochs faster. Arrays that are
+    damaged, or whose file has changed, are made again. `cache_size` limits its size, in bytes or as in "20GB".
     """
 
     def __init__(
@@ -138,7 +148,11 @@ class Loader:
     def torch(self) -> Any:
         """The loader as a PyTorch `IterableDataset` of tensors, for a `DataLoader` with `batch_size=None`.
 
-        Workers divide the rank's batches, and follow the epoch. `StatefulDataLoader` can save and resume them.
+        Bytes, and arrays whose shapes differ, become lists. Strings such as "S8" stay NumPy arrays.
+
+        Workers divide the rank's batches, and follow the epoch. After `map` or `pack`, one worker does all the work.
+        `StatefulDataLoader` can save and resume them. If you leave a pass in its last few batches, the workers may have
+        finished it or not, so call `set_epoch` before the next.
         """
         try:
             from tfrtool.loader.pytorch import TorchBatches
@@ -147,7 +161,12 @@ class Loader:
         return TorchBatches(self._progress)
 
     def jax(self, sharding: Any) -> Any:
-        """The loader's batches as dicts of global JAX arrays, whose rows are divided among devices by `sharding`."""
+        """The loader's batches as dicts of global JAX arrays, whose rows are divided among devices by `sharding`.
+
+        If the sharding can't divide a short last batch, every device gets all of it. Integers too large for 32 bits are
+        an error unless `jax_enable_x64` is on. Bytes are an error, and with several processes so are lists that have no
+        `max_length`.
+        """
         try:
             from tfrtool.loader.jax_arrays import GlobalBatches
         except ModuleNotFoundError as error:

@@ -47,7 +47,8 @@ _FIRST_SALT = salt_of(0, 0)  # Of the seed 0 and the epoch 0.
 class Ragged(NamedTuple):
     """Lists of different lengths, stored as one flat array and the offsets at which the lists start.
 
-    List `i` is `values[offsets[i] : offsets[i + 1]]`. For lists of lists, `values` is itself a Ragged.
+    List `i` is `values[offsets[i] : offsets[i + 1]]`. For lists of lists, `values` is itself a Ragged. `tolist()`
+    gives Python lists.
     """
 
     values: Any

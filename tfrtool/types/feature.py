@@ -87,22 +87,29 @@ class Feature:
                 `[None, 300]`, a record may have any number of rows, and a batch is padded to its longest record.
                 `shape=None` reads a list of any length without padding, and a batch of those is a `Ragged`.
                 A size may be the name of an int64 feature that holds it, as in `["height", "width", 3]`. It then
-                varies as None does. A `Writer` fills in that feature.
+                varies as None does. That feature need not be in the spec, and a `Writer` fills it in. For a sequence,
+                which must be encoded, it has one value for the record or one for each step.
     default     With a fixed shape, the values to use when a record lacks the feature; they must fill the shape.
                 With padding, the one value to pad with. A feature list that has a shape may be missing from a
-                record only if it has a default.
+                record only if it has a default. An empty list is not missing, so it fails a fixed shape. A feature
+                with a default may be absent from all records, unless the data has a similar name.
     max_length  Pad or clip every record to exactly this many rows or steps.
     sequence    True to read a feature list of a SequenceExample. `shape` is then the shape of one step.
     encoding    How the array, or each step, is stored as one bytes value: "raw" (its little-endian bytes), "zlib"
                 (those compressed), "tensor" (as by `tf.io.serialize_tensor`), "image" or "audio" (a file). Any size
                 may then be None, as in `[None, None, 3]`. Only the first axis of a record is padded, so arrays that
-                can differ in another axis are batched in an object array. An image's shape of four sizes, such as
-                `[None, 224, 224, 3]`, stands for a list of image files.
-    sample_rate Samples per second, which a `Writer` needs to store an array as audio.
+                can differ in another axis are batched in an object array, and take no default. "raw" and "zlib" allow
+                one None. An image's shape of four sizes, such as `[None, 224, 224, 3]`, stands for a list of files.
+                An image is uint8, uint16, or float32 with one channel, and is converted to the shape's channels. A PNG
+                file is also converted to the dtype's depth. A JPEG's pixels may differ by rounding from TensorFlow's.
+                Audio is int16, int32 or int64 for the file's own integers (times 256 if they have 24 bits), or float32
+                or float64 for samples from -1 to 1. A file that is cut short is an error.
+    sample_rate Samples per second, which a `Writer` needs to store an array as audio. Another rate is an error.
     crop        For an image, the region to resize to the shape. "center" is the largest one in the middle that has the
-                shape's proportions. "random" has 8% to 100% of the area, and 3/4 to 4/3 of those proportions.
+                shape's proportions, with no margin. "random" has 8% to 100% of the area, and 3/4 to 4/3 of those
+                proportions, as in torchvision's `RandomResizedCrop`. The filter is bilinear, as in Pillow.
     flip        True to swap an image's left and right in half of the examples. All images of an example get the same
-                random choices, which depend only on the seed, the epoch and the record.
+                random choices, which depend only on the record and on the loader's or dataset's seed and epoch.
     """
 
     kind: str

@@ -22,7 +22,10 @@ class Dataset(Editing, Choosing, Grouping, Results, Writing):
 
     Each method that adds a step returns a new dataset and reads nothing. Data is read when you iterate, count or write,
     and again on each such pass. An *element* is a record or, after `batch` or `window`, a group of records. A dataset
-    can be pickled, unless it reads from an iterator.
+    can be pickled or passed to a forked process, unless it reads from an iterator. A pass that has already started
+    goes on only in the parent.
+
+    Get one from `read` or a `from_*` function. Iterating gives each record as a dict of lists of int, float or bytes.
     """
 
     def __repr__(self) -> str:

@@ -34,7 +34,10 @@ class BaseDataset:
         return type(self)(self.plan)
 
     def then(self, stage: Stage) -> Self:
-        """Add a step that is given as a `Stage` object. Every other method that adds a step calls this one."""
+        """Add a step that is given as a `Stage` object. Every other method that adds a step calls this one.
+
+        :meta private:
+        """
         return type(self)(self.plan.then(stage))
 
     def options(
@@ -59,6 +62,7 @@ class BaseDataset:
 
         For example, `jobs` is `-j`, `memory` is `--memory`, and `verify=False` is `--no-verify`. Only Python has
         `epoch`, which is 0 by default. Each epoch gives other random choices, even in steps with their own `seed`.
+        The option `seed` does not reach those steps.
         """
         if engine not in (None, "local", "ray") or (address and engine == "local"):
             raise UsageError("the engine is local or ray, and only ray takes an address")
@@ -90,6 +94,8 @@ class BaseDataset:
         """Make sure that the elements are single records: call `join` if they are windows or batches, else do nothing.
 
         `purpose` names the caller in the error for batches of windows, which can't become records.
+
+        :meta private:
         """
         from tfrtool.stages.stacking import require_flat
 

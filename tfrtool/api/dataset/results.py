@@ -37,10 +37,16 @@ class Results(BaseDataset):
 
         `spec` maps each feature's name to a `Feature`, which gives its kind and shape. Each `batch` or `window` adds a
         leading axis. With `target`, give pairs of the other features and that one. The result is an iterator, so call
-        this again for each pass.
+        this again for each pass. With `skip_errors`, a record that doesn't fit the spec is dropped before batching, or
+        its whole batch is if a later step changes the features.
 
         Without a spec, each feature that has a known type (see `types`) is given in that type, with images decoded.
-        Any other feature is an array of its stored values, or the array that a serialized tensor holds.
+        Any other feature is an array of its stored values, or the array that a serialized tensor holds. Text is
+        `bytes`, a class is its number, and a missing optional feature is None. In a batch, sequences and untyped lists
+        are a `Ragged`, and arrays that differ in shape or are missing are kept in an array of objects.
+
+        `spec` may also be the path of a schema file. That gives the features that it lists, in their types, and fills
+        in or pads those that have a `default`.
         """
         from tfrtool.run import consuming
 
@@ -57,7 +63,16 @@ class Results(BaseDataset):
         return dict(output_types(self.plan))
 
     def arrow(self, *, stored: bool = False) -> Any:
-        """Read all the data into a `pyarrow.Table`, with the columns that `to_parquet(stored=stored)` would write."""
+        """Read all the data into a `pyarrow.Table`, with the columns that `to_parquet(stored=stored)` would write.
+
+        A dataset also has `__arrow_c_stream__`, which streams these columns to DuckDB, Polars or PyArrow. Its errors
+        may arrive as their exceptions. In both forms, float16 becomes float32.
+
+        A stream starts at once if every feature in the first 4 MB has a type, and a later feature without one is then
+        an error. Otherwise a first pass finds the columns, so the data must have an end. A dataset of record files
+        with no `map` remembers that pass until the files change. A pipe or an iterator is saved to a temporary file,
+        which only later streams of the same dataset object read.
+        """
         from tfrtool.formats.parquet.arrow_stream import ArrowStreams
 
         streams = ArrowStreams(self.records("an Arrow stream").plan, is_stored=True) if stored else self._arrow_streams
