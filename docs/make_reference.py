@@ -63,7 +63,7 @@ def _call(name: str, function: Callable[..., object]) -> str:
 def _entry(heading: str, thing: object, call: str = "") -> str:
     """Format a heading, the way to call the thing, and its docstring."""
     text = inspect.getdoc(thing) or ""
-    if "\n\n" in text and "  " in text:  # The body has indented or aligned text, which Markdown would reflow.
+    if "\n\n" in text and re.search(r"\S {2,}\S", text):  # The body has aligned columns, which Markdown would reflow.
         summary, body = text.split("\n\n", 1)
         text = f"{summary}\n\n```text\n{body}\n```"
     return f"{heading}\n\n{call}{text}\n"

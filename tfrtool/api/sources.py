@@ -73,6 +73,7 @@ def from_iterable(records: Iterable[Any] | Callable[[], Iterable[Any]]) -> Datas
     """A dataset with a record for each item, which is a dict of features, or bytes for a raw record.
 
     An iterator can be read only once. For several passes, give a list, or a function that returns a new iterator.
+    The values follow the rules of `Writer.write`.
     """
     from tfrtool.engine.sources import objects
 

@@ -171,8 +171,9 @@ class Writer:
         """Add one record: a dict of features, a protobuf message such as a `tf.train.Example`, or a record's bytes.
 
         A feature's value is a number, text, bytes, a list of those, or anything that NumPy can make an array of.
-        It keeps one kind in all records. None, or an array that is all masked, leaves the feature out. A list that has
-        only some values missing, or has lists in it, is an error.
+        An array is flattened in row-major order. A feature keeps one kind in all records, so integers may follow floats
+        but floats may not follow integers. None, or an array that is all masked, leaves the feature out. A list with
+        only some values missing is an error, and so is a list of lists, except under the key `feature_lists`.
 
         With a spec, the dict is flat, and a `sequence` feature is a list of steps. An array must have the spec's shape,
         or be a flat list that fills it. Floats are rounded to the spec's dtype, and a number that doesn't fit is an

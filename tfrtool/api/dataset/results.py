@@ -43,7 +43,8 @@ class Results(BaseDataset):
         Without a spec, each feature that has a known type (see `types`) is given in that type, with images decoded.
         Any other feature is an array of its stored values, or the array that a serialized tensor holds. Text is
         `bytes`, a class is its number, and a missing optional feature is None. In a batch, sequences and untyped lists
-        are a `Ragged`, and arrays that differ in shape or are missing are kept in an array of objects.
+        are a `Ragged`, and arrays that differ in shape or are missing are kept in an array of objects. As in TFDS,
+        its `Audio(lazy_decode=True)` gives a file's own integers in any dtype, with channels mixed or copied to fit.
 
         `spec` may also be the path of a schema file. That gives the features that it lists, in their types, and fills
         in or pads those that have a `default`.
