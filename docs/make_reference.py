@@ -54,10 +54,10 @@ def command_reference() -> str:
 
 
 def _call(name: str, function: Callable[..., object]) -> str:
-    """Format a signature, without its annotations, as a code block. It is marked `py`, which the tests don't run."""
+    """Format a signature, without its annotations, as a block of text."""
     parameters = inspect.signature(function).parameters.values()
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
-    return f"```py\n{textwrap.fill(f'{name}{bare}', 80, subsequent_indent='    ')}\n```\n\n"
+    return f"```text\n{textwrap.fill(f'{name}{bare}', 80, subsequent_indent='    ')}\n```\n\n"
 
 
 def _entry(heading: str, thing: object, call: str = "") -> str:
@@ -93,7 +93,7 @@ def api_reference() -> str:
             parts += _methods(cls)
     parts.append("## Errors and warnings\n")
     for name, error in errors.items():
-        parts.append(_entry(f"### `{name}`", error, f"```py\nclass {error.__name__}({_bases(error)})\n```\n\n"))
+        parts.append(_entry(f"### `{name}`", error, f"```text\nclass {error.__name__}({_bases(error)})\n```\n\n"))
     return "\n".join(parts)
 
 
