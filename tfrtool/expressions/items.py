@@ -1,6 +1,9 @@
 """Applies an operation on single values to lists, item by item.
 
 The items of all the records are laid end to end, and the operation is called once, as if each item were a record.
+
+An operator takes an empty list for a missing value, while a function such as `log` or `lookup` leaves it empty. Both
+keep a feature list's steps, and a list such as `[1, 2, 3]` goes with each step.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The values of `_record`, `_file` and `_bytes`, the names in an expression that describe a record itself."""
+"""The values of `_record`, `_file` and `_bytes`, the names in an expression that describe a record itself.
+
+They also work on raw records. A window or batch has the `_record` and `_file` of its first record.
+"""
 
 from __future__ import annotations
 

@@ -5,6 +5,10 @@ operation here only picks items by their positions, and leaves the computing to 
 
 A feature list without a type has no shape, since its steps may differ in length. A result that is computed from it
 keeps those lengths in `Value.steps`.
+
+With one answer for the record, `a if test else b` chooses a whole array, and a single value is broadcast to the other's
+shape. `concat` joins arrays along the first axis if they have equally many axes. Otherwise it gives a flat list, as
+`coalesce` does.
 """
 
 from __future__ import annotations

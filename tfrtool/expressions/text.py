@@ -1,6 +1,9 @@
 """The functions of expressions that change, split or parse text.
 
 They take a `Value` of single values and return an Arrow array. Only rows in the mask `active` can raise `RowError`.
+
+`lower`, `upper`, `strip`, `chars` and `split` at white space need UTF-8. `replace` and `split` at a separator take any
+bytes. `split` and `chars` of several texts give one list, with the pieces of all of them.
 """
 
 from __future__ import annotations

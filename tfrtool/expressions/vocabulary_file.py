@@ -2,6 +2,9 @@
 
 The file has a value on each line, perhaps with a count or an id after a tab. Or it is JSON: a list of values, or an
 object that maps each value to its id.
+
+The file may have a byte order mark, be UTF-16, and have any line ends. It is read once, before the records, and goes to
+Ray's workers with the job. No output may replace it.
 """
 
 from __future__ import annotations

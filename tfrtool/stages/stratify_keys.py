@@ -3,6 +3,9 @@
 Every key starts in the part that its hash gives it. A first pass sorts the labels by key, counts each class in each
 part, and keeps a bounded number of keys: those with the largest shares of each class. `Search` moves some of these to
 even out the counts. The second pass needs only the hash and the list of moved keys.
+
+Up to ten keys in three parts are tried in every way. With more, the search can miss a split where a class has few keys.
+The result doesn't depend on the records' order.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -65,7 +65,10 @@ class Choosing(BaseDataset):
         return self.then(Where(expression))
 
     def grep(self, pattern: str) -> Self:
-        """Keep the elements in which any bytes value, text or binary, has a match for an RE2 regular expression."""
+        """Keep the elements in which any bytes value, text or binary, has a match for an RE2 regular expression.
+
+        A value that is not UTF-8 is searched byte by byte.
+        """
         from tfrtool.stages.grep import Grep
 
         if not isinstance(pattern, str):
@@ -145,6 +148,16 @@ class Choosing(BaseDataset):
         removes instead the records that match one in those files or that dataset. With it, `ngram` says that texts
         match if they share so many words in a row. `rejects` is a file for the removed records, which a later `write`
         writes together with its own.
+
+        The earlier record may have been removed itself, so only the first of a chain of small edits stays. Several
+        values or features count as one text. Each Chinese or Japanese character is a word, and in Thai about a syllable
+        is, so raise `ngram` there.
+
+        The similarity is a MinHash estimate, good to about 0.04. With `near=0.8`, at least 98% of the pairs at 0.9 or
+        more are found, and under 0.1% of those below 0.6 are removed.
+
+        `rejects` gets the matched record's features as `matched/NAME`, and its place as `matched/_file` and
+        `matched/_record`. It needs a temporary copy of the input.
         """
         from tfrtool.stages.duplicates.dedup import Dedup
         from tfrtool.stages.duplicates.matching import Equal, SharedWords, Similar
@@ -192,6 +205,9 @@ class Choosing(BaseDataset):
         """Run all earlier steps `count` times, or for ever if it is None.
 
         Earlier shuffles and samples make new random choices each time, unless `reshuffle` is false.
+
+        So `shuffle(seed=1).skip(n).repeat()` skips other records in each pass, and holds none out: use `split`.
+        Repeating stops if a pass gives no elements.
         """
         from tfrtool.engine.repeating import Repeat
 

@@ -18,6 +18,9 @@ class Editing(BaseDataset):
 
         A pattern that is exactly the name of a feature means that feature alone. A name that no record has is an error.
         A glob may match nothing, unless nothing at all is selected.
+
+        If some records have a feature named `x[0]` and others have only `x0`, the pattern `x[0]` is an error. Put the
+        name in backticks to match only itself. A lone `*` always means every feature.
         """
         from tfrtool.stages.select import Select
 
@@ -42,7 +45,22 @@ class Editing(BaseDataset):
         return self.then(Rename(renames))
 
     def set(self, name: str, expression: str) -> Self:
-        """Add or replace a feature with the value of an expression, as in `set("n", "len(tokens)")`."""
+        """Add or replace a feature with the value of an expression, as in `set("n", "len(tokens)")`.
+
+        The feature gets the type of the result, or perhaps none if that depends on a feature without one:
+
+        - The shape is NumPy's. The first axis stays a feature list's steps. It stays the steps of an RLDS `Dataset`,
+          unless a slice shortens it or the name is outside the `Dataset`.
+        - An integer dtype stays if it holds every possible result, as uint8 does for `255 - x`. With `x = x * 2`, it
+          stays if all the actual results fit and `x` has no encoding. Otherwise it becomes int64, as `int(x * 2)`
+          always does.
+        - A float feature keeps its dtype. Any other becomes float32, or float64 if it comes from an encoded float64.
+        - The encoding stays. A new feature has none, unless it is a copy, a float64, or has two sizes that vary.
+        - Class names stay if every possible result is a class or -1, as in `0 if label == 2 else label`. With `label =
+          1 - label`, they stay unless a label of -1 occurs.
+
+        Where the actual results decide the type, later steps wait for them, as they do after `map`.
+        """
         from tfrtool.stages.computed import Set
 
         return self.records("set").then(Set(feature_name("set", name), expression))
@@ -51,6 +69,11 @@ class Editing(BaseDataset):
         """Filter the parallel lists under a prefix together, keeping the items for which an expression is true.
 
         For example, `keep_items("box", "`box/label` != 3")` removes the boxes of class 3 from every `box/...` feature.
+
+        Every record is kept, even if its lists become empty. The lists must be equally long, apart from those that are
+        empty or missing. The items of a feature list are its steps. If an item has several values, the feature's type
+        must give its shape. In the expression, `x[6]` is then each item's seventh value, while `axis=` and `x[:, 6]`
+        count the items as the first axis.
         """
         from tfrtool.stages.keep_items import KeepItems
 
@@ -60,6 +83,10 @@ class Editing(BaseDataset):
         """Make a feature exactly `length` values long, by cutting it or adding `value` (by default 0, or empty bytes).
 
         For a feature list of a SequenceExample, `length` is the number of steps.
+
+        Lengths count stored values, so a length of 6 makes `float32 (?, 2)` a `float32 (3, 2)`. A feature loses its
+        type if a row is cut or if it is encoded, and its class names unless `value` is a class or -1. A missing list is
+        padded as an empty one. Added steps are empty, unless all steps in the first records are equally long.
         """
         from tfrtool.stages.pad import Pad
 
@@ -88,6 +115,16 @@ class Editing(BaseDataset):
         The size may also be text, as in "224x112". The name "image" also finds `image/encoded`. Files keep their
         format, and those that need no change are copied. The stated size and hash, masks, and boxes, keypoints and
         areas that are in pixels follow.
+
+        The feature may hold one file, a list of frames, or raw pixels with a typed shape. Channels, depth, colour
+        profile and EXIF orientation are kept, but CMYK becomes RGB, and JPEG is saved with quality 95. The filter is
+        bilinear, or nearest neighbour for palettes, depth images, and features named with a word such as `mask`,
+        `segmentation` or `label`. An animated image, or one of over 178,956,970 pixels, is an error.
+
+        Among several images, a feature follows the one whose name it repeats, as `wrist_mask` does `wrist_image`, or
+        else the one named `image`. A stated size or hash changes only if it was right. Coordinates are pixels if their
+        `box_format` says so, if they are int64, or if one in the record reaches 2, and all records must agree. Pixels
+        in an unknown order are an error: polygons, or a `bbox` without a `box_format` if the proportions change.
         """
         from tfrtool.images.resize.stage import Resize
 
@@ -139,6 +176,20 @@ class Editing(BaseDataset):
 
         Each feature keeps its type if all the results fit it. With `typed`, the function gets the arrays that `numpy`
         gives and returns such arrays, whose dtypes and shapes become their features' types.
+
+        Values may be scalars, `str`, nested lists or NumPy values, and None leaves a feature out. An empty list, or
+        integers for a float feature, keep the feature's kind. A raw record is passed as its bytes.
+
+        With `typed`, an array of the feature's dtype keeps its encoding. An unchanged image keeps its file, and a
+        changed one becomes a PNG. float64 is rounded to a float feature's dtype. Elsewhere float64, complex numbers and
+        images of a new dtype are stored as `raw` bytes. A new array under an RLDS `Dataset` joins it if it has an item
+        for each step. A size that differs between results becomes `?`. If two do, an unencoded or `raw` array is stored
+        flat, with a warning. A feature that some results lack becomes optional.
+
+        The function runs once for each record. If a later step needs the types, as `explode` and Parquet do, the
+        results wait in a temporary file until all are there. A job that may stop early (`numpy`, a loader, `take`), or
+        that writes a folder on Ray, waits only for 10,000 records or 64 MB. A later result that contradicts a type in
+        use is then an error.
         """
         from tfrtool.stages.mapping import Map
 

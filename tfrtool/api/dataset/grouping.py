@@ -46,6 +46,8 @@ class Grouping(BaseDataset):
 
         With `max_gap={"ts": 1800}`, no window spans two records whose `ts` differ by more than 1800. `size` may then be
         left out, to make one window of each stretch between two gaps.
+
+        The check that no value of `by` comes back holds 16 bytes for each value, and fails if that exceeds `memory`.
         """
         from tfrtool.stages.window import WHOLE_RUN, Window
 
@@ -77,6 +79,8 @@ class Grouping(BaseDataset):
 
         With `length`, pad to that length instead; a longer list is then an error. `features` names the features to pad.
         By default they are all those that don't always have exactly one value.
+
+        That is judged by the first 10,000 records or 16 MB. A feature that later turns out to be a list is an error.
         """
         from tfrtool.stages.pad import PadGroups
 
@@ -141,6 +145,8 @@ class Grouping(BaseDataset):
 
         If a feature's type has a shape, each measure but `distinct` keeps it, as `np.mean(records, axis=0)` would. Axes
         whose size varies are summarised too, so the steps of actions of the shape (None, 7) give 7 means.
+
+        Raw, zlib and tensor values count as their numbers, and a result may have up to 65,536 values.
         """
         from tfrtool.stages.aggregate import Aggregate
 
@@ -174,6 +180,13 @@ class Grouping(BaseDataset):
         several features, those of one record stay together. Other features are left out, with a warning. A longer
         sequence is an error, unless `cut` is true. With `split`, the sequences are laid end to end, and one that
         doesn't fit goes on in the next record, so that no value is lost and only the last record has padding.
+
+        The features must be lists of int64 or float values, in every record. Records in which all are empty are left
+        out, with a warning. With `split`, all features are split at the same places, so they need the same lengths, and
+        positions start from 0 again in the next record.
+
+        The added features have the type `int64 (length,)`, and a packed feature keeps its dtype. If it had no type,
+        give `numpy` a spec such as `Feature("int64", [2048])`.
         """
         from tfrtool.stages.pack import Pack
 
@@ -198,6 +211,12 @@ class Grouping(BaseDataset):
 
         With `history` or `future`, each item comes with that many before and after it, along a first axis. Past the
         ends of the record, its first or last item is repeated, and the new feature `NAME/mask` is false.
+
+        That axis has `history + 1 + future` positions, with the item itself at position `history`.
+
+        A feature that a record lacks stays missing. A SequenceExample becomes Examples, unless it has other feature
+        lists to repeat. An item of a list of lists is one inner list, and needs the feature's type. A single value,
+        such as one image, can't be exploded.
         """
         from tfrtool.stages.explode import Explode
 

@@ -24,6 +24,8 @@ def freq(request: Request, by: list[str], min_count: int, first: int | None) -> 
 
     The counts are exact. If the different values exceed --memory, they go to temporary files.
 
+    In a vocabulary, bytes are written as they are and numbers in decimal. A value with a line break is an error.
+
     \b
     Examples:
       tfrtool freq train.tfrecord --by tokens -n 10

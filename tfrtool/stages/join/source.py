@@ -2,6 +2,9 @@
 
 The right side is read first. If it fits in memory, it becomes a hash table, and the left side streams past it.
 Otherwise both sides go through the external sort. The output is the same either way.
+
+The table takes the size of the right side's records plus about 90 bytes for each, or only about 65 bytes for each in a
+semi or anti join.
 """
 
 from __future__ import annotations
