@@ -56,8 +56,8 @@ class Editing(BaseDataset):
           always does.
         - A float feature keeps its dtype. Any other becomes float32, or float64 if it comes from an encoded float64.
         - The encoding stays. A new feature has none, unless it is a copy, a float64, or has two sizes that vary.
-        - Class names stay if every possible result is a class or -1, as in `0 if label == 2 else label`. With `label =
-          1 - label`, they stay unless a label of -1 occurs.
+        - Class names stay if every possible result is a class or -1, as in `0 if label == 2 else label`. If each
+          class gives a class, as in `1 - label` for two, they stay unless a label of -1 gives a number that is none.
 
         Where the actual results decide the type, later steps wait for them, as they do after `map`.
         """
