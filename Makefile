@@ -10,8 +10,9 @@ demo: .venv/installed
 	.venv/bin/tfrtool split testdata/train.tfrecord --fractions train=0.8,test=0.2 --by user -o build/demo/data.tfrecord.gz
 	.venv/bin/tfrtool verify build/demo
 
+# Leaves out the tests marked `slow`, unless CI is set. Tests on other people's files need TFRTOOL_TEST_DATA.
 test: .venv-test/installed
-	.venv-test/bin/pytest -n auto --maxprocesses 4 --dist loadgroup $(PYTEST_ARGS)
+	.venv-test/bin/pytest -n auto --maxprocesses 4 --dist loadgroup $(if $(CI),,-m 'not slow') $(PYTEST_ARGS)
 
 # A few quick tests for each library that tfrtool depends on, and then for each extra.
 LIBRARY_TESTS = \
@@ -66,7 +67,7 @@ $(INSTALLED)/ready: $(SOURCES)
 
 # Has the real lerobot package load what `to-lerobot` writes. Its environment takes several GB, so CI leaves it out.
 test-lerobot: .venv-lerobot/installed .venv-bench/installed
-	.venv-bench/bin/python tests/peers/check_lerobot.py .venv-lerobot/bin/python $(wildcard ../shared/corpus/octo)
+	.venv-bench/bin/python tests/peers/check_lerobot.py .venv-lerobot/bin/python $(TFRTOOL_TEST_DATA:%=%/corpus/octo)
 
 .venv-lerobot/installed:
 	$(PYTHON) -m venv --clear $(@D)
@@ -75,7 +76,7 @@ test-lerobot: .venv-lerobot/installed .venv-bench/installed
 
 # Compares the verdicts of `verify` with those of TensorFlow Data Validation, which needs Python 3.11 or older.
 test-tfdv: .venv-tfdv/installed .venv-test/installed
-	.venv-test/bin/python tests/peers/check_tfdv.py .venv-tfdv/bin/python $(wildcard ../shared/corpus)
+	.venv-test/bin/python tests/peers/check_tfdv.py .venv-tfdv/bin/python $(TFRTOOL_TEST_DATA:%=%/corpus)
 
 .venv-tfdv/installed:
 	$(PYTHON) -m venv --clear $(@D)

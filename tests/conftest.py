@@ -1,12 +1,13 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import ray_cluster
 import servers
 from hypothesis import HealthCheck, settings
-from support import Workdir
+from support import REAL_DATA, Workdir
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
@@ -33,6 +34,14 @@ def interruptible():
 @pytest.fixture
 def work(tmp_path):
     return Workdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of other people's files."""
+    if not REAL_DATA:
+        pytest.skip("needs TFRTOOL_TEST_DATA")
+    return Path(REAL_DATA).absolute()
 
 
 @pytest.fixture(scope="session")
@@ -112,8 +121,10 @@ def jobs(request, monkeypatch):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
+    """In CI a skip is a failure, except that tests on other people's files skip if no folder is named."""
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    lacks_real_data = "real_data" in item.fixturenames and not REAL_DATA
+    if report.skipped and os.environ.get("CI") and not lacks_real_data:
         report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"
     return report

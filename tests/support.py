@@ -18,7 +18,9 @@ from crc32c import crc32c
 
 ROOT = Path(__file__).parent.parent
 TESTDATA = ROOT / "testdata"
-CORPUS = ROOT.parent / "shared" / "corpus"
+# The folder of other people's files, which holds corpus/ and datasets/. It is no part of the repository.
+REAL_DATA = os.environ.get("TFRTOOL_TEST_DATA", "")
+CORPUS = Path(REAL_DATA, "corpus").absolute()
 PROGRAM = [sys.executable, "-m", "tfrtool"]
 
 # Sets a resource limit and then becomes the program. subprocess's `preexec_fn` would set the limit in a fork of
@@ -35,11 +37,11 @@ def needs_module(name):
     return pytest.mark.skipif(not find_spec(name), reason=f"needs {name}")
 
 
-needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="needs ../shared/corpus")
+needs_corpus = pytest.mark.usefixtures("real_data")
 
 
 def corpus():
-    return json.loads((CORPUS / "manifest.json").read_text()) if CORPUS.is_dir() else []
+    return json.loads((CORPUS / "manifest.json").read_text()) if REAL_DATA else []
 
 
 def cases(name):

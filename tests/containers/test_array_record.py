@@ -7,12 +7,11 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, example, ids, needs_module, numbered
+from support import example, ids, needs_module, numbered
 
 import tfrtool
 
 pytestmark = needs_module("array_record")
-DIGITS = ROOT.parent / "shared" / "datasets" / "array-record-digits"
 
 
 def write(work, name, payloads, options="group_size:1"):
@@ -158,10 +157,10 @@ def test_splits_manifests_and_array_record_by_url(work, s3):
     assert (row["input"], row["container"], row["records"]) == (f"{s3.url}/d/1:train", "array-record", 9)
 
 
-@pytest.mark.skipif(not DIGITS.is_dir(), reason="needs ../shared/datasets")
-def test_real_files():
-    expected = [payload for path in sorted(DIGITS.glob("digits*")) for payload in read(path)[0]]
-    assert list(tfrtool.read(DIGITS, type="raw")) == expected != []
+def test_real_files(real_data):
+    digits = real_data / "datasets" / "array-record-digits"
+    expected = [payload for path in sorted(digits.glob("digits*")) for payload in read(path)[0]]
+    assert list(tfrtool.read(digits, type="raw")) == expected != []
 
 
 def test_more_remote_shards_than_may_be_open_are_read_by_number(work):
