@@ -4,12 +4,13 @@ import struct
 
 import numpy as np
 import pytest
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.internal import api_implementation
 from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from message_types import MESSAGE_TYPES, NUMBERS, encoded
-from support import field, varint
+from support import field, frame, varint
 
 import tfrtool
 from tfrtool.kernel.values import Rows, Trait
@@ -124,3 +125,29 @@ def test_a_scalar_is_found_in_a_tensor_of_any_dtype(work):
     assert [record.get("scalar", [None])[0] for record in records] == list(tensors.values())
     assert [record.get("image/encoded_image_string") for record in records[-2:]] == [None, [b"first", b"second"]]
     assert work.lines("cat in")[0]["scalar"] == list(tensors.values())
+
+
+MESSAGE_SET = """
+name: "legacy.proto"
+message_type { name: "Bag" options { message_set_wire_format: true } extension_range { start: 4 end: 1000 } }
+message_type { name: "Item" field { name: "size" number: 1 type: TYPE_INT32 } }
+message_type {
+  name: "Order"
+  field { name: "id" number: 1 type: TYPE_INT32 }
+  field { name: "bag" number: 2 type: TYPE_MESSAGE type_name: ".Bag" }
+}
+extension { name: "item" number: 100 label: LABEL_OPTIONAL type: TYPE_MESSAGE type_name: ".Item" extendee: ".Bag" }
+"""
+
+
+def test_the_extensions_of_a_message_set_are_refused_and_not_taken_for_unset(tmp_path):
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(text_format.Parse(MESSAGE_SET, descriptor_pb2.FileDescriptorProto()))
+    classes = message_factory.GetMessageClassesForFiles(["legacy.proto"], pool)
+    order = classes["Order"](id=1)
+    order.bag.Extensions[pool.FindExtensionByName("item")].size = 7
+    (tmp_path / "orders.tfrecord").write_bytes(frame(order.SerializeToString()))
+    orders = tfrtool.read(tmp_path / "orders.tfrecord", proto=classes["Order"])
+    with pytest.raises(tfrtool.UsageError, match="Bag, whose extensions are in protobuf's legacy MessageSet"):
+        orders.where("`bag/item/size` == 7").count()
+    assert orders.where("id == 1").count() == 1

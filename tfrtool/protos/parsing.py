@@ -11,6 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tfrtool import kernel
 from tfrtool.chunks.chunk import PART_SHIFT
+from tfrtool.errors import UsageError
 from tfrtool.kernel.messages import FieldRule
 from tfrtool.kernel.values import Rows, Trait, int64s, uint8s
 from tfrtool.protos.fields import dtype_of, is_repeated, named_fields
@@ -139,6 +140,11 @@ class Fields:
     """The fields of a series of valid messages of one type. `fields[name]` gives the `Values` of one."""
 
     def __init__(self, descriptor: Any, payloads: Rows) -> None:
+        if descriptor.GetOptions().message_set_wire_format and named_fields(descriptor):
+            raise UsageError(  # The kernel would take its extensions for unknown fields, and so for unset ones.
+                f"can't make features of {descriptor.full_name}, whose extensions are in protobuf's legacy MessageSet "
+                "wire format; parse the records with protobuf in Python, from `tfrtool.read(..., type='raw')`"
+            )
         found, has_unknown = kernel.split_messages(payloads, _definition(descriptor))
         self.descriptor, self.count = descriptor, len(payloads)
         self.has_unknown = uint8s(has_unknown).view(bool)  # Not counting the messages inside each.
