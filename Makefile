@@ -146,7 +146,9 @@ arm:
 	qemu-aarch64 build/crc-arm ARMv8
 	TFRTOOL_CRC=table qemu-aarch64 build/crc-arm table
 
-FUZZ_TARGETS := framing fetching classify decode arrays json csv encode stack explode objects rows ngrams messages images offsets expression
+FUZZ_TARGETS := framing fetching classify decode arrays json csv encode stack explode objects rows ngrams messages images offsets expression \
+    tar samples jpeg types_file schema baseline csv_layout csv_cells documents vocabulary typed_expression tfds_slice \
+    lerobot hugging_face coco_mask loader_state array_block
 FUZZ_ARGS ?= -max_total_time=600
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
 
