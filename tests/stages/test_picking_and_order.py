@@ -88,6 +88,28 @@ def test_each_round_is_shuffled_anew_unless_told_not_to(work):
     assert sorted(anew[20:]) == list(range(20))
 
 
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda data: data.shuffle(seed=1).skip(20),
+        lambda data: data.shuffle(50).take(80).select("id"),
+        lambda data: tfrtool.concat([data.shuffle(seed=1).skip(20)]),
+    ],
+)
+def test_a_repeat_never_gives_records_that_were_held_out_after_a_shuffle(train):
+    data = train(numbers(100))
+    with pytest.raises(tfrtool.UsageError, match=r"would shuffle again before `(skip 20|take 80)`"):
+        next(iter(data.repeat(3)))
+    assert ids(data.repeat(3, reshuffle=False)) == ids(data) * 3
+    batches = tfrtool.Loader(data.repeat(3), 40, {"id": "int64"}, shuffle=True)
+    assert sorted(number for batch in batches for number in batch["id"]) == sorted(ids(data) * 3)
+
+
+def test_a_repeat_may_follow_a_limit_that_holds_nothing_out():
+    assert numbers(10).shuffle().repeat().take(15).repeat(2).count() == 30
+    assert numbers(10).skip(2).shuffle().repeat(2).count() == 16
+
+
 def test_copies_of_a_record_are_sampled_apart():
     for copies in (
         numbers(1).repeat(400),

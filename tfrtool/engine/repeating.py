@@ -5,10 +5,23 @@ from contextlib import closing
 from itertools import count
 
 from tfrtool.chunks.chunk import Chunk
+from tfrtool.engine.plan import Plan
 from tfrtool.engine.stage import Mode, Stage, StageContext, StreamProperties, at_least
+from tfrtool.errors import UsageError
 from tfrtool.job.threads import PrefetchIterator
 
 MAX_PREFETCHED_CHUNKS = 32
+
+
+def cut_after_shuffle(plan: Plan) -> str:
+    """The label of a `take` or `skip` that divides shuffled records, as when a test set is held out, or else ""."""
+    is_shuffled = plan.source.is_random and not plan.source.plans
+    for stage, before in zip(plan.stages, plan.all_properties(), strict=False):
+        is_shuffled |= bool(stage.random_name) and stage.only_reorders and not stage.is_noop
+        is_cut = stage.kept_positions is not None and not (stage.kept_positions.step or stage.is_noop)
+        if is_shuffled and is_cut and not before.endless:
+            return stage.label
+    return next(filter(None, map(cut_after_shuffle, plan.source.plans)), "")
 
 
 class Repeat(Stage):
@@ -21,6 +34,7 @@ class Repeat(Stage):
     mode = Mode.SEQUENTIAL
     random_name = "repeat"
     repeats = True
+    cut = ""  # The `cut_after_shuffle` of the earlier stages. Reshuffling would move records across it.
 
     def __init__(self, rounds: int | None, reshuffle: bool) -> None:
         self.rounds, self.reshuffle = None if rounds is None or rounds < 0 else rounds, reshuffle
@@ -38,6 +52,12 @@ class Repeat(Stage):
         return self.ordinal << 48 | round_number
 
     def stream(self, context: StageContext) -> Iterator[Chunk]:
+        if self.cut and self.reshuffle and self.rounds != 0:
+            raise UsageError(
+                f"`{self.label}` would shuffle again before `{self.cut}`, and so give the records that it held out; "
+                "divide the records with `split` or `where`, or add --no-reshuffle (in Python, reshuffle=False). "
+                "For another sample in each pass, use --sample-n"
+            )
         for number in count() if self.rounds is None else range(self.rounds):
             is_empty = True
             with closing(context.again(number if self.reshuffle else 0)) as chunks:

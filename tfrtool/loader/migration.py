@@ -193,11 +193,18 @@ def _runs(chunks: Iterable[Chunk], size: int, skip: int = 0) -> Iterator[Chunk]:
         yield concat(run)
 
 
+def _as_in_old_epoch(plan: Plan) -> Plan:
+    """The plan with repeats that reshuffle across a split, as they did when the state was saved."""
+    stages = tuple(stage.replace(cut="") if stage.repeats else stage for stage in plan.stages)
+    source = plan.source.changed(plans=list(map(_as_in_old_epoch, plan.source.plans)))
+    return plan._replace(source=source, stages=stages)
+
+
 class _Epoch:
     """The rest of the epoch, as each of the old ranks would have given it."""
 
     def __init__(self, plan: Plan, old: State) -> None:
-        self.plan, self.old = plan._replace(options=plan.options._replace(epoch=old["epoch"])), old
+        self.plan, self.old = _as_in_old_epoch(plan)._replace(options=plan.options._replace(epoch=old["epoch"])), old
         self.window_batches = max(1, -(-old["shuffle"] // old["batch_size"]))
         self.window_size = self.window_batches * old["batch_size"]
         stops = [stop for stop in (old.get("stop"), old["batches"], sys.maxsize) if stop is not None]

@@ -206,12 +206,13 @@ class Choosing(BaseDataset):
 
         Earlier shuffles and samples make new random choices each time, unless `reshuffle` is false.
 
-        So `shuffle(seed=1).skip(n).repeat()` skips other records in each pass, and holds none out: use `split`.
-        Repeating stops if a pass gives no elements.
+        So `shuffle().skip(n).repeat()` would hold no records out, and is refused, except in a `Loader`, which keeps the
+        split. Repeating stops if a pass gives no elements.
         """
-        from tfrtool.engine.repeating import Repeat
+        from tfrtool.engine.repeating import Repeat, cut_after_shuffle
 
-        return self.then(Repeat(optional_integer("the number of repeats", count), reshuffle))
+        stage = Repeat(optional_integer("the number of repeats", count), reshuffle)
+        return self.then(stage.replace(cut=cut_after_shuffle(self.plan)))
 
     def prefetch(self, chunks: int = 2) -> Self:
         """Run the earlier steps on a background thread, up to `chunks` chunks of about 1 MB ahead of the later ones."""
