@@ -115,6 +115,17 @@ def test_records_keep_their_values_and_types(tmp_path, source):
     assert back.types() == data.types()
 
 
+def test_files_with_other_types_get_those_that_fit_them_all(tmp_path):
+    arrays = [np.ones((2, 3), np.float32), np.ones((4, 3), np.float32)]
+    members = [{"a.npy": npy(arrays[0]), "a.cls": b"1", "a.txt": b"hi"}, {"b.npy": npy(arrays[1]), "b.cls": b"4"}]
+    for number, own in enumerate(members):
+        tfrtool.read(pack(tmp_path / "in.tar", own)).write(tmp_path / f"{number}.tar")
+    data = tfrtool.read(tmp_path / "0.tar", tmp_path / "1.tar")
+    types = data.types()
+    assert (types["npy"].shape, types["cls"].class_count, types["txt"].is_optional) == ((None, 3), 5, True)
+    assert [record["npy"].tolist() for record in data.select("npy").numpy()] == [array.tolist() for array in arrays]
+
+
 def test_a_record_with_no_features_is_kept(tmp_path):
     tfrtool.from_iterable([{"x": 1}, {}]).write(tmp_path / "x.tar")
     assert stored(tmp_path / "x.tar") == [{"__key__": [b"000000000"], "x": [1]}, {"__key__": [b"000000001"]}]

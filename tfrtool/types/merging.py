@@ -1,6 +1,6 @@
 """Finds one type for a feature whose values come from several places, each with a type of its own."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 
 from tfrtool.types.feature_type import FeatureType, Types
 
@@ -33,16 +33,26 @@ def common_type(types: Collection[FeatureType]) -> FeatureType | None:
     return common if common.unknown_sizes <= (1 if common.is_feature_list or not common.sequence_axes else 0) else None
 
 
+def types_in_all(inputs: Sequence[tuple[Types, Container[str]]]) -> dict[str, FeatureType]:
+    """The types that fit the records of several inputs, each given as its types and the names of all its features.
+
+    A feature that some input lacks is optional. One that some input has without a type gets none.
+    """
+    common = {}
+    for name in dict.fromkeys(name for types, _ in inputs for name in types):
+        found = [types.get(name) for types, names in inputs if name in names]
+        known = [type_ for type_ in found if type_]
+        if len(known) == len(found) and (type_ := common_type(known)):
+            common[name] = type_._replace(is_optional=type_.is_optional or len(found) < len(inputs))
+    return common
+
+
 def common_types(stated: Sequence[Types], note: Callable[[str], None]) -> Types:
-    """The types that fit the records of several inputs, with a note if that leaves a feature without one."""
+    """Like `types_in_all`, for inputs that may each have any feature. It notes if a feature is left without a type."""
     if len(stated) == 1:
         return stated[0]
-    names = dict.fromkeys(name for types in stated for name in types)
-    common = {
-        name: type_
-        for name in names
-        if all(name in types for types in stated) and (type_ := common_type([types[name] for types in stated]))
-    }
+    names = {name for types in stated for name in types}
+    common = types_in_all([(types, names) for types in stated])
     if len(common) < len(names):
         note("the inputs don't all state the same types, so features on which they differ keep their stored form")
     return common

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,23 +13,12 @@ from tfrtool.expressions.values import RowError
 from tfrtool.formats.parquet.column_types import FileTypes, as_files_show, meaning
 from tfrtool.formats.parquet.conversion import Conversion, features_in, scalars_in
 from tfrtool.job import Job
-from tfrtool.types.feature_type import FeatureType, Types, with_size_features
+from tfrtool.types.feature_type import FeatureType, with_size_features
 from tfrtool.types.given_types import DTYPES, UNITS, as_given, require_known
-from tfrtool.types.merging import common_type
+from tfrtool.types.merging import types_in_all
 from tfrtool.types.sidecars import require_same_classes
 from tfrtool.types.unsigned import is_uint64
 from tfrtool.wording import listed
-
-
-def _common_types(by_file: Sequence[tuple[Types, Container[str]]]) -> dict[str, FeatureType]:
-    """The types that hold in all files, each of which is given as its types and the names of all its features."""
-    common = {}
-    for name in dict.fromkeys(name for types, _ in by_file for name in types):
-        found = [types.get(name) for types, names in by_file if name in names]
-        known = [type_ for type_ in found if type_]
-        if len(known) == len(found) and (type_ := common_type(known)):
-            common[name] = type_._replace(is_optional=type_.is_optional or len(found) < len(by_file))
-    return common
 
 
 def _one_type(name: str, found: Mapping[Any, str]) -> str:
@@ -140,7 +129,7 @@ class Study:
                     types[name] = as_given(types[name], casts[name])
             by_file.append((types, {*types, *(name for name, type_ in scalar_types.items() if meaning(type_))}))
             stated |= found.stated
-        self.types = _common_types(by_file)
+        self.types = types_in_all(by_file)
         files: dict[str, bool] = {}
         for table in tables:
             files |= {name: has_paths or files.get(name, False) for name, has_paths in table.found.files.items()}

@@ -29,6 +29,7 @@ from tfrtool.job import BYTES_IN_FLIGHT, Job
 from tfrtool.kernel.values import Column, Rows
 from tfrtool.storage.names import Shard
 from tfrtool.types.feature_type import FeatureType, Types
+from tfrtool.types.merging import types_in_all
 
 # A data set may have terabytes, so the survey ends at whichever of these limits it reaches first.
 SURVEYED_RECORDS, SURVEYED_BYTES, SURVEYED_REMOTE_BYTES = 100_000, 1 << 27, 1 << 24
@@ -110,19 +111,14 @@ def _frames(samples: Samples, layout: Layout, job: Job) -> Rows:
     return frames
 
 
-def _common_types(all_types: list[Types]) -> Types:
-    """The types that the records of all the files fit. A feature on which the files disagree gets none."""
-    common = {}
-    for name in dict.fromkeys(name for types in all_types for name in types):
-        found = [types[name] for types in all_types if name in types]
-        counts = [type_.class_count or 0 for type_ in found]
-        is_optional = len(found) < len(all_types) or any(type_.is_optional for type_ in found)
-        widened = {
-            type_._replace(is_optional=is_optional, class_count=max(counts) if all(counts) else None) for type_ in found
-        }
-        if len(widened) == 1:
-            common[name] = widened.pop()
-    return common
+def _types_of(layouts: Sequence[Layout]) -> Types:
+    """The types that the records of all the files fit. A label has as many classes as the most that a file gives it."""
+    types = types_in_all([(layout.known_types, layout.types) for layout in layouts])
+    for name, type_ in types.items():
+        counts = [layout.types[name].class_count or 0 for layout in layouts if name in layout.types]
+        if all(counts):
+            types[name] = type_._replace(class_count=max(counts))
+    return types
 
 
 def _warn_of_surprises(samples: Samples, job: Job) -> None:
@@ -169,7 +165,7 @@ class WebDatasetImporter(Importer):
         survey = Survey()
         self._inferred = survey.layout(is_complete=self._survey(streams, survey, job))
         layouts = [*self._stated.values(), self._inferred if survey.records else None]
-        self._types = _common_types([layout.known_types for layout in layouts if layout])
+        self._types = _types_of([layout for layout in layouts if layout])
 
     def feature_types(self) -> Types:
         return self._types
