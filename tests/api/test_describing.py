@@ -51,3 +51,8 @@ def test_a_mistake_is_refused_and_writes_nothing(pair, call, message):
     with pytest.raises(tfrtool.UsageError, match=message):
         call()
     assert pair.files() == ["a", "b"] and pair.payloads("b") == before
+
+
+@pytest.mark.parametrize("command", ["schema a --json", "to-parquet a -o a.parquet"])
+def test_typed_and_stored_contradict(pair, command):
+    assert "either --typed or --stored" in pair.fails(f"{command} --typed --stored", code=2)

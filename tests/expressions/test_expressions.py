@@ -122,6 +122,7 @@ def test_mistakes_in_the_data_are_errors(data, expression, cause):
         ("max(tokens, default=0)", "a keyword argument is not supported"),
         ("text.title()", r"the method \.title\(\) is not supported"),
         ("f'{n}'", "an f-string is not supported"),
+        ("count() > 5", "verify --expect"),
         ("lne(tokens)", "nearest: 'len'"),
         ("matches(text, '(')", "regular expression"),
         ("n is None", "has"),

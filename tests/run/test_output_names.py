@@ -21,6 +21,7 @@ def work(work):
         "to-csv in -o y.parquet", "to-csv in -o y.xlsx", "to-parquet in -o y.csv", "report in -o r.json",
         "report in -o r.html.gz", "stats in -o s.html", "stats in --json -o s.csv", "schema in -o s.tfrecord",
         "schema in --format table -o s.json", "verify in --junit r.json", "index in -o x.tfrecord",
+        "schema in -o s.pb", "schema in --format pbtxt -o s.pb",
     ],
 )  # fmt: skip
 def test_a_name_that_means_another_format_is_refused(work, command):

@@ -262,6 +262,8 @@ class Expression:
     def _call(self, name: str, arguments: list[ast.expr]) -> ast.expr:
         """Check a function's name and arguments, and return the node for the call."""
         if name not in self.functions:
+            if (name, len(arguments)) in (("count", 0), ("std", 1)):
+                raise self._error(f"{name}() goes over the whole data set, so only `tfrtool verify --expect` takes it")
             raise self._error(f"there is no function {name!r}{choices(name, self.functions)}")
         if not _accepts(name, arguments):
             raise self._error(f"{name}() takes {_ARGUMENTS.get(name, 'one value')}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from tfrtool.api.dataset.base import BaseDataset, Key, Path, announced
 from tfrtool.arguments import feature_name, is_number, optional_key, wrong_type
+from tfrtool.errors import UsageError
 
 if TYPE_CHECKING:
     from tfrtool.catalog.manifest import Written
@@ -128,6 +129,8 @@ class Writing(BaseDataset):
         """
         from tfrtool.formats.parquet.write import parquet_format
 
+        if typed and stored:
+            raise UsageError("give either --typed or --stored")
         plan = self.records("Parquet").plan
         options: OutputOptions = {"shards": shards, "manifest": manifest, "force": force, "sync": sync}
         return write_plan(plan, path, {**options, "stored": stored}, parquet_format(codec))

@@ -4,6 +4,7 @@ from tfrtool.api import describing
 from tfrtool.cli.command import Takes, command
 from tfrtool.cli.options import REPORT_PATH, format_options
 from tfrtool.cli.request import Request
+from tfrtool.errors import UsageError
 from tfrtool.storage.names import extension
 
 _BY_EXTENSION = {".json": "json", ".pbtxt": "pbtxt", ".py": "tf"}
@@ -48,6 +49,10 @@ def schema(request: Request, typed: bool, bounds: bool, output: str | None) -> N
       tfrtool schema 'train-*' --bounds -o schema.json
       tfrtool schema train.tfrecord --take 1000 --format tf
     """
+    if typed and request.stored:
+        raise UsageError("give either --typed or --stored")
+    if extension(output or "") == ".pb":  # That is a binary schema, which tfrtool only reads.
+        raise UsageError(f"{output} would hold text, which is not what its name says; name it .pbtxt or .json")
     if (format_ := request.format) is None:
         format_ = "table" if output is None and not bounds else _BY_EXTENSION.get(extension(output or ""), "json")
     request.check_name(output, _FORMAT_NAMES[format_])
