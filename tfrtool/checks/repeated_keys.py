@@ -25,7 +25,7 @@ from tfrtool.engine.flow import Flow, Partition
 from tfrtool.errors import Error, Location, UsageError
 from tfrtool.job import Job
 from tfrtool.kernel.values import KernelError, Rows
-from tfrtool.stages.duplicates.matching import Equal, Similar, first_of_each, matches_in, numbers_in
+from tfrtool.stages.duplicates.matching import Equal, Similar, earliest_matches, matches_in, numbers_in
 from tfrtool.stages.keys import KeyByContent, has_value, key_text
 from tfrtool.types.feature_type import NO_TYPES, Types
 from tfrtool.wording import counted
@@ -176,10 +176,6 @@ def _matches(rule: Equal, own_from: int | None, entries: Iterable[KeyedRows], _:
     return matches_in(entries, rule, own_from)
 
 
-def _earliest(matches: Iterable[KeyedRows], _: Partition) -> Iterator[KeyedRows]:
-    return first_of_each(matches)
-
-
 def _runs(matches: Iterable[KeyedRows], partition: Partition) -> Iterator[_Runs]:
     for batch in matches:
         own, earlier = numbers_in(batch).T
@@ -245,7 +241,7 @@ def _key_result(own: Keys, other: Keys | None, report: Report) -> Result:
     # Entries with the same first 8 bytes stay together, so no bucket is cut. Nor are the matches of one record.
     matches = own.sort.sorted(together=8).each(partial(_matches, own.rule, _IS_CHECKED if other else None))
     if own.is_near:  # A record has several entries, each of which may have found a match.
-        matches = matches.sorted(together=8).each(_earliest)
+        matches = matches.sorted(together=8).each(earliest_matches)
     records, keys, firsts = _offences(matches)
     if not records:
         return Result.of_count(name, feature, 0)

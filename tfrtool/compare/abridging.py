@@ -15,25 +15,17 @@ from tfrtool import kernel
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.compare.difference import PAYLOAD, first_different_byte, first_different_item, item_bounds
 from tfrtool.features.columns import rewritten
-from tfrtool.kernel.values import BYTES, HEADER, OVERHEAD, Column, Payload, Rows
+from tfrtool.kernel.values import BYTES, HEADER, OVERHEAD, Column, Payload, Rows, is_utf8
 
 LARGE_BYTES = 1 << 20  # Smaller records are kept whole.
 _MARGIN_ITEMS = 40  # The values, or steps, to keep on each side of a difference. They are more than a line can show.
 _MARGIN_BYTES = 300  # The same, within a bytes value. It is a multiple of 3, so that a cut doesn't change the base64.
 
 
-def _is_text(value: memoryview) -> bool:
-    try:
-        str(value, "utf-8")
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
 def _cut_value(value: memoryview, difference: int) -> bytes:
     """Keep the start of a value, and the bytes around the index `difference`. Text stays text, and binary binary."""
     start, stop = difference // 3 * 3 - _MARGIN_BYTES, difference + _MARGIN_BYTES
-    mark = b"" if _is_text(value) else b"\xff\xff\xff"  # The bytes that are not UTF-8 may be the ones that are cut.
+    mark = b"" if is_utf8(value) else b"\xff\xff\xff"  # The bytes that are not UTF-8 may be the ones that are cut.
     if start > _MARGIN_BYTES:
         kept = b"".join([value[:_MARGIN_BYTES], mark, value[start:stop]])
     elif stop < len(value):

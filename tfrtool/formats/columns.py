@@ -23,6 +23,7 @@ from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
 from tfrtool.run.output.format import EachFile, StartAgain
 from tfrtool.run.output.unknown_fields import refuse_unknown_fields
+from tfrtool.stages.finishing import without_results
 from tfrtool.stages.schema_stats import CollectSchemaStats
 from tfrtool.types.feature_type import NO_TYPES, Types, stored_names_of
 from tfrtool.types.schema_stats import SchemaStats
@@ -121,7 +122,7 @@ class TableEncoder(Stage):
         first, second = flow.twice()
         survey, second = self._survey(first, is_sample=False), self.prepared(second, quiet=True)
         if self.settings.skip_errors:  # The records that the survey skipped must not take a place in a shard.
-            second = second.through(_Measure(), quiet=True).each(_without_results)
+            second = second.through(_Measure(), quiet=True).each(without_results)
         return survey, second
 
     def _survey(self, records: Flow, is_sample: bool) -> Survey:
@@ -173,7 +174,3 @@ def _sample_of(chunks: Iterator[Chunk]) -> tuple[list[Chunk], Iterator[Chunk]]:
         start.append(chunk)
         size += chunk.size
     return list(islice(rechunk(start, SAMPLE_BYTES), 1)), chain((start.popleft() for _ in range(len(start))), chunks)
-
-
-def _without_results(chunks: Iterator[Chunk], partition: Partition) -> Iterator[Chunk]:
-    return (chunk.replace(result=None) for chunk in chunks)

@@ -53,6 +53,13 @@ class Reporter:
         """Report that `size` more bytes were read. This may be called from any thread."""
 
 
+class Silent(Reporter):
+    """For a look at the data ahead of the job that reads it. That job finds the same, and reports it."""
+
+    def warn(self, message: str) -> None:
+        pass
+
+
 class InputRule(Enum):
     """What a job asks of the record files that it reads."""
 

@@ -115,9 +115,9 @@ def uint8s(buffer: Buffer) -> "NDArray[Any]":
     return _view(buffer, "uint8")
 
 
-def is_utf8(value: bytes) -> bool:
+def is_utf8(value: bytes | memoryview) -> bool:
     try:
-        value.decode()
+        str(value, "utf-8")
     except UnicodeDecodeError:
         return False
     return True

@@ -20,7 +20,7 @@ from tfrtool.engine.sources.mixed import Mixed
 from tfrtool.engine.stage import Mode, Stage, StageContext, StreamProperties
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, FileError
-from tfrtool.job import Job, Reporter
+from tfrtool.job import Job, Silent
 from tfrtool.kernel.values import KIND_NAMES, Content, FeatureStats
 from tfrtool.stages.pack import Pack
 from tfrtool.types.feature import Feature
@@ -53,11 +53,6 @@ class Start(NamedTuple):
                 shape = [] if most == 1 else [most]
             readings[name] = Feature(KIND_NAMES[kinds.pop()], shape)
         return readings
-
-
-class _Quiet(Reporter):
-    def warn(self, message: str) -> None:
-        """The loader gives the same warnings when it reads these records."""
 
 
 class _NoteTypes(Stage):
@@ -96,7 +91,7 @@ def _simplified(plan: Plan, is_whole: bool) -> Plan:
 
 def _chunks(plan: Plan, is_whole: bool, last: Stage | None = None) -> Generator[Chunk]:
     """Run the simplified plan, up to any fault in its records. The loader reports that when it gets there."""
-    options = plan.options._replace(jobs=1, epoch=0, engine="local", reporter=_Quiet())
+    options = plan.options._replace(jobs=1, epoch=0, engine="local", reporter=Silent())
     short = _simplified(plan, is_whole)._replace(options=options)
     try:
         with running(short.then(last.replace(stops_early=True)) if last else short) as execution:
@@ -111,7 +106,7 @@ def can_look_at(plan: Plan) -> bool:
     """Whether the plan can be run without using its input up, as that of a pipe or an iterator would be."""
     if any(source.is_once for source in plan.sources()):
         return False
-    with Job(plan.options._replace(reporter=_Quiet())) as job:
+    with Job(plan.options._replace(reporter=Silent())) as job:
         return all(item.size is not None for item in plan.source.named_inputs(job))
 
 

@@ -19,6 +19,10 @@ def without_keys(chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chun
     return (chunk.replace(keys=None) for chunk in chunks)
 
 
+def without_results(chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
+    return (chunk.replace(result=None) for chunk in chunks)
+
+
 def nothing(chunks: Iterable[Chunk], partition: Partition) -> Iterator[Chunk]:
     """Give no elements, and read none."""
     return iter(())

@@ -19,7 +19,7 @@ from tfrtool.engine.runner import Execution
 from tfrtool.engine.stage import Stage
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, UsageError
-from tfrtool.job import InputRule, Job, Options, Reporter
+from tfrtool.job import InputRule, Job, Options, Silent
 from tfrtool.kernel.values import Rows
 from tfrtool.types.feature_type import Types, stored_names_of
 from tfrtool.types.merging import common_types
@@ -106,11 +106,6 @@ def require_same_classes_in(plans: Sequence[Plan], options: Options) -> None:
     """Refuse to make one stream of plans in which a label's number stands for different classes."""
     if options.input_rule is InputRule.ONE_SPLIT and options.schema is None:
         require_same_classes((f"({plan.label})", _stated_types(with_options(plan, options))) for plan in plans)
-
-
-class Silent(Reporter):
-    def warn(self, message: str) -> None:
-        pass
 
 
 class InnerJob(Job):

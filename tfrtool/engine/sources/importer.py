@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tfrtool.containers.streams import Stream
 from tfrtool.engine.stage import Stage
-from tfrtool.job import Job, Options, Reporter
+from tfrtool.job import Job, Options, Silent
 from tfrtool.kernel.values import Payload, Rows
 from tfrtool.storage.inputs import Input
 from tfrtool.types.feature_type import Types
@@ -46,11 +46,6 @@ class Importer:
         raise NotImplementedError
 
 
-class _Silent(Reporter):
-    def warn(self, message: str) -> None:
-        """The job that reads the records finds the same, and reports it."""
-
-
 def remember_types(types: Types, source: object, options: Options) -> None:
     """Keep a source's types for the rest of a run. Keeping the source with them stops its id from being used again."""
     if options.searches is not None:
@@ -62,7 +57,7 @@ def types_found_by(study: Callable[[Job], Types], source: object, options: Optio
     known: tuple[object, Types] | None = (options.searches or {}).get(f"the types of {id(source)}")
     if known:
         return known[1]
-    with Job(options._replace(reporter=_Silent(), engine="local")) as job:
+    with Job(options._replace(reporter=Silent(), engine="local")) as job:
         types = study(job)
     remember_types(types, source, options)
     return types

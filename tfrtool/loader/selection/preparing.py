@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import cast
 
 from tfrtool.engine.lookahead import parseable_start
-from tfrtool.engine.sources.combined import Silent
 from tfrtool.engine.stage import Stage, StageContext
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error
-from tfrtool.job import Job
+from tfrtool.job import Job, Silent
 from tfrtool.loader.selection.editing import InThisThread, Step
 from tfrtool.loader.selection.examples import Examples
 from tfrtool.types.schema_stats import names_in

@@ -22,6 +22,7 @@ from tfrtool.run.cluster.connection import copied, cores
 from tfrtool.run.cluster.exchange import Cut, even_cuts, in_ranges
 from tfrtool.run.cluster.shares import Dispatcher, Owner, Share
 from tfrtool.run.cluster.task import TaskStats
+from tfrtool.stages.finishing import without_results
 
 T = TypeVar("T")
 
@@ -51,10 +52,6 @@ def _finished(finish: Callable[..., Any], start: int | None, rows: Blocks | None
     if rows is None:
         return finish(context.upstream, partition)
     return finish(context.upstream, rows.open(context.job, repeated=False, lossy=True).chunks(), partition)
-
-
-def _without_results(chunks: Iterator[Chunk], partition: Partition) -> Iterator[Chunk]:
-    return (chunk.replace(result=None) for chunk in chunks)
 
 
 def _results(chunks: Iterator[Chunk], partition: Partition) -> Iterator[Any]:
@@ -153,7 +150,7 @@ class RayFlow:
 
     def sorted_beside_results(self, finish: FinishBeside, rows_memory: int) -> Self:
         stored = self.stored()
-        return stored.each(_without_results).sorted(WHOLE_KEY).beside_keys(stored.each(_results), finish, rows_memory)
+        return stored.each(without_results).sorted(WHOLE_KEY).beside_keys(stored.each(_results), finish, rows_memory)
 
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
         stored = self.stored()

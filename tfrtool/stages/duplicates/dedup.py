@@ -15,7 +15,15 @@ from tfrtool.engine.flow import Flow, Partition
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.errors import Error, UsageError
 from tfrtool.job import Job
-from tfrtool.stages.duplicates.matching import NO_MATCH, Equal, first_of_each, matches_in, numbers_in, rows_from
+from tfrtool.stages.duplicates.matching import (
+    NO_MATCH,
+    Equal,
+    earliest_matches,
+    first_of_each,
+    matches_in,
+    numbers_in,
+    rows_from,
+)
 from tfrtool.stages.duplicates.other_set import OTHER
 from tfrtool.stages.duplicates.rejects import rejected
 from tfrtool.stages.duplicates.unique import Hash, Hashed, Unique, input_changed, keyed_by_position, picked
@@ -76,7 +84,7 @@ class Dedup(Unique):
         matches = by_hash.each(partial(self._matches, total, others))
         if self.rejects:
             records, second = second.twice()
-            to_reject, matches = matches.sorted(together=8).each(_earliest).twice(hold=True)
+            to_reject, matches = matches.sorted(together=8).each(earliest_matches).twice(hold=True)
             write = flow.job.rejects.pop(self.rejects)
             for chunk in rejected(records, to_reject).collect():
                 write(chunk)
@@ -157,10 +165,6 @@ def _counting(hashed: Iterable[Hashed], first: _FirstPass, knows_other_set: bool
         first.counts[side] += batch.stop - batch.start
         first.counts[f"{side} with key"] += batch.stop - batch.start - len(batch.without_key)
         yield batch
-
-
-def _earliest(matches: Iterable[KeyedRows], partition: Partition) -> Iterator[KeyedRows]:
-    return first_of_each(matches)
 
 
 def _unmatched(

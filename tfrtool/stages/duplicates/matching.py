@@ -15,6 +15,7 @@ from tfrtool import kernel
 from tfrtool.arguments import FeatureKey, is_number, wrong_type
 from tfrtool.chunks.chunk import Chunk, Part, concat
 from tfrtool.chunks.keyed_rows import KeyedRows
+from tfrtool.engine.flow import Partition
 from tfrtool.engine.stage import at_least
 from tfrtool.engine.stage_stats import StageStats
 from tfrtool.kernel.values import BYTES, KIND_NAMES, Rows
@@ -178,3 +179,7 @@ def first_of_each(batches: Iterable[KeyedRows]) -> Iterator[KeyedRows]:
         is_first[0], last = numbers[0].tolist() != last, numbers[-1].tolist()
         if is_first.any():
             yield batch if is_first.all() else batch.take(np.flatnonzero(is_first))
+
+
+def earliest_matches(matches: Iterable[KeyedRows], partition: Partition) -> Iterator[KeyedRows]:
+    return first_of_each(matches)
