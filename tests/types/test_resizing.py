@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tfrtool import kernel
 from tfrtool.types.codecs import decode_item, decode_jpegs
 from tfrtool.types.feature_type import FeatureType
-from tfrtool.types.partial_jpeg import CuttableJpeg
 from tfrtool.types.resizing import decode_resized, resized_region
 
 WIDTH, HEIGHT = 203, 173
@@ -63,6 +63,7 @@ FILES = {
     "grey": jpeg("L", restart_marker_rows=1),
     "grey with sampling factors": jpeg("L", subsampling=2, restart_marker_rows=1),
     "stored as RGB": jpeg(keep_rgb=True, restart_marker_rows=1),
+    "padding before markers": jpeg().replace(b"\xff\xdb", b"\xff\xff\xff\xdb"),
     "thumbnail": jpeg(restart_marker_rows=1, comment=jpeg()[:700]),
 }
 
@@ -93,7 +94,8 @@ def test_cmyk_and_lossless_files_are_cropped(size):
     [("restarts, subsampling 2", (48, 64), 48), ("usual", (96, WIDTH), 0), ("progressive", (96, WIDTH), 0)],
 )
 def test_only_part_of_a_file_is_decoded(name, shape, skipped):
-    part, found = CuttableJpeg(FILES[name]).cut(top=50, right=60, bottom=90)
+    part, size, found = kernel.cut_jpeg(FILES[name], 50, 60, 90)
+    assert size == shape[::-1]
     assert (imagecodecs.jpeg8_decode(part).shape[:2], found) == (shape, skipped)
 
 
@@ -103,6 +105,14 @@ def test_a_damaged_file_is_refused_even_outside_the_region(name):
     for damaged in (data[:-200], data[:-200] + b"\xff\xc0" + data[-200:], data.replace(b"\xff\xdb", b"\xff\xfe")):
         with pytest.raises(ValueError, match="not an image that can be decoded"):
             cropped(damaged, (0, 0, 20, 16))
+
+
+@pytest.mark.parametrize("start", [b"\xff\xe0\0\0", b"\xff\xd0\0\2", b"\xff\x01\0\2", b"junk", None])
+def test_a_header_in_which_the_decoder_might_find_another_size_is_not_cut(start):
+    data = FILES["usual"]
+    second_frame = data[data.index(b"\xff\xc0") :][:19]
+    assert kernel.jpeg_size(data) == (WIDTH, HEIGHT)
+    assert kernel.jpeg_size(data[:2] + (start or second_frame) + data[2:]) is None
 
 
 def test_a_repeated_file_is_copied_only_if_it_was_decoded():

@@ -6,6 +6,7 @@ import io
 import math
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,7 @@ def missing_decoder(error: ImportError) -> UsageError:
     return UsageError(f"decoding images needs more packages ({error}); run `{install_command('images')}`")
 
 
+@cache
 def image_libraries() -> tuple[Any, Any]:
     try:
         import imagecodecs

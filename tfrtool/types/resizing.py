@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,6 @@ from tfrtool import kernel
 from tfrtool.types.codecs import decode_item, image_libraries, is_whole_jpeg
 from tfrtool.types.feature_type import FeatureType
 from tfrtool.types.image_layout import Size
-from tfrtool.types.partial_jpeg import CuttableJpeg
 
 Region = tuple[float, float, float, float]  # The left, top, right and bottom edges, in pixels.
 
@@ -26,7 +24,7 @@ def decode_resized(
     `region_of` chooses the region, given the image's width and height. Decoding and resizing release the GIL.
     """
     shape, found = type_.item_shape, None
-    height, width, channels = (int(size or 1) for size in (*shape, 1)[:3])
+    height, width, channels = shape[0] or 1, shape[1] or 1, (*shape, 1)[2] or 1
     if type_.dtype == "uint8" and channels in (1, 3) and is_whole_jpeg(data):
         found = _around_region(data, channels, (width, height), region_of)
     if found is None:
@@ -45,31 +43,26 @@ def _around_region(
     Returns None for a file that is unusual or damaged, for `decode_item` to decode or refuse.
     """
     imagecodecs, pillow = image_libraries()
+    whole = kernel.jpeg_size(data)
+    if whole is None or math.prod(whole) > 2 * (pillow.MAX_IMAGE_PIXELS or math.inf):  # Pillow refuses to open more.
+        return None
+    left, top, right, bottom = region_of(whole)
+    across, down = (right - left) / size[0], (bottom - top) / size[1]
+    divisor = 1 << min(3, int(math.log2(max(1, min(across, down)))))
+    # The filter reads half a new pixel past the region, and the two decoded pixels at a cut edge are not exact.
+    margin = max(across, down, 1) / 2 + 3 * divisor
+    edges = int(max(0, top - margin)), math.ceil(right + margin), math.ceil(bottom + margin)
+    part, (width, height), skipped = kernel.cut_jpeg(data, *edges)
     try:
-        jpeg = CuttableJpeg(data)
-        if jpeg.height * jpeg.width > 2 * (pillow.MAX_IMAGE_PIXELS or math.inf):  # Pillow refuses to open this.
-            return None
-        left, top, right, bottom = region_of((jpeg.width, jpeg.height))
-        across, down = (right - left) / size[0], (bottom - top) / size[1]
-        divisor = 1 << min(3, int(math.log2(max(1, min(across, down)))))
-        # The filter reads half a new pixel past the region, and the two decoded pixels at a cut edge are not exact.
-        margin = max(across, down, 1) / 2 + 3 * divisor
-        part, skipped = jpeg.cut(top - margin, right + margin, bottom + margin)
         if divisor == 1:
             pixels = imagecodecs.jpeg8_decode(part, outcolorspace="RGB" if channels == 3 else "GRAYSCALE")
-        else:
-            pixels = _scaled_down(part, "RGB" if channels == 3 else "L", divisor)
+        else:  # Only Pillow can ask libjpeg for a scale. Its decoder trusts this size, which `cut_jpeg` guarantees.
+            mode, scaled = "RGB" if channels == 3 else "L", (math.ceil(width / divisor), math.ceil(height / divisor))
+            pixels = np.asarray(pillow.frombytes(mode, scaled, part, "jpeg", mode, "", divisor))
     except Exception:  # Decoders raise all sorts.
         return None
     region = left / divisor, (top - skipped) / divisor, right / divisor, (bottom - skipped) / divisor
-    return np.atleast_3d(pixels), region
-
-
-def _scaled_down(data: bytes, mode: str, divisor: int) -> Any:
-    """Decode a JPEG file at a fraction of its size. Pillow can ask libjpeg for that, and imagecodecs can't."""
-    with image_libraries()[1].open(io.BytesIO(data), formats=["JPEG"]) as image:
-        image.draft(mode, (image.width // divisor, image.height // divisor))
-        return np.asarray(image if image.mode == mode else image.convert(mode))
+    return pixels if channels == 3 else pixels[:, :, None], region
 
 
 def resized_region(pixels: Any, size: Size, region: Region, is_mirrored: bool = False) -> Any:
@@ -77,7 +70,7 @@ def resized_region(pixels: Any, size: Size, region: Region, is_mirrored: bool = 
     channels = pixels.shape[2]
     if pixels.dtype == np.uint8 and channels <= 4:
         resized = kernel.resize(np.ascontiguousarray(pixels), pixels.shape, region, size, is_mirrored)
-        return np.frombuffer(resized, np.uint8).reshape(size[1], size[0], channels)
+        return np.ndarray((size[1], size[0], channels), np.uint8, resized)
     _, pillow = image_libraries()  # It has wider values only for one channel at a time.
     planes = (pillow.fromarray(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
     wide = np.dstack([np.asarray(plane.resize(size, pillow.Resampling.BILINEAR, region)) for plane in planes])

@@ -6,7 +6,7 @@ extern PyMethodDef fetch_functions[];
 extern PyMethodDef frame_functions[], row_functions[], fingerprint_functions[], feature_stats_functions[],
     decode_functions[], encode_functions[], explode_functions[], json_functions[], csv_functions[], dict_functions[],
     pack_functions[], counting_functions[], spread_functions[], compare_functions[], ngram_functions[],
-    array_functions[], resize_functions[], restart_functions[], message_functions[];
+    array_functions[], resize_functions[], jpeg_functions[], message_functions[];
 
 namespace {
 
@@ -129,7 +129,7 @@ PyMODINIT_FUNC PyInit__native() {
                                    decode_functions, encode_functions, explode_functions, json_functions, csv_functions,
                                    dict_functions, pack_functions, counting_functions, spread_functions,
                                    compare_functions, ngram_functions, array_functions, resize_functions,
-                                   restart_functions, message_functions})
+                                   jpeg_functions, message_functions})
             check(PyModule_AddFunctions(module.get(), table));
         std::string description = std::string("native, CRC32C by ") + choose_crc32c();
         check(PyModule_AddStringConstant(module.get(), "DESCRIPTION", description.c_str()));

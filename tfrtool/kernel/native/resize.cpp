@@ -74,24 +74,30 @@ void mix_columns(const int16_t* row, const Filter& filter, size_t channels, size
 
 #ifdef WITH_AVX2
 WITH_AVX2 INLINE __m128i load_16(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
+WITH_AVX2 INLINE __m256i load_32(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
 INLINE int weight_pair(const int16_t* two) { return load<int>(reinterpret_cast<const char*>(two)); }
 
-// `size` must be at least 16.
+// `size` must be at least 32.
 template <size_t TAPS>
 WITH_AVX2 void mix_rows_with_avx2(const u8* const* __restrict rows, const int16_t* __restrict weights, size_t taps,
                                   size_t size, int16_t* __restrict out) {
-    for (size_t next = 0; next < size; next += 16) {
-        size_t at = std::min(next, size - 16);  // The last step overlaps the one before it.
-        __m256i low = _mm256_set1_epi32(1 << (FIRST_SHIFT - 1)), high = low;
+    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (FIRST_SHIFT - 1));
+    for (size_t next = 0; next < size; next += 32) {
+        size_t at = std::min(next, size - 32);        // The last step overlaps the one before it.
+        __m256i sums[4] = {half, half, half, half};  // Each has four of the first 16 samples, and four of the last 16.
         for (size_t tap = 0; tap < (TAPS ? TAPS : taps); tap += 2) {
-            __m256i upper = _mm256_cvtepu8_epi16(load_16(rows[tap] + at));
-            __m256i lower = _mm256_cvtepu8_epi16(load_16(rows[tap + 1] + at));
+            __m256i upper = load_32(rows[tap] + at), lower = load_32(rows[tap + 1] + at);
+            __m256i low = _mm256_unpacklo_epi8(upper, lower), high = _mm256_unpackhi_epi8(upper, lower);
             __m256i pair = _mm256_set1_epi32(weight_pair(weights + tap));
-            low = _mm256_add_epi32(low, _mm256_madd_epi16(_mm256_unpacklo_epi16(upper, lower), pair));
-            high = _mm256_add_epi32(high, _mm256_madd_epi16(_mm256_unpackhi_epi16(upper, lower), pair));
+            sums[0] = _mm256_add_epi32(sums[0], _mm256_madd_epi16(_mm256_unpacklo_epi8(low, zero), pair));
+            sums[1] = _mm256_add_epi32(sums[1], _mm256_madd_epi16(_mm256_unpackhi_epi8(low, zero), pair));
+            sums[2] = _mm256_add_epi32(sums[2], _mm256_madd_epi16(_mm256_unpacklo_epi8(high, zero), pair));
+            sums[3] = _mm256_add_epi32(sums[3], _mm256_madd_epi16(_mm256_unpackhi_epi8(high, zero), pair));
         }
-        __m256i sums = _mm256_packs_epi32(_mm256_srai_epi32(low, FIRST_SHIFT), _mm256_srai_epi32(high, FIRST_SHIFT));
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at), sums);
+        for (__m256i& sum : sums) sum = _mm256_srai_epi32(sum, FIRST_SHIFT);
+        __m256i low = _mm256_packs_epi32(sums[0], sums[1]), high = _mm256_packs_epi32(sums[2], sums[3]);
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at), _mm256_permute2x128_si256(low, high, 0x20));
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at + 16), _mm256_permute2x128_si256(low, high, 0x31));
     }
 }
 
@@ -112,7 +118,7 @@ WITH_AVX2 size_t mix_columns_with_avx2(const int16_t* row, const Filter& filter,
             for (size_t tap = 0; tap < taps; tap += 2, pairs += 2 * LANES) {
                 __m256i both = _mm256_castsi128_si256(load_16(left + 3 * tap));
                 both = _mm256_shuffle_epi8(_mm256_inserti128_si256(both, load_16(right + 3 * tap), 1), by_channel);
-                __m256i weights = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(pairs));
+                __m256i weights = load_32(pairs);
                 sum = _mm256_add_epi32(sum, _mm256_madd_epi16(both, weights));
             }
             sums[half] = _mm256_srai_epi32(sum, SECOND_SHIFT);
@@ -159,7 +165,7 @@ Object resize(Arguments& arguments) {
         std::vector<const u8*> rows(down.taps);
         auto first_pass = FOR_TAPS(down.taps, mix_rows);
 #ifdef WITH_AVX2
-        if (has_avx2 && size >= 16) first_pass = FOR_TAPS(down.taps, mix_rows_with_avx2);
+        if (has_avx2 && size >= 32) first_pass = FOR_TAPS(down.taps, mix_rows_with_avx2);
         std::vector<int> pairs = pairs_for_lanes(across);
 #endif
         for (size_t y = 0; y < size_t(new_height); y++) {

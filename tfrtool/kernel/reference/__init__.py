@@ -40,7 +40,8 @@ from tfrtool.kernel.reference.frames import (
     scan,
     unframe,
 )
-from tfrtool.kernel.reference.images import resize, restart_intervals
+from tfrtool.kernel.reference.images import resize
+from tfrtool.kernel.reference.jpeg import cut_jpeg, jpeg_size
 from tfrtool.kernel.reference.json import to_json
 from tfrtool.kernel.reference.messages import check_messages, split_messages
 from tfrtool.kernel.reference.ngrams import characters, minhash, word_ngrams
@@ -76,6 +77,7 @@ __all__ = [
     "count_in_lists",
     "count_rows",
     "csv_line",
+    "cut_jpeg",
     "decode",
     "decode_arrays",
     "decode_frame",
@@ -95,6 +97,7 @@ __all__ = [
     "gather_fields",
     "gather_frames",
     "identify",
+    "jpeg_size",
     "keep_freed_memory",
     "keys",
     "longest_row",
@@ -104,7 +107,6 @@ __all__ = [
     "partition",
     "rebase",
     "resize",
-    "restart_intervals",
     "salvage",
     "scan",
     "scramble",

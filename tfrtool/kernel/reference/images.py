@@ -1,6 +1,5 @@
-"""Resizes pixels, and picks parts of a JPEG file."""
+"""Resizes pixels."""
 
-import re
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
@@ -46,22 +45,3 @@ def resize(
         sums = np.stack([np.tensordot(weights, image[old], 1) for old, weights in taps], axis=1)  # This swaps the axes.
         image = (sums + (1 << shift - 1)) >> shift
     return memoryview(bytearray((image[:, ::-1] if is_mirrored else image).astype(np.uint8).tobytes()))
-
-
-def restart_intervals(scan: Buffer, count: int, first: int, stop: int) -> memoryview | None:
-    """Return the restart intervals from `first` up to `stop` of a JPEG file, with new markers after them.
-
-    Restart markers divide a file's coded data into intervals, each of which can be decoded alone. `scan` is all that
-    follows the header of the file's first scan. Returns None unless that is `count` intervals, with their markers in
-    the right order, and then the end marker.
-    """
-
-    def markers(intervals: int) -> list[bytes]:
-        return [bytes([0xFF, 0xD0 + i % 8]) for i in range(intervals - 1)] + [b"\xff\xd9"]
-
-    if not 0 <= first < stop <= count:
-        raise ValueError("index out of range")
-    parts = re.split(rb"(\xff[^\0])", bytes(scan), maxsplit=count)
-    if parts[1::2] != markers(count):
-        return None
-    return memoryview(b"".join(map(bytes.__add__, parts[::2][first:stop], markers(stop - first))))
