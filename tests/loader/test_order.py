@@ -56,8 +56,8 @@ def test_few_shards_are_needed_at_a_time_and_each_for_one_stretch():
         assert list(map(order.following, windows)) == [*windows[1:], None]
 
 
-def test_windows_keep_to_a_limit_on_their_weight():
-    order = Windows([10] * 1000, 8, 0, weights=[1000] * 1000, limit=80_000)
+def test_windows_keep_to_a_limit_on_their_blocks():
+    order = Windows([10] * 1000, 8, 0, limit=80)
     assert {len(order.blocks_in(window)) for window in order.windows_in(0)} <= set(range(5, 11))
 
 

@@ -109,10 +109,10 @@ def pairs(text: str) -> dict[str, str]:
     return found
 
 
-def name_and_rest(text: str, separator: str = "=") -> tuple[str, str]:
-    """Split text such as `NAME=VALUE` at the first separator, unless that is in the query of a URL."""
-    name, *later = split_outside_quotes(text, separator)
-    rest = separator.join(later)
+def name_and_rest(text: str) -> tuple[str, str]:
+    """Split text such as `NAME=VALUE` at the first `=`, unless that is in the query of a URL."""
+    name, *later = split_outside_quotes(text, "=")
+    rest = "=".join(later)
     if not rest or ("://" in name and "?" in name):
         raise ValueError
     return one_name(name), rest

@@ -34,7 +34,7 @@ _INDEX_BYTES, _INDEX_BYTES_PER_RECORD = 1024, 8
 class ShardSet:
     """The records of some files, numbered from 0 in the order of the files, whatever their container or place.
 
-    Input `i` is `job.paths[first_number + i]`, and records have the origins that the plain reader gives them. Only an
+    Input `i` is `job.paths[i]`, and records have the origins that the plain reader gives them. Only an
     input's `part` is in the set, if it has one. If the job skips errors, only the sound records are.
 
     Remote and compressed shards are read from plain copies in the cache. Counts that no metadata states, and the
@@ -51,14 +51,12 @@ class ShardSet:
         cache: Cache,
         pool: FilePool,
         payload: Payload | None = None,
-        first_number: int = 0,
         is_direct: bool = False,
     ) -> None:
-        self.inputs, self._job, self._cache, self._first_number = inputs, job, cache, first_number
+        self.inputs, self._job, self._cache = inputs, job, cache
         self._payload, self._is_direct = payload, is_direct
         self._shards = [
-            ShardAccess(item, first_number + index, job, cache, pool, payload, is_direct)
-            for index, item in enumerate(inputs)
+            ShardAccess(item, index, job, cache, pool, payload, is_direct) for index, item in enumerate(inputs)
         ]
         self._in_place: list[OpenShard | None] = [None] * len(inputs)
         self._leases = _Leases()
@@ -92,7 +90,7 @@ class ShardSet:
     def version(self) -> str:
         """A text for keys of the cache, which changes whenever the set's records may have."""
         parts = [(shard.key, rows.start, rows.stop) for shard, rows in zip(self._shards, self._rows, strict=True)]
-        return hash_of([*parts, self._payload, self._first_number])
+        return hash_of([*parts, self._payload])
 
     def is_unchanged(self, shard: int) -> bool:
         """Whether a shard is still the one that `version` stands for. A remote one is not asked about."""
@@ -177,7 +175,7 @@ class ShardSet:
         for index, places in groups:
             rows = numbers[places] + self.row_shifts[index]
             frames, payload, records, offsets = self._read(index, partial(OpenShard.take, rows=rows))
-            origins[places, 1], origins[places, 2] = records | (index + self._first_number) << RECORD_BITS, offsets
+            origins[places, 1], origins[places, 2] = records | index << RECORD_BITS, offsets
             parts.append(frames)
             payloads.append(payload)
         origins[:, 0] = origins[:, 1]
@@ -204,7 +202,7 @@ class ShardSet:
         for index, shard in enumerate(self._shards):
             if shard.record_numbers is not None:
                 records[indexes == index] = shard.record_numbers[records[indexes == index]]
-        return (indexes + self._first_number) << RECORD_BITS | records
+        return indexes << RECORD_BITS | records
 
     def chunks(self, shard: int) -> Iterator[Chunk]:
         """One shard's records, in order."""

@@ -45,24 +45,17 @@ class Windows:
     between blocks into *windows*, and the stream gives one window after another, each in a random order. Odd streams go
     through their windows backwards, so that two streams that share a block need it at the same time.
 
-    `sizes` has each block's number of examples. `weights` has what it costs to hold each block, 1 by default, and the
-    streams' current windows weigh about `limit` together. Windows are numbered along the line.
+    `sizes` has each block's number of examples. The streams' current windows have about `limit` blocks together.
+    Windows are numbered along the line.
 
     `within` has larger blocks of the same examples, such as the shards that hold exploded records. Each block then
     stays in the window of `within` that has its first example, so that few of the larger blocks are needed at a time.
     """
 
     def __init__(
-        self,
-        sizes: Any,
-        streams: int,
-        salt: int,
-        weights: Any = None,
-        limit: float = MOVING_SHARDS,
-        within: Windows | None = None,
+        self, sizes: Any, streams: int, salt: int, limit: float = MOVING_SHARDS, within: Windows | None = None
     ) -> None:
         sizes = np.asarray(sizes, np.int64)
-        weights = np.ones(len(sizes), np.int64) if weights is None else np.maximum(1, np.asarray(weights, np.int64))
         self.streams, self._salt = streams, salt
         self._first_examples = offsets_of(sizes)
         blocks = np.argsort(_draws(np.arange(len(sizes), dtype=np.int64), salt), kind="stable")
@@ -72,8 +65,8 @@ class Windows:
         self._blocks, self._block_bounds = blocks, offsets_of(sizes[blocks])
         self.count = int(self._block_bounds[-1])
         self._part_bounds = offsets_of((self.count - np.arange(streams) + streams - 1) // streams)
-        share, weights = max(1, int(limit) // streams), weights[self._blocks]
-        starts = [self._window_starts(stream, weights, share) for stream in range(streams)]
+        share = max(1, int(limit) // streams)
+        starts = [self._window_starts(stream, share) for stream in range(streams)]
         self._window_bounds = np.concatenate([*starts, [self.count]]).astype(np.int64)
         self._first_windows = offsets_of(np.array([len(found) for found in starts], np.int64))
 
@@ -82,16 +75,15 @@ class Windows:
         bounds = self._block_bounds
         return slice(int(bounds.searchsorted(start, "right")) - 1, int(bounds.searchsorted(stop)))
 
-    def _window_starts(self, stream: int, weights: Any, share: int) -> Any:
-        """Cut a stream's part into windows of about equal weight, as few as keep their mean within `share`."""
+    def _window_starts(self, stream: int, share: int) -> Any:
+        """Cut a stream's part into as few windows of about equally many blocks as have at most `share` each."""
         start, stop = self._part_bounds[stream : stream + 2]
         if start == stop:
             return np.empty(0, np.int64)
-        span = self._span(start, stop)
-        before = offsets_of(weights[span])
-        windows = -(-before[-1] // share)
-        labels = before[:-1] // -(-before[-1] // windows)
-        return np.maximum(start, self._block_bounds[span][np.flatnonzero(np.diff(labels, prepend=-1))])
+        block_starts = self._block_bounds[self._span(start, stop)]
+        windows = -(-len(block_starts) // share)
+        blocks_per_window = -(-len(block_starts) // windows)
+        return np.maximum(start, block_starts[::blocks_per_window])
 
     def _windows_holding(self, examples: Any) -> Any:
         """The window of each example, given its number in the stored order."""

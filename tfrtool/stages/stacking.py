@@ -34,12 +34,12 @@ def _stack(chunk: Chunk, context: tuple[str, ...], flat: bool, lossy: bool) -> t
     return chunk.replace(frames=frames, origins=origins, groups=(), payload=payload), names
 
 
-def stacked(chunk: Chunk, lossy: bool = True) -> Chunk:
+def stacked(chunk: Chunk) -> Chunk:
     """Return a chunk with one record for each element. A chunk of plain records is returned as it is.
 
     Each window or batch becomes a SequenceExample that has a step for each of its records.
     """
-    return _stack(chunk, (), False, lossy)[0] if chunk.groups else chunk
+    return _stack(chunk, (), flat=False, lossy=True)[0] if chunk.groups else chunk
 
 
 def are_stackable(chunk: Chunk) -> Buffer:
