@@ -14,6 +14,8 @@ from support import TESTDATA, Workdir, ids, needs_module
 
 import tfrtool
 
+pytestmark = pytest.mark.filterwarnings("ignore:resuming runs epoch 1 again")
+
 STORED = TESTDATA / "stored"
 TEST_USERS = {b"u0", b"u6", b"u7", b"u9"}  # Those whom `split --by user` put in the part `test`.
 
@@ -187,6 +189,19 @@ def test_a_schema_with_types(work):
     assert_has_the_stored_types(tfrtool.read("reviews.tfrecord", schema="schemas/typed.json"))
 
 
+@releases_with("typed")
+def test_a_file_of_types(work):
+    assert_has_the_stored_types(tfrtool.read("typed/reviews.tfrecord"))
+
+
+@releases_with("slices.json")
+def test_a_baseline_with_slices(work, reviews):
+    options = "--against slices.json --slice-by label"
+    work.run(f"verify reviews.tfrecord {options} --max-drift 0.01")
+    work.write("changed", [review for review in reviews if review["label"] == [0]])
+    assert not tfrtool.verify("changed", against="slices.json", slice_by="label").ok
+
+
 @releases_with("tfds")
 def test_a_tfds_folder(work, reviews):
     for review in reviews:
@@ -250,7 +265,8 @@ def batches_of(loader):
 
 
 def global_batches(ranks):
-    return [list(chain(*batches)) for batches in zip_longest(*ranks, fillvalue=[])]
+    """The examples of each step. Their order within a step depends on the number of ranks."""
+    return [sorted(chain(*batches)) for batches in zip_longest(*ranks, fillvalue=[])]
 
 
 @stored_loaders()
@@ -294,8 +310,11 @@ def test_the_epoch_after_a_stored_state_is_like_that_of_a_new_loader(work, store
     assert batches_of(resumed) == batches_of(new)
 
 
-@named("two ranks, shuffled")
+@stored_loaders(
+    is_wanted=lambda stored: stored["name"] == "two ranks, shuffled" and "mark" in stored["ranks"][0]["state"]
+)
 def test_a_stored_state_is_refused_by_another_loader(work, stored):
+    """This is for the states of 0.2.0, which have a `mark`. tests/loader does the same for later ones."""
     state = stored["ranks"][0]["state"]
     for change, message in [
         ({"seed": 8}, "seed=7, and now it is 8"),
@@ -334,7 +353,7 @@ def test_the_workers_of_a_stateful_data_loader_finish_their_epoch(work, stored):
     new.set_epoch(2)
     assert batches_of(workers) == batches_of(new)
     expected = global_batches([first["remaining"], second["remaining"]])
-    assert batches_of(resumed(second["state"], rank=0, world_size=1, batch_size=8)) == expected
+    assert global_batches([batches_of(resumed(second["state"], rank=0, world_size=1, batch_size=8))]) == expected
 
 
 @needs_module("torch")

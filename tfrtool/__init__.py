@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tfrtool.types.arrays import Ragged
     from tfrtool.types.feature import Feature
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DataError", "DataWarning", "Dataset", "Error", "Feature", "FileError", "Loader", "NetworkError", "Ragged",

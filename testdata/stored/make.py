@@ -46,6 +46,10 @@ FILES = {
         "to-tfds train=split/r-train.gz test=split/r-test.gz --drop note --schema types.json -o tfds/1.0.0",
         "schema tfds/1.0.0:train --typed -o schemas/typed.json",
     ],
+    Version("0.3.0"): [
+        "cat reviews.tfrecord --drop note --schema types.json -o typed/reviews.tfrecord",
+        "stats reviews.tfrecord --slice-by label -o slices.json",
+    ],
 }
 TYPES = {
     "id": {"dtype": "int32", "shape": []},
@@ -63,7 +67,7 @@ LOADERS = {
     "shuffled": (SHARDS, [], {"shuffle": 8, "seed": 7}),
     "compressed": ("gzip.tfrecord.gz", [], {"shuffle": 8, "seed": 7}),
     "array record": ("reviews.array_record", [], {"shuffle": 8}),
-    "two ranks": (SHARDS, [], {"world_size": 2}),
+    "two ranks": (SHARDS, [], {"world_size": 2, "drop_remainder": True}),
     "two ranks, shuffled": (SHARDS, [], {"shuffle": 8, "seed": 7, "world_size": 2}),
     "filtered": (SHARDS, [["where", "id % 5 != 0"], ["select", "id"]], {"shuffle": 8, "drop_remainder": False}),
     "two ranks, sampled": (SHARDS, [["sample", 0.9]], {"shuffle": 8, "world_size": 2, "batches": 4}),
