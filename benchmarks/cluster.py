@@ -3,7 +3,6 @@
 Ray is started once, and each job is run once before it is timed, so start-up is not counted.
 """
 
-import argparse
 import os
 import re
 import shutil
@@ -16,6 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from workloads import argument_parser, workload
 
 import tfrtool
 from tfrtool import kernel
@@ -90,9 +91,7 @@ def peak_megabytes(job: Job, data: tfrtool.Dataset, out: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="Run the jobs whose names match this.")
-    parser.add_argument("--data", type=Path, required=True, help="The folder of workloads.")
+    parser = argument_parser(__doc__)
     parser.add_argument("--copies", type=int, default=5, help="How often the input holds the tabular workload.")
     parser.add_argument("--runs", type=int, default=3)
     arguments, options = parser.parse_args(), Options(engine="ray")
@@ -103,7 +102,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, connected(options):
         inputs, skewed, out = (Path(folder, name) for name in ("in", "skewed", "out"))
-        tabular = tfrtool.read([arguments.data / "tabular.tfrecord"] * arguments.copies)
+        tabular = tfrtool.read([workload(arguments.data, "tabular.tfrecord")] * arguments.copies)
         tabular.write(inputs / "x", shards=SHARDS)
         size = sum(path.stat().st_size for path in inputs.iterdir())
         print(f"{size / 1e9:.1f} GB in {SHARDS} files; seconds, with processor seconds in brackets; target {TARGET}x")

@@ -3,8 +3,6 @@
 Each job runs with `-j 16` on the large workload, whatever the number of cores. Two shares of its CPU time are measured:
 that of the busiest thread, and that spent holding Python's global lock (the GIL). The larger of the two limits the
 speed-up on any machine. Start-up is left out, by first running the same job on a small file in the same process.
-
-Usage: python cores.py WORKLOADS_FOLDER [PATTERN]
 """
 
 import ctypes
@@ -18,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import large_workload
+from workloads import argument_parser, workload
 
 TARGET = 0.15
 SAMPLE_SECONDS = 0.01
@@ -60,7 +58,7 @@ def measure_here(library: str, job: str, small: str, large: str) -> None:
 
 
 def main(data: Path, pattern: str) -> None:
-    large, is_met = large_workload(data), True
+    large, is_met = workload(data, "large.tfrecord"), True
     print("| Job | CPU time | Busiest thread | Holding the GIL | Estimated greatest speed-up |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory(dir=data) as scratch:
         library, small = f"{scratch}/sampler.so", f"{scratch}/small"
@@ -85,7 +83,7 @@ def main(data: Path, pattern: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--here":
+    if sys.argv[1:2] == ["--here"]:
         measure_here(*sys.argv[2:])
     else:
-        main(Path(sys.argv[1]).resolve(), "".join(sys.argv[2:]))
+        main(**vars(argument_parser(__doc__).parse_args()))

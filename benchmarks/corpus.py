@@ -1,16 +1,13 @@
-"""Times common commands on real TFRecord files, each repeated to the size of the synthetic tabular workload.
-
-Usage: python corpus.py WORKLOADS_FOLDER CORPUS_FOLDER
-"""
+"""Times common commands on real TFRecord files, each repeated to the size of the synthetic tabular workload."""
 
 import gzip
-import sys
+import re
 import tempfile
 from pathlib import Path
 
-from measure import Series, in_turn
+from measure import TFRTOOL, Series, in_turn
+from workloads import CORPUS, NEEDS_CORPUS, argument_parser, workload
 
-TFRTOOL = Path(sys.executable).with_name("tfrtool")
 FILES = {
     "taxi": "tfx/taxi/data_tfrecord-00000-of-00012.gz",
     "adult": "ydf/adult_test.recordio.gz",
@@ -28,12 +25,15 @@ def repeated(source: Path, target: Path, size: int) -> Path:
     return target
 
 
-def main(data: Path, corpus: Path) -> None:
+def main(data: Path, pattern: str) -> None:
+    if not CORPUS:
+        print(f"Left out: {NEEDS_CORPUS}")
+        return
     print(f"| Command | tabular | {' | '.join(FILES)} |\n|---|{'--:|' * (len(FILES) + 1)}")
     with tempfile.TemporaryDirectory(dir=data) as folder:
-        scratch, tabular = Path(folder), data / "tabular.tfrecord"
-        paths = [repeated(corpus / path, scratch / name, tabular.stat().st_size) for name, path in FILES.items()]
-        for command in COMMANDS:
+        scratch, tabular = Path(folder), workload(data, "tabular.tfrecord")
+        paths = [repeated(CORPUS / path, scratch / name, tabular.stat().st_size) for name, path in FILES.items()]
+        for command in filter(re.compile(pattern).search, COMMANDS):
             series = [Series(f"{TFRTOOL} {command} {path}", scratch / "run") for path in (tabular, *paths)]
             in_turn(series, 3)
             times = " | ".join(f"{one.seconds:.2f} s" for one in series)
@@ -41,4 +41,4 @@ def main(data: Path, corpus: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
+    main(**vars(argument_parser(__doc__).parse_args()))

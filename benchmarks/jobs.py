@@ -2,6 +2,10 @@
 
 Each job times a tfrtool command against a peer: another tool, or another tfrtool command. The target is the least
 acceptable ratio of the peer's time to ours, so 4 means four times as fast, and 1/2 allows twice as long.
+
+In a command, `{tfrtool}` and `{python}` are the programs, `{here}` is this folder, and `{data}` is that of the
+workloads. `{scripts}`, `{peers}` and `{messages}` run a function of the file of that name, which prints its own time
+without imports. WORKLOADS and a job's `needs` have the other placeholders.
 """
 
 from collections.abc import Mapping
@@ -9,6 +13,10 @@ from typing import Any, NamedTuple
 
 STREAMING, WITH_ARROW = 200, 400  # Peak memory allowed, in MB, for jobs without and with Arrow.
 PEERS = {"tf": "TensorFlow", "tfrecord": "tfrecord", "bsl": "tfx-bsl", "tfdv": "TFDV"}
+# Each placeholder's name in workloads.py. A workload is made when the first job needs it.
+WORKLOADS = {name: f"{name}.tfrecord" for name in ("tiny", "tabular", "large", "tokens", "images", "actions", "photos")}
+WORKLOADS |= {"gzipped": "tabular.tfrecord.gz", "episodes": "episodes", "sparse": "sparse.parquet"}
+WORKLOADS |= {"thumbnails_tar": "thumbnails.tar", "photos_tar": "photos.tar"}
 
 
 class Limit(NamedTuple):
@@ -29,9 +37,13 @@ class Job(NamedTuple):
     same: str = ""  # The function in results.py that checks that both outputs agree, and its arguments.
     limit: Limit = Limit()
     megabytes: float = STREAMING  # The peak memory allowed.
-    needs: Mapping[str, str] = {}  # Extra input files, each with the command that makes it.
-    ours_times_itself: bool = False  # True if our command prints its own time, which leaves out imports.
+    needs: Mapping[str, str] = {}  # More files in the folder of the workloads, each with the command that makes it.
     warm_gigabytes: int = 0  # At least the size of the files and memory that a run fills, if that is large.
+
+    @property
+    def workloads(self) -> list[str]:
+        commands = " ".join([self.ours, self.peer, *self.needs.values()])
+        return [name for placeholder, name in WORKLOADS.items() if f"{{{placeholder}}}" in commands]
 
 
 class Row(NamedTuple):
@@ -67,10 +79,9 @@ class Row(NamedTuple):
 def race(name: str, ours: str, theirs: str, target: float | None, same: str, *limit: Limit, **more: Any) -> Job:
     """Make a job that times tfrtool against another tool.
 
-    `theirs` has three words: the tool, its task and the input file, as in `tf verify {tiny}`. Our command gets the same
-    input.
+    `theirs` is a function of peers.py and its input, as in `tf_verify {tiny}`. Our command gets the same input.
     """
-    peer, _, workload = theirs.split()
+    peer, workload = theirs.split("_")[0], theirs.split()[1]
     runner = "{tfx_peers}" if peer in ("bsl", "tfdv") else "{peers}"
     return Job(name, f"{{tfrtool}} {ours} {workload}", PEERS[peer], f"{runner} {theirs}", target, same, *limit, **more)
 
@@ -82,46 +93,39 @@ def own(name: str, ours: str, peer_name: str, peer: str, target: float, **more: 
 
 def verify(name: str) -> Job:
     limit = Limit("`cat`", f"cat {{{name}}} > /dev/null")
-    return race(f"verify {name}", "verify", f"tf verify {{{name}}}", None, "count", limit)
+    return race(f"verify {name}", "verify", f"tf_verify {{{name}}}", None, "count", limit)
 
 
 def shuffle(name: str, target: float) -> Job:
-    theirs, limit = f"tf shuffle {{{name}}}", Limit("`cp`", f"cp {{{name}}} out")
+    theirs, limit = f"tf_shuffle {{{name}}}", Limit("`cp`", f"cp {{{name}}} out")
     return race(f"shuffle {name}", "shuffle -o out", theirs, target, "records_in_any_order", limit, megabytes=1200)
 
 
 def array_record(name: str, ours: str, loop: str, output: str) -> Job:
     """Make a job that times a conversion against a Python loop over TensorFlow and the array_record package."""
-    make = {"array_record": "{python} {here}/scripts.py to_array_record {tabular} {array_record}"}
-    theirs = f"{{self_timed}} {loop} {output}"
+    make = {"array_record": "{peers} to_array_record {tabular} {array_record}"}
+    theirs = f"{{peers}} {loop} {output}"
     return Job(name, f"{{tfrtool}} cat {ours}", "a Python loop", theirs, 1 / 0.8, f"payloads {output}", needs=make)
 
 
-def training(name: str, function: str, peer_name: str, target: float, **more: Any) -> Job:
-    """Make a job that times a function of scripts.py against the function of the same name in the peers' training.py.
-
-    Both get the folder of the workloads, and print their time without imports.
-    """
-    make = {"tokens.array_record": "{self_timed} training_peer make {data}"}  # This file is the last that it makes.
-    ours, theirs = f"{{self_timed}} {function} {{data}}", f"{{self_timed}} training_peer {function} {{data}}"
-    return Job(name, ours, peer_name, theirs, target, needs=make, ours_times_itself=True, **more)
+def training(name: str, call: str, peer_name: str, target: float) -> Job:
+    """Make a job that times a function of scripts.py against the one of the same name in peers.py."""
+    return Job(name, f"{{scripts}} {call}", peer_name, f"{{peers}} {call}", target, megabytes=WITH_ARROW)
 
 
-def webdataset(name: str, records: int, image_bytes: int) -> Job:
-    """Make a job that reads a tar file into dicts, here and with the `webdataset` package. Imports are not timed."""
-    script, path = "{self_timed} tars", f"{{data}}/{name}.tar"
-    make = {f"{name}.tar": f"{script} make {path} {records} {image_bytes}"}
-    ours, theirs = f"{script} ours {path}", f"{script} package {path}"
+def random_access(name: str, function: str, target: float) -> Job:
+    """Make a job that fetches tokens. The peer reads a copy in the form that is fastest for it."""
+    path = "{data}/tokens.array_record"
+    make = {"tokens.array_record": f"{{peers}} to_array_record {{tokens}} {path} group_size:1,uncompressed"}
     return Job(
-        f"WebDataset, {name}", ours, "webdataset", theirs, 3, megabytes=WITH_ARROW, needs=make, ours_times_itself=True
+        name, f"{{scripts}} {function} {{tokens}}", "ArrayRecord", f"{{peers}} {function} {path}", target, needs=make
     )
 
 
 def flatten(name: str, options: str = "") -> Job:
     """Make a job that times `--flatten-proto` against a Python loop over protobuf that knows the messages' fields."""
-    script = "{self_timed} messages"
     ours = f"{{tfrtool}} cat {{data}}/{name}.tfrecord {options} --flatten-proto -o out"
-    make, theirs = {"scenes.desc": f"{script} make {{data}}"}, f"{script} loop {{data}} {name}"
+    make, theirs = {"scenes.desc": "{messages} make {data}"}, f"{{messages}} loop {{data}} {name}"
     return Job(f"--flatten-proto, {name}", ours, "a Python loop", theirs, 10, "features", needs=make)
 
 
@@ -138,14 +142,14 @@ def start_up(command: str) -> Job:
 
 def typed_arithmetic(name: str, assignment: str) -> Job:
     """Make a job that times `--set` on a typed feature against the same arithmetic on a flat list of floats."""
-    command, flat = "cat {data}/actions.tfrecord -o out --set", "action = clip(action * 2.0 + 1.0, -1.0, 1.0)"
-    ours = f"{command} '{assignment}' --schema {{data}}/actions.json"
-    return own(name, ours, "without types", f"{command} '{flat}'", 1 / 1.5, megabytes=WITH_ARROW, needs=ACTIONS)
+    command, flat = "cat {actions} -o out --set", "action = clip(action * 2.0 + 1.0, -1.0, 1.0)"
+    ours = f"{command} '{assignment}' --schema {{here}}/actions.json"
+    return own(name, ours, "without types", f"{command} '{flat}'", 1 / 1.5, megabytes=WITH_ARROW)
 
 
 def one_pass(command: str) -> Job:
     """Make a job that times an export of a gzip file with a schema, in one pass, against one without, in two."""
-    ours = f"{command} {{tabular}}.gz -j 1 -o out"
+    ours = f"{command} {{gzipped}} -j 1 -o out"
     name = f"{command} with types"
     return own(name, f"{ours} --schema {{schema}}", "without", ours, 1.1, megabytes=WITH_ARROW, needs=SCHEMA)
 
@@ -159,7 +163,7 @@ COPY = "`cp`", "cp {large} out"
 COPY_TWICE = "copying it twice", "sh -c 'cat $1 > spill && cat spill > out' sh {large}"
 VERIFY_LARGE = "`verify`", "{tfrtool} verify {large}"
 CP = Limit("`cp`", "cp {tabular} out")
-INFLATE = Limit("isal", "{python} -m isal.igzip -dc {tabular}.gz > /dev/null")
+INFLATE = Limit("isal", "{python} -m isal.igzip -dc {gzipped} > /dev/null")
 TWICE = Limit("writing it twice", "sh -c 'cat $@ > spill && cat spill > out' sh" + " {tabular}" * 6)
 PIGZ, PIGZ_1 = (Limit(f"`pigz -{level}`", f"pigz -{level} -c {{tabular}}") for level in (4, 1))
 CSV = {"csv": "{tfrtool} to-csv {tabular} -o {csv}"}
@@ -173,18 +177,12 @@ GATE = (
     "--assert 'label >= 0'"
 )
 SET = "`cat --set`", "cat {tabular} --set 'count = label + 1' -o out"
-ACTIONS = {"actions.json": "{python} {here}/scripts.py make_actions {data}"}  # This file is the last that it makes.
 WHERE = "cat --where 'label == 1' -o out"
-NUMPY = "{python} {here}/scripts.py numpy_batches {tabular}", "TensorFlow", "{peers} tf numpy {tabular}"
+NUMPY = "{scripts} numpy_batches {tabular}", "TensorFlow", "{peers} tf_numpy_batches {tabular}"
 SHUFFLE = "shuffle --seed 1 -o out" + " {tabular}" * 6
 SORT = "cat {tabular} -o out --sort-by"
 SPILL = f"{SHUFFLE} --memory 200MB", "in memory", f"{SHUFFLE} --memory 4GB"
-SPARSE = {"sparse.parquet": "{self_timed} make_awkward sparse.parquet {data}"}
-SPARSE_PARQUET = (
-    "{tfrtool} from-parquet {data}/sparse.parquet -o out",
-    "Arrow's reading",
-    "{self_timed} read_parquet {data}/sparse.parquet",
-)
+SPARSE_PARQUET = "{tfrtool} from-parquet {sparse} -o out", "Arrow's reading", "{peers} read_parquet {sparse}"
 
 JOBS = [
     on_large("verify", "`cat`", "cat {large} > /dev/null", 1.4),
@@ -196,31 +194,31 @@ JOBS = [
     verify("tiny"),
     verify("tabular"),
     verify("images"),
-    race("verify tabular.gz", "verify", "tf verify {tabular}.gz", None, "count", INFLATE),
-    race("cat to JSON", "cat", "tfrecord json {tabular}", 150, "json_lines"),
-    race("to-csv", "to-csv -o out", "tf csv {tabular}", 20, "csv_rows"),
-    race("to-parquet", "to-parquet -o out", "bsl parquet {tabular}", 15, "parquet", megabytes=WITH_ARROW),
+    race("verify tabular.gz", "verify", "tf_verify {gzipped}", None, "count", INFLATE),
+    race("cat to JSON", "cat", "tfrecord_json {tabular}", 150, "json_lines"),
+    race("to-csv", "to-csv -o out", "tf_csv {tabular}", 20, "csv_rows"),
+    race("to-parquet", "to-parquet -o out", "bsl_parquet {tabular}", 15, "parquet", megabytes=WITH_ARROW),
     one_pass("to-csv"),
     one_pass("to-parquet"),
-    Job("from-parquet, 5,000 sparse columns", *SPARSE_PARQUET, 1 / 2.5, megabytes=WITH_ARROW, needs=SPARSE),
-    race("from-csv", "from-csv -o out", "tf fromcsv {csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
-    race("--where", WHERE, "tf filter {tabular}", None, "records", megabytes=WITH_ARROW),
-    Job("NumPy batches", *NUMPY, 2, "batches {tabular}", megabytes=WITH_ARROW, ours_times_itself=True),
-    race("stats", "stats --json", "tfdv stats {tabular}", 50, "statistics", megabytes=WITH_ARROW),
-    race("split into 8", "split --shards 8 -o out", "tf split {tabular}", None, "records", CP),
+    Job("from-parquet, 5,000 sparse columns", *SPARSE_PARQUET, 1 / 2.5, megabytes=WITH_ARROW),
+    race("from-csv", "from-csv -o out", "tf_from_csv {csv}", 12, "features", megabytes=WITH_ARROW, needs=CSV),
+    race("--where", WHERE, "tf_filter {tabular}", None, "records", megabytes=WITH_ARROW),
+    Job("NumPy batches", *NUMPY, 2, "batches {tabular}", megabytes=WITH_ARROW),
+    race("stats", "stats --json", "tfdv_stats {tabular}", 50, "statistics", megabytes=WITH_ARROW),
+    race("split into 8", "split --shards 8 -o out", "tf_split {tabular}", None, "records", CP),
     shuffle("tiny", 12),
     shuffle("tabular", 4),
-    race("compress", "compress -o out", "tf gzip {tabular}", 4, "inflated", PIGZ),
-    race("compress --level 1", "compress --level 1 -o out", "tf gzip {tabular}", 15, "inflated", PIGZ_1),
+    race("compress", "compress -o out", "tf_gzip {tabular}", 4, "inflated", PIGZ),
+    race("compress --level 1", "compress --level 1 -o out", "tf_gzip {tabular}", 15, "inflated", PIGZ_1),
     array_record("to ArrayRecord", "{tabular} -o out.array_record", "to_array_record {tabular}", "out.array_record"),
     array_record("from ArrayRecord", "{array_record} -o out", "from_array_record {array_record}", "out"),
-    training("random records, one by one", "one_by_one", "ArrayRecord", 2),
-    training("random batches of 256", "random_batches", "ArrayRecord", 4),
-    training("shuffled token batches", "token_batches", "tf.data", 5, megabytes=WITH_ARROW),
-    training("RLDS steps, images decoded", "steps", "TFDS", 1.5, megabytes=WITH_ARROW),
-    training("photos decoded", "photos", "tf.data", 1.3, megabytes=WITH_ARROW),
-    webdataset("thumbnails", 100_000, 3000),
-    webdataset("photos", 10_000, 100_000),
+    random_access("random records, one by one", "one_by_one", 2),
+    random_access("random batches of 256", "random_batches", 4),
+    training("shuffled token batches", "token_batches {tokens}", "tf.data", 5),
+    training("RLDS steps, images decoded", "steps {episodes}", "TFDS", 1.5),
+    training("photos decoded", "photos {photos}", "tf.data", 1.3),
+    training("WebDataset, thumbnails", "read_tar {thumbnails_tar}", "webdataset", 3),
+    training("WebDataset, photos", "read_tar {photos_tar}", "webdataset", 3),
     flatten("events"),
     flatten("scenes", "--proto {data}/scenes.desc:tfrtool.Scene"),
     start_up("count"),
@@ -238,7 +236,7 @@ JOBS = [
     own("sort by three keys", f"{SORT} label,cat_2,num_0:desc", "by one", f"{SORT} cat_2", 1 / 1.8, megabytes=1200),
     own("window tiny", "window {tiny} --size 8 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
     own("batch tiny", "batch {tiny} --size 32 -o out", "`cat -o`", "cat {tiny} -o out", 1 / 5),
-    two_cores("--map", "count {tiny} --take 20000 --map {here}/scripts.py:spin", 1.7),
+    two_cores("--map", "count {tiny} --take 20000 --map {here}/spin.py:spin", 1.7),
     two_cores("JSON", "cat {tabular}"),
     two_cores("CSV", "to-csv {tabular}"),
     two_cores("compress", "compress {tabular} -o out"),

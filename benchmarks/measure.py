@@ -6,9 +6,12 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+TFRTOOL = Path(sys.executable).with_name("tfrtool")
 PATIENCE_SECONDS = 25  # A command is not run again once its runs have taken this long.
 
 
@@ -82,11 +85,9 @@ def in_turn(series: list[Series], runs: int) -> None:
             one.run()
 
 
-def large_workload(data: Path) -> Path:
-    """Return the path of the large workload, which is the tabular one six times over. Write it if it is not there."""
-    path = data / "large.tfrecord"
-    if not path.exists():
-        with open(data / "large.partial", "wb") as file:
-            subprocess.run(["cat", *[data / "tabular.tfrecord"] * 6], stdout=file, check=True)
-        os.rename(file.name, path)
-    return path
+@contextmanager
+def stopwatch() -> Iterator[None]:
+    """Print the seconds that the block took. This is how a command times itself."""
+    started = time.perf_counter()
+    yield
+    print(time.perf_counter() - started)

@@ -3,10 +3,10 @@
 A job may use 400 MB, plus four times the largest record or group that it reads or writes. A job that spills to
 temporary files may add its `--memory`.
 
-To add a case, add a line to CASES. If the case needs a new input, add the code that makes it to INPUTS.
+To add a case, add a line to CASES. If it needs an input that workloads.py lacks, add the code that makes it to
+INPUTS.
 """
 
-import argparse
 import re
 import shlex
 import subprocess
@@ -15,19 +15,17 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import once
+from measure import TFRTOOL, once
+from workloads import MAKERS, argument_parser, workload
 
 HERE = Path(__file__).parent.resolve()
 BASE_MEGABYTES, COPIES = 400, 4
+PLACEHOLDER = r"\{([\w.-]+)\}"
 
 # The Python code that writes each input to `path`. It may use `tfrtool`, `np`, `rng` (a seeded NumPy generator) and
-# `workloads` (the module make_workloads.py). It runs in a process of its own, because this process's memory would count
+# `workloads` (the module workloads.py). It runs in a process of its own, because this process's memory would count
 # towards the peak of every command that it starts.
 INPUTS = {
-    "tokens": """
-rows = workloads.tokens(random.Random(0), 200_000)
-tfrtool.from_iterable(workloads.field(1, b"".join(row)) for row in rows).write(path)
-""",
     # 400 MB of records with 41 small features. 95% of them have the key 0.
     "skewed": """
 keys = np.where(rng.random(480_000) < 0.95, 0, rng.integers(1, 1000, 480_000))
@@ -40,12 +38,6 @@ tfrtool.from_iterable({f"f{n}": n for n in rng.choice(5000, 20).tolist()} for _ 
     # 40,000 records, each with 20 of 20,000 features.
     "sparser": """
 tfrtool.from_iterable({f"f{n}": n for n in rng.choice(20_000, 20).tolist()} for _ in range(40_000)).write(path)
-""",
-    # The same shape as "sparse", as another program would write it.
-    "sparse.parquet": """
-import pyarrow as pa, pyarrow.parquet as pq
-columns = {f"f{n}": pa.array(np.full(40_000, n), mask=rng.random(40_000) > 0.004) for n in range(5000)}
-pq.write_table(pa.table(columns), path)
 """,
     # 900 MB of rows, after a quote in the second row that is never closed.
     "unclosed.csv": """
@@ -81,22 +73,20 @@ tfrtool.from_arrays({"id": rng.permutation(5_000_000), "y": rng.random(5_000_000
 """,
     # A WebDataset of 150 MB, and one of ten times that size.
     "samples.tar": """
-import tars
-tars.make(path, 15_000, 6000)
+workloads.write_tar(path, 15_000, 6000)
 """,
     "samples-10x.tar": """
-import tars
-tars.make(path, 150_000, 6000)
+workloads.write_tar(path, 150_000, 6000)
 """,
-    "tiny": """
+    "labels": """
 tfrtool.from_arrays({"label": np.arange(300_000) % 1000}).write(path)
 """,
 }
 PRELUDE = """
-import random, sys
-import numpy as np, tfrtool
-bench, here, path = sys.argv[1:]
-sys.path[:0] = [bench, here]
+import sys
+here, path = sys.argv[1:]
+sys.path.insert(0, here)
+import numpy as np, tfrtool, workloads
 rng = np.random.default_rng(0)
 """
 
@@ -124,8 +114,8 @@ class Case(NamedTuple):
 THOUSAND_VALUES = list(range(1000))
 
 CASES = [
-    Case(f"cat {{tiny}} --set 'y = {THOUSAND_VALUES}[label]' -o out"),
-    Case(f"cat {{tiny}} --set 'y = {THOUSAND_VALUES}' -o out"),
+    Case(f"cat {{labels}} --set 'y = {THOUSAND_VALUES}[label]' -o out"),
+    Case(f"cat {{labels}} --set 'y = {THOUSAND_VALUES}' -o out"),
     Case("head {floats} --format pretty", largest=100),
     Case("head {floats} --format pretty --full -o out", largest=100),
     Case("head {floats} --format table", largest=100),
@@ -135,7 +125,7 @@ CASES = [
     Case("group {skewed} --by key --memory 20MB -o out", largest=365, memory=20),
     Case("join {ids} {ids-shuffled} --on id --memory 50MB -o out", memory=50),
     Case("freq {ids} --by id --memory 50MB -o out", memory=50),
-    Case("to-parquet {tokens} -o out"),
+    Case("to-parquet {tokens.tfrecord} -o out"),
     Case("schema {sparser}"),
     Case("stats {sparser}"),
     Case("to-csv {sparse} -o out"),
@@ -160,50 +150,40 @@ CASES = [
 ]
 
 
-def input_path(name: str, data: Path, bench: Path) -> Path:
+def input_path(name: str, data: Path) -> Path:
     """Return the path of an input, after making the input if it is not there yet."""
+    if name in MAKERS:
+        return workload(data, name)
     path = data / (name if "." in name else f"{name}.tfrecord")
     if not path.exists():
-        code = PRELUDE
-        if "workloads." in INPUTS[name]:
-            code += "import make_workloads as workloads\n"
-        # -P keeps the current folder off the path, since the source tree there may have no compiled kernel.
-        subprocess.run([sys.executable, "-P", "-c", code + INPUTS[name], bench, HERE, path], check=True)
+        with tempfile.TemporaryDirectory(dir=data) as scratch:
+            # -P keeps the current folder off the path, since the source tree there may have no compiled kernel.
+            subprocess.run(
+                [sys.executable, "-P", "-c", PRELUDE + INPUTS[name], HERE, Path(scratch, path.name)], check=True
+            )
+            Path(scratch, path.name).rename(path)
     return path
 
 
-def shell_command(case: Case, given: argparse.Namespace) -> str:
-    command = case.command
-    for name in INPUTS:
-        if f"{{{name}}}" in command:
-            command = command.replace(f"{{{name}}}", str(input_path(name, given.data.resolve(), given.bench.resolve())))
+def shell_command(case: Case, data: Path) -> str:
+    command = re.sub(PLACEHOLDER, lambda match: str(input_path(match[1], data)), case.command)
     if command.startswith("tfrtool."):
-        return f"{given.bin.resolve()}/python -c {shlex.quote('import tfrtool; ' + command)}"
-    return f"{given.bin.resolve()}/tfrtool {command}"
-
-
-def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="run the cases whose commands match this")
-    parser.add_argument("--bench", type=Path, default=HERE / "../../shared/bench", help="where make_workloads.py is")
-    parser.add_argument("--data", type=Path, default=HERE / "../build/workloads", help="where the inputs are kept")
-    parser.add_argument("--bin", type=Path, default=Path(sys.executable).parent, help="where the tfrtool to measure is")
-    return parser.parse_args()
+        return shlex.join([sys.executable, "-c", f"import tfrtool; {command}"])
+    return f"{TFRTOOL} {command}"
 
 
 def main() -> None:
-    given, is_met = arguments(), True
+    given, is_met = argument_parser(__doc__).parse_args(), True
     peaks: dict[str, float] = {}
-    given.data.mkdir(parents=True, exist_ok=True)
     print("| Job | Largest record or group | Peak | Bound |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory(dir=given.data) as scratch:
         for case in CASES:
             if not re.search(given.pattern, case.command):
                 continue
-            peak = once(shell_command(case, given), Path(scratch) / "run", case.status).megabytes
+            peak = once(shell_command(case, given.data), Path(scratch) / "run", case.status).megabytes
             peaks[case.command] = peak
             bound = min(case.bound, 1.25 * peaks.get(case.level_with, case.bound))
-            job = re.sub(r"\{([\w.-]+)\}", r"\1", case.command).replace(str(THOUSAND_VALUES), "[0, ..., 999]")
+            job = re.sub(PLACEHOLDER, r"\1", case.command).replace(str(THOUSAND_VALUES), "[0, ..., 999]")
             largest = f"{case.largest:,.0f} MB" if case.largest else "small"
             verdict = "" if peak <= bound else " **missed**"
             print(f"| `{job}` | {largest} | {peak:,.0f} MB | {bound:,.0f} MB{verdict} |", flush=True)

@@ -2,15 +2,18 @@
 
 events.tfrecord  1,000,000 TensorBoard events of one scalar. Half of them hold it in a tensor, as TensorFlow 2 does
 scenes.tfrecord  20,000 scenes of 8 tracks, each with 10 states. Their definition is in scenes.desc
+
+Usage: python messages.py make FOLDER, or python messages.py loop FOLDER NAME
 """
 
 import random
-import time
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2
+from measure import stopwatch
 
 import tfrtool
 from tfrtool.kernel.messages import message_class, proto2_class
@@ -88,8 +91,10 @@ LOOPS: dict[str, Callable[[bytes], Any]] = {"events": _from_event, "scenes": _fr
 
 def loop(folder: str, name: str) -> None:
     """Flatten a workload into the file `out`, and print the seconds that it took."""
-    started = time.perf_counter()
-    with tfrtool.Writer("out") as writer:
+    with stopwatch(), tfrtool.Writer("out") as writer:
         for payload in tfrtool.read(f"{folder}/{name}.tfrecord", type="raw"):
             writer.write(LOOPS[name](payload).SerializeToString())
-    print(time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

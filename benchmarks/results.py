@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import peers
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
-from scripts import our_batches, peers
+import scripts
 
 import tfrtool
 
@@ -53,7 +54,7 @@ def _same_columns(ours: pa.Table, peer: pa.Table) -> bool:
 
 
 def count() -> bool:
-    return f"ok: {json.loads((PEER / 'result').read_text()):,} records" in (OURS / "stdout").read_text()
+    return f"ok: {int((PEER / 'stdout').read_text().split()[0]):,} records" in (OURS / "stdout").read_text()
 
 
 def records() -> bool:
@@ -98,12 +99,12 @@ def batches(path: str) -> bool:
     return all(
         ours.keys() == peer.keys()
         and all(np.array_equal(ours[name], array, equal_nan=array.dtype.kind == "f") for name, array in peer.items())
-        for ours, peer in zip(our_batches(path), peers().numpy_batches(path, 1024), strict=True)
+        for ours, peer in zip(scripts.tabular_batches(path, 1024), peers.tabular_batches(path, 1024), strict=True)
     )
 
 
 def statistics() -> bool:
-    ours, peer = json.loads((OURS / "stdout").read_text())["features"], json.loads((PEER / "result").read_text())
+    ours, peer = json.loads((OURS / "stdout").read_text())["features"], json.loads((PEER / "out").read_text())
     figures = ((ours[name][what], value) for name, found in peer.items() for what, value in found.items())
     return ours.keys() == peer.keys() and all(isclose(a, b, rel_tol=1e-5) for a, b in figures)
 

@@ -15,22 +15,30 @@ import tempfile
 from pathlib import Path
 
 from chart import chart
-from jobs import JOBS, Job, Row
-from measure import Series, in_turn, large_workload
+from jobs import JOBS, WORKLOADS, Job, Row
+from measure import TFRTOOL, Series, in_turn
+from workloads import NEEDS_CORPUS, argument_parser, is_available, workload
 
 HERE = Path(__file__).parent.resolve()
 HEADER = "| Job | Time | Cores | Memory | Beside | Ratio | Target | Limit |\n|---|--:|--:|--:|---|--:|--:|---|"
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="run the jobs whose names match this")
-    parser.add_argument("--bench", type=Path, default=HERE / "../../shared/bench", help="the folder of peers.py")
-    parser.add_argument("--data", type=Path, default=HERE / "../build/workloads", help="where the workloads are kept")
-    parser.add_argument("--tfx-python", help="a Python that has tfx-bsl and TensorFlow Data Validation")
+    parser = argument_parser(__doc__)
+    parser.add_argument("--tfx-python", help="the path of a Python that has tfx-bsl and TensorFlow Data Validation")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="also draw the ratios to the peers in this SVG file")
     return parser.parse_args()
+
+
+def times_itself(command: str) -> bool:
+    return command.startswith(("{scripts}", "{peers}", "{tfx_peers}", "{messages}"))
+
+
+def reason_to_leave_out(job: Job, given: argparse.Namespace) -> str:
+    if "{tfx_peers}" in job.peer and not given.tfx_python:
+        return f"it needs {job.peer_name}, and --tfx-python is not given"
+    return "" if all(is_available(given.data, name) for name in job.workloads) else NEEDS_CORPUS
 
 
 def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
@@ -40,9 +48,8 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
     command, limit_command = job.ours.format_map(names), job.limit.command.format_map(names)
     # Read the inputs once, so that every timed run finds them in the page cache.
     subprocess.run(["cat", *filter(os.path.isfile, shlex.split(command))], stdout=subprocess.DEVNULL)
-    ours = Series(command, scratch / "ours", job.ours_times_itself, job.warm_gigabytes)
-    peer_times_itself = "peers}" in job.peer or "{self_timed}" in job.peer
-    peer = Series(job.peer.format_map(names), scratch / "peer", peer_times_itself, job.warm_gigabytes)
+    ours = Series(command, scratch / "ours", times_itself(job.ours), job.warm_gigabytes)
+    peer = Series(job.peer.format_map(names), scratch / "peer", times_itself(job.peer), job.warm_gigabytes)
     limits = []
     if limit_command and shutil.which(shlex.split(limit_command)[0]):
         limits.append(Series(limit_command, scratch / "limit", warm_gigabytes=job.warm_gigabytes))
@@ -58,31 +65,32 @@ def measured(job: Job, names: dict[str, str], scratch: Path, runs: int) -> Row:
 
 def placeholders(data: Path, tfx_python: str | None) -> dict[str, str]:
     """Return the shell-quoted text for each placeholder, such as `{tfrtool}`, in the jobs' commands."""
-    paths = {"python": sys.executable, "tfrtool": Path(sys.executable).with_name("tfrtool"), "here": HERE}
-    paths["data"] = data
-    paths |= {name: data / f"{name}.tfrecord" for name in ("tiny", "tabular", "large", "images")}
+    paths = {"python": sys.executable, "tfrtool": TFRTOOL, "here": HERE, "data": data}
+    paths |= {placeholder: data / name for placeholder, name in WORKLOADS.items()}
     paths |= {name: data / name for job in JOBS for name in job.needs}
     names = {name: shlex.quote(str(path)) for name, path in paths.items()}
-    script = f"{names['here']}/scripts.py peer"
-    names["self_timed"] = f"{names['python']} {names['here']}/scripts.py"
-    return names | {"peers": f"{names['python']} {script}", "tfx_peers": f"{tfx_python} {script}"}
+    names |= {name: shlex.join([sys.executable, f"{HERE}/{name}.py"]) for name in ("scripts", "peers", "messages")}
+    if tfx_python:
+        names["tfx_peers"] = shlex.join([os.path.abspath(tfx_python), f"{HERE}/peers.py"])
+    return names
 
 
 def main() -> None:
     given = arguments()
-    bench, data = given.bench.resolve(), given.data.resolve()
-    if not (data / "tabular.tfrecord.gz").exists():
-        subprocess.run([sys.executable, bench / "make_workloads.py", data], check=True)
-    large_workload(data)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PEERS_FOLDER"] = str(bench)
-    names, rows = placeholders(data, given.tfx_python), []
+    names, rows = placeholders(given.data, given.tfx_python), []
     print(HEADER)
-    with tempfile.TemporaryDirectory(dir=data) as scratch:
+    with tempfile.TemporaryDirectory(dir=given.data) as scratch:
         for job in JOBS:
-            if re.search(given.pattern, job.name) and (given.tfx_python or "tfx_peers" not in job.peer):
-                rows.append(measured(job, names, Path(scratch), given.runs))
-                print(rows[-1], flush=True)
+            if not re.search(given.pattern, job.name):
+                continue
+            if reason := reason_to_leave_out(job, given):
+                print(f"| {job.name} | | | | Left out: {reason} | | | |", flush=True)
+                continue
+            for name in job.workloads:
+                workload(given.data, name)
+            rows.append(measured(job, names, Path(scratch), given.runs))
+            print(rows[-1], flush=True)
     if given.chart:
         given.chart.write_text(chart(rows))
     sys.exit(not all(row.is_met for row in rows))

@@ -2,18 +2,17 @@
 
 A command may take at most twelve times as long. With ten times as many records, its peak memory must also stay about
 the same.
-
-Usage: python scaling.py WORKLOADS_FOLDER
 """
 
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import Series, in_turn
+from measure import TFRTOOL, Series, in_turn
+from workloads import argument_parser, workload
 
-TFRTOOL = Path(sys.executable).with_name("tfrtool")
 # The growth allowed for ten times the input. Memory gets some slack, because its peak varies with thread timing.
 MOST_TIME, MOST_MEMORY = 12, 1.5
 WARM_GIGABYTES = 8  # Room for the output and the temporary files of ten tabular files. See `measure.once`.
@@ -50,19 +49,20 @@ def compare(title: str, commands: list[str], small: str, large: str, scratch: Pa
     return is_met
 
 
-def main(data: Path) -> None:
+def main(data: Path, pattern: str) -> None:
+    common, more = ([command for command in commands if re.search(pattern, command)] for commands in (COMMON, MORE))
     print("| Input | Command | Time | Memory |\n|---|---|--:|--:|")
     with tempfile.TemporaryDirectory(dir=data) as folder:
-        scratch, tabular = Path(folder), f" {data}/tabular.tfrecord"
-        met = [compare("tabular, 1 to 10 times", COMMON + MORE, tabular, tabular * 10, scratch, is_flat=True)]
+        scratch, tabular = Path(folder), f" {workload(data, 'tabular.tfrecord')}"
+        met = [compare("tabular, 1 to 10 times", common + more, tabular, tabular * 10, scratch, is_flat=True)]
         for shape, (code, size) in SHAPES.items():
             paths = {n: str(scratch / f"{shape[0]}{shape[1]}-{n}") for n in (size, 10 * size)}
             for n, path in paths.items():
                 program = f"import tfrtool, numpy as np; n, path = {n, path}; {code}"
                 subprocess.run([sys.executable, "-P", "-c", program], check=True)
-            met.append(compare(f"{size:,} to {10 * size:,} {shape}", COMMON, *paths.values(), scratch, is_flat=False))
+            met.append(compare(f"{size:,} to {10 * size:,} {shape}", common, *paths.values(), scratch, is_flat=False))
     sys.exit(not all(met))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(**vars(argument_parser(__doc__).parse_args()))

@@ -1,23 +1,24 @@
-"""Times reading from an S3 server on this machine, SeaweedFS's `weed`. For Ray, see cluster.py.
-
-Usage: python distributed.py WORKLOADS_FOLDER
-"""
+"""Times reading from an S3 server on this machine, SeaweedFS's `weed`. For Ray, see cluster.py."""
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import once
+from measure import TFRTOOL, once
+from workloads import argument_parser, workload
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 from servers import s3_server
 
-TFRTOOL = Path(sys.executable).with_name("tfrtool")
-
 
 def main(data: Path) -> None:
+    if not shutil.which("weed"):
+        print("Left out: it needs SeaweedFS's `weed` on the PATH")
+        return
+    tabular = workload(data, "tabular.tfrecord")
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true"}
     with tempfile.TemporaryDirectory(dir=data) as folder:
         scratch = Path(folder)
@@ -27,7 +28,7 @@ def main(data: Path) -> None:
 
         with s3_server(scratch) as store:
             os.environ |= store.environment
-            seconds(f"cat {data}/tabular.tfrecord -n 225000 --shards 200 -o {store.url}/part")
+            seconds(f"cat {tabular} -n 225000 --shards 200 -o {store.url}/part")
             undelayed = seconds(f"verify {store.url} -j 2")
             store.delay = 0.03
             start = seconds(f"verify {store.url}/part-00000-of-00200")
@@ -38,4 +39,4 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(argument_parser(__doc__).parse_args().data)
