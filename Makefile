@@ -1,8 +1,9 @@
 # Each target makes its own virtual environment, and installs the package there as a user would get it.
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find tfrtool -name '*.py' -o -name '*.cpp' -o -name '*.h')
+BENCHMARKS := bench $(addprefix bench-,cluster cores corpus drift lerobot memory order s3 scaling)
 
-.PHONY: demo test test-lowest test-installed test-lerobot test-tfdv lint bench bench-dedup bench-loaders bench-lerobot bench-cores bench-memory bench-scaling bench-distributed bench-cluster bench-corpus reference sanitize arm fuzz clean
+.PHONY: demo test test-lowest test-installed test-lerobot test-tfdv lint $(BENCHMARKS) bench-dedup bench-loaders docs reference sanitize arm fuzz clean
 
 demo: .venv/installed
 	.venv/bin/tfrtool head testdata/train.tfrecord -n 5 --format table
@@ -90,17 +91,13 @@ lint: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
-bench: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)
-
-bench-memory: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/memory.py $(BENCH_ARGS)
-
-bench-cores bench-scaling bench-distributed: bench-%: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/$*.py build/workloads
-
-bench-cluster: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/cluster.py --data build/workloads $(BENCH_ARGS)
+# benchmarks/README.md describes these.
+bench-%: SCRIPT = $(@:bench-%=%)
+bench: SCRIPT = run
+bench-order: SCRIPT = loader_order
+bench-lerobot: SCRIPT = lerobot_export
+$(BENCHMARKS): .venv-bench/installed
+	.venv-bench/bin/python benchmarks/$(SCRIPT).py $(BENCH_ARGS)
 
 bench-dedup: .venv-bench/installed .venv-datatrove/installed
 	.venv-bench/bin/python benchmarks/near_duplicates.py .venv-datatrove/bin/python $(BENCH_ARGS)
@@ -119,12 +116,6 @@ bench-loaders: .venv-loaders/installed
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r benchmarks/loader_packages.txt '.[images]'
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps -r benchmarks/loader_packages_alone.txt
 	touch $@
-
-bench-lerobot: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/lerobot_export.py $(BENCH_ARGS)
-
-bench-corpus: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/corpus.py build/workloads ../shared/corpus
 
 # A copy of the package with an instrumented kernel: $(call instrumented,FOLDER,COMPILER AND FLAGS)
 define instrumented
@@ -161,17 +152,21 @@ fuzz-%: build/fuzz/built
 	$(SANITIZED) PYTHONPATH=build/fuzz LD_PRELOAD=$$(.venv-test/bin/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
 	    .venv-test/bin/python fuzz/fuzz.py $* $(FUZZ_ARGS) -artifact_prefix=build/$*-
 
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build
+
 reference: .venv-test/installed
 	.venv-test/bin/python docs/make_reference.py
 	.venv-test/bin/python docs/make_picture.py
 
 clean:
-	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-datatrove .venv-loaders .venv-lerobot .venv-tfdv build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
+	rm -rf .venv .venv-test .venv-lowest .venv-bench .venv-docs .venv-datatrove .venv-loaders .venv-lerobot .venv-tfdv build *.egg-info tfrtool/kernel/*.so tfrtool/kernel/build-failure.txt
 
 .venv/installed: INSTALL = .
 .venv-test/installed: INSTALL = -c tests/constraints.txt -e '.[test,lint$(EXTRAS)]'
 .venv-bench/installed: INSTALL = -c tests/constraints.txt '.[images,peers,servers,test]'
-.venv-test/installed .venv-bench/installed: tests/constraints.txt
+.venv-docs/installed: INSTALL = -c tests/constraints.txt '.[docs]'
+.venv-test/installed .venv-bench/installed .venv-docs/installed: tests/constraints.txt
 
 %/installed: $(SOURCES)
 	$(PYTHON) -m venv $*
