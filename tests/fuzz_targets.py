@@ -96,10 +96,17 @@ def ngrams(data):
 
 
 def images(data):
-    """The first bytes choose the sizes and edges. All the bytes are both pixels and a JPEG file's coded data."""
+    """The first bytes choose the sizes and edges. All the bytes are both pixels and part of a JPEG file."""
     a, b, c, d, e, f, g, h, channels = data[:9].ljust(9, b"\1")
-    count = len(re.findall(rb"\xff[^\0]", data)) or 1
-    agree("restart_intervals", data, count, a % count, max(a % count, b % count) + 1)
+    rows = len(re.findall(rb"\xff[^\0]", data)) or 1
+    frame = b"\xff\xc0\0\x11\x08" + (16 * rows % 65536).to_bytes(2) + b"\0\x50\3\1\x22\0\2\x11\1\3\x11\1"
+    header = b"\xff\xd8\xff\xfe\0\3!" + frame + b"\xff\xdd\0\4\0\5\xff\xda\0\3\3"
+    changed = header[: g % len(header)] + bytes([h]) + header[g % len(header) + 1 :]
+    for file in (header + data, changed + data, header[:2] + data, header[: g % len(header)]):
+        agree("jpeg_size", file)
+        if size := reference.jpeg_size(file):
+            top = size[1] * a // 256
+            agree("cut_jpeg", file, top, c + 1, top + b + 1)
     height, width = a % 40 + 1, b % 40 + 1
     shape = height, width, channels % 4 + 1
     (left, right), (top, bottom) = sorted([c, d]), sorted([e, f])
