@@ -13,6 +13,7 @@ import zlib
 from importlib.util import find_spec
 from pathlib import Path
 
+import forking
 import pytest
 from crc32c import crc32c
 
@@ -170,13 +171,16 @@ class Workdir:
         `limit` is a resource limit for the program, such as `("RLIMIT_NOFILE", 256)`.
         """
         words = [*arguments[0].split(), *map(str, arguments[1:])]
-        settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | settings
         command, environment = PROGRAM + words, os.environ | dict(env)
         if limit:
             command = [sys.executable, "-c", WITH_LIMIT, *map(str, limit), *command]
             # Under a limit on file size, Python would leave truncated .pyc files, which break every later import.
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
-        done = subprocess.run(command, cwd=self.path, input=stdin, env=environment, **settings)
+        if not limit and not settings and stdin is not None and forking.can_run(environment):
+            done = forking.run(words, self.path, stdin, environment)
+        else:
+            settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | settings
+            done = subprocess.run(command, cwd=self.path, input=stdin, env=environment, **settings)
         done.err = (done.stderr or b"").decode()
         done.out = (done.stdout or b"").decode(errors="replace")
         assert "Traceback" not in done.err, done.err
