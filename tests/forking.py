@@ -24,7 +24,7 @@ from multiprocessing.connection import Connection
 SERVERS_ENVIRONMENT = dict(os.environ)  # Taken before any test changes it.
 READ_AT_START = re.compile(r"PYTHON(?!DONTWRITEBYTECODE)|LC_|LANG|TZ|TFRTOOL_(KERNEL|CRC|VECTORS)")
 LIBRARIES = ["numpy.random", "pyarrow.compute", "pyarrow.csv", "pyarrow.parquet", "PIL.Image", "rich.console"]
-NOT_PRELOADED = re.compile(r"tfrtool\.(__main__|loader|run\.cluster|storage\.remote)")  # Some import large extras.
+NOT_PRELOADED = re.compile(r"tfrtool\.(__main__|loader|run\.cluster|storage\.remote|.*on_ray)")  # They import large extras.
 
 
 def _start_up_variables(environment):
