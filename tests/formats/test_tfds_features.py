@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support import needs_module
 
 import tfrtool
 
@@ -92,7 +93,12 @@ def test_episodes_that_have_no_steps_are_refused(work, more, episodes, message):
     ("name", "container", "message"),
     [
         ("a/" * 600 + "b", "tfrecord", "nested too deeply"),
-        ("a/ragged_flat_values", "array-record", "named like a part of a list of lists"),
+        pytest.param(
+            "a/ragged_flat_values",
+            "array-record",
+            "named like a part of a list of lists",
+            marks=needs_module("array_record"),
+        ),
     ],
     ids=["deep", "ragged"],
 )

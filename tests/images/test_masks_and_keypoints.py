@@ -190,7 +190,7 @@ def test_only_masks_need_pycocotools(work, monkeypatch):
     annotate(work, {"segmentation": POLYGONS, "keypoints": "damaged"})
     assert not [name for name in next(iter(imported(work, boxes_only=True))) if "mask" in name or "keypoint" in name]
     annotate(work, {"segmentation": POLYGONS})
-    with pytest.raises(tfrtool.UsageError, match=r"tfrtool\[coco\].*--boxes-only"):
+    with pytest.raises(tfrtool.UsageError, match=r"pip install .*pycocotools.*--boxes-only"):
         list(imported(work))
 
 

@@ -22,6 +22,7 @@ from tfrtool import Loader
 pytestmark = pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
 
 SEEDS = range(*map(int, os.environ.get("LOADER_SEEDS", "0:30").split(":")))
+QUICK_SEEDS = range(12)
 CONTAINERS = ["plain", "gzip", "remote", *(["array_record"] if find_spec("array_record") else [])]
 SHARD_SIZES = [70, 0, 23, 90, 1, 56]
 SMALL_LIMITS = {  # With these, little data fills several segments, windows and runs.
@@ -221,7 +222,7 @@ def ids_in(batches):
     return [number for batch in batches for example in batch for number in example if number]
 
 
-@pytest.fixture(params=SEEDS)
+@pytest.fixture(params=[seed if seed in QUICK_SEEDS else pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS])
 def rng(request, monkeypatch):
     if request.param % 4:
         for name, limit in SMALL_LIMITS.items():

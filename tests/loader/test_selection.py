@@ -3,9 +3,11 @@
 import pickle
 import warnings
 from collections import Counter
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from support import needs_module
 
 import tfrtool
 from tfrtool import kernel
@@ -29,7 +31,11 @@ def record(number):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("selection")
     data = tfrtool.from_iterable([record(number) for number in range(COUNT)])
-    for name in ("plain.tfrecord", "packed.tfrecord.gz", "array.array_record"):
+    for name in (
+        "plain.tfrecord",
+        "packed.tfrecord.gz",
+        *(["array.array_record"] if find_spec("array_record") else []),
+    ):
         data.write(folder / name, shards=4)
     tfrtool.from_iterable([{"id": 1000 + number, "label": number % 2} for number in range(30)]).write(
         folder / "b.tfrecord"
@@ -136,7 +142,7 @@ def test_selection_holds_what_the_dataset_does(a, b, select, name):
     assert Counter(elements(shuffled.fetch(np.arange(shuffled.count)))) == Counter(expected)
 
 
-@pytest.mark.parametrize("pattern", ["packed*", "array*"])
+@pytest.mark.parametrize("pattern", ["packed*", pytest.param("array*", marks=needs_module("array_record"))])
 @pytest.mark.parametrize("name", ["stored", "split", "neighbours", "concat", "repeat", "mix"])
 def test_other_containers_hold_the_same(folder, b, select, pattern, name):
     data = FIXED[name](tfrtool.read(folder / pattern), b)
