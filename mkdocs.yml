@@ -37,6 +37,13 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 
+extra_css: [site.css]
+extra_javascript: [site.js]
+
+plugins:
+  - search:
+      separator: '[\s\-.,:;=()\[\]/]+'  # So that "Loader" finds `tfrtool.Loader(`.
+
 markdown_extensions:
   - pymdownx.superfences
   - toc:
