@@ -21,8 +21,11 @@ IS_LIMITED = not sysconfig.get_config_var("Py_GIL_DISABLED")
 # A wheel claims no Python older than the one that built it. 3.15 names the kernel's file in a way that 3.14 ignores.
 OLDEST_PYTHON = f"cp3{sys.version_info.minor}"
 
-FLAGS = ["/std:c++17", "/O2"] if sys.platform == "win32" else ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
-if sys.platform == "darwin":
+FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
+if sys.platform == "win32":
+    # Without /permissive-, MSVC has older rules of its own for lambdas, templates and the conditional operator.
+    FLAGS = ["/std:c++17", "/permissive-", "/O2"]
+elif sys.platform == "darwin":
     # std::to_chars takes floats from macOS 13.3 on. The default target is that of Python's own build, often 11.0.
     FLAGS.append("-mmacosx-version-min=13.3")
 
