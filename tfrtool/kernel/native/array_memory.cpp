@@ -7,7 +7,8 @@ namespace {
 
 // Vector code writes aligned rows faster, and JAX takes such arrays without a copy.
 constexpr std::align_val_t ALIGNMENT{64};
-constexpr size_t PAGE = 4096, MOST_SPARE_BYTES = 64 << 20, MOST_SPARE_BLOCKS = 1024;
+// The spare bytes suffice for four batches of 32 photos of 640 x 480, which a loader may be given back at once.
+constexpr size_t PAGE = 4096, MOST_SPARE_BYTES = 128 << 20, MOST_SPARE_BLOCKS = 1024;
 
 struct Block {
     char* data;
