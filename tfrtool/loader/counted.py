@@ -178,15 +178,22 @@ class CountedEpoch:
             positions, bounds = self._positions(run)
             return self._pieces(positions), bounds
 
+        def read_ahead() -> None:
+            while wanted and len(pending) < most_pending:
+                pending.append(threads.submit(self._load, *next_run()))
+
         cache, backing = self._selection.cache, self._selection.backing
         if cache.is_kept and backing.is_as_stored and self._batcher.key:
             self._arrays = ArrayCache(cache, backing, self._batcher, bool(self._settings.shuffle), thread_count)
         with closing(self._arrays) if self._arrays else nullcontext(), closing(Threads(thread_count)) as threads:
+            # The first run is loaded alone if it may set something up, or has to check the spec's names.
+            if len(wanted) > 1 and self._batcher.has_checked_names and not (self._transforms or self._arrays):
+                read_ahead()
             while wanted or pending:
                 result = pending.popleft().result() if pending else self._load(*next_run())
                 run_length = max(1, min(int(len(result.batches) * result.room), in_reach // max(1, most_pending)))
-                while wanted and len(pending) < most_pending and not result.error:
-                    pending.append(threads.submit(self._load, *next_run()))
+                if not result.error:
+                    read_ahead()
                 yield from result.batches
                 if result.error:
                     raise result.error
