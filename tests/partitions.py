@@ -51,8 +51,8 @@ def _without_results(chunks, partition):
     return (chunk.replace(result=None) for chunk in chunks)
 
 
-def _results(chunks, partition):
-    return (chunk.result for chunk in chunks if chunk.result)
+def _results(kind, chunks, partition):
+    return (chunk.result[kind] for chunk in chunks if kind in chunk.result)
 
 
 class _Flow:
@@ -115,18 +115,23 @@ class _Flow:
         cuts = [sum(position < end for position in positions) for end in accumulate(map(_size, parts[:-1]))]
         return self._with(lambda: self._finished(finish, parts, True, _cut(batches, cuts)))
 
-    def beside_keys(self, rows, finish, memory=None):
-        batches, parts = rows._in_order(), self._parts()
-        keys, cuts = _keys(batches), []
-        for number in range(1, len(parts)):
-            later = _keys(chunk for part in parts[number:] for chunk in part)
-            cuts.append(sum(key < later[0] for key in keys) if later else len(keys))
-        return self._with(lambda: self._finished(finish, parts, True, _cut(batches, cuts)))
+    def _beside_keys(self, all_rows, finish):
+        all_batches, parts = [rows._in_order() for rows in all_rows], self._parts()
+        laters = [_keys(chunk for part in parts[number:] for chunk in part) for number in range(1, len(parts))]
+        beside = [
+            _cut(batches, [sum(not later or key < later[0] for key in _keys(batches)) for later in laters])
+            for batches in all_batches
+        ]
+        return self._with(lambda: self._finished(finish, parts, True, *beside))
 
-    def sorted_beside_results(self, finish, rows_memory):
-        first, second = self.twice()
-        own = first.each(_without_results).sorted(WHOLE_KEY)
-        return own.beside_keys(second.each(_results), finish)
+    def beside_keys(self, rows, finish, memory=None):
+        return self._beside_keys([rows], finish)
+
+    def sorted_beside_results(self, finish, count):
+        parts = self._parts()
+        own = self._with(lambda: parts).each(_without_results).sorted(WHOLE_KEY)
+        all_rows = [self._with(lambda: parts).each(partial(_results, kind)) for kind in range(count)]
+        return own._beside_keys(all_rows, finish)
 
     def shared(self, value):
         return partial(_sent, value)

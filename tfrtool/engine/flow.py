@@ -78,10 +78,11 @@ class Flow(Protocol):
     def beside_keys(self, rows: Self, finish: FinishBeside, memory: int | None = None) -> Self:
         """As `beside`, for a flow that `sorted(WHOLE_KEY)` gave. A row goes to the partition where its key would be."""
 
-    def sorted_beside_results(self, finish: FinishBeside, rows_memory: int) -> Self:
-        """As `sorted(WHOLE_KEY).beside_keys(rows, finish)`, for the rows that chunks have as their `result`.
+    def sorted_beside_results(self, finish: Callable[..., Iterable[Any]], count: int) -> Self:
+        """As `sorted(WHOLE_KEY).beside_keys(rows, finish)`, but `finish` is given `count` kinds of rows, each sorted.
 
-        So one pass feeds two sorts. A row's key must lie between its element's key and the next higher one.
+        Each chunk's `result` has its rows by the number of their kind, so one pass feeds all the sorts. A row's key
+        must lie between its element's key and the next higher one.
         """
 
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
@@ -145,16 +146,16 @@ class LocalFlow:
 
     beside_keys = beside
 
-    def sorted_beside_results(self, finish: FinishBeside, rows_memory: int) -> Self:
-        rows = ExternalSort[Any](self.job, rows_memory)
+    def sorted_beside_results(self, finish: Callable[..., Iterable[Any]], count: int) -> Self:
+        sorts = [ExternalSort[Any](self.job, self.memory) for _ in range(count)]
 
         def handing_over(chunk: Chunk) -> Chunk:
-            if chunk.result:
-                rows.add(chunk.result)
+            for kind, rows in chunk.result.items():
+                sorts[kind].add(rows)
             return chunk.replace(result=None)
 
         chunks = self._with(map(handing_over, self._chunks)).sorted().collect()
-        return self._with(finish(chunks, rows.drain(), self._partition(0)))
+        return self._with(finish(chunks, *(sort.drain() for sort in sorts), self._partition(0)))
 
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
         from tfrtool.chunks.spool import Replay

@@ -18,8 +18,7 @@ import pyarrow.compute as pc
 
 from tfrtool.arguments import FeatureKey
 from tfrtool.chunks.chunk import NO_OFFSET, Chunk
-from tfrtool.chunks.keyed_rows import KeyedRows
-from tfrtool.engine.flow import WHOLE_KEY, FinishBeside, Flow, Partition
+from tfrtool.engine.flow import WHOLE_KEY, Flow, Partition
 from tfrtool.engine.stage import Mode, Resources, Stage, StreamProperties
 from tfrtool.errors import UsageError
 from tfrtool.features.arrow import lists, to_column
@@ -110,25 +109,21 @@ class Aggregate(Stage):
         reducing = PartialTotals(self.key, measures)
         partials, finish = flow.through(reducing), partial(self._finish, reducing, measures)
         if reducing.ranked:
-            results = partials.sorted_beside_results(finish, flow.memory * (self.resources.memory_shares - 1))
+            results = partials.sorted_beside_results(finish, len(reducing.ranked))
         else:
-            results = partials.sorted(WHOLE_KEY).each(partial(_with_no_rows, finish))
+            results = partials.sorted(WHOLE_KEY).each(finish)
         return results if self.key.names else results.in_one_partition().each(self._at_least_one)
 
     def _finish(
-        self,
-        reducing: PartialTotals,
-        measures: Sequence[tuple[str, Operand]],
-        partials: Iterable[Chunk],
-        values: Iterator[KeyedRows],
-        partition: Partition,
+        self, reducing: PartialTotals, measures: Sequence[tuple[str, Operand]], partials: Iterable[Chunk], *others: Any
     ) -> Iterator[Chunk]:
-        ranked = RankedValues(values)
+        """`others` are the sorted values of each ranked operand, and then the partition."""
+        *values, partition = others
+        ranked = dict(zip(reducing.ranked, map(RankedValues, values), strict=True))
         for totals in reducing.merged(partials):
             by_operand = {operand: totals.of(operand) for operand in reducing.operands}
-            counts = [totals.arrays[operand, "values"] for operand in reducing.ranked]
-            for operand, fields in zip(reducing.ranked, ranked.measure(counts), strict=True):
-                by_operand[operand] |= fields
+            for operand in ranked:
+                by_operand[operand] |= ranked[operand].measure(by_operand[operand]["values"])
             yield self._results(totals, measures, by_operand, partition)
 
     def _results(
@@ -178,10 +173,6 @@ class Aggregate(Stage):
         counts = [name for name in self.result_names if name == "count" or name.startswith("distinct_")]
         frames = frames_of([_counts(name, np.zeros(1, np.int64)) for name in counts], 1)
         return Chunk(frames, Rows(np.array([0, 0, NO_OFFSET]), 24), [self.label], Payload.LIKELY_EXAMPLE)
-
-
-def _with_no_rows(finish: FinishBeside, chunks: Iterator[Chunk], partition: Partition) -> Iterable[Chunk]:
-    return finish(chunks, iter(()), partition)
 
 
 def _dtype(measure: str, dtype: str) -> str:

@@ -114,7 +114,7 @@ class Totals(NamedTuple):
 class PartialTotals(KeyByFeature):
     """Reduces a chunk to one partial record for each key, which holds the key and its totals within that chunk.
 
-    The chunk's `result` has the `counted_values` of the operands that need a median or a count of distinct values.
+    The chunk's `result` has the `counted_values` of the operands in `ranked`, by their place in that list.
     """
 
     def __init__(self, key: FeatureKey, measures: Sequence[tuple[str, Operand]]) -> None:
@@ -148,26 +148,19 @@ class PartialTotals(KeyByFeature):
         for (_, name), at in self.fields.items():
             if _FIELDS[name].start:
                 states[at] = _FIELDS[name].start
-        to_rank = []
+        # A zero byte puts the values of the key MISSING before those of a longer key that starts with the same byte.
+        to_rank, mark = {}, b"\0" if len(self.key.names) > 1 else b""
         for operand, array in self._arrays(chunk, stats):
             if operand.is_unsigned and pa.types.is_integer(array.type.value_type):
                 array = lists(offsets_of(lengths_of(array)), pa.array(array.flatten().to_numpy() ^ _SIGN))
             self._add(states, operand, codes, array)
             if operand in self.ranked and len(array.flatten()):
-                to_rank.append(counted_values(chunk.keys, self._mark(operand), array, operand.positions))
+                to_rank[self.ranked.index(operand)] = counted_values(chunk.keys, mark, array, operand.positions)
         rows = np.arange(len(firsts) + 1)
         state = Column(_STATE, BYTES, rows[:-1], rows, states.view(np.uint8), rows * self.dtype.itemsize)
         kept = {name: name for name in self.key.names}
         partials, _ = rewritten(chunk.take(firsts), kept, False, [state], lossy=True)
-        return partials.replace(payload=Payload.LIKELY_EXAMPLE, result=concat(to_rank) if to_rank else None)
-
-    def _mark(self, operand: Operand) -> bytes:
-        """The bytes that go between a key and a value of this operand, in the one sort of all operands' values.
-
-        The zero byte puts the values of the key MISSING before those of a longer key that starts with the same byte.
-        """
-        separator = b"\0" if len(self.key.names) > 1 else b""
-        return separator + self.ranked.index(operand).to_bytes(((len(self.ranked) - 1).bit_length() + 7) // 8)
+        return partials.replace(payload=Payload.LIKELY_EXAMPLE, result=to_rank)
 
     def _arrays(self, chunk: Chunk, stats: StageStats) -> Iterator[tuple[Operand, Any]]:
         """Yield each operand that has values, with an Arrow array of each record's list of them."""

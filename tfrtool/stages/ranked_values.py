@@ -6,8 +6,7 @@ key has, and so where that key's values lie in the sorted order. It then only ha
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ def counted_values(keys: Rows, mark: bytes, array: Any, positions: int) -> Keyed
 
     `keys` has each record's key, and the Arrow `array` has each record's list of values. Bytes values are compared by a
     128-bit hash. If the lists hold arrays with several `positions`, each position counts as a key of its own. `mark`
-    follows each key, and keeps several features' values apart.
+    goes between each key and its value.
     """
     values = array.flatten()
     if mark:
@@ -68,20 +67,11 @@ class RankedValues:
         # distinct pairs up to and including it.
         self._ends, self._values, self._ranks = np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.int64)
 
-    def measure(self, counts: Sequence[Any]) -> Iterator[dict[str, Any]]:
-        """Yield each feature's `distinct` and `middle` for the next keys, in the order of the features' marks.
+    def measure(self, counts: Any) -> dict[str, Any]:
+        """Return `distinct` and `middle` for the next keys, which have these numbers of values.
 
-        `counts` has a matrix for each feature, with the number of values for each key and position. `middle` has a row
-        for each of those: the two middle values and the last value, as `_ENTRY` holds them.
+        `middle` has a row for each key: its two middle values and its last value, as `_ENTRY` holds them.
         """
-        if not counts:
-            return
-        middle, distinct = self._measure(np.hstack(counts).ravel())
-        middle, distinct = middle.reshape(len(counts[0]), -1, 3), distinct.reshape(len(counts[0]), -1)
-        for start, stop in pairwise(accumulate((matrix.shape[1] for matrix in counts), initial=0)):
-            yield {"middle": middle[:, start:stop].reshape(-1, 3), "distinct": distinct[:, start:stop].ravel()}
-
-    def _measure(self, counts: Any) -> tuple[Any, Any]:
         bounds = self._position + offsets_of(counts)
         self._position, has_values = int(bounds[-1]), counts > 0
         starts, sizes = bounds[:-1][has_values], counts[has_values]
@@ -91,7 +81,7 @@ class RankedValues:
         middle, distinct = np.zeros((len(counts), 3), np.int64), np.zeros(len(counts), np.int64)
         middle[has_values] = values[:, 1:]
         distinct[has_values] = ranks[:, 3] - ranks[:, 0] + 1
-        return middle, distinct
+        return {"middle": middle, "distinct": distinct}
 
     def _look_up(self, positions: Any) -> tuple[Any, Any]:
         """Return the value and the rank at each of the ascending positions."""

@@ -45,17 +45,16 @@ def _through(stage: Stage, quiet: bool, context: StageContext) -> Iterable[Any]:
     return context.through(stage, context.upstream, quiet)
 
 
-def _finished(finish: Callable[..., Any], start: int | None, rows: Blocks | None, context: StageContext) -> Any:
+def _finished(finish: Callable[..., Any], start: int | None, rows: Sequence[Blocks], context: StageContext) -> Any:
     stats = context.stats
     assert isinstance(stats, TaskStats)
     partition = Partition(context.job, stats, context.memory, context.through, stats.reports.append, start)
-    if rows is None:
-        return finish(context.upstream, partition)
-    return finish(context.upstream, rows.open(context.job, repeated=False, lossy=True).chunks(), partition)
+    beside = [source.open(context.job, repeated=False, lossy=True).chunks() for source in rows]
+    return finish(context.upstream, *beside, partition)
 
 
-def _results(chunks: Iterator[Chunk], partition: Partition) -> Iterator[Any]:
-    return (chunk.result for chunk in chunks if chunk.result)
+def _results(kind: int, chunks: Iterator[Chunk], partition: Partition) -> Iterator[Any]:
+    return (chunk.result[kind] for chunk in chunks if kind in chunk.result)
 
 
 def _all_of(execution: Execution) -> list[Any]:
@@ -121,12 +120,13 @@ class RayFlow:
 
     def each(self, finish: Finish, positions: bool = False) -> Self:
         if positions and len(self.shares) > 1:
-            return self._with_positions(self._sources(keeps_sorts=True), finish, [None] * len(self.shares))
-        return self.then(Step(self.owner.stage, partial(_finished, finish, 0 if positions else None, None)))
+            return self._with_positions(self._sources(keeps_sorts=True), finish)
+        return self.then(Step(self.owner.stage, partial(_finished, finish, 0 if positions else None, ())))
 
-    def _with_positions(self, sources: list[Blocks], finish: Callable[..., Any], rows: Sequence[Blocks | None]) -> Self:
-        starts = accumulate((records_in(source.blocks) for source in sources), initial=0)
-        steps = [Step(self.owner.stage, partial(_finished, finish, *pair)) for pair in zip(starts, rows, strict=False)]
+    def _with_positions(self, sources: list[Blocks], finish: Callable[..., Any], *rows: Sequence[Blocks]) -> Self:
+        starts = accumulate((records_in(source.blocks) for source in sources[:-1]), initial=0)
+        given = zip(starts, *rows, strict=True)
+        steps = [Step(self.owner.stage, partial(_finished, finish, start, beside)) for start, *beside in given]
         pairs = zip(sources, steps, strict=True)
         return self.changed(shares=[Share(self.execution, source).then(step, self.owner) for source, step in pairs])
 
@@ -148,9 +148,11 @@ class RayFlow:
         sources = self._sources(keeps_sorts=True)
         return self._with_positions(sources, finish, self._in_ranges(rows.blocks(), self.cuts, memory))
 
-    def sorted_beside_results(self, finish: FinishBeside, rows_memory: int) -> Self:
+    def sorted_beside_results(self, finish: Callable[..., Iterable[Any]], count: int) -> Self:
         stored = self.stored()
-        return stored.each(without_results).sorted(WHOLE_KEY).beside_keys(stored.each(_results), finish, rows_memory)
+        own = stored.each(without_results).sorted(WHOLE_KEY)
+        rows = [self._in_ranges(stored.each(partial(_results, kind)).blocks(), own.cuts, None) for kind in range(count)]
+        return own._with_positions(own._sources(keeps_sorts=True), finish, *rows)
 
     def twice(self, hold: bool = False) -> tuple[Self, Self]:
         stored = self.stored()
