@@ -122,9 +122,11 @@ def test_errors_are_the_same(work, job, cause):
     assert cause in same_outcome(work, job)[2]
 
 
-def test_take_does_not_reach_later_damage(work):
+@pytest.mark.parametrize("job", [lambda d: d, lambda d: d.set("y", "q if has(q) else 0")], ids=["plain", "look-ahead"])
+def test_take_does_not_reach_later_damage(work, job):
     work.put("in/3", framed(records(1200, 100))[:-1])
-    assert same_outcome(work, lambda d: d.take(1250))[1:] == ([], None)
+    assert same_outcome(work, lambda d: job(d).take(1250))[1:] == ([], None)
+    assert "in/3" in same_outcome(work, job)[2]
 
 
 def spans_read(monkeypatch):
@@ -160,10 +162,10 @@ def test_records_do_not_pass_through_the_driver(work, monkeypatch):
     fetched, get = [], ray.get
     monkeypatch.setattr(ray, "get", lambda refs, **options: fetched.append(get(refs, **options)) or fetched[-1])
     dataset = tfrtool.read("wide", engine="ray").shuffle().unique().set("y", "x if has(x) else 0").sort_by("id")
-    dataset.write("out", shards=2)
+    dataset.dedup("k", rejects="rejects").write("out", shards=2)
     assert fetched
     assert b"secret" not in ray.cloudpickle.dumps(fetched)
-    assert tfrtool.read("out@2").count() == 1000
+    assert tfrtool.read(["out@2", "rejects"]).count() == 1000
 
 
 def test_blocks_that_are_lost_with_a_node_are_made_again(work, s3, cluster, monkeypatch):

@@ -129,7 +129,7 @@ class Job:
         # A stage whose result may be a mistake describes itself here. The output may then not overwrite an input.
         self.why_not_in_place = ""
         self.has_one_shot_input = False  # Set by a source that opens a pipe or iterator, which no later job can read.
-        self.rejects: dict[str, Callable[[Any], None]] = {}  # By path, what writes a chunk to a stage's `rejects`.
+        self.rejects: dict[str, Callable[[Any], None]] = {}  # By path, what writes a `Flow` to a stage's `rejects`.
         self.cleanup = ExitStack()  # Runs once the threads have stopped.
         self._reported_topics: set[Hashable] = set()
 

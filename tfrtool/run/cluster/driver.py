@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import chain, groupby, takewhile
 from typing import Any
@@ -20,7 +20,7 @@ from tfrtool.engine.sources.file_order import shuffled_files
 from tfrtool.engine.sources.files import FileReader
 from tfrtool.engine.stage import Mode, Stage, StageContext, given_types, with_settled
 from tfrtool.engine.stage_stats import StageStats
-from tfrtool.errors import FileError, UsageError
+from tfrtool.errors import DataError, FileError, UsageError
 from tfrtool.job import CHUNK_BYTES, Job, Options
 from tfrtool.run.cluster.connection import connected, cores
 from tfrtool.run.cluster.flow import RayFlow, Step
@@ -54,11 +54,11 @@ def task_batches(inputs: Mapping[int, Input]) -> list[dict[int, Input]]:
     return batches
 
 
-def _for_tasks(plan: Plan, options: Options | None = None) -> Plan:
+def for_tasks(plan: Plan, options: Options | None = None) -> Plan:
     """The plan, and those inside it, in the form that can be sent to another machine."""
     if plan.source.is_once:
         raise UsageError(f"Ray can't read `{plan.source.label}`, an iterator in this process; write it to a file first")
-    source = plan.source.changed(plans=[_for_tasks(inner) for inner in plan.source.plans])
+    source = plan.source.changed(plans=[for_tasks(inner) for inner in plan.source.plans])
     own = plan.options._replace(engine="local", reporter=Options().reporter, searches=None)
     return Plan(source, tuple(stage.for_remote() for stage in plan.stages), options or own)
 
@@ -91,7 +91,14 @@ def _waits_for_all_results(stage: Stage) -> bool:
     return isinstance(stage, LearningStage) and stage.looks_ahead and stage.learns_types and stage.sample is None
 
 
+def _until_damage(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The chunks before any bad record. The job may stop before it, and otherwise the task that reads it fails."""
+    with suppress(DataError):
+        yield from chunks
+
+
 def _looking_ahead(stage: Stage, context: StageContext) -> Iterator[list[Stage]]:
+    context.upstream = _until_damage(context.upstream)
     first = next(context.upstream, None)
     if first or stage.is_per_file:
         context.upstream = chain([first] if first else [], context.upstream)
@@ -114,7 +121,7 @@ class Driver:
 
     def __init__(self, plan: Plan, lossy: bool) -> None:
         require_finite(plan.properties, "a job on Ray")
-        self.plan = _for_tasks(plan, plan.options._replace(engine="local"))
+        self.plan = for_tasks(plan, plan.options._replace(engine="local"))
         self.lossy, self.exits = lossy, ExitStack()
 
     def __enter__(self) -> Driver:

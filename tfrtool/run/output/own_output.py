@@ -62,6 +62,11 @@ class OwnOutput:
         self._output, self._patterns, self._options = output, patterns, options
         self._part_names = None if parts is None else tuple(parts.names)
 
+    def __getstate__(self) -> dict[str, object]:
+        """What is sent to a Ray task with the source. The reporter has locks and a terminal, and stays behind."""
+        options = self._options and self._options._replace(reporter=Options().reporter, searches=None)
+        return vars(self) | {"_options": options}
+
     def _named_as_output(self, inputs: Sequence[Input]) -> list[Input]:
         """The inputs that have a name which the job could give to an output."""
         if (path := self._output.path) is None:

@@ -86,8 +86,7 @@ class Dedup(Unique):
             records, second = second.twice()
             to_reject, matches = matches.sorted(together=8).each(earliest_matches).twice(hold=True)
             write = flow.job.rejects.pop(self.rejects)
-            for chunk in rejected(records, to_reject).collect():
-                write(chunk)
+            write(rejected(records, to_reject))
         has_skipped = total > counts["other"] + counts["own"]
         return second.beside(matches, partial(self._kept, total, others, has_skipped))
 
