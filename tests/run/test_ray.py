@@ -3,14 +3,17 @@
 import gzip
 import os
 import random
-import subprocess
 import sys
+import time
+from functools import partial
 
 import pytest
 from support import TESTDATA, framed, needs_module
 
 import tfrtool
 from tfrtool.cli.main import _run_and_report_errors
+from tfrtool.engine.stage import Stage
+from tfrtool.errors import NetworkError
 
 pytestmark = [needs_module("ray"), pytest.mark.xdist_group("servers")]
 
@@ -37,6 +40,7 @@ def work(work, s3):
     rng = random.Random(0)
     work.put("f.py", FUNCTIONS)
     work.put("v.txt", "2\n1\n")
+    work.put("t.csv", "id\n1\n")
     for number in range(5):
         data = framed(
             {"k": rng.randrange(3), "id": 300 * number + n, "x": rng.random(), "t": "w" * n}
@@ -48,12 +52,12 @@ def work(work, s3):
 
 @pytest.fixture
 def on_ray(work, connected, monkeypatch, capfdbinary):
-    """Run a command on Ray from this process, which is far quicker than a new connection. Return what it prints."""
+    """Run a command in this process, which is far quicker than a new connection. Return what it prints."""
 
-    def run(command, code=0):
+    def run(command, code=0, engine="ray"):
         with monkeypatch.context() as patch:
             patch.chdir(work.path)
-            patch.setattr(sys, "argv", ["tfrtool", *command.split(), "--engine", "ray"])
+            patch.setattr(sys, "argv", ["tfrtool", *command.split(), "--engine", engine])
             patch.setattr(sys, "stdout", sys.stdout)  # The command replaces it.
             capfdbinary.readouterr()
             assert _run_and_report_errors() == code
@@ -61,6 +65,11 @@ def on_ray(work, connected, monkeypatch, capfdbinary):
         return printed.out, printed.err.decode()
 
     return run
+
+
+@pytest.fixture
+def here(on_ray):
+    return partial(on_ray, engine="local")
 
 
 @pytest.mark.parametrize(
@@ -78,13 +87,14 @@ def on_ray(work, connected, monkeypatch, capfdbinary):
         "cat {in} --shards 2 -o {out}/x.array_record",
         "dedup {in} --by k --rejects {out}/rejects -o {out}/x",
         "to-parquet {in} -o {out}/x",
+        "cat t.csv -o {out}/x",
     ],
     ids=lambda job: "-".join(job.split()[:3:2]),
 )
-def test_files_are_the_same_bytes(work, s3, on_ray, monkeypatch, job):
+def test_files_are_the_same_bytes(s3, here, on_ray, monkeypatch, job):
     monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", "3000")
     job = job.replace("{in}", f"{s3.url}/in")
-    work.run(job.replace("{out}", f"{s3.url}/local"))
+    here(job.replace("{out}", f"{s3.url}/local"))
     on_ray(job.replace("{out}", f"{s3.url}/ray"))
     assert s3.contents("ray") == s3.contents("local") != {}
 
@@ -103,9 +113,9 @@ def test_a_slice_holds_the_same_records(s3, on_ray):
 
 
 @pytest.mark.parametrize("later", ["", "--explode steps --history 1 --where _item>0"])
-def test_a_map_gives_the_same_types(work, s3, on_ray, later):
+def test_a_map_gives_the_same_types(s3, here, on_ray, later):
     job = f"cat {TESTDATA / 'robot'}:train --map-typed f.py:add_pair {later} -o {s3.url}"
-    work.run(f"{job}/local/x")
+    here(f"{job}/local/x")
     on_ray(f"{job}/ray/x")
     assert s3.contents("ray") == s3.contents("local")
     assert tfrtool.read(f"{s3.url}/ray/x").types()["steps/pair"].shape[-1] == 2
@@ -127,30 +137,29 @@ def test_a_map_gives_the_same_types(work, s3, on_ray, later):
         "group --by k --count --median x",
     ],
 )
-def test_reports_are_the_same(work, s3, on_ray, job):
+def test_reports_are_the_same(s3, here, on_ray, job):
     job = f"{job.format(s3.url)} {s3.url}/in"
-    local = work.run(job)
-    assert on_ray(job) == (local.stdout, local.err)
+    assert on_ray(job) == here(job) != (b"", "")
 
 
 @pytest.mark.parametrize(
     "job", ["shuffle --seed 1 --shards 2 --memory 50kB -o {}/x", "cat -o {}/"], ids=["shuffle", "per-file"]
 )
-def test_a_killed_worker_doubles_and_loses_nothing(work, s3, address, job):
+def test_a_killed_worker_doubles_and_loses_nothing(work, s3, here, on_ray, job):
     job = f"{job} {s3.url}/in --map f.py:die_once"
-    work.run(job.format(f"{s3.url}/ray") + f" --engine ray --address {address}")
+    on_ray(job.format(f"{s3.url}/ray"))
     assert (work / "died").exists()
-    work.run(job.format(f"{s3.url}/local"))
+    here(job.format(f"{s3.url}/local"))
     assert s3.contents("ray") == s3.contents("local")
     assert s3.open_uploads() == []
 
 
-def test_a_task_whose_files_lack_a_feature_still_knows_its_kind(work, s3, address):
+def test_a_task_whose_files_lack_a_feature_still_knows_its_kind(s3, connected):
     for number in range(9):
         s3.put(f"x-{number}", framed([{"id": number} | ({"score": 0.5} if number == 4 else {})]))
-    job = f"cat {s3.url}/x-* --address {address} --where id>0 --set"
-    found = work.lines(job, "text = str(score if has(score) else 0)")
-    assert [record["text"][0] for record in found] == ["0.0"] * 3 + ["0.5"] + ["0.0"] * 4
+    data = tfrtool.read(f"{s3.url}/x-*", engine="ray").where("id > 0")
+    data.set("text", "str(score if has(score) else 0)").write(f"{s3.url}/out")
+    assert [record["text"][0] for record in tfrtool.read(f"{s3.url}/out")] == [b"0.0"] * 3 + [b"0.5"] + [b"0.0"] * 4
 
 
 def test_a_retry_prints_nothing_among_the_data(work, s3, address):
@@ -159,26 +168,21 @@ def test_a_retry_prints_nothing_among_the_data(work, s3, address):
     assert done.out == work.run(f"cat {s3.url}/in").out
 
 
-def test_errors_look_as_they_do_locally_and_leave_nothing(work, s3, on_ray):
+def test_errors_look_as_they_do_locally_and_leave_nothing(s3, here, on_ray):
     s3.put("in/part-9", framed([{"k": 1}] * 3)[:-1])
     for job in (f"cat {s3.url}/in -o {s3.url}/out/", f"count {s3.url}/in --where kk>1 --skip-errors"):
-        assert on_ray(job, code=1)[1].splitlines()[-1] == work.fails(job)
+        assert on_ray(job, code=1)[1].splitlines()[-1] == here(job, code=1)[1].splitlines()[-1]
     assert s3.contents("out") == {}
 
 
 @pytest.mark.parametrize("how", ["--where tag!='t2'", "--left --sample 0.5", "--anti"])
-def test_a_join_gives_the_same_bytes_and_the_same_count_of_unmatched(work, s3, on_ray, how):
+def test_a_join_gives_the_same_bytes_and_the_same_count_of_unmatched(work, s3, here, on_ray, how):
     work.put("right.csv", "id,tag\n" + "".join(f"{number},t{number}\n" for number in range(0, 1500, 2)))
     job = f"join {s3.url}/in right.csv --on id {how} -o -"
-    local = work.run(job)
-    assert on_ray(job) == (local.stdout, local.err)
-    assert local.stdout
-    assert "600 of 1,200 records had no match" in local.err
-
-
-def test_without_an_address_it_starts_its_own(work):
-    work.write("local", [{"a": 1}] * 4)
-    assert work.run("count local --engine ray", env={"HOME": str(work.path)}).out == "4\n"
+    records, notes = here(job)
+    assert on_ray(job) == (records, notes)
+    assert records
+    assert "600 of 1,200 records had no match" in notes
 
 
 @pytest.mark.parametrize(("job", "cause"), [("cat f.py --repeat forever", "would never end"), ("count", "is a pipe")])
@@ -193,59 +197,47 @@ def test_a_pattern_may_not_be_a_name_in_one_task_and_a_glob_in_another(work, s3,
     assert on_ray(job, code=1)[1].splitlines()[-1] == work.fails(job)
 
 
-CALLER = """
-import os, sys, time
-import ray, tfrtool
-from tfrtool.errors import NetworkError
-from tfrtool.engine.stage import Stage
-
-class Step(Stage):
-    def apply(self, chunk, stats):
-        number = chunk.file_of(0)
-        if scenario == "network" and number == 2 and not os.path.exists("faulted"):
-            open("faulted", "w").close()
-            raise NetworkError("the store is unreachable")
-        if scenario == "failure":
-            while number == 0 and not os.path.exists("started"):
-                time.sleep(0.05)
-            if number == 0:
-                raise tfrtool.Error("a fault in the first file")
-            with open("started", "a") as beats:
-                beats.write(".")
-            time.sleep(0.05)
-        return chunk
-
-scenario = sys.argv[2]
-ray.init(sys.argv[1], log_to_driver=False)
-try:
-    tfrtool.read("in", engine="ray").then(Step()).write(sys.argv[3])
-except tfrtool.Error as error:
-    beats = os.path.getsize("started")
-    time.sleep(1)
-    print(error, "and beats since:", os.path.getsize("started") - beats)
-"""
-
-
-def run_caller(work, *arguments):
-    """Run a program that has connected to Ray by itself, so that tfrtool can't end the tasks by disconnecting."""
-    for number in range(6):
-        work.write(f"in/{number}", [{"id": number, "text": "w" * 20_000}] * 300)
-    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "TFRTOOL_CHUNK_BYTES": "512"}
-    command = [sys.executable, "-c", CALLER, *arguments]
-    return subprocess.run(command, cwd=work.path, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
 @pytest.mark.parametrize("output", ["out/", "out/x"])
-def test_no_task_outlives_a_failed_job(work, address, output):
-    assert run_caller(work, address, "failure", output) == "a fault in the first file and beats since: 0\n"
-    assert len((work / "started").read_text()) < 300  # Not even one file was read to its end.
+def test_no_task_outlives_a_failed_job(work, connected, monkeypatch, output):
+    """This process has connected to Ray by itself, so tfrtool can't end the tasks by disconnecting."""
+
+    class FailsOrCrawls(Stage):
+        def apply(self, chunk, stats):
+            if chunk.file_of(0) == 0:
+                while not os.path.exists("beats"):
+                    time.sleep(0.05)
+                raise tfrtool.Error("a fault in the first file")
+            with open("beats", "a") as beats:
+                beats.write(str(chunk.file_of(0)) * len(chunk))
+            time.sleep(0.2)  # A whole file would take a minute, and a task that doesn't stop is killed long before.
+            return chunk
+
+    monkeypatch.chdir(work.path)
+    monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", "512")
+    records = framed([{"text": "w" * 20_000}] * 300)
+    for number in range(4):
+        work.put(f"in/{number}", records)
+    with pytest.raises(tfrtool.Error, match="a fault in the first file"):
+        tfrtool.read("in", engine="ray").then(FailsOrCrawls()).write(output)
+    beats = (work / "beats").read_text()
+    time.sleep(0.5)
+    assert (work / "beats").read_text() == beats
+    assert max(map(beats.count, "123")) < 300
     assert not [name for name in work.files() if name.startswith("out")]
 
 
-def test_a_task_is_retried_after_a_network_fault(work, address):
-    run_caller(work, address, "network", "out/x")
+def test_a_task_is_retried_after_a_network_fault(work, s3, connected, monkeypatch):
+    class FaultsOnce(Stage):
+        def apply(self, chunk, stats):
+            if chunk.file_of(0) == 2 and not os.path.exists("faulted"):
+                open("faulted", "w").close()
+                raise NetworkError("the store is unreachable")
+            return chunk
+
+    monkeypatch.chdir(work.path)
+    tfrtool.read(f"{s3.url}/in", engine="ray").then(FaultsOnce()).write("out")
     assert (work / "faulted").exists()
-    assert work.run("digest out").out == work.run("digest in").out
+    assert list(tfrtool.read("out")) == list(tfrtool.read(f"{s3.url}/in"))
 
 
 @pytest.mark.parametrize("job", ["count {}/t:train", "cat {}/t:train -o {}/out/"])

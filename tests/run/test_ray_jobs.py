@@ -11,15 +11,6 @@ import tfrtool
 
 pytestmark = [needs_module("ray"), pytest.mark.xdist_group("servers"), pytest.mark.usefixtures("connected")]
 ROBOT = f"{TESTDATA / 'robot'}:train"
-DIES_ONCE = """
-import os
-
-def dies_once(record):
-    if not os.path.exists("died"):
-        open("died", "w").close()
-        os._exit(1)
-    return record
-"""
 
 
 def text(number):
@@ -127,10 +118,17 @@ def test_a_lerobot_folder(work):
     assert any(name.endswith(".mp4") for name in files)
 
 
-def test_a_folder_on_s3_after_a_killed_task(work, s3, address):
-    work.put("f.py", DIES_ONCE)
-    job = f"to-lerobot {ROBOT} --map-typed f.py:dies_once --fps 10 --no-video -o {s3.url}"
-    work.run(f"{job}/ray --address {address}")
-    assert (work / "died").exists()
-    work.run(f"{job}/local")
+def test_a_folder_on_s3_after_a_killed_task(work, s3):
+    driver = os.getpid()
+
+    def dies_once(record):
+        if os.getpid() != driver and not os.path.exists("died"):
+            open("died", "w").close()
+            os._exit(1)
+        return record
+
+    for engine in "ray", "local":
+        data = tfrtool.read(ROBOT, engine=engine).map(dies_once, typed=True)
+        data.to_lerobot(f"{s3.url}/{engine}", fps=10, video=False)
+        assert (work / "died").exists()
     assert s3.contents("ray") == s3.contents("local") != {}
