@@ -12,7 +12,8 @@ from tfrtool.formats.lerobot.pyav import pyav
 # The quality, `crf`, is higher than the encoder's default, which blurs away small movements between two frames.
 ENCODER = "libx264"
 OPTIONS = {"g": "2", "bf": "0", "crf": "18", "preset": "veryfast", "threads": "1", "flags": "+global_header"}
-OPTIONS["x264-params"] = "cpu-independent=1"  # Otherwise the bytes can depend on the node that encodes an episode.
+# Without this, the bytes can depend on the processor, and even on what uninitialised memory holds.
+OPTIONS["x264-params"] = "cpu-independent=1"
 LONGEST_SIDE = 16384  # The encoder's limit.
 
 Packet = tuple[bytes, bool]  # One encoded frame, and whether it is a key frame.
