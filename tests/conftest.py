@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,17 @@ def jobs(request, monkeypatch):
     """Runs a test in the reference way, and in the way that is most unlike it."""
     monkeypatch.setenv("TFRTOOL_CHUNK_BYTES", request.param[1])
     return request.param[0]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test marked `slow_after(n)`, mark all cases but the first n as slow."""
+    cases = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("slow_after"):
+            cases[item.function] += 1
+            if cases[item.function] > mark.args[0]:
+                item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -69,6 +69,7 @@ NO_ROOM = ("RLIMIT_FSIZE", 12)
 
 
 @every_writer
+@pytest.mark.slow_after(4)
 def test_a_full_disk(work, job):
     assert "File too large" in work.fails(job, limit=NO_ROOM)
     assert not (work / "out").exists()

@@ -108,6 +108,7 @@ def test_each_data_set_is_read_once(days):
 
 @pytest.mark.parametrize("options", ["-j 1", "-j 3 --memory 20kB"])
 @pytest.mark.parametrize("width", [1, 200], ids=["short keys", "long keys"])
+@pytest.mark.slow_after(1)
 def test_repeats_and_overlaps_are_counted_exactly(work, options, width):
     rng = random.Random(0)
     ours, theirs = ([rng.choice([0, rng.randrange(4000)]) for _ in range(3000)] for _ in range(2))

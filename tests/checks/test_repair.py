@@ -48,6 +48,7 @@ def repaired(work, jobs=None, fix_bits=False):
 
 @pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
 @pytest.mark.parametrize("compress", [bytes, gzipped, zlib.compress])
+@pytest.mark.slow_after(1)
 def test_random_damage(work, jobs, compress):
     for seed in range(400):
         rng = random.Random(seed)

@@ -22,6 +22,7 @@ def test_what_tfdv_inferred_passes_on_its_data(work, name, jobs):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow_after(5)
 def test_we_write_the_schemas_in_which_tfdv_found_no_anomaly(work, name):
     """If the text has to change, run testdata/make_tfdv.py again."""
     put_case(work, name)

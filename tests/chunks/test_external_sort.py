@@ -30,6 +30,7 @@ def test_huge_records_are_copied_out_one_at_a_time(monkeypatch):
     [(10**8, 0, 0), (2_700_000, 0.1, 0.8), (600_000, 0.8, 1), (50_000, 2, 9)],
     ids=["in memory", "partly spilled", "spilled", "merged in several passes"],
 )
+@pytest.mark.slow_after(3)
 def test_the_order_is_stable_however_much_is_spilled(monkeypatch, jobs, memory, least_written, most_written):
     monkeypatch.setattr(external_sort, "_LEAST_TASK_BYTES", 0)
     draw = random.Random(1)

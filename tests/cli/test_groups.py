@@ -89,6 +89,7 @@ def test_a_sum_past_int64_is_an_error_in_records(work):
     ]
 
 
+@pytest.mark.slow
 def test_group_collects_each_key_within_little_memory(work, jobs):
     work.write("in", [{"id": n, "k": n % 7} for n in range(2000)])
     assert ids(work.lines(f"group in --by k --memory 20kB -j {jobs}")) == [list(range(k, 2000, 7)) for k in range(7)]

@@ -60,6 +60,7 @@ def test_values_become_safe_and_distinct_names(work):
 
 
 @pytest.mark.parametrize(("option", "count"), [("--shards 5000", 5000), ("--partition-by k --shards 2", 600)])
+@pytest.mark.slow
 def test_many_files_under_a_low_limit_of_open_ones(work, option, count):
     work.write("in", [{"id": n, "k": n % 300} for n in range(10_000)])
     work.run(f"split in {option} -o out/x.gz", limit=("RLIMIT_NOFILE", 256))

@@ -43,6 +43,7 @@ PAIRS = {
 
 @pytest.mark.parametrize("ignore_order", [False, True])
 @pytest.mark.parametrize("case", PAIRS)
+@pytest.mark.slow_after(8)
 def test_abridged_records_give_the_same_report(case, ignore_order, tmp_path, monkeypatch):
     plans = []
     for name, record in zip("ab", PAIRS[case], strict=True):

@@ -82,6 +82,7 @@ def test_crlfs_that_belong_to_the_records_stay(work, tail):
 @pytest.mark.parametrize("compress", [*(partial(gzip.compress, mtime=time) for time in (0, 1798316000)), zlib.compress])
 @pytest.mark.parametrize("start", [b"\0\0", bytes(600), b"garbage"])
 @pytest.mark.parametrize("first", [GOOD, framed([b"text " * 900] * 999)], ids=["stored", "deflated"])
+@pytest.mark.slow_after(4)
 def test_members_are_found_after_damaged_first_bytes(work, compress, start, first):
     later = [b"second", b"third"]
     data = start + compress(first)[len(start) :] + b"".join(compress(frame(payload)) for payload in later)

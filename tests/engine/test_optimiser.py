@@ -56,6 +56,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
+@pytest.mark.slow
 def test_neither_the_rules_nor_the_chunks_change_a_result(folder):
     plans = Counter()
 

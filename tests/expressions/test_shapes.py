@@ -109,6 +109,7 @@ def where(test, body, orelse):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
 def test_random_expressions_equal_numpy(work, jobs):
     rng, records, tested = random.Random(25), random_records(), 0
     data = typed(work, records, jobs=jobs)

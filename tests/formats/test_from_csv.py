@@ -208,6 +208,7 @@ def test_an_unclosed_quote_does_not_swallow_rows_up_to_the_next_quote(work, jobs
         ("--types x=int64", '"[1,2]"', [1, 2], ["oops", "[oops]", '"1,234"', '"[1,null]"', "[1"]),
     ],
 )
+@pytest.mark.slow_after(3)
 def test_skip_errors_skips_rows_with_a_cell_of_the_wrong_kind(work, jobs, options, good, stored, wrong):
     cells = [cell for bad in wrong * 3 for cell in (good, bad)]
     work.put("in.csv", "n,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells)) + "99,\n")

@@ -43,6 +43,7 @@ def test_long_text_is_made_as_it_is_written(work, monkeypatch, format_):
     assert sum(map(len, chunks[1].result.pieces)) > 500_000
 
 
+@pytest.mark.slow
 def test_text_in_pieces_is_complete_in_one_file_and_in_shards(work):
     records = [{"x": [1]}, {"x": ["a" * 6_000_000] * 4, "y": list(range(5000))}, {"x": [2]}]
     work.write("in", records)

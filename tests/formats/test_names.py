@@ -80,6 +80,7 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize(("command", "printed", "output"), COMMANDS, ids=[row[0] for row in COMMANDS])
+@pytest.mark.slow_after(21)
 def test_every_command_takes_every_format(work, suffix, command, printed, output):
     done = work.run(command.replace("X", suffix))
     assert printed in " ".join(done.out.split("\n")).replace("      ", "").replace('",  "', '", "') + done.err

@@ -82,6 +82,7 @@ def test_values_come_back(work, trip, records):
 
 
 @trips
+@pytest.mark.slow_after(1)
 def test_random_tables_of_misleading_text_come_back(work, trip, monkeypatch):
     choose = random.Random(0)
     for number in range(40):

@@ -85,6 +85,7 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("steps", ["", ".prefetch()", ".map(dict, parallel=True)", ".shuffle()"])
 @pytest.mark.parametrize("in_child", ["next(records)", "None"], ids=["used", "ignored"])
+@pytest.mark.slow_after(1)
 def test_an_iterator_that_crosses_a_fork_fails_in_the_child_and_goes_on_in_the_parent(work, steps, in_child):
     work.write("in", numbered(30_000))
     script = f"""

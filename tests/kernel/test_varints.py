@@ -50,6 +50,7 @@ def test_an_odd_varint_is_noticed_at_any_position(native, length):
                 native.decode(Rows.of([packed(malformed)]), Payload.EXAMPLE, None)
 
 
+@pytest.mark.slow
 def test_the_portable_code_passes_too(native):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "not portable"]
     result = subprocess.run(command, env=os.environ | {"TFRTOOL_VECTORS": "portable"}, capture_output=True, text=True)

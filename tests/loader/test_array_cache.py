@@ -101,6 +101,7 @@ PLANS = [
 ]
 
 
+@pytest.mark.slow
 def test_batches_and_states_are_the_same_with_and_without_the_cache(path, tmp_path, cache):
     write(tmp_path / "parts/x.tfrecord.gz", shift=1, shards=3)
     choose = random.Random(0).choice

@@ -207,6 +207,7 @@ def test_a_skipped_record_does_not_take_its_batch(tmp_path):
     [(lambda data: data, None), (lambda data: data.sample(0.9), 25), (lambda data: data.map(several), 9)],
 )
 @pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.slow_after(2)
 def test_resuming_at_any_batch(tmp_path, steps, batches, shuffle):
     data = steps(shards(tmp_path, [19, 22], compressed=(1,)))
     first, second = (Loader(data, 2, SPEC, shuffle, 0, 1, 2, drop_remainder=False, batches=batches) for _ in "ab")

@@ -22,7 +22,6 @@ from tfrtool import Loader
 pytestmark = pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
 
 SEEDS = range(*map(int, os.environ.get("LOADER_SEEDS", "0:30").split(":")))
-QUICK_SEEDS = range(12)
 CONTAINERS = ["plain", "gzip", "remote", *(["array_record"] if find_spec("array_record") else [])]
 SHARD_SIZES = [70, 0, 23, 90, 1, 56]
 SMALL_LIMITS = {  # With these, little data fills several segments, windows and runs.
@@ -222,7 +221,7 @@ def ids_in(batches):
     return [number for batch in batches for example in batch for number in example if number]
 
 
-@pytest.fixture(params=[seed if seed in QUICK_SEEDS else pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS])
+@pytest.fixture(params=SEEDS)
 def rng(request, monkeypatch):
     if request.param % 4:
         for name, limit in SMALL_LIMITS.items():
@@ -276,6 +275,7 @@ def check_lengths(job, loaders, batches):
         assert all(len(batch) == size for batch in batches[: None if arguments["drop_remainder"] else -1])
 
 
+@pytest.mark.slow_after(3)
 def test_promises(job, rng):
     check_what_an_epoch_holds(job)
     sizes = [1, 2, 4, 8, *([3, 6] if job.model.is_counted and job.global_batch_size == 24 else [])]

@@ -106,6 +106,7 @@ def ids_of(loader):
 
 
 @pytest.mark.parametrize("name, shuffle", [*product(PLANS, [0]), *product(SHUFFLED, [100])])
+@pytest.mark.slow_after(2)
 def test_any_ranks_give_the_same_batches_and_resume_each_other(a, b, short_segments, name, shuffle):
     spec, make = PLANS[name]
     data, options = make(a, b), {"shuffle": shuffle, "batches": 12, "seed": 5}
@@ -122,6 +123,7 @@ def test_any_ranks_give_the_same_batches_and_resume_each_other(a, b, short_segme
 
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("name", ["map", "split"])
+@pytest.mark.slow_after(1)
 def test_ranks_that_evaluate_get_equal_numbers_of_batches(a, name, shuffle):
     spec, make = PLANS[name]
     data, options = make(a.take(299), None), {"shuffle": shuffle, "drop_remainder": False}
@@ -170,6 +172,7 @@ def test_packing_gives_no_warning_in_a_training_loop(a):
 
 
 @pytest.mark.parametrize("name", FINITE)
+@pytest.mark.slow_after(2)
 def test_one_rank_gets_every_output_once(a, b, short_segments, name):
     spec, make = PLANS[name]
     data, (key,) = make(a, b), spec
@@ -191,6 +194,7 @@ def test_one_rank_that_does_not_shuffle_keeps_the_order_of_the_dataset(a, b, nam
     assert found == [tuple(record[key]) for record in islice(data, 300)]
 
 
+@pytest.mark.slow
 def test_a_rank_maps_only_its_share_and_resuming_maps_little_again(large):
     seen = []
 
@@ -219,6 +223,7 @@ def test_a_function_that_drops_at_random_gives_no_record_to_two_ranks(a):
     assert len(set(ids)) == len(ids) == 192
 
 
+@pytest.mark.slow
 def test_in_stored_order_a_regular_filter_leaves_no_stream_empty(large):
     ids = [id_ for loader in ranks_of(large.map(even), IDS, 2, batches=500) for id_ in ids_of(loader)]
     assert len(set(ids)) == len(ids) == 12_000

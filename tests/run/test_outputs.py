@@ -156,6 +156,7 @@ def test_a_file_for_each_input(work, jobs):
         "compress in --level 1 -o out",
     ],
 )
+@pytest.mark.slow_after(1)
 def test_the_same_bytes_however_it_runs(work, arguments):
     work.write("in", [{"text": f"{n}" * (n % 900), "id": n} for n in range(700)])
     results = []

@@ -25,6 +25,7 @@ def test_a_run_that_was_cut_off_goes_on_and_gives_the_same(work, jobs):
     assert [work.payloads(f"out/{name}") for name in "abcd"] == [work.payloads(f"whole/{name}") for name in "abcd"]
 
 
+@pytest.mark.slow
 def test_outputs_are_made_again_if_the_job_or_an_input_has_changed(work):
     work.put("f.py", "def f(record): return record")
     job = "cat in --set x=id+1 --where id<30 --select id,x --map f.py:f -o out/ --skip-existing"

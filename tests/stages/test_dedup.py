@@ -28,6 +28,7 @@ def json_lines(path):
 
 @pytest.mark.parametrize("memory", ["1GB", "20kB"])
 @pytest.mark.parametrize("near", [None, 0.8])
+@pytest.mark.slow_after(2)
 def test_the_first_of_each_cluster_stays_and_the_rejects_name_it(work, jobs, memory, near):
     rng = random.Random(0)
     seeds = [rng.choice([0, rng.randrange(20)]) for _ in range(60)]

@@ -27,6 +27,7 @@ def test_a_class_is_removed_from_every_list_and_other_records_are_copied(work, j
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), min_size=1, max_size=4), min_size=1))
+@pytest.mark.slow
 def test_the_kept_items_are_those_that_python_keeps(images):
     records = [{"n": len(items), "o/h": [h for h, _ in items], "o/w": [w for _, w in items]} for items in images]
     kept = tfrtool.from_iterable(records).keep_items("o/", "n == 3 or `o/h` != 0 and `o/w` // `o/h` > 1")

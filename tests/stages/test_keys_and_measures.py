@@ -42,6 +42,7 @@ def grouped(*names):
 
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("by", [(), ("label",), ("user", "label"), ("id",)])
+@pytest.mark.slow_after(2)
 def test_medians_and_distinct_counts_are_exact(events, by, settings):
     found = list(
         events.options(**settings).aggregate(by, count=True, median=["price", "id"], distinct=["words", "price"])

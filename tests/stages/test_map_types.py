@@ -159,6 +159,7 @@ def test_steps_that_are_cut_keep_their_image_files(data):
     ],
     ids=["concat", "mix", "zip", "merge", "nested"],
 )
+@pytest.mark.slow_after(3)
 def test_combined_datasets_keep_the_types_of_their_maps(data, tmp_path, combine):
     seen = []
 
@@ -207,6 +208,7 @@ def test_an_array_that_no_feature_can_hold_is_an_error(data):
         data.map(lambda _: {"x": [[1], [2, 3]]}, typed=True).count()
 
 
+@pytest.mark.slow_after(1)
 def test_workers_give_the_same_types(data, work):
     (work.path / "f.py").write_text("def half(record):\n    return {'x': record['steps/action'][:, :2] / 2}\n")
     work.run(

@@ -92,6 +92,7 @@ def random_stage(rng, data, source):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_every_stage_states_types_that_its_records_fit(data):
     checked = 0
     for seed in range(150):

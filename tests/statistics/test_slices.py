@@ -100,6 +100,7 @@ def test_losing_the_feature_fails(work, against):
     assert failures(tfrtool.verify(new, against=old, slice_by="country")) == [("slice", None, 'country="US"')]
 
 
+@pytest.mark.slow_after(1)
 def test_many_small_slices_of_one_source_raise_no_alarm(work, against):
     draw = random.Random(0)
 

@@ -28,6 +28,7 @@ def test_exact_figures(work, jobs):
     assert t["share_of_bytes"] > 0.6
 
 
+@pytest.mark.slow
 def test_sketched_figures_are_near_marked_and_repeatable(work):
     rng = np.random.default_rng(0)
     x = np.where(rng.random(600_000) < 0.1, 7, rng.normal(size=600_000)).astype("f4")
