@@ -91,6 +91,7 @@ def test_generated_pages_are_current():
 
 
 @pytest.mark.parametrize("name", commands.list_commands(None))
+@pytest.mark.slow_after(3)
 def test_each_command_has_an_example_that_runs(work, name):
     text = commands.get_command(click.Context(commands), name).help
     examples = re.search(r"Examples?\b[^\n]*:\n(.*)", text, re.DOTALL)[1]
@@ -99,6 +100,7 @@ def test_each_command_has_an_example_that_runs(work, name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow_after(1)
 def test_a_pages_examples_run_in_order(work, page):
     """Blocks marked `console`, `sh`, `python` and `make` run.
 

@@ -77,6 +77,7 @@ def test_a_full_disk(work, job):
 
 @every_writer
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+@pytest.mark.slow_after(5)
 def test_a_signal_in_mid_write(work, job, number):
     done = subprocess.run(
         [sys.executable, "-c", SIGNALLED, str(int(number)), *job.split()], cwd=work.path, capture_output=True

@@ -126,6 +126,7 @@ def test_shards_of_a_split_that_is_not_stated_fail_the_folder(work):
         ({"name": 4}, "splits[0].name"),
     ],
 )
+@pytest.mark.slow_after(3)
 def test_bad_metadata_names_the_file_and_key_and_does_not_stop_reading_by_name(work, train, key):
     work.state(train) if train else work.put(f"{FOLDER}/dataset_info.json", '{"name": "x", "spl')
     for message in (work.fails("count d:train"), work.fails("ls d"), problems(work, "d")[0], work.fails("count d")):

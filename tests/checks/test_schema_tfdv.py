@@ -16,6 +16,7 @@ def put_case(work, name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow_after(10)
 def test_what_tfdv_inferred_passes_on_its_data(work, name, jobs):
     put_case(work, name)
     work.run(f"verify in.gz --schema s.pbtxt --strict -j {jobs}")

@@ -43,6 +43,7 @@ def test_wrong_usage_is_one_line_and_exit_code_2(work, arguments, cause):
 
 
 @pytest.mark.parametrize("spelling", ["2000", "2,000", "2_000", "2e3"])
+@pytest.mark.slow_after(1)
 def test_numbers_as_people_type_them(work, spelling):
     work.write("in", numbered(1))
     assert work.run("count in --repeat", spelling).out == "2000\n"

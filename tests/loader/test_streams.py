@@ -262,6 +262,7 @@ def test_free_random_steps_follow_the_epoch_and_seeded_ones_do_not(a):
 
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("endless", [False, True])
+@pytest.mark.slow_after(1)
 def test_fewer_records_than_streams_never_run_out(a, shuffle, endless):
     data = (a.take(3).repeat() if endless else a.take(3)).map(even)
     for loader in ranks_of(data, IDS, 8, shuffle=shuffle, batches=10):
@@ -278,6 +279,7 @@ def test_fewer_records_than_streams_never_run_out(a, shuffle, endless):
         lambda a: pack(a.where("id < 0")),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_a_plan_that_gives_nothing_is_an_error(a, make):
     with pytest.raises(UsageError, match="no records"):
         list(Loader(make(a), 4, IDS, shuffle=True, batches=3))

@@ -87,6 +87,7 @@ def test_a_shared_template_neither_makes_duplicates_nor_hides_them():
     assert count_kept(map(" ".join, pages + copies)) <= 3000 + 500 * 0.02
 
 
+@pytest.mark.slow
 def test_a_cluster_of_100_000_takes_linear_work(monkeypatch):
     compared, confirms = [], MinHash.confirms
 

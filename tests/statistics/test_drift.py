@@ -88,6 +88,7 @@ def false_alarms(sources, sizes, draws):
 
 
 @pytest.mark.parametrize(("sizes", "trials"), [((5, 5), 20), ((40, 40), 30), ((40, 3000), 10), ((3000, 3000), 10)])
+@pytest.mark.slow
 def test_pairs_from_one_source_raise_no_alarm_against_data_or_a_baseline(simulation, sizes, trials):
     sources = simulation["SOURCES"]
     assert simulation["failures"](sources, sources, sizes, trials, limit=0) == (0, 0)
