@@ -126,6 +126,19 @@ def test_files_with_other_types_get_those_that_fit_them_all(tmp_path):
     assert [record["npy"].tolist() for record in data.select("npy").numpy()] == [array.tolist() for array in arrays]
 
 
+@pytest.mark.parametrize("suffix", ["tar", "parquet"])
+def test_files_with_other_classes_are_pooled_only_with_a_schema(tmp_path, suffix):
+    paths = [tmp_path / f"{name}.{suffix}" for name in "ab"]
+    for path, classes in zip(paths, (["cat", "dog"], ["dog", "cat"]), strict=True):
+        rule = {"kind": "int64", "required": True, "length": [1, 1], "dtype": "int64", "shape": [], "classes": classes}
+        (tmp_path / "schema.json").write_text(json.dumps({"version": 2, "features": {"label": rule}}))
+        tfrtool.from_iterable([{"label": 0}]).options(schema=tmp_path / "schema.json").write(path)
+    with pytest.raises(tfrtool.Error, match="'label' has other classes"):
+        list(tfrtool.read(paths))
+    pooled = tfrtool.read(paths).options(schema=tmp_path / "schema.json")
+    assert (len(list(pooled)), pooled.types()["label"].classes) == (2, ("dog", "cat"))
+
+
 def test_a_record_with_no_features_is_kept(tmp_path):
     tfrtool.from_iterable([{"x": 1}, {}]).write(tmp_path / "x.tar")
     assert stored(tmp_path / "x.tar") == [{"__key__": [b"000000000"], "x": [1]}, {"__key__": [b"000000001"]}]

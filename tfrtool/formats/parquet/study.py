@@ -103,6 +103,8 @@ class Study:
                 times.append(f"{name!r} in {type_}")
         if times:
             job.note(f"times are stored as int64: {listed(times, 12)}")
+        if job.options.schema is None:
+            require_same_classes((table.path, table.found.types) for table in tables)
         self._choose_types(tables, casts)
 
     def _correct_media(self, tables: Sequence[Table]) -> None:
@@ -116,7 +118,6 @@ class Study:
                     table.found.types[name] = corrected
 
     def _choose_types(self, tables: Sequence[Table], casts: Mapping[str, str]) -> None:
-        require_same_classes((table.path, table.found.types) for table in tables)
         by_file, stated = [], set()
         for table in tables:
             found, scalar_types = table.found, table.scalar_types

@@ -30,6 +30,7 @@ from tfrtool.kernel.values import Column, Rows
 from tfrtool.storage.names import Shard
 from tfrtool.types.feature_type import FeatureType, Types
 from tfrtool.types.merging import types_in_all
+from tfrtool.types.sidecars import require_same_classes
 
 # A data set may have terabytes, so the survey ends at whichever of these limits it reaches first.
 SURVEYED_RECORDS, SURVEYED_BYTES, SURVEYED_REMOTE_BYTES = 100_000, 1 << 27, 1 << 24
@@ -137,6 +138,7 @@ class WebDatasetImporter(Importer):
     def __init__(self) -> None:
         self._inferred = Layout({}, {})
         self._stated: dict[bytes, Layout | None] = {}  # By a file's comment.
+        self._types_by_path: dict[str, Types] = {}  # Of the surveyed files that state a layout.
         self._types: Types = {}
 
     def _stated_layout(self, samples: Samples) -> Layout | None:
@@ -153,7 +155,8 @@ class WebDatasetImporter(Importer):
             most_bytes = SURVEYED_REMOTE_BYTES if stream.input.is_remote else SURVEYED_BYTES
             with closing(samples_in(stream)) as pieces:
                 for samples in pieces:
-                    if self._stated_layout(samples):
+                    if layout := self._stated_layout(samples):
+                        self._types_by_path[stream.path] = layout.known_types
                         stated_sets.add(shard_set)
                         break
                     if survey.records >= SURVEYED_RECORDS or (survey.records and survey.size >= most_bytes):
@@ -164,6 +167,8 @@ class WebDatasetImporter(Importer):
     def study(self, streams: Sequence[Stream], job: Job) -> None:
         survey = Survey()
         self._inferred = survey.layout(is_complete=self._survey(streams, survey, job))
+        if job.options.schema is None:
+            require_same_classes(self._types_by_path.items())
         layouts = [*self._stated.values(), self._inferred if survey.records else None]
         self._types = _types_of([layout for layout in layouts if layout])
 
