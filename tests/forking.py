@@ -23,8 +23,13 @@ from multiprocessing.connection import Connection
 
 SERVERS_ENVIRONMENT = dict(os.environ)  # Taken before any test changes it.
 READ_AT_START = re.compile(r"PYTHON(?!DONTWRITEBYTECODE)|LC_|LANG|TZ|TFRTOOL_(KERNEL|CRC|VECTORS)")
-LIBRARIES = ["numpy.random", "pyarrow.compute", "pyarrow.csv", "pyarrow.parquet", "PIL.Image", "rich.console"]
-NOT_PRELOADED = re.compile(r"tfrtool\.(__main__|loader|run\.cluster|storage\.remote|.*on_ray)")  # They import large extras.
+LIBRARIES = [
+    "google.protobuf.json_format", "imagecodecs", "isal.igzip_lib", "numpy.ma", "numpy.random", "PIL.Image",
+    "pyarrow.compute", "pyarrow.csv", "pyarrow.parquet", "rich.console", "rich.table",
+]  # fmt: skip
+NOT_PRELOADED = re.compile(
+    r"tfrtool\.(__main__|loader|run\.cluster|storage\.remote|.*on_ray)"
+)  # They import large extras.
 
 
 def _start_up_variables(environment):

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -32,6 +33,11 @@ _, name, value, *program = sys.argv
 resource.setrlimit(getattr(resource, name), (int(value), int(value)))
 os.execv(program[0], program)
 """
+
+# On a busy machine, any job may last long enough to draw a progress bar and erase it.
+PROGRESS_BAR = re.compile(
+    r"\x1b\[\?25l|(\r\x1b\[2K)?(reading|finishing) [^\r\n]*━[^\r\n]*|\n\x1b\[\?25h\r\x1b\[1A\x1b\[2K"
+)
 
 
 def needs_module(name):
@@ -199,7 +205,7 @@ class Workdir:
         return [json.loads(line) for line in self.run(*arguments, **settings).out.split("\n")[:-1]]
 
     def on_terminal(self, *arguments, env=()):
-        """What a terminal of 80 columns gets, and the exit code."""
+        """What a terminal of 80 columns gets, without any progress bar, and the exit code."""
         import pty
 
         ours, theirs = pty.openpty()
@@ -216,4 +222,4 @@ class Workdir:
             except OSError:
                 pass
         os.close(ours)
-        return shown.decode().replace("\r\n", "\n"), process.returncode
+        return PROGRESS_BAR.sub("", shown.decode().replace("\r\n", "\n")), process.returncode

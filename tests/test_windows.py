@@ -37,6 +37,7 @@ def run(work, words, **settings):
 
 
 @pytest.mark.parametrize("words", ["verify a", "shuffle a -o b", "head a", "stats a", "count"])
+@pytest.mark.slow_after(1)
 def test_the_null_device_is_no_terminal(work, words):
     work.write("a", numbered(3))
     assert run(work, words, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)).returncode == 0

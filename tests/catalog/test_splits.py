@@ -91,6 +91,7 @@ def test_pooling_without_metadata_gets_a_note_that_names_the_sets(work):
     ],
 )
 @pytest.mark.parametrize("typed", ["d", "d:train"])
+@pytest.mark.slow_after(4)
 def test_verify_gives_both_numbers_where_files_and_metadata_disagree(work, spoil, said, typed):
     work.run(f"verify {typed} --strict")
     spoil(work)

@@ -82,6 +82,7 @@ def test_it_reports_each_lost_range(work):
     assert unframe(work.run("repair bad -o -").stdout) == work.payloads("out")
 
 
+@pytest.mark.slow_after(1)
 def test_fix_bits_corrects_one_bit_anywhere_in_a_frame(work, jobs):
     for at in range(116, 232):
         work.put("bad", flip(GOOD, at, 240))

@@ -25,6 +25,7 @@ def test_a_terminal_gets_a_view_that_is_cut_to_fit(work):
 
 
 @pytest.mark.parametrize("how", [*(f"cat --format {f}" for f in ("pretty", "table", "jsonl", "text", "raw")), "to-csv"])
+@pytest.mark.slow_after(2)
 def test_data_can_not_steer_a_terminal(work, how):
     work.write("in", [{"\x1b[2J[red]": "\x1b]0;title\x07\x9b31m\u202e"}])
     shown, code = work.on_terminal(f"{how} in", env={"NO_COLOR": "1"})

@@ -15,6 +15,7 @@ RECORDS = [{"id": n, "pad": "x" * (n % 3 * 20_000)} for n in range(30)]
 
 
 @pytest.mark.parametrize("inputs", ["plain", "indexed", "packed", "a b c", "-"])
+@pytest.mark.slow_after(4)
 def test_records_come_in_the_order_asked(work, jobs, inputs):
     work.write("plain", RECORDS)
     work.write("indexed", RECORDS)

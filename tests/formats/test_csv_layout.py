@@ -11,6 +11,7 @@ from tfrtool.formats.csv.layout import Layout, blocks, lay_out
 LONG_ROW = "1;" + "x" * 5_000_000 + "\n"
 
 
+@pytest.mark.slow
 def test_two_long_rows_are_enough_to_tell_the_layout():
     file = io.StringIO("a;b\n" + LONG_ROW * 5)
     layout = lay_out(file, "in.csv", None, ",", 0, True)
@@ -37,6 +38,7 @@ def test_where_reads_end_does_not_change_the_rows_or_the_error(text, size):
     assert cut(text, size) == cut(text, 1000)
 
 
+@pytest.mark.slow
 def test_the_text_after_an_unclosed_quote_is_not_held_in_memory(tmp_path):
     (tmp_path / "in.csv").write_bytes(b'1,"open\n' + b"2,some more words\n" * 6_000_000)
     tracemalloc.start()

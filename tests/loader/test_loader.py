@@ -54,6 +54,7 @@ def several(record):
 
 @pytest.mark.parametrize("counts, compressed", [(UNEVEN, ()), (UNEVEN, (0, 1)), ([1003], (0,))])
 @pytest.mark.parametrize("shuffle", [False, True, 100])
+@pytest.mark.slow_after(3)
 def test_ranks_get_equal_and_different_shares(tmp_path, counts, compressed, shuffle):
     data = shards(tmp_path, counts, compressed)
     loaders, ranks = by_rank(data, 16, 3, shuffle=shuffle, drop_remainder=True)

@@ -120,6 +120,7 @@ def test_a_filter_needs_no_guess_and_no_rank_runs_out(data, batches, expected):
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.slow_after(1)
 def test_batches_from_sorted_shards_hold_most_labels(work, suffix):
     for shard, labels in enumerate(np.split(np.arange(200_000) // 2000, 20)):
         tfrtool.from_arrays({"id": labels}).write(work / f"sorted/{shard:02}.tfrecord{suffix}")

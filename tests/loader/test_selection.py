@@ -132,6 +132,7 @@ FIXED = {
 
 @pytest.mark.parametrize("name", FIXED)
 @pytest.mark.filterwarnings("ignore:.*had no match")
+@pytest.mark.slow_after(18)
 def test_selection_holds_what_the_dataset_does(a, b, select, name):
     data = FIXED[name](a, b)
     expected = plain(data)
@@ -196,6 +197,7 @@ def test_each_round_of_a_repeat_is_shuffled_on_its_own(a, select):
         pytest.param(lambda data: tfrtool.concat(data.repeat(9), data).window(1).unbatch(), id="in a copied concat"),
     ],
 )
+@pytest.mark.slow_after(4)
 def test_a_repeat_keeps_a_split(a, select, shuffle, repeated):
     training = a.shuffle(seed=0).skip(20)
     ids = values(select(repeated(training), shuffle).epoch(1), count=500)
@@ -224,6 +226,7 @@ COUNTED_ONCE = {
 
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("name", COUNTED_ONCE)
+@pytest.mark.slow_after(4)
 def test_counting_is_not_repeated_for_an_epoch_or_a_rank(a, b, select, reads, name, shuffle):
     data = COUNTED_ONCE[name](a, b)
     selector = select(data, shuffle)
@@ -250,6 +253,7 @@ def test_a_filter_before_a_take_reads_only_the_start(a, select, reads):
 
 
 @pytest.mark.parametrize("pattern", ["plain*", "packed*"])
+@pytest.mark.slow_after(1)
 def test_an_episode_is_read_once_for_its_window(tmp_path, select, reads, monkeypatch, pattern):
     for module in (shuffling, editing):
         monkeypatch.setattr(module, "WINDOW_BYTES", 40_000)

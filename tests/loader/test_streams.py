@@ -187,6 +187,7 @@ def test_one_rank_gets_every_output_once(a, b, short_segments, name):
 
 
 @pytest.mark.parametrize("name", PLANS)
+@pytest.mark.slow_after(4)
 def test_one_rank_that_does_not_shuffle_keeps_the_order_of_the_dataset(a, b, name):
     spec, make = PLANS[name]
     data, (key,) = make(a, b), spec

@@ -91,6 +91,7 @@ def test_the_text_recipe_gives_tfds_the_tokens_of_each_kept_text(work, monkeypat
     assert [len(work.payloads(name)) for name in ("copies.tfrecord", "quotes.tfrecord")] == [3, 1]
 
 
+@pytest.mark.slow
 def test_the_text_recipe_stops_at_texts_that_are_too_short(work):
     put_crawl(work, 20)
     assert_stops(work, "text.mk", "count() >= 10 is false", ["checked.xml", "corpus"])
@@ -126,6 +127,7 @@ def assert_boxes_frame_their_colours(record, picture):
         assert [part * side for part, side in zip(box, picture.size * 2, strict=True)] == pytest.approx(painted, abs=2)
 
 
+@pytest.mark.slow
 def test_the_detection_recipe_gives_small_images_in_balanced_splits_that_share_no_scene(work):
     sizes = put_voc(work, scenes=20, boxes=2)
     make(work, "detection.mk")

@@ -82,6 +82,7 @@ def test_a_full_disk_leaves_nothing(work):
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 @pytest.mark.parametrize("arguments", ["cat -o out.gz", "split --shard-records 3 -o a/out", "shuffle --seed 1 -o out"])
+@pytest.mark.slow_after(2)
 def test_an_interrupted_job_leaves_nothing(work, arguments, number, code):
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(PROGRAM + arguments.split(), cwd=work.path, **pipes) as process:

@@ -23,6 +23,7 @@ def counted(work, records, min_count=1, **options):
 
 @pytest.mark.parametrize("kind", POOLS)
 @pytest.mark.parametrize(("memory", "min_count"), [("1GB", 1), ("30kB", 3)])
+@pytest.mark.slow_after(4)
 def test_counts_agree_with_a_counter(work, jobs, kind, memory, min_count):
     rng = random.Random(0)
     lists = [rng.choices(POOLS[kind], k=rng.randint(1, 9)) for _ in range(200)]

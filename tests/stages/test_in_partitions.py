@@ -11,6 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tfrtool.DataWarning")
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow_after(8)
 def test_partitions_give_what_one_flow_gives(tmp_path, case):
     write_inputs(tmp_path)
     expected = outcome(case, tmp_path, "whole")

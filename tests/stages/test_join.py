@@ -26,6 +26,7 @@ def in_name_order(record):
 
 @pytest.mark.parametrize("how", ["inner", "left", "semi", "anti"])
 @pytest.mark.parametrize("memory", ["1GB", "20kB"])
+@pytest.mark.slow_after(8)
 def test_each_kind_of_join_agrees_with_a_dict(work, jobs, how, memory):
     rng = random.Random(0)
     keys = [(number, text) for number in range(-40, 40) for text in ("", "a", "a\0", "b" * 30)]

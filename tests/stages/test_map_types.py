@@ -81,6 +81,7 @@ def test_an_identity_keeps_records_and_types(data, tmp_path, typed):
         ({"words/ragged_flat_values": [b"a", b"b", b"\xff"]}, {"words": None}),
     ],
 )
+@pytest.mark.slow_after(4)
 def test_one_late_result_changes_only_its_own_type(data, tmp_path, changed, expected):
     mapped = data.map(in_last(changed))
     assert changes(mapped) == expected

@@ -73,6 +73,7 @@ def share_removed(pairs, threshold):
     ("threshold", "alike", "unlike", "lengths"),
     [(0.8, 0.9, 0.6, (60, 160)), (0.8, 0.9, 0.6, (2, 30)), (0.5, 0.65, 0.3, (20, 60)), (0.9, 0.97, 0.75, (80, 100))],
 )
+@pytest.mark.slow_after(2)
 def test_similar_texts_are_removed_and_others_stay(threshold, alike, unlike, lengths):
     assert share_removed(planted(500, alike, 2, lengths), threshold) >= 0.98
     assert share_removed(planted(2000, 0, unlike, lengths), threshold) < 0.001

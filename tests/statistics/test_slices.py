@@ -118,6 +118,7 @@ def test_a_feature_to_compare_need_not_be_in_every_slice(work):
     assert tfrtool.verify(path, against=path, max_drift=0.5, drift_features="x", slice_by="k").ok
 
 
+@pytest.mark.slow
 def test_too_many_slices_are_refused(work):
     first, more = work.write("a", [{"k": k} for k in range(300)]), work.write("b", [{"k": 300}])
     assert tfrtool.verify(first, against=first, slice_by="k").ok

@@ -113,6 +113,7 @@ def test_large_integers_keep_their_precision_when_merged_into_sketches():
 
 
 @pytest.mark.parametrize("start", [1_796_000_000, 1_796_000_000_000, 17 * 10**17])
+@pytest.mark.slow_after(1)
 def test_timestamps_print_in_full_and_fit_a_terminal(work, start):
     work.write("in", [{"time": start + 10 * n, "near": 100 + n / 1000} for n in range(3)])
     shown = work.on_terminal("stats in")[0]
