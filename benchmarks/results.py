@@ -105,6 +105,7 @@ def batches(path: str) -> bool:
 
 def statistics() -> bool:
     ours, peer = json.loads((OURS / "stdout").read_text())["features"], json.loads((PEER / "out").read_text())
+    peer["id"] = {"present": peer["id"]["present"]}  # `stats --json` gives away no values of an id.
     figures = ((ours[name][what], value) for name, found in peer.items() for what, value in found.items())
     return ours.keys() == peer.keys() and all(isclose(a, b, rel_tol=1e-5) for a, b in figures)
 
