@@ -27,9 +27,7 @@ LIBRARIES = [
     "google.protobuf.json_format", "imagecodecs", "isal.igzip_lib", "numpy.ma", "numpy.random", "PIL.Image",
     "pyarrow.compute", "pyarrow.csv", "pyarrow.parquet", "rich.console", "rich.table",
 ]  # fmt: skip
-NOT_PRELOADED = re.compile(
-    r"tfrtool\.(__main__|loader|run\.cluster|storage\.remote|.*on_ray)"
-)  # They import large extras.
+NOT_PRELOADED = re.compile(r"tfrtool\.(__main__|loader|run\.cluster|storage\.remote|.*on_ray)")  # Large extras.
 
 
 def _start_up_variables(environment):

@@ -146,6 +146,7 @@ def test_the_detection_recipe_gives_small_images_in_balanced_splits_that_share_n
     assert classes == {"train": {b"cat": 32, b"dog": 24, b"bird": 8}, "val": {b"cat": 8, b"dog": 6, b"bird": 2}}
 
 
+@pytest.mark.slow
 def test_the_detection_recipe_stops_at_images_without_boxes(work):
     put_voc(work, scenes=1, boxes=0)
     assert_stops(work, "detection.mk", "< 0.1 is false", ["voc.xml", "splits", "splits.json"])

@@ -51,6 +51,7 @@ def work(work):
 
 
 @pytest.mark.parametrize("name", ["f.py:spread", "f:spread"])
+@pytest.mark.slow_after(2)
 def test_results_come_in_order_and_prints_stay_out_of_them(work, jobs, name):
     assert ids(work.lines(f"cat in --map {name} -j {jobs}")) == [n for n in range(300) for _ in range(n % 3)]
 

@@ -105,6 +105,7 @@ def test_a_lone_feature_rarely_raises_an_alarm(name):
     assert false_alarms({name: SOURCES[name]}, (500, 500), 150) <= 0.01
 
 
+@pytest.mark.slow
 def test_many_features_raise_no_more_alarms_than_one():
     assert false_alarms({f"x{at}": SOURCES["normal"] for at in range(200)}, (300, 300), 10) <= 0.01
 

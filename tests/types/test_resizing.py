@@ -70,6 +70,7 @@ FILES = {
 
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize(("mode", "size"), [("RGB", (90, 70)), ("RGB", (10, 8)), ("L", (20, 16))])
+@pytest.mark.slow_after(12)
 def test_a_crop_has_the_pixels_of_a_whole_decode(name, mode, size):
     data = bytes(FILES[name])
     for region in regions(25):
