@@ -34,9 +34,13 @@ def _start_up_variables(environment):
     return {name: value for name, value in environment.items() if READ_AT_START.match(name)}
 
 
-def can_run(environment):
-    """Whether to use a fork for a run with these environment variables. Runs on several threads must overlap."""
-    if sys.platform != "linux" or os.environ.get("CI") or threading.current_thread() is not threading.main_thread():
+def can_run(folder, environment):
+    """Whether to use a fork for a run in this folder, with these environment variables."""
+    if sys.platform != "linux" or os.environ.get("CI"):
+        return False
+    if threading.current_thread() is not threading.main_thread():  # Runs on several threads are meant to overlap.
+        return False
+    if (folder / "tfrtool").is_dir():  # `python -m` would run this copy of the package.
         return False
     return _start_up_variables(environment) == _start_up_variables(SERVERS_ENVIRONMENT)
 

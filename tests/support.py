@@ -182,7 +182,7 @@ class Workdir:
             command = [sys.executable, "-c", WITH_LIMIT, *map(str, limit), *command]
             # Under a limit on file size, Python would leave truncated .pyc files, which break every later import.
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
-        if not limit and not settings and stdin is not None and forking.can_run(environment):
+        if not limit and not settings and stdin is not None and forking.can_run(self.path, environment):
             done = forking.run(words, self.path, stdin, environment)
         else:
             settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | settings

@@ -270,6 +270,7 @@ def global_batches(ranks):
 
 
 @stored_loaders()
+@pytest.mark.slow_after(24)
 def test_a_loader_finishes_its_epoch_with_the_batches_that_remained(work, stored):
     for rank, saved in enumerate(stored["ranks"]):
         for state in (saved["state"], stored["ranks"][0]["state"]):  # Rank 0's state serves every rank.
@@ -279,6 +280,7 @@ def test_a_loader_finishes_its_epoch_with_the_batches_that_remained(work, stored
 
 
 @stored_loaders()
+@pytest.mark.slow_after(6)
 def test_a_loader_is_saved_again_before_that_epoch_ends(work, stored):
     rank, saved = len(stored["ranks"]) - 1, stored["ranks"][-1]
     state = loader_of(stored, saved["state"], rank=rank).state_dict()
@@ -291,6 +293,7 @@ def test_a_loader_is_saved_again_before_that_epoch_ends(work, stored):
 
 
 @stored_loaders()
+@pytest.mark.slow_after(6)
 def test_a_loader_finishes_its_epoch_on_another_number_of_ranks(work, stored):
     size = stored["arguments"]["batch_size"] * len(stored["ranks"])
     expected = global_batches(saved["remaining"] for saved in stored["ranks"])

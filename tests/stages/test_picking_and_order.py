@@ -12,6 +12,7 @@ def numbers(count, **options):
     return tfrtool.range(count, name="id").options(**options)
 
 
+@pytest.mark.slow_after(1)
 def test_sample_is_fixed_by_the_seed_and_stages_are_independent(jobs):
     half = numbers(4000, jobs=jobs).sample(0.5)
     assert ids(half) == ids(half.options(seed=0)) != ids(half.options(seed=1))
@@ -19,6 +20,7 @@ def test_sample_is_fixed_by_the_seed_and_stages_are_independent(jobs):
     assert half.sample(0.5).count() == pytest.approx(1000, abs=100)
 
 
+@pytest.mark.slow_after(1)
 def test_sample_n_keeps_that_many_in_order(jobs):
     kept = ids(numbers(3000, jobs=jobs).sample_n(100))
     assert (len(kept), kept) == (100, sorted(set(kept)))
@@ -34,6 +36,7 @@ def test_unique_ignores_key_order_and_keeps_frames(work):
 
 
 @pytest.mark.parametrize("memory", ["1GB", "10kB"])
+@pytest.mark.slow_after(1)
 def test_unique_by_and_sort_by_within_memory(work, jobs, memory):
     rng = random.Random(0)
     keys = [rng.randrange(-40, 40) for _ in range(1000)]
