@@ -129,7 +129,7 @@ def jpeg_seeds():
     return seeds
 
 
-@parser(jpeg_seeds, "types.partial_jpeg", "types.resizing", "types.image_layout", "types.codecs")
+@parser(jpeg_seeds, "types.resizing", "types.image_layout", "types.codecs")
 def jpeg(data):
     """A crop must have the pixels of the same region of the whole image."""
     from tfrtool.types.codecs import decode_item
