@@ -52,6 +52,10 @@ class Layout:
     def forms(self) -> Forms:
         return tuple(_narrowest(*self._ranges[name]) if name in self._ranges else 0 for name in self._empty)
 
+    def allows(self, forms: Sequence[int]) -> bool:
+        named = zip(self._empty, forms, strict=True)
+        return all(form in _NARROW and name in self._ranges for name, form in named if form)
+
     def row_type(self, forms: Sequence[int]) -> Any:
         fields = [
             (_NARROW[form], (size // 8,)) if form else (f"V{size}", (1,))
@@ -103,6 +107,8 @@ class Block:
             if list(kernel.scan(first, True)) != [0, start] or not first.startswith(name, HEADER):
                 raise ValueError("the block has no valid start")
             forms = list(first[HEADER + len(name) :][: len(layout.sizes)])
+            if not layout.allows(forms):
+                raise ValueError("the block has a form that its feature can't have")
             width = layout.row_type(forms).itemsize + OVERHEAD
             if os.fstat(file.fileno()).st_size != (size := start + count * width):
                 raise ValueError("the block has the wrong size")
