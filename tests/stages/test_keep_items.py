@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import sequence
 
 import tfrtool
+from tfrtool.expressions.syntax import split_assignment
 
 BOXES = [
     {"id": 0, "box/name": ["bird", "cat", "dog"], "box/x": [0.5, 0.25, 1.0], "box/view": bytes, "boxes": [1, 2]},
@@ -68,3 +69,44 @@ def test_lists_of_different_lengths_are_an_error(work):
     message = work.fails("cat in -o out --keep-items box", "`box/x` > 0")
     assert "record 1" in message
     assert "2 in 'box/name' but 3 in 'box/x'" in message
+
+
+def _episodes(work, records, dataset):
+    """The records, with types that make their features the steps of an RLDS Dataset, or of none."""
+    work.write("in", records)
+    tfrtool.to_tfds({"train": tfrtool.read(work / "in")}, work / "rlds", episodes=dataset)
+    return tfrtool.read(work / "rlds")
+
+
+EPISODES = [
+    {"steps/reward": [0, 1, 2, 0], "steps/is_first": [1, 0, 0, 0], "steps/is_last": [0, 0, 0, 1]},
+    {"steps/reward": [0, 0], "steps/is_first": [1, 0], "steps/is_last": [0, 1]},
+    {"steps/reward": [0, 3, 0], "steps/is_first": [1, 0, 0], "steps/is_last": [0, 0, 1]},
+    {"steps/reward": [4, 5, 0], "steps/is_first": [1, 0, 0], "steps/is_last": [0, 0, 0]},  # It was cut short.
+]
+
+
+def test_the_marks_of_an_episodes_ends_move_to_the_steps_that_stay(work):
+    assert list(_episodes(work, EPISODES, "steps").keep_items("steps", "`steps/reward` > 0")) == [
+        {"steps/reward": [1, 2], "steps/is_first": [1, 0], "steps/is_last": [0, 1]},
+        {"steps/reward": [], "steps/is_first": [], "steps/is_last": []},
+        {"steps/reward": [3], "steps/is_first": [1], "steps/is_last": [1]},
+        {"steps/reward": [4, 5], "steps/is_first": [1, 0], "steps/is_last": [0, 0]},
+    ]
+
+
+def test_lists_that_are_no_rlds_steps_keep_their_values(work):
+    first, *_ = _episodes(work, EPISODES, None).keep_items("steps", "`steps/reward` > 0")
+    assert first == {"steps/reward": [1, 2], "steps/is_first": [0, 0], "steps/is_last": [0, 0]}
+
+
+def test_slips_in_editing_steps_are_answered_with_what_to_type(work):
+    episodes = _episodes(work, EPISODES, "steps")
+    with pytest.raises(tfrtool.Error, match=r"to drop the features under it, write 'steps/\*'"):
+        list(episodes.drop("steps"))
+    with pytest.raises(tfrtool.Error, match="at once with `--keep-items steps`"):
+        tfrtool.to_tfds({"train": episodes.keep_items("steps/reward", "`steps/reward` > 0")}, work / "out")
+    for text in ("`steps/action`[:, 6] = 1", "action[6]=1"):
+        with pytest.raises(tfrtool.UsageError, match="sets part of a feature"):
+            split_assignment(text)
+    assert split_assignment("`action[6]` = x[0] == 1") == ("action[6]", "x[0] == 1")

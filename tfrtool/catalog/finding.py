@@ -141,7 +141,10 @@ def by_split(patterns: Iterable[str]) -> dict[str, list[str]]:
             sets = _sets_in(folder) if is_folder else []
         if not sets or not all(stated.split for stated in sets):
             shown = redacted(pattern)
-            raise UsageError(f"{shown} is not a TFDS folder, so name its split, as in train={shown}")
+            raise UsageError(
+                f"{shown} is not a TFDS folder, so name its split, as in train={shown}; if it holds several splits, "
+                "name the files of each, as in train=FILES test=FILES"
+            )
         for stated in sets:
             splits.setdefault(str(stated.split), []).append(stated.input)
     return splits

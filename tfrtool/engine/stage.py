@@ -351,9 +351,8 @@ class Stage:
                 raise Error(self.describe_unknown(name) + self.advice(name, names))
         for name in self.may_lack:
             if name not in names and (near := near_names(name, self.not_named(names))):
-                raise Error(
-                    f"{self.describe_unknown(name)}; nearest: {listed(map(repr, near))}" + self.if_name_is_right(name)
-                )
+                advice = self.if_name_is_right(name, names)
+                raise Error(f"{self.describe_unknown(name)}; nearest: {listed(map(repr, near))}{advice}")
 
     def describe_unknown(self, name: str) -> str:
         """The start of the error about a name that no record has."""
@@ -363,7 +362,7 @@ class Stage:
         """Those of the data's features that a name in `may_lack` could be a misspelling of."""
         return names
 
-    def if_name_is_right(self, name: str) -> str:
+    def if_name_is_right(self, name: str, names: set[str]) -> str:
         """The end of the error about a name in `may_lack`: what to do if it is not misspelt."""
         return ""
 

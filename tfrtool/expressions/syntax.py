@@ -370,6 +370,11 @@ def _double_quoted(match: re.Match[str]) -> str:
 def split_assignment(text: str) -> tuple[str, str]:
     """Split the text `name = expression` into the name and the expression. The name may be in backticks."""
     match = re.fullmatch(r"\s*(?:`([^`]+)`|([^\s=!<>`]+))\s*=(?!=)(.*)", text, re.DOTALL)
+    if re.match(r"\s*(?:`[^`]+`|[\w/]+)\[[^=]*\]\s*=(?!=)", text):
+        raise UsageError(
+            f"{text!r} sets part of a feature; set all of it, and choose positions with a list, as in "
+            "'x = x * 2 if [1, 1, 0] else x'"
+        )
     if not match or "://" in (match[2] or ""):  # The `=` is then in a URL's query, whose rest must not be shown.
         raise UsageError(f"{text!r} is not of the form 'name = expression'")
     return match[1] or match[2], match[3].strip()

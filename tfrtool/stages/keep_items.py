@@ -1,10 +1,11 @@
 """The stage that filters parallel lists together, such as the boxes of an image and their classes."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfrtool.chunks.chunk import Chunk
 from tfrtool.engine.stage import Mode
@@ -101,8 +102,11 @@ class _Lists:
         used = np.repeat(has_values, self._lengths(outer))
         return np.repeat(self._value_mask(outer, kept)[used], row_lengths[used] * layout.width)
 
-    def filtered(self, kept: Any) -> list[Column]:
-        """Return the columns with only the items in the mask `kept`, which covers all the records' items in order."""
+    def filtered(self, kept: Any, end_flags: Mapping[str, int]) -> list[Column]:
+        """Return the columns with only the items in the mask `kept`, which covers all the records' items in order.
+
+        `end_flags` names the features that mark an end of the list, and gives that end as the index 0 or -1.
+        """
         columns = []
         for column in self._columns:
             if not self._lengths(column).any():
@@ -110,8 +114,20 @@ class _Lists:
                 continue
             array, mask = to_array([column], len(self._chunk)), self._value_mask(column, kept)
             offsets = offsets_of(count_true(mask, lengths_of(array)))
-            columns.append(to_column(column.name, lists(offsets, array.flatten().filter(mask), validity(array))))
+            values = array.flatten().filter(mask)
+            if column.name in end_flags and column.kind == INT64 and column.steps is None:
+                values = _with_end_marked(array, values, offsets, end_flags[column.name])
+            columns.append(to_column(column.name, lists(offsets, values, validity(array))))
         return columns
+
+
+def _with_end_marked(before: Any, kept: Any, offsets: Any, end: int) -> Any:
+    """Return the flags that were kept, of which each list's first or last is set if it was set in the list `before`."""
+    rows = np.flatnonzero(np.diff(offsets))
+    old_ends, new_ends = (bounds[rows - end] + end for bounds in (offsets_of(lengths_of(before)), offsets))
+    flags = kept.to_numpy().copy()
+    flags[new_ends] |= before.flatten().to_numpy()[old_ends]
+    return pa.array(flags)
 
 
 class KeepItems(ExpressionStage):
@@ -157,6 +173,11 @@ class KeepItems(ExpressionStage):
         except UsageError as error:
             raise UsageError(str(error).replace("explode", "filter the items of", 1)) from None
 
+    def _end_flags(self) -> dict[str, int]:
+        """The features with which RLDS marks an episode's first and last step, if the items are such steps."""
+        types, ends = self.settings.types, {f"{self.prefix}/is_first": 0, f"{self.prefix}/is_last": -1}
+        return {name: end for name, end in ends.items() if name in types and types[name].dataset == self.prefix}
+
     def apply(self, chunk: Chunk, stats: StageStats) -> Chunk:
         present, layouts = names_in(chunk), self._item_layouts()
         names = sorted(filter(self.changes, present))
@@ -172,7 +193,8 @@ class KeepItems(ExpressionStage):
         loses_items = count_true(kept, counts) < counts
 
         def filtered(changed: Chunk) -> Chunk:
-            columns = _Lists(changed, names, layouts, self.label).filtered(kept[np.repeat(loses_items, counts)])
+            mask = kept[np.repeat(loses_items, counts)]
+            columns = _Lists(changed, names, layouts, self.label).filtered(mask, self._end_flags())
             return with_columns(changed, columns, names, self.settings.lossy)
 
         return with_rows_changed(chunk, np.flatnonzero(loses_items), filtered)

@@ -123,7 +123,9 @@ class Select(Stage):
     def not_named(self, names: set[str]) -> set[str]:
         return names - self.patterns.all_matches(names)
 
-    def if_name_is_right(self, name: str) -> str:
+    def if_name_is_right(self, name: str, names: set[str]) -> str:
+        if any(other.startswith(f"{name}/") for other in names):
+            return f"; to drop the features under it, write {name + '/*'!r}"
         return f"; to drop it only where it exists, write it as a glob: {name[:-1] + '[' + name[-1:] + ']'!r}"
 
     def conclude(self, stats: StageStats, other_names: Callable[[], set[str]], job: Job) -> None:

@@ -41,7 +41,7 @@ class CheckSpecNames(Stage):
     def not_named(self, names: set[str]) -> set[str]:
         return names - self.in_spec
 
-    def if_name_is_right(self, name: str) -> str:
+    def if_name_is_right(self, name: str, names: set[str]) -> str:
         return f"; if {name!r} is right, and only rare, add the nearest to the spec too, or drop it from the dataset"
 
     def check_start(self, names: set[str]) -> None:

@@ -74,6 +74,8 @@ class Editing(BaseDataset):
         empty or missing. The items of a feature list are its steps. If an item has several values, the feature's type
         must give its shape. In the expression, `x[6]` is then each item's seventh value, while `axis=` and `x[:, 6]`
         count the items as the first axis.
+
+        If the items are the steps of an RLDS Dataset, `is_first` and `is_last` move to the first and last that stay.
         """
         from tfrtool.stages.keep_items import KeepItems
 

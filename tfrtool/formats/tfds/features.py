@@ -59,7 +59,8 @@ def _key_for(name: str, names: Collection[str], original_keys: Collection[str]) 
 def _unequal_steps(dataset: str, names: list[str]) -> Error:
     return Error(
         f"the features under {dataset!r} don't all have one item for each step, as an RLDS Dataset needs (see "
-        f"{listed(map(repr, names))}); --rename the others to names outside it, or state their types with --schema"
+        f"{listed(map(repr, names))}); remove steps from all of them at once with `--keep-items {dataset}`, --rename "
+        "the others to names outside it, or state their types with --schema"
     )
 
 
