@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,7 +38,13 @@ class Position(NamedTuple):
 def to_json(position: Position, identity: Mapping[str, Any]) -> dict[str, Any]:
     """`identity` holds what must be equal in the loader that resumes."""
     state = {"version": VERSION, "epoch": position.epoch, "batch": position.batch, "finished": position.is_finished}
-    return {**state, "stream_count": position.stream_count, "stream_states": list(position.streams), **identity}
+    streams = {"stream_count": position.stream_count, "stream_states": list(position.streams)}
+    return {**state, **streams, "stream_checksum": _stream_checksum(streams), **identity}
+
+
+def _stream_checksum(state: Mapping[str, Any]) -> int:
+    """Each kind of stream has marks of its own form, and trusts them. So a state with changed marks must be refused."""
+    return zlib.crc32(json.dumps([state["stream_count"], state["stream_states"]], sort_keys=True, default=str).encode())
 
 
 def _is_count(value: Any) -> bool:
@@ -52,6 +60,7 @@ def _is_well_formed(state: Any, identity: Mapping[str, Any]) -> bool:
         and isinstance(state["finished"], bool)
         and isinstance(state["stream_states"], list | tuple)
         and all(map(check_state, state["stream_states"]))
+        and state["stream_checksum"] == _stream_checksum(state)
     )
 
 
