@@ -52,7 +52,8 @@ def test_row_groups_are_limited_by_their_size_in_memory(work):
     work.run("to-parquet in -o out.parquet")
     metadata = pq.read_metadata(work / "out.parquet")
     assert metadata.num_rows == 12_000
-    assert max(metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)) < 6000
+    # A row takes 8 kB. A group ends once it has 40 MB, and grows by pieces of 2 MB of records, which become 16 MB.
+    assert max(metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)) <= 7000
 
 
 def test_sparse_parquet_is_read_in_batches_of_few_cells(work, monkeypatch):
