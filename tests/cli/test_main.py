@@ -19,6 +19,7 @@ def test_version_names_the_kernel(work):
         ("cat in -o=out", "would be named '=out'"),
         ("cat in -o --force", "would be named '--force'"),
         ("group in --by a --by id --count", "--by is given twice"),
+        ("verify in --disjoint-from in --disjoint-by a --disjoint-by id", "match only if both A and B are equal"),
         ("cat in -o a --output b", "--output is given twice"),
         ("verify in --schema a --schema b", "--schema is given twice"),
         ("verify in --min-records 1000 --min-records 1", "--min-records is given twice"),

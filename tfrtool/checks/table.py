@@ -84,7 +84,8 @@ class VerifyOptions(RecordOptions, total=False):
         "inputs", "Fail if a record is also in this other data set, such as the test split.",
         check="repeated_keys.Disjoint")]
     disjoint_by: Annotated[_Names | None, Option(
-        "key", "With --disjoint-from, compare only this feature, or these features.", needs="disjoint_from")]
+        "key", "With --disjoint-from, compare only this feature. With several, a record fails only if all of them "
+        "match.", needs="disjoint_from")]
     near: Annotated[float | None, Option(
         "similarity", "With --expect-unique or --disjoint-from, texts also match if they have at least this "
         "similarity, such as 0.8, as in `tfrtool dedup`.", needs="expect_unique disjoint_from")]

@@ -115,6 +115,8 @@ def _refuse_repeats(ctx: click.Context, typed: dict[click.Parameter, list[Any]])
             if any(value != first for value in later):
                 takes_list = "," in param.type.name
                 advice = "separate the values with commas" if takes_list else "it takes one"
+                if param.type is options.KEY:
+                    advice = "it takes one key; with the key A,B, records match only if both A and B are equal"
                 raise UsageError(f"{param.opts[-1]} is given twice, with different values; {advice}")
 
 
