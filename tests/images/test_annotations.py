@@ -111,6 +111,13 @@ def test_a_missing_image_is_an_error_unless_errors_are_skipped(work):
     assert "renamed to photos/b.png" in work.fails(f"{CONVERT} voc -o out")
 
 
+def test_a_folder_with_none_of_the_images_is_an_error_even_if_errors_are_skipped(work):
+    work.put("other/c.jpg", WIDE)
+    message = work.fails("from-images other --annotations coco.json --skip-errors -o out")
+    assert "name the folder that holds the images" in message
+    assert "out" not in work.files()
+
+
 def test_an_image_outside_the_folder_is_not_read(work):
     work.put("private.jpg", WIDE)
     work.put("coco.json", coco(images=[{"id": 7, "file_name": "../private.jpg"}]))

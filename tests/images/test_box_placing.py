@@ -46,7 +46,8 @@ def test_a_faulty_box_is_refused_unless_boxes_are_clipped(work, box, message, cl
     annotate(work, box, [0, 0, 10, 10])
     with pytest.raises(tfrtool.Error, match=f"{message}.*--clip-boxes"):
         converted(work)
-    assert converted(work, clip_boxes=True) == [*clipped, (0, 0, 0.25, 0.5)]
+    with pytest.warns(tfrtool.DataWarning, match="--clip-boxes cut"):
+        assert converted(work, clip_boxes=True) == [*clipped, (0, 0, 0.25, 0.5)]
 
 
 def test_clipped_boxes_pass_verify_and_inverted_ones_are_never_taken(work):
@@ -55,6 +56,14 @@ def test_clipped_boxes_pass_verify_and_inverted_ones_are_never_taken(work):
     work.run("verify out --images")
     annotate(work, [30, 0, -20, 5])
     assert "is inverted" in work.fails(f"{CONVERT} --clip-boxes -o new")
+
+
+def test_clipping_says_what_it_changed_beyond_rounding(work):
+    annotate(work, [30, 0, 900, 5], [0, 10, 5, 20], [50, 0, 20, 5], [-0.5, 0, 10, 10])
+    note = "cut 2 of the boxes to fit and left out 1, in 1 image: photos/a.png"
+    assert note in work.run(f"{CONVERT} --clip-boxes -o out").err
+    annotate(work, [-0.5, 0, 10, 10])
+    assert "--clip-boxes" not in work.run(f"{CONVERT} --clip-boxes -o out").err
 
 
 def turned(orientation, format_="PNG", size=(16, 8)):

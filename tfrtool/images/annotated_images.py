@@ -6,12 +6,13 @@ import hashlib
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from tfrtool.chunks.chunk import Chunk
 from tfrtool.containers.streams import Stream
 from tfrtool.errors import Error, UsageError
 from tfrtool.images import coco, voc
@@ -92,7 +93,7 @@ class _Folder:
         """The images whose path is a VOC file's, apart from the extension."""
         return self._by_stem.get(_stem(xml.relative.replace(os.sep, "/")), [])
 
-    def missing_error(self, images: Sequence[AnnotatedImage]) -> Error:
+    def missing_error(self, images: Sequence[AnnotatedImage], are_all_missing: bool = False) -> Error:
         first = images[0]
         message = f"{first.stated_in} names the image {first.file_name}, which is not in {self.path}"
         if len(images) > 1:
@@ -103,6 +104,8 @@ class _Folder:
         own_name = _stem(os.path.basename(first.stated_in))
         if namesakes := [item.path for item in self.images if _stem(os.path.basename(item.path)) == own_name]:
             return Error(f"{message}; if it has been renamed to {namesakes[0]}, correct the name in the annotations")
+        if are_all_missing:
+            return Error(f"{message}; name the folder that holds the images")
         return Error(f"{message}; --skip-errors leaves out missing images")
 
 
@@ -113,6 +116,7 @@ class _AnnotatedReader(MediaReader):
         inputs.require_all(files)
         job.has_one_shot_input |= any(item.size is None for item in files)
         self._faults: dict[int, str] = {}  # Why an annotation can't be used, by its index.
+        self._clipped: dict[int, tuple[int, int]] = {}  # How many boxes were cut and left out, by the file's index.
         annotations, items = self._read(files, folder)
         self.labels, self.details = self._labels(annotations.images, files), annotations.details
         self._stated_classes, self._shapes = annotations.classes, ObjectShapes(annotations)
@@ -121,8 +125,9 @@ class _AnnotatedReader(MediaReader):
 
         pairs = list(zip(annotations.images, items, strict=True))
         if missing := [image for image, item in pairs if item is None]:
-            if not job.options.skip_errors:
-                raise folder.missing_error(missing)
+            are_all_missing = len(missing) == len(pairs)  # Then the folder is the wrong one.
+            if are_all_missing or not job.options.skip_errors:
+                raise folder.missing_error(missing, are_all_missing)
             job.skip(str(folder.missing_error(missing[:1])), len(missing))
         self._find_repeated(pairs)
         for fault in self._faults.values():
@@ -224,7 +229,7 @@ class _AnnotatedReader(MediaReader):
 
     def features(self, index: int, file: Mapping[str, Any]) -> dict[str, Any]:
         image, size = self.annotated[index], (file["width"], file["height"])
-        kept, corners, turn = self.source.placer.place(
+        kept, corners, turn, cut = self.source.placer.place(
             image, self.files[index].path, size, orientation(file["encoded"])
         )
         objects = [image.objects[at] for at in kept]
@@ -238,8 +243,19 @@ class _AnnotatedReader(MediaReader):
             lists |= self._shapes.features(objects, size, turn)
         except ValueError as error:
             raise Error(f"{image.stated_in}: {error}; --skip-errors leaves out {self.files[index].path}") from None
+        if cut or len(objects) < len(image.objects):
+            self._clipped[index] = cut, len(image.objects) - len(objects)
         features = {
             "source_id": os.fsencode(image.source_id),
             "key/sha256": hashlib.sha256(file["encoded"]).hexdigest(),
         }
         return features | {f"object/{name}": values for name, values in lists.items()}
+
+    def chunks(self, epoch: int) -> Generator[Chunk]:
+        yield from super().chunks(epoch)
+        if self._clipped:
+            cut, left_out = map(sum, zip(*self._clipped.values(), strict=True))
+            self.job.note(
+                f"--clip-boxes cut {cut:,} of the boxes to fit and left out {left_out:,}, in "
+                f"{counted(len(self._clipped), 'image')}: {listed(self.files[at].path for at in sorted(self._clipped))}"
+            )

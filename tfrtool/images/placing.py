@@ -45,6 +45,15 @@ _TURNS = {  # By EXIF orientation.
 }
 
 
+class Placed(NamedTuple):
+    """An image's boxes on its stored pixels."""
+
+    kept: Any  # The indexes of the objects that are kept.
+    corners: Any  # A row of xmin, ymin, xmax and ymax for each of them.
+    turn: Turn
+    cut: int  # How many of them passed the edge by more than rounding explains.
+
+
 def _has_size(image: AnnotatedImage, size: tuple[int, int]) -> bool:
     return image.width in (None, size[0]) and image.height in (None, size[1])
 
@@ -77,12 +86,10 @@ class BoxPlacer:
             "say how it was labelled, with --boxes-on displayed or --boxes-on stored"
         )
 
-    def place(
-        self, image: AnnotatedImage, path: str, stored: tuple[int, int], orientation: int
-    ) -> tuple[Any, Any, Turn]:
-        """The indexes of the objects that are kept, a row of xmin, ymin, xmax and ymax for each, and the turn made.
+    def place(self, image: AnnotatedImage, path: str, stored: tuple[int, int], orientation: int) -> Placed:
+        """Place the boxes on the image file at `path`, whose width and height are `stored`.
 
-        `stored` is the width and height of the image file at `path`. Raises an Error if the annotation does not fit it.
+        Raises an Error if the annotation does not fit the file.
         """
         turn = self._turn(image, path, stored, orientation)
         width, height = turn.labelled_size(stored)
@@ -104,8 +111,8 @@ class BoxPlacer:
         clipped = pixels.clip(0, limits)
         corners = np.sort(turn.points((clipped / limits).reshape(-1, 2, 2)), axis=1).reshape(-1, 4)
         has_area = (corners[:, :2].astype(np.float32) < corners[:, 2:].astype(np.float32)).all(axis=1)
+        is_outside = (abs(pixels - clipped) > _SLACK).any(axis=1)
         if not self._clips:
-            is_outside = (abs(pixels - clipped) > _SLACK).any(axis=1)
             refuse(is_outside, f"reaches outside the image of {width}x{height}", "--clip-boxes cuts such boxes to fit")
             refuse(~has_area, "has no area", "--clip-boxes leaves such boxes out")
-        return np.flatnonzero(has_area), corners[has_area], turn
+        return Placed(np.flatnonzero(has_area), corners[has_area], turn, int(is_outside[has_area].sum()))
