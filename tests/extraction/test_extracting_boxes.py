@@ -36,6 +36,20 @@ def test_a_coco_file_and_its_images_come_back_as_they_were(work, jobs):
         assert (work / "out" / entry["file_name"]).read_bytes() == (garden / "images" / entry["file_name"]).read_bytes()
 
 
+def test_annotated_images_keep_their_subfolders_but_stay_in_the_output_folder(work):
+    expected = {
+        "north/1.png": "north/1.png",
+        "south/day/1.png": "south/day/1.png",
+        "north/.git/2.png": "north/%2Egit/2.png",
+        "north/../../3.png": "north%2F..%2F..%2F3.png",
+        "/tmp/4.png": "%2Ftmp%2F4.png",
+    }
+    work.write("in", [record(BOX, label=[1]) | {"image/filename": name} for name in expected])
+    work.run(f"{ANNOTATE} --name-by image/filename")
+    assert [entry["file_name"] for entry in written(work)["images"]] == list(expected.values())
+    assert set(work.files()) == {"in", "out/coco.json", *(f"out/{name}" for name in expected.values())}
+
+
 def test_pixels_come_back_without_the_noise_of_float32(work):
     data = tfrtool.read(work.write("in", [record((473.07 / 640, 395.93 / 480, 511.72 / 640, 424.6 / 480), label=[3])]))
     assert tfrtool.extract(data, work / "out", write_annotations="coco.json") == 1

@@ -113,9 +113,14 @@ def _stored_files(column: Column) -> dict[int, list[bytes]]:
     return {row: [npy_file(column.value_array[span])] for row, span in spans.items()}
 
 
-def _subfolder_for(feature: str) -> str:
-    """The folder for a feature that a pattern matched, such as `image/left/` for `image/left`."""
-    return "".join(f"{_visible(file_safe(part.encode()))}/" for part in feature.split("/"))
+def _safe_path(path: bytes) -> str:
+    """A path that keeps its slashes, with each part escaped so that it can't lead out of a folder."""
+    return "/".join(_visible(file_safe(part)) for part in path.split(b"/"))
+
+
+def _is_relative_path(value: Any) -> bool:
+    """Whether a value looks like `camera/1.jpg`. A URL, an absolute path and one with `..` do not."""
+    return isinstance(value, bytes) and {b"", b".", b".."}.isdisjoint(value.split(b"/"))
 
 
 class _CollectValues(Stage):
@@ -153,6 +158,8 @@ class _CollectValues(Stage):
         return [[self._name_of(value, classes) for value in key_values(key)] for key in keys or ()]
 
     def _name_of(self, value: Any, classes: tuple[str | None, ...]) -> str:
+        if self.options.annotations is not None and _is_relative_path(value):  # A COCO file's names are paths.
+            return _safe_path(value)
         if not isinstance(value, int):
             return value_name(value)
         class_name = classes[value] if 0 <= value < len(classes) else None
@@ -185,7 +192,7 @@ class _CollectValues(Stage):
         files: list[dict[str, list[bytes]]] = [{} for _ in range(len(chunk))]
         for name in sorted(filter(self.patterns.may_match, names)):
             is_exact = name == self.feature and name != "*"
-            subfolder = "" if is_exact else _subfolder_for(name)
+            subfolder = "" if is_exact else _safe_path(name.encode()) + "/"
             for row, values in self._files(chunk, name, stats).items():
                 files[row][subfolder] = values
                 stats.count += 1
