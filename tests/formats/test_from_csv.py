@@ -172,7 +172,7 @@ def test_a_space_after_every_delimiter(work):
 
 def test_skip_errors_drops_ragged_rows(work):
     assert read(work, CLEAN + "3,4\n5\n", "--skip-errors") == RECORDS
-    assert "2 bad records, starting with in.csv: line 4:" in work.run("from-csv in.csv --skip-errors").err
+    assert "2 bad records, starting with this one: in.csv: line 4:" in work.run("from-csv in.csv --skip-errors").err
 
 
 @pytest.mark.parametrize("cell", ["0x10", "0xFFFFFFFFFFFFFFFF", "+-5"])
@@ -215,7 +215,7 @@ def test_skip_errors_skips_rows_with_a_cell_of_the_wrong_kind(work, jobs, option
     command = f"from-csv in.csv --delimiter , {options} -j {jobs}"
     assert "record 1: in the column 'x'" in work.fails(command + " -o out")
     done = work.run(command + " --skip-errors -o out")
-    assert f"skipped {len(cells) // 2} bad records, starting with in.csv: record 1" in done.err
+    assert f"skipped {len(cells) // 2} bad records, starting with this one: in.csv: record 1" in done.err
     assert work.lines("cat out") == [*({"n": [n], "x": stored} for n in range(0, len(cells), 2)), {"n": [99]}]
 
 

@@ -180,4 +180,4 @@ class Job:
         if self.skipped_records:
             size = f" ({size_text(self.skipped_bytes)} of damage)" if self.skipped_bytes else ""
             first = self.first_skipped.partition("; ")[0]
-            self.warn(f"skipped {counted(self.skipped_records, 'bad record')}{size}, starting with {first}")
+            self.warn(f"skipped {counted(self.skipped_records, 'bad record')}{size}, starting with this one: {first}")
