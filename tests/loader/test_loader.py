@@ -276,6 +276,23 @@ def test_foreign_state_is_refused(tmp_path):
             Loader(other, 2, SPEC).load_state_dict(state)
 
 
+def test_the_errors_after_a_shard_was_replaced_say_how_to_go_on(tmp_path):
+    shard, manifest = tmp_path / "part", tmp_path / "manifest.json"
+    tfrtool.from_iterable([{"id": n} for n in range(20)]).write(shard, manifest=manifest)
+    before = Loader(tfrtool.read(manifest), 2, SPEC, shuffle=True)
+    before.set_epoch(3)
+    state = before.state_dict()
+    shard.write_bytes(framed(numbered(24)))
+    with pytest.raises(tfrtool.DataError, match=r"manifest.json states 20; .* correct that count"):
+        list(Loader(tfrtool.read(manifest), 2, SPEC, shuffle=True))
+    manifest.write_text(manifest.read_text().replace(": 20", ": 24"))
+    after = Loader(tfrtool.read(manifest), 2, SPEC, shuffle=True)
+    with pytest.raises(UsageError, match=r"call set_epoch\(3\) in place of load_state_dict"):
+        after.load_state_dict(state)
+    after.set_epoch(3)
+    assert sorted(id for batch in after for id in batch["id"]) == list(range(24))
+
+
 def test_a_wrong_stated_count_is_an_error(tmp_path):
     folder = shutil.copytree(TESTDATA / "robot/1.0.0", tmp_path / "robot")
     shard = folder / "robot-train.tfrecord-00000-of-00002"

@@ -49,8 +49,9 @@ class Loader:
     when shuffling. Otherwise one rank gets them as a short batch, and several ranks must be told.
 
     `batches` fixes the number of batches in an epoch, for which the data is read again if need be. Several ranks need
-    it after `map` or `pack`. Those steps run in `streams` independent streams, 8 by default, and `world_size` must
-    divide that number.
+    it after `map` or `pack`. Those steps run in `streams` independent streams, and `world_size` must divide that
+    number. The default is the least multiple of 8 that it divides, and a loaded state keeps its own number. Each stream
+    gives an equal share of the `batches`, and one that runs out starts again.
 
     `transform(example, rng)` is called on threads with each decoded example and a NumPy generator, and returns a dict
     that has the same keys each time. `rng` depends only on the seed, the epoch and the example, and differs for each

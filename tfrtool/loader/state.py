@@ -14,7 +14,10 @@ from tfrtool.loader.streams import check_state
 VERSION = 2
 
 _REFUSALS = {
-    "dataset": "the state is from other input files, or a dataset with other steps",
+    "dataset": (
+        "the state is from other input files, or a dataset with other steps; to start its epoch again on this data, "
+        "call set_epoch({epoch}) in place of load_state_dict"
+    ),
     "vocabularies": "a vocabulary that lookup() reads has changed since the state was saved",
     "global_batch_size": "the state was saved with batch_size * world_size = {saved}, and now that is {now}",
 }
@@ -80,7 +83,8 @@ def from_json(states: Sequence[Any], identity: Mapping[str, Any]) -> Position:
         for key, now in identity.items():
             if state[key] != now:
                 refusal = _REFUSALS.get(key, "the state was saved with {key}={saved}, and now it is {now}")
-                raise UsageError("can't resume: " + refusal.format(key=key, saved=state[key], now=now))
+                values = {"key": key, "saved": state[key], "now": now, "epoch": state["epoch"]}
+                raise UsageError("can't resume: " + refusal.format_map(values))
     places = sorted({(state["epoch"], state["batch"]) for state in states})
     if len(places) > 1:
         first, last = (f"batch {batch:,} of epoch {epoch}" for epoch, batch in (places[0], places[-1]))

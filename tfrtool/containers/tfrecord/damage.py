@@ -79,7 +79,7 @@ def miscount(item: Input, records: int) -> Damage | None:
     """The loss of a file that has this many records in all, if its metadata states another number."""
     if not (fault := item.count_fault(records)):
         return None
-    message = f"the file ends here: {fault}; either it or the metadata is damaged or stale"
+    message = f"the file ends here: {fault}; copy the file again, or correct that count if you meant to change it"
     damage = Damage(Location(item.path, records), "metadata", "unknown", message)
     damage.records = max(0, (item.stated_records or 0) - records)
     return damage
