@@ -8,6 +8,7 @@ import pytest
 from support import TESTDATA, image, numbered, sequence
 
 import tfrtool
+from tfrtool.types.codecs import image_libraries
 
 PNG = image("PNG")
 DRIFTING = 'feature { name: "id" type: INT drift_comparator { infinity_norm { threshold: 0.1 } } }'
@@ -204,6 +205,7 @@ def test_only_a_check_that_exists_can_be_skipped(work):
 
 
 def test_typed_images_fail_without_the_package_that_decodes_them(monkeypatch):
+    image_libraries.cache_clear()  # An earlier test may have loaded them.
     for package in ("imagecodecs", "PIL", "PIL.Image"):
         monkeypatch.setitem(sys.modules, package, None)
     report = tfrtool.verify(f"{TESTDATA}/robot:train", parse=True)
