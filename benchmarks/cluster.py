@@ -12,7 +12,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +100,8 @@ def main() -> None:
     cluster.is_asked(options)
     from tfrtool.run.cluster.connection import connected
 
-    with tempfile.TemporaryDirectory() as folder, connected(options):
+    # Ray's workers import from the working folder first, and a clone's own `tfrtool` folder has no compiled kernel.
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), connected(options):
         inputs, skewed, out = (Path(folder, name) for name in ("in", "skewed", "out"))
         tabular = tfrtool.read([workload(arguments.data, "tabular.tfrecord")] * arguments.copies)
         tabular.write(inputs / "x", shards=SHARDS)
