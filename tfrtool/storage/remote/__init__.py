@@ -1,4 +1,4 @@
-"""Storage on object stores and web servers, through fsspec. docs/clusters.md says which operations are atomic there.
+"""Storage on object stores and web servers, through fsspec. docs/scale.md says which operations are atomic there.
 
 `base` works with any fsspec driver, and `s3`, `gcs` and `web` add what is particular to each of those. `faults` decides
 which failures are retried, `patterns` matches globs, and `files` has the file objects.
