@@ -31,7 +31,7 @@ EXTRA_TESTS = \
     tests/protos/test_compiling.py::test_imports_are_found_from_any_folder \
     tests/formats/test_to_lerobot.py::test_each_frame_has_its_numbers_task_and_picture \
     tests/images/test_masks_and_keypoints.py::test_extract_gives_them_back \
-    tests/run/test_ray.py::test_without_an_address_it_starts_its_own \
+    tests/run/test_ray_privacy.py \
     tests/containers/test_array_record.py::test_other_ways_to_write_it \
     tests/storage/test_s3.py::test_parts_are_equal_and_a_failed_one_is_sent_again \
     tests/storage/test_stores.py::test_a_range_costs_one_request \
