@@ -84,15 +84,14 @@ def schema_or_types_in(path: str, note: Note) -> Schema | Types:
 def types_in(path: str, note: Note) -> Types:
     """The types that a file states. Raises an Error that names the file if it can't be used."""
     from tfrtool.types.schema import Schema
+    from tfrtool.types.sidecars import saved
 
     found = schema_or_types_in(path, note)
     types = found.types() if isinstance(found, Schema) else found
     try:
-        for name, type_ in types.items():
-            "".join([name, *filter(None, type_.classes)]).encode()
-    except UnicodeEncodeError:  # JSON's escapes allow this, but UTF-8 does not.
-        raise UsageError(f"can't use {redacted(path)}: a name in it has half of a surrogate pair") from None
-    return types
+        return saved.with_valid_names(types)
+    except ValueError as error:
+        raise UsageError(f"can't use {redacted(path)}: {error}") from None
 
 
 def _content(path: str) -> bytes | None:

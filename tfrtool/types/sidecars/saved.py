@@ -23,9 +23,19 @@ def to_schema(types: Types) -> dict[str, Any]:
 def from_schema(schema: dict[str, Any]) -> Types:
     """The types that a group of files has. Raises ValueError if one of them is not valid."""
     try:
-        return types_from_json(schema)
+        return with_valid_names(types_from_json(schema))
     except UsageError as error:
         raise ValueError(str(error)) from None
+
+
+def with_valid_names(types: Types) -> Types:
+    """The same types. Raises ValueError if the name of a feature or class can't be written as UTF-8."""
+    try:
+        for name, type_ in types.items():
+            "".join([name, *filter(None, type_.classes)]).encode()
+    except UnicodeEncodeError:  # JSON's escapes allow this.
+        raise ValueError("a name in it has half of a surrogate pair") from None
+    return types
 
 
 def parse(data: bytes) -> Types:
