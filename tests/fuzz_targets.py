@@ -25,7 +25,7 @@ def comparable(value):
     """Convert a kernel result to values that `==` can compare. Lists whose order is unspecified are sorted."""
     if isinstance(value, Rows):
         return list(value)
-    if isinstance(value, memoryview) or type(value).__name__ == "ArrayMemory":
+    if isinstance(value, memoryview) or type(value).__name__ == "Block":
         return bytes(value)
     if isinstance(value, dict):
         return [(key, comparable(item)) for key, item in value.items()]

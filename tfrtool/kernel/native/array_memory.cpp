@@ -10,7 +10,7 @@ constexpr std::align_val_t ALIGNMENT{64};
 // The spare bytes suffice for four batches of 32 photos of 640 x 480, which a loader may be given back at once.
 constexpr size_t PAGE = 4096, MOST_SPARE_BYTES = 128 << 20, MOST_SPARE_BLOCKS = 1024;
 
-struct Block {
+struct Spare {
     char* data;
     size_t capacity;
 };
@@ -30,7 +30,7 @@ class Spares {
     }
 
     // Keeps a block, and frees the oldest ones to make room. Returns false if the block was not kept.
-    bool keep(Block block) {
+    bool keep(Spare block) {
         if (block.capacity > MOST_SPARE_BYTES || is_busy_.exchange(true)) return false;
         while (count_ == MOST_SPARE_BLOCKS || bytes_ + block.capacity > MOST_SPARE_BYTES) operator delete(remove(0), ALIGNMENT);
         blocks_[count_++] = block, bytes_ += block.capacity;
@@ -40,13 +40,13 @@ class Spares {
 
    private:
     char* remove(size_t at) {
-        Block block = blocks_[at];
+        Spare block = blocks_[at];
         std::copy(blocks_ + at + 1, blocks_ + count_, blocks_ + at);
         count_--, bytes_ -= block.capacity;
         return block.data;
     }
 
-    Block blocks_[MOST_SPARE_BLOCKS] = {};
+    Spare blocks_[MOST_SPARE_BLOCKS] = {};
     size_t count_ = 0, bytes_ = 0;
     std::atomic<bool> is_busy_ = false;
 } spares;
@@ -58,44 +58,20 @@ size_t capacity_for(size_t size) {
     return (size + step - 1) / step * step;
 }
 
-struct ArrayMemory {
-    PyObject_HEAD
-    char* data;
-    size_t size;
-};
-
-int lend(PyObject* self, Py_buffer* view, int flags) {
-    ArrayMemory* memory = reinterpret_cast<ArrayMemory*>(self);
-    return PyBuffer_FillInfo(view, self, memory->data, Py_ssize_t(memory->size), 0, flags);
+void keep_or_free(char* data, size_t size) {
+    if (size < PAGE || !spares.keep({data, capacity_for(size)})) operator delete(data, ALIGNMENT);
 }
-
-void destroy(PyObject* self) {
-    ArrayMemory* memory = reinterpret_cast<ArrayMemory*>(self);
-    if (memory->size < PAGE || !spares.keep({memory->data, capacity_for(memory->size)})) operator delete(memory->data, ALIGNMENT);
-    PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(self));
-    PyObject_Free(self);
-    Py_DECREF(type);
-}
-
-PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(lend)}, {Py_tp_dealloc, reinterpret_cast<void*>(destroy)}, {}};
-PyType_Spec spec = {"tfrtool.kernel._native.ArrayMemory", sizeof(ArrayMemory), 0,
-                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-
-// Made on first use. Threads that race each make a type of their own, which is harmless, whereas a lock could deadlock
-// with the GIL.
-std::atomic<PyObject*> memory_type = nullptr;
 
 }  // namespace
 
 Object new_array_memory(size_t size, char*& start) {
-    if (!memory_type) memory_type = Object(PyType_FromSpec(&spec)).release();
-    Object owner(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(memory_type.load()), 0));
+    Object owner = new_block(keep_or_free);
     size_t capacity = capacity_for(size);
     if (size < PAGE || !(start = spares.take(capacity))) {
         start = static_cast<char*>(operator new(capacity, ALIGNMENT));
         if (capacity >= 2 * HUGE_PAGE) prefer_huge_pages(start, capacity);
     }
-    ArrayMemory* memory = reinterpret_cast<ArrayMemory*>(owner.get());
-    memory->data = start, memory->size = size;
+    Block* block = reinterpret_cast<Block*>(owner.get());
+    block->data = start, block->size = size;
     return owner;
 }

@@ -84,6 +84,20 @@ class Arguments {
     std::vector<Object> strings_;
 };
 
+using Release = void (*)(char* data, size_t size);
+
+// A Python object that owns some memory, and exposes it through the buffer protocol. It calls `release` when the last
+// view of it has gone.
+struct Block {
+    PyObject_HEAD
+    char* data;
+    size_t size;
+    Release release;
+};
+
+// Returns a Block that has no memory yet. The caller sets `data` and `size`.
+Object new_block(Release release);
+
 // These wrap a result as a memoryview or a Python Rows without copying. Ownership of the memory passes to the Python
 // object, and the Bytes is left empty.
 Object to_view(Bytes& bytes, const char* format = nullptr);

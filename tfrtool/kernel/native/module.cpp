@@ -13,21 +13,14 @@ namespace {
 PyObject* values_module;
 PyObject* block_type;
 
-// A Python object that owns a block of malloc'd memory, and exposes it through the buffer protocol. The memory is freed
-// when the last view of it is released.
-struct Block {
-    PyObject_HEAD
-    char* data;
-    Py_ssize_t size;
-};
-
 int lend_block(PyObject* self, Py_buffer* view, int flags) {
     Block* block = reinterpret_cast<Block*>(self);
-    return PyBuffer_FillInfo(view, self, block->data, block->size, 0, flags);
+    return PyBuffer_FillInfo(view, self, block->data, Py_ssize_t(block->size), 0, flags);
 }
 
 void free_block(PyObject* self) {
-    std::free(reinterpret_cast<Block*>(self)->data);
+    Block* block = reinterpret_cast<Block*>(self);
+    if (block->data) block->release(block->data, block->size);
     PyObject_Free(self);
     Py_DECREF(block_type);
 }
@@ -72,9 +65,15 @@ Rows Arguments::rows(PyObject* object) {
     return rows;
 }
 
+Object new_block(Release release) {
+    Object owner(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(block_type), 0));
+    reinterpret_cast<Block*>(owner.get())->release = release;
+    return owner;
+}
+
 Object to_view(Bytes& bytes, const char* format) {
     if (!bytes.data()) bytes.room(1);  // Even an empty Python buffer needs a non-null address.
-    Object owner(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(block_type), 0));
+    Object owner = new_block([](char* data, size_t) { std::free(data); });
     Block* block = reinterpret_cast<Block*>(owner.get());
     block->size = bytes.size();
     block->data = bytes.release();
